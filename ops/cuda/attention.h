@@ -17,6 +17,11 @@ LOCKSTEP_DEVICE kernel::Narrow narrow_in(const Args& args) {
   return kPrecision == Precision::kBf16 ? args.narrow : kernel::Narrow{};
 }
 
+// Worked out on the host: a GPU's exact root and quotient take dozens of instructions at each use.
+inline float score_scale(const kernel::AttentionShape& shape) {
+  return 1 / std::sqrt(static_cast<float>(shape.head_dim));
+}
+
 // A block's share of a result: up to a tile of one head of one place. Positions are cut into `spans`, and a
 // head's columns into `strips`.
 struct HeadPart {
@@ -45,7 +50,6 @@ struct HeadPart {
   LOCKSTEP_DEVICE size_t row(unsigned of_span, unsigned within) const {
     return first_row + (of_span * kTileSize + within);
   }
-  LOCKSTEP_DEVICE float scale() const { return 1 / sqrtf(static_cast<float>(shape.head_dim)); }
 
   // `third` is 0 for queries and for matrices of one third, 1 for keys and 2 for values.
   template <class T>
@@ -92,15 +96,16 @@ struct Attend {
   };
 
   kernel::Attention args;
+  float scale = 0;
 
   LOCKSTEP_HOST_DEVICE size_t tiles() const { return HeadPart::count(args.shape, args.y.rows); }
 
-  LOCKSTEP_DEVICE static void post_largest(const HeadPart& part, unsigned keys, unsigned thread,
-                                           TileSums& scores, Shared& shared) {
+  LOCKSTEP_DEVICE void post_largest(const HeadPart& part, unsigned keys, unsigned thread, TileSums& scores,
+                                    Shared& shared) const {
     float largest[TileSums::kRows] = {-INFINITY, -INFINITY};
     LOCKSTEP_UNROLL
     for (unsigned i = 0; i < TileSums::kCount; ++i) {
-      scores.value[i] = part.sees(part.span, keys, thread, i) ? scores.value[i] * part.scale() : -INFINITY;
+      scores.value[i] = part.sees(part.span, keys, thread, i) ? scores.value[i] * scale : -INFINITY;
       largest[TileSums::half(i)] = fmaxf(largest[TileSums::half(i)], scores.value[i]);
     }
     LOCKSTEP_UNROLL
@@ -214,6 +219,7 @@ struct AttendBackward {
   };
 
   kernel::AttentionBackward args;
+  float scale = 0;
   ConstMatrix dots;
 
   LOCKSTEP_HOST_DEVICE size_t parts() const { return HeadPart::count(args.shape, args.y.rows); }
@@ -235,9 +241,9 @@ struct AttendBackward {
     LOCKSTEP_UNROLL
     for (unsigned i = 0; i < TileSums::kCount; ++i) {
       const bool sees = part.sees(queries, keys, thread, i);
-      scores.value[i] = sees ? expf(scores.value[i] * part.scale() - log_sum[TileSums::half(i)]) : 0.0F;
+      scores.value[i] = sees ? expf(scores.value[i] * scale - log_sum[TileSums::half(i)]) : 0.0F;
       gradients.value[i] =
-          sees ? scores.value[i] * (gradients.value[i] - dot[TileSums::half(i)]) * part.scale() : 0.0F;
+          sees ? scores.value[i] * (gradients.value[i] - dot[TileSums::half(i)]) * scale : 0.0F;
     }
   }
 

@@ -176,9 +176,10 @@ class QueueKernels : public Kernels {
 
   template <template <Precision> class Kernel, class Args, class... More>
   void attend(const Args& args, const More&... more) {
-    if (args.shape.precision == Precision::kFp32) gpu_.launch(Kernel<Precision::kFp32>{args, more...});
-    if (args.shape.precision == Precision::kTf32) gpu_.launch(Kernel<Precision::kTf32>{args, more...});
-    if (args.shape.precision == Precision::kBf16) gpu_.launch(Kernel<Precision::kBf16>{args, more...});
+    const float scale = score_scale(args.shape);
+    if (args.shape.precision == Precision::kFp32) gpu_.launch(Kernel<Precision::kFp32>{args, scale, more...});
+    if (args.shape.precision == Precision::kTf32) gpu_.launch(Kernel<Precision::kTf32>{args, scale, more...});
+    if (args.shape.precision == Precision::kBf16) gpu_.launch(Kernel<Precision::kBf16>{args, scale, more...});
   }
 
   Launcher gpu_;
