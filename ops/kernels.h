@@ -22,6 +22,8 @@ class Kernels {
   virtual Device& device() const = 0;
   // How many lanes one launch should carry: one for a CPU's cache, many to fill a GPU. A power of two.
   virtual std::size_t lanes_per_launch() const = 0;
+  // A device that batches lanes runs one launch at a time, so issuing several at once only takes more memory.
+  bool has_one_stream() const { return lanes_per_launch() > 1; }
   // What products use when a job asks for `wanted`: that, or fp32 where the processor has nothing faster.
   virtual Precision precision_for(Precision wanted) const = 0;
   // Whether what only bf16 products read should lie in memory as bf16; see kernel::Narrow.

@@ -81,14 +81,13 @@ class Program::Launch {
 
   Matrix view(const Slot& slot) const { return slot.in(workspace_.data(), rows_); }
 
-  // A GPU has one stream, and takes a wave's nodes in turn.
   template <class Work>
   void side_by_side(const std::vector<std::size_t>& wave, const Work& work) {
     const auto run = [&](Aim& aim, std::size_t node) {
       aim_at(aim, node);
       work(*program_.graph_->nodes[node].op, aim.pass, program_.plan_.nodes[node]);
     };
-    if (wave.size() == 1 || pass_.kernels.lanes_per_launch() > 1) {
+    if (wave.size() == 1 || pass_.kernels.has_one_stream()) {
       for (const std::size_t node : wave) run(aim_, node);
       return;
     }
@@ -213,7 +212,8 @@ Array<float> Program::gradient(const Weights& weights, const Feed& feed, std::si
                                const Finished& finished) const {
   require(std::has_single_bit(lanes) && purpose_ == Purpose::kTraining,
           "a training program runs whole subtrees");
-  if (lanes <= launch_lanes_) return gradient_in_one_launch(weights, feed, first, lanes, finished);
+  if (lanes <= launch_lanes_ || kernels_->has_one_stream())
+    return gradient_in_turns(weights, feed, first, lanes, finished);
   Junction junction(*kernels_, finished);
   parallel_for(2, [&](std::size_t half) {
     gradient(weights, feed, first + half * lanes / 2, lanes / 2,
@@ -222,36 +222,47 @@ Array<float> Program::gradient(const Weights& weights, const Feed& feed, std::si
   return junction.sum();
 }
 
-Array<float> Program::gradient_in_one_launch(const Weights& weights, const Feed& feed, std::size_t first,
-                                             std::size_t lanes, const Finished& finished) const {
+// The gradients are the rows of a stack. A turn's lanes go on top and add into their first row, which then
+// adds into the row below it for each subtree that the turn completes.
+Array<float> Program::gradient_in_turns(const Weights& weights, const Feed& feed, std::size_t first,
+                                        std::size_t lanes, const Finished& finished) const {
   const std::size_t size = graph_->weights.dense_size;
-  const Array<float> by_lane = kernels_->device().allocate<float>(lanes * size);
-  const Matrix gradients = packed_matrix(by_lane.data(), lanes, size);
-  const Array<float> workspace = workspace_for(lanes);
-  const auto passes = [&](Kernels& kernels) {
+  const std::size_t each = std::min(lanes, launch_lanes_);
+  const std::size_t turns = lanes / each;
+  const Array<float> stack = kernels_->device().allocate<float>((std::countr_zero(turns) + each) * size);
+  const Array<float> workspace = workspace_for(each);
+  const auto take_turn = [&](Kernels& kernels, std::size_t turn, const Finished& listener) {
+    const std::size_t top = std::popcount(turn);
+    const Matrix gradients = packed_matrix(stack.data() + top * size, each, size);
     for (const Parameter& parameter : graph_->weights.parameters) {
       const std::size_t gap = round_up(parameter.size, kDenseBlock) - parameter.size;
       clear(kernels, gradients.columns(parameter.offset + parameter.size, gap));
     }
     std::size_t end = size;
     const auto finish = [&](std::size_t from) {
-      if (from < end) kernels.sum_lanes({gradients.columns(from, end - from)});
-      end = from;
-      if (finished) finished(by_lane.slice(0, size), from);
+      const std::size_t count = std::exchange(end, from) - from;
+      if (count > 0) kernels.sum_lanes({gradients.columns(from, count)});
+      for (std::size_t row = top; row > top - std::countr_one(turn); --row)
+        add_into(kernels, stack.slice((row - 1) * size + from, count), stack.slice(row * size + from, count));
+      if (listener) listener(stack.slice(0, size), from);
     };
-    Launch launch(*this, kernels, workspace, weights, feed, first, lanes);
-    launch.backward(launch.forward(), {by_lane.data(), size}, [&](const Node& node) {
-      if (finished && node.first_weight > 0 && end - node.first_weight >= kLeastFinishedFloats)
+    Launch launch(*this, kernels, workspace, weights, feed, first + turn * each, each);
+    launch.backward(launch.forward(), {gradients.data, size}, [&](const Node& node) {
+      if (listener && node.first_weight > 0 && end - node.first_weight >= kLeastFinishedFloats)
         finish(node.first_weight);
     });
     finish(0);
   };
+  const auto take_turns = [&](Kernels& kernels) {
+    for (std::size_t turn = 0; turn + 1 < turns; ++turn) take_turn(kernels, turn, {});
+    take_turn(kernels, turns - 1, finished);
+  };
   if (finished) {
-    passes(*kernels_);  // The listener reads the gradient on the way.
+    take_turns(*kernels_);  // The listener reads the gradient on the way.
   } else {
-    kernels_->together(passes);
+    kernels_->together(take_turns);
   }
-  return by_lane.slice(0, size);
+  return stack.slice(0, size);
 }
 
 void Program::predict(const Weights& weights, const Feed& feed, Matrix scores) const {

@@ -41,8 +41,9 @@ class Program {
 
   Array<float> workspace_for(std::size_t lanes) const;
   Packing packing_of(std::size_t node) const;
-  Array<float> gradient_in_one_launch(const Weights& weights, const Feed& feed, std::size_t first,
-                                      std::size_t lanes, const Finished& finished) const;
+  // One launch after another, in one workspace.
+  Array<float> gradient_in_turns(const Weights& weights, const Feed& feed, std::size_t first,
+                                 std::size_t lanes, const Finished& finished) const;
 
   std::shared_ptr<const Graph> graph_;
   std::shared_ptr<Kernels> kernels_;

@@ -91,7 +91,7 @@ Footprint footprint_of(const Job& job, const Graph& graph, const std::vector<Tab
   const std::uint64_t launch = std::min<std::uint64_t>(
       each, lanes_in_a_launch(lane_floats + graph.weights.dense_size, shape.gpu ? kGpuLanesPerLaunch : 1));
   const auto copies = static_cast<double>(shape.gpu ? 1 : busy);
-  need.gradients = dense * copies * static_cast<double>(launch * std::bit_width(each / launch));
+  need.gradients = dense * copies * static_cast<double>(launch + std::countr_zero(each / launch));
   need.activations = copies * static_cast<double>(launch * lane_floats * sizeof(float));
   return need;
 }

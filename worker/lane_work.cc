@@ -169,7 +169,7 @@ LaneWork::Outcome LaneWork::compute(const Workload& workload, std::vector<messag
 
   Outcome outcome{.sums = std::vector<Array<float>>(tables_only_ ? subtrees_.size() : 0)};
   std::vector<std::vector<message::Push>> by_subtree(subtrees_.size());
-  parallel_for(subtrees_.size(), [&](std::size_t i) {
+  const auto run_subtree = [&](std::size_t i) {
     const LaneSpan lanes = subtrees_[i].lanes;
     StripSender sender(workload, step_, lanes);
     Program::Finished finished;
@@ -179,7 +179,12 @@ LaneWork::Outcome LaneWork::compute(const Workload& workload, std::vector<messag
     if (tables_only_) outcome.sums[i] = sum;
     by_subtree[i] = tables_only_ ? sender.blanks() : sender.rest(sum);
     add_tables_and_loss(workload, subtrees_[i], mesh, by_subtree[i]);
-  });
+  };
+  if (workload.kernels->has_one_stream()) {
+    for (std::size_t i = 0; i < subtrees_.size(); ++i) run_subtree(i);
+  } else {
+    parallel_for(subtrees_.size(), run_subtree);
+  }
   for (std::vector<message::Push>& some : by_subtree)
     std::ranges::move(some, std::back_inserter(outcome.pushes));
   return outcome;

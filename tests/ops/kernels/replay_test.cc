@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "ops/launch_size.h"
 #include "ops/program.h"
 #include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/ops/kernels/suite.h"
@@ -12,30 +13,32 @@ namespace {
 // A tower with dropout, whose bf16 products need scratch memory. Each step has new buffers for its batch.
 class Steps {
  public:
-  explicit Steps(const std::shared_ptr<Kernels>& kernels)
+  explicit Steps(const std::shared_ptr<Kernels>& kernels, std::size_t lanes = kLanes)
       : device_(kernels->device()),
+        places_(lanes * kLaneRows),
         graph_(tower()),
-        program_(graph_, kernels, kPlaces / kLanes, Purpose::kTraining, Precision::kBf16),
+        program_(graph_, kernels, kLaneRows, Purpose::kTraining, Precision::kBf16),
         weights_(program_.load(random(graph_->weights.dense_size, 0))) {}
 
   // A listener makes a program launch its kernels one by one.
-  std::vector<float> gradient(std::uint64_t step, bool one_by_one, std::size_t lanes = kLanes) {
-    const Array<float> numbers = batches_.emplace_back(random(kPlaces * kNumbers, step));
-    const Array<float> labels = batches_.emplace_back(random(kPlaces, step));
-    const Feed feed{.samples = kPlaces - step % 2,
-                    .numbers = packed_matrix(numbers.data(), kPlaces, kNumbers),
+  std::vector<float> gradient(std::uint64_t step, bool one_by_one, std::size_t lanes = kLanes,
+                              std::size_t first = 0) {
+    const Array<float> numbers = batches_.emplace_back(random(places_ * kNumbers, step));
+    const Array<float> labels = batches_.emplace_back(random(places_, step));
+    const Feed feed{.samples = places_ - step % 2,
+                    .numbers = packed_matrix(numbers.data(), places_, kNumbers),
                     .step = step,
                     .labels = labels.data(),
                     .losses = losses_.data()};
     Program::Finished listener;
     if (one_by_one) listener = [](const Array<float>& /*sum*/, std::size_t /*from*/) {};
-    const Array<float> sum = device_.download(program_.gradient(weights_, feed, 0, lanes, listener));
+    const Array<float> sum = device_.download(program_.gradient(weights_, feed, first, lanes, listener));
     return {sum.begin(), sum.end()};
   }
 
  private:
   static constexpr std::size_t kLanes = 4;
-  static constexpr std::size_t kPlaces = 12;
+  static constexpr std::size_t kLaneRows = 3;
   static constexpr std::size_t kNumbers = 7;
 
   static std::shared_ptr<const Graph> tower() {
@@ -55,10 +58,11 @@ class Steps {
   }
 
   Device& device_;
+  std::size_t places_;
   std::shared_ptr<const Graph> graph_;
   Program program_;
   Program::Weights weights_;
-  Array<float> losses_ = device_.allocate<float>(kPlaces);
+  Array<float> losses_ = device_.allocate<float>(places_);
   std::vector<Array<float>> batches_;
 };
 
@@ -68,6 +72,30 @@ TEST_P(KernelTest, StepsHaveTheSameBitsTogetherAsOneByOne) {
     const std::size_t lanes = step < 6 ? 4 : 1U << (step % 3);
     EXPECT_EQ(steps.gradient(step, false, lanes), steps.gradient(step, true, lanes)) << step;
   }
+}
+
+TEST_P(KernelTest, MoreLanesThanOneLaunchTakesAddInTheSameTree) {
+  constexpr std::size_t kLanes = 8 * kGpuLanesPerLaunch;
+  Steps steps(kernels(), kLanes);
+  std::vector<std::vector<float>> sums;
+  for (std::size_t first = 0; first < kLanes; first += kGpuLanesPerLaunch)
+    sums.push_back(steps.gradient(1, false, kGpuLanesPerLaunch, first));
+  for (std::size_t apart = 1; apart < sums.size(); apart *= 2) {
+    for (std::size_t left = 0; left < sums.size(); left += 2 * apart)
+      std::ranges::transform(sums[left], sums[left + apart], sums[left].begin(), std::plus());
+  }
+  for (const bool one_by_one : {false, true}) EXPECT_EQ(steps.gradient(1, one_by_one, kLanes), sums[0]);
+}
+
+TEST(Replay, TakesAllTheLanesThoughTheyNeedSeveralLaunches) {
+  constexpr std::size_t kLanes = 4 * kGpuLanesPerLaunch;
+  const auto replays = std::make_shared<HostReplays>();
+  Steps steps(cuda_kernels_on_host(open_cpu(), replays), kLanes);
+  steps.gradient(0, false, kGpuLanesPerLaunch);
+  const std::size_t tasks_of_a_launch = replays->tasks;
+  steps.gradient(0, false, kLanes);
+  EXPECT_EQ(replays->launches, 2);
+  EXPECT_EQ(replays->tasks, 4 * tasks_of_a_launch + 3);
 }
 
 TEST(Replay, IsMadeOnceAndToldOnlyWhatHasChanged) {
