@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
 
 namespace lockstep {
@@ -14,5 +15,10 @@ void show_status(std::string_view text);
 bool shows_status();
 // Sends log lines to `sink` instead, one at a time.
 void divert_log(std::function<void(std::string_view)> sink);
+
+// The text of every warning that a slower way has taken the place of a fast one. Scripts search for it.
+inline std::string falling_back(const std::string& cause, const std::string& substitute) {
+  return cause + "; falling back to " + substitute;
+}
 
 }  // namespace lockstep

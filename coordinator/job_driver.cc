@@ -395,7 +395,7 @@ void JobDriver::on(const LinkStillDown& timer) {
 // With every member alive, the fault is the fabric's.
 void JobDriver::give_up_nccl(const std::string& cause) {
   nccl_allowed_ = false;
-  observer_(event::Warning{cause + "; dense weights and gradients go by UCX from now on"});
+  observer_(event::Warning{falling_back(cause, "UCX for dense weights and gradients")});
   set_back(cause);
 }
 

@@ -64,8 +64,9 @@ std::shared_ptr<CUevent_st> record_event(cudaStream_t stream) {
 }  // namespace
 
 void check_cuda(cudaError_t status, const char* action) {
-  if (status != cudaSuccess)
-    throw failure(fmt::format("CUDA cannot {}: {}", action, cudaGetErrorString(status)));
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // If the error is caught, a library must not later take it for its own.
+  throw failure(fmt::format("CUDA cannot {}: {}", action, cudaGetErrorString(status)));
 }
 
 class CudaDevice::Stream {

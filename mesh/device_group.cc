@@ -78,7 +78,7 @@ DeviceGroup DeviceGroup::gpus(std::span<const int> ordinals) {
   try {
     if (kernels.size() > 1) carrier = load_nccl()->connect(devices_of(kernels), {});
   } catch (const Error& error) {
-    log_line(fmt::format("warning: {}; bytes between GPUs will go through the host's memory", error.cause()));
+    log_line("warning: " + falling_back(error.cause(), "copies between GPUs through the host's memory"));
   }
   return DeviceGroup(std::move(kernels), std::move(carrier));
 }

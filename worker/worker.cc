@@ -36,7 +36,7 @@ message::Ready readiness(const Workload& workload, const Engine::Fabric& fabric)
     const std::string id = workload.rank == 0 ? fabric.nccl->unique_id() : "";
     ready = {workload.generation, fabric.gpu, Array<std::uint8_t>(Bytes::copy_of(id.data(), id.size()))};
   } catch (const Error& error) {
-    log_line("warning: " + error.cause() + "; dense weights and gradients will go by UCX");
+    log_line("warning: " + falling_back(error.cause(), "UCX for dense weights and gradients"));
   }
   return ready;
 }

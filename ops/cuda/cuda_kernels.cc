@@ -2,7 +2,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/log.h"
 #include "devices/cuda_device.h"
 #include "ops/cuda/cublas.h"
 #include "ops/cuda/launch.h"
@@ -43,19 +42,18 @@ class CudaGraph final : public gpu::Replay {
     ready_.reset(ready);
   }
 
-  bool change(std::size_t place, const gpu::Task& task) override {
+  void change(std::size_t place, const gpu::Task& task) override {
     device_.enter();
-    cudaError_t status = cudaSuccess;
     if (const auto* kernel = std::get_if<gpu::Launch>(&task)) {
       gpu::KernelCall call = call_of(device_, *kernel);
       const cudaKernelNodeParams parameters = parameters_of(call);
-      status = cudaGraphExecKernelNodeSetParams(ready_.get(), nodes_[place], &parameters);
+      check_cuda(cudaGraphExecKernelNodeSetParams(ready_.get(), nodes_[place], &parameters),
+                 "update a graph's kernel");
     } else {
-      status = cudaGraphExecChildGraphNodeSetParams(ready_.get(), nodes_[place],
-                                                    capture(std::get<gpu::Product>(task)).get());
+      check_cuda(cudaGraphExecChildGraphNodeSetParams(ready_.get(), nodes_[place],
+                                                      capture(std::get<gpu::Product>(task)).get()),
+                 "update a graph's product");
     }
-    if (status != cudaSuccess) cudaGetLastError();  // Or a library would later take it for its own fault.
-    return status == cudaSuccess;
   }
 
   void launch() override { check_cuda(cudaGraphLaunch(ready_.get(), device_.enter()), "launch a graph"); }
@@ -128,13 +126,7 @@ class StreamQueue final : public gpu::Queue {
   std::unique_ptr<gpu::Replay> prepare(std::span<const gpu::Task> tasks) override {
     const char* choice = std::getenv("LOCKSTEP_CUDA_GRAPHS");
     if (choice != nullptr && std::string_view(choice) == "off") return nullptr;
-    try {
-      return std::make_unique<CudaGraph>(device_, cublas_, tasks);
-    } catch (const Error& error) {
-      cudaGetLastError();
-      log_line("warning: " + error.cause() + "; kernels will be launched one by one");
-      return nullptr;
-    }
+    return std::make_unique<CudaGraph>(device_, cublas_, tasks);
   }
 
  private:

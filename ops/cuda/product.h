@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "ops/cuda/octet.h"
 #include "ops/cuda/tile.h"
 #include "ops/element.h"
@@ -35,6 +37,14 @@ struct Product {
   bool narrow = false;  // d holds bf16.
 
   LOCKSTEP_HOST_DEVICE size_t depth() const { return a.transposed ? a.rows : a.columns; }
+  // All that the library may choose a lane's algorithm by.
+  using Shape = std::array<size_t, 10>;
+  Shape lane_shape() const {
+    return {d.rows,       d.columns,    depth(),
+            a.leading,    b.leading,    d.leading,
+            a.transposed, b.transposed, static_cast<size_t>(precision),
+            narrow};
+  }
   LOCKSTEP_HOST_DEVICE float factor(const Operand<const void>& operand, size_t index) const {
     return precision == Precision::kBf16
                ? kernel::from_bfloat16(static_cast<const std::uint16_t*>(operand.data)[index])

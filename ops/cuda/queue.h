@@ -46,8 +46,8 @@ class Replay {
  public:
   virtual ~Replay() = default;
 
-  // Gives a task other arguments, for later launches. False if it cannot take them.
-  virtual bool change(size_t place, const Task& task) = 0;
+  // Gives a task other arguments, for later launches. Of a product, only the addresses may differ.
+  virtual void change(size_t place, const Task& task) = 0;
   virtual void launch() = 0;
 };
 
@@ -61,7 +61,7 @@ class Queue {
   // False if the library has no repeatable algorithm for one lane's shape.
   virtual bool takes(const Product& product) = 0;
   virtual void multiply(const Product& product) = 0;
-  // Null if it has no way to.
+  // Null if replays are turned off.
   virtual std::unique_ptr<Replay> prepare(std::span<const Task> /*tasks*/) { return nullptr; }
 
   void issue(const Task& task) {

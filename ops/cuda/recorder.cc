@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <string_view>
 
+#include "base/log.h"
+
 namespace lockstep::gpu {
 namespace {
 
-constexpr size_t kMostScripts = 4;
+constexpr size_t kMostScripts = 32;
+constexpr size_t kMostScriptsOfOneForm = 4;
+constexpr size_t kMostIdleRecordings = 8;
 
 template <class Visitor, class AnyTask>
 auto visit_task(const Visitor& visitor, AnyTask& task) {
@@ -29,14 +33,18 @@ std::string_view arguments_of(const Task& task) {
       task);
 }
 
-size_t kind_of(const Task& task) {
-  const auto* launch = std::get_if<Launch>(&task);
-  return launch != nullptr ? launch->index() : std::variant_npos;
+// Whether a replay of one can be changed into the other. For another shape the library may launch more
+// kernels, and a graph cannot gain a node.
+bool have_one_form(const Task& one, const Task& other) {
+  if (one.index() != other.index()) return false;
+  if (const auto* launch = std::get_if<Launch>(&one))
+    return launch->index() == std::get<Launch>(other).index();
+  const auto& product = std::get<Product>(one);
+  const auto& another = std::get<Product>(other);
+  return product.lanes == another.lanes && product.lane_shape() == another.lane_shape();
 }
 
-// SIZE_MAX if they are not the same kernels in the same order.
 size_t count_differences(const std::vector<Task>& one, const std::vector<Task>& other) {
-  if (!std::ranges::equal(one, other, {}, kind_of, kind_of)) return SIZE_MAX;
   size_t count = 0;
   for (size_t i = 0; i < one.size(); ++i) count += arguments_of(one[i]) != arguments_of(other[i]) ? 1 : 0;
   return count;
@@ -66,8 +74,9 @@ class Recorder::Scratch final : public Device {
 
   // Once a recording has been issued.
   void give_back_idle_blocks() {
-    std::erase_if(
-        blocks_, [](const std::shared_ptr<Block>& block) { return block->idle_recordings++ > kMostScripts; });
+    std::erase_if(blocks_, [](const std::shared_ptr<Block>& block) {
+      return block->idle_recordings++ > kMostIdleRecordings;
+    });
   }
 
   void zero(const Bytes& /*target*/) override { refuse(); }
@@ -116,7 +125,13 @@ void Recorder::record(const std::function<void(const Launcher&)>& work) {
   }
   Notebook notebook(target_.queue, tasks_);
   work({*scratch_, notebook});
-  if (Replay* const replay = replay_of(tasks_)) {
+  Replay* replay = nullptr;
+  try {
+    replay = replay_of(tasks_);
+  } catch (const Error& error) {
+    log_line("warning: " + falling_back(error.cause(), "launching kernels one by one"));
+  }
+  if (replay != nullptr) {
     replay->launch();
     return scratch_->give_back_idle_blocks();
   }
@@ -129,26 +144,27 @@ void Recorder::record(const std::function<void(const Launcher&)>& work) {
 // Runs that take turns, as over two buffers or two sets of lanes, each get a script.
 Replay* Recorder::replay_of(const std::vector<Task>& tasks) {
   auto nearest = scripts_.end();
-  size_t fewest = scripts_.size() < kMostScripts ? tasks.size() / 2 : SIZE_MAX;
+  size_t fewest = SIZE_MAX;
+  size_t of_its_form = 0;
   for (auto script = scripts_.begin(); script != scripts_.end(); ++script) {
-    const size_t count = count_differences(script->tasks, tasks);
-    if (count >= fewest) continue;
-    fewest = count;
-    nearest = script;
-  }
-  if (nearest != scripts_.end()) {
-    Script script = std::move(*nearest);
-    scripts_.erase(nearest);
-    size_t told = 0;
-    for (; told < tasks.size(); ++told) {
-      if (arguments_of(script.tasks[told]) == arguments_of(tasks[told])) continue;
-      if (!script.replay->change(told, tasks[told])) break;
-      script.tasks[told] = tasks[told];
+    if (!std::ranges::equal(script->tasks, tasks, have_one_form)) continue;
+    ++of_its_form;
+    if (const size_t count = count_differences(script->tasks, tasks); count < fewest) {
+      fewest = count;
+      nearest = script;
     }
-    if (told == tasks.size()) return scripts_.emplace_front(std::move(script)).replay.get();
   }
-  if (scripts_.size() == kMostScripts) scripts_.pop_back();
-  return scripts_.emplace_front(Script{tasks, target_.queue.prepare(tasks)}).replay.get();
+  if (fewest > tasks.size() / 2 && of_its_form < kMostScriptsOfOneForm) {
+    if (scripts_.size() == kMostScripts) scripts_.pop_back();
+    return scripts_.emplace_front(Script{tasks, target_.queue.prepare(tasks)}).replay.get();
+  }
+  scripts_.splice(scripts_.begin(), scripts_, nearest);
+  for (size_t place = 0; place < tasks.size(); ++place) {
+    if (arguments_of(nearest->tasks[place]) == arguments_of(tasks[place])) continue;
+    nearest->replay->change(place, tasks[place]);
+    nearest->tasks[place] = tasks[place];
+  }
+  return nearest->replay.get();
 }
 
 }  // namespace lockstep::gpu

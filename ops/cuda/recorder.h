@@ -12,6 +12,7 @@ namespace lockstep::gpu {
 
 // Issues a run of launches as one. A step's run is much like the last step's, so its replay is kept, and only
 // the tasks whose arguments differ, such as by the step's number or a batch's address, are told again.
+// If a replay cannot be made or changed, it warns, and launches one by one from then on.
 class Recorder {
  public:
   explicit Recorder(Launcher target);

@@ -304,7 +304,7 @@ TEST(NcclCluster, GivesWayToUcxWhenItFailsOrHangs) {
     Cluster cluster("train.steps = 30\ncluster = { workers = 2, stall_after = \"1s\" }", nccl);
     cluster.await_step(10);
     nccl->suffer(fault);
-    EXPECT_THAT(cluster.await<event::Warning>().text, HasSubstr("go by UCX from now on"));
+    EXPECT_THAT(cluster.await<event::Warning>().text, HasSubstr("falling back to UCX"));
     EXPECT_EQ(cluster.await<event::Began>().steps_redone, 0);
     EXPECT_EQ(cluster.await_end().fingerprint, undisturbed(30));
     EXPECT_EQ(cluster.count<event::WorkerLost>(), 0);

@@ -118,11 +118,10 @@ class HostReplay final : public gpu::Replay {
     counts_.tasks = tasks.size();
   }
 
-  bool change(size_t place, const gpu::Task& task) override {
-    if (!counts_.can_change) return false;
+  void change(size_t place, const gpu::Task& task) override {
+    if (!counts_.can_change) throw failure("a node cannot be changed");
     tasks_.at(place) = task;
     ++counts_.changes;
-    return true;
   }
   void launch() override {
     for (const gpu::Task& task : tasks_) queue_.issue(task);
@@ -154,7 +153,8 @@ class HostQueue final : public gpu::Queue {
   }
 
   std::unique_ptr<gpu::Replay> prepare(std::span<const gpu::Task> tasks) override {
-    return replays_->can_be_made ? std::make_unique<HostReplay>(*this, *replays_, tasks) : nullptr;
+    if (!replays_->can_be_made) throw failure("a graph cannot be made");
+    return std::make_unique<HostReplay>(*this, *replays_, tasks);
   }
 
  private:

@@ -112,13 +112,29 @@ TEST(Replay, IsMadeOnceAndToldOnlyWhatHasChanged) {
   EXPECT_LT(replays->changes, kSteps * replays->tasks / 5);
 }
 
-TEST(Replay, ThatCannotBeMadeOrChangedCostsNoBit) {
+TEST(Replay, IsKeptForEachOfAWorkersSubtrees) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "under ASan no buffer is used again, so every address changes";
+#endif
+  const auto replays = std::make_shared<HostReplays>();
+  Steps steps(cuda_kernels_on_host(open_cpu(), replays), 16);
+  for (std::uint64_t step = 0; step < 6; ++step) {
+    for (const std::size_t lanes : {16, 8, 4, 2, 1}) steps.gradient(step, false, lanes);
+  }
+  EXPECT_EQ(replays->made, 5);
+}
+
+TEST(Replay, ThatCannotBeMadeOrChangedIsGivenUpWithOneWarningAndCostsNoBit) {
   for (const HostReplays& limits : {HostReplays{.can_be_made = false}, HostReplays{.can_change = false}}) {
     const auto replays = std::make_shared<HostReplays>(limits);
     Steps steps(cuda_kernels_on_host(open_cpu(), replays));
-    for (std::uint64_t step = 0; step < 3; ++step)
+    ::testing::internal::CaptureStderr();
+    for (std::uint64_t step = 0; step < 8; ++step)
       EXPECT_EQ(steps.gradient(step, false), steps.gradient(step, true));
-    EXPECT_EQ(replays->made, limits.can_be_made ? 3 : 0);
+    EXPECT_EQ(::testing::internal::GetCapturedStderr(),
+              std::string(limits.can_be_made ? "warning: a node cannot be changed"
+                                             : "warning: a graph cannot be made") +
+                  "; falling back to launching kernels one by one\n");
   }
 }
 
