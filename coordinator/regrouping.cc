@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "coordinator/job_driver.h"
+#include "coordinator/processor.h"
 #include "coordinator/step_rules.h"
 #include "worker/horizon.h"
 
@@ -38,7 +39,7 @@ std::size_t JobDriver::staying() const {
 }
 
 bool JobDriver::computes(const message::Hello& hello) const {
-  return order_.job.cluster.mixed || processor_.empty() || hello.processor == processor_;
+  return order_.job.cluster.mixed || matches_processor(hello.processor, processor_);
 }
 
 std::size_t JobDriver::fewest_workers() const {
@@ -123,7 +124,7 @@ void JobDriver::plan() {
   const Plan& plan = plan_.emplace(choose_members(recovery));
   expected_back_.clear();
   const message::Hello& first = candidates_.at(plan.members[0]).hello;
-  if (processor_.empty()) processor_ = first.processor;
+  if (matches_processor(first.processor, processor_)) processor_ = first.processor;
   if (!begun_ && !computes(first)) {
     throw bad_input(
         order_.job.origin_of("cluster.device"),

@@ -17,7 +17,7 @@ class Device {
 
   // "cpu" or "cuda".
   virtual std::string kind() const = 0;
-  // What decides the bits of its arithmetic, such as "cpu/avx512" or "cuda/NVIDIA H100 80GB HBM3".
+  // Its instruction set or model, such as "cpu/avx512" or "cuda/NVIDIA H100 80GB HBM3".
   virtual std::string processor() const = 0;
   // A GPU's size, and what tells it from every other. A CPU has neither.
   virtual std::uint64_t own_bytes() const { return 0; }

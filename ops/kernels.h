@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "devices/device.h"
 #include "ops/id_kernels.h"
@@ -20,6 +21,10 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual Device& device() const = 0;
+  // What multiplies matrices, with all that its bits depend on, such as "cuBLASLt 13.1.0 on 132 SMs".
+  virtual std::string library() const { return "no library"; }
+  // What the workers that compute a job must have in common.
+  virtual std::string processor() const { return device().processor(); }
   // How many lanes one launch should carry: one for a CPU's cache, many to fill a GPU. A power of two.
   virtual std::size_t lanes_per_launch() const = 0;
   // A device that batches lanes runs one launch at a time, so issuing several at once only takes more memory.

@@ -157,7 +157,7 @@ void probe(const Json& brief) {
   const DeviceGroup devices = open_devices(brief.at("device"));
   const Device& first = devices.device(0);
   tell_parent("probed", {{"device", first.kind()},
-                         {"processor", first.processor()},
+                         {"processor", devices.kernels(0)->processor()},
                          {"host_bytes", host_memory()},
                          {"gpu_bytes", first.own_bytes()}});
 }

@@ -7,13 +7,14 @@
 #include <set>
 
 #include "base/text.h"
+#include "coordinator/processor.h"
 
 namespace lockstep::service {
 namespace {
 
 bool is_its_kind(const Wants& wants, const Offer& offer) {
   return (wants.device.empty() || wants.device == offer.device) &&
-         (wants.mixed || wants.processor.empty() || wants.processor == offer.processor);
+         (wants.mixed || matches_processor(offer.processor, wants.processor));
 }
 
 // The workers that one job could use together, by their place among the offers.

@@ -61,9 +61,9 @@ void Worker::on(Join /*join*/) {
 void Worker::on(Dial /*dial*/) {
   if (left_) return;
   coordinator_ = network_.connect(settings_.coordinator);
-  const Device& device = engine_.kernels()->device();
-  to_coordinator(message::Hello{settings_.name, address_, settings_.host, build_name(), device.processor(),
-                                device.kind(), draining_});
+  const Kernels& kernels = *engine_.kernels();
+  to_coordinator(message::Hello{settings_.name, address_, settings_.host, build_name(), kernels.processor(),
+                                kernels.device().kind(), draining_});
 }
 
 void Worker::on(Drain /*drain*/) {

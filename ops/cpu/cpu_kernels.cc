@@ -30,6 +30,7 @@ void by_heads(void (*loop)(const Args&, std::size_t, std::size_t), const Args& a
 class CpuKernels final : public Kernels {
  public:
   Device& device() const override { return *device_; }
+  std::string library() const override { return cpu::product_library(); }
   std::size_t lanes_per_launch() const override { return 1; }
   Precision precision_for(Precision wanted) const override {
     return wanted == Precision::kBf16 && cpu::multiplies_bf16() ? wanted : Precision::kFp32;

@@ -1,5 +1,8 @@
 #include "ops/cpu/product.h"
 
+#include <fmt/format.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+
 #include <array>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -123,6 +126,14 @@ void run_product(ThreadContext& context, Call& call, const void* left, const voi
 }
 
 }  // namespace
+
+std::string product_library() {
+  const dnnl::version_t& version = *dnnl::version();
+  std::string_view instructions = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+  if (constexpr std::string_view kPrefix = "cpu_isa_"; instructions.starts_with(kPrefix))
+    instructions.remove_prefix(kPrefix.size());
+  return fmt::format("oneDNN {}.{}.{} on {}", version.major, version.minor, version.patch, instructions);
+}
 
 bool multiplies_bf16() {
   const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);

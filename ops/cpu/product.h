@@ -2,12 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "ops/matrix.h"
 #include "ops/precision.h"
 
 // Matrix products through oneDNN, each on the calling thread alone: with more, its sums change order.
 namespace lockstep::cpu {
+
+// oneDNN's version, and the instruction set that it has picked.
+std::string product_library();
 
 // Whether the processor has instructions for it. Emulation would be slower than fp32.
 bool multiplies_bf16();

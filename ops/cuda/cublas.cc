@@ -2,12 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/philox.h"
 #include "devices/cuda_library.h"
 
 namespace lockstep::gpu {
@@ -15,6 +18,7 @@ namespace {
 
 // The heuristic is always asked about this many lanes, however many there are.
 constexpr size_t kNominalLanes = 8;
+constexpr int kSuggestions = 8;
 
 template <class T>
 using Owned = std::unique_ptr<T, cublasStatus_t (*)(T*)>;
@@ -79,7 +83,7 @@ struct Description {
 };
 
 // Only algorithms that run on any operands of the precision, and do not split a sum. Without a split there
-// are no atomics, and without a workspace nothing runs out as the lanes grow.
+// are no atomics.
 Owned<cublasLtMatmulPreferenceOpaque_t> repeatable_algorithms(const CublasLibrary& library,
                                                               Precision precision) {
   cublasLtMatmulPreference_t preference = nullptr;
@@ -88,7 +92,7 @@ Owned<cublasLtMatmulPreferenceOpaque_t> repeatable_algorithms(const CublasLibrar
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     set(library, library.set_preference, preference, attribute, value);
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{0});
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{Cublas::kWorkspaceBytes});
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE});
   for (const auto alignment :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -99,12 +103,46 @@ Owned<cublasLtMatmulPreferenceOpaque_t> repeatable_algorithms(const CublasLibrar
   return owned;
 }
 
+std::string size_text(const Product& product) {
+  return fmt::format("{} x {} x {}", product.d.rows, product.depth(), product.d.columns);
+}
+
+size_t factor_bytes(const Product& product) { return product.precision == Precision::kBf16 ? 2 : 4; }
+size_t result_bytes(const Product& product) { return product.narrow ? 2 : 4; }
+
+Product lane_of(Product product, size_t lane) {
+  for (Operand<const void>* factor : {&product.a, &product.b})
+    factor->data =
+        static_cast<const std::byte*>(factor->data) + lane * factor->lane_stride * factor_bytes(product);
+  product.d.data = reinterpret_cast<float*>(reinterpret_cast<std::byte*>(product.d.data) +
+                                            lane * product.d.lane_stride * result_bytes(product));
+  product.lanes = 1;
+  return product;
+}
+
+// Points the factor at random numbers, which are the same for every lane, and returns their memory.
+Bytes randomise(Device& device, const Product& product, Operand<const void>& factor, std::uint64_t seed) {
+  const size_t count = factor.leading * factor.columns;
+  const Bytes lane = Bytes::allocate(count * factor_bytes(product));
+  const kernel::Elements elements =
+      stored(Matrix{reinterpret_cast<float*>(lane.data())}, product.precision == Precision::kBf16);
+  for (size_t i = 0; i < count; ++i) elements.set(0, i, signed_unit(scatter(2 * i + seed) >> 32U));
+  const Bytes uploaded = device.upload_bytes(lane);
+  if (factor.lane_stride > 0) factor.lane_stride = count;
+  Bytes all = device.allocate_bytes(lane.size() * (factor.lane_stride > 0 ? product.lanes : 1));
+  for (size_t first = 0; first < all.size(); first += lane.size())
+    device.copy(uploaded, all.slice(first, lane.size()));
+  factor.data = all.data();
+  return all;
+}
+
 }  // namespace
 
 CublasLibrary CublasLibrary::load() {
   const CudaLibrary file("cuBLASLt", fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
                          ", or set cluster.device = \"cpu\"");
   CublasLibrary library;
+  file.find(library.version, "cublasLtGetVersion");
   file.find(library.create, "cublasLtCreate");
   file.find(library.destroy, "cublasLtDestroy");
   file.find(library.status_text, "cublasLtGetStatusString");
@@ -118,55 +156,110 @@ CublasLibrary CublasLibrary::load() {
   file.find(library.set_preference, "cublasLtMatmulPreferenceSetAttribute");
   file.find(library.destroy_preference, "cublasLtMatmulPreferenceDestroy");
   file.find(library.suggest, "cublasLtMatmulAlgoGetHeuristic");
+  file.find(library.check, "cublasLtMatmulAlgoCheck");
   file.find(library.multiply, "cublasLtMatmul");
   return library;
 }
 
-Cublas::Cublas(const CublasLibrary& library) : library_(library) {
+Cublas::Cublas(const CublasLibrary& library, Device& device, cudaStream_t stream)
+    : library_(library),
+      device_(device),
+      stream_(stream),
+      workspace_(device.allocate_bytes(kWorkspaceBytes)) {
   check(library_, library_.create(&handle_), "start");
 }
 
 Cublas::~Cublas() { library_.destroy(handle_); }
 
+std::string Cublas::version() const {
+  const size_t number = library_.version();
+  return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+}
+
+bool Cublas::takes(const Product& product) {
+  const std::scoped_lock lock(mutex_);
+  const Product::Shape shape = product.lane_shape();
+  if (!pinned_.contains(shape)) pinned_.emplace(shape, Pinned{choose(product), {{1, true}}});
+  auto& [algorithm, batches] = pinned_.at(shape);
+  if (!algorithm || batches.contains(product.lanes)) return algorithm.has_value();
+  const bool batched = can_run(*algorithm, product) && batching_keeps_the_bits(*algorithm, product);
+  batches.emplace(product.lanes, batched);
+  if (!batched) {
+    log_line("warning: " +
+             falling_back(fmt::format("cuBLASLt cannot repeat a {} product's bits over {} lanes",
+                                      size_text(product), product.lanes),
+                          "a call for each lane"));
+  }
+  return true;
+}
+
 void Cublas::multiply(const Product& product, cudaStream_t stream) {
-  const Algorithm algorithm = pinned(product);
+  const std::scoped_lock lock(mutex_);
+  const auto& [algorithm, batches] = pinned_.at(product.lane_shape());
   if (!algorithm) throw failure("cuBLASLt was given a product that it had declined");
+  if (batches.at(product.lanes)) return call(*algorithm, product, stream);
+  for (size_t lane = 0; lane < product.lanes; ++lane) call(*algorithm, lane_of(product, lane), stream);
+}
+
+std::optional<Cublas::Algorithm> Cublas::choose(Product product) const {
+  product.lanes = kNominalLanes;
+  product.d.lane_stride =
+      product.d.leading * product.d.columns;  // A gradient's depends on the caller's buffer.
+  const Description described(library_, product);
+  std::array<cublasLtMatmulHeuristicResult_t, kSuggestions> best_first{};
+  int found = 0;
+  const cublasStatus_t status = library_.suggest(handle_, described.operation.get(), described.a.get(),
+                                                 described.b.get(), described.d.get(), described.d.get(),
+                                                 repeatable_algorithms(library_, product.precision).get(),
+                                                 kSuggestions, best_first.data(), &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(library_, status, "choose an algorithm");
+  for (const auto& each : std::span(best_first).first(status == CUBLAS_STATUS_SUCCESS ? found : 0)) {
+    if (each.state == CUBLAS_STATUS_SUCCESS && can_run(each.algo, lane_of(product, 0))) return each.algo;
+  }
+  log_line("warning: " +
+           falling_back("cuBLASLt has no repeatable " + size_text(product) + " product", "a slower kernel"));
+  return std::nullopt;
+}
+
+bool Cublas::can_run(const Algorithm& algorithm, const Product& product) const {
+  const Description described(library_, product);
+  cublasLtMatmulHeuristicResult_t needs{};
+  return library_.check(handle_, described.operation.get(), described.a.get(), described.b.get(),
+                        described.d.get(), described.d.get(), &algorithm, &needs) == CUBLAS_STATUS_SUCCESS &&
+         needs.workspaceSize <= workspace_.size();
+}
+
+// NVIDIA promises nothing here: a kernel may share out a sum by how many tiles the whole call has.
+bool Cublas::batching_keeps_the_bits(const Algorithm& algorithm, Product product) const {
+  const std::array factors{randomise(device_, product, product.a, 0),
+                           randomise(device_, product, product.b, 1)};
+  product.d.lane_stride = product.d.leading * product.d.columns;
+  const size_t lane_bytes = product.d.lane_stride * result_bytes(product);
+  const auto result_of = [&](Product tried) {
+    Bytes result = device_.allocate_bytes(tried.lanes * lane_bytes);
+    device_.zero(result);  // Columns may have gaps between them.
+    tried.d.data = reinterpret_cast<float*>(result.data());
+    call(algorithm, tried, stream_);
+    return result;
+  };
+  const Bytes alone = device_.download_bytes(result_of(lane_of(product, 0)));
+  const Bytes together = result_of(product);
+  for (size_t first = 0; first < together.size(); first += lane_bytes) {
+    if (device_.download_bytes(together.slice(first, lane_bytes)).text() != alone.text()) return false;
+  }
+  return true;
+}
+
+void Cublas::call(const Algorithm& algorithm, const Product& product, cudaStream_t stream) const {
   const Description described(library_, product);
   const float one = 1;
   const float zero = 0;
   check(library_,
         library_.multiply(handle_, described.operation.get(), &one, product.a.data, described.a.get(),
                           product.b.data, described.b.get(), &zero, product.d.data, described.d.get(),
-                          product.d.data, described.d.get(), &*algorithm, nullptr, 0, stream),
+                          product.d.data, described.d.get(), &algorithm, workspace_.data(), workspace_.size(),
+                          stream),
         "multiply");
-}
-
-Cublas::Algorithm Cublas::pinned(const Product& product) {
-  const auto& [a, b, d, lanes, precision, narrow] = product;
-  const Shape shape{d.rows,       d.columns,    product.depth(),
-                    a.leading,    b.leading,    d.leading,
-                    a.transposed, b.transposed, static_cast<size_t>(precision),
-                    narrow};
-  const std::scoped_lock lock(mutex_);
-  if (const auto known = algorithms_.find(shape); known != algorithms_.end()) return known->second;
-  return algorithms_[shape] = choose(product);
-}
-
-Cublas::Algorithm Cublas::choose(Product product) const {
-  product.lanes = kNominalLanes;
-  product.d.lane_stride =
-      product.d.leading * product.d.columns;  // A gradient's depends on the caller's buffer.
-  const Description described(library_, product);
-  cublasLtMatmulHeuristicResult_t best{};
-  int found = 0;
-  const cublasStatus_t status = library_.suggest(
-      handle_, described.operation.get(), described.a.get(), described.b.get(), described.d.get(),
-      described.d.get(), repeatable_algorithms(library_, product.precision).get(), 1, &best, &found);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(library_, status, "choose an algorithm");
-  if (status == CUBLAS_STATUS_SUCCESS && found > 0 && best.state == CUBLAS_STATUS_SUCCESS) return best.algo;
-  log_line(fmt::format("warning: cuBLASLt has no repeatable {} x {} x {} product; using a slower kernel",
-                       product.d.rows, product.depth(), product.d.columns));
-  return std::nullopt;
 }
 
 }  // namespace lockstep::gpu

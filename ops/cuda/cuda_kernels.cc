@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <cstdlib>
 #include <string_view>
 #include <vector>
@@ -56,7 +58,10 @@ class CudaGraph final : public gpu::Replay {
     }
   }
 
-  void launch() override { check_cuda(cudaGraphLaunch(ready_.get(), device_.enter()), "launch a graph"); }
+  void launch() override {
+    const auto reserved = cublas_.reserve_workspace();
+    check_cuda(cudaGraphLaunch(ready_.get(), device_.enter()), "launch a graph");
+  }
 
  private:
   static cudaKernelNodeParams parameters_of(gpu::KernelCall& call) {
@@ -107,7 +112,13 @@ class CudaGraph final : public gpu::Replay {
 class StreamQueue final : public gpu::Queue {
  public:
   // cuBLASLt belongs to the GPU that is current when it starts.
-  explicit StreamQueue(const CudaDevice& device) : device_(device), cublas_(gpu::CublasLibrary::load()) {}
+  explicit StreamQueue(CudaDevice& device)
+      : device_(device), cublas_(gpu::CublasLibrary::load(), device, device.enter()) {}
+
+  // NVIDIA repeats a product's bits only on one version, architecture and count of multiprocessors.
+  std::string library() const override {
+    return fmt::format("cuBLASLt {} on {} SMs", cublas_.version(), device_.multiprocessors());
+  }
 
   void launch(const gpu::Launch& kernel) override {
     cudaStream_t stream = device_.enter();
@@ -137,9 +148,8 @@ class StreamQueue final : public gpu::Queue {
 }  // namespace
 
 std::shared_ptr<Kernels> cuda_kernels(const std::shared_ptr<Device>& gpu) {
-  const auto* device = dynamic_cast<const CudaDevice*>(gpu.get());
+  auto* device = dynamic_cast<CudaDevice*>(gpu.get());
   require(device != nullptr, "CUDA kernels run on a CUDA device");
-  device->enter();
   return gpu::queue_kernels(gpu, std::make_unique<StreamQueue>(*device));
 }
 

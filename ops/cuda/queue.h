@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <variant>
 
 #include "ops/cuda/attention.h"
@@ -56,6 +57,8 @@ class Queue {
  public:
   virtual ~Queue() = default;
 
+  // As Kernels::library().
+  virtual std::string library() const { return "no library"; }
   // The kernel has at least one tile.
   virtual void launch(const Launch& kernel) = 0;
   // False if the library has no repeatable algorithm for one lane's shape.

@@ -15,6 +15,8 @@ class QueueKernels : public Kernels {
   explicit QueueKernels(Launcher gpu) : gpu_(gpu) {}
 
   Device& device() const override { return gpu_.device; }
+  std::string library() const override { return gpu_.queue.library(); }
+  std::string processor() const override { return gpu_.device.processor() + ", " + library(); }
   size_t lanes_per_launch() const override { return kGpuLanesPerLaunch; }
   Precision precision_for(Precision wanted) const override { return wanted; }
   bool keeps_narrow() const override { return true; }

@@ -181,6 +181,20 @@ INSTANTIATE_TEST_SUITE_P(Devices, GpuTables,
                                            Case{"cuda", "deepfm", "table.csv"}),
                          [](const auto& each) { return each.param.device; });
 
+using GpuCheckpoint = GpuCluster;
+
+TEST_P(GpuCheckpoint, ThatNamesOnlyTheModelOfGpuResumesAndThenNamesTheLibraryToo) {
+  const std::shared_ptr<Kernels> kernels = testing::cuda_kernels_on_host();
+  ASSERT_NE(kernels->processor(), kernels->device().processor());
+  Checkpoint earlier = train(order(2, 1, "sharded"), kernels);
+  earlier.processor = kernels->device().processor();
+  JobOrder resumed = order(4, 1, "sharded", {{"cluster.mixed=false"}});
+  resumed.checkpoint = earlier;
+  EXPECT_EQ(train(resumed, kernels).processor, kernels->processor());
+}
+
+INSTANTIATE_TEST_SUITE_P(Stored, GpuCheckpoint, ::testing::Values(Case{"fenced", "deepfm", "table.csv"}));
+
 // The fenced device has 64 MiB, and these rows with their state take 96.
 TEST(GpuShard, HoldsMoreRowsInTheHostsMemoryThanTheDeviceCould) {
   constexpr std::size_t kWidth = 1024;

@@ -90,13 +90,16 @@ TEST_F(Scheduling, AJobThatHasTooManyLetsTheLatestGoOnce) {
 TEST_F(Scheduling, AJobKeepsOneKindOfProcessorUnlessItIsMixed) {
   node("a");
   node("b");
-  node("g", 0, "cuda", "cuda/h100");
+  node("g", 0, "cuda", "cuda/h100, library 2");
   node("o", 0, "cpu", "cpu/old");
   const std::pair<Wants, const char*> cases[] = {{{4}, "g=1"},
                                                  {{4, 2}, "a=1 b=1"},
                                                  {{4, 1, "cpu"}, "a=1 b=1"},
                                                  {{4, 1, "", "cpu/old"}, "o=1"},
                                                  {{4, 1, "cpu", "cpu/old", true}, "a=1 b=1 o=1"},
+                                                 {{4, 1, "", "cuda/h100"}, "g=1"},
+                                                 {{4, 1, "", "cuda/h10"}, ""},
+                                                 {{4, 1, "", "cuda/h100, library 1"}, ""},
                                                  {{4, 1, "", "cpu/gone"}, ""}};
   for (const auto& [wants, expected] : cases) {
     demands.clear();

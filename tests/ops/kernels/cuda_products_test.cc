@@ -7,22 +7,28 @@
 
 #include "base/error.h"
 
-// The real cuBLASLt builds and checks the descriptors, which needs no GPU. Only its handle, its heuristic
-// and its product are replaced, to see what they are given.
+// The real cuBLASLt builds and checks the descriptors, which needs no GPU. Only its handle, its heuristic,
+// its check and its product are replaced, to see what they are given.
 namespace lockstep::gpu {
 namespace {
 
 using Numbers = std::vector<std::int64_t>;
 
+constexpr std::int64_t kSecondChoice = 99;
+
 struct Calls {
   CublasLibrary real;
   int suggestions = 0;
   bool has_algorithm = true;
+  std::int64_t fewest_lanes = 1;  // That the first algorithm of each suggestion takes.
+  size_t workspace_per_lane = 0;
+  std::int64_t most_lanes_alike = 32;  // With more, the last lane's first result is another.
   Numbers layouts;  // Rows, columns, leading dimension, lanes and lane stride of each matrix.
   Numbers types;    // Of the arithmetic, then of each matrix.
   Numbers lanes_suggested_for;
   Numbers algorithms_used;
   std::vector<const void*> pointers;
+  size_t workspace_bytes = 0;
 } calls;
 
 cublasStatus_t create_layout(cublasLtMatrixLayout_t* layout, cudaDataType type, std::uint64_t rows,
@@ -51,17 +57,31 @@ cublasStatus_t suggest(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLay
                        cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatmulPreference_t, int,
                        cublasLtMatmulHeuristicResult_t* results, int* found) {
   calls.lanes_suggested_for.push_back(calls.layouts.end()[-2]);
-  results->algo.data[0] = ++calls.suggestions;
-  *found = calls.has_algorithm ? 1 : 0;
+  results[0].algo.data[0] = ++calls.suggestions;
+  results[1].algo.data[0] = kSecondChoice;
+  *found = calls.has_algorithm ? 2 : 0;
   return calls.has_algorithm ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+cublasStatus_t check(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                     cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, const cublasLtMatmulAlgo_t* algorithm,
+                     cublasLtMatmulHeuristicResult_t* needs) {
+  const std::int64_t lanes = calls.layouts.end()[-2];
+  needs->workspaceSize = lanes * calls.workspace_per_lane;
+  return lanes >= calls.fewest_lanes || algorithm->data[0] == kSecondChoice ? CUBLAS_STATUS_SUCCESS
+                                                                            : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t multiply(cublasLtHandle_t, cublasLtMatmulDesc_t, const void*, const void* a,
                         cublasLtMatrixLayout_t, const void* b, cublasLtMatrixLayout_t, const void*,
                         const void*, cublasLtMatrixLayout_t, void* d, cublasLtMatrixLayout_t,
-                        const cublasLtMatmulAlgo_t* algorithm, void*, size_t, cudaStream_t) {
+                        const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
+                        cudaStream_t) {
   calls.algorithms_used.push_back(static_cast<std::int64_t>(algorithm->data[0]));
-  calls.pointers = {a, b, d};
+  calls.pointers.insert(calls.pointers.end(), {a, b, d});
+  calls.workspace_bytes = workspace == nullptr ? 0 : workspace_bytes;
+  if (const std::int64_t lanes = calls.layouts.end()[-2]; lanes > calls.most_lanes_alike)
+    static_cast<float*>(d)[(lanes - 1) * calls.layouts.back()] = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -81,25 +101,30 @@ class CublasTest : public ::testing::Test {
     library.create_operation = create_operation;
     library.set_layout = set_layout;
     library.suggest = suggest;
+    library.check = check;
     library.multiply = multiply;
-    cublas_ = std::make_unique<Cublas>(library);
+    cublas_ = std::make_unique<Cublas>(library, *device_, nullptr);
   }
 
   // A layer of 5 inputs, whose matrices start `shift` floats into the memory.
   bool forward(size_t lanes, size_t outputs, size_t shift = 0, Precision precision = Precision::kFp32,
                bool narrow = false) {
-    calls.layouts.clear();
-    calls.types.clear();
     const Product product =
         forward_product({.lane_rows = 4, .inputs = 5, .outputs = outputs, .precision = precision},
                         {memory_.data(), outputs, 5, 5}, {&memory_[1 + shift], 4 * lanes, 5, 7},
                         stored(Matrix{&memory_[2 + shift], 4 * lanes, outputs, 9}, narrow));
+    const size_t used = calls.algorithms_used.size();
     if (!cublas_->takes(product)) return false;
+    calls.algorithms_used.resize(used);  // Forget the calls that only tried the algorithm.
+    calls.layouts.clear();
+    calls.types.clear();
+    calls.pointers.clear();
     cublas_->multiply(product, nullptr);
     return true;
   }
 
-  std::vector<float> memory_ = std::vector<float>(8);
+  std::vector<float> memory_ = std::vector<float>(2000);
+  std::shared_ptr<Device> device_ = open_cpu();
   std::unique_ptr<Cublas> cublas_;
 };
 
@@ -108,6 +133,36 @@ TEST_F(CublasTest, BatchesTheLanesInOneCall) {
   ASSERT_TRUE(forward(6, 3));
   EXPECT_EQ(calls.layouts, (Numbers{5, 3, 5, 6, 0, 5, 4, 7, 6, 28, 3, 4, 9, 6, 36}));
   EXPECT_EQ(calls.pointers, (std::vector<const void*>{memory_.data(), &memory_[1], &memory_[2]}));
+  EXPECT_EQ(calls.workspace_bytes, 32 << 20);
+}
+
+TEST_F(CublasTest, CallsForEachLaneWhereSharingACallWouldChangeTheBits) {
+  calls.most_lanes_alike = 2;
+  forward(2, 3);
+  EXPECT_EQ(calls.algorithms_used, (Numbers{1}));
+  forward(3, 3);
+  EXPECT_EQ(calls.algorithms_used, (Numbers{1, 1, 1, 1}));
+  const float* const weight = memory_.data();
+  EXPECT_EQ(calls.pointers, (std::vector<const void*>{weight, &memory_[1], &memory_[2], weight, &memory_[29],
+                                                      &memory_[38], weight, &memory_[57], &memory_[74]}));
+}
+
+TEST_F(CublasTest, CallsForEachLaneWhereTheWorkspaceWouldRunOut) {
+  calls.workspace_per_lane = Cublas::kWorkspaceBytes / 8;
+  forward(8, 3);
+  EXPECT_EQ(calls.algorithms_used.size(), 1);
+  forward(16, 3);
+  EXPECT_EQ(calls.algorithms_used.size(), 17);
+}
+
+TEST_F(CublasTest, PassesOverAnAlgorithmThatCannotTakeOneLane) {
+  calls.fewest_lanes = 2;
+  forward(8, 3);
+  EXPECT_EQ(calls.algorithms_used, (Numbers{kSecondChoice}));
+}
+
+TEST_F(CublasTest, KnowsTheVersionOfTheLibraryThatItLoaded) {
+  EXPECT_TRUE(cublas_->version().starts_with(std::to_string(CUBLAS_VER_MAJOR) + ".")) << cublas_->version();
 }
 
 TEST_F(CublasTest, PinsAnAlgorithmByTheShapeOfOneLane) {
