@@ -234,7 +234,7 @@ void JobDriver::train() {
     if (save_due_ && saving_) return;
     if (save_due_) save();
     said_waiting_.reset();
-    round_->begin_training(nccl_allowed_);
+    round_->begin_training();
     if (!round_->can_commit()) return;
     commit();
   }

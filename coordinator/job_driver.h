@@ -121,6 +121,7 @@ class JobDriver : public Actor<JobDriver> {
   bool follows_the_checkpoint(std::uint64_t step) const;
   bool may_start(bool has_state);
   Plan choose_members(const std::optional<Recovery>& recovery);
+  bool suits_nccl(const Plan& plan) const;
   void start(const Plan& plan);
   void say_waiting(std::size_t workers);
 

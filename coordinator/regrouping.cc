@@ -216,11 +216,25 @@ void JobDriver::on(Journalled journalled) {
   start(plan);
 }
 
+// All members must make NCCL's calls in one order, which staleness would not keep. And NCCL refuses two ranks
+// on one GPU.
+bool JobDriver::suits_nccl(const Plan& plan) const {
+  const Staleness staleness = order_.job.train.staleness;
+  if (!nccl_allowed_ || order_.job.cluster.reduce != Reduce::kSharded || staleness.steps > 0 ||
+      staleness.async)
+    return false;
+  std::set<std::string> gpus;
+  for (const PeerId peer : std::span(plan.members).first(plan.owners))
+    gpus.insert(candidates_.at(peer).hello.gpu);
+  return plan.owners > 1 && gpus.size() == plan.owners && !gpus.contains("");
+}
+
 void JobDriver::start(const Plan& plan) {
   message::Start start{generation(), job_as_toml(order_.job), order_.model.to_json(), order_.samples};
   start.owner_count = static_cast<std::uint32_t>(plan.owners);
   start.owners = Array<std::uint16_t>::copy_of(plan.placing.owners);
   start.copies = Array<std::uint16_t>::copy_of(plan.placing.copies);
+  start.nccl = suits_nccl(plan);
   if (plan.recovery) {
     start.sources = Array<std::uint16_t>::copy_of(plan.placing.sources);
     start.tally = plan.recovery->tally;

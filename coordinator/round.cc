@@ -64,7 +64,6 @@ void Round::hear(std::uint32_t rank, const Message& message) {
   } else if (const auto* saved = std::get_if<message::Saved>(&message)) {
     if (draft_ && saved->step == draft_->progress.step) draft_->shards.emplace(rank, *saved);
   } else if (const auto* ready = std::get_if<message::Ready>(&message); ready != nullptr && !ready_[rank]) {
-    if (rank < owners_ && !ready->gpu.empty()) gpus_.insert(ready->gpu);
     if (rank == 0) rendezvous_ = ready->rendezvous;
     ready_[rank] = true;
     --unready_;
@@ -88,9 +87,8 @@ void Round::broadcast(const Message& message) const {
   for (std::size_t rank = 0; rank < owners_; ++rank) network_.send(members_[rank].peer, message);
 }
 
-void Round::begin_training(bool nccl_allowed) {
+void Round::begin_training() {
   if (balancer_) return;
-  uses_nccl_ = nccl_allowed && gpus_.size() == owners_;
   std::vector<bool> computes(owners_);
   for (std::size_t rank = 0; rank < owners_; ++rank) computes[rank] = members_[rank].computes;
   balancer_ =
@@ -105,7 +103,7 @@ void Round::assign(std::uint64_t first_step) {
   while (shares_.size() > 1 && std::next(shares_.begin())->first <= progress_.step)
     shares_.erase(shares_.begin());
   const std::vector<LaneSpan>& shares = shares_[first_step] = balancer_->shares();
-  const auto counts = Array<std::uint32_t>::allocate(uses_nccl_ ? owners_ : 0);
+  const auto counts = Array<std::uint32_t>::allocate(uses_nccl() ? owners_ : 0);
   for (std::size_t rank = 0; rank < counts.size(); ++rank) counts[rank] = shares[rank].count;
   for (std::size_t rank = 0; rank < owners_; ++rank) {
     network_.send(members_[rank].peer, message::Assign{generation_, first_step, shares[rank].first,

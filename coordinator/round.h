@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -55,8 +54,8 @@ class Round {
   void hear(std::uint32_t rank, const Message& message);
 
   // Once all are ready. A second call does nothing.
-  void begin_training(bool nccl_allowed);
-  bool uses_nccl() const { return uses_nccl_; }
+  void begin_training();
+  bool uses_nccl() const { return balancer_ && !rendezvous_.empty(); }
   // These two, once a heartbeat.
   void balance_lanes();
   void report_times();
@@ -92,9 +91,7 @@ class Round {
   std::map<PeerId, std::uint32_t> ranks_;
   std::vector<bool> ready_;
   std::size_t unready_;
-  std::set<std::string> gpus_;  // Of the owners that can use NCCL, which refuses two ranks on one GPU.
-  Array<std::uint8_t> rendezvous_;
-  bool uses_nccl_ = false;
+  Array<std::uint8_t> rendezvous_;  // Empty without NCCL.
   std::vector<message::Wait> waits_;
   std::vector<message::Spent> spent_;
   std::vector<message::Spent> reported_;

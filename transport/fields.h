@@ -98,6 +98,7 @@ void fields(auto& field, message::Hello& value) {
   field("processor", value.processor);
   field("device", value.device);
   field("draining", value.draining);
+  field("gpu", value.gpu);
 }
 
 void fields(auto& field, message::Heartbeat& value) {
@@ -142,6 +143,7 @@ void fields(auto& field, message::Start& value) {
   field("keep", value.keep);
   field("verdicts", value.verdicts);
   field("checkpoint", value.checkpoint);
+  field("nccl", value.nccl);
 }
 
 void fields(auto& field, message::Fetch& value) {
@@ -161,7 +163,6 @@ void fields(auto& field, message::Parcel& value) {
 
 void fields(auto& field, message::Ready& value) {
   field("generation", value.generation);
-  field("gpu", value.gpu);
   field("rendezvous", value.rendezvous);
 }
 

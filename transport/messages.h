@@ -82,6 +82,7 @@ struct Hello {
   std::string processor;  // and those that compute, on this.
   std::string device;
   bool draining = false;
+  std::string gpu;  // What tells its GPU from any other, if it can use NCCL.
 };
 
 // Worker to coordinator, while it lives.
@@ -136,6 +137,7 @@ struct Start {
   bool keep = false;              // Its own state is of use,
   std::vector<Verdict> verdicts;  // once these are applied.
   std::string checkpoint;         // A folder; empty for new weights.
+  bool nccl = false;              // Dense weights and gradients are to go by NCCL.
 };
 
 // Worker to source: send the first few of these slots.
@@ -158,8 +160,7 @@ struct Parcel {
 // Worker to coordinator: it holds all its slots.
 struct Ready {
   Generation generation;
-  std::string gpu;                 // What tells its GPU from any other, if it can use NCCL.
-  Array<std::uint8_t> rendezvous;  // From rank 0: where the members' communicators meet.
+  Array<std::uint8_t> rendezvous;  // From rank 0, for NCCL: where the members' communicators meet.
 };
 
 // Coordinator to worker: its lanes from `first_step` on. The first of a generation also begins its training.

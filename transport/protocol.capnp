@@ -130,6 +130,7 @@ struct Hello {
   processor @4 :Text;
   device @5 :Text;
   draining @6 :Bool;
+  gpu @7 :Text;
 }
 
 struct Heartbeat {
@@ -178,6 +179,7 @@ struct Start {
   keep @11 :Bool;
   verdicts @12 :List(Verdict);
   checkpoint @13 :Text;
+  nccl @14 :Bool;
 }
 
 struct Fetch {
@@ -197,8 +199,7 @@ struct Parcel {
 
 struct Ready {
   generation @0 :Generation;
-  gpu @1 :Text;
-  rendezvous @2 :Array;
+  rendezvous @1 :Array;
 }
 
 struct Assign {

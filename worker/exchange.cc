@@ -2,11 +2,6 @@
 
 namespace lockstep {
 
-bool suits_nccl(const Job& job, std::size_t owners) {
-  const Staleness staleness = job.train.staleness;
-  return owners > 1 && job.cluster.reduce == Reduce::kSharded && staleness.steps == 0 && !staleness.async;
-}
-
 Exchange::Exchange(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
                    std::shared_ptr<const Workload> workload, Address<DenseFloats> trainer,
                    Address<Reducer::Piece> reducer)

@@ -11,10 +11,6 @@
 
 namespace lockstep {
 
-// Whether a generation's dense weights and gradients may go by NCCL, whose calls all members must make in one
-// order. With staleness, a step's weights and an earlier one's gradients come in any.
-bool suits_nccl(const Job& job, std::size_t owners);
-
 // Of one step, on the device.
 struct DenseFloats {
   std::uint64_t step = 0;

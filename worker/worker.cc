@@ -29,16 +29,16 @@ std::shared_ptr<Holding> new_holding(const Workload& workload, const message::St
   return std::make_shared<Holding>(shard, start);
 }
 
-message::Ready readiness(const Workload& workload, const Engine::Fabric& fabric) {
-  message::Ready ready{workload.generation};
-  if (!fabric.nccl || !suits_nccl(workload.job, workload.placement.owners())) return ready;
+// Making a rendezvous opens a socket and starts a thread, which last until all the members have joined.
+message::Ready readiness(const message::Start& start, const Engine::Fabric& fabric) {
+  if (!start.nccl || start.rank != 0 || !fabric.nccl) return {start.generation};
   try {
-    const std::string id = workload.rank == 0 ? fabric.nccl->unique_id() : "";
-    ready = {workload.generation, fabric.gpu, Array<std::uint8_t>(Bytes::copy_of(id.data(), id.size()))};
+    const std::string id = fabric.nccl->unique_id();
+    return {start.generation, Array<std::uint8_t>(Bytes::copy_of(id.data(), id.size()))};
   } catch (const Error& error) {
     log_line("warning: " + falling_back(error.cause(), "UCX for dense weights and gradients"));
+    return {start.generation};
   }
-  return ready;
 }
 
 }  // namespace
@@ -63,7 +63,8 @@ void Worker::on(Dial /*dial*/) {
   coordinator_ = network_.connect(settings_.coordinator);
   const Kernels& kernels = *engine_.kernels();
   to_coordinator(message::Hello{settings_.name, address_, settings_.host, build_name(), kernels.processor(),
-                                kernels.device().kind(), draining_});
+                                kernels.device().kind(), draining_,
+                                engine_.fabric().nccl ? engine_.fabric().gpu : ""});
 }
 
 void Worker::on(Drain /*drain*/) {
@@ -207,7 +208,7 @@ void Worker::begin(message::Start start) {
       const auto workload = std::make_shared<const Workload>(start, devices);
       expect(holding || !start.keep, "an order to keep shards that are not here");
       prepared({start, workload, holding ? holding : new_holding(*workload, start, files),
-                readiness(*workload, fabric)});
+                readiness(start, fabric)});
     } catch (...) {
       failed({start.generation, current_error()});
     }

@@ -280,6 +280,7 @@ TEST(NcclCluster, CarriesAllDenseFloatsAndKeepsTheBits) {
     Cluster cluster(fmt::format("train.steps = {}\ncluster.workers = {}", kSteps, workers), nccl);
     EXPECT_EQ(cluster.await_end().fingerprint, expected) << workers;
     EXPECT_EQ(nccl->calls(), 2 * kSteps * workers);
+    EXPECT_EQ(nccl->groups(), 1);
     EXPECT_EQ(cluster.count<event::Began>(), 1);
   }
 }
@@ -320,6 +321,7 @@ TEST(NcclCluster, IsNotUsedWithStalenessOrOnASharedGpu) {
   shared.coordinator().tell(JobDriver::Resize{2});
   shared.await_step(shared.await<event::Began>().step + 3);
   EXPECT_EQ(nccl->calls(), 0);
+  EXPECT_EQ(nccl->groups(), 0) << "naming a group opens a socket";
 }
 
 // A worker that is lost before training begins must not leave the job with one copy.

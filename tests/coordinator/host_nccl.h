@@ -16,6 +16,7 @@ class HostNccl final : public Nccl, public std::enable_shared_from_this<HostNccl
  public:
   enum class Fault : std::uint8_t { kNone, kError, kHang };
 
+  std::size_t groups() const { return groups_; }
   std::size_t calls() const { return calls_; }
   void suffer(Fault fault) { fault_ = fault; }
 

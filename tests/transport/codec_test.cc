@@ -42,7 +42,7 @@ std::vector<Message> examples() {
   const Verdict verdict{tally, 0.3F, 0.7F, true};
   const auto slots = [](std::size_t count) { return counting<std::uint16_t>(count); };
   const Pull pull{generation, 3, 4, ids, true};
-  return {Hello{"name", "address", "host", "build", "processor", "device", true},
+  return {Hello{"name", "address", "host", "build", "processor", "device", true, "gpu"},
           Heartbeat{
               generation, true, "stuck", 0.25, {Wait::For::kCopy, 3, 4, 5}, {6, 7, 0.5}, {8, 1, 2, 3, 4, 5}},
           Drain{},
@@ -62,10 +62,11 @@ std::vector<Message> examples() {
                 tally,
                 true,
                 {verdict},
-                "folder"},
+                "folder",
+                true},
           Fetch{generation, 3, slots(4)},
           Parcel{generation, 3, slots(4), portion, {portion, {}}},
-          Ready{generation, "gpu", counting<std::uint8_t>(128)},
+          Ready{generation, counting<std::uint8_t>(128)},
           Assign{generation, 3, 4, 5, counting<std::uint32_t>(2), counting<std::uint8_t>(128)},
           pull,
           Pulled{generation, 3, 4, {counting<float>(5)}, rows},
@@ -94,8 +95,8 @@ template <class T>
 auto members(const T& value) {
   using A = Anything;
   if constexpr (std::is_same_v<T, Start>) {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j, k, l, m, n);
+    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o] = value;
+    return std::tie(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o);
   } else if constexpr (std::is_same_v<T, Enlist>) {
     const auto& [a, b, c, d, e, f, g, h, i, j, k] = value;
     return std::tie(a, b, c, d, e, f, g, h, i, j, k);
