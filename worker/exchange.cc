@@ -1,5 +1,8 @@
 #include "worker/exchange.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace lockstep {
 
 Exchange::Exchange(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
@@ -65,10 +68,24 @@ void Exchange::on(Lent lent) {
   if (shares[workload_->rank].count == 0) on(Computed{{step}});
 }
 
+void Exchange::on(Served served) {
+  served_ = served;
+  scatter_if_served();
+}
+
 void Exchange::on(Computed computed) {
-  const std::vector<LaneSpan>& shares = shares_at(computed.sums.step);
-  use_link([shares, sums = std::move(computed.sums), reducer = reducer_](const Workload& workload,
-                                                                         const DenseRoutes& routes) {
+  unsent_ = std::move(computed.sums);
+  scatter_if_served();
+}
+
+void Exchange::scatter_if_served() {
+  if (!unsent_ || served_.step != unsent_->step) return;
+  DenseFloats& gradients = *unsent_;
+  const std::vector<LaneSpan>& shares = shares_at(gradients.step);
+  const auto askers = std::ranges::count_if(shares, [](LaneSpan share) { return share.count > 0; });
+  if (std::cmp_less(served_.pulls, askers)) return;
+  use_link([shares, sums = std::move(gradients), reducer = reducer_](const Workload& workload,
+                                                                     const DenseRoutes& routes) {
     for (DenseRoutes::Term& term : routes.scatter_gradients(shares, sums.arrays)) {
       if (term.strips.empty()) continue;
       reducer({{workload.generation,
@@ -80,6 +97,7 @@ void Exchange::on(Computed computed) {
                true});
     }
   });
+  unsent_.reset();
 }
 
 }  // namespace lockstep

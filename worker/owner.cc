@@ -56,6 +56,8 @@ void Owner::on(Run /*run*/) {
 
 void Owner::on(LendTo lend) {
   exchange_ = std::move(lend.exchange);
+  on_served_ = std::move(lend.on_served);
+  on_served_(served_);
   lend_weights();
 }
 
@@ -96,8 +98,15 @@ void Owner::serve(message::Pull pull) {
       answer.rows.push_back(pull.asker == workload->rank ? shard.rows(t, pull.ids[t], age)
                                                          : shard.rows_on_host(t, pull.ids[t], age));
     }
-    return Outgoing{pull.asker, std::move(answer)};
+    return Answered{pull.asker, std::move(answer)};
   });
+}
+
+void Owner::on(Answered answered) {
+  const std::uint64_t step = answered.answer.step;
+  served_ = {step, (served_.step == step ? served_.pulls : 0) + 1};
+  post_.to_member(answered.asker, std::move(answered.answer));
+  if (on_served_) on_served_(served_);
 }
 
 void Owner::expect_step_in_flight(std::uint64_t step) const {

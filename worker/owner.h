@@ -23,15 +23,20 @@ class Owner : public Actor<Owner> {
  public:
   // Training has begun. Any other message says so too, and may come sooner.
   struct Run {};
-  // From now on, each step's dense weights go here as soon as they stand.
+  // From now on, each step's dense weights go here as soon as they stand, and so does each answered pull.
   struct LendTo {
     Address<Exchange::Lent> exchange;
+    Address<Exchange::Served> on_served;
   };
 
   // From its own offloaded work.
   struct Outgoing {
     std::uint32_t rank = 0;
     Message message;
+  };
+  struct Answered {
+    std::uint32_t asker = 0;
+    message::Pulled answer;
   };
   struct Held {
     std::uint64_t step = 0;
@@ -53,6 +58,7 @@ class Owner : public Actor<Owner> {
   void on(LendTo lend);
   void on(message::Pull pull);
   void on(Outgoing outgoing) const { post_.to_member(outgoing.rank, std::move(outgoing.message)); }
+  void on(Answered answered);
   void on(Reducer::Summed summed);
   void on(message::Copy copy);
   void on(const Held& held);
@@ -81,6 +87,8 @@ class Owner : public Actor<Owner> {
   Post post_;
   Address<Trainer::Applied> on_applied_;
   Address<Exchange::Lent> exchange_;
+  Address<Exchange::Served> on_served_;
+  Exchange::Served served_;  // A pull may be answered before there is an exchange to tell.
   bool running_ = false;
   std::set<std::uint32_t> sources_;  // The owners of all that it holds, itself too.
   std::shared_ptr<const std::map<std::uint32_t, SlotSet>> copies_;  // Its own slots, by second holder.

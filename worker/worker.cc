@@ -253,7 +253,8 @@ void Worker::take_lanes(const message::Assign& assign) {
                                                    session_.trainer->address<DenseFloats>(),
                                                    session_.reducer->address<Reducer::Piece>());
     session_.trainer->tell(Trainer::UseExchange{session_.exchange->address<Exchange::Computed>()});
-    session_.owner->tell(Owner::LendTo{session_.exchange->address<Exchange::Lent>()});
+    session_.owner->tell(Owner::LendTo{session_.exchange->address<Exchange::Lent>(),
+                                       session_.exchange->address<Exchange::Served>()});
   }
   if (session_.exchange) session_.exchange->tell(assign);
   session_.trainer->tell(assign);

@@ -44,10 +44,14 @@ class Disguise final : public Network {
 class BreakableDevice final : public Device {
  public:
   std::atomic<bool> broken = false;
+  std::shared_ptr<testing::HostNccl> nccl;  // Whose calls hold up its allocations.
 
   std::string kind() const override { return "cuda"; }
   std::string processor() const override { return "cuda/breakable"; }
-  Bytes allocate_bytes(std::size_t size) override { return memory_->allocate_bytes(size); }
+  Bytes allocate_bytes(std::size_t size) override {
+    if (nccl) nccl->wait_for_calls_on(*this);
+    return memory_->allocate_bytes(size);
+  }
   void zero(const Bytes& target) override { memory_->zero(target); }
   void copy(const Bytes& source, const Bytes& target) override { memory_->copy(source, target); }
   Bytes upload_bytes(const Bytes& host) override { return host; }
@@ -283,6 +287,19 @@ TEST(NcclCluster, CarriesAllDenseFloatsAndKeepsTheBits) {
     EXPECT_EQ(nccl->groups(), 1);
     EXPECT_EQ(cluster.count<event::Began>(), 1);
   }
+}
+
+// The workers that have no lane are ready to receive gradients long before the others have their rows.
+TEST(NcclCluster, ServesRowsBeforeItMakesACallThatWouldHoldThemUp) {
+  const auto nccl = std::make_shared<testing::HostNccl>();
+  Cluster cluster("train.steps = 12\ncluster = { workers = 6, stall_after = \"10s\" }", nccl, [&] {
+    const auto gpu = std::make_shared<BreakableDevice>();
+    gpu->nccl = nccl;
+    return DeviceGroup({testing::cuda_kernels_on_host(gpu)});
+  });
+  cluster.await_end();
+  EXPECT_EQ(nccl->calls(), 2 * 12 * 6);
+  EXPECT_EQ(cluster.count<event::Began>(), 1);
 }
 
 TEST(NcclCluster, IsRebuiltAfterARankIsLost) {

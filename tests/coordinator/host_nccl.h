@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "mesh/carrier.h"
 
@@ -20,11 +21,17 @@ class HostNccl final : public Nccl, public std::enable_shared_from_this<HostNccl
   std::size_t calls() const { return calls_; }
   void suffer(Fault fault) { fault_ = fault; }
 
+  // As CUDA may, when it is asked for memory or a new kernel.
+  void wait_for_calls_on(const Device& gpu) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !in_a_call_.contains(&gpu); });
+  }
+
   std::string unique_id() override { return std::string(1, '\0') + std::to_string(++groups_); }
 
   std::unique_ptr<Carrier> join(const std::string& id, std::size_t rank, std::size_t /*ranks*/,
-                                std::shared_ptr<Device> /*gpu*/, const Patience& patience) override {
-    return std::make_unique<Rank>(shared_from_this(), id, rank, patience.stop);
+                                std::shared_ptr<Device> gpu, const Patience& patience) override {
+    return std::make_unique<Rank>(shared_from_this(), id, rank, *gpu, patience.stop);
   }
 
   std::unique_ptr<Carrier> connect(const std::vector<std::shared_ptr<Device>>& gpus,
@@ -44,8 +51,9 @@ class HostNccl final : public Nccl, public std::enable_shared_from_this<HostNccl
 
   class Rank final : public Carrier {
    public:
-    Rank(std::shared_ptr<HostNccl> nccl, std::string id, std::size_t rank, std::stop_token stop)
-        : nccl_(std::move(nccl)), id_(std::move(id)), rank_(rank), stop_(std::move(stop)) {}
+    Rank(std::shared_ptr<HostNccl> nccl, std::string id, std::size_t rank, const Device& gpu,
+         std::stop_token stop)
+        : nccl_(std::move(nccl)), id_(std::move(id)), rank_(rank), gpu_(gpu), stop_(std::move(stop)) {}
 
     void carry(std::span<const Transfer> transfers) override {
       std::unique_lock lock(nccl_->mutex_);
@@ -60,7 +68,11 @@ class HostNccl final : public Nccl, public std::enable_shared_from_this<HostNccl
         match(channel);
       }
       nccl_->changed_.notify_all();
-      if (!nccl_->changed_.wait(lock, stop_, [&] { return *unmet == 0; })) throw failure("NCCL was aborted");
+      nccl_->in_a_call_.insert(&gpu_);
+      const bool met = nccl_->changed_.wait(lock, stop_, [&] { return *unmet == 0; });
+      nccl_->in_a_call_.erase(&gpu_);
+      nccl_->changed_.notify_all();
+      if (!met) throw failure("NCCL was aborted");
     }
 
    private:
@@ -79,6 +91,7 @@ class HostNccl final : public Nccl, public std::enable_shared_from_this<HostNccl
     std::shared_ptr<HostNccl> nccl_;
     std::string id_;
     std::size_t rank_;
+    const Device& gpu_;
     std::stop_token stop_;
   };
 
@@ -87,6 +100,7 @@ class HostNccl final : public Nccl, public std::enable_shared_from_this<HostNccl
   std::atomic<Fault> fault_ = Fault::kNone;
   std::mutex mutex_;
   std::condition_variable_any changed_;
+  std::set<const Device*> in_a_call_;
   std::map<std::tuple<std::string, std::size_t, std::size_t>, Channel> channels_;
 };
 
