@@ -17,4 +17,7 @@ Json parse_json(std::string_view text, const Origin& where);
 // Text that is not UTF-8 comes out with replacement characters.
 std::string json_text(const Json& value, int indent = -1);
 
+Json as_json(const Error& error);
+Error error_from(const Json& json);
+
 }  // namespace lockstep

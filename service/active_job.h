@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "service/child_link.h"
+#include "client/child_link.h"
 #include "service/ledger.h"
 #include "transport/token.h"
 

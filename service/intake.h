@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "service/child_link.h"
+#include "client/child_link.h"
 #include "service/ledger.h"
 
 namespace lockstep::service {

@@ -2,7 +2,7 @@ subdir('web')
 
 # None of this is on the path of a step.
 service_lib = static_library('service',
-  'active_job.cc', 'addresses.cc', 'child_link.cc', 'commands.cc', 'daemon_log.cc', 'daemons.cc', 'drive_job.cc',
+  'active_job.cc', 'addresses.cc', 'commands.cc', 'daemon_log.cc', 'daemons.cc', 'drive_job.cc',
   'fleet.cc', 'head.cc', 'head_requests.cc', 'intake.cc', 'ledger.cc', 'node.cc', 'queue_store.cc', 'records.cc',
   'remote.cc', 'roots.cc', 'scheduler.cc', 'submitted_job.cc', 'views.cc',
   dependencies: [client_dep, servers_dep, web_dep], override_options: ['optimization=1'])

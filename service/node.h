@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "service/child_link.h"
+#include "client/child_link.h"
 #include "transport/network.h"
 #include "transport/token.h"
 

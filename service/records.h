@@ -76,7 +76,5 @@ Wants wants_from(const Json& json);
 // Without the id, the key and the state, which are columns of their own.
 Json as_json(const JobEntry& entry);
 JobEntry entry_from(const Json& json);
-Json as_json(const Error& error);
-Error error_from(const Json& json);
 
 }  // namespace lockstep::service

@@ -5,10 +5,10 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "client/child_link.h"
 #include "client/resume_rules.h"
 #include "client/run_folder.h"
 #include "planner/footprint.h"
-#include "service/child_link.h"
 #include "service/roots.h"
 #include "store/weight_files.h"
 

@@ -1,4 +1,4 @@
-#include "service/child_link.h"
+#include "client/child_link.h"
 
 #include <sys/socket.h>
 
@@ -9,7 +9,7 @@
 
 #include "base/files.h"
 
-namespace lockstep::service {
+namespace lockstep {
 
 Lines::Lines(EventLoop& loop, int socket, Hear hear, Task at_end)
     : loop_(loop),
@@ -78,4 +78,4 @@ std::unique_ptr<Lines> listen_to_parent(EventLoop& loop, Lines::Hear hear) {
   return std::make_unique<Lines>(loop, ChildProcess::kChannel, std::move(hear), [] {});
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep

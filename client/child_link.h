@@ -11,9 +11,9 @@
 #include "base/json.h"
 #include "client/child_process.h"
 
-// A daemon does nothing of a job itself. Children do, so that a crash or a lack of memory ends only them. A
-// child gets a brief, and then each side sends the other lines of JSON.
-namespace lockstep::service {
+// Work that may crash or run out of memory, such as all that a daemon does for a job, is done by a child
+// process. A child gets a brief, and then each side sends the other lines of JSON.
+namespace lockstep {
 
 // One end of the lines. Destroy it on the loop's thread.
 class Lines {
@@ -36,7 +36,7 @@ class Lines {
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
-// The daemon's end. The child is killed with it.
+// The parent's end. The child is killed with it.
 class ChildLink {
  public:
   // `label` is only for process lists. `on_exit` hears how it ended, after all that it said.
@@ -59,4 +59,4 @@ Json read_brief();
 void tell_parent(const char* event, Json fields = Json::object());
 std::unique_ptr<Lines> listen_to_parent(EventLoop& loop, Lines::Hear hear);
 
-}  // namespace lockstep::service
+}  // namespace lockstep
