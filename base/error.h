@@ -22,8 +22,8 @@ struct Origin {
 class Error : public std::runtime_error {
  public:
   enum class Kind : std::uint8_t {
-    kBadInput,  // The user can mend it: exit status 2.
-    kFailure,   // Something broke while running: exit status 1.
+    kBadInput,  // The user can mend it.
+    kFailure,   // Something broke while running.
   };
 
   Error(Kind kind, Origin where, std::string cause, std::string remedy);
@@ -39,6 +39,12 @@ class Error : public std::runtime_error {
   std::string cause_;
   std::string remedy_;
 };
+
+inline constexpr int kFailureStatus = 1;
+inline constexpr int kBadInputStatus = 2;
+inline int exit_status(const Error& error) {
+  return error.kind() == Error::Kind::kBadInput ? kBadInputStatus : kFailureStatus;
+}
 
 Error bad_input(Origin where, std::string cause, std::string remedy = {});
 Error failure(std::string cause, std::string remedy = {});

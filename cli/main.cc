@@ -16,9 +16,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int kFailed = 1;
-constexpr int kBadInput = 2;
-
 std::string toml_string(const std::string& text) {
   std::string quoted = "\"";
   for (const unsigned char letter : text) {
@@ -43,6 +40,10 @@ class CommandLine {
     command("cache", "Show the place and size of the data cache", [this] {
       show_cache(clear_, output_);
     }).add_flag("--clear", clear_, "Remove all that no running job uses");
+    command("doctor", "Show what this machine can do, and test its arithmetic",
+            [this] { status_ = examine_machine(device_, output_); })
+        .add_option("--device", device_, "cpu, cuda, cuda:N, or several as cuda:0,1 (default: every device)")
+        ->type_name("D");
     add_daemons();
     add_cluster_commands();
   }
@@ -50,7 +51,7 @@ class CommandLine {
   int run(int count, char** words) {
     if (count == 1) {
       std::cerr << app_.help();
-      return kBadInput;
+      return kBadInputStatus;
     }
     refuse_unknown_command(words[1]);
     try {
@@ -347,6 +348,7 @@ class CommandLine {
   bool resume_ = false;
   bool force_ = false;
   bool clear_ = false;
+  std::string device_ = "auto";
   std::string run_;
   std::vector<std::string> data_;
   PredictOptions predict_;
@@ -378,6 +380,6 @@ int main(int count, char** words) {
     const Error error = lockstep::current_error();
     std::cout.flush();
     lockstep::log_line(error.what());
-    return error.kind() == Error::Kind::kBadInput ? lockstep::kBadInput : lockstep::kFailed;
+    return lockstep::exit_status(error);
   }
 }

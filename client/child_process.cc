@@ -120,7 +120,8 @@ void ChildProcess::reap(int options) {
   if (exit_ || TEMP_FAILURE_RETRY(wait4(pid_, &status, options, &usage)) == 0) return;
   if (WIFSIGNALED(status)) remove_segments_left_by(pid_, started_at_);
   exit_ = {fmt::format("(pid {}) {}", pid_, describe_exit(status)),
-           static_cast<std::uint64_t>(usage.ru_maxrss) * 1024};
+           static_cast<std::uint64_t>(usage.ru_maxrss) * 1024,
+           WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt};
 }
 
 }  // namespace lockstep

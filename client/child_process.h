@@ -20,6 +20,7 @@ class ChildProcess {
   struct Exit {
     std::string how;  // Such as "(pid 71) was killed by signal 9 (Killed)".
     std::uint64_t peak_bytes = 0;
+    std::optional<int> status;  // None if a signal killed it.
   };
 
   // Call it from the main thread: a child is told when the thread that started it ends.

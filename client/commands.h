@@ -45,6 +45,9 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
 
 void check_job(const JobSource& source, const Output& output);
 
+// Tests `device`, or with "auto" every device. Returns the exit status: 0, or 1 if one cannot be used.
+int examine_machine(const std::string& device, const Output& output);
+
 // `run` is a run's folder, an export's or a model file.
 void evaluate_model(const std::string& run, const std::vector<std::string>& data, const Output& output);
 
@@ -92,12 +95,10 @@ class Runtime;
 class Token;
 // Puts something between a worker and its network, such as a benchmark's delay.
 using NetworkLayer = std::function<std::unique_ptr<Network>(Runtime&, std::unique_ptr<Network>)>;
-// Serves one job. Returns the exit status, when the job dismisses it or a signal stops it.
+// Serves one job, on a device that is not "auto". Returns the exit status, when the job dismisses it or a
+// signal stops it.
 int serve_as_member(const WorkerOptions& options, Token token, const NetworkLayer& layer = {});
 
 std::string host_name();
-class DeviceGroup;
-// Takes what --device does.
-DeviceGroup open_devices(const std::string& device);
 
 }  // namespace lockstep

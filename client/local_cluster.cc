@@ -150,21 +150,28 @@ class Supervisor : public Actor<Supervisor> {
     hear(ended);
   }
 
+  std::optional<Error> why_not_to_replace(const WorkerProcesses::Exit& exit, Seat& seat) const {
+    // A device that has given a wrong answer must not get to try again.
+    if (seat.joining && exit.status == kBadInputStatus)
+      return failure(exit.name + " cannot use its device, for the reason above", "see `lockstep doctor`");
+    if (++seat.fruitless_deaths < kMostFruitlessDeaths) return {};
+    return failure(
+        fmt::format("{} {}, the last of {} to die there before the job got past step {}", exit.name, exit.how,
+                    counted(kMostFruitlessDeaths, "worker"), furthest_),
+        std::string(exit.status ? "see its error above" : "see whether the machine ran out of memory") +
+            "; --resume goes on from the last checkpoint");
+  }
+
   void replace_the_dead() {
     for (const WorkerProcesses::Exit& exit : workers_.reap()) {
       Seat& seat = seats_[exit.seat];
       if (ended_ || exit.name != seat.holder) continue;
-      if (++seat.fruitless_deaths < kMostFruitlessDeaths) {
-        log_line(fmt::format("warning: {} {}; starting another", exit.name, exit.how));
-        fill(exit.seat);
+      if (const std::optional<Error> error = why_not_to_replace(exit, seat)) {
+        on_own_account({How::kFailed, {}, error});
         continue;
       }
-      on_own_account(
-          {How::kFailed,
-           {},
-           failure(fmt::format("{} {}, the last of {} to die there before the job got past step {}",
-                               exit.name, exit.how, counted(kMostFruitlessDeaths, "worker"), furthest_),
-                   "see whether the machine ran out of memory; --resume goes on from the last checkpoint")});
+      log_line(fmt::format("warning: {} {}; starting another", exit.name, exit.how));
+      fill(exit.seat);
     }
     if (ended_ && workers_.empty()) loop_.stop();
   }
@@ -187,29 +194,6 @@ class Supervisor : public Actor<Supervisor> {
 std::size_t threads_of_each(const ClusterSettings& cluster) {
   return cluster.threads > 0 ? cluster.threads
                              : std::max<std::size_t>(1, available_cores() / cluster.workers);
-}
-
-std::vector<std::string> choose_devices(Job& job) {
-  ClusterSettings& cluster = job.cluster;
-  const int gpus = cluster.device == DeviceChoice::kCpu ? 0 : cuda_device_count();
-  if (cluster.device == DeviceChoice::kCuda && gpus == 0) {
-    try {
-      open_cuda(0);
-    } catch (const Error& why_not) {
-      throw bad_input(job.origin_of("cluster.device"), why_not.cause(), why_not.remedy());
-    }
-  }
-  cluster.device = gpus > 0 ? DeviceChoice::kCuda : DeviceChoice::kCpu;
-  if (gpus == 0) return std::vector<std::string>(cluster.workers, "cpu");
-  const std::uint64_t each = std::max<std::uint64_t>(cluster.devices, 1);
-  if (std::cmp_greater(each, gpus)) {
-    throw bad_input(job.origin_of("cluster.devices"),
-                    fmt::format("cluster.devices = {}, and this machine has {}", each, counted(gpus, "GPU")));
-  }
-  std::vector<std::string> devices(cluster.workers, "cuda");
-  for (std::uint64_t taken = 0; taken < cluster.workers * each; ++taken)
-    devices[taken / each] += fmt::format("{}{}", taken % each == 0 ? ':' : ',', taken % gpus);
-  return devices;
 }
 
 LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>& devices,

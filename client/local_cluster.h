@@ -35,9 +35,6 @@ inline std::uint64_t first_step(const JobOrder& order) {
 // The threads of each worker on this machine.
 std::size_t threads_of_each(const ClusterSettings& cluster);
 
-// Settles `auto`, and returns each worker's --device. Workers take the GPUs in turn.
-std::vector<std::string> choose_devices(Job& job);
-
 // Runs a job on this machine: a coordinator here, and a child process on each of `devices`, over loopback.
 // It logs faults, replaces a child that dies, drains or is dropped, and stops on SIGINT or SIGTERM.
 LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>& devices,

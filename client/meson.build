@@ -4,7 +4,8 @@ client_lib = static_library('client',
   'predictor.cc', 'prepared_job.cc', 'progress.cc', 'reports.cc', 'resume_rules.cc', 'run_command.cc', 'run_folder.cc', 'scores.cc',
   'tensorboard.cc', 'training_log.cc', 'verify_command.cc', 'worker_command.cc', 'worker_processes.cc',
   'export_command.cc', 'export_description.cc', 'export_samples.cc', 'ranking.cc', 'validation.cc',
-  'plan_command.cc', 'cache_command.cc', 'child_link.cc',
+  'plan_command.cc', 'cache_command.cc', 'child_link.cc', 'device_choice.cc', 'device_probe.cc',
+  'doctor_command.cc',
   dependencies: planner_dep)
 client_dep = declare_dependency(link_with: client_lib, dependencies: planner_dep)
 

@@ -22,13 +22,6 @@ WorkerShape shape_of(const ClusterSettings& cluster, bool gpu) {
           gpu || cpu_kernels()->precision_for(Precision::kBf16) == Precision::kBf16};
 }
 
-// Workers that share a GPU share its memory.
-Room room_here(const ClusterSettings& cluster) {
-  if (cluster.device != DeviceChoice::kCuda) return {host_memory()};
-  const std::uint64_t used = cluster.workers * std::max<std::uint64_t>(cluster.devices, 1);
-  return {host_memory(), open_cuda(0)->own_bytes() / ceil_div(used, cuda_device_count())};
-}
-
 std::uint64_t whole_number(double amount) { return static_cast<std::uint64_t>(std::llround(amount)); }
 
 class PlanReport {
@@ -167,20 +160,21 @@ class PlanReport {
 
 }  // namespace
 
-std::optional<Error> why_it_cannot_fit_here(const PreparedJob& prepared) {
+std::optional<Error> why_it_cannot_fit_here(const PreparedJob& prepared, const LocalDevices& devices) {
   const ClusterSettings& cluster = prepared.job.cluster;
   return why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
-                           shape_of(cluster, cluster.device == DeviceChoice::kCuda), room_here(cluster),
-                           cluster.workers);
+                           shape_of(cluster, cluster.device == DeviceChoice::kCuda),
+                           {host_memory(), devices.gpu_bytes}, cluster.workers);
 }
 
 void plan_job(const JobSource& source, const PlanOptions& options, const Output& output) {
   Job job = read_job_file(source.path, source.overrides);
   Machine machine;
+  LocalDevices devices;
   if (options.profile) {
     machine = named_machine(*options.profile, job.train.precision);
   } else {
-    choose_devices(job);
+    devices = choose_devices(job);
   }
   const PreparedJob prepared = prepare_job(std::move(job));
   if (!options.profile) machine = measure_machine(prepared.job);
@@ -192,7 +186,7 @@ void plan_job(const JobSource& source, const PlanOptions& options, const Output&
   const std::optional<Error> refusal =
       options.profile ? why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
                                           shape_of(prepared.job.cluster, true), machine.room, 1)
-                      : why_it_cannot_fit_here(prepared);
+                      : why_it_cannot_fit_here(prepared, devices);
   plan.json["fits"] = !refusal;
   if (refusal) plan.text += fmt::format("But {}.\n  fix: {}\n", refusal->cause(), refusal->remedy());
   for (const std::string& warning : prepared.job.warnings) log_line("warning: " + warning);

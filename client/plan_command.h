@@ -4,6 +4,7 @@
 #include <string>
 
 #include "client/commands.h"
+#include "client/device_choice.h"
 
 namespace lockstep {
 
@@ -17,6 +18,6 @@ void plan_job(const JobSource& source, const PlanOptions& options, const Output&
 
 struct PreparedJob;
 // Takes the job as choose_devices() left it.
-std::optional<Error> why_it_cannot_fit_here(const PreparedJob& prepared);
+std::optional<Error> why_it_cannot_fit_here(const PreparedJob& prepared, const LocalDevices& devices);
 
 }  // namespace lockstep

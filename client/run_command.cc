@@ -2,7 +2,9 @@
 
 #include <csignal>
 
+#include "base/log.h"
 #include "base/text.h"
+#include "client/device_choice.h"
 #include "client/job_run.h"
 #include "client/plan_command.h"
 #include "client/reports.h"
@@ -38,15 +40,16 @@ std::string as_text(const Json& summary, const std::optional<Metrics>& test, con
 
 int run_job(const JobSource& source, EarlierRun earlier, const Output& output) {
   Job job = read_job_file(source.path, source.overrides);
-  const std::vector<std::string> devices = choose_devices(job);
+  const LocalDevices devices = choose_devices(job);
   // A mistake in the data is the more useful one to hear of first, unless reading it takes long.
   const PreparedJob prepared = prepare_job(job, [&] { refuse_earlier_run(job, earlier); });
-  if (const std::optional<Error> refusal = why_it_cannot_fit_here(prepared)) throw Error(*refusal);
+  log_line(devices.log_line);
+  if (const std::optional<Error> refusal = why_it_cannot_fit_here(prepared, devices)) throw Error(*refusal);
   const RunFolder folder(prepared, earlier);
   // Ctrl-C also ends a `tee` that reads the log, and that must not cost the checkpoint.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   const RunResult result = carry_out(prepared, folder, [&](const JobOrder& order, JobWatcher& watcher) {
-    return train_locally(order, devices, watcher);
+    return train_locally(order, devices.by_worker, watcher);
   });
   report(output, result.summary, as_text(result.summary, result.test, folder));
   write_summary(folder, result);

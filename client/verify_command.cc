@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "client/device_choice.h"
 #include "client/local_cluster.h"
 #include "client/metrics_log.h"
 #include "client/progress.h"
@@ -153,7 +154,7 @@ Job job_of(const std::string& run, const VerifyOptions& options) {
 
 int verify_run(const std::string& run, const VerifyOptions& options, const Output& output) {
   Job job = job_of(run, options);
-  const std::vector<std::string> devices = choose_devices(job);
+  const LocalDevices devices = choose_devices(job);
   const std::string log = fs::path(run) / kMetricsFile;
   const std::uint64_t last_step = last_logged_step(log);
   const std::vector<Checkpoint> checkpoints = sound_checkpoints(fs::absolute(run));
@@ -170,9 +171,10 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
 
   JobOrder order = prepared.order(start);
   order.validate = {};  // It changes no step, and the log says where the run ended.
+  log_line(devices.log_line);
   log_line(fmt::format("replaying steps {} to {}", first_step(order) + 1, last_step));
   Comparison comparison(log, order, last_step);
-  const LocalOutcome outcome = train_locally(order, devices, comparison);
+  const LocalOutcome outcome = train_locally(order, devices.by_worker, comparison);
   if (outcome.signal != 0) return 128 + outcome.signal;
   if (outcome.ended.error && !comparison.has_seen_enough()) throw Error(*outcome.ended.error);
 

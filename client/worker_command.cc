@@ -1,15 +1,13 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
 #include <climits>
 #include <csignal>
 
 #include "base/log.h"
-#include "base/text.h"
 #include "client/commands.h"
+#include "client/device_probe.h"
 #include "client/worker_processes.h"
 #include "transport/ucx_network.h"
 #include "worker/worker.h"
@@ -36,32 +34,23 @@ std::string host_name() {
   return name.data();
 }
 
-DeviceGroup open_devices(const std::string& device) {
-  if (device == "cpu" || (device == "auto" && cuda_device_count() == 0)) return DeviceGroup::cpus(1);
-  const std::string list = device == "cuda" || device == "auto" ? "cuda:0" : device;
-  std::vector<int> ordinals;
-  for (std::size_t at = list.find(':'); at != std::string::npos; at = list.find(',', at + 1))
-    std::from_chars(list.data() + at + 1, list.data() + list.size(), ordinals.emplace_back(-1));
-  if (ordinals.empty() || std::ranges::min(ordinals) < 0 ||
-      list != fmt::format("cuda:{}", fmt::join(ordinals, ","))) {
-    throw bad_input({"--device"}, "there is no device " + quoted_text(device),
-                    "use auto, cpu, cuda, cuda:N, or several as cuda:0,1");
-  }
-  if (!std::has_single_bit(ordinals.size())) {
-    throw bad_input({"--device"}, fmt::format("a worker has a power of two of GPUs, not {}", ordinals.size()),
-                    "start a worker for each");
-  }
-  return DeviceGroup::gpus(ordinals);
-}
-
 int serve_as_member(const WorkerOptions& options, Token token, const NetworkLayer& layer) {
+  const std::string name = options.name.empty() ? fmt::format("worker-{}", getpid()) : options.name;
+  const auto with_name = [&](const Error& error) {
+    return Error(error.kind(), {name}, error.cause(), error.remedy());
+  };
+  const DeviceGroup devices = [&] {
+    try {
+      return open_devices(options.device).group;
+    } catch (const Error& error) {
+      throw with_name(error);
+    }
+  }();
   EventLoop loop;
   std::unique_ptr<Network> network = make_ucx_network(loop, std::move(token));
   if (layer) network = layer(loop, std::move(network));
-  const DeviceGroup devices = open_devices(options.device);
   Engine engine(loop, devices, options.threads > 0 ? options.threads : available_cores(),
                 fabric_of(devices.device(0)));
-  const std::string name = options.name.empty() ? fmt::format("worker-{}", getpid()) : options.name;
 
   std::optional<Error> error;
   int status = 0;
@@ -84,7 +73,7 @@ int serve_as_member(const WorkerOptions& options, Token token, const NetworkLaye
   });
   worker->tell(Worker::Join{});
   loop.run();
-  if (error) throw Error(error->kind(), {name}, error->cause(), error->remedy());
+  if (error) throw with_name(*error);
   return status;
 }
 

@@ -34,7 +34,7 @@ std::vector<WorkerProcesses::Exit> WorkerProcesses::reap() {
     const std::optional<ChildProcess::Exit> exit = child.process->poll();
     if (!exit) return false;
     peaks_[child.seat] = std::max(peaks_[child.seat], exit->peak_bytes);
-    exits.push_back({name, child.seat, exit->how});
+    exits.push_back({name, child.seat, exit->how, exit->status});
     return true;
   });
   return exits;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,8 @@ class WorkerProcesses {
   struct Exit {
     std::string name;
     std::size_t seat = 0;
-    std::string how;  // Such as "was killed by signal 9 (Killed)".
+    std::string how;            // Such as "was killed by signal 9 (Killed)".
+    std::optional<int> status;  // None if a signal killed it.
   };
 
   // Each seat has its own device.

@@ -12,12 +12,11 @@
 #include "base/file_lock.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "client/device_choice.h"
 #include "client/worker_processes.h"
 #include "data/helpers.h"
 #include "devices/thread_pool.h"
-#include "mesh/device_group.h"
 #include "ops/kernels.h"
-#include "planner/machine.h"
 #include "servers/directory.h"
 #include "servers/server.h"
 #include "service/addresses.h"
@@ -73,7 +72,7 @@ class Lifetime {
     return [this](const std::optional<Error>& error) {
       if (!error) return loop_.stop();
       log_line(error->what());
-      std::_Exit(error->kind() == Error::Kind::kBadInput ? 2 : 1);
+      std::_Exit(exit_status(*error));
     };
   }
 
@@ -151,15 +150,6 @@ void drive_with_helpers(const Json& brief) {
   data::call_helpers_with(
       [](const std::string& exchange) { tell_parent("exchange", {{"folder", exchange}}); });
   drive_job(brief);
-}
-
-void probe(const Json& brief) {
-  const DeviceGroup devices = open_devices(brief.at("device"));
-  const Device& first = devices.device(0);
-  tell_parent("probed", {{"device", first.kind()},
-                         {"processor", devices.kernels(0)->processor()},
-                         {"host_bytes", host_memory()},
-                         {"gpu_bytes", first.own_bytes()}});
 }
 
 std::string checked_name(const NodeOptions& options) {
@@ -246,12 +236,14 @@ int serve_as_node(const NodeOptions& options) {
   const Token token = awaited_token(worker.token_file, name);
 
   structure_the_log(name);
+  const ChosenDevice device = choose_device(worker.device);
+  log_line(device.log_line);
   EventLoop loop;
   Lifetime lifetime(loop);
   const std::unique_ptr<Network> network = make_command_network(loop, token);
   const auto node =
       std::make_shared<Node>(loop, *network,
-                             Node::Settings{name, worker.coordinator, token, worker.device,
+                             Node::Settings{name, worker.coordinator, token, device.report,
                                             worker.threads > 0 ? worker.threads : available_cores(),
                                             roots.folders(), options.advertise},
                              lifetime.on_leaving());
@@ -286,11 +278,11 @@ int serve_as_server(const ServerOptions& options) {
 int serve_as_child(const std::string& role) {
   const std::map<std::string, void (*)(const Json&)> roles = {{"check", check_submission},
                                                               {"drive", drive_with_helpers},
-                                                              {"probe", probe},
+                                                              {"probe", serve_as_probe},
                                                               {"read", read_for_job},
                                                               {"work", work}};
   if (!roles.contains(role) || !fs::is_socket(fmt::format("/dev/fd/{}", ChildProcess::kChannel)))
-    throw bad_input({}, "only the daemons start this command");
+    throw bad_input({}, "only Lockstep itself starts this command");
   std::ofstream("/proc/self/oom_score_adj") << 1000;  // When memory runs out, a job goes and not its daemon.
   divert_log([](std::string_view text) { tell_parent("log", {{"message", without_stints(text)}}); });
   try {

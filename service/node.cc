@@ -7,6 +7,7 @@
 
 #include "base/version.h"
 #include "client/commands.h"
+#include "planner/machine.h"
 #include "service/addresses.h"
 #include "service/daemon_log.h"
 #include "service/names.h"
@@ -36,36 +37,25 @@ Node::Node(EventLoop& loop, Network& network, Settings settings,
             .instance = std::random_device()(),
             .host = host_name(),
             .build = build_name(),
-            .threads = static_cast<std::uint32_t>(settings_.threads)},
+            .processor = settings_.device.processor,
+            .device = settings_.device.kind,
+            .threads = static_cast<std::uint32_t>(settings_.threads),
+            .host_bytes = host_memory(),
+            .gpu_bytes = settings_.device.gpu_bytes},
       resolver_(loop.make_queue("resolver")) {}
 
 void Node::note(const std::string& message) const {
   write_log({message, standing_.running ? standing_.duty.job : 0, settings_.name});
 }
 
-// A child opens the device, so that an idle daemon holds none of a GPU.
 void Node::on(Open /*open*/) {
   network_.deliver_to(address<NetworkEvent>());
-  child_ = std::make_unique<ChildLink>(
-      loop_, "probe", settings_.name, Json{{"device", settings_.device}},
-      [this](const Json& event) { last_word_ = event; },
-      [this](const std::string& how) {
-        child_.reset();
-        if (last_word_.contains("error")) return on_leaving_(error_from(last_word_.at("error")));
-        if (!last_word_.contains("device"))
-          return on_leaving_(failure("the process that opens the device " + how));
-        self_.device = last_word_.at("device");
-        self_.processor = last_word_.at("processor");
-        self_.host_bytes = last_word_.at("host_bytes");
-        self_.gpu_bytes = last_word_.at("gpu_bytes");
-        tell(Dial{});
-        after(1s, Tick{});
-      });
+  tell(Dial{});
+  after(1s, Tick{});
 }
 
 void Node::on(Drain /*drain*/) {
   if (!std::exchange(standing_.draining, true)) note("draining");
-  if (self_.device.empty()) return on_leaving_({});
   obey();
 }
 
@@ -171,7 +161,7 @@ void Node::start_child() {
                       {"paths", duty.paths},
                       {"roots", settings_.roots},
                       {"token", settings_.token.text()},
-                      {"device", settings_.device},
+                      {"device", settings_.device.name},
                       {"threads", settings_.threads}};
   signalled_ = 0;
   last_word_ = Json::object();

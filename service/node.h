@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "client/child_link.h"
+#include "client/device_probe.h"
 #include "transport/network.h"
 #include "transport/token.h"
 
@@ -17,7 +18,7 @@ class Node : public Actor<Node> {
     std::string name;
     std::string coordinator;
     Token token;
-    std::string device;
+    DeviceReport device;
     std::size_t threads = 0;
     std::vector<std::string> roots;
     std::string advertise;
