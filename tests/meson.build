@@ -13,7 +13,7 @@ test_dep = declare_dependency(dependencies: [
 test_options = ['optimization=0']
 
 foreach folder : ['base', 'actors', 'transport', 'devices', 'ops', 'mesh', 'data', 'job', 'store', 'worker',
-                  'coordinator', 'planner', 'simulator', 'servers', 'client', 'cli', 'service', 'python', 'parity',
-                  'fuzz', 'deploy']
+                  'coordinator', 'planner', 'simulator', 'servers', 'client', 'cli', 'fake_gpu', 'service', 'python',
+                  'parity', 'fuzz', 'deploy']
   subdir(folder)
 endforeach

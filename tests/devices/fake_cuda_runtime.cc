@@ -80,6 +80,14 @@ cudaError_t lockstep::testing::issue_on_fake_stream(cudaStream_t stream, const s
   return cudaSuccess;
 }
 
+std::vector<std::function<bool()>> lockstep::testing::take_from_fake_stream(cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  std::vector<std::function<bool()>> taken(stream->work.begin() + static_cast<std::ptrdiff_t>(stream->done),
+                                           stream->work.end());
+  stream->work.resize(stream->done);
+  return taken;
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the declarations are NVIDIA's.
 
 const char* cudaGetErrorString(cudaError_t status) {
@@ -97,8 +105,10 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return fake_cuda.start_status;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*gpu*/) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   std::string_view("Fake").copy(properties->name, sizeof(properties->name));
+  properties->uuid.bytes[0] = static_cast<char>(gpu);
+  properties->multiProcessorCount = fake_cuda.multiprocessors;
   properties->major = fake_cuda.architecture;
   properties->totalGlobalMem = fake_cuda.memory_bytes;
   return cudaSuccess;

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <vector>
 
 namespace lockstep::testing {
 
@@ -14,6 +15,7 @@ struct FakeCuda {
   int driver_version = CUDART_VERSION;
   int architecture = 9;
   int gpus = 2;
+  int multiprocessors = 2;
   cudaError_t fault = cudaSuccess;  // What waiting for work returns.
 
   std::size_t memory_bytes = std::size_t{256} << 20U;
@@ -26,5 +28,7 @@ inline FakeCuda fake_cuda;
 
 // Adds work that holds up the stream until it returns true. No two pieces of work run at once.
 cudaError_t issue_on_fake_stream(cudaStream_t stream, const std::function<bool()>& work);
+// Removes the work that has not run, and returns it, as the end of a capture does.
+std::vector<std::function<bool()>> take_from_fake_stream(cudaStream_t stream);
 
 }  // namespace lockstep::testing

@@ -6,8 +6,6 @@
 #include <cstring>
 #include <vector>
 
-#include "ops/cuda/queue.h"
-
 namespace lockstep::testing {
 namespace {
 
@@ -88,6 +86,17 @@ struct HostBlock {
   }
 };
 
+template <class Kernel>
+void run_grid(const Kernel& kernel, unsigned turn) {
+  const unsigned blocks = gpu::grid_blocks(kernel, 1 + turn % 7);  // Few, so that the blocks stride.
+  require(blocks > 0, "a grid has a block");
+  for (unsigned index = blocks; index-- > 0;) {
+    typename Kernel::Shared shared;
+    std::memset(static_cast<void*>(&shared), 0xFF, sizeof(shared));  // NaNs, where a GPU has leftovers.
+    gpu::run_block(kernel, HostBlock{turn * 37}, shared, index, blocks);
+  }
+}
+
 // An operand as the cuBLAS manual defines it: column-major, and then transposed if asked.
 struct ColumnMajor {
   template <class T>
@@ -138,9 +147,7 @@ class HostQueue final : public gpu::Queue {
  public:
   explicit HostQueue(std::shared_ptr<HostReplays> replays) : replays_(std::move(replays)) {}
 
-  void launch(const gpu::Launch& launch) override {
-    std::visit([this](const auto& kernel) { run_grid(kernel); }, launch);
-  }
+  void launch(const gpu::Launch& launch) override { run_on_host(launch, launches_++); }
 
   bool takes(const gpu::Product& product) override {
     return product.d.rows != (product.narrow ? kDeclinedNarrowRows : kDeclinedRows);
@@ -161,18 +168,6 @@ class HostQueue final : public gpu::Queue {
   // So that the suite reaches the fallbacks too.
   static constexpr size_t kDeclinedRows = 5;
   static constexpr size_t kDeclinedNarrowRows = 24;
-
-  template <class Kernel>
-  void run_grid(const Kernel& kernel) {
-    const unsigned turn = launches_++;
-    const unsigned blocks = gpu::grid_blocks(kernel, 1 + turn % 7);  // Few, so that the blocks stride.
-    require(blocks > 0, "a grid has a block");
-    for (unsigned index = blocks; index-- > 0;) {
-      typename Kernel::Shared shared;
-      std::memset(static_cast<void*>(&shared), 0xFF, sizeof(shared));  // NaNs, where a GPU has leftovers.
-      gpu::run_block(kernel, HostBlock{turn * 37}, shared, index, blocks);
-    }
-  }
 
   static void multiply_lane(const gpu::Product& product, size_t lane) {
     const size_t alignment = product.precision == Precision::kFp32 ? sizeof(float) : gpu::kTensorAlignment;
@@ -196,6 +191,10 @@ class HostQueue final : public gpu::Queue {
 };
 
 }  // namespace
+
+void run_on_host(const gpu::Launch& launch, unsigned turn) {
+  std::visit([turn](const auto& kernel) { run_grid(kernel, turn); }, launch);
+}
 
 std::shared_ptr<Kernels> cuda_kernels_on_host(std::shared_ptr<Device> device,
                                               std::shared_ptr<HostReplays> replays) {

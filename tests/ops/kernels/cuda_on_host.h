@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "ops/cuda/queue.h"
 #include "ops/kernels.h"
 
 namespace lockstep::testing {
@@ -15,6 +16,9 @@ struct HostReplays {
   std::size_t changes = 0;
   std::size_t launches = 0;
 };
+
+// Runs a kernel's grid as loops. The order of its threads and the number of its blocks change with `turn`.
+void run_on_host(const gpu::Launch& launch, unsigned turn);
 
 // The CUDA back end with loops in place of the GPU: the same kernel bodies, grids and product layouts.
 std::shared_ptr<Kernels> cuda_kernels_on_host(

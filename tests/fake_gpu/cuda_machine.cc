@@ -1,0 +1,35 @@
+// Sets the fake CUDA runtime up, before the program's main() runs.
+
+#include <fstream>
+#include <string>
+
+#include "tests/devices/fake_cuda_runtime.h"
+#include "tests/fake_gpu/faults.h"
+
+namespace lockstep::testing {
+namespace {
+
+bool is_a_jobs_worker() {
+  std::ifstream arguments("/proc/self/cmdline");
+  for (std::string word; std::getline(arguments, word, '\0');) {
+    if (word == "--member") return true;
+  }
+  return false;
+}
+
+[[gnu::constructor]] void set_up_machine() {
+  fake_cuda.gpus = has_fault("second-gpu") ? 2 : 1;
+  fake_cuda.memory_bytes = std::size_t{1} << 30U;
+  if (has_fault("old-gpu")) fake_cuda.architecture = 7;
+  if (has_fault("more-multiprocessors")) fake_cuda.multiprocessors = 3;
+  if (has_fault("old-driver")) {
+    fake_cuda.start_status = cudaErrorInsufficientDriver;
+    fake_cuda.driver_version = 11040;
+  }
+  if (has_fault("full-for-workers") && is_a_jobs_worker()) fake_cuda.memory_bytes = 0;
+  multiplies_wrongly =
+      has_fault("wrong-product") || (has_fault("wrong-product-in-workers") && is_a_jobs_worker());
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,16 @@
+if not with_cuda
+  subdir_done()
+endif
+
+# The real program and all of its CUDA back end, over stand-ins for the runtime and cuBLASLt. The program finds
+# this library already loaded when it asks for NVIDIA's, and the library calls back into the program's runtime.
+fake_cublas = shared_library('cublasLt', 'cuda_blas.cc', dependencies: [root_dep, cuda_headers_dep],
+                             soversion: cxx.get_define('CUBLAS_VER_MAJOR', prefix: '#include <cublasLt.h>',
+                                                       dependencies: cuda_headers_dep),
+                             override_options: ['b_lundef=false'])
+on_fake_gpu = executable('lockstep', 'cuda_launches.cc', 'cuda_machine.cc', '../devices/fake_cuda_runtime.cc',
+                         link_whole: cli_lib, link_with: [fake_cublas, kernel_harness],
+                         dependencies: [service_dep, cuda_headers_dep], override_options: test_options)
+
+test('fake_gpu', find_program('python3', dirs: program_dirs), args: [files('commands_test.py'), on_fake_gpu],
+     timeout: 600)
