@@ -1,0 +1,129 @@
+#include "worker/self_test.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <set>
+
+#include "base/scatter.h"
+#include "ops/cpu/simd_targets.h"
+// It must come after our choice of targets.
+#include <hwy/targets.h>
+
+#include "tests/ops/kernels/cuda_on_host.h"
+#include "tests/support/scratch.h"
+
+namespace lockstep {
+namespace {
+
+using testing::error_of;
+using ::testing::HasSubstr;
+
+struct Tampering {
+  // Returns whether the kernel is to run.
+  std::function<bool(gpu::Launch&)> launch = [](gpu::Launch& /*kernel*/) { return true; };
+  std::function<float(float sum, std::size_t lanes)> product = [](float sum, std::size_t /*lanes*/) {
+    return sum;
+  };
+};
+
+class TamperedQueue final : public gpu::Queue {
+ public:
+  explicit TamperedQueue(Tampering tampering) : tampering_(std::move(tampering)) {}
+
+  void launch(const gpu::Launch& kernel) override {
+    if (gpu::Launch changed = kernel; tampering_.launch(changed)) testing::run_on_host(changed, 0);
+  }
+  bool takes(const gpu::Product& /*product*/) override { return true; }
+  void multiply(const gpu::Product& product) override {
+    const gpu::Operand<float>& d = product.d;
+    for (std::size_t at = 0; at < product.lanes * d.columns * d.rows; ++at) {
+      const std::size_t lane = at / d.rows / d.columns;
+      const std::size_t column = at / d.rows % d.columns;
+      float sum = 0;
+      for (std::size_t i = 0; i < product.depth(); ++i) sum += product.term(lane, at % d.rows, column, i);
+      product.put(d.index(lane, at % d.rows, column), tampering_.product(sum, product.lanes));
+    }
+  }
+
+ private:
+  Tampering tampering_;
+};
+
+std::string verdict_on(const Tampering& tampering) {
+  return error_of(
+      [&] { self_test(gpu::queue_kernels(open_cpu(), std::make_unique<TamperedQueue>(tampering))); });
+}
+
+float nudged(float value, std::uint32_t units) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) ^ units);
+}
+
+TEST(SelfTest, IsPassedOnEveryInstructionSetWithAClassThatRepeats) {
+  for (std::int64_t rest = hwy::SupportedTargets() & HWY_TARGETS; rest != 0; rest &= rest - 1) {
+    hwy::SetSupportedTargetsForTest(rest & -rest);
+    const ArithmeticClasses classes = self_test(cpu_kernels());
+    EXPECT_EQ(self_test(cpu_kernels()), classes);
+    EXPECT_EQ(classes.at(Precision::kTf32), classes.at(Precision::kFp32));
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(SelfTest, GivesOtherBitsAnotherClass) {
+  EXPECT_NE(self_test(testing::cuda_kernels_on_host()).at(Precision::kFp32),
+            self_test(reference_kernels()).at(Precision::kFp32));
+}
+
+// No input lies so near a ReLU's kink, or a rounding boundary, that a sound device could be turned away.
+TEST(SelfTest, IsPassedByDevicesThatOnlyRoundOtherwise) {
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    const auto round = [seed](float sum, std::size_t /*lanes*/) {
+      return sum == 0 ? sum : nudged(sum, scatter(std::bit_cast<std::uint32_t>(sum) + (seed << 32U)) % 16);
+    };
+    EXPECT_EQ(verdict_on({.product = round}), "no error") << seed;
+  }
+}
+
+TEST(SelfTest, IsFailedByOneBitThatDependsOnTheLanes) {
+  EXPECT_THAT(
+      verdict_on({.product = [](float sum, std::size_t lanes) { return nudged(sum, lanes > 1 ? 1 : 0); }}),
+      HasSubstr("differs from its own over 8 lanes at once"));
+}
+
+TEST(SelfTest, IsFailedByAnUpdateThatIsOffByOneBit) {
+  const auto change_rate = [](gpu::Launch& launch) {
+    if (auto* update = std::get_if<gpu::Octets<gpu::UpdateCell>>(&launch))
+      update->cell.args.step.rate = nudged(update->cell.args.step.rate, 1);
+    return true;
+  };
+  EXPECT_THAT(verdict_on({change_rate}),
+              HasSubstr("the update of the dense weights differs from the reference's"));
+}
+
+TEST(SelfTest, IsFailedByAWrongSort) {
+  const std::vector<std::uint64_t> zeros(1 << 16);
+  const auto sort_zeros = [&](gpu::Launch& launch) {
+    if (auto* sort = std::get_if<gpu::SortTiles>(&launch)) sort->args.ids = zeros.data();
+    return true;
+  };
+  EXPECT_THAT(verdict_on({sort_zeros}), HasSubstr("the grouping of 8192 ids differs"));
+}
+
+TEST(SelfTest, IsFailedIfAnyKindOfKernelInItsStepsDoesNothing) {
+  std::set<std::size_t> kinds;
+  bool sorting = false;  // Without these kernels, later ones would follow wild indices.
+  const auto note = [&](gpu::Launch& launch) {
+    sorting = sorting || std::holds_alternative<gpu::SortTiles>(launch);
+    if (!sorting) kinds.insert(launch.index());
+    return true;
+  };
+  ASSERT_EQ(verdict_on({note}), "no error");
+  EXPECT_GE(kinds.size(), 30);
+  for (const std::size_t kind : kinds)
+    EXPECT_NE(verdict_on({[kind](gpu::Launch& launch) { return launch.index() != kind; }}), "no error")
+        << kind;
+}
+
+}  // namespace
+}  // namespace lockstep
