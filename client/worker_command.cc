@@ -26,6 +26,11 @@ Engine::Fabric fabric_of(const Device& device) {
   }
 }
 
+std::uint64_t profiled_step() {
+  const char* step = std::getenv("LOCKSTEP_PROFILE_STEP");
+  return step == nullptr ? 0 : std::strtoull(step, nullptr, 10);
+}
+
 }  // namespace
 
 std::string host_name() {
@@ -54,13 +59,14 @@ int serve_as_member(const WorkerOptions& options, Token token, const NetworkLaye
 
   std::optional<Error> error;
   int status = 0;
-  const auto worker = std::make_shared<Worker>(
-      loop, *network, engine,
-      Worker::Settings{name, options.coordinator, options.host + ":0", host_name(), options.patience},
-      [&](const Worker::Left& left) {
-        error = left.error;
-        loop.stop();
-      });
+  const auto worker =
+      std::make_shared<Worker>(loop, *network, engine,
+                               Worker::Settings{name, options.coordinator, options.host + ":0", host_name(),
+                                                options.patience, profiled_step()},
+                               [&](const Worker::Left& left) {
+                                 error = left.error;
+                                 loop.stop();
+                               });
   Moment signalled_at;
   const EventLoop::Subscription signals = loop.on_signals({SIGINT, SIGTERM}, [&](int number) {
     if (status == 0) {

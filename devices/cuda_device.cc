@@ -9,6 +9,10 @@
 #include "base/arithmetic.h"
 #include "base/hash.h"
 
+// Declared here, since the runtime has them but their header comes in a package of its own.
+extern "C" cudaError_t cudaProfilerStart();
+extern "C" cudaError_t cudaProfilerStop();
+
 namespace lockstep {
 namespace {
 
@@ -238,6 +242,11 @@ Bytes CudaDevice::download_bytes(const Bytes& device) {
 void CudaDevice::finish() { check_cuda(cudaStreamSynchronize(enter()), "finish its work"); }
 
 bool CudaDevice::is_broken() { return stream_->has_failed(); }
+
+void CudaDevice::set_profiling(bool on) {
+  finish();
+  check_cuda(on ? cudaProfilerStart() : cudaProfilerStop(), "tell the profiler");
+}
 
 int cuda_device_count() {
   int count = 0;

@@ -44,6 +44,7 @@ class CudaDevice final : public Device {
   Bytes download_bytes(const Bytes& device) override;
   void finish() override;
   bool is_broken() override;
+  void set_profiling(bool on) override;
 
  private:
   class Stream;

@@ -35,6 +35,8 @@ class Device {
   virtual void finish() = 0;
   // After a kernel's fault, a GPU does nothing more for this process. It does not wait.
   virtual bool is_broken() { return false; }
+  // Tells a profiler that the process runs under, if any, to record from here on, or to stop.
+  virtual void set_profiling(bool /*on*/) {}
 
   template <class T>
   Array<T> allocate(std::size_t count) {

@@ -142,6 +142,7 @@ void Worker::from_coordinator(Message message) {
   }
   if (!session_.owner) return;
   if (const auto* commit = std::get_if<message::Commit>(&message)) {
+    tell_profiler(commit->verdict.after.step);
     session_.owner->tell(*commit);
     return session_.trainer->tell(*commit);
   }
@@ -241,6 +242,14 @@ void Worker::on(Prepared prepared) {
                      static_cast<std::uint32_t>(workload.job.train.lanes), workload.horizon.window},
       step, session_.owner->address<Reducer::Summed>(),
       [gathered = session_.trainer->address<Trainer::Gathered>()] { gathered({}); });
+}
+
+// On the queue that applies the commit, so that all of a step's work is between the two calls.
+void Worker::tell_profiler(std::uint64_t committed) {
+  const bool begins = committed + 1 == settings_.profiled_step;
+  if (!begins && committed != settings_.profiled_step) return;
+  offload(engine_.owning(),
+          [kernels = engine_.kernels(), begins] { kernels->device().set_profiling(begins); });
 }
 
 void Worker::take_lanes(const message::Assign& assign) {

@@ -24,6 +24,8 @@ class Worker : public Actor<Worker> {
     std::string host;
     // How long it tries to get back to a coordinator that it has lost, with its shards in hand.
     Duration patience = std::chrono::seconds(60);
+    // Counted from 1. A profiler records from the commit before this step to the step's own.
+    std::uint64_t profiled_step = 0;
   };
 
   struct Join {};
@@ -85,6 +87,7 @@ class Worker : public Actor<Worker> {
   void lost_member(const Disconnected& peer);
   void fence(message::Generation generation);
   void begin(message::Start start);
+  void tell_profiler(std::uint64_t committed);
   void take_lanes(const message::Assign& assign);
   void end_session();
   void drop_holding();

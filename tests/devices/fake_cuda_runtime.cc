@@ -190,4 +190,14 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait(event->stream, event->position); }
 
+extern "C" cudaError_t cudaProfilerStart() {
+  fake_cuda.profiling = true;
+  return cudaSuccess;
+}
+
+extern "C" cudaError_t cudaProfilerStop() {
+  fake_cuda.profiling = false;
+  return cudaSuccess;
+}
+
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -22,6 +22,7 @@ struct FakeCuda {
   std::size_t used_bytes = 0;
   std::size_t pinned_bytes = 0;
   std::size_t allocations = 0;
+  bool profiling = false;
 };
 
 inline FakeCuda fake_cuda;

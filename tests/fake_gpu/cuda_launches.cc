@@ -1,6 +1,7 @@
 // Kernel launches and graphs for the fake CUDA runtime. A kernel's grid runs as loops on the host.
 
 #include <csignal>
+#include <fstream>
 #include <list>
 
 #include "ops/cuda/launch.h"
@@ -74,8 +75,13 @@ cudaError_t lockstep::gpu::describe_launch(const Launch& launch, unsigned /*most
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the declarations are NVIDIA's.
 
+// While the profiler is on, it lists each launch in the file FAKE_PROFILE.
 cudaError_t cudaLaunchKernel(const void* /*function*/, dim3 /*grid*/, dim3 /*block*/, void** arguments,
                              size_t /*shared_bytes*/, cudaStream_t stream) {
+  if (const char* file = std::getenv("FAKE_PROFILE");
+      file != nullptr && lockstep::testing::fake_cuda.profiling)
+    std::ofstream(file, std::ios::app)
+        << "kernel" << static_cast<const Launch*>(arguments[0])->index() << '\n';
   return issue_on_fake_stream(stream, kernel_work(arguments));
 }
 
