@@ -4,15 +4,13 @@ Each contender's step time in a round is its mean after warm-up. A ratio is the 
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runs import GPU_STEPS, ROOT, report, run_command
+from runs import GPU_STEPS, ROOT, expect_one, finish, report, run_command
 
 
 @dataclass
@@ -21,16 +19,13 @@ class Contender:
     command: list[str | Path]
     step_ms: list[float] = field(default_factory=list)
     peak_bytes: int = 0
-    fingerprint: str | None = None
+    fingerprint: str = ""
 
     def run(self) -> None:
-        done = subprocess.run(self.command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            sys.exit(f"{self.name} failed:\n{done.stderr}")
-        result = json.loads(done.stdout)
+        result, _ = finish(self.command)
         self.step_ms.append(result["step_ms"])
         self.peak_bytes = max(self.peak_bytes, result["peak_bytes"])
-        self.fingerprint = result.get("fingerprint")
+        self.fingerprint = result.get("fingerprint", "")
         print(f"{self.name}: {result['step_ms']:.1f} ms", file=sys.stderr)
 
 
@@ -55,6 +50,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--batch", type=int, default=8192)
+    parser.add_argument("--only", choices=["peers"], help="leave out the comparison of one worker and two")
     arguments = parser.parse_args()
     setting = {"device": arguments.device, "precision": arguments.precision, "batch": arguments.batch}
 
@@ -63,17 +59,17 @@ def main() -> None:
         stock, tuned = pytorch("stock", arguments), pytorch("tuned", arguments)
         single = lockstep("lockstep-1-worker-1-thread", folder, arguments, workers=1, threads=1)
         double = lockstep("lockstep-2-workers-1-thread", folder, arguments, workers=2, threads=1)
-        contenders = [stock, ours, tuned, single, double]
+        layouts = [] if arguments.only else [single, double]
+        contenders = [stock, ours, tuned, *layouts]
         for _ in range(arguments.rounds):
             for contender in contenders:
                 contender.run()
-    if not ours.fingerprint == single.fingerprint == double.fingerprint:
-        sys.exit("the fingerprints of Lockstep's runs differ")
+    expect_one({each.fingerprint for each in [ours, *layouts]}, "Lockstep's runs")
 
     for each in contenders:
         step_ms = round(statistics.median(each.step_ms), 2)
         report("dlrm", **setting, contender=each.name, step_ms=step_ms, peak_bytes=each.peak_bytes)
-    for fast, slow in [(ours, stock), (ours, tuned), (double, single)]:
+    for fast, slow in [(ours, stock), (ours, tuned), *([(double, single)] if layouts else [])]:
         ratios = sorted(round(b / a, 2) for a, b in zip(fast.step_ms, slow.step_ms, strict=True))
         speedup = round(statistics.median(ratios), 2)
         report("dlrm", **setting, contender=fast.name, against=slow.name, speedup=speedup, rounds=ratios)

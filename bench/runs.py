@@ -37,6 +37,9 @@ def finish(command: list[str | Path], **environment: str) -> tuple[dict[str, Any
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
     if done.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    for line in done.stderr.splitlines():
+        if "; falling back to " in line:  # The time is then not that of the code that was meant.
+            print(line, file=sys.stderr)
     return json.loads(done.stdout), done.stderr
 
 

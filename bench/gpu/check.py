@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Runs every check and timing of the CUDA back end, or the parts named, and ends with a table of the figures.
+"""Runs the checks and timings of the CUDA back end, the most valuable first, or the parts named.
 
-A part is stopped after 9.5 minutes. The exit status is 0 only if every figure was taken and met its target.
+Each figure is printed and saved as soon as it is taken. The exit status is 0 only if all met their targets.
 """
 
 import argparse
@@ -15,31 +15,51 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import correctness
+import profiles
+import smoke
 import speed
-from sitting import Figure, PartError, Sitting
+import suites
+from sitting import BUILD, ROOT, Figure, Sitting
 
-TRANSFORMERS = ["encoder", "gpt"]
-PARTS: dict[str, Callable[[Sitting], Iterator[Figure]]] = {
-    "tests": correctness.tests,
-    "memcheck": correctness.memcheck,
-    "racecheck": correctness.racecheck,
-    "scores": correctness.scores,
-    "bits": correctness.bits,
-    "checkpoints": correctness.checkpoints,
-    "nccl": correctness.nccl,
-    **{name: partial(speed.transformer, workload=name) for name in TRANSFORMERS},
-    **{f"{name}-deterministic": partial(speed.deterministic, workload=name) for name in TRANSFORMERS},
-    "dropout": speed.dropout,
-    "dlrm": speed.dlrm,
-    "graphs": speed.graphs,
-    **{f"segments-{case}": partial(speed.segment_sum, case=case) for case in ("scalar", "wide", "skewed")},
-    "profile": speed.profile,
+MOST_SECONDS_OF_A_PART = 570
+
+
+@dataclasses.dataclass
+class Part:
+    run: Callable[[Sitting], Iterator[Figure]]
+    seconds: int  # It starts only if so much is left.
+    essential: bool = False  # Earlier parts must leave it those seconds.
+
+
+TRANSFORMERS = ["gpt", "encoder"]
+# The essential parts take 27 minutes at most, which leaves three of half an hour for a machine to start.
+PARTS = {
+    "smoke": Part(smoke.smoke, smoke.SECONDS, essential=True),
+    "scores": Part(correctness.scores, 150, essential=True),
+    "bits": Part(correctness.bits, 330, essential=True),
+    "dlrm": Part(speed.dlrm, 210, essential=True),
+    **{name: Part(partial(speed.transformer, workload=name), 375, essential=True) for name in TRANSFORMERS},
+    "profile": Part(profiles.profiles, 120),
+    "tests": Part(suites.tests, 60),
+    "checkpoints": Part(correctness.checkpoints, 90),
+    "nccl": Part(suites.nccl, 60),
+    "memcheck": Part(partial(suites.sanitized, tool="memcheck"), 300),
+    "dropout": Part(speed.dropout, 240),
+    **{
+        f"segments-{case}": Part(partial(speed.segment_sum, case=case), 120)
+        for case in ("scalar", "wide", "skewed")
+    },
+    "graphs": Part(speed.graphs, 60),
+    "racecheck": Part(partial(suites.sanitized, tool="racecheck"), 570),
+    **{
+        f"{name}-deterministic": Part(partial(speed.deterministic, workload=name), 240)
+        for name in TRANSFORMERS
+    },
 }
 
 
@@ -66,36 +86,43 @@ def find_nvidia_files() -> None:
         os.environ[variable] = ":".join(filter(None, [os.environ.get(variable), *folders]))
 
 
-def run_part(sitting: Sitting, name: str) -> Iterator[Figure]:
-    print(f"check: {name}", file=sys.stderr, flush=True)
-    print(f"\n===== {name}", file=sitting.log, flush=True)
-    began = time.monotonic()
-    sitting.begin_part()
-    try:
-        yield from PARTS[name](sitting)
-    except Exception as error:  # The other parts are still worth their time.
-        traceback.print_exc(file=sitting.log)
-        print(*sitting.logged().splitlines()[-30:], sep="\n", file=sys.stderr)
-        yield Figure(name, str(error) if isinstance(error, PartError) else repr(error), "", "FAILED")
-    print(f"check: {name} took {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
+def run_parts(sitting: Sitting, names: list[str], seconds: float) -> Iterator[tuple[str, Figure]]:
+    end = time.monotonic() + seconds + 1  # A part that needs exactly that long still fits.
+    for place, name in enumerate(names):
+        began = time.monotonic()
+        if began + PARTS[name].seconds > end:
+            yield "", Figure("the rest", "check " + " ".join(names[place:]), "more time", "NOT RUN")
+            return
+        promised = sum(PARTS[later].seconds for later in names[place + 1 :] if PARTS[later].essential)
+        sitting.deadline = began + min(
+            max(end - promised - began, PARTS[name].seconds), MOST_SECONDS_OF_A_PART
+        )
+        print(f"\n===== {name}", file=sitting.log, flush=True)
+        for figure in sitting.attempt(name, PARTS[name].run(sitting)):
+            yield name, figure
+        print(f"check: {name} took {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
 
 
-def print_table(title: str, figures: list[Figure], *, rehearsal: bool) -> None:
-    rows = [("figure", "measured", "target", "verdict"), ("---",) * 4]
-    for each in figures:
-        verdict = "rehearsed" if rehearsal and each.verdict not in ("FAILED", "NOT RUN") else each.verdict
-        rows.append((each.name, each.value, each.target, verdict))
+def print_table(title: str, figures: list[Figure]) -> None:
+    rows = [("figure", "measured", "target", "verdict"), ("---",) * 4, *map(dataclasses.astuple, figures)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(f"\n{title}\n")
     for row in rows:
         print("|", " | ".join(map(str.ljust, row, widths)), "|")
 
 
-def main() -> int:
+def parsed_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="check", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument(
-        "--real-jobs", type=Path, metavar="DIR", help="the real-data jobs, with their data where they say"
+        "--minutes", type=float, default=30, metavar="N", help="end within this time (default: 30)"
+    )
+    parser.add_argument(
+        "--real-jobs",
+        type=Path,
+        default=ROOT / "real-jobs",
+        metavar="DIR",
+        help="the jobs on public data (default: the bundle's)",
     )
     parser.add_argument(
         "--out",
@@ -109,13 +136,21 @@ def main() -> int:
         action="store_true",
         help="on the CPU at tiny sizes; it exits with 0 unless a part fails",
     )
+    parser.add_argument(
+        "--fake-gpu", type=Path, metavar="PROGRAM", help="rehearse, training with this build over a fake GPU"
+    )
     arguments = parser.parse_args()
     for name in arguments.parts:
         if name not in PARTS:
             parser.error(f"there is no part {name!r}; use {', '.join(PARTS)}")
-    title = (
-        "A rehearsal on the CPU, at tiny sizes. No figure here is a GPU's." if arguments.rehearse else cards()
-    )
+    return arguments
+
+
+def main() -> int:
+    arguments = parsed_arguments()
+    rehearsal = arguments.rehearse or arguments.fake_gpu is not None
+    title = "A rehearsal on the CPU, at tiny sizes. No figure here is a GPU's." if rehearsal else cards()
+    print(title, flush=True)
     find_nvidia_files()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that its commands end too.
     out: Path = arguments.out
@@ -128,17 +163,19 @@ def main() -> int:
         (out / "figures.jsonl").open("a") as record,
     ):
         os.environ["LOCKSTEP_CACHE_DIR"] = f"{scratch}/cache"
-        sitting = Sitting(arguments.rehearse, arguments.real_jobs, out, Path(scratch), log)
-        for name in arguments.parts or PARTS:
-            for figure in run_part(sitting, name):
-                figures.append(figure)
-                print(
-                    json.dumps({"on": title, "part": name, **dataclasses.asdict(figure)}),
-                    file=record,
-                    flush=True,
-                )
-    print_table(title, figures, rehearsal=arguments.rehearse)
-    bad = {"FAILED"} if arguments.rehearse else {"FAILED", "MISSED", "NOT RUN"}
+        device = "cpu" if rehearsal and not arguments.fake_gpu else "cuda"
+        program = arguments.fake_gpu or BUILD / "lockstep"
+        sitting = Sitting(rehearsal, device, program, arguments.real_jobs, out, Path(scratch), log)
+        for part, figure in run_parts(sitting, arguments.parts or list(PARTS), 60 * arguments.minutes):
+            if rehearsal and figure.verdict in ("met", "MISSED"):
+                figure.verdict = "rehearsed"
+            figures.append(figure)
+            print(
+                json.dumps({"on": title, "part": part, **dataclasses.asdict(figure)}), file=record, flush=True
+            )
+            print(f"{figure.verdict}: {figure.name}: {figure.value}", flush=True)
+    print_table(title, figures)
+    bad = {"FAILED"} if rehearsal else {"FAILED", "MISSED", "NOT RUN"}
     return int(any(figure.verdict in bad for figure in figures))
 
 
