@@ -1,0 +1,168 @@
+"""The real commands, on machines whose fake GPU has one fault or another."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+PROGRAM = Path(sys.argv.pop(1)).resolve()
+JOB = """
+data = { synthetic = "clicks", samples = 256 }
+model = { kind = "deepfm", dim = 2, hidden = [8], dropout = 0.1 }
+train = { batch = 128, lanes = 8, steps = 6, precision = "bf16" }
+"""
+UNUSABLE = {
+    "old-gpu": "GPU 0 (Fake) has compute capability 7.0",
+    "old-driver": "the NVIDIA driver supports CUDA 11.4",
+    "no-cublas": "cuBLASLt cannot start",
+    "wrong-product": "GPU 0 fails its self-test: in step 1 of a click model in fp32",
+    "wrong-attention": "GPU 0 fails its self-test: in step 1 of a language model in bf16",
+    "crash": "the process that tests cuda:0",
+}
+
+
+class CommandsTest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        (self.folder / "job.toml").write_text(JOB)
+        os.environ |= {"LOCKSTEP_CACHE_DIR": str(self.folder / "cache"), "LOCKSTEP_NCCL": "off"}
+
+    def lockstep(self, *words: str, fault: str = "", **environment: str) -> subprocess.CompletedProcess[str]:
+        environment = {**os.environ, "FAKE_GPU": fault, **environment}
+        return subprocess.run(
+            [PROGRAM, *words], cwd=self.folder, env=environment, capture_output=True, text=True
+        )
+
+    def attempt(
+        self, *sets: str, how: str = "--force", **environment: str
+    ) -> subprocess.CompletedProcess[str]:
+        flags = [word for each in sets for word in ("--set", each)]
+        return self.lockstep("run", "job.toml", "--json", "--out", "out", how, *flags, **environment)
+
+    def train(self, *sets: str, **options: str) -> tuple[str, str]:
+        """Returns the fingerprint, and the log."""
+        run = self.attempt(*sets, **options)
+        self.assertEqual(run.returncode, 0, run.stderr)
+        return json.loads(run.stdout)["fingerprint"], run.stderr
+
+    def test_auto_takes_a_sound_gpu_and_keeps_the_bits_however_it_is_used(self) -> None:
+        for lanes in ("train.lanes=8", "train.lanes=128"):
+            alone, log = self.train(lanes)
+            self.assertIn("device: cuda/Fake, cuBLASLt 13.1.0 on 2 SMs\n", log)
+            self.assertNotIn("warning", log)
+            self.assertEqual(self.train(lanes, LOCKSTEP_CUDA_GRAPHS="off")[0], alone)
+            self.assertEqual(self.train(lanes, "cluster.workers=3")[0], alone)
+            self.assertEqual(self.train(lanes, "cluster.workers=2", fault="second-gpu")[0], alone)
+
+    def test_auto_gives_way_to_the_cpu_with_the_reason(self) -> None:
+        on_cpu, log = self.train("cluster.device=cpu")
+        self.assertRegex(log, r"(?m)^device: cpu/\w+$")
+        for fault, reason in UNUSABLE.items():
+            with self.subTest(fault):
+                fingerprint, log = self.train("cluster.devices=2", fault=fault)
+                self.assertEqual(fingerprint, on_cpu)
+                self.assertRegex(log, rf"(?m)^device: cpu/\w+, because {re.escape(reason)}")
+
+    def test_cuda_fails_with_the_reason_before_it_changes_anything(self) -> None:
+        for fault, reason in UNUSABLE.items():
+            with self.subTest(fault):
+                run = self.attempt("cluster.device=cuda", fault=fault)
+                self.assertNotEqual(run.returncode, 0)
+                self.assertIn("--set cluster.device=cuda: error: " + reason, run.stderr)
+                self.assertFalse((self.folder / "out").exists())
+
+    def test_a_worker_that_answers_wrongly_gets_no_lane_and_no_second_try(self) -> None:
+        run = self.attempt(fault="wrong-product-in-workers")
+        summary = json.loads(run.stdout)
+        self.assertEqual((run.returncode, summary["state"], summary["steps"]), (1, "failed", 0))
+        self.assertIn("worker-1: error: GPU 0 fails its self-test", run.stderr)
+        self.assertNotIn("worker-2", run.stderr)
+
+    def test_workers_that_say_why_they_cannot_start_are_not_taken_for_killed_ones(self) -> None:
+        run = self.attempt(fault="full-for-workers")
+        self.assertEqual(run.returncode, 1)
+        self.assertIn("worker-5: error: the GPU (Fake) is out of memory", run.stderr)
+        self.assertIn("fix: see its error above", run.stderr)
+
+    def test_a_fallback_warns_and_costs_no_bit(self) -> None:
+        expected, _ = self.train()
+        for fault, substitute in [
+            ("no-graph-updates", "launching kernels one by one"),
+            ("batches-add-backwards", "a call for each lane"),
+        ]:
+            fingerprint, log = self.train(fault=fault)
+            self.assertEqual(fingerprint, expected, fault)
+            self.assertIn("; falling back to " + substitute, log)
+
+    def test_a_job_keeps_its_library_and_its_count_of_multiprocessors(self) -> None:
+        self.train()
+        for fault, other in [
+            ("another-cublas", "13.2.1 on 2 SMs"),
+            ("more-multiprocessors", "13.1.0 on 3 SMs"),
+        ]:
+            run = self.attempt("train.steps=8", how="--resume", fault=fault)
+            self.assertEqual(run.returncode, 2)
+            self.assertIn(f"has cuda/Fake, cuBLASLt {other}, whose bits differ", run.stderr)
+
+    def test_doctor_examines_every_device(self) -> None:
+        run = self.lockstep("doctor", "--json", fault="second-gpu")
+        report = json.loads(run.stdout)
+        first, second, cpu = report["devices"]
+        self.assertEqual((run.returncode, report["ok"], report["device"]), (0, True, "cuda:0"))
+        self.assertEqual([each["device"] for each in report["devices"]], ["cuda:0", "cuda:1", "cpu"])
+        self.assertEqual(report["classes"], second["classes"])
+        self.assertEqual(len({*first["classes"].values(), cpu["classes"]["fp32"]}), 4)
+        another = json.loads(self.lockstep("doctor", "--json", fault="another-cublas").stdout)
+        self.assertNotEqual(another["classes"]["bf16"], report["classes"]["bf16"])
+
+    def test_doctor_fails_with_the_reason(self) -> None:
+        for fault, reason in UNUSABLE.items():
+            run = self.lockstep("doctor", "--device", "cuda:0", fault=fault)
+            self.assertEqual(run.returncode, 1, fault)
+            self.assertIn("cuda:0: cannot be used: " + reason, run.stdout)
+        report = json.loads(self.lockstep("doctor", "--json", fault="wrong-product").stdout)
+        self.assertEqual((report["ok"], report["device"]), (False, "cpu"))
+
+    def test_a_daemon_settles_auto_as_run_does(self) -> None:
+        (self.folder / "token").write_text("0123456789abcdef" * 4)
+        with socket.socket() as unheard:
+            unheard.bind(("127.0.0.1", 0))
+            words = [
+                "worker",
+                "--token-file",
+                "token",
+                "--coordinator",
+                f"127.0.0.1:{unheard.getsockname()[1]}",
+            ]
+            refused = self.lockstep(*words, "--device", "cuda", fault="wrong-product")
+            self.assertEqual(refused.returncode, 2)
+            self.assertIn("GPU 0 fails its self-test", refused.stderr)
+            environment = os.environ | {"FAKE_GPU": "old-gpu"}
+            with subprocess.Popen(
+                [PROGRAM, *words], cwd=self.folder, env=environment, stderr=subprocess.PIPE
+            ) as daemon:
+                first_line = json.loads(daemon.stderr.readline())
+                daemon.kill()
+        self.assertRegex(first_line["message"], r"^device: cpu/\w+, because GPU 0 \(Fake\) has compute")
+
+    def test_a_profiler_sees_one_whole_step_and_no_more(self) -> None:
+        def launches(step: int, steps: int) -> list[str]:
+            file = self.folder / f"profile-{step}"
+            watch = {
+                "LOCKSTEP_CUDA_GRAPHS": "off",
+                "LOCKSTEP_PROFILE_STEP": str(step),
+                "FAKE_PROFILE": str(file),
+            }
+            self.train(f"train.steps={steps}", **watch)
+            return sorted(file.read_text().split())
+
+        self.assertGreater(len(launches(2, 4)), 20)
+        self.assertEqual(launches(4, 5), launches(7, 12))
+
+
+unittest.main()

@@ -12,5 +12,6 @@ on_fake_gpu = executable('lockstep', 'cuda_launches.cc', 'cuda_machine.cc', '../
                          link_whole: cli_lib, link_with: [fake_cublas, kernel_harness],
                          dependencies: [service_dep, cuda_headers_dep], override_options: test_options)
 
-test('fake_gpu', find_program('python3', dirs: program_dirs), args: [files('commands_test.py'), on_fake_gpu],
-     timeout: 600)
+python = find_program('python3', dirs: program_dirs)
+test('fake_gpu', python, args: [files('commands_test.py'), on_fake_gpu], timeout: 600)
+test('gpu_check', python, args: [files('check_test.py'), on_fake_gpu], depends: kernels_test, timeout: 600)

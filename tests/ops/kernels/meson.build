@@ -7,7 +7,6 @@ if with_cuda
   kernel_tests += files('cuda_products_test.cc')
 endif
 
-test('kernels',
-     executable('kernels_test', kernel_tests, link_with: kernel_harness, dependencies: [ops_dep, test_dep],
-                override_options: test_options),
-     protocol: 'gtest', timeout: 300)
+kernels_test = executable('kernels_test', kernel_tests, link_with: kernel_harness, dependencies: [ops_dep, test_dep],
+                          override_options: test_options)
+test('kernels', kernels_test, protocol: 'gtest', timeout: 300)
