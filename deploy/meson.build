@@ -28,5 +28,5 @@ install_subdir('kubernetes', exclude_files: 'token', install_dir: shared_dir)
 install_subdir('../examples', exclude_directories: ['runs', '.lockstep-cache'], install_dir: shared_dir)
 
 manual_dir = get_option('datadir') / 'doc/lockstep'
-install_data('../README.md', '../LICENSE', install_dir: manual_dir)
+install_data('../README.md', '../CHANGELOG.md', '../LICENSE', install_dir: manual_dir)
 install_subdir('../docs', install_dir: manual_dir)
