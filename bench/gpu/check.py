@@ -27,6 +27,7 @@ import suites
 from sitting import BUILD, ROOT, Figure, Sitting
 
 MOST_SECONDS_OF_A_PART = 570
+GRACE_SECONDS = 5  # Stopping a part takes a moment, which must not cost a later one its turn.
 
 
 @dataclasses.dataclass
@@ -87,10 +88,10 @@ def find_nvidia_files() -> None:
 
 
 def run_parts(sitting: Sitting, names: list[str], seconds: float) -> Iterator[tuple[str, Figure]]:
-    end = time.monotonic() + seconds + 1  # A part that needs exactly that long still fits.
+    end = time.monotonic() + seconds
     for place, name in enumerate(names):
         began = time.monotonic()
-        if began + PARTS[name].seconds > end:
+        if began + PARTS[name].seconds > end + GRACE_SECONDS:
             yield "", Figure("the rest", "check " + " ".join(names[place:]), "more time", "NOT RUN")
             return
         promised = sum(PARTS[later].seconds for later in names[place + 1 :] if PARTS[later].essential)

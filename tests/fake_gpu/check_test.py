@@ -85,14 +85,14 @@ class CheckTest(unittest.TestCase):
 
         def hang(its_sitting: sitting.Sitting) -> list[sitting.Figure]:
             nonlocal now
-            now = its_sitting.deadline
+            now = its_sitting.deadline + 0.5
             return [sitting.Figure("hung", "", "", "FAILED")]
 
         parts = {name: check.Part(hang, part.seconds, part.essential) for name, part in check.PARTS.items()}
         with mock.patch.object(check, "PARTS", parts), mock.patch("time.monotonic", lambda: now):
             *done, (_, rest) = check.run_parts(self.sitting, list(parts), 30 * 60)
         self.assertEqual([name for name, _ in done], ["smoke", "scores", "bits", "dlrm", "gpt", "encoder"])
-        self.assertLessEqual(now, 30 * 60 + 1)
+        self.assertLessEqual(now, 30 * 60 + check.GRACE_SECONDS)
         self.assertTrue(rest.value.startswith("check profile tests "), rest.value)
 
 
