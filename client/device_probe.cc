@@ -83,7 +83,7 @@ TestedDevices open_devices(const std::string& name) {
   const auto began = std::chrono::steady_clock::now();
   tested.classes =
       classes_of(tested.group.kernels(0), ordinals.empty() ? "the CPU" : fmt::format("GPU {}", ordinals[0]));
-  tested.test_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  tested.test_seconds = seconds(std::chrono::steady_clock::now() - began);
   for (std::size_t rank = 1; rank < ordinals.size(); ++rank) {
     const std::shared_ptr<Kernels>& kernels = tested.group.kernels(rank);
     if (classes_of(kernels, fmt::format("GPU {}", ordinals[rank])) == tested.classes) continue;

@@ -150,11 +150,11 @@ class Supervisor : public Actor<Supervisor> {
     hear(ended);
   }
 
-  std::optional<Error> why_not_to_replace(const WorkerProcesses::Exit& exit, Seat& seat) const {
+  std::optional<Error> why_not_to_replace(const WorkerProcesses::Exit& exit, const Seat& seat) const {
     // A device that has given a wrong answer must not get to try again.
     if (seat.joining && exit.status == kBadInputStatus)
       return failure(exit.name + " cannot use its device, for the reason above", "see `lockstep doctor`");
-    if (++seat.fruitless_deaths < kMostFruitlessDeaths) return {};
+    if (seat.fruitless_deaths < kMostFruitlessDeaths) return {};
     return failure(
         fmt::format("{} {}, the last of {} to die there before the job got past step {}", exit.name, exit.how,
                     counted(kMostFruitlessDeaths, "worker"), furthest_),
@@ -166,6 +166,7 @@ class Supervisor : public Actor<Supervisor> {
     for (const WorkerProcesses::Exit& exit : workers_.reap()) {
       Seat& seat = seats_[exit.seat];
       if (ended_ || exit.name != seat.holder) continue;
+      ++seat.fruitless_deaths;
       if (const std::optional<Error> error = why_not_to_replace(exit, seat)) {
         on_own_account({How::kFailed, {}, error});
         continue;

@@ -176,11 +176,11 @@ class Learner {
   // Returns the gradient's norm, and the weights after the step.
   Answers apply(const Portion& on_host, std::uint64_t step) {
     const Portion gradient = uploaded(device_, on_host);
-    GradientMeasures measures = measure_gradient(kernels_, layout_, gradient, false);
+    const GradientMeasures measures = measure_gradient(kernels_, layout_, gradient, false);
+    ExactSum squares = measures.dense_squares;
+    squares += measures.table_squares;
     shard_.apply({&gradient, 1}, {step, step});
-    Answers answers{{"the gradient's norm",
-                     Array<float>::filled(
-                         1, static_cast<float>((measures.dense_squares += measures.table_squares).value()))},
+    Answers answers{{"the gradient's norm", Array<float>::filled(1, static_cast<float>(squares.value()))},
                     {"the update of the dense weights", device_.download(dense_weights())}};
     for (const TableRows& rows : gradient.tables)
       answers.emplace_back("the update of the table", shard_.rows_on_host(0, rows.ids));
