@@ -38,7 +38,8 @@ foreach kind : ['bindir', 'libdir']
 endforeach
 
 libs = {}
-foreach name : ['capnp', 'dnnl', 'fmt', 'gomp', 'hwy', 'kj', 'sodium', 'sqlite3', 'tbb', 'ucp', 'ucs', 'z', 'zstd']
+foreach name : ['capnp', 'dnnl', 'fmt', 'gomp', 'hwy', 'kj', 'simdjson', 'sodium', 'sqlite3', 'tbb', 'ucp', 'ucs',
+                'utf8proc', 'z', 'zstd']
   libs += {name: cxx.find_library(name, dirs: library_dirs)}
 endforeach
 

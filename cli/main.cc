@@ -88,12 +88,18 @@ class CommandLine {
     throw bad_input({}, "there is no command " + quoted_text(word), suggest(word, names));
   }
 
+  std::vector<Override> assigned() const {
+    std::vector<Override> overrides;
+    overrides.reserve(assignments_.size());
+    for (const std::string& assignment : assignments_)
+      overrides.push_back({assignment, "--set " + assignment});
+    return overrides;
+  }
+
   JobSource job_source() const {
     // Most likely an unset shell variable, which must not send --force to the default folder.
     if (out_ && out_->empty()) throw bad_input({"--out"}, "the folder's name is empty");
-    JobSource source{job_path_};
-    for (const std::string& assignment : assignments_)
-      source.overrides.push_back({assignment, "--set " + assignment});
+    JobSource source{job_path_, assigned()};
     if (workers_) source.overrides.push_back({"cluster.workers=" + *workers_, "--workers " + *workers_});
     if (out_) source.overrides.push_back({"output.dir=" + toml_string(*out_), "--out " + *out_});
     return source;
@@ -147,9 +153,11 @@ class CommandLine {
 
   void add_model_commands() {
     CLI::App& eval = command("eval", "Measure a trained model on labelled data",
-                             [this] { evaluate_model(run_, data_, output_); });
-    CLI::App& predict = command("predict", "Write a prediction for each row, as CSV",
-                                [this] { predict_with_model(run_, data_, predict_, output_); });
+                             [this] { evaluate_model(run_, data_, assigned(), output_); });
+    CLI::App& predict = command("predict", "Write a prediction for each row, as CSV", [this] {
+      predict_.reading = assigned();
+      predict_with_model(run_, data_, predict_, output_);
+    });
     CLI::App& inspect = command("inspect", "List a run's tensors, tables and checkpoints, or one row",
                                 [this] { inspect_run(run_, query_, output_); });
     CLI::App& generate = add_generate_command();
@@ -162,6 +170,12 @@ class CommandLine {
         each->add_option("DATA", data_, "One or more files like the training data")
             ->required()
             ->type_name("");
+    }
+    for (CLI::App* each : {&eval, &predict}) {
+      each->add_option("--set", assignments_,
+                       "Say how the data is read, such as data.encoding=Shift_JIS; may be repeated")
+          ->type_name("KEY=VALUE")
+          ->allow_extra_args(false);
     }
     predict.add_option("-o,--output", predict_.file, "Write to this file")->type_name("FILE");
     predict

@@ -48,12 +48,14 @@ void check_job(const JobSource& source, const Output& output);
 // Tests `device`, or with "auto" every device. Returns the exit status: 0, or 1 if one cannot be used.
 int examine_machine(const std::string& device, const Output& output);
 
-// `run` is a run's folder, an export's or a model file.
-void evaluate_model(const std::string& run, const std::vector<std::string>& data, const Output& output);
+// `run` is a run's folder, an export's or a model file. `reading` is as for override_reading().
+void evaluate_model(const std::string& run, const std::vector<std::string>& data,
+                    const std::vector<Override>& reading, const Output& output);
 
 struct PredictOptions {
   std::string file;                 // If it is empty, the predictions go to the output.
   std::vector<std::string> copied;  // Columns of the data.
+  std::vector<Override> reading;
 };
 void predict_with_model(const std::string& run, const std::vector<std::string>& data,
                         const PredictOptions& options, const Output& output);

@@ -5,7 +5,7 @@
 
 #include "base/version.h"
 #include "client/export.h"
-#include "data/cells.h"
+#include "data/value_rule.h"
 #include "job/layer_json.h"
 #include "store/weight_files.h"
 
@@ -20,7 +20,7 @@ const char* kind_of_input(const Schema& schema) {
 
 // As text, since many JSON readers round a 64-bit number.
 std::string seed_of(const Schema& schema, const std::string& column) {
-  return std::to_string(data::column_seed(schema.id_space(column)));
+  return std::to_string(data::column_seed(schema.id_space(column), schema.rule));
 }
 
 Json describe_input(const Schema& schema) {
@@ -28,8 +28,9 @@ Json describe_input(const Schema& schema) {
   if (schema.context > 0) input["context"] = schema.context;
   if (schema.vector_width > 0) input["vector_width"] = schema.vector_width;
   if (input["kind"] != "table") return input;
-  const data::MissingTexts missing(schema.missing);
-  input.update({{"missing", missing.texts()},
+  const data::MissingTexts missing = data::ValueRule(schema.rule, schema.missing).missing();
+  input.update({{"rule", schema.rule},
+                {"missing", missing.texts()},
                 {"missing_numbers", missing.number_texts()},
                 {"numbers", Json()},
                 {"categories", Json::array()},

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "client/reports.h"
 #include "client/run_folder.h"
+#include "data/cells.h"
 #include "store/model_file.h"
 
 namespace lockstep {
@@ -69,9 +70,10 @@ RowKey key_of(const Schema& schema, const std::string& query) {
   std::ranges::transform(schema.bags, std::back_inserter(columns), &BagColumn::name);
   for (std::size_t equals = query.find('='); equals != std::string::npos;
        equals = query.find('=', equals + 1)) {
-    const auto column = std::ranges::find(columns, lower(trim(query.substr(0, equals))), lower);
+    const auto column = std::ranges::find(columns, data::name_key(query.substr(0, equals)), data::name_key);
     if (column != columns.end())
-      return {category_id(schema.id_space(*column), query.substr(equals + 1)), column - columns.begin()};
+      return {category_id(schema.id_space(*column), query.substr(equals + 1), schema.rule),
+              column - columns.begin()};
   }
   const Origin where{"--category " + query};
   if (columns.empty())

@@ -100,9 +100,9 @@ RunResult carry_out(const PreparedJob& prepared, const RunFolder& folder,
     for (const char* previous : {kPreviousModelFile, kPreviousModelFolder})
       real_files().remove(folder.path(previous));
     if (prepared.dataset.test) {
-      test = Predictor(model).evaluate(*prepared.dataset.test, job.data.holdout > 0
-                                                                   ? Predictor::Source::kTrainingData
-                                                                   : Predictor::Source::kOwnFiles);
+      test = Predictor(model).test(*prepared.dataset.test, job.data.holdout > 0
+                                                               ? Predictor::Source::kTrainingData
+                                                               : Predictor::Source::kOwnFiles);
     }
   }
   return {summarise(prepared, outcome, test), test, outcome.ended.error,

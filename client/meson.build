@@ -5,11 +5,11 @@ client_lib = static_library('client',
   'tensorboard.cc', 'training_log.cc', 'verify_command.cc', 'worker_command.cc', 'worker_processes.cc',
   'export_command.cc', 'export_description.cc', 'export_samples.cc', 'ranking.cc', 'validation.cc',
   'plan_command.cc', 'cache_command.cc', 'child_link.cc', 'device_choice.cc', 'device_probe.cc',
-  'doctor_command.cc',
+  'doctor_command.cc', 'unseen_ids.cc',
   dependencies: planner_dep)
 client_dep = declare_dependency(link_with: client_lib, dependencies: planner_dep)
 
-public_lib = shared_library('lockstep', 'segment.cc', 'model.cc', 'kv.cc', 'local_servers.cc',
+public_lib = shared_library('lockstep', 'segment.cc', 'model.cc', 'model_input.cc', 'kv.cc', 'local_servers.cc',
                             link_whole: sharding_lib, dependencies: [client_dep, servers_dep, sharding_dep], soversion: 1,
                             link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
                             link_depends: 'exports.map', install: true, install_rpath: install_rpaths['libdir'])

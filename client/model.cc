@@ -1,15 +1,11 @@
 #include "client/model.h"
 
-#include <fmt/format.h>
-
-#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
-#include "base/text.h"
+#include "client/model_input.h"
 #include "client/predictor.h"
-#include "client/run_folder.h"
-#include "data/row_stream.h"
+#include "client/unseen_ids.h"
 
 namespace lockstep {
 namespace {
@@ -24,26 +20,15 @@ auto with_standard_errors(const Work& work) {
   }
 }
 
-// With every digit of a whole number, since it may be a category.
-std::string cell_text(double value) {
-  if (std::isnan(value)) return "";
-  return value == std::floor(value) ? fmt::format("{:.0f}", value + 0.0) : fmt::format("{}", value);
-}
-std::string cell_text(std::int64_t value) { return std::to_string(value); }
-std::string cell_text(const std::string& value) { return value; }
-
-std::size_t rows_of(const std::vector<Model::Column>& columns) {
-  if (columns.empty()) throw bad_input({}, "there are no columns");
-  const auto size_of = [](const Model::Column& column) {
-    return std::visit([](const auto& values) { return values.size(); }, column.values);
-  };
-  for (const Model::Column& column : columns) {
-    if (size_of(column) == size_of(columns[0])) continue;
-    throw bad_input({}, fmt::format("column {} has {}, and column {} has {}", quoted_text(columns[0].name),
-                                    counted(size_of(columns[0]), "value"), quoted_text(column.name),
-                                    with_commas(size_of(column))));
-  }
-  return size_of(columns[0]);
+std::vector<double> answers_for(const Predictor& predictor, const TypedTable& table) {
+  if (columns_read(predictor.schema()).empty())
+    throw bad_input({}, "this model reads no columns", "use predict_file");
+  const std::shared_ptr<const Samples> samples = samples_of_columns(predictor.schema(), table);
+  UnseenIds unseen(predictor.model());
+  unseen.add_some(*samples);
+  if (!mostly_unseen(unseen.shares()).empty())
+    refuse_misspelt_ids(predictor.schema(), table, unseen.drop_known());
+  return predictor.answers(*samples);
 }
 
 }  // namespace
@@ -52,9 +37,14 @@ struct Model::State {
   Predictor predictor;
 };
 
-Model::Model(const std::string& path)
+Model::Model(const std::string& path) : Model(path, {}) {}
+
+Model::Model(const std::string& path, const std::vector<std::string>& overrides)
     : state_(with_standard_errors([&] {
-        auto state = std::make_shared<const State>(Predictor(model_path(path)));
+        std::vector<Override> reading;
+        reading.reserve(overrides.size());
+        for (const std::string& assignment : overrides) reading.push_back({assignment, assignment});
+        auto state = std::make_shared<const State>(open_predictor(path, reading));
         refuse_model_of_text(state->predictor.schema(), path);
         return state;
       })) {}
@@ -73,26 +63,11 @@ std::vector<std::string> Model::columns() const { return columns_read(state_->pr
 std::size_t Model::outputs() const { return output_count(state_->predictor.schema()); }
 
 std::vector<double> Model::predict(const std::vector<Column>& columns) const {
-  return with_standard_errors([&] {
-    const Predictor& predictor = state_->predictor;
-    if (columns_read(predictor.schema()).empty())
-      throw bad_input({}, "this model reads no columns", "use predict_file");
-    const std::size_t rows = rows_of(columns);
-    std::vector<std::string> names;
-    names.reserve(columns.size());
-    std::vector<std::string> texts(rows * columns.size());
-    for (const Column& column : columns) {
-      std::visit(
-          [&](const auto& values) {
-            for (std::size_t row = 0; row < rows; ++row)
-              texts[row * columns.size() + names.size()] = cell_text(values[row]);
-          },
-          column.values);
-      names.push_back(column.name);
-    }
-    const std::vector<std::string_view> cells(texts.begin(), texts.end());
-    return predictor.answers(*samples_of_cells(predictor.schema(), names, cells));
-  });
+  return with_standard_errors([&] { return answers_for(state_->predictor, table_of(columns)); });
+}
+
+std::vector<double> Model::predict_arrow(ArrowArrayStream& table) const {
+  return with_standard_errors([&] { return answers_for(state_->predictor, table_of(table)); });
 }
 
 std::vector<double> Model::predict_file(const std::string& path) const {
@@ -110,7 +85,8 @@ std::vector<double> Model::predict_file(const std::string& path) const {
           const std::size_t before = all.size();
           all.resize(before + bytes.size() / sizeof(double));
           std::memcpy(&all[before], bytes.data(), bytes.size());
-        });
+        },
+        {}, UnseenIds(predictor.model()).drop_known());
     return all;
   });
 }

@@ -15,20 +15,27 @@
 #include <variant>
 #include <vector>
 
+// Of the Arrow C stream interface.
+struct ArrowArrayStream;
+
 namespace lockstep {
 inline namespace v1 {
 
 class Model {
  public:
-  // Each value is read as that cell of a file would be, so 7, 7.0 and "7" are one category, and a NaN or ""
-  // is missing. It owns no values.
+  // A value is the feature that it is in a file, so 7, 7.0 and "7" are one category, and a NaN or "" is
+  // missing. It owns no values. A stream of arrays is read to its end, and its owner releases it.
   struct Column {
     std::string name;  // In any letter case.
-    std::variant<std::span<const double>, std::span<const std::int64_t>, std::span<const std::string>> values;
+    std::variant<std::span<const double>, std::span<const std::int64_t>, std::span<const std::string>,
+                 std::span<const float>, std::span<const std::vector<std::byte>>, ArrowArrayStream*>
+        values;
   };
 
   // From an export's folder, a run's folder or a model.safetensors. It is cheap to copy.
   explicit Model(const std::string& path);
+  // With what `lockstep predict` takes after --set, such as "data.unseen=allow".
+  Model(const std::string& path, const std::vector<std::string>& overrides);
 
   // "binary", "multiclass" or "regression".
   std::string task() const;
@@ -40,8 +47,10 @@ class Model {
   // there is one, the probability of a positive or the value.
   std::size_t outputs() const;
 
-  // Both return the rows' answers end to end. Columns that the model does not read are ignored.
+  // These return the rows' answers end to end. Columns that the model does not read are ignored.
   std::vector<double> predict(const std::vector<Column>& columns) const;
+  // From a stream of record batches, which its owner releases.
+  std::vector<double> predict_arrow(ArrowArrayStream& table) const;
   std::vector<double> predict_file(const std::string& path) const;
 
  private:

@@ -13,6 +13,7 @@
 #include "client/progress.h"
 #include "client/reports.h"
 #include "client/run_folder.h"
+#include "client/unseen_ids.h"
 #include "data/row_stream.h"
 #include "store/weight_files.h"
 
@@ -59,10 +60,14 @@ class PredictionText {
   std::uint64_t write(const std::vector<std::string>& data, std::ostream& stream,
                       const std::string& stream_name) const {
     ReadingDisplay display;
+    UnseenIds unseen(predictor_.model());
     bool begun = false;
     const std::uint64_t count = stream_rows(
         predictor_.schema(), data, copied_,
-        [&](const Samples& rows, std::span<const std::string_view> cells) { return text_of(rows, cells); },
+        [&](const Samples& rows, std::span<const std::string_view> cells) {
+          unseen.add_some(rows);
+          return text_of(rows, cells);
+        },
         [&](std::string_view text) {
           if (text.empty()) return;
           if (!std::exchange(begun, true)) {
@@ -71,7 +76,9 @@ class PredictionText {
           }
           if (!(stream << text)) throw os_failure("write", stream_name);
         },
-        [&](const std::string& path, double fraction) { display.show(path, fraction); });
+        [&](const std::string& path, double fraction) { display.show(path, fraction); }, unseen.drop_known());
+    if (const std::string shares = as_percentages(mostly_unseen(unseen.shares())); !shares.empty())
+      log_line("warning: the model has never seen most ids in " + shares);
     stream << (begun ? "" : opening()) << (json_ ? "]}\n" : "");
     if (!stream.flush()) throw os_failure("write", stream_name);
     return count;
@@ -159,15 +166,18 @@ void refuse_to_overwrite(std::vector<std::string> inputs, const std::string& mod
 
 }  // namespace
 
-void evaluate_model(const std::string& run, const std::vector<std::string>& data, const Output& output) {
-  const Predictor predictor(model_path(run));
+void evaluate_model(const std::string& run, const std::vector<std::string>& data,
+                    const std::vector<Override>& reading, const Output& output) {
+  const Predictor predictor = open_predictor(run, reading);
   std::shared_ptr<const Samples> samples;
   {
     ReadingDisplay display;
     samples = load_for_model(predictor.schema(), data, Labels::kRequired,
                              [&](const std::string& path, double fraction) { display.show(path, fraction); });
   }
-  const Metrics metrics = predictor.evaluate(*samples);
+  const Metrics metrics = predictor.test(*samples);
+  if (!mostly_unseen(metrics.unseen.value_or(UnseenShares())).empty())
+    refuse_misspelt_ids(predictor.schema(), data, UnseenIds(predictor.model()).drop_known());
   if (metrics.unseen_labels > 0) {
     log_line(
         fmt::format("warning: the text has {} of values that training never saw; are its encoding and line "
@@ -182,7 +192,7 @@ void predict_with_model(const std::string& run, const std::vector<std::string>& 
   const std::string& file = options.file;
   const std::string model = model_path(run);
   refuse_to_overwrite(data, model, file);
-  const Predictor predictor(model);
+  const Predictor predictor = open_predictor(run, options.reading);
   refuse_model_of_text(predictor.schema(), run);
   const PredictionText predictions(predictor, options.copied, output.json && file.empty());
   if (file.empty()) {

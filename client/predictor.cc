@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "client/run_folder.h"
+#include "client/unseen_ids.h"
 #include "devices/thread_pool.h"
 #include "ops/cached_program.h"
 #include "store/id_groups.h"
@@ -102,6 +104,20 @@ Metrics Predictor::evaluate(const Samples& samples, Source source,
     tally.add(scores, batch.labels.span(), batch.weights.span(), batch.groups.span());
   });
   return tally.finish();
+}
+
+Metrics Predictor::test(const Samples& samples, Source source) const {
+  Metrics metrics = evaluate(samples, source);
+  UnseenIds unseen(model_);
+  unseen.add(samples);
+  metrics.unseen = unseen.shares();
+  return metrics;
+}
+
+Predictor open_predictor(const std::string& run, const std::vector<Override>& reading) {
+  StoredModel model = read_model_file(real_files(), model_path(run));
+  override_reading(model.spec.schema, reading);
+  return Predictor(std::move(model));
 }
 
 std::vector<std::string> columns_read(const Schema& schema) {

@@ -5,6 +5,7 @@
 
 #include "client/scores.h"
 #include "data/samples.h"
+#include "job/job.h"
 #include "ops/program.h"
 #include "store/model_file.h"
 
@@ -33,6 +34,8 @@ class Predictor {
   // `now_and_then` may throw.
   Metrics evaluate(const Samples& samples, Source source = Source::kOwnFiles,
                    const std::function<void()>& now_and_then = {}) const;
+  // The same, with the shares of unseen ids.
+  Metrics test(const Samples& samples, Source source = Source::kOwnFiles) const;
   // Of no more samples than score() hands over at once; of one, for kOneAtATime.
   Array<float> score_batch(const Batch& batch) const;
 
@@ -43,6 +46,10 @@ class Predictor {
   std::shared_ptr<const Program> program_;
   Program::Weights weights_;
 };
+
+// From a run's folder, an export's or a model file. `reading` has keys of [data] that say how to read new
+// rows.
+Predictor open_predictor(const std::string& run, const std::vector<Override>& reading);
 
 // The numbers, then the categories, then the bags.
 std::vector<std::string> columns_read(const Schema& schema);

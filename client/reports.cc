@@ -6,17 +6,22 @@
 #include <map>
 
 #include "base/text.h"
+#include "client/unseen_ids.h"
 
 namespace lockstep {
 
 Json as_json(const Metrics& metrics) {
   Json object = {{"samples", metrics.samples}};
   for (const auto& [name, value] : metrics.by_name()) object[name] = value;
+  // An ordered object is slow to search, and these names are distinct.
+  if (metrics.unseen) object["unseen"] = Json::object_t(metrics.unseen->begin(), metrics.unseen->end());
   return object;
 }
 
 std::string as_text(const Metrics& metrics) {
-  return counted(metrics.samples, "sample") + ", " + as_text(metrics.by_name());
+  const std::string unseen = as_percentages(metrics.unseen.value_or(UnseenShares()));
+  return counted(metrics.samples, "sample") + ", " + as_text(metrics.by_name()) +
+         (unseen.empty() ? "" : "\nunseen ids: " + unseen);
 }
 
 std::string as_text(const std::vector<std::pair<std::string, double>>& metrics) {

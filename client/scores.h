@@ -32,6 +32,7 @@ struct Metrics {
   std::optional<double> rmse;
   std::optional<double> calibration;  // The positives predicted, over those that there are.
   GroupMetrics groups;
+  std::optional<std::vector<std::pair<std::string, double>>> unseen;  // See client/unseen_ids.h.
   std::uint64_t unseen_labels = 0;  // Of a class that training never saw, which only text can have.
 
   // Those that there are, from the loss to the baseline's.

@@ -6,10 +6,9 @@
 
 #include "base/text.h"
 #include "data/build_sequences.h"
-#include "data/chunks.h"
-#include "data/csv_records.h"
+#include "data/codes.h"
 #include "data/earlier_schema.h"
-#include "data/encoding.h"
+#include "data/id_sample.h"
 #include "data/input.h"
 #include "data/lookalikes.h"
 #include "data/sample_file.h"
@@ -43,37 +42,6 @@ void note_passed_lines(std::span<const Layout> files, const Survey& survey, std:
   }
 }
 
-// A category is its exact text, so a spelling that slipped is worth a word. Only the first chunk is looked
-// at.
-void note_lookalikes(const ReadPlan& plan, const Layout& file, std::vector<Note>& notes) {
-  constexpr std::size_t kMostRows = 2000;
-  if (file.format != Format::kCsv) return;
-  Chunk head = ChunkSource::open(file, {})->next().value_or(Chunk{});
-  mend_utf8(head.text);
-  CsvRecords records(head.text, file.separator, head.first_line);
-  std::vector<std::uint64_t> lines;
-  while (lines.size() < kMostRows && records.next()) {
-    if (records.cells().size() != file.names.size()) continue;
-    records.keep();
-    lines.push_back(records.line());
-  }
-  const RowRun run{records.kept(), lines, file.names.size()};
-  const auto positions = find_columns(plan.columns, file);
-  std::vector<std::string_view> cells(run.rows());
-  for (std::size_t index = 0; index < positions.size(); ++index) {
-    const Column& column = plan.columns[index];
-    if (column.role != Role::kCategory || column.is_id) continue;
-    for (std::size_t row = 0; row < run.rows(); ++row) {
-      const std::string_view cell = run.cell(row, positions[index].value_or(0));
-      cells[row] = plan.missing.has(cell) ? "" : cell;
-    }
-    if (const std::optional<Lookalikes> pair = find_lookalikes(cells)) {
-      notes.push_back({run.place(pair->later), fmt::format("column {} has {}; they are two categories",
-                                                           quoted_text(column.name), pair->description)});
-    }
-  }
-}
-
 // Reads files whose schema is settled. Notes count them from `first_file`.
 Hash128 read_with_schema(const Schema& schema, const Input& input, std::uint64_t first_file,
                          const std::string& folder, const ReadProgress& progress, std::vector<Note>& notes) {
@@ -104,7 +72,7 @@ class DatasetBuilder {
         folder_(folder),
         progress_(progress),
         rows_(folder),
-        plan_{.missing = MissingTexts(spec.missing),
+        plan_{.rule = ValueRule(spec.rule, spec.missing),
               .skip_bad_rows = spec.skip_bad_rows,
               .keep_text = spec.keep_text} {}
 
@@ -137,29 +105,36 @@ class DatasetBuilder {
       throw bad_input(spec_.origin_of("model.task"), "synthetic clicks are a binary task",
                       "remove model.task");
     }
-    schema() = {.label = "click", .classes = {{"0"}, {"1"}}, .positive = {"1"}, .negative = {"0"}};
+    schema() = {.label = "click",
+                .classes = {{"0"}, {"1"}},
+                .positive = {"1"},
+                .negative = {"0"},
+                .rule = spec_.rule};
     plan_.columns = synthetic_click_columns();
     schema().shared = share_ids(spec_, plan_.columns);
     make_synthetic_clicks(spec_.samples, spec_.seed, plan_.columns, rows_);
   }
 
   void open_files() {
-    files_ = detect_layouts(
-        spec_.train, {.format = spec_.format,
-                      .separators = spec_.separator ? std::string(1, *spec_.separator) : separators_with({}),
-                      .columns = spec_.columns,
-                      .expected = spec_.label ? std::vector{*spec_.label} : plain_label_names()});
+    files_ = detect_layouts(spec_.train,
+                            {.format = spec_.format,
+                             .dialect = dialect_under(spec_.rule, spec_.dialect),
+                             .insists_on_separator = spec_.dialect.separator.has_value(),
+                             .columns = spec_.columns,
+                             .expected = spec_.label ? std::vector{*spec_.label} : plain_label_names()});
     const Format format = files_.front().format;
     schema() = {.format = is_table(format) ? Format::kCsv : Format::kLibsvm,
                 .missing = spec_.missing,
                 .columns = spec_.columns,
-                .separator = spec_.separator,
+                .dialect = spec_.dialect,
                 .decimal = spec_.decimal,
-                .has_fields = format == Format::kLibffm};
+                .has_fields = format == Format::kLibffm,
+                .allows_unseen = spec_.allows_unseen,
+                .rule = spec_.rule};
     expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
-    manifest_.is_parquet =
-        std::ranges::count(files_, Format::kParquet, &Layout::format) == std::ssize(files_);
-    plan_.columns = is_table(format) ? declare_columns(spec_, files_) : libsvm_columns();
+    manifest_.format =
+        std::ranges::count(files_, format, &Layout::format) == std::ssize(files_) ? format : schema().format;
+    plan_.columns = is_table(format) ? declare_columns(spec_, files_, earlier_ != nullptr) : libsvm_columns();
     schema().shared = share_ids(spec_, plan_.columns);
     if (earlier_ != nullptr) follow_columns(*earlier_, spec_, files_.front(), plan_.columns);
     MarkHints marks{.given = spec_.decimal};
@@ -217,6 +192,12 @@ class DatasetBuilder {
     return changed;
   }
 
+  void guess_roles() {
+    infer_roles(parse_first_rows(plan_, files_).front().survey);
+    if (spec_.rule != RuleVersion::kFirst && mark_codes(plan_, files_))
+      infer_roles(parse_first_rows(plan_, files_).front().survey);
+  }
+
   // Throws the first fault, with those that show only once roles are known. Returns whether rows that were
   // kept must now be skipped.
   bool judge_rows() {
@@ -239,7 +220,7 @@ class DatasetBuilder {
       survey_ = scan(plan_, files_, rows_, folder_, progress_);
       return expect_rows(rows_, survey_, spec_.train);
     }
-    if (std::ranges::any_of(plan_.columns, &Column::is_open)) infer_roles(scan_head(plan_, files_.front()));
+    if (std::ranges::any_of(plan_.columns, &Column::is_open)) guess_roles();
     survey_ = scan(plan_, files_, rows_, folder_, progress_);
     const bool guessed_wrong = infer_roles(survey_);
     const bool must_skip = judge_rows();
@@ -260,7 +241,7 @@ class DatasetBuilder {
 
   void note_columns() {
     note_passed_lines(files_, survey_, 0, manifest_.notes);
-    note_lookalikes(plan_, files_.front(), manifest_.notes);
+    std::ranges::move(find_lookalikes(plan_, files_.front()), std::back_inserter(manifest_.notes));
     bool has_features = schema().format == Format::kLibsvm;
     std::string first_left_out;
     for (const Column& column : plan_.columns) {
@@ -319,7 +300,20 @@ class DatasetBuilder {
     if (first.format == Format::kCsv) marks.usual = first.style;
     Input input = input_for(schema(), paths, Labels::kRequired, marks);
     input.plan.skip_bad_rows = spec_.skip_bad_rows;
-    return read_with_schema(schema(), input, first_file, folder_, progress_, manifest_.notes);
+    const Hash128 digest = read_with_schema(schema(), input, first_file, folder_, progress_, manifest_.notes);
+    if (schema().refuses_misspelt_ids()) check_spelling(input);
+    return digest;
+  }
+
+  // A few training rows clear most columns, so only the rest cost a longer look.
+  void check_spelling(const Input& input) const {
+    constexpr std::uint64_t kFewRows = std::uint64_t{1} << 15U;
+    constexpr std::uint64_t kManyRows = std::uint64_t{1} << 22U;
+    const std::shared_ptr<const Samples> train = open_samples(sample_path(folder_, manifest_.train));
+    IdSample sample(manifest_.schema, input.plan, input.files);
+    if (!sample.keep_mostly_unseen(ids_known_in(*train, kFewRows))) return;
+    const IdSample trained(manifest_.schema, plan_, files_);
+    sample.refuse_misspelt(ids_known_in(*train, kManyRows), &trained);
   }
 
   const DataSpec& spec_;

@@ -11,6 +11,7 @@
 #include "data/sample_file.h"
 #include "data/synthetic.h"
 #include "data/text_file.h"
+#include "data/unicode.h"
 
 namespace lockstep::data {
 namespace {
@@ -50,30 +51,32 @@ void expect_a_window(std::uint64_t bytes, const DataSpec& spec) {
 }
 
 // Hands over the files' bytes end to end. Warnings count files from `first_file`.
-void read_files(const std::vector<std::string>& paths, std::uint64_t first_file, const ReadProgress& progress,
-                std::vector<Note>& notes, const TakeBytes& take) {
+void read_files(const Schema& schema, const std::vector<std::string>& paths, std::uint64_t first_file,
+                const ReadProgress& progress, std::vector<Note>& notes, const TakeBytes& take) {
   std::string chunk(kCopyBytes, '\0');
   for (std::uint64_t file = 0; file < paths.size(); ++file) {
-    const std::unique_ptr<ByteSource> source = open_bytes(paths[file]);
+    const std::string encoding =
+        schema.rule == RuleVersion::kFirst ? "" : encoding_of(paths[file], schema.dialect.encoding);
+    const std::unique_ptr<ByteSource> source = open_decoded(paths[file], encoding);
     std::size_t count = source->read(chunk.data(), chunk.size());
     const std::string_view start(chunk.data(), count);
-    if (const auto format = foreign_format(start); format && *format != "JSON")
+    if (const auto format = foreign_format(start))
       throw bad_input({paths[file]}, fmt::format("it is {}", *format), "save it as plain, gzip or zstd text");
     if (count == 0) notes.push_back({{first_file + file}, "the file is empty"});
-    if (utf16_order(start))
-      notes.push_back({{first_file + file}, "it looks like UTF-16, and is read as bytes; prompts are UTF-8"});
-    for (; count > 0; count = source->read(chunk.data(), chunk.size())) {
-      take({chunk.data(), count});
+    const bool has_mark = schema.rule != RuleVersion::kFirst && start.starts_with(kByteOrderMark);
+    for (std::size_t skipped = has_mark ? kByteOrderMark.size() : 0; count > 0;
+         count = source->read(chunk.data(), chunk.size())) {
+      take(std::string_view(chunk.data(), count).substr(std::exchange(skipped, 0)));
       if (progress) progress(paths[file], source->fraction());
     }
   }
 }
 
 Hash128 copy_for_testing(const std::vector<std::string>& paths, std::uint64_t first_file,
-                         std::uint64_t context, const std::string& folder, const ReadProgress& progress,
+                         const Schema& schema, const std::string& folder, const ReadProgress& progress,
                          std::vector<Note>& notes) {
-  TextWriter text(folder, context);
-  read_files(paths, first_file, progress, notes, [&](std::string_view bytes) { text.add(bytes); });
+  TextWriter text(folder, schema.context);
+  read_files(schema, paths, first_file, progress, notes, [&](std::string_view bytes) { text.add(bytes); });
   if (text.bytes() < 2) {
     throw bad_input({paths.front()},
                     fmt::format("the text has {}, and so none to predict", counted(text.bytes(), "byte")));
@@ -118,9 +121,13 @@ Manifest build_text(const DataSpec& spec, const std::string& folder, const ReadP
   Manifest manifest{.schema = {.format = Format::kText,
                                .task = Problem::kNextByte,
                                .classes = numbered_classes(kByteValues),
-                               .context = spec.context}};
+                               .context = spec.context,
+                               .dialect = {spec.dialect.encoding},
+                               .rule = spec.rule},
+                    .format = Format::kText};
   const auto read_all = [&](const TakeBytes& take) {
-    if (!spec.is_synthetic()) return read_files(spec.train, 0, progress, manifest.notes, take);
+    if (!spec.is_synthetic())
+      return read_files(manifest.schema, spec.train, 0, progress, manifest.notes, take);
     expect_room(spec, spec.context);
     make_synthetic_bytes(spec.samples * spec.context + 1, spec.seed, take);
   };
@@ -148,9 +155,9 @@ Manifest build_text(const DataSpec& spec, const std::string& folder, const ReadP
   manifest.train = train.finish();
   if (!spec.test.empty())
     manifest.test =
-        copy_for_testing(spec.test, spec.train.size(), spec.context, folder, progress, manifest.notes);
+        copy_for_testing(spec.test, spec.train.size(), manifest.schema, folder, progress, manifest.notes);
   if (!spec.valid.files.empty()) {
-    manifest.valid = copy_for_testing(spec.valid.files, spec.train.size() + spec.test.size(), spec.context,
+    manifest.valid = copy_for_testing(spec.valid.files, spec.train.size() + spec.test.size(), manifest.schema,
                                       folder, progress, manifest.notes);
   }
   return manifest;
@@ -159,7 +166,7 @@ Manifest build_text(const DataSpec& spec, const std::string& folder, const ReadP
 Manifest build_text_for_model(const Schema& schema, const std::vector<std::string>& paths,
                               const std::string& folder, const ReadProgress& progress) {
   Manifest manifest;
-  manifest.train = copy_for_testing(paths, 0, schema.context, folder, progress, manifest.notes);
+  manifest.train = copy_for_testing(paths, 0, schema, folder, progress, manifest.notes);
   return manifest;
 }
 
@@ -169,7 +176,8 @@ Manifest build_synthetic_sequences(const DataSpec& spec, const std::string& fold
                                .label = "class",
                                .classes = numbered_classes(SequenceModel::kClasses),
                                .context = spec.context,
-                               .vector_width = spec.vector_width}};
+                               .vector_width = spec.vector_width,
+                               .rule = spec.rule}};
   const std::size_t floats = manifest.schema.number_features();
   if (floats > kMostSequenceFloats) {
     throw bad_input(spec.origin_of("model.context"),

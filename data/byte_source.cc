@@ -100,6 +100,9 @@ class Zstd final : public Compressed {
  public:
   explicit Zstd(File file) : Compressed(std::move(file)) {
     if (!context_) throw std::bad_alloc();
+    // `zstd --long` has windows of up to 2 GiB.
+    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax,
+                           ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
   }
 
  private:

@@ -7,6 +7,8 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <set>
 
 #include "base/file_lock.h"
 #include "data/file.h"
@@ -20,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same files and settings would give other samples, or another manifest.
-constexpr std::uint64_t kCacheVersion = 2;
+constexpr std::uint64_t kCacheVersion = 4;
 constexpr std::uint64_t kHashedAtOnce = std::uint64_t{16} << 20U;
 
 std::optional<fs::path> variable(const char* name) {
@@ -85,15 +87,55 @@ std::optional<Manifest> load(const std::string& folder, const std::string& path)
   return manifest;
 }
 
-bool is_cache_entry(const fs::path& path) {
+// What others may do with a file of this group that is made from `sources`: read it, if they can read those.
+mode_t mode_for(std::span<const std::string> sources, gid_t group) {
+  mode_t mode = S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH;
+  std::set<fs::path> seen;
+  std::error_code ignored;
+  for (const std::string& source : sources) {
+    for (fs::path path = fs::canonical(source, ignored); seen.insert(path).second;
+         path = path.parent_path()) {
+      struct stat status{};
+      const bool is_there = ::stat(path.c_str(), &status) == 0;
+      const mode_t granted = !is_there ? 0 : S_ISDIR(status.st_mode) ? status.st_mode << 2U : status.st_mode;
+      const bool by_group = (granted & S_IRGRP) != 0;
+      const bool by_all = by_group && (granted & S_IROTH) != 0;
+      if (!by_all) mode &= ~S_IROTH;
+      if (!(status.st_gid == group ? by_group : by_all)) mode &= ~S_IRGRP;
+    }
+  }
+  return mode;
+}
+
+// Entries begin private, and a source may have become so since. Another user's stay as they are.
+void match_sources(const std::string& folder, const std::string& path, const Manifest& manifest,
+                   std::span<const std::string> sources) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return;
+  std::vector<std::string> entries{path};
+  for (const auto& samples : {std::optional(manifest.train), manifest.test, manifest.valid}) {
+    if (samples) entries.push_back(sample_path(folder, *samples));
+  }
+  if (manifest.texts) entries.push_back(texts_path(folder, *manifest.texts));
+  const mode_t mode = mode_for(sources, status.st_gid);
+  for (const std::string& entry : entries) ::chmod(entry.c_str(), mode);
+}
+
+// Other programs name files by hashes too, so the content must agree.
+bool is_cache_entry(const fs::directory_entry& entry) {
+  const fs::path& path = entry.path();
   const std::string kind = path.extension();
-  if (kind == ".manifest" || kind == ".samples" || kind == ".texts")
-    return Hash128::from_hex(path.stem().string()).has_value();
-  // These end in two random numbers.
-  const std::string stem = path.stem();
-  const std::string numbers = stem.substr(stem.rfind('.') + 1);
-  return (kind == ".partial" || kind == ".exchange") && std::ranges::count(numbers, '-') == 1 &&
-         numbers.find_first_not_of("0123456789-") == std::string::npos;
+  std::error_code gone;
+  if (kind == ".exchange") return entry.is_directory(gone) && path.stem().string().starts_with("lockstep-");
+  if (!fs::is_regular_file(entry.symlink_status(gone))) return false;
+  if (File::is_temporary_name(path.filename().string())) return true;
+  if (!Hash128::from_hex(path.stem().string())) return false;
+  std::string start(64, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  if (kind == ".manifest")
+    return start.substr(32).starts_with("\n{\"") && Hash128::from_hex(start.substr(0, 32));
+  if (kind == ".texts") return start.starts_with("LKCATS");
+  return kind == ".samples" && (start.starts_with("LKSMPL") || start.starts_with("LKTEXT"));
 }
 
 std::uint64_t bytes_in(const fs::path& path) {
@@ -112,7 +154,7 @@ std::uint64_t bytes_in(const fs::path& path) {
 CacheSize tally_entries(const std::string& folder, const std::function<bool(const fs::path&)>& counts) {
   CacheSize size;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (!is_cache_entry(entry.path())) continue;
+    if (!is_cache_entry(entry)) continue;
     const std::uint64_t bytes = bytes_in(entry.path());
     if (counts(entry.path())) size = {size.files + 1, size.bytes + bytes};
   }
@@ -150,7 +192,10 @@ Manifest cached(const std::string& folder, std::string_view settings, std::span<
                 const std::function<Manifest()>& build) {
   const auto times = change_times(paths);
   const std::string path = folder + "/" + key_of(settings, paths).hex() + ".manifest";
-  if (auto manifest = load(folder, path)) return std::move(*manifest);
+  if (auto manifest = load(folder, path)) {
+    match_sources(folder, path, *manifest, paths);
+    return std::move(*manifest);
+  }
 
   Manifest manifest = build();
   const auto changed =
@@ -162,6 +207,7 @@ Manifest cached(const std::string& folder, std::string_view settings, std::span<
   File file = File::create_aside(folder);
   file.write(0, text.data(), text.size());
   file.publish(path);
+  match_sources(folder, path, manifest, paths);
   return manifest;
 }
 

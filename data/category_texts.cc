@@ -58,7 +58,7 @@ TextEntry entry_at(std::string_view content, std::uint64_t count, std::uint64_t 
 // A nameless file that is appended to, and then read once.
 class Appender {
  public:
-  explicit Appender(const std::string& folder) : file_(data::File::create_aside(folder)) {}
+  explicit Appender(data::File file) : file_(std::move(file)) {}
 
   std::uint64_t size() const { return written_ + buffer_.size(); }
   void add(std::string_view bytes) {
@@ -92,7 +92,8 @@ class Appender {
 
 class TextsWriter {
  public:
-  explicit TextsWriter(const std::string& folder) : file_(folder), entries_(folder) {
+  TextsWriter(const std::string& folder, mode_t mode)
+      : file_(data::File::create_aside(folder, mode)), entries_(data::File::create_aside(folder)) {
     file_.add(bytes_of(kTextsMagic));
   }
 
@@ -199,7 +200,7 @@ void save_category_texts(const std::vector<std::string>& sources, const std::str
   std::vector<Cursor> cursors;
   cursors.reserve(sources.size());
   for (const std::string& source : sources) cursors.push_back({CategoryTexts(source)});
-  TextsWriter writer(std::filesystem::absolute(path).parent_path());
+  TextsWriter writer(std::filesystem::absolute(path).parent_path(), DEFFILEMODE);
   while (true) {
     std::erase_if(cursors, [](const Cursor& cursor) { return cursor.place == cursor.texts.size(); });
     if (cursors.empty()) break;
@@ -215,11 +216,19 @@ void save_category_texts(const std::vector<std::string>& sources, const std::str
 
 namespace data {
 
-void TextNotes::add(std::uint64_t id, std::size_t column, std::string_view text, RowBlock& block) {
-  if (!seen_.insert(id).second) return;
-  block.texts +=
-      bytes_of(TextNote{id, static_cast<std::uint32_t>(column), static_cast<std::uint32_t>(text.size())});
-  block.texts += text;
+void TextNotes::add(const NotedText& noted, RowBlock& block) {
+  if (!lines_.try_emplace(noted.id, noted.line).second) return;
+  block.texts += bytes_of(TextNote{noted.id, static_cast<std::uint32_t>(noted.column),
+                                   static_cast<std::uint32_t>(noted.text.size())});
+  block.texts += noted.text;
+}
+
+std::vector<NotedText> TextNotes::in(const RowBlock& block) const {
+  std::vector<NotedText> all;
+  each_note(block.texts, [&](const TextNote& note, std::string_view text) {
+    all.push_back({note.id, note.column, lines_.at(note.id), text});
+  });
+  return all;
 }
 
 std::string texts_path(const std::string& folder, const Hash128& digest) {
@@ -233,7 +242,7 @@ Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uin
   const auto bits = std::min<unsigned>(std::bit_width(distinct_ids >> 18U), 8);
   std::vector<Appender> ranges;
   ranges.reserve(std::size_t{1} << bits);
-  while (ranges.size() < std::size_t{1} << bits) ranges.emplace_back(folder);
+  while (ranges.size() < std::size_t{1} << bits) ranges.emplace_back(File::create_aside(folder));
   rows.visit(Partition(), [&](std::span<const RowBlock> blocks) {
     for (const RowBlock& block : blocks) {
       each_note(block.texts, [&](const TextNote& note, std::string_view text) {
@@ -243,7 +252,7 @@ Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uin
       });
     }
   });
-  TextsWriter writer(folder);
+  TextsWriter writer(folder, S_IRUSR | S_IWUSR);
   for (Appender& range : ranges) {
     std::map<std::uint64_t, std::pair<std::uint32_t, std::string>> sorted;
     range.read([&](std::string_view bytes) {

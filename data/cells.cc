@@ -9,8 +9,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "data/encoding.h"
-#include "data/schema.h"
+#include "data/unicode.h"
 
 namespace lockstep::data {
 namespace {
@@ -101,23 +100,19 @@ std::string_view trim_unicode(std::string_view text) {
   return text;
 }
 
-std::string name_key(std::string_view name) { return lower(trim_cell(name)); }
+std::string name_key(std::string_view name) { return composed_in_lower_case(trim_cell(name)); }
 
-std::uint64_t column_seed(std::string_view column) { return hash64(name_key(column)); }
-
-std::string_view category_text(std::string_view cell) {
-  if (cell.size() > 2 && cell.ends_with(".0")) {
-    std::string_view rest = cell.substr(cell[0] == '-' ? 1 : 0);
-    if (!take_digits(rest).empty() && rest.size() == 2) cell.remove_suffix(2);
-  }
-  return cell;
+std::string stored_name(std::string_view name, RuleVersion rule) {
+  return rule == RuleVersion::kFirst ? lower(trim_cell(name)) : name_key(name);
 }
 
-std::uint64_t cell_id(std::uint64_t seed, std::string_view cell) { return hash64(category_text(cell), seed); }
+std::uint64_t column_seed(std::string_view column, RuleVersion rule) {
+  return hash64(stored_name(column, rule));
+}
 
 MissingTexts::MissingTexts(const std::optional<std::vector<std::string>>& given) {
   if (given) {
-    for (const std::string& text : *given) texts_.push_back(name_key(text));
+    for (const std::string& text : *given) texts_.push_back(lower(trim_cell(text)));
     std::erase(texts_, "");
   } else {
     texts_ = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n"};
@@ -158,7 +153,3 @@ Number read_number(std::string_view cell, NumberStyle style) {
 }
 
 }  // namespace lockstep::data
-
-std::uint64_t lockstep::category_id(std::string_view column, std::string_view text) {
-  return data::cell_id(data::column_seed(column), data::trim_cell(text));
-}

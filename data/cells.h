@@ -8,6 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "data/spec.h"
+
 namespace lockstep::data {
 
 std::string_view trim_unicode(std::string_view text);
@@ -20,12 +22,11 @@ inline std::string_view trim_cell(std::string_view text) {
 
 // The form in which names are compared.
 std::string name_key(std::string_view name);
+// The form in which a model has a name.
+std::string stored_name(std::string_view name, RuleVersion rule);
 
-// category_id() in two steps, for a trimmed cell.
-std::uint64_t column_seed(std::string_view column);
-[[gnu::noinline]] std::uint64_t cell_id(std::uint64_t seed, std::string_view cell);
-// The text that cell_id() hashes.
-std::string_view category_text(std::string_view cell);
+// What the ids of a column are hashed with.
+std::uint64_t column_seed(std::string_view column, RuleVersion rule);
 
 // The texts that mean no value, in any letter case. The empty cell is always one.
 class MissingTexts {
@@ -67,6 +68,8 @@ struct Number {
     kInfinite,  // Or beyond a float.
     kUnclear,   // It needs another decimal mark, or certainty about this one.
     kText,
+    kBoolean,  // Only a ValueRule gives these two.
+    kMissing,
   };
 
   Kind kind = Kind::kText;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/arrow.h"
 #include "data/parquet_file.h"
 #include "devices/thread_pool.h"
 
@@ -10,35 +11,49 @@ namespace {
 
 class TextChunks final : public ChunkSource {
  public:
-  explicit TextChunks(const Layout& file) : reader_(file.path), skipped_lines_(file.lines_before_rows) {
-    if (file.format == Format::kCsv) separator_ = file.separator;
+  explicit TextChunks(const Layout& file)
+      : reader_(file.path, file.encoding), skipped_lines_(file.lines_before_rows) {
+    if (file.format == Format::kCsv) dialect_ = file.dialect;
   }
 
   std::optional<Chunk> next() override {
     if (skipped_lines_ > 0) reader_.skip_lines(std::exchange(skipped_lines_, 0));
-    return reader_.next(separator_);
+    return reader_.next(dialect_);
   }
   double fraction() const override { return reader_.fraction(); }
 
  private:
   TextReader reader_;
   std::uint64_t skipped_lines_;
-  std::optional<char> separator_;
+  std::optional<CsvDialect> dialect_;
 };
 
 // Its lines are its rows, from 1.
 class ParquetChunks final : public ChunkSource {
  public:
-  ParquetChunks(std::string path, std::vector<std::size_t> positions)
-      : path_(std::move(path)), file_(open_parquet(path_)), positions_(std::move(positions)) {}
+  ParquetChunks(const Layout& file, std::vector<std::size_t> positions, RuleVersion rule)
+      : path_(file.path),
+        file_(open_parquet(path_,
+                           rule == RuleVersion::kFirst ? Int96::kWrappedNanoseconds : Int96::kMicroseconds)),
+        width_(file.own_columns()),
+        positions_(std::move(positions)) {
+    std::erase_if(positions_, [this](std::size_t position) { return position >= width_; });
+  }
 
   std::optional<Chunk> next() override {
     try {
       if (rows_ == 0) file_->select(positions_);
-      ParquetRows rows = file_->next();
-      if (rows.count == 0) return std::nullopt;
-      const std::uint64_t first = std::exchange(rows_, rows_ + rows.count) + 1;
-      return Chunk{{}, first, std::move(rows.as_csv)};
+      Released<ArrowSchema> schema;
+      const auto batch = std::make_shared<Released<ArrowArray>>();
+      if (!file_->next(schema, *batch)) return std::nullopt;
+      TypedColumns read = arrow_columns(schema, batch);
+      Chunk chunk{{}, rows_ + 1, TypedColumns(width_), static_cast<std::size_t>(batch->length)};
+      for (std::size_t at = 0; at < positions_.size(); ++at) {
+        if (!read.at(at)) throw std::runtime_error("a column has changed its type");
+        chunk.typed[positions_[at]] = std::move(read[at]);
+      }
+      rows_ += chunk.typed_rows;
+      return chunk;
     } catch (const std::exception& cause) {
       throw parquet_damage({path_, rows_ + 1}, cause);
     }
@@ -51,15 +66,16 @@ class ParquetChunks final : public ChunkSource {
  private:
   std::string path_;
   std::unique_ptr<ParquetFile> file_;
+  std::size_t width_;
   std::vector<std::size_t> positions_;
   std::uint64_t rows_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<ChunkSource> ChunkSource::open(const Layout& file,
-                                               const std::vector<std::size_t>& positions) {
-  if (file.format == Format::kParquet) return std::make_unique<ParquetChunks>(file.path, positions);
+std::unique_ptr<ChunkSource> ChunkSource::open(const Layout& file, const std::vector<std::size_t>& positions,
+                                               RuleVersion rule) {
+  if (file.format == Format::kParquet) return std::make_unique<ParquetChunks>(file, positions, rule);
   return std::make_unique<TextChunks>(file);
 }
 

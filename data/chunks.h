@@ -16,7 +16,8 @@ namespace lockstep::data {
 class ChunkSource {
  public:
   // A file of columns reads only those at `positions`.
-  static std::unique_ptr<ChunkSource> open(const Layout& file, const std::vector<std::size_t>& positions);
+  static std::unique_ptr<ChunkSource> open(const Layout& file, const std::vector<std::size_t>& positions,
+                                           RuleVersion rule);
   virtual ~ChunkSource() = default;
 
   // Nothing at the end. A fault is thrown only after all the rows before it were returned.

@@ -5,8 +5,12 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <limits>
+
+#include "base/hash.h"
+#include "data/bag_items.h"
 
 namespace lockstep::data {
 namespace {
@@ -53,55 +57,102 @@ bool is_plainly_text(std::string_view cell) {
   return (letters & others) != 0 && (start & 0xFFU) != 'i' && (start & 0xFF00U) != std::uint64_t{'i'} << 8U;
 }
 
-// cell_id(), with the hash in line.
-[[gnu::always_inline]] inline std::uint64_t id_in_line(std::uint64_t seed, std::string_view cell) {
-  constexpr std::size_t kShort = 16;
-  if (cell.size() > kShort || (cell.size() > 2 && cell[cell.size() - 2] == '.')) [[unlikely]]
-    return cell_id(seed, cell);
-  return XXH3_64bits_withSeed(cell.data(), cell.size(), seed);
+// Whether no byte is below "0", a colon, "[" or beyond ASCII.
+bool is_plain_word(std::uint64_t word) {
+  const auto has_below = [](std::uint64_t bytes, std::uint64_t limit) {
+    return (bytes - limit * kEachByte) & ~bytes;
+  };
+  return ((word | has_below(word, '0') | has_below(word ^ (':' * kEachByte), 1) |
+           has_below(word ^ ('[' * kEachByte), 1)) &
+          (0x80 * kEachByte)) == 0;
+}
+
+// True only of short texts that are their own category in every version of the rule, unless they are missing.
+[[gnu::always_inline]] inline bool is_plain_id(std::string_view cell) {
+  constexpr std::uint64_t kFiller = 'x' * kEachByte;
+  constexpr auto kWordOf = [](std::string_view text) {
+    std::uint64_t word = kFiller;
+    for (std::size_t at = text.size(); at-- > 0;) word = word << 8U | static_cast<unsigned char>(text[at]);
+    return word;
+  };
+  if (cell.size() > 8)
+    return cell.size() <= 16 && is_plain_word(first_word(cell)) &&
+           is_plain_word(first_word(cell.substr(cell.size() - 8)));
+  const std::uint64_t word =
+      (first_word(cell) & kFirstBytes[cell.size()]) | (kFiller & ~kFirstBytes[cell.size()]);
+  const std::uint64_t small = word | (0x20 * kEachByte);
+  return is_plain_word(word) && small != kWordOf("true") && small != kWordOf("false") &&
+         small != kWordOf("nan") && small != kWordOf("nat");
+}
+
+// A list of objects is more likely a document than a bag.
+void survey_list(std::string_view text, RuleVersion rule, ColumnSurvey& survey) {
+  if (rule == RuleVersion::kFirst || !text.starts_with('[') || trim_cell(text.substr(1)).starts_with('{'))
+    return;
+  BagItems items(text, ",", rule);
+  if (!items.is_list()) return;
+  const Number first = read_plain_number(std::get<std::string_view>(items.next().value_or(Value())));
+  survey.add_list(first.value != std::trunc(first.value) &&
+                  text.find_first_of("'\"") == std::string_view::npos);
 }
 
 }  // namespace
 
-// For a cell that is not missing.
-Number ColumnReader::survey_cell(std::string_view cell, Place place, ColumnSurvey& survey) const {
-  Number number;
-  if (!column_->is_id) {
-    const ShortNumber whole(cell);
-    number = whole.is_sound ? Number{Number::Kind::kFinite, static_cast<double>(whole.value)}
-                            : read_number(cell, style_);
-  }
-  if (number.kind != Number::Kind::kText) {
-    survey.add_number(number, cell, place);
-  } else if (!missing_->has_for_numbers(cell)) {
-    survey.add_text(cell_id(seed_, cell), cell, place);
-  }
-  return number;
+void ColumnReader::survey_value(const Value& value, const Number& number, Place place,
+                                ColumnSurvey& survey) const {
+  using enum Number::Kind;
+  if (number.kind == kMissing) return;
+  std::string room;
+  if (!column_->is_id && number.kind != kText && number.kind != kBoolean)
+    return survey.add_number(number, number.is_finite() ? "" : rule_->text(value, room), place);
+  const std::uint64_t id = hash64(rule_->category(value, room), seed_);
+  const std::string_view text = rule_->text(value, room);
+  survey.add_text(id, text, place);
+  survey_list(text, rule_->version(), survey);
+}
+
+bool ColumnReader::read_any_number(const Value& value, Place place, double& to, ColumnSurvey& survey) const {
+  const Number number = rule_->number(value, style_);
+  const bool is_there = number.is_finite() || number.kind == Number::Kind::kBoolean;
+  to = is_there ? number.value : kNoNumber;
+  if (column_->is_open) survey_value(value, number, place, survey);
+  return column_->is_open || is_there || number.kind == Number::Kind::kMissing;
+}
+
+bool ColumnReader::read_any_id(const Value& value, Place place, std::uint64_t& to,
+                               ColumnSurvey& survey) const {
+  std::string room;
+  const std::string_view category = rule_->category(value, room);
+  to = hash64(category, seed_);
+  if (category.empty()) return true;
+  const bool is_rounded = rule_->is_rounded_id(value);
+  if (!column_->is_open) return !is_rounded;
+  if (is_rounded) survey.add_rounded(rule_->text(value, room), place);
+  survey_value(value, rule_->number(value, style_), place, survey);
+  return true;
 }
 
 bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t stride,
                                 ColumnSurvey& survey) const {
-  const MissingTexts& missing = *missing_;
   const bool is_open = column_->is_open;
-  const bool may_be_short = !is_open || !column_->is_id;
+  if (!run.is_text(position_) || (is_open && column_->is_id) || rule_->has_missing_numbers()) {
+    for (std::size_t row = 0; row < run.rows(); ++row) {
+      if (!read_any_number(run.value(row, position_), run.place(row), to[row * stride], survey)) return false;
+    }
+    return true;
+  }
+  const MissingTexts& missing = rule_->missing();
   std::uint64_t short_numbers = 0;
   const std::string_view* next = &run.cells[position_];
   for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
     const std::string_view cell = next[row * width];
     const ShortNumber whole(cell);
-    if (whole.is_sound && may_be_short && !missing.may_be_one(cell)) [[likely]] {
+    if (whole.is_sound && !missing.may_be_one(cell)) [[likely]] {
       // Empty cells come at random, and a branch on them would be guessed wrong.
       static constexpr std::array kByEmptiness{0.0, kNoNumber};
       to[row * stride] = static_cast<double>(whole.value) + kByEmptiness[cell.empty() ? 1 : 0];
       short_numbers += cell.empty() ? 0 : 1;
-      continue;
-    }
-    to[row * stride] = kNoNumber;
-    if (missing.has(cell)) continue;
-    const Number number = is_open ? survey_cell(cell, run.place(row), survey) : read_number(cell, style_);
-    if (number.is_finite()) {
-      to[row * stride] = number.value;
-    } else if (!is_open && (number.kind != Number::Kind::kText || !missing.has_for_numbers(cell))) {
+    } else if (!read_any_number(cell, run.place(row), to[row * stride], survey)) {
       return false;
     }
   }
@@ -109,30 +160,37 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
   return true;
 }
 
-[[gnu::flatten]] void ColumnReader::read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride,
+[[gnu::flatten]] bool ColumnReader::read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride,
                                              ColumnSurvey& survey) const {
-  const MissingTexts& missing = *missing_;
+  if (!run.is_text(position_)) {
+    for (std::size_t row = 0; row < run.rows(); ++row) {
+      if (!read_any_id(run.value(row, position_), run.place(row), to[row * stride], survey)) return false;
+    }
+    return true;
+  }
+  const MissingTexts& missing = rule_->missing();
   const std::uint64_t seed = seed_;
-  const std::uint64_t missing_id = id_in_line(seed, "");
+  const std::uint64_t missing_id = hash64("", seed);
   const bool is_open = column_->is_open;
   const bool is_id = column_->is_id;
   const std::string_view* next = &run.cells[position_];
   for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
     const std::string_view cell = next[row * width];
-    const bool is_special = cell.empty() || missing.may_be_one(cell);
-    if (is_special && missing.has(cell)) {
+    if (cell.empty()) {
       to[row * stride] = missing_id;
-      continue;
-    }
-    const std::uint64_t id = id_in_line(seed, cell);
-    to[row * stride] = id;
-    if (!is_open) continue;
-    if (!is_special && (is_id || is_plainly_text(cell))) [[likely]] {
-      survey.add_text(id, cell, run.place(row));
+    } else if (missing.may_be_one(cell) || !is_plain_id(cell)) [[unlikely]] {
+      if (!read_any_id(cell, run.place(row), to[row * stride], survey)) return false;
     } else {
-      survey_cell(cell, run.place(row), survey);
+      const std::uint64_t id = to[row * stride] = XXH3_64bits_withSeed(cell.data(), cell.size(), seed);
+      if (!is_open) continue;
+      if (is_id || is_plainly_text(cell)) [[likely]] {
+        survey.add_text(id, cell, run.place(row));
+      } else {
+        survey_value(cell, rule_->number(cell, style_), run.place(row), survey);
+      }
     }
   }
+  return true;
 }
 
 }  // namespace lockstep::data

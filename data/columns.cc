@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "base/text.h"
@@ -17,13 +18,18 @@ namespace {
 class Names {
  public:
   Names(const DataSpec& spec, std::span<const Layout> files) : spec_(spec), first_(files.front()) {
-    for (const Layout& file : files) {
-      for (const std::string& name : file.names) {
-        if (index_.emplace(name_key(name), names_.size()).second) names_.emplace_back(trim_cell(name));
-      }
-    }
+    const auto add = [this](const std::string& name) {
+      if (index_.emplace(name_key(name), names_.size()).second) names_.emplace_back(trim_cell(name));
+    };
+    for (const Layout& file : files)
+      std::ranges::for_each(std::span(file.names).first(file.own_columns()), add);
+    own_ = names_.size();
+    for (const Layout& file : files)
+      std::ranges::for_each(std::span(file.names).subspan(file.own_columns()), add);
   }
 
+  // Those before it are in the files themselves.
+  std::size_t first_folder_key() const { return own_; }
   const std::vector<std::string>& all() const { return names_; }
 
   std::optional<std::size_t> exact(std::string_view name) const {
@@ -69,7 +75,8 @@ class Names {
 
   bool lacks_header() const {
     const auto is_number = [](const std::string& name) { return read_plain_number(name).is_finite(); };
-    return first_.header_line > 0 && !exact("label") && std::ranges::any_of(first_.names, is_number);
+    return first_.header_line > 0 && !first_.has_word_over_numbers && !exact("label") &&
+           std::ranges::any_of(first_.names, is_number);
   }
 
   Error unknown(const std::string& key, const std::string& name) const {
@@ -86,11 +93,12 @@ class Names {
   const DataSpec& spec_;
   const Layout& first_;
   std::vector<std::string> names_;
+  std::size_t own_ = 0;
   std::map<std::string, std::size_t> index_;
 };
 
-// As in id, item_id, userId, UserID and id_shop; not as in paid or VALID.
-bool says_id(std::string_view name) {
+// In lower case, each with a space on either side.
+std::string words_of(std::string_view name) {
   const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
   const auto is_capital = [](char letter) { return letter >= 'A' && letter <= 'Z'; };
   std::string words = " ";
@@ -100,7 +108,12 @@ bool says_id(std::string_view name) {
         is_small(name[at]) || is_capital(name[at]) || static_cast<signed char>(name[at]) < 0;
     words += is_letter ? name[at] : ' ';
   }
-  words = lower(words) + ' ';
+  return lower(words) + ' ';
+}
+
+// As in id, item_id, userId, UserID and id_shop; not as in paid or VALID.
+bool says_id(std::string_view name) {
+  const std::string words = words_of(name);
   // The last few are common enough to know in a header that has lost its capitals.
   return std::ranges::any_of(
       std::initializer_list<std::string_view>{" id ", " uid ", " uuid ", " userid ", " itemid ", " movieid ",
@@ -169,9 +182,9 @@ void apply_rules(const std::string& key, std::vector<std::pair<std::string, Rule
 void declare_bags(const DataSpec& spec, const Names& names, std::span<const Layout> files,
                   std::vector<Column>& columns) {
   for (const Layout& file : files) {
-    for (std::size_t position = 0; position < file.typed.size(); ++position) {
+    for (std::size_t position = 0; position < file.types.size(); ++position) {
       Column& column = columns[names.named("data.train", file.names[position])];
-      if (!column.is_open || file.kind_at(position) != ParquetColumn::Kind::kLists) continue;
+      if (!column.is_open || file.kind_at(position) != ColumnType::Kind::kLists) continue;
       column.role = Role::kBag;
       column.is_open = false;
       column.divider = BagColumn().divider;
@@ -196,14 +209,26 @@ bool is_nameless(const std::string& name) {
   return name.empty() || name_key(name) == "unnamed: 0" || name == "__index_level_0__";
 }
 
+// A key such as split=train or seed=3 says where the files are, and tells none of their rows apart.
+bool tells_files_apart(const std::string& key, std::span<const Layout> files) {
+  std::set<std::string_view> values;
+  for (const Layout& file : files) {
+    const auto keys = std::span(file.names).subspan(file.own_columns());
+    const auto found = std::ranges::find(keys, name_key(key), name_key);
+    if (found == keys.end()) return false;
+    values.insert(file.folder_values[static_cast<std::size_t>(found - keys.begin())]);
+  }
+  return values.size() > 1;
+}
+
 void expect_kind(const Column& column, const Layout& file, std::size_t position) {
-  using enum ParquetColumn::Kind;
-  const ParquetColumn::Kind kind = file.kind_at(position);
+  using enum ColumnType::Kind;
+  const ColumnType::Kind kind = file.kind_at(position);
   if (kind == kCells || (kind != kOther && column.role == Role::kBag)) return;
   throw bad_input(
       file.header(),
       fmt::format("column {} has the type {}, which cannot be read {}", quoted_text(column.name),
-                  quoted_text(file.typed[position].type), kind == kOther ? "at all" : "as one value"),
+                  quoted_text(file.types[position].name), kind == kOther ? "at all" : "as one value"),
       kind == kOther ? "name it in data.ignore"
                      : "name it in data.ignore, or in data.bags if its items are categories");
 }
@@ -215,13 +240,35 @@ const std::vector<std::string>& plain_label_names() {
   return names;
 }
 
-std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files) {
+bool says_code(std::string_view name) {
+  constexpr std::string_view kThings =
+      " ad advertiser album app article artist author book brand business campaign category city country "
+      "customer"
+      " device game genre iid item member merchant movie occupation post postcode product publisher query "
+      "region"
+      " seller session shop sid site sku song store tag track user venue video visitor zipcode ";
+  const std::string words(trim(words_of(name)));
+  const auto is_thing = [&](const std::string& word) {
+    return word.find(' ') == std::string::npos && kThings.find(" " + word + " ") != std::string_view::npos;
+  };
+  const std::string last = words.substr(words.rfind(' ') + 1);
+  const std::string first = words.substr(0, words.find(' '));
+  if (last == "code" || last == "idx" || last == "zip") return true;
+  if (last == "no" || last == "key" || last == "index" || last == "number") return is_thing(first);
+  return is_thing(words) || (words.ends_with("id") && is_thing(words.substr(0, words.size() - 2)));
+}
+
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files,
+                                    bool needs_all_keys) {
   const Names names(spec, files);
   std::vector<Column> columns;
   for (const std::string& name : names.all())
     columns.push_back({.name = name, .is_open = true, .is_id = says_id(name), .shown_at = columns.size()});
   claim_columns(spec, names, columns);
   apply_rules("data.scale", spec.scale, names, columns, &Column::scaling);
+  for (const auto& [pattern, scaling] : spec.scale) {
+    if (const auto index = names.exact(pattern)) columns[*index].is_quantity = true;
+  }
   declare_bags(spec, names, files, columns);
   for (Column& column : columns) {
     if (column.is_open && is_nameless(column.name)) {
@@ -236,8 +283,14 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout
   if (spec.group) read_again(names.named("data.group", *spec.group), Role::kGroup);
   if (spec.is_split() && spec.split == Split::kGroup)
     read_again(names.named("data.split", spec.split_column), Role::kSplit);
-  std::ranges::stable_sort(columns, [](const Column& a, const Column& b) {
-    return strverscmp(lower(a.name).c_str(), lower(b.name).c_str()) < 0;  // So n2 precedes n10.
+  std::erase_if(columns, [&](const Column& column) {
+    return column.is_open && column.shown_at >= names.first_folder_key() && !needs_all_keys &&
+           (spec.rule == RuleVersion::kFirst || !tells_files_apart(column.name, files));
+  });
+  for (std::size_t index = 0; index < columns.size(); ++index) columns[index].shown_at = index;
+  std::ranges::stable_sort(columns, [&](const Column& a, const Column& b) {
+    // So n2 precedes n10.
+    return strverscmp(stored_name(a.name, spec.rule).c_str(), stored_name(b.name, spec.rule).c_str()) < 0;
   });
   return columns;
 }
@@ -263,7 +316,7 @@ std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<
       if (found == known.end()) throw refuse(name, ", which is no category or bag", suggest(name, known));
       Column& column = *with_ids[static_cast<std::size_t>(found - known.begin())];
       if (!column.id_space.empty()) throw refuse(name, " twice", "name it once");
-      if (std::exchange(column.is_open, false)) column.role = Role::kCategory;
+      column.is_id = true;
       list.push_back(column.name);
       column.id_space = list.front();
     }

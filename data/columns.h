@@ -28,8 +28,9 @@ enum class Role : std::uint8_t {
 struct Column {
   std::string name;
   Role role = Role::kIgnored;
-  bool is_open = false;  // Whether its cells decide the role, which until then is a guess.
-  bool is_id = false;    // Whether its name says that numbers in it are categories.
+  bool is_open = false;      // Whether its cells decide the role, which until then is a guess.
+  bool is_id = false;        // Whether numbers in it are categories.
+  bool is_quantity = false;  // Whether the job gives its full name a scaling.
   std::optional<Scaling> scaling;
   std::string left_out_because;
   std::size_t shown_at = 0;  // Its place in reports, which follow the files.
@@ -49,9 +50,13 @@ struct Column {
 // The names that make a column the label when the job names none.
 const std::vector<std::string>& plain_label_names();
 
+// Whether whole numbers in a column of this name are codes, as in "user" and "zip_code".
+bool says_code(std::string_view name);
+
 // The columns of the training files, with all that the job and their names say. They are sorted by name, so
-// that their order in a file does not change the model.
-std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files);
+// that their order in a file does not change the model. Unless `needs_all_keys`, a folders' key that the job
+// does not name is among them only if it tells the files apart.
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files, bool needs_all_keys);
 // Gives each list of tables.shared one space of ids, and returns the lists with the columns' own names.
 std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<Column> columns);
 // The columns that a model reads.

@@ -3,13 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <cctype>
 
 #include "base/log.h"
 #include "base/text.h"
 #include "data/build.h"
 #include "data/cache.h"
 #include "data/earlier_schema.h"
+#include "data/encoding.h"
 #include "data/packing.h"
 #include "data/part_files.h"
 #include "data/sample_file.h"
@@ -22,11 +23,19 @@ namespace {
 std::string settings_of(const DataSpec& spec, const Schema* earlier) {
   const bool uses_seed = spec.is_synthetic() || (spec.is_split() && spec.split != Split::kTail);
   return data::packed(spec.train.size(), spec.test.size(), spec.holdout, spec.valid.fraction, spec.split,
-                      spec.split_column, spec.format, spec.separator, spec.decimal, spec.label, spec.positive,
-                      spec.numbers, spec.categories, spec.ignore, spec.scale, spec.missing, spec.columns,
-                      spec.weight, spec.group, spec.bags, spec.bag_weights, spec.keep_text, spec.shared,
-                      spec.skip_bad_rows, spec.synthetic, spec.samples, spec.task, uses_seed ? spec.seed : 0,
-                      spec.context, spec.vector_width, earlier != nullptr ? earlier->to_json() : "");
+                      spec.split_column, spec.format, spec.dialect, spec.rule, spec.allows_unseen,
+                      spec.decimal, spec.label, spec.positive, spec.numbers, spec.categories, spec.ignore,
+                      spec.scale, spec.missing, spec.columns, spec.weight, spec.group, spec.bags,
+                      spec.bag_weights, spec.keep_text, spec.shared, spec.skip_bad_rows, spec.synthetic,
+                      spec.samples, spec.task, uses_seed ? spec.seed : 0, spec.context, spec.vector_width,
+                      earlier != nullptr ? earlier->to_json() : "");
+}
+
+// The cache knows files by their content, which lacks these.
+std::string keys_of(const std::vector<std::string>& paths) {
+  std::string keys;
+  for (const std::string& path : paths) keys += data::packed(folder_keys(path));
+  return keys;
 }
 
 void check(const DataSpec& spec) {
@@ -50,8 +59,7 @@ void check(const DataSpec& spec) {
   expect(has_texts(spec.bags), "data.bags", "needs the text between a bag's items, such as \"|\"");
   expect(has_texts(spec.bag_weights), "data.bag_weights",
          "needs the text before an item's weight, such as \":\"");
-  expect(spec.separator != '"' && spec.separator != '\n', "data.separator",
-         "cannot be a quote or a line end");
+  check_dialect(spec);
   expect(spec.is_text() || spec.task != Problem::kNextByte, "model.task", "= \"next_byte\" needs text");
 }
 
@@ -82,7 +90,7 @@ void write_inferred(const data::Manifest& manifest, DataSpec& spec) {
   if (!keep_open || schema.task != Problem::kMulticlass) spec.task = schema.task;
   if (spec.is_synthetic()) return;
   if (!keep_open && spec.positive.empty()) spec.positive = schema.positive;
-  spec.format = manifest.is_parquet ? Format::kParquet : schema.has_fields ? Format::kLibffm : schema.format;
+  spec.format = manifest.format;
   if (schema.format != Format::kCsv) return;
   spec.label = schema.label;
   spec.categories = schema.categories;
@@ -104,32 +112,17 @@ void write_inferred(const data::Manifest& manifest, DataSpec& spec) {
   }
 }
 
-// Spark and Hive keep a column that they partition by in the folders' names alone.
-void warn_of_partitions(Dataset& dataset) {
-  const std::vector<std::string>& paths = dataset.spec.train;
-  if (paths.size() < 2) return;
-  const std::filesystem::path first = std::filesystem::path(paths.front()).parent_path();
-  const std::filesystem::path last = paths.back();
-  for (auto part = std::ranges::mismatch(first, last).in1; part != first.end(); ++part) {
-    const std::string key = part->string().substr(0, part->string().find('='));
-    const auto is_it = [&](const ColumnReport& column) { return lower(column.name) == lower(key); };
-    if (key == part->string() || std::ranges::any_of(dataset.columns, is_it)) continue;
-    dataset.warnings.push_back(
-        fmt::format("{}: {} is only in the folders' names, and is not read as a column", paths.front(),
-                    quoted_text(key)));
-  }
-}
-
 Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& progress) {
   check(spec);
   Dataset dataset{.spec = with_defaults(spec)};
-  std::vector<std::string> paths = spec.train;
-  paths.insert(paths.end(), spec.test.begin(), spec.test.end());
-  paths.insert(paths.end(), spec.valid.files.begin(), spec.valid.files.end());
+  dataset.warnings = keep_files_apart(dataset.spec);
+  std::vector<std::string> paths = dataset.spec.train;
+  for (const auto* more : {&dataset.spec.test, &dataset.spec.valid.files})
+    paths.insert(paths.end(), more->begin(), more->end());
   const std::string folder = data::cache_folder();
-  const data::Manifest manifest = data::cached(folder, settings_of(dataset.spec, earlier), paths, [&] {
-    return data::build_dataset(dataset.spec, earlier, folder, progress);
-  });
+  const data::Manifest manifest =
+      data::cached(folder, settings_of(dataset.spec, earlier) + keys_of(paths), paths,
+                   [&] { return data::build_dataset(dataset.spec, earlier, folder, progress); });
 
   write_inferred(manifest, dataset.spec);
   dataset.schema = manifest.schema;
@@ -144,11 +137,32 @@ Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& pr
   for (const data::Note& note : manifest.notes) {
     dataset.warnings.push_back(note.place.origin(paths).text() + ": " + note.text);
   }
-  warn_of_partitions(dataset);
   return dataset;
 }
 
 }  // namespace
+
+void check_dialect(const DataSpec& spec) {
+  const Dialect& dialect = spec.dialect;
+  const auto refuse = [&](const std::string& key, const char* problem, const char* remedy = "") {
+    throw bad_input(spec.origin_of(key), key + " " + problem, remedy);
+  };
+  if (dialect.encoding && !data::is_encoding(*dialect.encoding))
+    refuse("data.encoding", "names no encoding that iconv knows",
+           R"(use a name such as "Windows-1252", "ISO-8859-1" or "Shift_JIS")");
+  const std::string separator = dialect.separator.value_or("\t;,|");
+  if (separator.empty() || separator.find_first_of(std::string("\r\n\0", 3)) != std::string::npos)
+    refuse("data.separator", "must be some text with no line end");
+  const std::string quote = dialect.quote.value_or("\"");
+  const std::string escape = dialect.escape.value_or("");
+  for (const auto& [key, mark] : {std::pair("data.quote", quote), {"data.escape", escape}}) {
+    if (mark.size() > 1 || (!mark.empty() && std::ispunct(static_cast<unsigned char>(mark[0])) == 0))
+      refuse(key, R"(must be one ASCII punctuation mark, or "" for none)");
+    if (!mark.empty() && separator.find(mark) != std::string::npos)
+      refuse(dialect.separator ? "data.separator" : key,
+             "cannot be both a separator and a quote or an escape");
+  }
+}
 
 Dataset load_dataset(const DataSpec& spec, const ReadProgress& progress) {
   return load(spec, nullptr, progress);
@@ -161,11 +175,11 @@ Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const Rea
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress) {
   if (paths.empty()) throw bad_input({}, "no data file is named");
-  const std::vector<std::string> files = with_part_files(paths);
+  const std::vector<std::string> files = distinct_files(with_part_files(paths));
   const std::string folder = data::cache_folder();
-  const data::Manifest manifest = data::cached(folder, data::packed(schema.to_json(), labels), files, [&] {
-    return data::build_for_model(schema, files, labels, folder, progress);
-  });
+  const data::Manifest manifest =
+      data::cached(folder, data::packed(schema.to_json(), labels, keys_of(files)), files,
+                   [&] { return data::build_for_model(schema, files, labels, folder, progress); });
   for (const data::Note& note : manifest.notes)
     log_line("warning: " + note.place.origin(files).text() + ": " + note.text);
   return data::open_in_use(folder, manifest.train);

@@ -40,6 +40,9 @@ struct Dataset {
 // Told now and then, from the calling thread, how much of a file has been parsed. It may throw to stop.
 using ReadProgress = std::function<void(const std::string& path, double fraction)>;
 
+// Throws unless files can be read so. Loading a dataset checks it too.
+void check_dialect(const DataSpec& spec);
+
 Dataset load_dataset(const DataSpec& spec, const ReadProgress& progress = {});
 // The same with an earlier model's columns, scaling and classes, counts included. Weights and groups are the
 // job's own.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/text.h"
 #include "data/labels.h"
@@ -39,6 +40,8 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
     throw contradiction(spec, "data.train", "another kind of data");
   if (spec.has_context() && spec.context == 0) spec.context = earlier.context;
   if (spec.shared.empty()) spec.shared = earlier.shared;
+  spec.rule = earlier.rule;
+  if (!spec.dialect.encoding) spec.dialect.encoding = earlier.dialect.encoding;
   if (spec.is_synthetic() || spec.is_text()) return spec;
   expect_positives(earlier, spec);
   if (!spec.missing) spec.missing = earlier.missing;
@@ -59,27 +62,32 @@ void follow_columns(const Schema& earlier, const DataSpec& spec, const Layout& f
   if (earlier.format != Format::kCsv) return;
   const std::vector<Column> known = model_columns(earlier, false);
   find_columns(known, file);
+  std::map<std::string, std::size_t> places;
+  for (const Column& column : known) places.emplace(name_key(column.name), places.size());
   std::size_t features = 0;
   for (Column& column : columns) {
     if (column.role == Role::kGroup || column.role == Role::kSplit) continue;
-    const auto was = std::ranges::find(known, name_key(column.name),
-                                       [](const Column& each) { return name_key(each.name); });
+    const auto place = places.find(name_key(column.name));
     const bool is_open = std::exchange(column.is_open, false);
-    if (was == known.end()) {
+    if (place == places.end()) {
       if (column.is_feature())
         throw contradiction(spec, role_key(column.role), "no feature " + quoted_text(column.name));
       if (is_open) column.left_out_because = "the model of model.init does not read it";
       continue;
     }
+    const Column* const was = &known[place->second];
     if (!is_open && column.role != was->role) {
       throw contradiction(spec, role_key(column.role),
                           fmt::format("column {} in {}", quoted_text(column.name), role_key(was->role)));
     }
     column.role = was->role;
-    const auto number = std::ranges::find(earlier.numbers, was->name, &NumberColumn::name);
-    if (number != earlier.numbers.end() && column.scaling.value_or(number->scaling) != number->scaling)
-      throw contradiction(spec, "data.scale", "another scaling of " + quoted_text(column.name));
-    if (number != earlier.numbers.end()) column.scaling = number->scaling;
+    column.id_space = was->hashed_as();
+    if (was->role == Role::kNumber) {
+      const Scaling scaling = earlier.numbers[place->second].scaling;
+      if (column.scaling.value_or(scaling) != scaling)
+        throw contradiction(spec, "data.scale", "another scaling of " + quoted_text(column.name));
+      column.scaling = scaling;
+    }
     ++features;
   }
   if (features != known.size()) {
@@ -109,7 +117,9 @@ Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec)
   std::tie(schema.label, schema.bags, schema.weight, schema.group) =
       std::tie(now.label, now.bags, now.weight, now.group);
   std::tie(schema.missing, schema.columns, schema.decimal) = std::tie(now.missing, now.columns, now.decimal);
-  if (now.separator) schema.separator = now.separator;
+  schema.dialect = now.dialect;
+  if (!now.dialect.separator) schema.dialect.separator = earlier.dialect.separator;
+  schema.allows_unseen = now.allows_unseen;
   return schema;
 }
 

@@ -1,132 +1,168 @@
 #include "data/encoding.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
-#include <cstdint>
-#include <cstring>
+#include <cerrno>
+#include <span>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "data/unicode.h"
 
 namespace lockstep::data {
 namespace {
 
 using namespace std::string_view_literals;
 
-// Bytes 0x80 to 0x9F. The rest of Windows-1252 is the start of Unicode.
-constexpr std::u16string_view kWindows1252 = u"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8DŽ\x8F\x90‘’“”•–—˜™š›œ\x9DžŸ";
-static_assert(kWindows1252.size() == 32);
+constexpr std::size_t kDecodedAtOnce = std::size_t{1} << 16U;
 
-void append_utf8(std::string& text, std::uint32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
+class Iconv {
+ public:
+  explicit Iconv(const std::string& encoding) : state_(iconv_open("UTF-8", encoding.c_str())) {}
+  Iconv(const Iconv&) = delete;
+  Iconv& operator=(const Iconv&) = delete;
+  ~Iconv() {
+    if (is_open()) iconv_close(state_);
   }
-  const unsigned more = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(0xFF80U >> more | code >> (6 * more));
-  for (unsigned left = more; left-- > 0;) text += static_cast<char>(0x80U | (code >> (6 * left) & 0x3FU));
+
+  bool is_open() const { return reinterpret_cast<std::intptr_t>(state_) != -1; }
+
+  // Moves the whole characters of `from` to the end of `to`. False at bytes that are no character.
+  bool convert(std::string& from, std::string& to, bool is_last) {
+    constexpr std::size_t kMostBytesForOne = 16;
+    const std::size_t before = to.size();
+    to.resize(before + kMostBytesForOne * (from.size() + 1));
+    char* in = from.data();
+    char* out = &to[before];
+    std::size_t in_left = from.size();
+    std::size_t out_left = to.size() - before;
+    const bool is_sound =
+        iconv(state_, &in, &in_left, &out, &out_left) != SIZE_MAX || (errno == EINVAL && !is_last);
+    if (is_last) iconv(state_, nullptr, nullptr, &out, &out_left);
+    from.erase(0, from.size() - in_left);
+    to.resize(to.size() - out_left);
+    return is_sound;
+  }
+
+ private:
+  iconv_t state_;
+};
+
+// Returns false at the end.
+bool read_more(ByteSource& source, std::string& bytes) {
+  std::string piece(kDecodedAtOnce, '\0');
+  piece.resize(source.read(piece.data(), piece.size()));
+  bytes += piece;
+  return !piece.empty();
 }
 
-bool is_surrogate(std::uint32_t code) { return code >= 0xD800 && code < 0xE000; }
-
-// The bytes of the valid character that starts `text`, or 0.
-std::size_t utf8_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const auto length = static_cast<unsigned>(std::countl_one(lead));
-  if (length == 0) return 1;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  std::uint32_t code = lead & (0x7FU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    const auto byte = static_cast<unsigned char>(next);
-    if ((byte & 0xC0U) != 0x80) return 0;
-    code = code << 6U | (byte & 0x3FU);
+class Decoded final : public ByteSource {
+ public:
+  Decoded(const std::string& path, const std::string& encoding)
+      : path_(path), encoding_(encoding), source_(open_bytes(path)), iconv_(encoding) {
+    if (!iconv_.is_open()) throw bad_input({path}, "there is no encoding " + quoted_text(encoding));
   }
-  constexpr std::array<std::uint32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
-  return code >= kLeast[length] && code <= 0x10FFFF && !is_surrogate(code) ? length : 0;
+
+  std::size_t read(char* data, std::size_t size) override {
+    while (text_.empty() && is_sound_ && !has_ended_) {
+      has_ended_ = !read_more(*source_, bytes_);
+      is_sound_ = iconv_.convert(bytes_, text_, has_ended_);
+    }
+    if (text_.empty() && !is_sound_) {
+      throw bad_input({path_},
+                      has_ended_ ? "the " + encoding_ + " text is cut short" : "the text is not " + encoding_,
+                      has_ended_ ? "copy or download it again" : "set data.encoding to the one that it has");
+    }
+    const std::size_t count = text_.copy(data, size);
+    text_.erase(0, count);
+    return count;
+  }
+  double fraction() const override { return source_->fraction(); }
+
+ private:
+  std::string path_;
+  std::string encoding_;
+  std::unique_ptr<ByteSource> source_;
+  Iconv iconv_;
+  std::string bytes_;
+  std::string text_;
+  bool is_sound_ = true;
+  bool has_ended_ = false;
+};
+
+// UTF-16 and ISO-2022 may pass for UTF-8 but for their zeros and escapes.
+bool rest_is_utf8(ByteSource& source, std::string bytes) {
+  constexpr std::size_t kLongestCharacter = 4;
+  for (bool goes_on = true; goes_on;) {
+    goes_on = read_more(source, bytes);
+    std::size_t whole = bytes.size();
+    for (std::size_t back = 0; goes_on && whole > 0 && back < kLongestCharacter; ++back) {
+      if ((static_cast<unsigned char>(bytes[--whole]) & 0xC0U) != 0x80) break;
+    }
+    if (!is_utf8({bytes.data(), whole}) || bytes.find('\0') != bytes.npos || bytes.find('\x1B') != bytes.npos)
+      return false;
+    bytes.erase(0, whole);
+  }
+  return true;
+}
+
+using FileMark = std::array<std::string_view, 2>;
+
+std::optional<std::string_view> marked_as(std::span<const FileMark> marks, std::string_view start) {
+  const auto found =
+      std::ranges::find_if(marks, [&](const FileMark& mark) { return start.starts_with(mark[0]); });
+  return found == marks.end() ? std::nullopt : std::optional((*found)[1]);
 }
 
 }  // namespace
 
-std::size_t valid_prefix(std::string_view text) {
-  constexpr std::uint64_t kHighBits = 0x8080808080808080U;
-  std::size_t at = 0;
-  for (std::array<std::uint64_t, 4> words{}; text.size() - at >= sizeof words; at += sizeof words) {
-    std::memcpy(words.data(), &text[at], sizeof words);
-    if (((words[0] | words[1] | words[2] | words[3]) & kHighBits) != 0) break;
-  }
-  while (at < text.size()) {
-    std::uint64_t word = ~std::uint64_t{0};
-    if (text.size() - at >= sizeof word) std::memcpy(&word, &text[at], sizeof word);
-    const std::size_t length = (word & kHighBits) == 0 ? sizeof word : utf8_length(text.substr(at));
-    if (length == 0) break;
-    at += length;
-  }
-  return at;
+// After "//", iconv takes orders such as to drop what it cannot read.
+bool is_encoding(const std::string& name) {
+  return !name.empty() && name.find('/') == std::string::npos && Iconv(name).is_open();
 }
 
-std::optional<std::endian> utf16_order(std::string_view start) {
-  if (start.starts_with("\xFF\xFE")) return std::endian::little;
-  if (start.starts_with("\xFE\xFF")) return std::endian::big;
-  // With no mark, every other byte of a Latin header is zero.
-  constexpr std::size_t kProbe = 12;
-  if (start.size() < kProbe) return std::nullopt;
-  const bool big = start[0] == 0;
-  for (std::size_t at = 0; at < kProbe; ++at) {
-    if ((start[at] == 0) != (big == (at % 2 == 0))) return std::nullopt;
+std::string encoding_of(const std::string& path, const std::optional<std::string>& named) {
+  constexpr std::array<FileMark, 5> kMarks{{{kByteOrderMark, ""},
+                                            {"\xFF\xFE\0\0"sv, "UTF-32LE"},
+                                            {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+                                            {"\xFF\xFE", "UTF-16LE"},
+                                            {"\xFE\xFF", "UTF-16BE"}}};
+  const std::unique_ptr<ByteSource> source = open_bytes(path);
+  try {
+    std::string start;
+    read_more(*source, start);
+    if (const auto marked = marked_as(kMarks, start)) return std::string(*marked);
+    return !named || foreign_format(start) || rest_is_utf8(*source, start) ? "" : *named;
+  } catch (const Error& error) {
+    // Whoever reads the file meets the damage again, and knows its line.
+    if (error.kind() != Error::Kind::kBadInput) throw;
+    return "";
   }
-  return big ? std::endian::big : std::endian::little;
 }
 
-std::string take_utf16(std::string& pending, std::endian order) {
-  const std::size_t high = order == std::endian::big ? 0 : 1;
-  const auto unit = [&](std::size_t at) {
-    return std::uint32_t{static_cast<unsigned char>(pending[at + high])} << 8U |
-           static_cast<unsigned char>(pending[at + 1 - high]);
-  };
+std::unique_ptr<ByteSource> open_decoded(const std::string& path, const std::string& encoding) {
+  return encoding.empty() ? open_bytes(path) : std::make_unique<Decoded>(path, encoding);
+}
+
+std::optional<std::string> decoded(std::string bytes, const std::string& encoding) {
+  Iconv decoder(encoding);
   std::string text;
-  std::size_t at = 0;
-  for (; at + 2 <= pending.size(); at += 2) {
-    std::uint32_t code = unit(at);
-    if ((code & 0xFC00U) == 0xD800) {
-      if (at + 4 > pending.size()) break;
-      if ((unit(at + 2) & 0xFC00U) == 0xDC00) {
-        at += 2;
-        code = 0x10000 + ((code & 0x3FFU) << 10U | (unit(at) & 0x3FFU));
-      }
-    }
-    append_utf8(text, is_surrogate(code) ? 0xFFFD : code);
-  }
-  pending.erase(0, at);
-  return text;
-}
-
-void mend_utf8(std::string& text) {
-  std::size_t valid = valid_prefix(text);
-  if (valid == text.size()) return;
-  std::string mended;
-  std::string_view rest = text;
-  while (valid < rest.size()) {
-    mended += rest.substr(0, valid);
-    const auto byte = static_cast<unsigned char>(rest[valid]);
-    append_utf8(mended, byte < 0xA0 ? kWindows1252[byte - 0x80] : byte);
-    rest.remove_prefix(valid + 1);
-    valid = valid_prefix(rest);
-  }
-  text = mended.append(rest);
+  return decoder.is_open() && decoder.convert(bytes, text, true) ? std::optional(text) : std::nullopt;
 }
 
 std::optional<std::string_view> foreign_format(std::string_view start) {
-  constexpr std::array<std::array<std::string_view, 2>, 9> kMarks{{
+  constexpr std::array<FileMark, 7> kMarks{{
       {"PAR1\x15", "a Parquet file"},
       {"PK\x03\x04", "a zip archive or a spreadsheet"},
       {"\xD0\xCF\x11\xE0", "an Excel workbook"},
       {"BZh91AY", "compressed with bzip2"},
       {"\xFD\x37zXZ", "compressed with xz"},
       {"\x1F\x8B", "compressed twice"},
-      {"\xFF\xFE\0\0"sv, "UTF-32 text"},
-      {"{\"", "JSON"},
       {"version https://git-lfs", "a Git LFS pointer"},
   }};
-  const auto* found =
-      std::ranges::find_if(kMarks, [&](const auto& mark) { return start.starts_with(mark[0]); });
-  return found == kMarks.end() ? std::nullopt : std::optional((*found)[1]);
+  return marked_as(kMarks, start);
 }
 
 }  // namespace lockstep::data

@@ -1,23 +1,24 @@
 #pragma once
 
-#include <bit>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "data/byte_source.h"
+
 namespace lockstep::data {
 
-inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+// Whether iconv can decode it, with no loss.
+bool is_encoding(const std::string& name);
 
-// The byte order, if a file that starts so is UTF-16.
-std::optional<std::endian> utf16_order(std::string_view start);
-// Takes the whole characters off the front of `pending`, and returns them in UTF-8.
-std::string take_utf16(std::string& pending, std::endian order);
+// What the file's byte-order mark says; else UTF-8, if it is that or no other is `named`. UTF-8 is "".
+std::string encoding_of(const std::string& path, const std::optional<std::string>& named);
 
-// How many of the first bytes are whole, valid UTF-8 characters.
-std::size_t valid_prefix(std::string_view text);
-// Makes `text` valid UTF-8, by reading each byte that is not as Windows-1252.
-void mend_utf8(std::string& text);
+// The file's content in UTF-8. One that is already is not checked.
+std::unique_ptr<ByteSource> open_decoded(const std::string& path, const std::string& encoding);
+// Nothing if the bytes are not in that encoding.
+std::optional<std::string> decoded(std::string bytes, const std::string& encoding);
 
 // What kind of file starts so, if it is a well-known one that is not read.
 std::optional<std::string_view> foreign_format(std::string_view start);

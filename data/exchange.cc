@@ -50,7 +50,8 @@ void Exchange::Writer::finish() {
 std::optional<Exchange> Exchange::make(const std::string& cache) {
   if (!helpers_call()) return std::nullopt;
   std::random_device entropy;
-  Exchange exchange(cache + "/" + std::to_string(entropy()) + "-" + std::to_string(entropy()) + ".exchange");
+  Exchange exchange(cache + "/lockstep-" + std::to_string(entropy()) + "-" + std::to_string(entropy()) +
+                    ".exchange");
   exchange.is_own_ = ::mkdir(exchange.folder_.c_str(), ACCESSPERMS) == 0;
   if (!exchange.is_own_) throw os_failure("create", exchange.folder_);
   return exchange;

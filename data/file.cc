@@ -1,11 +1,13 @@
 #include "data/file.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 #include <random>
 #include <vector>
 
@@ -14,11 +16,12 @@
 namespace lockstep::data {
 namespace {
 
-constexpr mode_t kMode = 0666;
+constexpr std::string_view kTemporaryStart = ".lockstep-";
+constexpr std::string_view kTemporaryEnd = ".partial";
 
-std::string temporary_name(const std::string& stem) {
+std::string temporary_path(const std::filesystem::path& folder) {
   std::random_device entropy;
-  return stem + "." + std::to_string(entropy()) + "-" + std::to_string(entropy()) + ".partial";
+  return folder / fmt::format("{}{}-{}{}", kTemporaryStart, entropy(), entropy(), kTemporaryEnd);
 }
 
 std::string link_to(const Descriptor& file) { return "/proc/self/fd/" + std::to_string(file.get()); }
@@ -39,13 +42,17 @@ File File::open(const std::string& path) {
   return {path, std::move(file)};
 }
 
-File File::create_aside(const std::string& folder) {
+bool File::is_temporary_name(std::string_view name) {
+  return name.starts_with(kTemporaryStart) && name.ends_with(kTemporaryEnd);
+}
+
+File File::create_aside(const std::string& folder, mode_t mode) {
   // A nameless file leaves nothing behind even after a kill, but not every file system has them.
-  Descriptor nameless(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kMode));
+  Descriptor nameless(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   if (nameless.is_open() && ::access(link_to(nameless).c_str(), F_OK) == 0)
     return {folder, std::move(nameless)};
-  const std::string path = temporary_name(folder + "/new");
-  File file(path, Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kMode)));
+  const std::string path = temporary_path(folder);
+  File file(path, Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode)));
   if (!file.descriptor_.is_open()) throw os_failure("create", path);
   file.has_temporary_name_ = true;
   return file;
@@ -101,7 +108,7 @@ void File::sync() const {
 void File::publish(const std::string& path) {
   if (!has_temporary_name_) {
     // A link cannot replace a file, as a rename can.
-    path_ = temporary_name(path);
+    path_ = temporary_path(std::filesystem::path(path).parent_path());
     if (::linkat(AT_FDCWD, link_to(descriptor_).c_str(), AT_FDCWD, path_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
       throw os_failure("create", path);
     }

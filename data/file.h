@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "base/descriptor.h"
 #include "base/hash.h"
@@ -13,8 +16,11 @@ class File {
  public:
   // Throws bad input unless `path` is a regular file that can be read.
   static File open(const std::string& path);
-  // A new file in `folder`, which has no name unless it is published.
-  static File create_aside(const std::string& folder);
+  // A new file in `folder`, which has no name unless it is published. It may hold the user's rows, so by
+  // default nobody else can read it.
+  static File create_aside(const std::string& folder, mode_t mode = S_IRUSR | S_IWUSR);
+  // Whether it is a name that such a file has for a while.
+  static bool is_temporary_name(std::string_view name);
 
   File(File&&) noexcept = default;
   File& operator=(File&&) = delete;

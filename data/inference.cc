@@ -59,6 +59,9 @@ void ColumnSurvey::merge(const ColumnSurvey& later) {
   distinct_texts_.merge(later.distinct_texts_);
   keep_earlier(first_text_, later.first_text_);
   keep_earlier(first_unusable_, later.first_unusable_);
+  keep_earlier(first_rounded_, later.first_rounded_);
+  lists_ += later.lists_;
+  has_fractions_ = has_fractions_ || later.has_fractions_;
 }
 
 void ColumnSurvey::infer(Column& column) const {
@@ -66,7 +69,15 @@ void ColumnSurvey::infer(Column& column) const {
   const bool little_text = 10 * texts_ <= numbers_ + texts_ || few_texts_.size() <= kFewTexts;
   column.role = Role::kIgnored;
   column.left_out_because.clear();
-  if (numbers_ + texts_ == 0) {
+  const bool has_only_lists = lists_ > 0 && lists_ == numbers_ + texts_;
+  if (has_only_lists && has_fractions_ && column.id_space.empty()) {
+    column.left_out_because = "it holds lists of fractions, which are no ids";
+  } else if (has_only_lists) {
+    column.role = Role::kBag;
+    column.divider = BagColumn().divider;
+  } else if (!column.id_space.empty()) {
+    column.role = Role::kCategory;
+  } else if (numbers_ + texts_ == 0) {
     column.left_out_because = "it has no values";
   } else if (texts_ == 0 || (few_numbers_.size() == kManyNumbers && little_text)) {
     column.role = Role::kNumber;
@@ -78,6 +89,7 @@ void ColumnSurvey::infer(Column& column) const {
 }
 
 std::optional<Fault> ColumnSurvey::ambiguity(const Column& column) const {
+  if (column.role == Role::kCategory && first_rounded_) return rounded_id_fault(column, *first_rounded_);
   if (column.role != Role::kNumber || !first_text_) return std::nullopt;
   const std::string name = quoted_text(column.name);
   const std::string text = quoted_text(first_text_->text);
@@ -93,6 +105,14 @@ std::optional<Fault> ColumnSurvey::ambiguity(const Column& column) const {
 std::optional<Fault> ColumnSurvey::bad_number(const Column& column) const {
   if (column.role != Role::kNumber || !first_unusable_) return std::nullopt;
   return number_fault(column, *first_unusable_);
+}
+
+Fault rounded_id_fault(const Column& column, const Sighting& cell) {
+  return {cell.place,
+          fmt::format("the id {} in column {} was saved as a float, which has lost its last digits, so it "
+                      "stands for other ids too",
+                      quoted_text(cell.text), quoted_text(column.name)),
+          "save the column as integers or text; or if it holds quantities, name it in data.numbers"};
 }
 
 Fault number_fault(const Column& column, const Sighting& cell) {

@@ -23,6 +23,14 @@ class ColumnSurvey {
     ++texts_;
     distinct_texts_.add(id);
   }
+  // These two tell more of a text that is added too.
+  void add_list(bool has_fraction) {
+    ++lists_;
+    has_fractions_ = has_fractions_ || has_fraction;
+  }
+  void add_rounded(std::string_view cell, Place place) {
+    if (!first_rounded_) first_rounded_ = {place, std::string(cell)};
+  }
   std::uint64_t texts() const { return texts_; }
   // Saves work, given how many texts the column is known to have in other rows.
   void expect_texts(std::uint64_t count) { distinct_texts_.look_above(count / 2); }
@@ -31,14 +39,15 @@ class ColumnSurvey {
 
   // Sets the role that the cells speak for.
   void infer(Column& column) const;
-  // For a column inferred to be numbers: its first text, which leaves the role in doubt.
+  // What leaves the inferred role in doubt: the first text among numbers, or the first id that was rounded.
   std::optional<Fault> ambiguity(const Column& column) const;
-  // And its first number that cannot be used.
+  // For a column inferred to be numbers, the first that cannot be used.
   std::optional<Fault> bad_number(const Column& column) const;
 
   static auto fields(auto& self) {
     return std::tie(self.numbers_, self.texts_, self.few_numbers_, self.few_texts_, self.distinct_texts_,
-                    self.first_text_, self.first_unusable_);
+                    self.first_text_, self.first_unusable_, self.first_rounded_, self.lists_,
+                    self.has_fractions_);
   }
 
  private:
@@ -55,9 +64,13 @@ class ColumnSurvey {
   DistinctCounter distinct_texts_;
   std::optional<Sighting> first_text_;
   std::optional<Sighting> first_unusable_;
+  std::optional<Sighting> first_rounded_;
+  std::uint64_t lists_ = 0;
+  bool has_fractions_ = false;
 };
 
 // Why `cell`, which read_number() found not to be finite, is no value for the column.
 Fault number_fault(const Column& column, const Sighting& cell);
+Fault rounded_id_fault(const Column& column, const Sighting& cell);
 
 }  // namespace lockstep::data

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <exception>
+#include <map>
+#include <ranges>
 
 #include "base/text.h"
+#include "data/part_files.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {
@@ -22,7 +25,37 @@ bool may_hold_numbers(const Column& column) {
   return column.role == Role::kLabel || column.role == Role::kNumber || column.role == Role::kWeight;
 }
 
+// A file of JSON Lines has no key for a column in which all its values are missing.
+void share_json_columns(std::span<Layout> files) {
+  std::map<std::string, std::string> all;
+  for (const Layout& file : files) {
+    if (file.format != Format::kJsonLines) continue;
+    for (const std::string& name : file.names) all.emplace(name_key(name), name);
+  }
+  for (Layout& file : files) {
+    if (file.format != Format::kJsonLines || file.names.size() >= all.size()) continue;
+    std::map<std::string, std::string> lacking = all;
+    for (const std::string& name : file.names) lacking.erase(name_key(name));
+    for (const auto& [key, name] : lacking) file.names.push_back(name);
+  }
+}
+
+// The file's own column wins over a key of its name, and an inner folder's key over an outer one's.
+void add_folder_keys(Layout& file) {
+  const std::vector<FolderKey> keys = folder_keys(file.path);
+  for (const FolderKey& key : std::views::reverse(keys)) {
+    if (!is_table(file.format) || any_has({&file, 1}, key.name)) continue;
+    file.names.push_back(key.name);
+    file.folder_values.push_back(key.value);
+  }
+}
+
 }  // namespace
+
+Dialect dialect_under(RuleVersion rule, Dialect given) {
+  if (rule == RuleVersion::kFirst && !given.encoding) given.encoding = "Windows-1252";
+  return given;
+}
 
 std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints) {
   std::vector<Layout> files(paths.size());
@@ -38,6 +71,8 @@ std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const 
   for (const std::exception_ptr& fault : faults) {
     if (fault) std::rethrow_exception(fault);
   }
+  share_json_columns(files);
+  std::ranges::for_each(files, add_folder_keys);
   return files;
 }
 
@@ -58,17 +93,18 @@ void choose_styles(std::span<Layout> files, std::span<const Column> columns, Mar
   for (Layout& file : files) {
     if (!is_table(file.format)) continue;
     const auto positions = find_columns(columns, file);
-    if (file.format == Format::kParquet) {
+    if (file.format != Format::kCsv) {
       file.style = {'.', marks.given == '.'};
       continue;
     }
     std::vector<std::size_t> numeric;
     for (std::size_t index = 0; index < columns.size(); ++index) {
       const std::optional<std::size_t> position = positions[index];
-      if (position && may_hold_numbers(columns[index])) numeric.push_back(*position);
+      if (position && *position < file.own_columns() && may_hold_numbers(columns[index]))
+        numeric.push_back(*position);
     }
     // Where decimal commas are written, commas do not separate cells.
-    const bool points_are_usual = marks.for_model && !marks.usual && file.separator == ',';
+    const bool points_are_usual = marks.for_model && !marks.usual && file.dialect.separator == ",";
     file.style = marks.given ? NumberStyle{*marks.given, true}
                              : choose_style(file, numeric, points_are_usual ? NumberStyle{} : marks.usual,
                                             marks.for_model);
@@ -83,10 +119,11 @@ Input input_for(const Schema& schema, const std::vector<std::string>& paths, Lab
                     "set data.holdout in its job to test it");
   }
   const bool with_label = labels == Labels::kRequired;
-  Input input{
-      {model_columns(schema, with_label), MissingTexts(schema.missing), LabelCoder(schema)}, {}, paths};
+  Input input{{model_columns(schema, with_label), ValueRule(schema.rule, schema.missing), LabelCoder(schema)},
+              {},
+              paths};
   std::vector<Column>& columns = input.plan.columns;
-  LayoutHints hints{.separators = separators_with(schema.separator), .columns = schema.columns};
+  LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect), .columns = schema.columns};
   if (schema.format == Format::kLibsvm) hints.format = schema.has_fields ? Format::kLibffm : schema.format;
   if (!with_label) hints.optional_column = schema.label;
   for (const Column& column : columns) hints.expected.push_back(column.name);

@@ -25,7 +25,10 @@ struct MarkHints {
   bool for_model = false;  // There is no job to mend.
 };
 
-// Throws the fault of the first file that has one.
+// The first rule read text that is not UTF-8 as Windows-1252, and its models still do.
+Dialect dialect_under(RuleVersion rule, Dialect given);
+
+// With their folders' keys. Throws the fault of the first file that has one.
 std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints);
 // Throws unless all hold what a model with this schema reads: tables, libsvm or libffm.
 void expect_format(std::span<const Layout> files, const Schema& schema);

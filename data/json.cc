@@ -10,8 +10,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A schema that needs nothing of the second version is written as the first.
-constexpr int kSchemaVersion = 2;
+// A schema is written as the oldest version that can hold it.
+constexpr int kSchemaVersion = 3;
 constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
 constexpr std::array<std::string_view, 4> kTasks{"binary", "multiclass", "regression", "next_byte"};
 constexpr std::array<std::string_view, 3> kScalings{"none", "standard", "log"};
@@ -37,6 +37,10 @@ std::optional<char> mark_at(const Json& json, const char* key) {
   const auto text = json.at(key).get<std::string>();
   expect(text.size() == 1, std::string(key) + " is not one character");
   return text[0];
+}
+
+std::optional<std::string> text_at(const Json& json, const char* key) {
+  return json.contains(key) ? std::optional(json.at(key).get<std::string>()) : std::nullopt;
 }
 
 void check_positions(const Schema& schema) {
@@ -82,7 +86,7 @@ std::string Schema::to_json() const {
   if (context > 0) json["context"] = context;
   if (vector_width > 0) json["vector_width"] = vector_width;
   if (missing) json["missing"] = *missing;
-  if (separator) json["separator"] = std::string(1, *separator);
+  if (dialect.separator) json["separator"] = *dialect.separator;
   if (decimal) json["decimal"] = std::string(1, *decimal);
   const std::size_t first_keys = json.size();
   if (!bags.empty()) json["bags"] = bags;
@@ -90,14 +94,20 @@ std::string Schema::to_json() const {
   if (!weight.empty()) json["weight"] = weight;
   if (!group.empty()) json["group"] = group;
   if (has_fields) json["has_fields"] = true;
-  if (json.size() > first_keys) json["version"] = kSchemaVersion;
+  const std::size_t second_keys = json.size();
+  if (rule != RuleVersion::kFirst) json["rule"] = rule;
+  if (dialect.encoding) json["encoding"] = *dialect.encoding;
+  if (dialect.quote) json["quote"] = *dialect.quote;
+  if (dialect.escape) json["escape"] = *dialect.escape;
+  if (allows_unseen) json["allows_unseen"] = true;
+  if (json.size() > first_keys) json["version"] = json.size() > second_keys ? kSchemaVersion : 2;
   return dump(json);
 }
 
 Schema Schema::from_json(std::string_view text, const Origin& where) {
   try {
     const Json json = Json::parse(text);
-    expect(json.at("version") == 1 || json.at("version") == kSchemaVersion,
+    expect(json.at("version") >= 1 && json.at("version") <= kSchemaVersion,
            "it is from another version of Lockstep");
     Schema schema{.format = named<Format>(json.at("format"), kFormats),
                   .task = named<Problem>(json.at("task"), kTasks)};
@@ -116,7 +126,14 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
                                 number.at("flags_missing").get<bool>()});
     }
     if (json.contains("missing")) schema.missing = json.at("missing").get<std::vector<std::string>>();
-    schema.separator = mark_at(json, "separator");
+    schema.dialect = {text_at(json, "encoding"), text_at(json, "separator"), text_at(json, "quote"),
+                      text_at(json, "escape")};
+    expect(schema.dialect.separator != "", "its separator is empty");
+    const int rule = json.value("rule", 1);
+    expect(rule >= 1 && rule <= static_cast<int>(RuleVersion::kLatest),
+           "it is from another version of Lockstep");
+    schema.rule = static_cast<RuleVersion>(rule);
+    schema.allows_unseen = json.value("allows_unseen", false);
     schema.decimal = mark_at(json, "decimal");
     schema.context = json.value("context", std::size_t{0});
     schema.vector_width = json.value("vector_width", std::size_t{0});
@@ -149,7 +166,7 @@ std::string Manifest::to_json() const {
   if (test) json["test"] = *test;
   if (valid) json["valid"] = *valid;
   if (texts) json["texts"] = *texts;
-  json["is_parquet"] = is_parquet;
+  json["format"] = format;
   return dump(json);
 }
 
@@ -164,7 +181,7 @@ Manifest Manifest::from_json(std::string_view text) {
   if (json.contains("test")) manifest.test = json.at("test").get<Hash128>();
   if (json.contains("valid")) manifest.valid = json.at("valid").get<Hash128>();
   if (json.contains("texts")) manifest.texts = json.at("texts").get<Hash128>();
-  json.at("is_parquet").get_to(manifest.is_parquet);
+  json.at("format").get_to(manifest.format);
   return manifest;
 }
 

@@ -9,18 +9,19 @@
 #include <tuple>
 
 #include "base/text.h"
-#include "data/csv_records.h"
+#include "data/arrow.h"
 #include "data/encoding.h"
+#include "data/json_lines.h"
 #include "data/libsvm.h"
 #include "data/parquet_file.h"
 #include "data/text_reader.h"
+#include "data/unicode.h"
 
 namespace lockstep::data {
 namespace {
 
 constexpr std::size_t kRowsForSeparator = 100;
 constexpr std::size_t kRowsForDecimal = 2000;
-constexpr std::size_t kMostColumns = 65536;
 
 struct Row {
   std::vector<std::string> cells;
@@ -34,13 +35,14 @@ struct Table {
   std::vector<Row> rows;
   std::size_t width = 0;     // The commonest.
   std::size_t agreeing = 0;  // Rows of that width.
-  std::uint64_t unclosed_line = 0;
+  std::optional<Error> fault;
 };
 
-Table cut(std::string head, char separator, std::size_t most_rows) {
+Table cut(std::string_view head, const CsvDialect& dialect, std::size_t most_rows) {
   Table table;
   std::map<std::size_t, std::size_t> widths;
-  CsvRecords records(head, separator);
+  SpareTexts spare;
+  CsvRecords records(head, dialect, spare);
   while (table.rows.size() < most_rows && records.next()) {
     const auto cells = records.cells().first(std::min(records.cells().size(), kMostColumns + 1));
     const auto filled = cells.size() - static_cast<std::size_t>(std::ranges::count(cells, ""));
@@ -51,7 +53,7 @@ Table cut(std::string head, char separator, std::size_t most_rows) {
       table.agreeing = widths[cells.size()];
     }
   }
-  if (records.has_unclosed_quote()) table.unclosed_line = records.line();
+  table.fault = records.fault();
   table.width = std::max<std::size_t>(table.width, 1);
   return table;
 }
@@ -64,19 +66,28 @@ class NameSet {
   }
   std::size_t count_in(const Row& row) const {
     return static_cast<std::size_t>(std::ranges::count_if(
-        row.cells, [&](const std::string& cell) { return keys_.contains(lower(cell)); }));
+        row.cells, [&](const std::string& cell) { return keys_.contains(name_key(cell)); }));
   }
 
  private:
   std::set<std::string> keys_;
 };
 
-char choose_separator(const std::string& head, const LayoutHints& hints) {
+CsvDialect choose_dialect(const std::string& head, const LayoutHints& hints) {
+  const Dialect& given = hints.dialect;
+  const auto dialect_with = [&](const std::string& separator) {
+    const char quote = given.quote.value_or("\"")[0];
+    const char escape = given.escape.value_or("")[0];
+    return CsvDialect{separator, quote, escape == quote ? '\0' : escape, given.quote.has_value()};
+  };
+  if (given.separator && hints.insists_on_separator) return dialect_with(*given.separator);
+  std::vector<std::string> separators{"\t", ";", ",", "|"};
+  if (given.separator) separators.insert(separators.begin(), *given.separator);
   const NameSet expected(hints.expected);
-  char best = hints.separators.front();
+  std::string best = separators.front();
   std::tuple<bool, bool, std::size_t, std::size_t> best_score;
-  for (const char separator : hints.separators) {
-    const Table table = cut(head, separator, kRowsForSeparator);
+  for (const std::string& separator : separators) {
+    const Table table = cut(head, dialect_with(separator), kRowsForSeparator);
     const bool has_header = std::ranges::any_of(
         table.rows, [&](const Row& row) { return row.cells.size() > 1 && expected.count_in(row) > 0; });
     const std::tuple score(table.width == hints.columns.size(), has_header, table.agreeing, table.width);
@@ -85,7 +96,7 @@ char choose_separator(const std::string& head, const LayoutHints& hints) {
       best_score = score;
     }
   }
-  return best;
+  return dialect_with(best);
 }
 
 bool is_lone_text(const Row& row, std::size_t width) {
@@ -104,8 +115,10 @@ std::size_t first_table_row(const Table& table, const LayoutHints& hints) {
     if (row.cells.size() == table.width && 2 * row.filled > table.width && !row.cells[0].starts_with('#'))
       break;
   }
-  const auto found =
-      std::ranges::find_if_not(table.rows, [&](const Row& row) { return is_lone_text(row, table.width); });
+  // With no header below it, a line that has all its cells may be a row whose other values are missing.
+  const auto found = std::ranges::find_if_not(table.rows, [&](const Row& row) {
+    return is_lone_text(row, table.width) && (hints.columns.empty() || row.cells.size() == 1);
+  });
   return found == table.rows.end() ? 0 : static_cast<std::size_t>(found - table.rows.begin());
 }
 
@@ -123,7 +136,8 @@ void match_trailing_separators(std::vector<std::string>& names, std::span<const 
   if (names.size() < width && usual && std::ranges::all_of(rows, fits)) names.resize(width);
 }
 
-Layout::MarkEvidence weigh_marks(std::span<const Row> rows, std::size_t position, char separator) {
+Layout::MarkEvidence weigh_marks(std::span<const Row> rows, std::size_t position,
+                                 std::string_view separator) {
   Layout::MarkEvidence evidence;
   std::size_t numbers = 0;
   std::size_t texts = 0;
@@ -142,8 +156,16 @@ Layout::MarkEvidence weigh_marks(std::span<const Row> rows, std::size_t position
   }
   // 1.234 is what it seems, unless semicolons or whole numbers beside it hint at a thousands mark.
   const bool only_points = evidence.unclear && evidence.unclear->second.find(',') == std::string::npos;
-  if (only_points && separator != ';' && !has_whole) evidence.unclear.reset();
+  if (only_points && separator != ";" && !has_whole) evidence.unclear.reset();
   return numbers > texts ? evidence : Layout::MarkEvidence{};
+}
+
+bool is_word_over_numbers(const std::string& name, std::span<const Row> rows, std::size_t position) {
+  const auto is_number = [](const std::string& cell) { return read_plain_number(cell).is_finite(); };
+  return !rows.empty() && !MissingTexts(std::nullopt).has(name) && !is_number(name) &&
+         std::ranges::all_of(rows, [&](const Row& row) {
+           return position < row.cells.size() && is_number(row.cells[position]);
+         });
 }
 
 std::vector<std::string> given_names(const LayoutHints& hints, std::size_t width) {
@@ -178,45 +200,64 @@ void read_header(Layout& layout, const Table& table, const LayoutHints& hints) {
                     "name every column, in order");
   }
   for (std::size_t position = 0; position < layout.names.size(); ++position) {
-    layout.evidence.push_back(weigh_marks(rows, position, layout.separator));
+    layout.evidence.push_back(weigh_marks(rows, position, layout.dialect.separator));
+    layout.has_word_over_numbers =
+        layout.has_word_over_numbers || is_word_over_numbers(layout.names[position], rows, position);
   }
 }
 
-Layout parquet_layout(const std::string& path) {
-  Layout layout{.path = path, .format = Format::kParquet, .typed = open_parquet(path)->columns()};
-  if (layout.typed.empty() || layout.typed.size() > kMostColumns)
-    throw bad_input({path}, fmt::format("it must have 1 to {} columns", with_commas(kMostColumns)));
-  for (ParquetColumn& column : layout.typed) {
-    mend_utf8(column.name);
-    layout.names.emplace_back(trim_cell(column.name));
+void find_parquet_columns(Layout& layout) {
+  const std::unique_ptr<ParquetFile> file = open_parquet(layout.path);
+  Released<ArrowSchema> schema;
+  try {
+    file->describe(schema);
+  } catch (const std::exception& cause) {
+    throw parquet_damage({layout.path}, cause);
   }
-  return layout;
+  for (const ArrowSchema* column : std::span(schema.children, static_cast<std::size_t>(schema.n_children))) {
+    if (!is_utf8(column->name))
+      throw bad_input({layout.path}, fmt::format("the name {} is not UTF-8", quoted_text(column->name)));
+    layout.names.emplace_back(trim_cell(column->name));
+    layout.types.push_back(type_of(*column));
+  }
+}
+
+// Any of the three ways to write a table may stand in for another.
+Format choose_format(const std::string& path, std::string_view head, const LayoutHints& hints) {
+  if (trim(head).empty()) throw bad_input({path, 1}, "the file is empty");
+  if (starts_with_array_of_objects(head))
+    throw bad_input({path, 1}, "it is one JSON array, and not JSON Lines",
+                    "put each row's object on a line of its own");
+  if (starts_with_object(head)) return Format::kJsonLines;
+  return hints.format ? *hints.format : hints.insists_on_separator ? Format::kCsv : format_of_text(head);
 }
 
 }  // namespace
 
-std::string separators_with(std::optional<char> likeliest) {
-  return (likeliest ? std::string(1, *likeliest) : "") + "\t;,|";
-}
-
 Layout detect_layout(const std::string& path, const LayoutHints& hints) {
-  if (is_parquet(path)) return parquet_layout(path);
-  if (hints.format == Format::kParquet)
-    throw bad_input({path}, "it is not a Parquet file", "remove data.format, or the file");
-  const std::string head = TextReader(path).head();
-  Layout layout{.path = path};
-  if (trim(head).empty()) throw bad_input({path, 1}, "the file is empty");
-  layout.format = hints.format ? *hints.format : format_of_text(head);
-  if (layout.format != Format::kCsv) {
-    if (has_query_ids(head)) layout.names = {kQueryId};
-    return layout;
+  Layout layout{.path = path, .format = Format::kParquet};
+  std::string head;
+  if (!is_parquet(path)) {
+    if (hints.format == Format::kParquet)
+      throw bad_input({path}, "it is not a Parquet file", "remove data.format, or the file");
+    layout.encoding = encoding_of(path, hints.dialect.encoding);
+    head = TextReader(path, layout.encoding).head();
+    layout.format = choose_format(path, head, hints);
   }
-
-  layout.separator = choose_separator(head, hints);
-  const Table table = cut(head, layout.separator, kRowsForDecimal);
-  if (table.rows.empty() && table.unclosed_line > 0) throw unclosed_quote({path, table.unclosed_line});
-  if (table.rows.empty()) throw bad_input({path, 1}, "every cell is empty");
-  read_header(layout, table, hints);
+  if (layout.format == Format::kCsv) {
+    layout.dialect = choose_dialect(head, hints);
+    const Table table = cut(head, layout.dialect, kRowsForDecimal);
+    if (table.rows.empty() && table.fault)
+      throw bad_input({path, table.fault->where().line}, table.fault->cause(), table.fault->remedy());
+    if (table.rows.empty()) throw bad_input({path, 1}, "every cell is empty");
+    read_header(layout, table, hints);
+  } else if (is_table(layout.format)) {
+    (layout.format == Format::kParquet ? find_parquet_columns : find_json_columns)(layout);
+    if (layout.names.empty() || layout.names.size() > kMostColumns)
+      throw bad_input({path}, fmt::format("it must have 1 to {} columns", with_commas(kMostColumns)));
+  } else if (has_query_ids(head)) {
+    layout.names = {kQueryId};
+  }
   return layout;
 }
 

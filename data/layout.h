@@ -7,12 +7,17 @@
 
 #include "base/error.h"
 #include "data/cells.h"
-#include "data/parquet/module.h"
+#include "data/csv_records.h"
 #include "data/spec.h"
+#include "data/value.h"
 
 namespace lockstep::data {
 
-constexpr bool is_table(Format format) { return format == Format::kCsv || format == Format::kParquet; }
+constexpr bool is_table(Format format) {
+  return format == Format::kCsv || format == Format::kParquet || format == Format::kJsonLines;
+}
+
+inline constexpr std::size_t kMostColumns = 65536;
 
 // libsvm's one column.
 inline constexpr const char* kQueryId = "qid";
@@ -20,7 +25,8 @@ inline constexpr const char* kQueryId = "qid";
 // What is known of a file before it is opened.
 struct LayoutHints {
   std::optional<Format> format;
-  std::string separators;                      // The candidates, likeliest first.
+  Dialect dialect;
+  bool insists_on_separator = false;           // Otherwise the usual ones are tried after it.
   std::vector<std::string> columns;            // For a file with no header.
   std::vector<std::string> expected;           // Names that tell the header from a title.
   std::optional<std::string> optional_column;  // One of `columns` that the file may lack.
@@ -38,29 +44,32 @@ struct Layout {
 
   std::string path;
   Format format = Format::kCsv;
-  char separator = ',';
-  std::vector<std::string> names;
+  std::string encoding;  // As encoding_of() gives it.
+  CsvDialect dialect;
+  std::vector<std::string> names;  // The file's own columns, and then its folders' keys.
+  std::vector<std::string> folder_values;
   std::uint64_t title_lines = 0;  // Those with text, above the header.
   std::uint64_t header_line = 0;  // 0 without a header.
   std::uint64_t lines_before_rows = 0;
-  std::vector<MarkEvidence> evidence;  // By column.
+  bool has_word_over_numbers = false;  // In some column, which shows that the first row is a header.
+  std::vector<MarkEvidence> evidence;  // By column of a CSV file.
   NumberStyle style;                   // See choose_style().
-  std::vector<ParquetColumn> typed;    // By column, in a Parquet file.
+  std::vector<ColumnType> types;       // By column, where the format has them.
 
   Origin header() const { return {path, header_line}; }
-  ParquetColumn::Kind kind_at(std::size_t position) const {
-    return typed.empty() ? ParquetColumn::Kind::kCells : typed[position].kind;
+  std::size_t own_columns() const { return names.size() - folder_values.size(); }
+  ColumnType::Kind kind_at(std::size_t position) const {
+    return position < types.size() ? types[position].kind : ColumnType::Kind::kCells;
   }
   // All that parsing needs.
   static auto fields(auto& self) {
-    return std::tie(self.path, self.format, self.separator, self.names, self.header_line,
-                    self.lines_before_rows, self.style.decimal, self.style.is_certain, self.typed);
+    return std::tie(self.path, self.format, self.encoding, self.dialect, self.names, self.folder_values,
+                    self.header_line, self.lines_before_rows, self.style.decimal, self.style.is_certain,
+                    self.types);
   }
 };
 
-// The usual separators, after `likeliest`.
-std::string separators_with(std::optional<char> likeliest);
-
+// Of the file alone, without its folders' keys.
 Layout detect_layout(const std::string& path, const LayoutHints& hints);
 
 // Tells the decimal mark from the cells at `positions`. Where they do not show it, it is `usual`; without

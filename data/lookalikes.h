@@ -1,20 +1,19 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "data/manifest.h"
+#include "data/row_parser.h"
 
 namespace lockstep::data {
 
-// Two texts that a person would take for one, but that are two categories.
-struct Lookalikes {
-  std::size_t later = 0;  // The place of the second among the cells.
-  std::string description;
-};
+// The same for texts that differ only in letter case or width, spaces or a final period.
+std::string loose_spelling(std::string_view text);
 
-// The first two that differ only in letter case or width, spaces, a final period, or the way that accents are
-// encoded.
-std::optional<Lookalikes> find_lookalikes(std::span<const std::string_view> cells);
+// For each category, the first two texts at the head of the file that a person would take for one.
+std::vector<Note> find_lookalikes(ReadPlan plan, const Layout& file);
 
 }  // namespace lockstep::data

@@ -27,7 +27,7 @@ struct Manifest {
   std::optional<Hash128> test;
   std::optional<Hash128> valid;
   std::optional<Hash128> texts;
-  bool is_parquet = false;  // Whether all the training files are.
+  Format format = Format::kCsv;  // Of all the training files, or else of the schema.
   std::uint64_t distinct_ids = 0;
   std::vector<ColumnReport> columns;
   std::vector<Note> notes;

@@ -34,7 +34,7 @@ std::string module_path() {
 const ParquetModule& parquet_module() {
   static const ParquetModule* const kModule = [] {
     void* const library = dlopen(module_path().c_str(), RTLD_LAZY | RTLD_LOCAL);
-    const void* const entry = library == nullptr ? nullptr : dlsym(library, "lockstep_parquet_1");
+    const void* const entry = library == nullptr ? nullptr : dlsym(library, "lockstep_parquet_2");
     if (entry != nullptr) return static_cast<const ParquetModule*>(entry);
     throw failure(std::string("the module for Parquet cannot be loaded: ") + dlerror(),
                   "install Lockstep again, or set LOCKSTEP_PARQUET_MODULE to its lockstep-parquet.so");
@@ -99,10 +99,10 @@ Error parquet_damage(Origin where, const std::exception& cause) {
                    "copy or write it again");
 }
 
-std::unique_ptr<ParquetFile> open_parquet(const std::string& path) {
+std::unique_ptr<ParquetFile> open_parquet(const std::string& path, Int96 times) {
   const ParquetModule& module = parquet_module();
   try {
-    return module.open(path);
+    return module.open(path, times);
   } catch (const std::exception& cause) {
     throw parquet_damage({path}, cause);
   }

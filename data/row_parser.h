@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "data/cells.h"
 #include "data/column_reader.h"
 #include "data/columns.h"
 #include "data/fault.h"
@@ -24,13 +23,13 @@ struct LibsvmLine;
 // What to make of the rows of any file.
 struct ReadPlan {
   std::vector<Column> columns;
-  MissingTexts missing;
+  ValueRule rule;
   std::optional<LabelCoder> coder;  // Once the task is known.
   bool skip_bad_rows = false;
   bool keep_text = false;
 
   static auto fields(auto& self) {
-    return std::tie(self.columns, self.missing, self.coder, self.skip_bad_rows, self.keep_text);
+    return std::tie(self.columns, self.rule, self.coder, self.skip_bad_rows, self.keep_text);
   }
 };
 
@@ -51,7 +50,8 @@ struct Survey {
 struct ParsedChunk {
   RowBlock rows;
   Survey survey;
-  std::vector<std::string_view> copied;  // [rows, copied columns], within the chunk.
+  std::vector<std::string_view> copied;  // [rows, copied columns], within the chunk or `spare`.
+  SpareTexts spare;
   TextNotes texts;
 };
 
@@ -69,8 +69,6 @@ class RowParser {
   // Of the columns that it reads, ascending.
   const std::vector<std::size_t>& positions() const { return positions_; }
   ParsedChunk parse(Chunk& chunk, TextCounts* counts = nullptr) const;
-  // Adds rows of a table, up to a fault that ends the reading. Returns whether it goes on.
-  bool add_rows(const RowRun& run, ParsedChunk& out) const;
 
  private:
   struct Feature {
@@ -79,21 +77,26 @@ class RowParser {
     std::size_t slot;   // Among the columns of its role.
   };
 
-  void parse_table(Chunk& chunk, ParsedChunk& out) const;
+  void parse_csv(Chunk& chunk, ParsedChunk& out) const;
+  void parse_json_lines(Chunk& chunk, ParsedChunk& out) const;
+  void parse_typed(const Chunk& chunk, ParsedChunk& out) const;
   void parse_libsvm(const Chunk& chunk, ParsedChunk& out) const;
   std::optional<Fault> add_entries(const LibsvmLine& line, Place place, ParsedChunk& out) const;
   bool is_filler(Cells cells) const;
+  // Adds rows of a table, up to a fault that ends the reading. Returns whether it goes on.
+  bool add_rows(const RowRun& run, ParsedChunk& out) const;
   std::optional<Fault> add_all_or_none(const RowRun& run, ParsedChunk& out) const;
+  std::optional<Fault> add_labels(const RowRun& run, RowBlock& rows) const;
   bool add_feature(const Feature& feature, const RowRun& run, ParsedChunk& out) const;
   std::optional<Fault> add_extras(const RowRun& run, ParsedChunk& out) const;
-  std::optional<Fault> add_extra(const Feature& feature, std::string_view cell, Place place,
+  std::optional<Fault> add_extra(const Feature& feature, const Value& cell, Place place,
                                  ParsedChunk& out) const;
-  std::optional<Fault> add_bag(const Feature& feature, std::string_view cell, Place place,
+  std::optional<Fault> add_bag(const Feature& feature, const Value& cell, Place place,
                                ParsedChunk& out) const;
-  std::optional<Fault> add_weight(const Column& column, std::string_view cell, Place place,
-                                  RowBlock& rows) const;
+  std::optional<Fault> add_weight(const Column& column, const Value& cell, Place place, RowBlock& rows) const;
+  Sighting sighting(const Value& cell, Place place) const;
   void take_back(ParsedChunk& out) const;
-  std::optional<Fault> read_label(std::string_view cell, Place place, LabelKey& key) const;
+  std::optional<Fault> read_label(const Value& cell, Place place, LabelKey& key) const;
   // Returns whether reading goes on.
   bool reject(Fault fault, Survey& survey) const;
   std::size_t count_of(Role role) const;
@@ -108,6 +111,7 @@ class RowParser {
   std::vector<Feature> features_;  // Numbers, categories, and columns that may turn out to be either.
   std::vector<Feature> extras_;
   std::vector<std::size_t> positions_;
+  TypedColumns folder_keys_;  // By position.
 };
 
 }  // namespace lockstep::data

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "data/chunks.h"
-#include "data/encoding.h"
 #include "data/input.h"
 #include "data/part_files.h"
 #include "data/sample_file.h"
 
 namespace lockstep {
 namespace {
+
+constexpr const char* kTableInMemory = "rows";
 
 void add_copied_columns(const std::vector<std::string>& names, data::Input& input) {
   if (!names.empty() && !data::is_table(input.files.front().format))
@@ -22,17 +24,59 @@ void add_copied_columns(const std::vector<std::string>& names, data::Input& inpu
   }
 }
 
+class StridedTexts final : public data::TypedColumn {
+ public:
+  StridedTexts(std::span<const std::string_view> cells, std::size_t first, std::size_t stride)
+      : cells_(cells), first_(first), stride_(stride) {}
+  data::Value at(std::size_t row) const override { return cells_[first_ + row * stride_]; }
+
+ private:
+  std::span<const std::string_view> cells_;
+  std::size_t first_;
+  std::size_t stride_;
+};
+
+data::ParsedChunk parse_table(const Schema& schema, const TypedTable& table, std::size_t rows,
+                              bool keep_text) {
+  using namespace data;
+  const Layout layout{.path = kTableInMemory, .names = table.names, .types = table.types};
+  if (schema.format != Format::kCsv || schema.context > 0)
+    throw bad_input({layout.path}, "the model does not read a table's columns");
+  const ReadPlan plan{
+      model_columns(schema, false), ValueRule(schema.rule, schema.missing), {}, false, keep_text};
+  Chunk chunk{.typed = table.columns, .typed_rows = rows};
+  ParsedChunk parsed = RowParser(plan, layout, 0).parse(chunk);
+  if (const std::optional<Fault>& fault = parsed.survey.fault)
+    throw bad_input({layout.path, fault->place.line}, fault->cause);
+  return parsed;
+}
+
+void refuse_misspelt_in(const Schema& schema, const data::Input& input,
+                        const data::DropKnownIds& drop_known) {
+  if (schema.refuses_misspelt_ids())
+    data::IdSample(schema, input.plan, input.files).refuse_misspelt(drop_known);
+}
+
+data::Input input_to_predict(const Schema& schema, const std::vector<std::string>& paths) {
+  if (paths.empty()) throw bad_input({}, "no data file is named");
+  return data::input_for(schema, with_part_files(paths), Labels::kIgnored, data::marks_of_model(schema));
+}
+
 }  // namespace
 
 std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& paths,
                           const std::vector<std::string>& copied_columns, const RowWork& work,
-                          const std::function<void(std::string_view)>& write, const ReadProgress& progress) {
+                          const std::function<void(std::string_view)>& write, const ReadProgress& progress,
+                          const data::DropKnownIds& drop_known) {
   using namespace data;
-  if (paths.empty()) throw bad_input({}, "no data file is named");
-  Input input = input_for(schema, with_part_files(paths), Labels::kIgnored, marks_of_model(schema));
+  Input input = input_to_predict(schema, paths);
+  if (drop_known) refuse_misspelt_in(schema, input, drop_known);
   add_copied_columns(copied_columns, input);
   std::uint64_t rows = 0;
   for (std::uint64_t file = 0; file < input.files.size(); ++file) {
+    if (const std::uint64_t lines = input.files[file].title_lines; lines > 0)
+      log_line("warning: " + input.paths[file] + ": took " + counted(lines, "line") +
+               " above the table for a title");
     const RowParser parser(input.plan, input.files[file], file);
     std::optional<Fault> fault;
     const auto work_on = [&](Chunk& chunk) -> ChunkPipeline::Take {
@@ -47,7 +91,8 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
         return !fault;
       };
     };
-    ChunkPipeline pipeline(ChunkSource::open(input.files[file], parser.positions()), file, work_on);
+    ChunkPipeline pipeline(ChunkSource::open(input.files[file], parser.positions(), schema.rule), file,
+                           work_on);
     while (!pipeline.is_done()) {
       pipeline.advance(blocks_at_once());
       if (progress) {
@@ -62,33 +107,31 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
   return rows;
 }
 
+std::shared_ptr<const Samples> samples_of_columns(const Schema& schema, const TypedTable& table) {
+  return samples_in_memory(parse_table(schema, table, table.rows, false).rows, schema);
+}
+
 std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<const std::string> names,
                                                 std::span<const std::string_view> cells) {
-  using namespace data;
-  const Layout layout{.path = "rows", .names = {names.begin(), names.end()}};
-  if (schema.format != Format::kCsv || schema.context > 0)
-    throw bad_input({layout.path}, "the model does not read a table's columns");
-  if (names.empty() || cells.size() % names.size() != 0) {
-    throw bad_input({layout.path}, counted(cells.size(), "cell") + " are not whole rows of " +
-                                       counted(names.size(), "column"));
-  }
-  const ReadPlan plan{model_columns(schema, false), MissingTexts(schema.missing)};
-  const RowParser parser(plan, layout, 0);
-  ParsedChunk parsed;
-  parsed.survey.columns.resize(plan.columns.size());
-  std::vector<std::string> mended(names.size());
-  std::vector<std::string_view> row(names.size());
-  for (std::uint64_t line = 1; line <= cells.size() / names.size(); ++line) {
-    for (std::size_t at = 0; at < row.size(); ++at) {
-      mended[at] = cells[(line - 1) * row.size() + at];
-      mend_utf8(mended[at]);
-      mended[at] = std::string(trim_cell(mended[at])).append(kCellPadding, '\0');
-      row[at] = std::string_view(mended[at]).substr(0, mended[at].size() - kCellPadding);
-    }
-    parser.add_rows({row, std::span(&line, 1), row.size()}, parsed);
-    if (parsed.survey.fault) throw bad_input({layout.path, line}, parsed.survey.fault->cause);
-  }
-  return samples_in_memory(std::move(parsed.rows), schema);
+  require(!names.empty() && cells.size() % names.size() == 0, "cells are whole rows");
+  TypedTable table{.names = {names.begin(), names.end()}, .rows = cells.size() / names.size()};
+  for (std::size_t at = 0; at < names.size(); ++at)
+    table.columns.push_back(std::make_shared<StridedTexts>(cells, at, names.size()));
+  return samples_of_columns(schema, table);
+}
+
+void refuse_misspelt_ids(const Schema& schema, const std::vector<std::string>& paths,
+                         const data::DropKnownIds& drop_known) {
+  refuse_misspelt_in(schema, input_to_predict(schema, paths), drop_known);
+}
+
+void refuse_misspelt_ids(const Schema& schema, const TypedTable& table,
+                         const data::DropKnownIds& drop_known) {
+  constexpr std::size_t kHeadRows = 16'384;
+  if (!schema.refuses_misspelt_ids()) return;
+  data::IdSample sample(schema);
+  sample.add(parse_table(schema, table, std::min(table.rows, kHeadRows), true), kTableInMemory);
+  sample.refuse_misspelt(drop_known);
 }
 
 }  // namespace lockstep

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/id_sample.h"
+#include "data/value.h"
 
 namespace lockstep {
 
@@ -18,14 +20,29 @@ using RowWork = std::function<std::string(const Samples& rows, std::span<const s
 // Reads every row of `paths` as the model with this schema does, but for the labels, in bounded memory and
 // without the cache. Runs of rows are parsed and worked on by all cores; `write` gets their texts in order,
 // one at a time. A bad row is thrown once all the rows before it are written. Returns the count of rows.
+// With `drop_known`, it first refuses misspelt ids.
 std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& paths,
                           const std::vector<std::string>& copied_columns, const RowWork& work,
                           const std::function<void(std::string_view)>& write,
-                          const ReadProgress& progress = {});
+                          const ReadProgress& progress = {}, const data::DropKnownIds& drop_known = {});
 
-// Rows in memory, [rows, names], read in the same way with a decimal point. An error's line is the row,
+// A table in memory. It is read as a file's rows are, with a decimal point. An error's line is the row,
 // from 1.
+struct TypedTable {
+  std::vector<std::string> names;
+  std::vector<data::ColumnType> types;
+  data::TypedColumns columns;
+  std::size_t rows = 0;
+};
+
+std::shared_ptr<const Samples> samples_of_columns(const Schema& schema, const TypedTable& table);
+// The same for texts, [rows, names].
 std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<const std::string> names,
                                                 std::span<const std::string_view> cells);
+
+// These throw if the first rows have a column of ids that the model knows in another spelling.
+void refuse_misspelt_ids(const Schema& schema, const std::vector<std::string>& paths,
+                         const data::DropKnownIds& drop_known);
+void refuse_misspelt_ids(const Schema& schema, const TypedTable& table, const data::DropKnownIds& drop_known);
 
 }  // namespace lockstep

@@ -33,7 +33,7 @@ class FileScan {
       : parser_(plan, layout, file),
         counts_(counts),
         keep_(std::move(keep)),
-        pipeline_(ChunkSource::open(layout, parser_.positions()), file,
+        pipeline_(ChunkSource::open(layout, parser_.positions(), plan.rule.version()), file,
                   [this](Chunk& chunk) { return parse(chunk); }) {
     survey_.columns.resize(plan.columns.size());
   }
@@ -187,16 +187,23 @@ Survey scan(const ReadPlan& plan, std::span<const Layout> files, Spill& spill, c
   return survey;
 }
 
-Survey scan_head(const ReadPlan& plan, const Layout& file) {
-  const RowParser parser(plan, file, 0);
-  Chunk chunk;
+std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const Layout> files,
+                                          std::size_t rows) {
+  std::vector<ParsedChunk> parsed;
+  std::size_t count = 0;
+  const auto goes_on = [&] { return count < rows && (parsed.empty() || !parsed.back().survey.fault); };
   try {
-    chunk = ChunkSource::open(file, parser.positions())->next().value_or(Chunk{});
+    for (std::uint64_t file = 0; file < files.size() && goes_on(); ++file) {
+      const RowParser parser(plan, files[file], file);
+      const auto source = ChunkSource::open(files[file], parser.positions(), plan.rule.version());
+      for (std::optional<Chunk> chunk; goes_on() && (chunk = source->next());)
+        count += parsed.emplace_back(parser.parse(*chunk)).rows.size;
+    }
   } catch (const Error& error) {
-    // The scan meets it again, and knows whether another fault comes first.
     if (error.kind() != Error::Kind::kBadInput) throw;
   }
-  return parser.parse(chunk).survey;
+  if (parsed.empty()) parsed.emplace_back().survey.columns.resize(plan.columns.size());
+  return parsed;
 }
 
 std::uint64_t help_to_scan(const std::string& exchange,

@@ -14,7 +14,9 @@ namespace lockstep::data {
 Survey scan(const ReadPlan& plan, std::span<const Layout> files, Spill& spill, const std::string& folder,
             const ReadProgress& progress);
 
-// Surveys only the first chunk of a file.
-Survey scan_head(const ReadPlan& plan, const Layout& file);
+// Parses chunks until they have this many rows, on one core. It ends in silence at a fault, since the scan
+// meets it again and knows whether another comes first. There is one chunk at least.
+std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const Layout> files,
+                                          std::size_t rows = 1);
 
 }  // namespace lockstep::data

@@ -24,14 +24,14 @@ std::string_view Schema::id_space(std::string_view column) const {
 Schema Schema::canonical() const {
   Schema plain = *this;
   plain.decimal.reset();
-  const auto lower_all = [](std::vector<std::string>& names) {
-    for (std::string& name : names) name = lower(name);
-  };
-  for (std::string* name : {&plain.label, &plain.weight, &plain.group}) *name = lower(*name);
-  for (NumberColumn& number : plain.numbers) number.name = lower(number.name);
-  for (BagColumn& bag : plain.bags) bag.name = lower(bag.name);
-  for (auto* names : {&plain.categories, &plain.columns, &plain.positive, &plain.negative}) lower_all(*names);
-  for (std::vector<std::string>& list : plain.shared) lower_all(list);
+  const auto store = [this](std::string& name) { name = data::stored_name(name, rule); };
+  for (std::string* name : {&plain.label, &plain.weight, &plain.group}) store(*name);
+  for (NumberColumn& number : plain.numbers) store(number.name);
+  for (BagColumn& bag : plain.bags) store(bag.name);
+  for (auto* names : {&plain.categories, &plain.columns}) std::ranges::for_each(*names, store);
+  for (std::vector<std::string>& list : plain.shared) std::ranges::for_each(list, store);
+  for (auto* labels : {&plain.positive, &plain.negative})
+    std::ranges::transform(*labels, labels->begin(), lower);
   for (LabelClass& each : plain.classes) {
     if (task == Problem::kBinary) each.name = lower(each.name);
   }

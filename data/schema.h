@@ -31,7 +31,7 @@ struct LabelClass {
   std::uint64_t count = 0;  // In the training samples.
 };
 
-// How rows of text become samples. It is stored in the model, and is all that reading more data needs.
+// How rows become samples. It is stored in the model, and is all that reading more data needs.
 struct Schema {
   // kCsv is any table. libsvm rows have entries, and no numbers, categories or bags.
   Format format = Format::kCsv;
@@ -51,7 +51,7 @@ struct Schema {
   std::vector<std::string> negative;
   std::optional<std::vector<std::string>> missing;  // data.missing
   std::vector<std::string> columns;                 // data.columns
-  std::optional<char> separator;                    // Tried before the usual ones.
+  Dialect dialect;                                  // Its separator is tried before the usual ones.
   std::optional<char> decimal;                      // For a file whose own numbers do not tell.
 
   std::vector<BagColumn> bags;  // Sorted by name.
@@ -60,7 +60,11 @@ struct Schema {
   std::string weight;       // The column of sample weights, if there is one.
   std::string group;        // The column of groups, if there is one.
   bool has_fields = false;  // Whether entries are written as libffm's.
+  bool allows_unseen = false;
+  RuleVersion rule = RuleVersion::kLatest;
 
+  // A model of the first rule predicts as it always has.
+  bool refuses_misspelt_ids() const { return !allows_unseen && rule != RuleVersion::kFirst; }
   // The name to give category_id() for a cell of this column.
   std::string_view id_space(std::string_view column) const;
   // As a model stores it: without what tells only how the files were spelled, such as a name's letter case.
@@ -77,6 +81,7 @@ struct Schema {
 
 // The table id of one category of one column, from the cell's text as it stands in a file.
 // Every missing cell has the id of the empty text.
-std::uint64_t category_id(std::string_view column, std::string_view text);
+std::uint64_t category_id(std::string_view column, std::string_view text,
+                          RuleVersion rule = RuleVersion::kLatest);
 
 }  // namespace lockstep

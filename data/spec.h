@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -12,11 +13,24 @@
 namespace lockstep {
 
 enum class Problem : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte };
-// The last two are ways to write the first two, so a Schema never has them.
-enum class Format : std::uint8_t { kCsv, kLibsvm, kText, kParquet, kLibffm };
+// The last three are ways to write the first two, so a Schema never has them.
+enum class Format : std::uint8_t { kCsv, kLibsvm, kText, kParquet, kLibffm, kJsonLines };
 enum class Synthetic : std::uint8_t { kNone, kClicks, kSequences, kBytes };
 enum class Scaling : std::uint8_t { kNone, kStandard, kLog };
 enum class Split : std::uint8_t { kTail, kRandom, kGroup };
+
+// Which values are one feature, as docs/data.md tells. A model keeps the version that it was trained with.
+enum class RuleVersion : std::uint8_t { kFirst = 1, kLatest = 2 };
+
+// How text files are written, as far as a job says.
+struct Dialect {
+  std::optional<std::string> encoding;  // Of those that are not UTF-8.
+  std::optional<std::string> separator;
+  std::optional<std::string> quote;  // These two are one character, or empty for none.
+  std::optional<std::string> escape;
+
+  static auto fields(auto& self) { return std::tie(self.encoding, self.separator, self.quote, self.escape); }
+};
 
 // A sequence is thousands of numbers, so there are fewer of them.
 constexpr std::uint64_t default_samples(Synthetic kind) {
@@ -43,7 +57,7 @@ struct DataSpec {
   Split split = Split::kTail;
   std::string split_column;  // For Split::kGroup.
   std::optional<Format> format;
-  std::optional<char> separator;
+  Dialect dialect;
   std::optional<char> decimal;  // '.' or ','.
   std::optional<std::string> label;
   std::vector<std::string> positive;
@@ -60,6 +74,8 @@ struct DataSpec {
   bool keep_text = false;
   bool shuffle = true;
   bool skip_bad_rows = false;
+  bool allows_unseen = false;  // Even ids that seem to be known ones in another spelling.
+  RuleVersion rule = RuleVersion::kLatest;
   Synthetic synthetic = Synthetic::kNone;
   std::uint64_t samples = 0;  // How many synthetic ones.
 

@@ -85,7 +85,7 @@ class Moments {
 class alignas(64) Tally {
  public:
   Tally(const Column& column, std::size_t slot, const Schema& schema)
-      : column_(column), slot_(slot), missing_id_(category_id(column.hashed_as(), "")) {
+      : column_(column), slot_(slot), missing_id_(category_id(column.hashed_as(), "", schema.rule)) {
     if (column.role != Role::kLabel) return;
     coder_.emplace(schema);
     class_counts_.resize(schema.classes.size());

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/hash.h"
 #include "base/philox.h"
 #include "data/cells.h"
 #include "data/labels.h"
@@ -28,7 +29,7 @@ class ClickModel {
   ClickModel(std::uint64_t seed, std::span<const Column> fields)
       : sample_key_(stream_key(seed, "synthetic/samples")), model_key_(stream_key(seed, "synthetic/model")) {
     for (std::uint32_t field = 0; field < kFields; ++field)
-      seeds_[field] = column_seed(fields[field].hashed_as());
+      seeds_[field] = column_seed(fields[field].hashed_as(), RuleVersion::kLatest);
     for (std::uint32_t number = 0; number < kNumbers; ++number) {
       weights_[number] = signed_unit(philox(model_key_, number, 0, 0).word[0]);
     }
@@ -51,7 +52,7 @@ class ClickModel {
       const auto value = static_cast<std::uint32_t>(std::exp(exponent)) - 1;
       std::array<char, 10> digits{};
       block.ids.push_back(
-          cell_id(seeds_[field], {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr}));
+          hash64({digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr}, seeds_[field]));
       const RandomWords hidden = philox(model_key_, field, value, 1);
       const double trait = signed_unit(hidden.word[1]);
       logit += kCategoryWeight * signed_unit(hidden.word[0]) + kPairWeight * trait * last_trait;

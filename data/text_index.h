@@ -4,7 +4,8 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_set>
+#include <unordered_map>
+#include <vector>
 
 #include "base/hash.h"
 #include "data/columns.h"
@@ -13,14 +14,23 @@
 // The way from a chunk's categories to a file of data/category_texts.h.
 namespace lockstep::data {
 
+struct NotedText {
+  std::uint64_t id = 0;
+  std::size_t column = 0;  // A place in the plan.
+  std::uint64_t line = 0;
+  std::string_view text;
+};
+
 // Fills RowBlock::texts, with each id once.
 class TextNotes {
  public:
-  // `column` is a place in the plan.
-  void add(std::uint64_t id, std::size_t column, std::string_view text, RowBlock& block);
+  bool has(std::uint64_t id) const { return lines_.contains(id); }
+  void add(const NotedText& noted, RowBlock& block);
+  // In the order in which they were added.
+  std::vector<NotedText> in(const RowBlock& block) const;
 
  private:
-  std::unordered_set<std::uint64_t> seen_;
+  std::unordered_map<std::uint64_t, std::uint64_t> lines_;  // By id.
 };
 
 std::string texts_path(const std::string& folder, const Hash128& digest);

@@ -4,8 +4,9 @@
 
 #include <utility>
 
-#include "data/csv_records.h"
 #include "data/encoding.h"
+#include "data/libsvm.h"
+#include "data/unicode.h"
 
 namespace lockstep::data {
 namespace {
@@ -13,21 +14,22 @@ namespace {
 constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
 constexpr std::size_t kPieceBytes = kMebibyte / 16;
 constexpr std::size_t kLongestRecord = 16 * kMebibyte;
-constexpr const char* kSaveAsText = "save it as Parquet, or as CSV or libsvm text, plain, gzip or zstd";
+constexpr const char* kSaveAsText =
+    "save it as Parquet, or as CSV, JSON Lines or libsvm text, plain, gzip or zstd";
+
+void refuse_foreign_format(const std::string& path, std::string_view start) {
+  const std::optional<std::string_view> format = foreign_format(start);
+  if (!format) return;
+  // A plain one never comes here.
+  if (start.starts_with("PAR1"))
+    throw bad_input({path}, "it is a Parquet file within gzip or zstd", "unpack it");
+  throw bad_input({path}, fmt::format("it is {}, which cannot be read", *format), kSaveAsText);
+}
 
 }  // namespace
 
-TextReader::TextReader(std::string path) : path_(std::move(path)), source_(open_bytes(path_)) {}
-
-void TextReader::detect_encoding(std::string_view piece) {
-  if (const auto format = foreign_format(piece)) {
-    // A plain one never comes here.
-    if (piece.starts_with("PAR1"))
-      throw bad_input({path_}, "it is a Parquet file within gzip or zstd", "unpack it");
-    throw bad_input({path_}, fmt::format("it is {}, which cannot be read", *format), kSaveAsText);
-  }
-  utf16_ = utf16_order(piece);
-}
+TextReader::TextReader(std::string path, const std::string& encoding)
+    : path_(std::move(path)), source_(open_decoded(path_, encoding)) {}
 
 void TextReader::read_piece() {
   std::string piece(kPieceBytes, '\0');
@@ -40,48 +42,65 @@ void TextReader::read_piece() {
   }
   if (piece.empty()) {
     ended_ = true;
-    if (!undecoded_.empty())
-      fault_ = bad_input({}, "the UTF-16 text is cut short", "copy or download it again");
-    if (!fault_ && !buffer_.empty() && buffer_.back() != '\n') buffer_ += '\n';
+    if (!buffer_.empty() && buffer_.back() != '\n') append("\n");
     return;
   }
-  if (!started_) detect_encoding(piece);
-  if (utf16_) piece = take_utf16(undecoded_ += piece, *utf16_);
   if (!std::exchange(started_, true)) {
+    refuse_foreign_format(path_, piece);
     while (piece.starts_with(kByteOrderMark)) piece.erase(0, kByteOrderMark.size());
   }
   if (const std::size_t zero = piece.find('\0'); zero != std::string::npos) {
     piece.resize(zero);
-    fault_ = bad_input({}, "it holds binary data, not text", kSaveAsText);
+    fault_ = bad_input(
+        {}, "it holds binary data, not text",
+        std::string(kSaveAsText) + R"(; or if it is text, set data.encoding, such as to "UTF-16LE")");
     ended_ = true;
   }
   append(piece);
 }
 
 void TextReader::append(std::string_view piece) {
+  const std::size_t before = buffer_.size();
   while (!piece.empty()) {
     if (after_return_ && piece.front() == '\n') piece.remove_prefix(1);
     const std::size_t end = piece.find('\r');
     after_return_ = end != std::string_view::npos;
     buffer_ += piece.substr(0, end);
-    if (!after_return_) return;
+    if (!after_return_) break;
     buffer_ += '\n';
     piece.remove_prefix(end + 1);
   }
+  unchecked_ += buffer_.size() - before;
 }
 
-std::size_t TextReader::fill(std::optional<char> separator) {
+// The text ends before the first line that is not UTF-8.
+void TextReader::check_new_lines() {
+  std::string_view lines = std::string_view(buffer_).substr(buffer_.size() - unchecked_);
+  lines = lines.substr(0, lines.rfind('\n') + 1);
+  unchecked_ -= lines.size();
+  if (is_utf8(lines)) return;
+  std::string_view line;
+  while (is_utf8(line)) line = take_line(lines);
+  buffer_.resize(static_cast<std::size_t>(line.data() - buffer_.data()));
+  unchecked_ = 0;
+  fault_ = bad_input({}, "the text is not UTF-8",
+                     R"(save it as UTF-8, or set data.encoding, such as to "Windows-1252" or "Shift_JIS")");
+  ended_ = true;
+}
+
+std::size_t TextReader::fill(const std::optional<CsvDialect>& dialect) {
   for (std::size_t wanted = kChunkBytes;; wanted *= 2) {
     buffer_.reserve(wanted + kPieceBytes);
     while (!ended_ && buffer_.size() < wanted) read_piece();
+    check_new_lines();
     if (ended_ && !fault_) return buffer_.size();
-    const std::size_t size = separator ? whole_records(buffer_, *separator) : buffer_.rfind('\n') + 1;
+    const std::size_t size = dialect ? whole_records(buffer_, *dialect) : buffer_.rfind('\n') + 1;
     if (size > 0) return size;
     if (fault_) {
       throw Error(fault_->kind(), {path_, line_ + count_lines(buffer_)}, fault_->cause(), fault_->remedy());
     }
     if (wanted < kLongestRecord) continue;
-    if (count_lines(buffer_) > 0) throw unclosed_quote({path_, line_});
+    if (dialect && count_lines(buffer_) > 0) throw unclosed_quote({path_, line_}, buffer_, *dialect);
     throw bad_input({path_, line_}, fmt::format("the line is longer than {} MiB", kLongestRecord / kMebibyte),
                     "put each row on a line of its own");
   }
@@ -89,9 +108,7 @@ std::size_t TextReader::fill(std::optional<char> separator) {
 
 std::string TextReader::head() {
   const std::size_t size = fill(std::nullopt);
-  std::string text = buffer_.substr(0, size);
-  mend_utf8(text);
-  return text;
+  return buffer_.substr(0, size);
 }
 
 void TextReader::skip_lines(std::uint64_t count) {
@@ -101,8 +118,8 @@ void TextReader::skip_lines(std::uint64_t count) {
   buffer_.erase(0, end);
 }
 
-std::optional<Chunk> TextReader::next(std::optional<char> separator) {
-  const std::size_t size = fill(separator);
+std::optional<Chunk> TextReader::next(const std::optional<CsvDialect>& dialect) {
+  const std::size_t size = fill(dialect);
   if (size == 0) return std::nullopt;
   Chunk chunk{std::move(buffer_), line_};
   buffer_ = chunk.text.substr(size);

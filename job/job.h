@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "data/spec.h"
+#include "data/schema.h"
 #include "ops/layer.h"
 #include "ops/precision.h"
 
@@ -143,6 +143,9 @@ Job parse_job(const std::string& text, const std::string& path, const std::strin
               const std::vector<Override>& overrides);
 // Reads what job_as_toml() wrote, without looking at the data's files.
 Job parse_stored_job(const std::string& text, const std::string& where);
+
+// Applies those keys of [data] that say how rows are read, and refuses any other.
+void override_reading(Schema& schema, const std::vector<Override>& overrides);
 
 // Every setting that has an effect.
 std::string job_as_toml(const Job& job);

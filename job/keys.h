@@ -39,10 +39,11 @@ inline constexpr std::string_view kPrecisions[] = {"fp32", "tf32", "bf16"};
 inline constexpr std::string_view kOptimizers[] = {"sgd",   "adagrad", "adam",
                                                    "adamw", "ftrl",    "rowwise_adagrad"};
 inline constexpr std::string_view kSchedules[] = {"constant", "cosine", "linear"};
-inline constexpr std::string_view kFormats[] = {"csv", "libsvm", "text", "parquet", "libffm"};
+inline constexpr std::string_view kFormats[] = {"csv", "libsvm", "text", "parquet", "libffm", "jsonl"};
 inline constexpr std::string_view kScalings[] = {"none", "standard", "log"};
 inline constexpr std::string_view kSplits[] = {"tail", "random", "group:COLUMN"};
 inline constexpr std::string_view kBadRows[] = {"error", "skip"};
+inline constexpr std::string_view kUnseen[] = {"error", "allow"};
 inline constexpr std::string_view kSynthetic[] = {"none", "clicks", "sequences", "bytes"};
 inline constexpr std::string_view kDevices[] = {"auto", "cpu", "cuda"};
 inline constexpr std::string_view kReductions[] = {"sharded", "coordinator"};
@@ -62,6 +63,15 @@ inline constexpr std::uint64_t kMaxSyntheticSamples = std::uint64_t{1} << 32;
 // A visitor is called as visit(key, field, how), and visit.only_if(applies, reason) says whether the keys
 // after it have any effect.
 template <class Visitor, class Data>
+void visit_table_reading(Visitor& visit, Data& data) {
+  visit("data.separator", data.dialect.separator);
+  visit("data.quote", data.dialect.quote);
+  visit("data.escape", data.dialect.escape);
+  visit("data.decimal", data.decimal, std::string_view(".,"));
+  visit("data.unseen", data.allows_unseen, Words(kUnseen));
+}
+
+template <class Visitor, class Data>
 void visit_data(Visitor& visit, Data& data) {
   visit.only_if(true);
   visit("data.synthetic", data.synthetic, Words(kSynthetic));
@@ -71,9 +81,9 @@ void visit_data(Visitor& visit, Data& data) {
   visit("data.train", data.train, Paths{});
   visit("data.test", data.test, Paths{});
   visit("data.format", data.format, Words(kFormats));
+  visit("data.encoding", data.dialect.encoding);
   if (!data.is_synthetic()) visit.only_if(!data.is_text(), "on text");
-  visit("data.separator", data.separator, std::string_view(",\t;|"));
-  visit("data.decimal", data.decimal, std::string_view(".,"));
+  visit_table_reading(visit, data);
   visit("data.columns", data.columns);
   visit("data.label", data.label);
   visit("data.positive", data.positive);

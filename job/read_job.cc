@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/text.h"
+#include "data/dataset.h"
 #include "job/defaults.h"
 #include "job/key_reader.h"
 
@@ -161,6 +162,20 @@ Job parse_job(const std::string& text, const std::string& path, const std::strin
     }
   }
   return read_document(std::move(document), path, folder, KeyReader::Files::kResolve);
+}
+
+void override_reading(Schema& schema, const std::vector<Override>& overrides) {
+  Document document;
+  for (const Override& change : overrides) assign(document, change.assignment, {change.flag}, "");
+  Job job{
+      .data = {.dialect = schema.dialect, .decimal = schema.decimal, .allows_unseen = schema.allows_unseen}};
+  KeyReader reader(std::move(document), job, KeyReader::Files::kAsWritten);
+  reader("data.encoding", job.data.dialect.encoding);
+  keys::visit_table_reading(reader, job.data);
+  reader.refuse_unknown_keys();
+  check_dialect(job.data);
+  std::tie(schema.dialect, schema.decimal, schema.allows_unseen) =
+      std::tie(job.data.dialect, job.data.decimal, job.data.allows_unseen);
 }
 
 Job parse_stored_job(const std::string& text, const std::string& where) {

@@ -1,4 +1,4 @@
-parquet_deps = [root_dep, libs['fmt']]
+parquet_deps = [root_dep]
 foreach name : ['arrow', 'parquet']
   parquet_deps += cxx.find_library(name, dirs: library_dirs)
 endforeach

@@ -1,10 +1,9 @@
 #include "data/parquet/module.h"
 
-#include <arrow/array.h>
-#include <arrow/compute/cast.h>
+#include <arrow/c/bridge.h>
 #include <arrow/io/file.h>
+#include <arrow/memory_pool.h>
 #include <arrow/record_batch.h>
-#include <fmt/format.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/column_writer.h>
@@ -19,9 +18,6 @@
 namespace lockstep::data {
 namespace {
 
-using arrow::Type;
-using Kind = ParquetColumn::Kind;
-
 void check(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }
@@ -35,123 +31,6 @@ Value checked(arrow::Result<Value> result) {
 // Arrow's own pools keep what is freed.
 arrow::MemoryPool* pool() { return arrow::system_memory_pool(); }
 
-std::shared_ptr<arrow::Array> cast(const arrow::Array& array, const std::shared_ptr<arrow::DataType>& type) {
-  arrow::compute::ExecContext context(pool());
-  arrow::compute::CastOptions options;
-  options.allow_invalid_utf8 = true;
-  return checked(arrow::compute::Cast(array, type, options, &context));
-}
-
-bool is_list(const arrow::DataType& type) {
-  return type.id() == Type::LIST || type.id() == Type::LARGE_LIST || type.id() == Type::FIXED_SIZE_LIST;
-}
-
-bool has_text(const arrow::DataType& type) {
-  return !arrow::is_nested(type.id()) && type.id() != Type::EXTENSION &&
-         arrow::compute::CanCast(type, *arrow::large_utf8());
-}
-
-Kind kind_of(const arrow::DataType& type) {
-  if (!is_list(type)) return has_text(type) ? Kind::kCells : Kind::kOther;
-  const arrow::DataType& item = *type.field(0)->type();
-  if (!has_text(item)) return Kind::kOther;
-  return arrow::is_floating(item.id()) ? Kind::kListsOfFloats : Kind::kLists;
-}
-
-// One column's cells as programs write them in CSV, without quotes.
-class CellTexts {
- public:
-  explicit CellTexts(std::shared_ptr<arrow::Array> array) : array_(std::move(array)) {
-    if (array_->type_id() == Type::DICTIONARY)
-      array_ = cast(*array_, static_cast<const arrow::DictionaryType&>(*array_->type()).value_type());
-    if (is_list(*array_->type())) {
-      array_ = cast(*array_, arrow::large_list(array_->type()->field(0)));
-      items_ = std::make_unique<CellTexts>(as<arrow::LargeListArray>().values());
-      return;
-    }
-    if (array_->type_id() == Type::FLOAT || array_->type_id() == Type::DOUBLE) return;
-    is_time_ = array_->type_id() == Type::TIMESTAMP;
-    // In UTC, which needs no database of time zones.
-    if (is_time_)
-      array_ = checked(
-          array_->View(arrow::timestamp(static_cast<const arrow::TimestampType&>(*array_->type()).unit())));
-    array_ = cast(*array_, arrow::large_utf8());
-  }
-
-  void append(std::int64_t row, std::string& text) const {
-    if (array_->IsNull(row)) return;
-    if (array_->type_id() == Type::FLOAT) return append_number(as<arrow::FloatArray>().Value(row), text);
-    if (array_->type_id() == Type::DOUBLE) return append_number(as<arrow::DoubleArray>().Value(row), text);
-    if (items_) return append_list(row, text);
-    std::string_view cell = as<arrow::LargeStringArray>().GetView(row);
-    if (is_time_ && cell[cell.find_last_not_of('0')] == '.') cell = cell.substr(0, cell.rfind('.'));
-    text += cell;
-  }
-
- private:
-  template <class Array>
-  const Array& as() const {
-    return static_cast<const Array&>(*array_);
-  }
-
-  // With the fewest digits that give the number back, and an exponent where Python has one.
-  template <class Number>
-  static void append_number(Number number, std::string& text) {
-    std::array<char, 32> digits{};
-    if (!std::isnan(number)) text.append(digits.data(), fmt::format_to(digits.data(), "{}", number));
-  }
-
-  void append_list(std::int64_t row, std::string& text) const {
-    const auto& lists = as<arrow::LargeListArray>();
-    for (std::int64_t item = lists.value_offset(row); item < lists.value_offset(row + 1); ++item) {
-      if (item > lists.value_offset(row)) text += kListDivider;
-      const std::size_t start = text.size();
-      items_->append(item, text);
-      if (text.find(kListDivider, start) != std::string::npos)
-        throw std::runtime_error("an item of a list holds the control character U+001F");
-    }
-  }
-
-  std::shared_ptr<arrow::Array> array_;
-  std::unique_ptr<CellTexts> items_;
-  bool is_time_ = false;
-};
-
-// Line ends become those that a text file's are read as.
-void quote_from(std::size_t start, std::string& text) {
-  const auto is_special = [](char letter) {
-    return letter == ',' || letter == '"' || letter == '\n' || letter == '\r';
-  };
-  if (std::ranges::none_of(std::string_view(text).substr(start), is_special)) return;
-  const std::string cell = text.substr(start);
-  text.resize(start);
-  text += '"';
-  for (std::size_t at = 0; at < cell.size(); ++at) {
-    if (cell[at] == '\r' && cell[at + 1] == '\n') continue;
-    text.append(cell[at] == '"' ? 2 : 1, cell[at] == '\r' ? '\n' : cell[at]);
-  }
-  text += '"';
-}
-
-std::string as_csv(const arrow::RecordBatch& batch, const std::vector<std::size_t>& positions,
-                   std::size_t width) {
-  std::vector<CellTexts> columns;
-  columns.reserve(positions.size());
-  for (const std::shared_ptr<arrow::Array>& column : batch.columns()) columns.emplace_back(column);
-  std::string text;
-  for (std::int64_t row = 0; row < batch.num_rows(); ++row) {
-    std::size_t position = 0;
-    for (std::size_t index = 0; index < columns.size(); ++index) {
-      for (; position < positions[index]; ++position) text += ',';
-      const std::size_t start = text.size();
-      columns[index].append(row, text);
-      quote_from(start, text);
-    }
-    text.append(width - 1 - position, ',') += '\n';
-  }
-  return text;
-}
-
 void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
   if (field.is_leaf()) leaves.push_back(field.column_index);
   for (const parquet::arrow::SchemaField& child : field.children) add_leaves(child, leaves);
@@ -159,7 +38,7 @@ void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leav
 
 class ArrowFile final : public ParquetFile {
  public:
-  explicit ArrowFile(const std::string& path) {
+  ArrowFile(const std::string& path, Int96 times) {
     // A page at a time, however large a row group is.
     parquet::ReaderProperties pages(pool());
     pages.enable_buffered_stream();
@@ -167,24 +46,22 @@ class ArrowFile final : public ParquetFile {
     pages.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties arrays(false);
     arrays.set_pre_buffer(false);
-    arrays.set_arrow_extensions_enabled(false);
+    arrays.set_arrow_extensions_enabled(true);
+    if (times == Int96::kMicroseconds) arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
     parquet::arrow::FileReaderBuilder builder;
     check(builder.OpenFile(path, false, pages));
     reader_ = checked(builder.memory_pool(pool())->properties(arrays)->Build());
   }
 
-  std::vector<ParquetColumn> columns() const override {
-    std::vector<ParquetColumn> columns;
-    columns.reserve(fields().size());
-    for (const parquet::arrow::SchemaField& each : fields())
-      columns.push_back({each.field->name(), kind_of(*each.field->type()), each.field->type()->ToString()});
-    return columns;
+  void describe(ArrowSchema& all_columns) const override {
+    std::shared_ptr<arrow::Schema> schema;
+    check(reader_->GetSchema(&schema));
+    check(arrow::ExportSchema(*schema, &all_columns));
   }
 
   std::uint64_t rows() const override { return static_cast<std::uint64_t>(metadata().num_rows()); }
 
   void select(const std::vector<std::size_t>& positions) override {
-    positions_ = positions;
     std::vector<int> leaves;
     for (const std::size_t position : positions) add_leaves(fields().at(position), leaves);
     std::vector<int> groups(static_cast<std::size_t>(metadata().num_row_groups()));
@@ -193,28 +70,26 @@ class ArrowFile final : public ParquetFile {
     batches_ = checked(reader_->GetRecordBatchReader(groups, leaves));
   }
 
-  ParquetRows next() override {
-    std::shared_ptr<arrow::RecordBatch> batch;
+  bool next(ArrowSchema& schema, ArrowArray& batch) override {
+    std::shared_ptr<arrow::RecordBatch> read;
     do {
-      check(batches_->ReadNext(&batch));
-    } while (batch && batch->num_rows() == 0);
-    if (!batch && read_ != rows()) throw std::runtime_error("it has not as many rows as its footer says");
-    if (!batch) return {};
-    const auto count = static_cast<std::uint64_t>(batch->num_rows());
-    read_ += count;
-    return {count, [batch, positions = positions_, width = fields().size()] {
-              check(batch->Validate());
-              return as_csv(*batch, positions, width);
-            }};
+      check(batches_->ReadNext(&read));
+    } while (read && read->num_rows() == 0);
+    if (!read && read_ != rows()) throw std::runtime_error("it has not as many rows as its footer says");
+    if (!read) return false;
+    read_ += static_cast<std::uint64_t>(read->num_rows());
+    check(read->Validate());
+    check(arrow::ExportRecordBatch(*read, &batch, &schema));
+    return true;
   }
 
  private:
   const parquet::FileMetaData& metadata() const { return *reader_->parquet_reader()->metadata(); }
   const std::vector<parquet::arrow::SchemaField>& fields() const { return reader_->manifest().schema_fields; }
 
-  // About a mebibyte of text, where the rows are largest.
+  // About a mebibyte, where the rows are largest.
   std::int64_t rows_at_once(const std::vector<int>& leaves) const {
-    constexpr double kTextBytes = 1 << 20;
+    constexpr double kBatchBytes = 1 << 20;
     constexpr double kValueBytes = 8;
     auto row_bytes = static_cast<double>(fields().size());
     for (int number = 0; number < metadata().num_row_groups(); ++number) {
@@ -228,12 +103,11 @@ class ArrowFile final : public ParquetFile {
       if (group->num_rows() > 0)
         row_bytes = std::max(row_bytes, bytes / static_cast<double>(group->num_rows()));
     }
-    return std::clamp<std::int64_t>(std::llround(kTextBytes / row_bytes), 1, 16384);
+    return std::clamp<std::int64_t>(std::llround(kBatchBytes / row_bytes), 1, 16384);
   }
 
   std::unique_ptr<parquet::arrow::FileReader> reader_;
   std::unique_ptr<arrow::RecordBatchReader> batches_;
-  std::vector<std::size_t> positions_;
   std::uint64_t read_ = 0;
 };
 
@@ -338,9 +212,9 @@ class TableWriter final : public ParquetWriter {
 }  // namespace
 }  // namespace lockstep::data
 
-constexpr lockstep::data::ParquetModule lockstep_parquet_1{
-    [](const std::string& path) -> std::unique_ptr<lockstep::data::ParquetFile> {
-      return std::make_unique<lockstep::data::ArrowFile>(path);
+constexpr lockstep::data::ParquetModule lockstep_parquet_2{
+    [](const std::string& path, lockstep::data::Int96 times) -> std::unique_ptr<lockstep::data::ParquetFile> {
+      return std::make_unique<lockstep::data::ArrowFile>(path, times);
     },
     [](const std::string& path, std::size_t dim,
        bool with_texts) -> std::unique_ptr<lockstep::ParquetWriter> {

@@ -126,7 +126,8 @@ void bind_clients(nb::module_& module) {
       .def("close", &kv::Client::close, kUnlocked);
 }
 
-using Values = std::variant<Flat<const double>, Flat<const std::int64_t>, std::vector<std::string>>;
+using Values = std::variant<Flat<const double>, Flat<const float>, Flat<const std::int64_t>,
+                            std::vector<std::string>, std::vector<nb::bytes>, nb::capsule>;
 using Answers = nb::ndarray<nb::numpy, double>;
 
 template <class Predict>
@@ -142,13 +143,33 @@ Answers answers_of(const Predict& predict) {
   return {owned.data(), {owned.size()}, owner};
 }
 
+// The capsule releases it.
+ArrowArrayStream* stream_in(const nb::capsule& capsule) {
+  void* const stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
+  if (stream == nullptr) throw nb::python_error();
+  return static_cast<ArrowArrayStream*>(stream);
+}
+
 Answers predict(const lockstep::Model& model, const std::vector<std::string>& names,
                 const std::vector<Values>& values) {
   std::vector<lockstep::Model::Column> columns(names.size());
+  std::vector<std::vector<std::vector<std::byte>>> binaries(names.size());
   for (std::size_t c = 0; c < columns.size(); ++c) {
     columns[c].name = names[c];
-    std::visit([&](const auto& each) { columns[c].values = std::span(each.data(), each.size()); },
-               values.at(c));
+    const auto lend = [&]<class Kind>(const Kind& given) {
+      if constexpr (std::is_same_v<Kind, nb::capsule>) {
+        columns[c].values = stream_in(given);
+      } else if constexpr (std::is_same_v<Kind, std::vector<nb::bytes>>) {
+        for (const nb::bytes& each : given) {
+          const auto* first = static_cast<const std::byte*>(each.data());
+          binaries[c].emplace_back(first, first + each.size());
+        }
+        columns[c].values = std::span<const std::vector<std::byte>>(binaries[c]);
+      } else {
+        columns[c].values = std::span(given.data(), given.size());
+      }
+    };
+    std::visit(lend, values.at(c));
   }
   return answers_of([&] { return model.predict(columns); });
 }
@@ -156,12 +177,16 @@ Answers predict(const lockstep::Model& model, const std::vector<std::string>& na
 void bind_model(nb::module_& module) {
   using lockstep::Model;
   nb::class_<Model>(module, "Model")
-      .def(nb::init<std::string>(), kUnlocked)
+      .def(nb::init<std::string, std::vector<std::string>>(), kUnlocked)
       .def("task", &Model::task)
       .def("classes", &Model::classes)
       .def("columns", &Model::columns)
       .def("outputs", &Model::outputs)
       .def("predict", &predict, nb::arg(), nb::arg().noconvert())
+      .def("predict_arrow",
+           [](const Model& model, const nb::capsule& table) {
+             return answers_of([&, stream = stream_in(table)] { return model.predict_arrow(*stream); });
+           })
       .def("predict_file", [](const Model& model, const std::string& path) {
         return answers_of([&] { return model.predict_file(path); });
       });

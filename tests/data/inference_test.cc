@@ -172,7 +172,7 @@ TEST_F(Inference, StatisticsComeFromTheTrainingPartAlone) {
 
 TEST_F(Inference, AStoredSchemaReadsNewFilesAsTrainingDid) {
   const Dataset data = load("no:1,5:a\nyes:3,5:b\nno:-9:-9\n",
-                            {.separator = ':', .missing = {{"-9"}}, .columns = {"y", "x", "c"}});
+                            {.dialect = {.separator = ":"}, .missing = {{"-9"}}, .columns = {"y", "x", "c"}});
   const Schema schema = Schema::from_json(data.schema.to_json(), {});
   EXPECT_EQ(schema.to_json(), data.schema.to_json());
   const auto read = [&](std::string_view content, Labels labels) {

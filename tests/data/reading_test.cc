@@ -70,10 +70,13 @@ TEST_F(Reading, EveryWayToSaveAFileGivesTheSameSamples) {
        "\xEF\xBB\xBF"
        "city,price,label\r\nZürich,1234.5,1\r\nLyon,-2,0\r\n€ town,,0\r\n"},
       {"CR, no last line end", "city,price,label\rZürich,1234.5,1\rLyon,-2,0\r€ town,NA,0"},
-      {"Windows-1252", "city,price,label\nZ\xFCrich,1234.5,1\nLyon,-2,0\n\x80 town,?,0\n"},
+      {"accents apart", "city,price,label\nZu\u0308rich,1234.5,1\nLyon,-2,0\n€ town,?,0\n"},
+      {"JSON Lines", R"({"city": "Z\u00fcrich", "price": 1234.5, "label": 1}
+                        {"label": 0, "city": " Lyon", "price": -2}
+
+                        {"city": "€ town", "label": 0})"},
       {"UTF-16 LE", utf16(wide, false)},
       {"UTF-16 BE", utf16(wide, true)},
-      {"UTF-16 with no mark", utf16(wide.substr(1), false)},
       {"German", "city;price;label\nZürich;1.234,5;1,0\nLyon;-2;0\n€ town;null;0\n"},
       {"accounts", "city,price,label\nZürich,\"$1,234.50\",+1\nLyon,(2),0\n€ town,-,0\n"},
       {"bars and spaces", " CITY | Price |Label\n \"Zürich\" | 1 234.5 | 1\nLyon\u00A0| −2 |0\n€ town| |0\n"},
@@ -118,15 +121,94 @@ TEST_F(Reading, QuotesHoldSeparatorsAndLineEndsAcrossChunks) {
               ElementsAre(category_id("a", "5\" disk"), category_id("a", "\"Big\" Al")));
 }
 
-TEST_F(Reading, ACategoryIsItsTextButForAPointZero) {
-  // xxhash.xxh3_64_intdigest(b"417e6103", seed=xxhash.xxh3_64_intdigest(b"item_id"))
-  EXPECT_EQ(category_id(" Item_ID", " 417e6103 "), 15583560692946348034U);
-  EXPECT_EQ(category_id("a", "7.0"), category_id("a", "7"));
-  for (const char* other : {"07", "7.00", "7e0", "+7"})
-    EXPECT_NE(category_id("a", other), category_id("a", "7"));
-  EXPECT_NE(category_id("a", "v1.0"), category_id("a", "v1"));
-  EXPECT_NE(category_id("a", "9007199254740993"), category_id("a", "9007199254740992"));
-  EXPECT_NE(category_id("a", "7"), category_id("b", "7"));
+TEST_F(Reading, TextThatIsNotUtf8NeedsItsEncodingNamed) {
+  const std::string western = "city,price,label\nZ\xFCrich,1234.5,1\nLyon,-2,0\n\x80 town,?,0\n";
+  const std::string wide = utf16(u"city,price,label\nZürich,1234.5,1\nLyon,-2,0\n€ town,,0\n", false);
+  EXPECT_THAT(refusal(western),
+              AllOf(HasSubstr("train.csv:2: error: the text is not UTF-8"), HasSubstr("data.encoding")));
+  EXPECT_THAT(refusal(long_table() + "1,\xE9,0\n"), HasSubstr(":30002: error: the text is not UTF-8"));
+  EXPECT_THAT(refusal(wide), HasSubstr("data.encoding"));
+  const Hash128 digest = load(kClean).train_digest;
+  for (const auto& [content, encoding] : {std::pair(western, "cp1252"),
+                                          {gzip(western), "Windows-1252"},
+                                          {wide, "UTF-16LE"},
+                                          {std::string(kClean), "Shift_JIS"}})
+    EXPECT_EQ(load(content, {.dialect = {encoding}}).train_digest, digest) << encoding;
+  EXPECT_THAT(refusal("c,label\n\x93\x8C,1\n\xFF,0\n", {.dialect = {"Shift_JIS"}}),
+              HasSubstr(":3: error: the text is not Shift_JIS"));
+  for (const char* name : {"Klingon", "ASCII//IGNORE", ""})
+    EXPECT_THAT(refusal(kClean, {.dialect = {name}}), HasSubstr("data.encoding names no encoding"));
+}
+
+TEST_F(Reading, TakesAnySeparatorQuoteAndEscape) {
+  const Hash128 digest = load("note,x,label\n\"7\"\" a:b, c\\\",1,0\nplain,,1\n").train_digest;
+  const std::vector<std::pair<Dialect, std::string>> files{
+      {{.separator = "::"}, "note::x::label\n7\" a:b, c\\::1::0\nplain::::1\n"},
+      {{.separator = " "}, "note x label\n\"7\"\" a:b, c\\\" 1 0\nplain  1\n"},
+      {{.separator = "\x01"},
+       "note\x01x\x01label\n7\" a:b, c\\\x01"
+       "1\x01"
+       "0\nplain\x01\\N\x01"
+       "1\n"},
+      {{.separator = " ¦ "}, "note ¦ x ¦ label\n7\" a:b, c\\ ¦ 1 ¦ 0\nplain ¦  ¦ 1\n"},
+      {{.quote = "'"}, "note,x,label\n'7\" a:b, c\\',1,0\n'plain',,1\n"},
+      {{.escape = "\\"}, "note,x,label\n\"7\\\" a:b, c\\\\\",1,0\nplain,,1\n"},
+      {{.quote = "", .escape = "\\"}, "note,x,label\n7\" a:b\\, c\\\\,1,0\nplain,\\N,1\n"}};
+  for (const auto& [dialect, content] : files)
+    EXPECT_EQ(load(content, {.dialect = dialect}).train_digest, digest) << content;
+  EXPECT_THAT(refusal(kClean, {.dialect = {.separator = ""}}), HasSubstr("data.separator must be"));
+  EXPECT_THAT(refusal(kClean, {.dialect = {.quote = "<<"}}), HasSubstr("data.quote must be"));
+}
+
+TEST_F(Reading, QuotesNeverJoinOrChangeRowsInSilence) {
+  for (const char* row : {"\"7\\\" disk\",0\n", "\"7\\\", a disk\",0\n", "\"7\\\"\",0\n"})
+    EXPECT_THAT(refusal("a,label\nb,1\n"s + row), AllOf(HasSubstr("train.csv:3"), HasSubstr("data.escape")))
+        << row;
+  for (const char* content :
+       {"a\tlabel\nb\tno\n\"c\tyes\nd\tno\ne\"\tyes\n", "a,x,label\nb,1,0\n\"c,2,1\nd,3,0\ne\",4,1\n"}) {
+    EXPECT_THAT(refusal(content, {.skip_bad_rows = true}),
+                AllOf(HasSubstr("train.csv:3"), HasSubstr("data.quote")));
+    EXPECT_EQ(load(content, {.dialect = {.quote = ""}}).train->size(), 4);
+    EXPECT_EQ(load(content, {.dialect = {.quote = "\""}}).train->size(), 2);
+  }
+  EXPECT_EQ(load("review,label\n\"good, I think\nreally\",1\nbad,0\n").train->size(), 2);
+}
+
+TEST_F(Reading, EveryRowToPredictIsKept) {
+  const auto rows_of = [&](const Schema& schema, std::string_view content) {
+    return load_for_model(schema, {scratch_.write("new.csv", content)}, Labels::kIgnored)->size();
+  };
+  EXPECT_EQ(rows_of(load("x,label\n1,0\n2,1\n").schema, "x\n1\n\n\"\"\n3\n"), 4);
+  EXPECT_EQ(rows_of(load("a,1,0\nb,2,1\n", {.columns = {"c", "x", "label"}}).schema, "a,\nb,2\n"), 2);
+}
+
+TEST_F(Reading, NamesTheFaultsOfJsonLines) {
+  const std::string good = "{\"x\": 1, \"label\": 0}\n{\"x\": NaN, \"label\": 1}\n";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {good + R"({"x": 1, "label": 0)", ":3: error: the line is not one whole JSON object"},
+      {good + R"({"x": 1, "label": 0} {"x": 2, "label": 1})", ":3: error: the line is not one whole"},
+      {good + "[1, 0]", ":3: error: the line is not one whole"},
+      {good + R"({"x": 1, "x": 2, "label": 0})", ":3: error: the line has the key \"x\" twice"},
+      {good + R"({"x": tru, "label": 0})", ":3: error: \"tru\" is no JSON value"},
+      {good + R"({"x": 1})", ":3: error: the label is empty"},
+      {good + R"({"x": {"y": 1}, "label": 0})", ": error: column \"x\" has the type \"object\""},
+      {"{\n  \"x\": 1\n}\n", ":1: error: the line is not a whole JSON object"},
+      {R"([{"x": 1, "label": 0}])", ":1: error: it is one JSON array"}};
+  for (const auto& [content, message] : cases)
+    EXPECT_THAT(refusal(content), HasSubstr("train.csv" + message));
+  const std::string late =
+      lines(60000, [](int row) { return fmt::format(R"({{"x": {}, "label": {}}})", row, row % 2); });
+  EXPECT_THAT(load(late + R"({"late": "a", "label": 1})").schema.categories, ElementsAre("late"));
+}
+
+TEST_F(Reading, ReadsZstdWithALongWindow) {
+  const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(), ZSTD_freeCCtx);
+  std::string packed = zstd(kClean);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_contentSizeFlag, 0);
+  packed.resize(2 * packed.size());
+  packed.resize(ZSTD_compress2(context.get(), packed.data(), packed.size(), kClean.data(), kClean.size()));
+  packed[5] = static_cast<char>((30 - 10) << 3);  // The frame's window is now 2^30 bytes.
+  EXPECT_EQ(load(packed).train_digest, load(kClean).train_digest);
 }
 
 TEST_F(Reading, AMarkThatCouldMeanTwoThingsNeedsTheJobToSay) {

@@ -50,7 +50,7 @@ TEST_F(Tables, RandomCellsAreReadAsThePlainFunctionsReadThem) {
       "x,c,d,label\n" + lines(5000, [&](int row) {
         const std::string number = word("0123456789") + (row % 9 == 0 ? "5.25" : row % 31 == 0 ? " " : "");
         numbers.push_back(static_cast<float>(data::read_number(data::trim_cell(number), {}).value));
-        const Texts cells{word("0123456789.0e"), word("nNaA?f 0") + (row % 5 == 0 ? "é\"" : "")};
+        const Texts cells{word("0123456789.0-:"), word("nNaAT?f 0") + (row % 5 == 0 ? "é\"" : "")};
         for (std::size_t at = 0; at < 2; ++at)
           ids.push_back(
               category_id(at == 0 ? "c" : "d", missing.has(data::trim_cell(cells[at])) ? "" : cells[at]));
@@ -185,8 +185,7 @@ TEST_F(Tables, AModelsSchemaHoldsNothingOfHowItsFileWasSpelled) {
 }
 
 TEST_F(Tables, CategoriesThatLookAlikeGetAWarning) {
-  for (const char* other :
-       {"são paulo", "São\u00A0Paulo", "São  Paulo", "São Paulo.", "Ｓãｏ Paulo", "Sa\u0303o Paulo"}) {
+  for (const char* other : {"são paulo", "São\u00A0Paulo", "São  Paulo", "São Paulo.", "Ｓãｏ Paulo"}) {
     EXPECT_THAT(load(fmt::format("city,label\nSão Paulo,1\nLyon,0\n{},0\n", other)).warnings,
                 ElementsAre(AllOf(HasSubstr("train.csv:4: column \"city\""), HasSubstr("two categories"))));
   }
@@ -301,7 +300,11 @@ TEST_F(ManyFiles, TheFirstFaultIsReported) {
 
 TEST_F(ManyFiles, ClearingTheCacheSparesWhatIsInUseOrNotItsOwn) {
   const std::string folder = data::cache_folder();
-  scratch_.write("cache/notes.samples", "mine");
+  const std::string hash(32, 'a');
+  const Texts foreign{"notes.samples", hash + ".samples",        hash + ".manifest",
+                      hash + ".texts", "report.2024-01.partial", "2024-01.exchange/rates"};
+  std::filesystem::create_directory(folder + "/2024-01.exchange");
+  for (const std::string& name : foreign) scratch_.write("cache/" + name, "mine");
   {
     const Dataset dataset = load_dataset(spec_);
     EXPECT_EQ(data::clear_cache(folder).files, 1);
@@ -310,7 +313,27 @@ TEST_F(ManyFiles, ClearingTheCacheSparesWhatIsInUseOrNotItsOwn) {
   const std::uint64_t bytes = data::cache_size(folder).bytes;
   EXPECT_GT(bytes, 599 * 32);
   EXPECT_EQ(data::clear_cache(folder).bytes, bytes);
-  EXPECT_EQ(scratch_.read("cache/notes.samples"), "mine");
+  for (const std::string& name : foreign) EXPECT_EQ(scratch_.read("cache/" + name), "mine") << name;
+}
+
+TEST_F(ManyFiles, CachedSamplesAreNoMoreReadableThanTheirSources) {
+  using std::filesystem::perms;
+  const auto readers = [&] {
+    const Dataset dataset = load_dataset(spec_);
+    return std::filesystem::status(dataset.train->locator()).permissions() &
+           (perms::group_all | perms::others_all);
+  };
+  const auto allow = [](const std::string& path, int mode) {
+    std::filesystem::permissions(path, static_cast<perms>(mode));
+  };
+  for (const std::string& path : spec_.train) allow(path, 0644);
+  allow(scratch_.path(""), 0700);
+  EXPECT_EQ(readers(), perms::none);
+  allow(scratch_.path(""), 0755);
+  allow(spec_.train[3], 0640);
+  EXPECT_EQ(readers() & perms::others_all, perms::none);
+  allow(spec_.train[3], 0600);
+  EXPECT_EQ(readers(), perms::none);
 }
 
 TEST_F(Parquet, GivesTheSamplesOfTheSameRowsInCsv) {

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::data {
+
+// What a category's text may have been before some program saved it otherwise: with other zeros, in another
+// letter case, without its quotes or dashes, or as another form of a date. Each may be another value, too.
+std::vector<std::string> respellings(std::string_view text);
+
+}  // namespace lockstep::data

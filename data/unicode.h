@@ -1,0 +1,22 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+namespace lockstep::data {
+
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+inline bool is_ascii(std::string_view text) {
+  return std::ranges::none_of(text, [](char letter) { return static_cast<signed char>(letter) < 0; });
+}
+bool is_utf8(std::string_view bytes);
+
+// Each returns text that is not UTF-8 as it is.
+std::string composed(std::string_view text);  // Normal form C.
+std::string composed_in_lower_case(std::string_view text);
+// Without differences of case and width: normal form KC, case-folded.
+std::string folded(std::string_view text);
+
+}  // namespace lockstep::data
