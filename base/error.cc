@@ -37,8 +37,11 @@ Error failure(std::string cause, std::string remedy) {
 }
 
 Error os_failure(std::string_view action, std::string path) {
-  const std::string reason = std::generic_category().message(errno);
-  return {Error::Kind::kFailure, {std::move(path)}, fmt::format("cannot {} it: {}", action, reason), {}};
+  const int code = errno;
+  return {Error::Kind::kFailure,
+          {std::move(path)},
+          fmt::format("cannot {} it: {}", action, std::generic_category().message(code)),
+          code == ENOSPC || code == EDQUOT ? "make room on that disk" : ""};
 }
 
 Error current_error() {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,8 +17,17 @@ class FileWriter {
  public:
   virtual ~FileWriter() = default;
   virtual void append(const void* data, std::size_t size) = 0;
+  // Changes bytes that were appended earlier.
+  virtual void overwrite(std::size_t offset, std::string_view bytes) = 0;
   // Returns once all that was appended is on the disk.
   virtual void sync() = 0;
+};
+
+// Who may read and write a file.
+struct FileAccess {
+  mode_t mode = 0;
+  uid_t owner = 0;
+  gid_t group = 0;
 };
 
 // The disk, as checkpoints and models see it. Failures throw an Error that names the path.
@@ -30,7 +42,7 @@ class Files {
   // Gives back the memory behind a slice of what map() returned. It can still be read, from the file.
   virtual void page_out(const Bytes& /*mapped*/) {}
   virtual bool exists(const std::string& path) = 0;
-  // The names in a folder, sorted; none if it does not exist.
+  // The names in a folder, sorted; none if there is no such folder.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
   // They are on the disk when it returns.
   virtual void make_folders(const std::string& path) = 0;
@@ -39,10 +51,49 @@ class Files {
   // A file, or a folder with all that it holds. It need not exist.
   virtual void remove(const std::string& path) = 0;
 
+  // None if there is no such file.
+  virtual std::optional<FileAccess> access_of(const std::string& /*path*/) { return {}; }
+  virtual void set_access(const std::string& /*path*/, const FileAccess& /*access*/) {}
+
   // Leaves the old content or the new, never a part.
   void replace(const std::string& path, std::string_view content);
+  void remove_if_empty(const std::string& folder);
+  // The first few thousand bytes, which tell what kind of file it is. None if it cannot be read as a file.
+  std::optional<std::string> head_of(const std::string& path);
 };
 
 Files& real_files();
+
+// A file that is written under a hidden name, the draft, and takes the place of `path` once it is whole.
+class Replacement {
+ public:
+  // How the names of drafts begin, unique ones aside.
+  static constexpr std::string_view kDraftPrefix = ".lockstep-draft-";
+
+  // The new file gets the old one's access or, if there is no old one, `fallback`.
+  Replacement(Files& files, std::string path, const std::optional<FileAccess>& fallback = {});
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  // Removes a draft that was not committed.
+  ~Replacement();
+
+  // For a folder that no lock guards, where two processes may replace one file at once.
+  void use_unique_draft();
+  const std::string& draft() const { return draft_; }
+  // Creates the draft, with its access already set.
+  std::unique_ptr<FileWriter> create() const;
+  // For a draft that was created in another way. Call it before writing what others may not read.
+  void protect() const;
+  void commit();
+
+ private:
+  Files& files_;
+  std::string path_;
+  std::string draft_;
+  std::optional<FileAccess> access_;
+};
+
+// Whether an error's text says that a disk or a quota is full. Text is all that comes from another process.
+bool names_full_disk(std::string_view cause);
 
 }  // namespace lockstep

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <string>
 
+#include "base/printable.h"
+
 namespace lockstep {
 namespace {
 
@@ -20,7 +22,7 @@ struct Console {
   // One write, so that lines from several processes do not mix.
   void redraw(std::string_view above, std::string_view next_status) {
     std::string out(status.empty() ? "" : kEraseLine);
-    out.append(above).append(next_status);
+    out.append(printable(above)).append(printable(next_status));
     status = std::string(next_status);
     static_cast<void>(std::fwrite(out.data(), 1, out.size(), stderr));
   }

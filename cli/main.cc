@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <functional>
 #include <iostream>
 
@@ -32,7 +33,7 @@ class CommandLine {
     app_.require_subcommand(1);
     app_.footer(
         "Exit status: 0 done; 1 failed while running; 2 bad arguments, job file or data;\n"
-        "130 or 143 stopped by a signal, after a checkpoint.");
+        "129, 130 or 143 stopped by a signal, after a checkpoint.");
     app_.add_flag("--json", output_.json, "Print the result as one JSON value");
     add_job_commands();
     add_model_commands();
@@ -126,7 +127,9 @@ class CommandLine {
     }
     for (CLI::App* each : {&run, &submit}) {
       CLI::Option* resume = each->add_flag("--resume", resume_, "Go on from the folder's latest checkpoint");
-      each->add_flag("--force", force_, "Replace the run that the folder holds")->excludes(resume);
+      each->add_flag("--force", force_,
+                     "Replace the folder's run; its model stays until the new one is whole")
+          ->excludes(resume);
     }
   }
 
@@ -206,9 +209,13 @@ class CommandLine {
   }
 
   void add_verify_command() {
-    CLI::App& verify = command("verify", "Replay a run from a checkpoint, and compare each step with its log",
+    CLI::App& verify = command("verify", "Check a run's files, replay it, and compare each step with its log",
                                [this] { status_ = verify_run(run_, verify_, output_); });
-    verify.add_option("RUN_DIR", run_, "A run's folder")->required()->type_name("");
+    verify
+        .add_option("RUN_DIR", run_,
+                    "A run's folder; of an export's or a model file, only checksums are checked")
+        ->required()
+        ->type_name("");
     verify.add_option("--from", verify_.from, "A checkpoint's step, or 0 (default: the oldest checkpoint)")
         ->type_name("STEP");
     verify.add_option("--workers", verify_.workers, "How many worker processes (default: as the run had)")
@@ -374,6 +381,8 @@ class CommandLine {
 
 int main(int count, char** words) {
   using lockstep::Error;
+  // A limit on the size of files then fails a write, as a full disk does, and does not kill the process.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
     return lockstep::CommandLine().run(count, words);
   } catch (...) {

@@ -72,6 +72,16 @@ std::string describe_exit(int status) {
 
 }  // namespace
 
+const std::vector<int>& stop_signals() {
+  static const std::vector<int> signals = [] {
+    struct sigaction on_hangup{};
+    sigaction(SIGHUP, nullptr, &on_hangup);
+    return on_hangup.sa_handler == SIG_IGN ? std::vector{SIGINT, SIGTERM}
+                                           : std::vector{SIGINT, SIGTERM, SIGHUP};
+  }();
+  return signals;
+}
+
 ChildProcess::ChildProcess(std::vector<std::string> arguments, const std::string& input, int channel,
                            const std::string& program) {
   arguments.insert(arguments.begin(), program.empty() ? own_program() : program);
@@ -82,12 +92,13 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, const std::string
   const Descriptor memory = memory_holding(input);
   const pid_t parent = getpid();
   // Until its exec the child has this process's handlers, which would take its signals for their own.
+  const std::vector<int>& handled = stop_signals();
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pid_ = fork();
-  for (const int number : {SIGINT, SIGTERM}) {
+  for (const int number : handled) {
     if (pid_ == 0) static_cast<void>(std::signal(number, SIG_DFL));
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

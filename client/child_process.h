@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+// The signals that ask a process to save its work and stop. SIGHUP is one, unless `nohup` has had it ignored.
+const std::vector<int>& stop_signals();
+
 // This same program, as a child that cannot outlive this process or this object.
 class ChildProcess {
  public:

@@ -40,7 +40,8 @@ struct VerifyOptions {
   std::optional<std::uint64_t> from;  // A checkpoint's step, or 0.
   std::optional<std::uint64_t> workers;
 };
-// Returns the exit status: 0, 1 if a step differs, or 128 plus the signal that stopped it.
+// Returns the exit status: 0, 1 if a step differs or a file is damaged, or 128 plus the signal that stopped
+// it.
 int verify_run(const std::string& run, const VerifyOptions& options, const Output& output);
 
 void check_job(const JobSource& source, const Output& output);
@@ -61,7 +62,7 @@ void predict_with_model(const std::string& run, const std::vector<std::string>& 
 struct ExportOptions {
   std::optional<std::string> folder;
   bool tables = false;
-  std::size_t samples = 10;  // Rows of the job's data.
+  std::size_t samples = 0;  // Rows of the job's data.
   std::optional<std::uint64_t> largest_file;
 };
 void export_model(const std::string& run, const ExportOptions& options, const Output& output);

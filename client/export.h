@@ -4,18 +4,19 @@
 #include <vector>
 
 #include "base/json.h"
+#include "client/export_folder.h"
 #include "client/predictor.h"
 
 // The JSON files of an export, which docs/export.md describes.
 namespace lockstep {
 
-inline constexpr const char* kExportFormat = "lockstep-export";
 inline constexpr unsigned kExportVersion = 1;
 
 // `weights` is the path of the model's file or index.
 Json describe_for_export(const StoredModel& model, const std::string& weights);
 
-// Up to `count` of the first rows of `data`, as the inputs of samples. Throws if they cannot be read.
+// Up to `count` of the first rows of `data`, each as a list of its values in the order of columns_read().
+// Throws if they cannot be read.
 Json first_rows(const Schema& schema, const std::vector<std::string>& data, std::size_t count);
 // Those rows and a few made-up ones, each with the model's answer.
 Json sample_predictions(const Predictor& predictor, Json rows);

@@ -10,6 +10,7 @@
 #include "client/reports.h"
 #include "client/run_folder.h"
 #include "data/parquet_writer.h"
+#include "store/decimal_note.h"
 #include "store/weight_files.h"
 
 namespace lockstep {
@@ -17,44 +18,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kDescriptionFile = "model.json";
-constexpr const char* kSamplesFile = "samples.json";
-constexpr const char* kTablesFolder = "tables";
-constexpr const char* kDraftFolder = ".draft";
-
-// Those that an export would write, from the folder on. Its description comes last.
-std::vector<std::string> exported_files(const fs::path& folder) {
-  Files& files = real_files();
-  std::vector<std::string> names;
-  for (const std::string& name : files.list(folder / kTablesFolder)) {
-    if (name.ends_with(".parquet")) names.push_back(fs::path(kTablesFolder) / name);
-  }
-  for (const std::string& path : weight_paths(files, folder / kModelFile))
-    names.push_back(fs::path(path).filename());
-  for (const char* name : {kSamplesFile, kDescriptionFile}) {
-    if (files.exists(folder / name)) names.emplace_back(name);
-  }
-  return names;
-}
-
-bool holds_an_export(const fs::path& folder) {
-  const std::string path = folder / kDescriptionFile;
-  if (!real_files().exists(path)) return real_files().exists(folder / kDraftFolder);
-  const Json description = Json::parse(real_files().map(path).text(), nullptr, false);
-  return description.is_object() && description.value("format", Json()) == kExportFormat;
-}
-
 void refuse_to_overwrite(const fs::path& folder, const fs::path& source) {
   std::error_code ignored;
   if (fs::exists(folder, ignored) && !fs::is_directory(folder, ignored))
     throw bad_input({folder}, "this is a file, not a folder");
   if (fs::equivalent(folder, source, ignored) || real_files().exists(folder / "checkpoints"))
     throw bad_input({folder}, "the export would overwrite a run, or the model that it reads",
-                    "give -o another folder");
-  if (const std::vector<std::string> names = exported_files(folder);
-      !names.empty() && !holds_an_export(folder))
-    throw bad_input({folder},
-                    fmt::format("this folder is not an export, and its {} would be overwritten", names[0]),
                     "give -o another folder");
 }
 
@@ -102,24 +71,26 @@ void write_tables(const StoredModel& model, const fs::path& source, const fs::pa
 }
 
 Json rows_of_the_job(const Schema& schema, const fs::path& source, std::size_t count) {
+  if (count == 0) return Json::array();
   const std::string path = source / kJobFile;
-  if (count == 0 || !real_files().exists(path)) return Json::array();
+  const char* remedy = "leave --samples out";
+  if (!real_files().exists(path) || real_files().exists(source / kReplacingFile))
+    throw bad_input({"--samples"}, "the job that trained this model is not in its folder", remedy);
   try {
     const DataSpec data = parse_stored_job(read_job_text(path), path).data;
     return first_rows(schema, data.test.empty() ? data.train : data.test, count);
   } catch (const Error& error) {
-    log_line(
-        fmt::format("warning: all of the samples are made up, since the job's data cannot be read: {}: {}",
-                    error.where().text(), error.cause()));
-    return Json::array();
+    throw bad_input(error.where(), "--samples needs the job's data: " + error.cause(), remedy);
   }
 }
 
-void write_draft(const StoredModel& model, const fs::path& source, const fs::path& draft,
+// Returns the description.
+Json write_draft(const StoredModel& model, const fs::path& source, const fs::path& draft,
                  const ExportOptions& options) {
   Files& files = real_files();
   const std::string weights =
       write_model_file(files, model, draft / kModelFile, options.largest_file.value_or(kLargestModelFile));
+  if (model.spec.schema.decimal == ',') files.replace(draft / kDecimalCommaFile, "");
   Json description = describe_for_export(model, weights);
   if (options.tables) write_tables(model, source, draft, description);
   // The answers come from what was written.
@@ -128,7 +99,7 @@ void write_draft(const StoredModel& model, const fs::path& source, const fs::pat
   std::vector<std::string> lines(samples.size());
   std::ranges::transform(samples, lines.begin(), [](const Json& sample) { return json_text(sample); });
   files.replace(draft / kSamplesFile, fmt::format("[\n{}\n]\n", fmt::join(lines, ",\n")));
-  files.replace(draft / kDescriptionFile, json_text(description, 2) + "\n");
+  return description;
 }
 
 }  // namespace
@@ -141,26 +112,8 @@ void export_model(const std::string& run, const ExportOptions& options, const Ou
   const fs::path folder = options.folder.value_or(source / "export");
   const StoredModel model = read_model_file(files, path);
   refuse_to_overwrite(folder, source);
-  const Descriptor lock = lock_folder(folder, {folder}, "-o");
-
-  const fs::path draft = folder / kDraftFolder;
-  files.remove(draft);
-  files.make_folders(draft);
-  try {
-    write_draft(model, source, draft, options);
-  } catch (const Error&) {
-    files.remove(draft);
-    throw;
-  }
-  // From the description backwards, so that a folder that has one is whole.
-  for (std::vector<std::string> old = exported_files(folder); !old.empty(); old.pop_back())
-    files.remove(folder / old.back());
-  const std::vector<std::string> written = exported_files(draft);
-  for (const std::string& name : written) {
-    files.make_folders((folder / name).parent_path());
-    files.rename(draft / name, folder / name);
-  }
-  files.remove(draft);
+  ExportDraft draft(folder);
+  const std::vector<std::string> written = draft.publish(write_draft(model, source, draft.path(), options));
   report(output, {{"folder", folder.string()}, {"files", written}},
          fmt::format("wrote {} to {}\n", counted(written.size(), "file"), folder.string()));
 }

@@ -93,6 +93,7 @@ Json describe_for_export(const StoredModel& model, const std::string& weights) {
   return {{"format", kExportFormat},
           {"version", kExportVersion},
           {"written_by", "lockstep " + version()},
+          {"build", build_name()},
           {"weights", std::filesystem::path(weights).filename().string()},
           {"task", name_of(schema.task)},
           {"classes", classes},

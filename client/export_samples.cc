@@ -12,13 +12,20 @@ namespace {
 
 struct EnoughRows : std::exception {};
 
+// Json's own insertion searches the keys, which is quadratic in the columns.
+Json object_of(const std::vector<std::string>& columns, Json values) {
+  Json::object_t object;
+  object.reserve(columns.size());
+  for (std::size_t i = 0; i < columns.size(); ++i) object.emplace_back(columns[i], std::move(values[i]));
+  return object;
+}
+
 // The answers are for the inputs as they are written here, so a number need not be read just as training did.
-Json row_as_input(const Schema& schema, const std::vector<std::string>& columns,
-                  std::span<const std::string_view> cells) {
+Json values_of_row(const Schema& schema, std::span<const std::string_view> cells) {
   const data::MissingTexts missing(schema.missing);
-  Json input = Json::object();
-  for (std::size_t i = 0; i < columns.size(); ++i) {
-    Json& value = input[columns[i]];
+  Json input = Json::array();
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    Json& value = input.emplace_back();
     if (missing.has(cells[i])) continue;
     if (i >= schema.numbers.size()) {
       value = cells[i];
@@ -32,15 +39,10 @@ Json row_as_input(const Schema& schema, const std::vector<std::string>& columns,
 
 // One with nothing in it, and one of numbers far out and categories that training will not have seen.
 void add_made_up_rows(const Schema& schema, Json& rows) {
-  Json empty = Json::object();
-  Json strange = Json::object();
-  for (const std::string& name : columns_read(schema)) {
-    empty[name] = nullptr;
-    strange[name] = "never seen";
-  }
-  for (std::size_t i = 0; i < schema.numbers.size(); ++i)
-    strange[schema.numbers[i].name] = i % 2 == 0 ? 12.5 : -0.75;
-  rows.push_back(std::move(empty));
+  const std::size_t columns = columns_read(schema).size();
+  Json strange(columns, "never seen");
+  for (std::size_t i = 0; i < schema.numbers.size(); ++i) strange[i] = i % 2 == 0 ? 12.5 : -0.75;
+  rows.push_back(Json(columns, Json()));
   rows.push_back(std::move(strange));
 }
 
@@ -52,12 +54,12 @@ Json samples_of_table(const Predictor& predictor, Json rows) {
   for (const Json& input : rows) {
     std::vector<std::string> texts(columns.size());
     for (std::size_t i = 0; i < columns.size(); ++i) {
-      if (const Json& value = input.at(columns[i]); !value.is_null())
+      if (const Json& value = input.at(i); !value.is_null())
         texts[i] = value.is_string() ? value.get<std::string>() : value.dump();
     }
     const std::vector<std::string_view> cells(texts.begin(), texts.end());
-    samples.push_back(
-        {{"input", input}, {"output", predictor.answers(*samples_of_cells(schema, columns, cells))}});
+    samples.push_back({{"input", object_of(columns, input)},
+                       {"output", predictor.answers(*samples_of_cells(schema, columns, cells))}});
   }
   return samples;
 }
@@ -116,8 +118,7 @@ Json first_rows(const Schema& schema, const std::vector<std::string>& data, std:
         [&](const Samples& run, std::span<const std::string_view> cells) {
           Json inputs = Json::array();
           for (std::size_t row = 0; row < std::min<std::size_t>(count, run.size()); ++row)
-            inputs.push_back(
-                row_as_input(schema, columns, cells.subspan(row * columns.size(), columns.size())));
+            inputs.push_back(values_of_row(schema, cells.subspan(row * columns.size(), columns.size())));
           return json_text(inputs);
         },
         [&](std::string_view text) {

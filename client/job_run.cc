@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "base/version.h"
 #include "client/predictor.h"
 #include "client/reports.h"
 #include "client/training_log.h"
@@ -48,7 +49,9 @@ Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
                                      : Json()}};
   if (prepared.dataset.valid && checkpoint) summary.update(validation_summary(prepared, *checkpoint));
   if (test) summary["test"] = as_json(*test);
-  summary.update({{"step_ms", outcome.step_ms},
+  summary.update({{"name", prepared.job.name},
+                  {"build", build_name()},
+                  {"step_ms", outcome.step_ms},
                   {"samples_per_s", outcome.samples_per_s},
                   {"workers", prepared.job.cluster.workers},
                   {"device", prepared.job.cluster.device == DeviceChoice::kCuda ? "cuda" : "cpu"},
@@ -60,31 +63,42 @@ Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
   return summary;
 }
 
-TrainingOutcome trained(const PreparedJob& prepared, const RunFolder& folder,
+TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
                         const std::function<LocalOutcome(const JobOrder&, JobWatcher&)>& train) {
   const Job& job = prepared.job;
   const std::optional<Checkpoint>& checkpoint = folder.checkpoint();
   if (checkpoint && !folder.taken_over())
     log_line(fmt::format("resuming from step {}", checkpoint->progress.step));
-  if (checkpoint && is_final(job.train, *checkpoint, prepared.timetable().total_steps())) {
+  const bool is_over = checkpoint && is_final(job.train, *checkpoint, prepared.timetable().total_steps());
+  // Otherwise it waits for the workers, whose processors may yet rule the resume out.
+  if (!checkpoint || is_over) folder.begin();
+  if (is_over) {
     if (checkpoint->validation && real_files().exists(folder.path(kHeldMetricsFile)))
       MetricsLog(job.output.dir, checkpoint->progress.step).add(checkpoint->validation->latest);
+    CheckpointShelf(real_files(), job.output.dir).clear_after(UINT64_MAX);
     return {{{How::kDone, checkpoint}}};
   }
-  const JobOrder order = prepared.order(checkpoint);
-  TrainingLog log(order, folder.taken_over());
+  JobOrder order = prepared.order(checkpoint);
+  order.check_folder = [&folder] { folder.check(); };
+  TrainingLog log(order, folder);
   TrainingOutcome outcome{train(order, log), log.tally()};
 
-  const CheckpointShelf shelf(real_files(), job.output.dir);
-  shelf.clear_after(UINT64_MAX);
-  if (const std::vector<std::uint64_t> steps = shelf.steps(); !steps.empty())
-    outcome.ended.checkpoint = shelf.read(steps.back());
+  folder.check();
+  std::optional<Error>& error = outcome.ended.error;
+  if (error && error->kind() == Error::Kind::kBadInput && !folder.has_begun()) throw Error(*error);
+  const CheckpointShelf shelf(real_files(), job.output.dir, job_digest_of(order));
+  if (folder.has_begun()) shelf.clear_after(UINT64_MAX);
+  if (const std::optional<Error> unlogged = log.finish())
+    log_line(fmt::format("warning: the log lacks its last steps: {}", unlogged->cause()));
+  // A job that was abandoned has not said which checkpoint was its last.
+  if (std::vector<std::string> damage; !outcome.ended.checkpoint)
+    outcome.ended.checkpoint = shelf.latest_sound(damage);
   return outcome;
 }
 
 }  // namespace
 
-RunResult carry_out(const PreparedJob& prepared, const RunFolder& folder,
+RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
                     const std::function<LocalOutcome(const JobOrder&, JobWatcher&)>& train) {
   for (const std::string& line : prepared.description()) log_line(line);
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
@@ -93,12 +107,9 @@ RunResult carry_out(const PreparedJob& prepared, const RunFolder& folder,
   std::optional<Metrics> test;
   if (outcome.ended.how == How::kDone && outcome.ended.checkpoint) {
     const Job& job = prepared.job;
-    const CheckpointShelf shelf(real_files(), job.output.dir);
-    const std::string model =
-        write_model_file(real_files(), chosen_checkpoint(job.train, shelf, *outcome.ended.checkpoint),
-                         folder.path(kModelFile));
-    for (const char* previous : {kPreviousModelFile, kPreviousModelFolder})
-      real_files().remove(folder.path(previous));
+    const Checkpoint& last = *outcome.ended.checkpoint;
+    const CheckpointShelf shelf(real_files(), job.output.dir, last.job_digest);
+    const std::string model = folder.publish_model(chosen_checkpoint(job.train, shelf, last));
     if (prepared.dataset.test) {
       test = Predictor(model).evaluate(*prepared.dataset.test, job.data.holdout > 0
                                                                    ? Predictor::Source::kTrainingData
@@ -111,7 +122,7 @@ RunResult carry_out(const PreparedJob& prepared, const RunFolder& folder,
 
 void write_summary(const RunFolder& folder, const RunResult& result) {
   try {
-    real_files().replace(folder.path(kSummaryFile), json_text(result.summary, 2) + "\n");
+    folder.write_summary(result.summary);
   } catch (const Error&) {
     if (!result.error) throw;  // Else the disk is most likely why the job failed, which says more.
   }

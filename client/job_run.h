@@ -19,8 +19,8 @@ struct RunResult {
 };
 
 // Describes the job, has `train` take it as far as it goes, and if that is the end, writes and tests the
-// model.
-RunResult carry_out(const PreparedJob& prepared, const RunFolder& folder,
+// model. A resume that the workers cannot take up is thrown, with the folder unchanged.
+RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
                     const std::function<LocalOutcome(const JobOrder&, JobWatcher&)>& train);
 
 void write_summary(const RunFolder& folder, const RunResult& result);

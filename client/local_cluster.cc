@@ -87,7 +87,7 @@ class Supervisor : public Actor<Supervisor> {
       if (!watcher_.wants_checkpoint()) return abandon();
       log_line("stopping after a checkpoint; signal again to stop at once");
       coordinator_->tell(JobDriver::Stop{});
-    } else if (loop_.now() - signalled_at_ > kSignalEcho) {
+    } else if (is_second_request(signal.number, loop_.now() - signalled_at_)) {
       abandon();
     }
   }
@@ -214,8 +214,10 @@ LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>
   coordinator = std::make_shared<Coordinator>(loop, *network, engine, open_journal(":memory:"),
                                               supervisor->address<JobEvent>());
   coordinator->tell(Coordinator::Open{order});
-  const EventLoop::Subscription signals = loop.on_signals(
-      {SIGINT, SIGTERM, SIGCHLD}, [&](int number) { supervisor->tell(Supervisor::Signal{number}); });
+  std::vector<int> awaited = stop_signals();
+  awaited.push_back(SIGCHLD);
+  const EventLoop::Subscription signals =
+      loop.on_signals(awaited, [&](int number) { supervisor->tell(Supervisor::Signal{number}); });
 
   supervisor->start(coordinator);
   loop.run();

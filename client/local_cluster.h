@@ -36,7 +36,7 @@ inline std::uint64_t first_step(const JobOrder& order) {
 std::size_t threads_of_each(const ClusterSettings& cluster);
 
 // Runs a job on this machine: a coordinator here, and a child process on each of `devices`, over loopback.
-// It logs faults, replaces a child that dies, drains or is dropped, and stops on SIGINT or SIGTERM.
+// It logs faults, replaces a child that dies, drains or is dropped, and stops on stop_signals().
 LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>& devices,
                            JobWatcher& watcher);
 

@@ -6,6 +6,7 @@ client_lib = static_library('client',
   'export_command.cc', 'export_description.cc', 'export_samples.cc', 'ranking.cc', 'validation.cc',
   'plan_command.cc', 'cache_command.cc', 'child_link.cc', 'device_choice.cc', 'device_probe.cc',
   'doctor_command.cc',
+  'export_folder.cc', 'log_file.cc', 'output_file.cc', 'run_files.cc', 'verify_files.cc',
   dependencies: planner_dep)
 client_dep = declare_dependency(link_with: client_lib, dependencies: planner_dep)
 

@@ -6,8 +6,10 @@
 #include <charconv>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "client/tensorboard.h"
 
 namespace lockstep {
@@ -49,7 +51,12 @@ std::string metrics_line(const event::Stepped& stepped) {
   return line + "}\n";
 }
 
-MetricsLog::MetricsLog(const std::string& folder, std::uint64_t step) : folder_(folder), last_step_(step) {
+// TensorBoard reads a folder's files in the order of their names.
+MetricsLog::MetricsLog(const std::string& folder, std::uint64_t step)
+    : folder_(folder),
+      last_step_(step),
+      lines_(folder + "/" + kMetricsFile),
+      events_(fmt::format("{}/{}{:.6f}{}", folder, kEventsPrefix, unix_time(), kEventsEnding)) {
   const std::uint64_t logged = cut_after(folder + "/" + kMetricsFile, step);
   if (const std::string held = folder + "/" + kHeldMetricsFile; real_files().exists(held)) {
     const std::string line(real_files().map(held).text());
@@ -59,10 +66,7 @@ MetricsLog::MetricsLog(const std::string& folder, std::uint64_t step) : folder_(
       real_files().remove(held);
     }
   }
-  lines_.open(folder + "/" + kMetricsFile, std::ios::app);
-  // TensorBoard reads a folder's files in the order of their names.
-  events_.open(fmt::format("{}/{}{:.6f}.lockstep", folder, kEventsPrefix, unix_time()), std::ios::binary);
-  events_ << tensorboard::opening(unix_time(), step + 1);
+  events_.add(tensorboard::opening(unix_time(), step + 1));
   flush();
 }
 
@@ -74,14 +78,18 @@ void MetricsLog::add(const event::Stepped& stepped, bool validated) {
   if (validated) {
     // Workers may outlive this process, and would not do the step again.
     held_ = metrics_line(stepped);
-    real_files().replace(folder_ + "/" + kHeldMetricsFile, held_);
+    try {
+      real_files().replace(folder_ + "/" + kHeldMetricsFile, held_);
+    } catch (const Error& error) {
+      warn_once(error);
+    }
   } else {
-    lines_ << metrics_line(stepped);
+    lines_.add(metrics_line(stepped));
   }
   const std::pair<std::string_view, double> values[] = {{"loss", stepped.loss},
                                                         {"samples", static_cast<double>(stepped.samples)},
                                                         {"gradient_norm", stepped.gradient_norm}};
-  events_ << tensorboard::scalars(unix_time(), step, values);
+  events_.add(tensorboard::scalars(unix_time(), step, values));
 }
 
 void MetricsLog::add(const StepMetrics& validation) {
@@ -92,7 +100,7 @@ void MetricsLog::add(const StepMetrics& validation) {
     fields.push_back(fmt::format(R"("{}": {})", name, json_number(value)));
     const std::string tag = "valid/" + name;
     const std::pair<std::string_view, double> scalar[] = {{tag, value}};
-    events_ << tensorboard::scalars(unix_time(), validation.step, scalar);
+    events_.add(tensorboard::scalars(unix_time(), validation.step, scalar));
   }
   held_.insert(held_.rfind('}'), fmt::format(R"(, "valid": {{{}}})", fmt::join(fields, ", ")));
   release();
@@ -100,13 +108,22 @@ void MetricsLog::add(const StepMetrics& validation) {
 
 void MetricsLog::release() {
   if (held_.empty()) return;
-  lines_ << std::exchange(held_, {});
-  flush();
-  real_files().remove(folder_ + "/" + kHeldMetricsFile);
+  lines_.add(std::exchange(held_, {}));
+  if (!flush()) real_files().remove(folder_ + "/" + kHeldMetricsFile);
 }
 
-void MetricsLog::flush() {
-  if (!lines_.flush() || !events_.flush()) throw os_failure("write the metrics in", folder_);
+std::optional<Error> MetricsLog::flush() {
+  std::optional<Error> error = lines_.flush();
+  if (!error) error = events_.flush();
+  if (error) warn_once(*error);
+  warned_ = error.has_value();
+  return error;
+}
+
+void MetricsLog::warn_once(const Error& error) {
+  if (std::exchange(warned_, true)) return;
+  log_line(fmt::format("warning: {}: {}; training goes on, and the log will catch up", error.where().text(),
+                       error.cause()));
 }
 
 MetricsReader::MetricsReader(const std::string& path) : where_{path} {

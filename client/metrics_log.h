@@ -1,23 +1,20 @@
 #pragma once
 
-#include <fstream>
 #include <optional>
 #include <string>
 
 #include "base/json.h"
+#include "client/log_file.h"
+#include "client/run_files.h"
 #include "coordinator/job_order.h"
 
 namespace lockstep {
-
-inline constexpr const char* kMetricsFile = "metrics.jsonl";
-// A step's line, while it waits for its validation.
-inline constexpr const char* kHeldMetricsFile = ".held-metrics.jsonl";
-inline constexpr const char* kEventsPrefix = "events.out.tfevents.";
 
 // One JSON object, with its line end.
 std::string metrics_line(const event::Stepped& stepped);
 
 // A run's metrics.jsonl and TensorBoard events. Each step is in them once, however often it was done.
+// A disk that refuses them stops nothing: it gets a warning, and they are written when it takes them.
 class MetricsLog {
  public:
   // Keeps what the folder's log holds up to `step`, and goes on from there.
@@ -26,16 +23,19 @@ class MetricsLog {
   // The line of a step that will be `validated` is held back until its metrics are added too.
   void add(const event::Stepped& stepped, bool validated = false);
   void add(const StepMetrics& validation);
-  void flush();
+  // Returns why some lines are not in the files yet, if any are not.
+  std::optional<Error> flush();
 
  private:
   void release();
+  void warn_once(const Error& error);
 
   std::string folder_;
   std::uint64_t last_step_;
   std::string held_;
-  std::ofstream lines_;
-  std::ofstream events_;
+  LogFile lines_;
+  LogFile events_;
+  bool warned_ = false;
 };
 
 struct LoggedStep {

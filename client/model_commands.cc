@@ -4,22 +4,18 @@
 
 #include <charconv>
 #include <cmath>
-#include <filesystem>
-#include <fstream>
 
 #include "base/log.h"
 #include "base/text.h"
+#include "client/output_file.h"
 #include "client/predictor.h"
 #include "client/progress.h"
 #include "client/reports.h"
 #include "client/run_folder.h"
 #include "data/row_stream.h"
-#include "store/weight_files.h"
 
 namespace lockstep {
 namespace {
-
-namespace fs = std::filesystem;
 
 bool is_plain_number(std::string_view text) {
   double number = 0;
@@ -147,16 +143,6 @@ class PredictionText {
   bool by_class_;
 };
 
-void refuse_to_overwrite(std::vector<std::string> inputs, const std::string& model, const std::string& file) {
-  inputs.push_back(model);
-  for (const WeightFiles stored(real_files(), model); const SafetensorsFile& part : stored.all())
-    inputs.push_back(part.path());
-  std::error_code ignored;
-  if (std::ranges::any_of(inputs,
-                          [&](const std::string& input) { return fs::equivalent(input, file, ignored); }))
-    throw bad_input({file}, "the output would overwrite an input", "give -o another file");
-}
-
 }  // namespace
 
 void evaluate_model(const std::string& run, const std::vector<std::string>& data, const Output& output) {
@@ -181,7 +167,7 @@ void predict_with_model(const std::string& run, const std::vector<std::string>& 
                         const PredictOptions& options, const Output& output) {
   const std::string& file = options.file;
   const std::string model = model_path(run);
-  refuse_to_overwrite(data, model, file);
+  refuse_to_overwrite(file, run, data);
   const Predictor predictor(model);
   refuse_model_of_text(predictor.schema(), run);
   const PredictionText predictions(predictor, options.copied, output.json && file.empty());
@@ -190,20 +176,9 @@ void predict_with_model(const std::string& run, const std::vector<std::string>& 
     return;
   }
 
-  // A plain file is written aside, so that a failure leaves the old one. A link, pipe or device cannot be.
-  std::error_code ignored;
-  const fs::file_status status = fs::symlink_status(file, ignored);
-  const std::string target = !fs::exists(status) || fs::is_regular_file(status) ? file + ".partial" : file;
-  std::ofstream stream(target, std::ios::binary);
-  if (!stream) throw bad_input({file}, os_failure("create", file).cause());
-  std::uint64_t rows = 0;
-  try {
-    rows = predictions.write(data, stream, file);
-  } catch (const Error&) {
-    if (target != file) fs::remove(target, ignored);
-    throw;
-  }
-  if (target != file) real_files().rename(target, file);
+  OutputFile written(file);
+  const std::uint64_t rows = predictions.write(data, written.stream(), file);
+  written.commit();
   report(output, {{"rows", rows}, {"file", file}},
          fmt::format("wrote {} to {}\n", counted(rows, "prediction"), file));
 }

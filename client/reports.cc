@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/printable.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -37,7 +38,7 @@ std::string as_text(const std::vector<std::pair<std::string, double>>& metrics) 
 }
 
 void report(const Output& output, const Json& json, const std::string& text) {
-  output.stream << (output.json ? json_text(json) + "\n" : text);
+  output.stream << printable(output.json ? json_text(json) + "\n" : text);
 }
 
 }  // namespace lockstep

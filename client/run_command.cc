@@ -33,7 +33,7 @@ std::string as_text(const Json& summary, const std::optional<Metrics>& test, con
   }
   if (test) text += "\ntest: " + as_text(*test);
   return text + fmt::format("\nfingerprint: {}\nmodel: {}\n", summary["fingerprint"].get<std::string>(),
-                            model_path(folder.path("")));
+                            model_path(folder.path()));
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ int run_job(const JobSource& source, EarlierRun earlier, const Output& output) {
   const PreparedJob prepared = prepare_job(job, [&] { refuse_earlier_run(job, earlier); });
   log_line(devices.log_line);
   if (const std::optional<Error> refusal = why_it_cannot_fit_here(prepared, devices)) throw Error(*refusal);
-  const RunFolder folder(prepared, earlier);
+  RunFolder folder(prepared, earlier);
   // Ctrl-C also ends a `tee` that reads the log, and that must not cost the checkpoint.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   const RunResult result = carry_out(prepared, folder, [&](const JobOrder& order, JobWatcher& watcher) {

@@ -4,25 +4,28 @@
 
 namespace lockstep {
 
-TrainingLog::TrainingLog(const JobOrder& order, bool takes_over)
+TrainingLog::TrainingLog(const JobOrder& order, RunFolder& folder)
     : train_(order.job.train),
       timetable_(order.job.train, order.sample_count),
       validation_(order.checkpoint ? order.checkpoint->validation : std::nullopt),
-      folder_(order.job.output.dir),
-      meter_(first_step(order), timetable_.total_steps()) {
-  if (!takes_over) open(first_step(order));
-}
+      folder_(folder),
+      meter_(first_step(order), timetable_.total_steps()) {}
 
 // A crash may have come between a checkpoint and the logging of its validation.
 void TrainingLog::open(std::uint64_t step) {
-  metrics_.emplace(folder_, step);
+  folder_.begin();
+  metrics_.emplace(folder_.path(), step);
   if (validation_) metrics_->add(validation_->latest);
 }
 
 void TrainingLog::hear(const JobEvent& event, Moment now) {
-  if (const auto* stepped = std::get_if<event::Stepped>(&event)) {
-    if (metrics_)
-      metrics_->add(*stepped, is_validated(train_, stepped->progress.step, timetable_.total_steps()));
+  const auto* stepped = std::get_if<event::Stepped>(&event);
+  const bool validated_step =
+      stepped != nullptr && is_validated(train_, stepped->progress.step, timetable_.total_steps());
+  // Other steps go to files that are open already, and there are too many to check.
+  if (stepped == nullptr || validated_step) folder_.check();
+  if (stepped != nullptr) {
+    if (metrics_) metrics_->add(*stepped, validated_step);
     meter_.record(now, stepped->progress.step, stepped->samples, stepped->loss);
   } else if (const auto* began = std::get_if<event::Began>(&event)) {
     if (!metrics_) open(began->step);

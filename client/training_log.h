@@ -3,6 +3,7 @@
 #include "client/local_cluster.h"
 #include "client/metrics_log.h"
 #include "client/progress.h"
+#include "client/run_folder.h"
 #include "job/timetable.h"
 
 namespace lockstep {
@@ -17,13 +18,16 @@ struct TrainingTally {
 // What `run` keeps of a job's events: its metrics, its progress line, and the figures of its summary.
 class TrainingLog final : public JobWatcher {
  public:
-  // When it `takes_over`, the folder's log is kept up to the step that the workers turn out to hold.
-  TrainingLog(const JobOrder& order, bool takes_over);
+  // Once the workers have begun, so does the folder. Its log is kept up to the step that they hold.
+  TrainingLog(const JobOrder& order, RunFolder& folder);
 
   void hear(const JobEvent& event, Moment now) override;
   void flush() override {
     if (metrics_) metrics_->flush();
   }
+
+  // Why the log is not whole, if it is not.
+  std::optional<Error> finish() { return metrics_ ? metrics_->flush() : std::nullopt; }
 
   TrainingTally tally() const {
     return {recoveries_, steps_redone_, meter_.step_ms(), meter_.samples_per_s()};
@@ -35,7 +39,7 @@ class TrainingLog final : public JobWatcher {
   TrainSettings train_;
   Timetable timetable_;
   std::optional<ValidationRecord> validation_;  // Of the checkpoint that it starts from.
-  std::string folder_;
+  RunFolder& folder_;
   std::optional<MetricsLog> metrics_;
   TrainingMeter meter_;
   std::uint64_t recoveries_ = 0;

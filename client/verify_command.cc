@@ -6,12 +6,14 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "client/device_choice.h"
+#include "client/export_folder.h"
 #include "client/local_cluster.h"
 #include "client/metrics_log.h"
 #include "client/progress.h"
 #include "client/reports.h"
 #include "client/resume_rules.h"
 #include "client/run_folder.h"
+#include "client/verify_files.h"
 
 namespace lockstep {
 namespace {
@@ -107,14 +109,12 @@ std::uint64_t last_logged_step(const std::string& log) {
 }
 
 // The sound ones, oldest first.
-std::vector<Checkpoint> sound_checkpoints(const std::string& run) {
+std::vector<Checkpoint> sound_checkpoints(const std::string& run, std::vector<std::string>& damage) {
   const CheckpointShelf shelf(real_files(), run);
   std::vector<Checkpoint> sound;
-  std::vector<std::string> damage;
   for (const std::uint64_t step : shelf.steps()) {
     if (std::optional<Checkpoint> checkpoint = shelf.if_sound(step, damage)) sound.push_back(*checkpoint);
   }
-  for (const std::string& warning : damage) log_line("warning: " + warning);
   return sound;
 }
 
@@ -137,8 +137,6 @@ std::optional<Checkpoint> choose_start(const std::vector<Checkpoint>& checkpoint
 
 Job job_of(const std::string& run, const VerifyOptions& options) {
   const std::string path = fs::path(run) / kJobFile;
-  if (!real_files().exists(path))
-    throw bad_input({run}, "there is no run here", "give the folder that `lockstep run` wrote");
   Job job = read_job_file(path);
   if (job.train.staleness.async) {
     throw bad_input(job.origin_of("train.staleness"), R"(a run with staleness = "async" cannot be repeated)");
@@ -150,14 +148,46 @@ Job job_of(const std::string& run, const VerifyOptions& options) {
   return job;
 }
 
+// `text` says what the replay found, if there was one.
+int report_verdict(const Output& output, Json result, std::string text,
+                   const std::vector<std::string>& damage) {
+  if (!damage.empty()) result.update({{"same", false}, {"damaged", damage}});
+  for (const std::string& finding : damage) text += fmt::format("damaged: {}\n", finding);
+  report(output, result, text);
+  return result.at("same") == true ? 0 : 1;
+}
+
+int verify_without_run(const std::string& path, const Output& output) {
+  Files& files = real_files();
+  if (!files.head_of(path) && !find_model(files, path) && !holds_an_export(path)) {
+    throw bad_input({path}, "there is no run here",
+                    "give the folder that `lockstep run` or `lockstep export` wrote, or a model file");
+  }
+  const FileVerdict verdict = verify_files(path);
+  const char* text = verdict.has_checksums ? "same: the files match their checksums\n"
+                                           : "the model can be read, and was written without a checksum\n";
+  return report_verdict(output, {{"same", true}, {"has_checksums", verdict.has_checksums}},
+                        verdict.damage.empty() ? text : "", verdict.damage);
+}
+
 }  // namespace
 
 int verify_run(const std::string& run, const VerifyOptions& options, const Output& output) {
+  if (holds_an_export(run) || !real_files().exists(fs::path(run) / kJobFile))
+    return verify_without_run(run, output);
+  std::vector<std::string> damage = verify_files(run).damage;
+  const std::vector<Checkpoint> checkpoints = sound_checkpoints(fs::absolute(run), damage);
+  if (damage.empty() && !checkpoints.empty()) {
+    if (const std::optional<std::string> why = why_model_is_not_of(run, checkpoints.back()))
+      damage.push_back(*why);
+  }
+  // The replay takes long, and may not be possible.
+  for (const std::string& finding : damage) log_line("warning: " + finding);
+
   Job job = job_of(run, options);
   const LocalDevices devices = choose_devices(job);
   const std::string log = fs::path(run) / kMetricsFile;
   const std::uint64_t last_step = last_logged_step(log);
-  const std::vector<Checkpoint> checkpoints = sound_checkpoints(fs::absolute(run));
   const std::optional<Checkpoint> start = choose_start(checkpoints, options.from, last_step);
   const ScratchFolder scratch;
   job.output.dir = scratch.path();
@@ -197,8 +227,7 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
                        difference->step, difference->field, difference->logged.dump(-1, ' ', true),
                        difference->replayed.dump());
   }
-  report(output, result, text);
-  return difference ? 1 : 0;
+  return report_verdict(output, result, text, damage);
 }
 
 }  // namespace lockstep

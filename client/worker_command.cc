@@ -68,12 +68,12 @@ int serve_as_member(const WorkerOptions& options, Token token, const NetworkLaye
                                  loop.stop();
                                });
   Moment signalled_at;
-  const EventLoop::Subscription signals = loop.on_signals({SIGINT, SIGTERM}, [&](int number) {
+  const EventLoop::Subscription signals = loop.on_signals(stop_signals(), [&](int number) {
     if (status == 0) {
       status = 128 + number;
       signalled_at = loop.now();
       worker->tell(Worker::Drain{});
-    } else if (loop.now() - signalled_at > kSignalEcho) {
+    } else if (is_second_request(number, loop.now() - signalled_at)) {
       loop.stop();
     }
   });

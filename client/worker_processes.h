@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -13,8 +14,11 @@
 
 namespace lockstep {
 
-// A signal that comes this soon after the first is the same request, relayed by a parent such as `timeout`.
-inline constexpr std::chrono::milliseconds kSignalEcho{200};
+// Whether a signal that follows the first asks to stop at once. One that comes very soon is the same request,
+// relayed by a parent such as `timeout`, and a terminal that closes may send SIGHUP more than once.
+inline bool is_second_request(int signal, std::chrono::nanoseconds since_first) {
+  return signal != SIGHUP && since_first > std::chrono::milliseconds(200);
+}
 
 // The child processes of `lockstep run`. None outlives it, however it ends.
 class WorkerProcesses {

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <sqlite3.h>
 
+#include <cerrno>
+#include <system_error>
+
 #include "base/error.h"
 
 namespace lockstep {
@@ -45,8 +48,12 @@ void Database::check(int status) const {
   if (status == SQLITE_OK || status == SQLITE_DONE) return;
   if (status == SQLITE_NOTADB) throw bad_input({path_}, "it is not a Lockstep " + noun_, "move it away");
   if (status == SQLITE_BUSY) throw bad_input({path_}, "another coordinator is using this " + noun_);
-  throw Error(Error::Kind::kFailure, {path_},
-              fmt::format("cannot use the {}: {}", noun_, sqlite3_errmsg(connection_.get())), "");
+  std::string cause = fmt::format("cannot use the {}: {}", noun_, sqlite3_errmsg(connection_.get()));
+  if (status == SQLITE_FULL || status == SQLITE_IOERR || status == SQLITE_CANTOPEN) {
+    const int code = status == SQLITE_FULL ? ENOSPC : sqlite3_system_errno(connection_.get());
+    if (code != 0) cause += fmt::format(" ({})", std::generic_category().message(code));
+  }
+  throw Error(Error::Kind::kFailure, {path_}, cause, "");
 }
 
 void Database::script(const std::string& sql) {

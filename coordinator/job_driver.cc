@@ -24,6 +24,7 @@ constexpr Duration kGatherTime = 2s;
 constexpr Duration kLinkGrace = 200ms;
 constexpr Duration kSaveRetry = 1s;
 constexpr unsigned kMostSaveFailures = 10;
+constexpr Duration kLeastWaitForRoom = 60s;
 
 // These count since the job last got further than it had been.
 constexpr unsigned kMostSetbacks = 10;
@@ -54,7 +55,8 @@ JobDriver::JobDriver(Runtime& runtime, Network& network, Engine& engine, std::sh
       journal_(std::move(journal)),
       order_(std::move(record.order)),
       total_steps_(Timetable(order_.job.train, order_.sample_count).total_steps()),
-      shelf_(runtime.files(), order_.job.output.dir),
+      job_digest_(job_digest_of(order_)),
+      shelf_(runtime.files(), order_.job.output.dir, job_digest_),
       observer_(observer),
       membership_(std::move(membership)),
       processor_(order_.checkpoint ? order_.checkpoint->processor : record.generation.processor),
@@ -66,7 +68,8 @@ JobDriver::JobDriver(Runtime& runtime, Network& network, Engine& engine, std::sh
       begun_(!expected_back_.empty()),
       faulted_(begun_),
       checkpoint_(order_.checkpoint),
-      save_ended_(opened_at_) {
+      save_ended_(opened_at_),
+      last_saved_(opened_at_) {
   if (checkpoint_) step_ = furthest_ = checkpoint_->progress.step;
 }
 
@@ -268,9 +271,11 @@ void JobDriver::wait_for_workers() {
 void JobDriver::wind_up() {
   if (!saved_or_given_up()) return;
   const Progress& progress = round_->progress();
-  if (failed_saves_ == kMostSaveFailures) {
-    end(How::kFailed, failure(fmt::format("cannot write the checkpoint of step {}: {}", step_, save_failure_),
-                              "make room on the disk; --resume goes on from the last checkpoint"));
+  if (gives_up_saving()) {
+    end(How::kFailed,
+        failure(fmt::format("cannot write the checkpoint of step {}: {}", step_, save_failure_),
+                std::string(names_full_disk(save_failure_) ? "make room on the disk" : "mend that") +
+                    "; --resume goes on from the last checkpoint"));
   } else if (progress.skipped_in_a_row >= kMostSkipsInARow) {
     end(How::kFailed,
         failure(
@@ -288,9 +293,18 @@ bool JobDriver::saved_or_given_up() {
   if (saving_) return false;
   save_due_ = false;
   const bool saved = step_ == (checkpoint_ ? checkpoint_->progress.step : 0) && !owes_validation(step_);
-  if (saved || failed_saves_ == kMostSaveFailures) return true;
+  if (saved || gives_up_saving()) return true;
   if (failed_saves_ == 0 || runtime().now() >= save_ended_ + kSaveRetry) save();
   return false;
+}
+
+// Someone can make room on a full disk, so a job that has steps left waits for that. At its end, it waits for
+// as long as it would take to do the unsaved steps again.
+bool JobDriver::gives_up_saving() const {
+  if (failed_saves_ < kMostSaveFailures) return false;
+  if (stopping_ || !names_full_disk(save_failure_)) return true;
+  const Duration patience = std::max(kLeastWaitForRoom, failing_since_ - last_saved_);
+  return round_ && at_its_end() ? save_ended_ - failing_since_ >= patience : staying() == 0;
 }
 
 void JobDriver::save() {
@@ -299,18 +313,18 @@ void JobDriver::save() {
   save_began_ = runtime().now();
   quiet_ = {};
   observer_(event::Saving{step_});
-  round_->save(shelf_.draft_folder(step_, generation_));
+  // No name is used twice, even by another process: NFS may remember that an earlier draft is gone.
+  draft_ = shelf_.draft_folder(step_, static_cast<std::uint64_t>(save_began_.time_since_epoch().count()));
+  round_->save(draft_);
 }
 
 void JobDriver::publish(const Round::Draft& draft) {
   Published outcome{draft.progress.step};
-  Checkpoint checkpoint{shelf_.draft_folder(draft.progress.step, generation_),
-                        draft.progress,
-                        job_as_toml(order_.job),
-                        order_.model.to_json(),
-                        order_.data_digest,
-                        processor_};
+  Checkpoint checkpoint{
+      draft_,    draft.progress, job_as_toml(order_.job), order_.model.to_json(), order_.data_digest,
+      processor_};
   checkpoint.sample_count = order_.sample_count;
+  checkpoint.job_digest = job_digest_;
   if (order_.validate && checkpoint_) checkpoint.validation = checkpoint_->validation;
   for (const message::Saved& shard : draft.shards) {
     if (outcome.failure.empty()) outcome.failure = shard.failure;
@@ -319,16 +333,19 @@ void JobDriver::publish(const Round::Draft& draft) {
   }
   offload(engine_.disk(), [shelf = shelf_, keep = order_.job.output.keep, checkpoint = std::move(checkpoint),
                            validate = owes_validation(draft.progress.step) ? order_.validate : Validator(),
-                           weak = weak_from_this(), outcome = std::move(outcome)]() mutable {
+                           check_folder = order_.check_folder, weak = weak_from_this(),
+                           outcome = std::move(outcome)]() mutable {
     try {
       if (outcome.failure.empty() && validate)
         checkpoint.validation = validate(checkpoint, [&] { return weak.expired(); });
+      if (check_folder) check_folder();
       if (outcome.failure.empty()) outcome.checkpoint = shelf.publish(checkpoint, keep);
     } catch (const Error& error) {
       outcome.failure = in_words(error);
     }
     try {
-      shelf.clear_after(UINT64_MAX);
+      if (check_folder) check_folder();
+      shelf.clear_drafts();
     } catch (const Error& error) {
       // A dropped worker may still be writing into its draft. The next checkpoint clears that.
       log_debug(error.what());
@@ -345,12 +362,16 @@ void JobDriver::on(Published published) {
       observer_(event::Validated{*published.checkpoint->validation});
     checkpoint_ = std::move(published.checkpoint);
     failed_saves_ = 0;
+    last_saved_ = save_began_;
     observer_(event::Checkpointed{published.step, seconds(save_ended_ - save_began_)});
   } else {
     save_failure_ = published.failure;
+    if (failed_saves_ == 0) failing_since_ = save_ended_;
     if (published.step != step_ || ++failed_saves_ == 1)
       observer_(
           event::Warning{fmt::format("the checkpoint of step {} failed: {}", published.step, save_failure_)});
+    if (failed_saves_ == kMostSaveFailures && !gives_up_saving())
+      observer_(event::Warning{fmt::format("waiting for room on the disk under {}", order_.job.output.dir)});
   }
   advance();
 }

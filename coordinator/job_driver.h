@@ -109,6 +109,7 @@ class JobDriver : public Actor<JobDriver> {
   void wait_for_workers();
   void wind_up();
   bool saved_or_given_up();
+  bool gives_up_saving() const;
   void save();
   void publish(const Round::Draft& draft);
   void end(event::Ended::How how, std::optional<Error> error = {});
@@ -135,6 +136,7 @@ class JobDriver : public Actor<JobDriver> {
   std::shared_ptr<Journal> journal_;
   JobOrder order_;
   std::uint64_t total_steps_;
+  Hash128 job_digest_;
   CheckpointShelf shelf_;
   Address<JobEvent> observer_;
   Address<Release> membership_;
@@ -175,8 +177,11 @@ class JobDriver : public Actor<JobDriver> {
   std::optional<Checkpoint> checkpoint_;
   bool save_due_ = false;
   bool saving_ = false;
+  std::string draft_;
   Moment save_began_;
   Moment save_ended_;
+  Moment last_saved_;  // Or when the job was opened.
+  Moment failing_since_;
   unsigned failed_saves_ = 0;  // Of the present step.
   std::string save_failure_;
 };

@@ -27,7 +27,13 @@ struct JobOrder {
   Hash128 data_digest;
   std::optional<Checkpoint> checkpoint;  // To go on from.
   Validator validate;                    // Empty for a job that is not validated.
+  // Throws if the path of the output folder no longer leads to this job's. May be empty. Safe from any
+  // thread.
+  std::function<void()> check_folder;
 };
+
+// That of the checkpoints which the order leads to.
+Hash128 job_digest_of(const JobOrder& order);
 
 namespace event {
 

@@ -200,7 +200,8 @@ void JobDriver::on(Journalled journalled) {
   if (!plan_ || journalled.generation != generation_) return;
   const Plan plan = std::move(*plan_);
   if (journalled.error) {
-    if (++journal_failures_ == kMostJournalFailures) throw Error(*journalled.error);
+    if (++journal_failures_ >= kMostJournalFailures && !names_full_disk(journalled.error->cause()))
+      throw Error(*journalled.error);
     if (journal_failures_ == 1) observer_(event::Warning{journalled.error->cause() + "; trying again"});
     not_before_ = runtime().now() + kJournalRetry;
     return regroup();

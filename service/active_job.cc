@@ -147,13 +147,13 @@ void ActiveJob::on_exit(const std::string& how) {
   times_ = Json::array();
   entry_.progress["workers"] = 0;
   if (outcome_.is_null()) {
+    phase_ = Phase::kWaiting;
     if (++crashes_ >= kMostCrashes) {
       return fail(failure(
           fmt::format("the job's process on the coordinator {}, {} times over", how, kMostCrashes),
           "see whether that machine ran out of memory; `lockstep resume` goes on from the last checkpoint"));
     }
     note("warning: the job's process " + how);
-    phase_ = Phase::kWaiting;
     return pausing_ ? requeue() : start();
   }
   const Json summary = outcome_.value("summary", Json());

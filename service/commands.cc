@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/log.h"
+#include "base/printable.h"
 #include "base/text.h"
 #include "client/progress.h"
 #include "client/reports.h"
@@ -40,7 +41,7 @@ Status until_ended(Remote& remote, std::uint64_t id) {
     const std::string reason = job.at("reason");
     if (!reason.empty()) {
       if (std::exchange(said, reason) != reason)
-        log_line(printable(fmt::format("job {} is {}: {}", id, job.at("state").get<std::string>(), reason)));
+        log_line(fmt::format("job {} is {}: {}", id, job.at("state").get<std::string>(), reason));
     } else if (job.at("loss").is_number()) {
       line.show(fmt::format("step {}/{}", job.at("steps").dump(), job.at("total_steps").dump()),
                 job.at("steps").get<double>() / job.at("total_steps").get<double>(),
@@ -165,7 +166,7 @@ void drain_node(const Cluster& cluster, const std::string& name, const Output& o
   for (Json nodes = remote.ask("drain", {{"node", name}});
        std::any_of(nodes.begin(), nodes.end(), is_draining); nodes = remote.ask("nodes"))
     remote.pause();
-  report(output, {{"name", name}, {"state", "left"}}, printable(name + " has left\n"));
+  report(output, {{"name", name}, {"state", "left"}}, name + " has left\n");
 }
 
 }  // namespace lockstep::service

@@ -8,6 +8,7 @@
 #include <ctime>
 
 #include "base/log.h"
+#include "base/printable.h"
 
 namespace lockstep::service {
 namespace {
@@ -38,7 +39,7 @@ Note Note::from(const Json& json) {
   return note;
 }
 
-std::string Note::as_text() const { return fmt::format("{} {}\n", time_text(), message); }
+std::string Note::as_text() const { return fmt::format("{} {}\n", time_text(), printable(message)); }
 
 void write_log(const Note& note) {
   constexpr std::string_view kWarning = "warning: ";
@@ -48,7 +49,7 @@ void write_log(const Note& note) {
   Json line = {{"time", time_text()}, {"level", fails ? "error" : "info"}};
   line.update(note.as_json());
   if (warns) line.update({{"level", "warning"}, {"message", note.message.substr(kWarning.size())}});
-  const std::string text = json_text(line) + '\n';
+  const std::string text = printable(json_text(line)) + '\n';
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
 }
 

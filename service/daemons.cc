@@ -1,6 +1,5 @@
 // How the daemons and their children start and end.
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 
@@ -9,7 +8,7 @@
 #include <fstream>
 #include <thread>
 
-#include "base/file_lock.h"
+#include "base/folder_lock.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "client/device_choice.h"
@@ -37,21 +36,34 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 // It waits a little, for a coordinator that has just been killed.
-Descriptor lock_state(const std::string& folder) {
+FolderLock lock_state(const std::string& folder) {
   std::error_code code;
   if (fs::create_directories(folder, code)) fs::permissions(folder, fs::perms::owner_all, code);
-  Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock.is_open() || access(folder.c_str(), W_OK) != 0)
-    throw bad_input({folder}, "cannot keep the state here: " +
-                                  (code ? code : std::error_code(errno, std::generic_category())).message());
-  if (!lock_unless_held(lock, 1s))
-    throw bad_input({folder}, "another coordinator is using this state folder",
-                    "stop it, or use another --state");
-  return lock;
+  return {folder, {{folder}, "another coordinator is using this state folder", "--state", 1s}};
+}
+
+// Jobs' logs and journals are added to and removed by number, so a folder with no queue may have none.
+void refuse_foreign_state(const fs::path& folder) {
+  Files& files = real_files();
+  const auto refuse = [](const fs::path& path) {
+    throw bad_input({path}, "the coordinator writes a file of this name, and did not write this one",
+                    "move it away, or use another --state");
+  };
+  if (files.exists(folder / "view-key") &&
+      !files.head_of(folder / "view-key").value_or("").starts_with("view-"))
+    refuse(folder / "view-key");
+  if (files.exists(folder / "queue.sqlite")) return;
+  for (const auto& [inner, ending] : {std::pair("logs", ".log"), {"journals", ".sqlite"}}) {
+    for (const std::string& name : files.list(folder / inner)) {
+      const std::size_t digits = name.find_first_not_of("0123456789");
+      if (digits > 0 && digits < name.size() && name.substr(digits) == ending) refuse(folder / inner / name);
+    }
+  }
 }
 
 // Whoever is waiting for the file sees all of it or none, and no other user ever can.
 void write_secret(const std::string& path, const std::string& secret) {
+  if (real_files().head_of(path) == secret + "\n") return;  // A full disk must not stop a restart.
   const mode_t mask = umask(S_IRWXG | S_IRWXO);
   real_files().replace(path, secret + "\n");
   umask(mask);
@@ -79,8 +91,8 @@ class Lifetime {
   int run(const Task& ask_to_leave) {
     int status = 0;
     Moment signalled_at;
-    const EventLoop::Subscription signals = loop_.on_signals({SIGINT, SIGTERM}, [&](int number) {
-      if (status != 0 && loop_.now() - signalled_at > kSignalEcho) std::_Exit(status);
+    const EventLoop::Subscription signals = loop_.on_signals(stop_signals(), [&](int number) {
+      if (status != 0 && is_second_request(number, loop_.now() - signalled_at)) std::_Exit(status);
       if (status != 0) return;
       status = 128 + number;
       signalled_at = loop_.now();
@@ -181,7 +193,8 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
   const SocketAddress address = listening_address(options.listen);
   if (!options.advertise.empty()) check_advertised(options.advertise);
   const std::string state = fs::absolute(options.state);
-  const Descriptor lock = lock_state(state);
+  const FolderLock lock = lock_state(state);
+  refuse_foreign_state(state);
   const Token token =
       options.token_file.empty() ? own_token(state + "/token") : Token::from_file(options.token_file);
   if (!options.http.empty()) write_secret(state + "/view-key", view_key(token));

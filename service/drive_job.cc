@@ -1,14 +1,11 @@
 // The coordinator's child that takes one job from its data to its summary, as `run` does, on the cluster's
 // workers.
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <atomic>
 #include <csignal>
-#include <thread>
 
-#include "base/file_lock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "client/child_link.h"
@@ -234,7 +231,7 @@ LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const Json& b
   const std::unique_ptr<Lines> orders =
       listen_to_parent(loop, [&](const Json& line) { liaison->tell(line); });
   const EventLoop::Subscription signals =
-      loop.on_signals({SIGINT, SIGTERM}, [&](int /*number*/) { liaison->tell(Json{{"stop", "stopped"}}); });
+      loop.on_signals(stop_signals(), [&](int /*number*/) { liaison->tell(Json{{"stop", "stopped"}}); });
 
   Json paths = Json::array({order.job.output.dir, order.samples});
   if (order.job.model.init) paths.push_back(*order.job.model.init);
@@ -245,11 +242,6 @@ LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const Json& b
   liaison->start(coordinator);
   loop.run();
   return outcome;
-}
-
-// The process before this one is killed with its daemon, but may take a moment to go.
-void wait_for_folder(const std::string& folder) {
-  lock_unless_held(Descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)), 10s);
 }
 
 EarlierRun earlier_run_for(const Submission& submission, const JobEntry& entry) {
@@ -269,8 +261,8 @@ void drive_job(const Json& brief) {
   const Submission submission = submission_from(brief.at("job"));
   const PreparedJob prepared = prepare_job(read_submitted_job(submission, brief.at("roots")));
   refuse_too_large_for(brief.at("rooms"), prepared);
-  if (entry.starts > 1) wait_for_folder(prepared.job.output.dir);
-  const RunFolder folder(prepared, earlier_run_for(submission, entry));
+  // The process before this one is killed with its daemon, but may take a moment to go.
+  RunFolder folder(prepared, earlier_run_for(submission, entry), entry.starts > 1 ? 10s : 0s);
 
   Findings findings;
   RunResult result = carry_out(prepared, folder, [&](const JobOrder& order, JobWatcher& watcher) {

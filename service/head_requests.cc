@@ -178,7 +178,8 @@ void Head::on(const Look& look) {
   for (std::size_t state = 0; state < counts.size(); ++state)
     overview["counts"][kStateNames[state]] = counts[state];
   ledger_.with_store(
-      [take = look.take, overview = std::move(overview)](QueueStore& store) mutable -> Task {
+      [this, take = look.take, overview = std::move(overview)](QueueStore& store) mutable -> Task {
+        if (const std::optional<Error> fault = ledger_.disk_fault()) overview["disk_error"] = fault->cause();
         Json& list = overview["jobs"];
         store.each_ended(kMostEndedShown, [&](const JobEntry& entry) {
           std::erase_if(list.get_ref<Json::array_t&>(),

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <filesystem>
 #include <fstream>
 
@@ -44,6 +45,22 @@ void Ledger::read_log(std::uint64_t job, std::uint64_t offset, std::function<voi
     if (const std::size_t end = text.rfind('\n'); end != std::string::npos) text.resize(end + 1);
     later_([take, text = std::move(text)] { take(text); });
   });
+}
+
+// Only a write shows a quota, and only the free space shows that NFS will refuse a write that it has
+// accepted.
+std::optional<Error> Ledger::disk_fault() const {
+  static const std::string kFewPages(std::size_t{32} << 10, '\0');
+  try {
+    Replacement(real_files(), folder_ + "/probe").create()->append(kFewPages.data(), kFewPages.size());
+  } catch (const Error& error) {
+    return error;
+  }
+  std::error_code unknown;
+  const std::filesystem::space_info space = std::filesystem::space(folder_, unknown);
+  if (unknown || space.capacity == 0 || space.free > 0) return std::nullopt;
+  errno = ENOSPC;
+  return os_failure("write", folder_);
 }
 
 std::string Ledger::log_of(std::uint64_t job) const { return fmt::format("{}/logs/{}.log", folder_, job); }

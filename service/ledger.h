@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "actors/actor.h"
@@ -25,6 +26,9 @@ class Ledger {
   void note(const Note& note);
   // Some of a job's log from `offset` on, in whole lines.
   void read_log(std::uint64_t job, std::uint64_t offset, std::function<void(std::string)> take);
+
+  // Why the state folder's disk cannot take a little more, if it cannot. Call it in with_store()'s work.
+  std::optional<Error> disk_fault() const;
 
   // Where a running job's generations are recorded.
   std::string journal_of(std::uint64_t job) const;

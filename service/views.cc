@@ -27,7 +27,7 @@ std::string table(const std::vector<Row>& rows) {
     std::ranges::replace(line, '\n', ' ');
     text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }
-  return printable(text);
+  return text;
 }
 
 std::string figure(const Json& value, int decimals) {
@@ -51,16 +51,6 @@ std::string time_of(const Json& job) {
 }
 
 }  // namespace
-
-std::string printable(std::string text) {
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto letter = static_cast<unsigned char>(text[i]);
-    const bool second_of_c1 = i > 0 && text[i - 1] == '\xc2' && letter < 0xa0;
-    if (second_of_c1) text[i - 1] = '?';
-    if (second_of_c1 || letter == 0x7f || (letter < ' ' && letter != '\n')) text[i] = '?';
-  }
-  return text;
-}
 
 std::string jobs_as_text(const Json& jobs) {
   if (jobs.empty()) return "no job has been submitted\n";

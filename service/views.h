@@ -11,7 +11,4 @@ std::string jobs_as_text(const Json& jobs);
 std::string nodes_as_text(const Json& nodes);
 std::string job_as_text(const Json& job);
 
-// With control characters replaced, but for line ends, so that a user's text cannot command a terminal.
-std::string printable(std::string text);
-
 }  // namespace lockstep::service

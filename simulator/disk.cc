@@ -27,6 +27,11 @@ class Disk::Writer final : public FileWriter {
     if (fits < size) throw refusal(ENOSPC, "write", path_);
   }
 
+  void overwrite(std::size_t offset, std::string_view bytes) override {
+    guard_(path_);
+    file_->content.replace(offset, bytes.size(), bytes);
+  }
+
   void sync() override {
     guard_(path_);
     file_->synced_size = file_->content.size();

@@ -1,12 +1,15 @@
 #include "store/checkpoint.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <charconv>
-#include <set>
+#include <iterator>
 
 #include "base/json.h"
+#include "base/version.h"
+#include "store/safetensors.h"
 #include "store/shard_check.h"
 
 namespace lockstep {
@@ -14,9 +17,36 @@ namespace {
 
 constexpr std::string_view kFormat = "lockstep-checkpoint";
 constexpr std::string_view kPrefix = "step-";
-constexpr std::string_view kDraftPrefix = ".draft-";
+constexpr std::string_view kManifest = "manifest.json";
 
-std::string manifest_path(const std::string& folder) { return folder + "/manifest.json"; }
+std::string manifest_path(const std::string& folder) { return fmt::format("{}/{}", folder, kManifest); }
+
+bool fits_pattern(const std::string& name, const char* pattern) {
+  return ::fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
+}
+
+// The files in a folder that are named as a checkpoint's are. A manifest comes first.
+std::vector<std::string> checkpoint_files(Files& files, const std::string& folder) {
+  std::vector<std::string> names = files.list(folder);
+  std::erase_if(names, [](const std::string& name) {
+    return name != kManifest && !fits_pattern(name, "shard-+([0-9]).safetensors");
+  });
+  return names;
+}
+
+// One file that is still recognisable shows that a damaged checkpoint is Lockstep's.
+bool holds_a_checkpoint(Files& files, const std::string& folder) {
+  if (files.head_of(manifest_path(folder)).value_or("").find(kFormat) != std::string::npos) return true;
+  return std::ranges::any_of(checkpoint_files(files, folder), [&](const std::string& name) {
+    return has_lockstep_header(files, fmt::format("{}/{}", folder, name));
+  });
+}
+
+void remove_checkpoint_files(Files& files, const std::string& folder) {
+  for (const std::string& name : checkpoint_files(files, folder))
+    files.remove(fmt::format("{}/{}", folder, name));
+  files.remove_if_empty(folder);
+}
 
 Hash128 checksum_of(const Json& content) {
   const std::string text = content.dump();
@@ -50,6 +80,8 @@ Json content_of(const Checkpoint& checkpoint) {
                   {"data_digest", checkpoint.data_digest.hex()},
                   {"sample_count", checkpoint.sample_count},
                   {"processor", checkpoint.processor},
+                  {"build", build_name()},
+                  {"job_digest", checkpoint.job_digest.hex()},
                   {"shards", shards},
                   {"job", checkpoint.job},
                   {"model", checkpoint.model}};
@@ -76,6 +108,7 @@ Checkpoint checkpoint_from(const Json& content, const std::string& folder) {
   for (const Json& shard : content.at("shards"))
     checkpoint.shards.push_back({shard.at("size"), hash(shard.at("checksum"))});
   checkpoint.sample_count = content.value("sample_count", std::uint64_t{0});
+  checkpoint.job_digest = hash(content.value("job_digest", Json("")));
   if (const Json record = content.value("validation", Json()); !record.is_null()) {
     checkpoint.validation = {
         hash(record.at("data_digest")), metrics_from(record.at("latest")),
@@ -105,11 +138,11 @@ std::string CheckpointShelf::folder(std::uint64_t step) const {
   return fmt::format("{}/{}{}", root_, kPrefix, step);
 }
 
-std::string CheckpointShelf::draft_folder(std::uint64_t step, std::uint32_t attempt) const {
-  return fmt::format("{}/{}{}-{}", root_, kDraftPrefix, step, attempt);
+std::string CheckpointShelf::draft_folder(std::uint64_t step, std::uint64_t attempt) const {
+  return fmt::format("{}/{}-{}", drafts(), step, attempt);
 }
 
-std::vector<std::uint64_t> CheckpointShelf::steps() const {
+std::vector<std::uint64_t> CheckpointShelf::named_steps() const {
   std::vector<std::uint64_t> steps;
   for (const std::string& name : files_->list(root_)) {
     std::uint64_t step = 0;
@@ -119,6 +152,25 @@ std::vector<std::uint64_t> CheckpointShelf::steps() const {
   }
   std::ranges::sort(steps);
   return steps;
+}
+
+std::vector<std::uint64_t> CheckpointShelf::steps() const {
+  std::vector<std::uint64_t> steps = named_steps();
+  std::erase_if(steps, [&](std::uint64_t step) { return !holds_a_checkpoint(*files_, folder(step)); });
+  return steps;
+}
+
+std::vector<std::string> CheckpointShelf::obstacles() const {
+  if (files_->head_of(root_)) return {root_};
+  std::vector<std::string> paths;
+  for (const std::uint64_t step : named_steps()) {
+    const std::string place = folder(step);
+    if (holds_a_checkpoint(*files_, place)) continue;
+    if (files_->head_of(place)) paths.push_back(place);
+    for (const std::string& name : checkpoint_files(*files_, place))
+      paths.push_back(fmt::format("{}/{}", place, name));
+  }
+  return paths;
 }
 
 Checkpoint CheckpointShelf::read(std::uint64_t step) const {
@@ -138,7 +190,9 @@ Checkpoint CheckpointShelf::read(std::uint64_t step) const {
       throw bad_input(where, "it does not match its checksum");
     if (content.at("step") != step)
       throw bad_input(where, "it is of another step than its folder's name says");
-    return checkpoint_from(content, folder(step));
+    Checkpoint checkpoint = checkpoint_from(content, folder(step));
+    if (job_digest_ && checkpoint.job_digest != *job_digest_) throw bad_input(where, "it is of another job");
+    return checkpoint;
   } catch (const Json::exception& error) {
     throw bad_input(where, std::string("it cannot be read: ") + error.what());
   }
@@ -174,12 +228,25 @@ std::optional<Checkpoint> CheckpointShelf::latest_sound(std::vector<std::string>
   return std::nullopt;
 }
 
-// Renamed first, so that a crash cannot leave half a checkpoint under a checkpoint's name.
+// A folder that holds nothing else is renamed first, so that a crash cannot leave half a checkpoint.
 void CheckpointShelf::discard(std::uint64_t step) const {
-  const std::string doomed = fmt::format("{}/{}{}-old", root_, kDraftPrefix, step);
-  files_->remove(doomed);
-  files_->rename(folder(step), doomed);
-  files_->remove(doomed);
+  const std::string place = folder(step);
+  if (!holds_a_checkpoint(*files_, place)) return;
+  if (checkpoint_files(*files_, place) != files_->list(place)) return remove_checkpoint_files(*files_, place);
+  files_->remove(discarded());
+  files_->rename(place, discarded());
+  files_->remove(discarded());
+}
+
+void CheckpointShelf::move_into_place(const std::string& draft, std::uint64_t step) const {
+  discard(step);
+  const std::string place = folder(step);
+  if (!files_->exists(place)) return files_->rename(draft, place);
+  // The folder has other files, so the checkpoint's join them, with the manifest last.
+  if (const std::vector<std::string> names = checkpoint_files(*files_, place); !names.empty())
+    throw bad_input({place + "/" + names[0]}, "Lockstep did not write this file", "move it away");
+  for (std::vector<std::string> names = checkpoint_files(*files_, draft); !names.empty(); names.pop_back())
+    files_->rename(fmt::format("{}/{}", draft, names.back()), fmt::format("{}/{}", place, names.back()));
 }
 
 Checkpoint CheckpointShelf::publish(Checkpoint checkpoint, std::uint64_t keep) const {
@@ -190,36 +257,55 @@ Checkpoint CheckpointShelf::publish(Checkpoint checkpoint, std::uint64_t keep) c
                          {"content", content}};
   files_->replace(manifest_path(checkpoint.folder), manifest.dump(2) + "\n");
   const std::uint64_t step = checkpoint.progress.step;
-  if (files_->exists(folder(step))) discard(step);
-  files_->rename(std::exchange(checkpoint.folder, folder(step)), folder(step));
+  move_into_place(std::exchange(checkpoint.folder, folder(step)), step);
   prune(step, keep);
   return checkpoint;
 }
 
 void CheckpointShelf::prune(std::uint64_t latest, std::uint64_t keep) const {
-  const std::vector<std::uint64_t> all = steps();
-  std::size_t old = 0;
-  while (old + keep < all.size() && all[old] < latest) ++old;
-  std::set<std::uint64_t> needed;
-  for (std::size_t i = old; old > 0 && i < all.size(); ++i) {
+  std::set<std::uint64_t>& all = *published_;
+  if (all.empty()) std::ranges::copy(steps(), std::inserter(all, all.end()));
+  all.insert(latest);
+  std::vector<std::uint64_t> old;
+  auto kept = all.begin();
+  while (old.size() + keep < all.size() && *kept < latest) old.push_back(*kept++);
+  // The best step only ever moves forward, so no later checkpoint needs an old one that the first kept does
+  // not.
+  for (; !old.empty() && kept != all.end(); ++kept) {
     try {
-      needed.insert(best_step_of(read(all[i])));
+      std::erase(old, best_step_of(read(*kept)));
+      break;
     } catch (const Error& error) {
       // One that is damaged needs nothing, but one that the disk fails to show may.
       if (error.kind() != Error::Kind::kBadInput) return;
     }
   }
-  for (std::size_t i = 0; i < old; ++i) {
-    if (!needed.contains(all[i])) discard(all[i]);
+  for (const std::uint64_t step : old) {
+    discard(step);
+    all.erase(step);
+  }
+}
+
+void CheckpointShelf::clear_drafts() const {
+  for (const std::string& name : files_->list(drafts())) files_->remove(drafts() + "/" + name);
+}
+
+void CheckpointShelf::discard_after(std::uint64_t step) const {
+  published_->clear();
+  for (const std::uint64_t later : named_steps()) {
+    if (later > step) discard(later);
   }
 }
 
 void CheckpointShelf::clear_after(std::uint64_t step) const {
-  for (const std::uint64_t later : steps()) {
-    if (later > step) discard(later);
-  }
+  discard_after(step);
+  files_->remove(drafts());
+  files_->remove(discarded());
+  // Release 0.1.0 kept its drafts beside the checkpoints.
   for (const std::string& name : files_->list(root_)) {
-    if (name.starts_with(kDraftPrefix)) files_->remove(root_ + "/" + name);
+    const std::string path = root_ + "/" + name;
+    if (fits_pattern(name, ".draft-+([0-9])-@(+([0-9])|old)") && holds_a_checkpoint(*files_, path))
+      remove_checkpoint_files(*files_, path);
   }
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -55,19 +57,25 @@ struct Checkpoint {
   std::vector<ShardRecord> shards;
   std::uint64_t sample_count = 0;  // 0 if the manifest does not say.
   std::optional<ValidationRecord> validation;
+  // Of the job and the data that its run began with, and so the same in all of that run's checkpoints. Zero
+  // if that run began under a release that did not record it.
+  Hash128 job_digest;
 };
 
 std::string shard_path(const std::string& folder, std::size_t shard);
 
-// The checkpoints/ folder of a run.
+// The checkpoints/ folder of a run. Files that Lockstep did not write may lie anywhere in it, and stay.
 class CheckpointShelf {
  public:
-  CheckpointShelf(Files& files, const std::string& run_folder)
-      : files_(&files), root_(run_folder + "/checkpoints") {}
+  // Given a `job_digest`, it reads no checkpoint that has another.
+  CheckpointShelf(Files& files, const std::string& run_folder, std::optional<Hash128> job_digest = {})
+      : files_(&files), root_(run_folder + "/checkpoints"), job_digest_(job_digest) {}
 
   // Rising.
   std::vector<std::uint64_t> steps() const;
   std::string folder(std::uint64_t step) const;
+  // What Lockstep did not write, and lies where a checkpoint or one of its files may have to go.
+  std::vector<std::string> obstacles() const;
   // Reads the manifest alone. Throws bad_input.
   Checkpoint read(std::uint64_t step) const;
   // Throws unless every shard matches its checksum.
@@ -77,20 +85,31 @@ class CheckpointShelf {
   // The latest whose files all match their checksums. Each damaged one that is passed over adds a warning.
   std::optional<Checkpoint> latest_sound(std::vector<std::string>& warnings) const;
 
+  // The folder of all drafts. Whoever publishes them should make it, since NFS remembers a failed lookup.
+  std::string drafts() const { return root_ + "/.lockstep-drafts"; }
   // Where owners write their shards. Each attempt has its own, so a late writer can spoil nothing.
-  std::string draft_folder(std::uint64_t step, std::uint32_t attempt) const;
+  std::string draft_folder(std::uint64_t step, std::uint64_t attempt) const;
   // Adds the manifest to the draft in `checkpoint.folder`, moves it into place, and keeps only the `keep`
-  // latest, and their best steps'.
+  // latest, and their best steps'. Its cost does not grow with their number.
   Checkpoint publish(Checkpoint checkpoint, std::uint64_t keep) const;
-  // Removes drafts, and whatever lies beyond `step`. Call it while nothing is being saved.
+  // Call it while nothing is being saved.
+  void clear_drafts() const;
+  void discard_after(std::uint64_t step) const;
+  // Both of those, and the drafts' folder goes too.
   void clear_after(std::uint64_t step) const;
 
  private:
+  std::string discarded() const { return root_ + "/.lockstep-discarded"; }
+  std::vector<std::uint64_t> named_steps() const;
+  void move_into_place(const std::string& draft, std::uint64_t step) const;
   void discard(std::uint64_t step) const;
   void prune(std::uint64_t latest, std::uint64_t keep) const;
 
   Files* files_;
   std::string root_;
+  std::optional<Hash128> job_digest_;
+  // What steps() would give, or empty until prune() has asked it. Copies share it, so one thread publishes.
+  std::shared_ptr<std::set<std::uint64_t>> published_ = std::make_shared<std::set<std::uint64_t>>();
 };
 
 }  // namespace lockstep

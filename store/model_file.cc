@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <filesystem>
 
 #include "store/decimal_note.h"
@@ -79,12 +80,13 @@ class ModelWriter {
     }
   }
 
-  void write(const FilePlan& plan, const std::string& path, const Metadata& metadata) {
-    SafetensorsWriter writer(files_, path, plan.headers(model_.graph->weights), metadata);
+  NumberedFile write(const FilePlan& plan, const Replacement& file, const Metadata& metadata) {
+    const std::vector<TensorHeader> headers = plan.headers(model_.graph->weights);
+    SafetensorsWriter writer(file.create(), headers, metadata);
     for (const FilePlan::Rows& rows : plan.tables) append(writer, rows, false);
     for (const FilePlan::Rows& rows : plan.tables) append(writer, rows, true);
     for (const Parameter* parameter : plan.parameters) append(writer, *parameter);
-    writer.finish();
+    return {headers, writer.finish()};
   }
 
  private:
@@ -226,7 +228,7 @@ std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& check
 }
 
 std::string write_model_file(Files& files, const StoredModel& model, const std::string& path,
-                             std::uint64_t largest) {
+                             std::uint64_t largest, std::optional<FileAccess> access) {
   const std::vector<FilePlan> plans = plan_files(model, largest);
   if (plans.size() > kMostModelFiles) {
     throw bad_input({},
@@ -237,25 +239,31 @@ std::string write_model_file(Files& files, const StoredModel& model, const std::
   const bool whole = plans.size() == 1;
   // A release that knows only version 1 can open all that it would read rightly.
   const Metadata metadata{
+      {kChecksumKey, ""},
       {"lockstep.format", kModelFormat},
       {"lockstep.version", std::to_string(whole && model.spec.negative_rate == 1 ? 1 : kModelVersion)},
       {kDescriptionKey, model.description}};
+  std::vector<std::string> old = weight_paths(files, path);
+  if (!old.empty()) access = files.access_of(old[0]);
+
   ModelWriter writer(files, model);
-  std::vector<std::string> paths;
-  std::vector<std::vector<TensorHeader>> headers;
+  std::deque<Replacement> written;
+  std::vector<NumberedFile> parts;
+  parts.reserve(plans.size());
   for (const FilePlan& plan : plans) {
-    paths.push_back(whole ? path : numbered_path(path, paths.size(), plans.size()));
-    headers.push_back(plan.headers(model.graph->weights));
-    writer.write(plan, paths.back() + ".partial", metadata);
+    written.emplace_back(files, whole ? path : numbered_path(path, parts.size(), plans.size()), access);
+    parts.push_back(writer.write(plan, written.back(), metadata));
+  }
+  if (!whole) {
+    const std::string index = index_text(path, parts);
+    written.emplace_back(files, path + kIndexEnding, access).create()->append(index.data(), index.size());
   }
   // An old index goes first and the new one comes last, so that none ever lists a mix of two models.
-  for (std::vector<std::string> old = weight_paths(files, path); !old.empty(); old.pop_back()) {
+  for (; !old.empty(); old.pop_back()) {
     if (!whole || old.back() != path) files.remove(old.back());
   }
-  for (const std::string& each : paths) files.rename(each + ".partial", each);
-  if (whole) return path;
-  write_index(files, path, headers);
-  return path + kIndexEnding;
+  for (Replacement& file : written) file.commit();
+  return whole ? path : path + kIndexEnding;
 }
 
 }  // namespace lockstep

@@ -48,10 +48,12 @@ std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& check
                                            const WeightLayout& layout);
 StoredModel model_of(Files& files, const Checkpoint& checkpoint);
 
-// Writes it in flat memory, as `path` or as numbered files and an index, in place of any model that was
-// there. The bytes do not depend on how it was stored. Returns the path to read.
+// Writes it in flat memory, as `path` or as numbered files and an index. Once it is whole, it takes the place
+// and the access of any model that was there; if none was, it gets `access`. The bytes do not depend on how
+// it was stored. Returns the path to read.
 std::string write_model_file(Files& files, const StoredModel& model, const std::string& path,
-                             std::uint64_t largest = kLargestModelFile);
+                             std::uint64_t largest = kLargestModelFile,
+                             std::optional<FileAccess> access = {});
 inline std::string write_model_file(Files& files, const Checkpoint& checkpoint, const std::string& path) {
   return write_model_file(files, model_of(files, checkpoint), path);
 }

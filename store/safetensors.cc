@@ -49,6 +49,13 @@ void convert_elements(const Bytes& stored, std::span<float> values, const Conver
   }
 }
 
+// Where the value of kChecksumKey begins, in a header as SafetensorsWriter writes it.
+std::optional<std::size_t> checksum_offset_in(std::string_view header) {
+  const std::string before = fmt::format(R"("{}":")", kChecksumKey);
+  const std::size_t found = header.find(before);
+  return found == std::string_view::npos ? std::nullopt : std::optional(kLengthBytes + found + before.size());
+}
+
 }  // namespace
 
 std::size_t TensorHeader::bytes() const {
@@ -68,9 +75,24 @@ void page_out_behind(Files& files, const void* start, const void* from, const vo
                   static_cast<std::size_t>(static_cast<const std::byte*>(to) - first)});
 }
 
-SafetensorsWriter::SafetensorsWriter(Files& files, const std::string& path,
-                                     const std::vector<TensorHeader>& tensors, const Metadata& metadata)
-    : file_(files.create(path)) {
+bool has_lockstep_header(Files& files, const std::string& path) {
+  return files.head_of(path).value_or("").find(R"("lockstep.format":")") != std::string::npos;
+}
+
+Hash128 hash_mapped(Files& files, const Bytes& mapped, Hasher hasher) {
+  constexpr std::size_t kBytesAtOnce = std::size_t{4} << 20;
+  for (std::size_t at = 0; at < mapped.size(); at += kBytesAtOnce) {
+    const Bytes piece = mapped.slice(at, std::min(kBytesAtOnce, mapped.size() - at));
+    parallel_for(1, [&](std::size_t /*only*/) { hasher.add(piece.text()); });
+    page_out_behind(files, mapped.data(), piece.data(), piece.data() + piece.size());
+  }
+  return hasher.digest();
+}
+
+SafetensorsWriter::SafetensorsWriter(std::unique_ptr<FileWriter> file,
+                                     const std::vector<TensorHeader>& tensors, Metadata metadata)
+    : file_(std::move(file)) {
+  if (metadata.contains(kChecksumKey)) metadata[kChecksumKey] = Hash128{}.hex();
   Json header = {{"__metadata__", metadata}};
   std::size_t offset = 0;
   for (const TensorHeader& tensor : tensors) {
@@ -85,6 +107,7 @@ SafetensorsWriter::SafetensorsWriter(Files& files, const std::string& path,
   append(&length, kLengthBytes);
   append(text.data(), text.size());
   promised_size_ = size_ + offset;
+  if (metadata.contains(kChecksumKey)) checksum_offset_ = checksum_offset_in(text);
 }
 
 void SafetensorsWriter::append(const void* data, std::size_t size) {
@@ -108,6 +131,7 @@ void SafetensorsWriter::flush() {
 Hash128 SafetensorsWriter::finish() {
   require(size_ == promised_size_, "a file holds the tensors that its header lists");
   flush();
+  if (checksum_offset_) file_->overwrite(*checksum_offset_, hasher_.digest().hex());
   file_->sync();
   return hasher_.digest();
 }
@@ -229,15 +253,24 @@ void SafetensorsFile::read_ids(const std::string& name, std::size_t first,
   page_out_behind(*files_, found.data.data(), stored.data(), stored.data() + stored.size());
 }
 
-Hash128 SafetensorsFile::checksum() const {
-  constexpr std::size_t kBytesAtOnce = std::size_t{4} << 20;
-  Hasher hasher;
-  for (std::size_t at = 0; at < whole_.size(); at += kBytesAtOnce) {
-    const Bytes piece = whole_.slice(at, std::min(kBytesAtOnce, whole_.size() - at));
-    parallel_for(1, [&](std::size_t /*only*/) { hasher.add(piece.text()); });
-    page_out_behind(*files_, whole_.data(), piece.data(), piece.data() + piece.size());
+void SafetensorsFile::check_own_checksum() const {
+  if (!has_metadata(kChecksumKey)) return;
+  const std::string& recorded = metadata(kChecksumKey);
+  const std::string zeros = Hash128{}.hex();
+  if (const std::optional<std::size_t> offset = checksum_offset_in(whole_.text().substr(kLengthBytes));
+      offset && whole_.text().substr(*offset, zeros.size()) == recorded) {
+    Hasher hasher;
+    hasher.add(whole_.data(), *offset);
+    hasher.add(zeros);
+    const std::size_t rest = *offset + recorded.size();
+    if (hash_mapped(*files_, whole_.slice(rest, whole_.size() - rest), std::move(hasher)).hex() == recorded)
+      return;
   }
-  return hasher.digest();
+  throw bad_input(
+      {path_}, "the file is damaged: it does not match its checksum",
+      fmt::format("restore it from a copy; if another program changed it on purpose, leave {} out of "
+                  "its metadata",
+                  kChecksumKey));
 }
 
 std::vector<std::string> SafetensorsFile::names() const {

@@ -29,12 +29,26 @@ using Metadata = std::map<std::string, std::string>;
 // `from` to `to`.
 void page_out_behind(Files& files, const void* start, const void* from, const void* to);
 
+// In a file's metadata: the hash of the file as it is with zeros for the digits of this value.
+inline constexpr const char* kChecksumKey = "lockstep.checksum";
+
+// Whether Lockstep wrote the file, as a model or a shard. It may be damaged.
+bool has_lockstep_header(Files& files, const std::string& path);
+
+// The hash of a mapped file, or of a part of one, added to `hasher`. It takes little memory, and counts as
+// progress.
+Hash128 hash_mapped(Files& files, const Bytes& mapped, Hasher hasher = {});
+
 // Streams a safetensors file. The same tensors and metadata give the same bytes.
 class SafetensorsWriter {
  public:
   // Their data follows in this order. Put the 64-bit tensors first, so that all are aligned.
   SafetensorsWriter(Files& files, const std::string& path, const std::vector<TensorHeader>& tensors,
-                    const Metadata& metadata);
+                    const Metadata& metadata)
+      : SafetensorsWriter(files.create(path), tensors, metadata) {}
+  // If the metadata has kChecksumKey, finish() fills in its value.
+  SafetensorsWriter(std::unique_ptr<FileWriter> file, const std::vector<TensorHeader>& tensors,
+                    Metadata metadata);
 
   void append(const void* data, std::size_t size);
   // Returns the file's checksum, once it is on the disk.
@@ -50,6 +64,7 @@ class SafetensorsWriter {
   std::uint64_t flushes_ = 0;
   std::uint64_t size_ = 0;
   std::uint64_t promised_size_ = 0;
+  std::optional<std::size_t> checksum_offset_;
 };
 
 // A mapped safetensors file. Whatever is missing or malformed is bad_input that names the file.
@@ -60,8 +75,10 @@ class SafetensorsFile {
   const std::string& path() const { return path_; }
   // The whole mapping.
   const Bytes& bytes() const { return whole_; }
-  // As SafetensorsWriter::finish() gave it. It takes little memory, and counts as progress.
-  Hash128 checksum() const;
+  // Of the whole file.
+  Hash128 checksum() const { return hash_mapped(*files_, whole_); }
+  // Throws if the metadata has a checksum that the file does not match.
+  void check_own_checksum() const;
 
   std::vector<std::string> names() const;
   bool has_metadata(const std::string& key) const { return metadata_.contains(key); }

@@ -9,6 +9,20 @@
 #include "base/text.h"
 
 namespace lockstep {
+namespace {
+
+using WeightMap = std::map<std::string, std::string>;
+
+// It covers the checksum of each tensor's file, so that a file of another model cannot stand in for one.
+std::string index_checksum(const WeightMap& weight_map,
+                           const std::map<std::string, std::string>& checksum_by_file) {
+  Hasher hasher;
+  for (const auto& [tensor, file] : weight_map)
+    hasher.add(fmt::format("{} {} {}\n", tensor, file, checksum_by_file.at(file)));
+  return hasher.digest().hex();
+}
+
+}  // namespace
 
 std::string numbered_path(const std::string& path, std::size_t number, std::size_t count) {
   const std::filesystem::path whole(path);
@@ -34,18 +48,35 @@ std::vector<std::string> weight_paths(Files& files, const std::string& path) {
   return found;
 }
 
-void write_index(Files& files, const std::string& path,
-                 const std::vector<std::vector<TensorHeader>>& tensors) {
-  std::map<std::string, std::string> weight_map;
+std::vector<std::string> foreign_weight_paths(Files& files, const std::string& path) {
+  std::vector<std::string> foreign;
+  bool has_own_part = false;
+  for (const std::string& each : weight_paths(files, path)) {
+    // The index of an earlier release is known only by its parts.
+    const bool own =
+        each.ends_with(kIndexEnding)
+            ? has_own_part || files.head_of(each).value_or("").find(kChecksumKey) != std::string::npos
+            : has_lockstep_header(files, each);
+    has_own_part = has_own_part || (own && each != path);
+    if (!own) foreign.push_back(each);
+  }
+  return foreign;
+}
+
+std::string index_text(const std::string& path, const std::vector<NumberedFile>& parts) {
+  WeightMap weight_map;
+  std::map<std::string, std::string> checksums;
   std::size_t total_size = 0;
-  for (std::size_t number = 0; number < tensors.size(); ++number) {
-    for (const TensorHeader& tensor : tensors[number]) {
-      weight_map[tensor.name] = std::filesystem::path(numbered_path(path, number, tensors.size())).filename();
+  for (std::size_t number = 0; number < parts.size(); ++number) {
+    const std::string file = std::filesystem::path(numbered_path(path, number, parts.size())).filename();
+    checksums[file] = parts[number].checksum.hex();
+    for (const TensorHeader& tensor : parts[number].tensors) {
+      weight_map[tensor.name] = file;
       total_size += tensor.bytes();
     }
   }
-  const Json index = {{"metadata", {{"total_size", total_size}}}, {"weight_map", weight_map}};
-  files.replace(path + kIndexEnding, json_text(index, 2) + "\n");
+  const Json metadata = {{"total_size", total_size}, {kChecksumKey, index_checksum(weight_map, checksums)}};
+  return json_text({{"metadata", metadata}, {"weight_map", weight_map}}, 2) + "\n";
 }
 
 WeightFiles::WeightFiles(Files& files, std::string path) : path_(std::move(path)) {
@@ -54,13 +85,18 @@ WeightFiles::WeightFiles(Files& files, std::string path) : path_(std::move(path)
   } else {
     for (const std::string& name : files_.emplace_back(files, path_).names()) file_by_name_[name] = 0;
   }
+  for (const SafetensorsFile& file : files_) file.check_own_checksum();
 }
 
 void WeightFiles::read_index(Files& files) {
   if (!files.exists(path_)) throw bad_input({path_}, "there is no such file");
-  std::map<std::string, std::string> weight_map;
+  WeightMap weight_map;
+  Json recorded;
   try {
-    parse_json(files.map(path_).text(), {path_}).at("weight_map").get_to(weight_map);
+    const Json index = parse_json(files.map(path_).text(), {path_});
+    index.at("weight_map").get_to(weight_map);
+    if (const Json metadata = index.value("metadata", Json()); metadata.contains(kChecksumKey))
+      recorded = metadata[kChecksumKey];
   } catch (const Json::exception& error) {
     throw bad_input({path_}, std::string("the index cannot be read: ") + error.what());
   }
@@ -73,6 +109,14 @@ void WeightFiles::read_index(Files& files) {
     const auto [known, is_new] = numbers.emplace(file, files_.size());
     if (is_new) files_.emplace_back(files, std::filesystem::path(path_).parent_path() / file);
     file_by_name_[tensor] = known->second;
+  }
+  if (recorded.is_null()) return;
+  std::map<std::string, std::string> checksums;
+  for (const auto& [file, number] : numbers) checksums[file] = files_[number].metadata(kChecksumKey);
+  if (recorded != index_checksum(weight_map, checksums)) {
+    throw bad_input({path_},
+                    "the index does not match its checksum: it is damaged, or a file is of another model",
+                    "restore the model's files from a copy");
   }
 }
 

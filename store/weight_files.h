@@ -17,17 +17,24 @@ std::string numbered_path(const std::string& path, std::size_t number, std::size
 bool is_numbered(const std::string& name, const std::string& whole);
 // The paths that exist of `path`, its numbered files and, last, its index.
 std::vector<std::string> weight_paths(Files& files, const std::string& path);
-// `tensors` has those of each numbered file.
-void write_index(Files& files, const std::string& path,
-                 const std::vector<std::vector<TensorHeader>>& tensors);
+// Those of weight_paths() that Lockstep did not write.
+std::vector<std::string> foreign_weight_paths(Files& files, const std::string& path);
+
+struct NumberedFile {
+  std::vector<TensorHeader> tensors;
+  Hash128 checksum;
+};
+// The index of the numbered files of `path`.
+std::string index_text(const std::string& path, const std::vector<NumberedFile>& parts);
 
 class WeightFiles {
  public:
-  // `path` is a file's, or an index's.
+  // `path` is a file's, or an index's. It reads every file that has a checksum, and throws unless they match.
   WeightFiles(Files& files, std::string path);
 
   // Never empty.
   const std::vector<SafetensorsFile>& all() const { return files_; }
+  bool has_checksums() const { return files_[0].has_metadata(kChecksumKey); }
   std::vector<std::string> names() const;
   bool has(const std::string& name) const { return file_by_name_.contains(name); }
   // Throws if none has the tensor.

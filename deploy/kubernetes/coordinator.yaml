@@ -49,15 +49,16 @@ spec:
           ports:
             - {name: cluster, containerPort: 7700}
             - {name: http, containerPort: 7780}
+          # Not /healthz, which also fails on a full disk. A restart cannot mend that, and would stop the jobs.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             periodSeconds: 2
             failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /livez, port: http}
             timeoutSeconds: 10
             failureThreshold: 6
           resources:

@@ -17,7 +17,11 @@ namespace {
 using View = HttpResponse (*)(const Json& overview);
 using Waiters = std::map<View, std::vector<HttpServer::Reply>>;
 
-HttpResponse health_view(const Json& /*overview*/) { return {200, "ok\n"}; }
+HttpResponse liveness_view(const Json& /*overview*/) { return {200, "ok\n"}; }
+HttpResponse health_view(const Json& overview) {
+  if (!overview.contains("disk_error")) return liveness_view(overview);
+  return {503, "The coordinator's state folder: " + overview["disk_error"].get<std::string>() + "\n"};
+}
 HttpResponse json_view(const Json& overview) { return {200, json_text(overview), "application/json"}; }
 HttpResponse metrics_view(const Json& overview) {
   return {200, prometheus_text(overview), "text/plain; version=0.0.4; charset=utf-8"};
@@ -46,6 +50,7 @@ class StatusServer::Site {
  private:
   void serve(const HttpRequest& request, const HttpServer::Reply& reply) {
     if (request.path == "/healthz") return await_overview(health_view, reply);
+    if (request.path == "/livez") return await_overview(liveness_view, reply);
     const bool allowed = access_.allows(request.host, request.authorization);
     if (request.path == "/") {
       // A browser shows the body of a refusal too, and the page then asks for the token.
@@ -59,7 +64,7 @@ class StatusServer::Site {
     }
     if (request.path == "/overview.json") return await_overview(json_view, reply);
     if (request.path == "/metrics") return await_overview(metrics_view, reply);
-    reply({404, "There is no such page. Try /, /overview.json, /metrics or /healthz.\n"});
+    reply({404, "There is no such page. Try /, /overview.json, /metrics, /healthz or /livez.\n"});
   }
 
   // Requests share the next overview, so none is served a stale one and a flood does not reach the daemon.

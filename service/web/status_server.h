@@ -23,7 +23,7 @@ struct StatusLimits {
   std::chrono::milliseconds rest = std::chrono::milliseconds(50);
 };
 
-// Serves the status page, /overview.json, /metrics and /healthz on a thread of its own.
+// Serves the status page, /overview.json, /metrics, /healthz and /livez on a thread of its own.
 class StatusServer {
  public:
   // Throws bad_input if it cannot listen there.

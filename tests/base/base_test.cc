@@ -9,8 +9,10 @@
 #include "base/block_cache.h"
 #include "base/exact_sum.h"
 #include "base/files.h"
+#include "base/folder_lock.h"
 #include "base/hash.h"
 #include "base/philox.h"
+#include "base/printable.h"
 #include "base/text.h"
 #include "tests/support/scratch.h"
 
@@ -122,6 +124,45 @@ TEST(Files, FailuresNameThePath) {
   EXPECT_THAT(error_of([&] { real_files().create(missing); }), HasSubstr(missing));
   ASSERT_EQ(mkfifo(scratch.path("pipe").c_str(), 0600), 0);
   EXPECT_THAT(error_of([&] { real_files().map(scratch.path("pipe")); }), HasSubstr("not a regular file"));
+}
+
+TEST(Replacement, IsNeverMoreReadableThanTheOldFileAndLeavesNoDraft) {
+  const testing::Scratch scratch;
+  Files& files = real_files();
+  const std::string path = scratch.write("file", "old");
+  ASSERT_EQ(chmod(path.c_str(), 0400), 0);
+  for (const bool committed : {false, true}) {
+    {
+      Replacement replacement(files, path);
+      replacement.create()->append("new", 3);
+      EXPECT_EQ(files.access_of(replacement.draft()).value_or(FileAccess{}).mode, 0400);
+      if (committed) replacement.commit();
+    }
+    EXPECT_EQ(scratch.read("file"), committed ? "new" : "old");
+    EXPECT_EQ(files.access_of(path).value_or(FileAccess{}).mode, 0400);
+    EXPECT_THAT(files.list(scratch.path()), ElementsAre("file"));
+  }
+}
+
+TEST(FolderLock, KeepsOthersOutAndKnowsWhenItsFolderHasGone) {
+  const testing::Scratch scratch;
+  const std::string folder = scratch.path("a/b");
+  const FolderLock::Options options{{}, "it is in use", "--out"};
+  std::optional<FolderLock> first(std::in_place, folder, options);
+  EXPECT_THAT(error_of([&] { const FolderLock refused(folder, options); }), HasSubstr("it is in use"));
+  real_files().rename(folder, scratch.path("moved"));
+  {
+    const FolderLock second(folder, options);
+    EXPECT_FALSE(first->is_held());
+    first.reset();
+    EXPECT_TRUE(second.is_held());
+  }
+  EXPECT_TRUE(real_files().list(folder).empty());
+}
+
+TEST(Text, IsMadePrintable) {
+  EXPECT_EQ(printable("a\x1b[2J\r\xc2\x9b \x9b \xe2\x1b \xc3\xa9\xe2\x82\xac\t\n"),
+            "a\\u001b[2J\\u000d\\u009b \\x9b \\xe2\\u001b \xc3\xa9\xe2\x82\xac\t\n");
 }
 
 TEST(Text, TrimsCountsAndQuotes) {

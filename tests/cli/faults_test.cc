@@ -233,6 +233,19 @@ TEST_F(LostWorker, CannotHoldUpASecondSignal) {
   wait_until("the frozen worker to end", [&] { return !is_running(frozen); });
 }
 
+using Hangup = Project;
+
+TEST_F(Hangup, IsIgnoredUnderNohup) {
+  const auto before = std::signal(SIGHUP, SIG_IGN);
+  Process run(scratch, run_into("out") + endless());
+  static_cast<void>(std::signal(SIGHUP, before));
+  wait_for_step(run, "out", 1);
+  run.signal(SIGHUP);
+  wait_for_step(run, "out", steps_logged("out") + 1);
+  run.signal(SIGTERM);
+  EXPECT_EQ(run.finish().status, 128 + SIGTERM);
+}
+
 class Verify : public Project {
  protected:
   Verify() { train("out", steps(40) + with({"output.checkpoint_every=10", "output.keep=2"})); }

@@ -53,7 +53,7 @@ class NumpyTest(unittest.TestCase):
         ]:
             with self.subTest(keys):
                 self.train(f"data.train = 'train.csv'\ntrain.steps = 60\n{keys}")
-                self.succeed(PROGRAM, "export", "out", "-o", "export", *flags)
+                self.succeed(PROGRAM, "export", "out", "-o", "export", "--samples=10", *flags)
                 samples = json.loads((self.folder / "export/samples.json").read_text())
                 self.assertEqual([sample["input"]["item"] for sample in samples[:2]], [None, "item-55"])
                 ours = [

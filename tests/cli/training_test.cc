@@ -68,7 +68,7 @@ TEST_P(Stopping, OnTwoWorkersResumesOnThree) {
   expect_undisturbed_end("out", on_workers(3));
 }
 
-INSTANTIATE_TEST_SUITE_P(BySignal, Stopping, ::testing::Values(SIGINT, SIGTERM));
+INSTANTIATE_TEST_SUITE_P(BySignal, Stopping, ::testing::Values(SIGINT, SIGTERM, SIGHUP));
 
 using Resuming = Project;
 

@@ -175,6 +175,35 @@ TEST_F(Cluster, KeepsTheBytesThroughResizesAndDeathsOfEveryProcess) {
   expect_bytes_of_run(id, "out");
 }
 
+TEST_F(Cluster, OutlivesAJobWhoseProcessKeepsDyingInTraining) {
+  start({"a"});
+  const std::string id = submit("out", endless() + on_workers(2) + with({"cluster.min_workers=2"}));
+  start_worker("b");
+  wait_for_training(id, 2);
+  // With too few workers the job trains, but gets no further.
+  ask({"drain", "b"});
+  pid_t killed = 0;
+  wait_until("the job to fail", [&] {
+    const Json status = ask({"status", id});
+    const std::vector<pid_t> children = children_of(*coordinator);
+    if (!children.empty() && children[0] != killed && status.value("reason", "") != "it is reading its data")
+      kill(killed = children[0], SIGKILL);
+    return status.at("state") == "failed";
+  });
+  EXPECT_THAT(run_program(scratch, Words{"wait", id} + access()).err, HasSubstr("3 times over"));
+  EXPECT_EQ(ask({"wait", submit("after", steps(3))}).at("state"), "done");
+}
+
+TEST_F(Cluster, TakesTheNameOfNoOtherFileInItsStateFolder) {
+  for (const std::string name : {"view-key", "logs/1.log", "journals/1.sqlite"}) {
+    scratch.write("state/" + name, "mine");
+    expect_refusal({"coordinator", "--state", "state", "--listen", address, "--http", address},
+                   {name, "did not write"});
+    EXPECT_EQ(scratch.read("state/" + name), "mine");
+    std::filesystem::remove(scratch.path("state/" + name));
+  }
+}
+
 TEST_F(Cluster, StopsWithACheckpointAndStartsAgainInAnyOrder) {
   start({"a"});
   const std::string id = submit("out", endless());

@@ -138,7 +138,8 @@ class StoreTest : public ::testing::Test {
     return shards;
   }
 
-  Checkpoint save(const Shards& shards, std::uint64_t step, std::uint64_t keep = 100) const {
+  Checkpoint save(const Shards& shards, std::uint64_t step, std::uint64_t keep = 100,
+                  std::optional<ValidationRecord> validation = {}) const {
     Checkpoint checkpoint{
         shelf_.draft_folder(step, 0), {step, 2, 1, 0.1, 7}, "job", small_model().to_json(), {1, 2}, "cpu"};
     for (const auto& shard : shards) {
@@ -147,6 +148,7 @@ class StoreTest : public ::testing::Test {
       checkpoint.shards.push_back(saved.record);
       checkpoint.fingerprint += saved.fingerprint;
     }
+    checkpoint.validation = std::move(validation);
     return shelf_.publish(checkpoint, keep);
   }
 
@@ -284,7 +286,7 @@ TEST_F(StoreTest, TheShelfKeepsTheLatestAndClearsDrafts) {
   const Shards shards = trained(1);
   EXPECT_FALSE(shelf_.latest_sound(warnings_));
   for (const std::uint64_t step : {0, 8, 9, 10, 10}) save(shards, step, 2);
-  for (const char* name : {"step-011", "step-12x", "notes", ".draft-11-0"})
+  for (const char* name : {"step-011", "step-12x", "step-13", "notes", ".lockstep-drafts/11-0"})
     scratch_.write(std::string("checkpoints/") + name + "/file", "");
   EXPECT_EQ(shelf_.steps(), (std::vector<std::uint64_t>{9, 10}));
   const Checkpoint read = shelf_.read(10);
@@ -293,7 +295,18 @@ TEST_F(StoreTest, TheShelfKeepsTheLatestAndClearsDrafts) {
   EXPECT_EQ(read.data_digest, (Hash128{1, 2}));
   shelf_.clear_after(9);
   EXPECT_EQ(files_.list(scratch_.path("checkpoints")),
-            (std::vector<std::string>{"notes", "step-011", "step-12x", "step-9"}));
+            (std::vector<std::string>{"notes", "step-011", "step-12x", "step-13", "step-9"}));
+}
+
+TEST_F(StoreTest, PruningKeepsTheBestStepThatAKeptCheckpointNames) {
+  const Shards shards = trained(1);
+  const std::pair<std::uint64_t, std::vector<std::uint64_t>> best_and_kept[] = {
+      {1, {1}}, {1, {1, 2}}, {1, {1, 2, 3}}, {1, {1, 3, 4}}, {5, {1, 4, 5}}, {5, {5, 6}}, {5, {5, 6, 7}}};
+  for (std::uint64_t step = 1; const auto& [best, kept] : best_and_kept) {
+    save(shards, step, 2, ValidationRecord{{}, {step}, StepMetrics{best}});
+    EXPECT_EQ(shelf_.steps(), kept) << step;
+    ++step;
+  }
 }
 
 TEST_F(StoreTest, ADamagedCheckpointIsPassedOverWithAWarning) {
@@ -344,8 +357,22 @@ TEST_F(StoreTest, ShardsThatDoNotFitAreRefused) {
   expect_words(restore(OptimizerKind::kAdam), "shard-1.safetensors: error: there is no such file");
 }
 
-TEST_F(StoreTest, BadModelFilesAreNamed) {
+TEST_F(StoreTest, AnyChangedByteOfAModelIsFound) {
   const std::string sound = model_bytes(save(trained(1), 1));
+  // A change in the checksum's own name leaves the model as it was, but without one.
+  const size_t name = sound.find(kChecksumKey);
+  for (size_t at = 0; at < sound.size(); at += at < 200 ? 1 : 97) {
+    if (at >= name && at < name + std::strlen(kChecksumKey)) continue;
+    std::string changed = sound;
+    changed[at] ^= 1;
+    EXPECT_NE(error_of_model(changed), "no error") << at;
+  }
+}
+
+std::string without_checksum(const std::string& model) { return replaced(model, ".checksum", ".unsummed"); }
+
+TEST_F(StoreTest, BadModelFilesAreNamed) {
+  const std::string sound = without_checksum(model_bytes(save(trained(1), 1)));
   EXPECT_EQ(error_of_model(sound), "no error");
   for (const size_t size : {size_t{0}, size_t{7}, size_t{100}, sound.size() / 2, sound.size() - 1})
     expect_words(error_of_model(sound.substr(0, size)), "changed: error: the file is damaged");
@@ -386,7 +413,7 @@ std::string mutated(const std::string& file, unsigned seed) {
 // Any exception but an Error fails the test.
 TEST_F(StoreTest, AMutatedHeaderIsReadOrRefused) {
   const Checkpoint checkpoint = save(trained(1), 1);
-  const std::string model = model_bytes(checkpoint);
+  const std::string model = without_checksum(model_bytes(checkpoint));
   const std::string shard_name = "checkpoints/step-1/shard-0.safetensors";
   const std::string shard = scratch_.read(shard_name);
   size_t refused = 0;
