@@ -2,12 +2,21 @@
 
 namespace lockstep {
 
+// It counts the depth itself: given a callback, the library's parser is quadratic in an array's objects.
 Json parse_json(std::string_view text, const Origin& where) {
-  return Json::parse(text, [&](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-    constexpr int kDeepest = 32;
-    if (depth > kDeepest) throw bad_input(where, "its JSON is nested too deeply");
-    return true;
-  });
+  constexpr int kDeepest = 32;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (letter == ']' || letter == '}') --depth;
+    if ((letter == '[' || letter == '{') && ++depth > kDeepest)
+      throw bad_input(where, "its JSON is nested too deeply");
+  }
+  return Json::parse(text);
 }
 
 std::string json_text(const Json& value, int indent) {

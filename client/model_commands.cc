@@ -167,7 +167,7 @@ void predict_with_model(const std::string& run, const std::vector<std::string>& 
                         const PredictOptions& options, const Output& output) {
   const std::string& file = options.file;
   const std::string model = model_path(run);
-  refuse_to_overwrite(file, run, data);
+  refuse_to_overwrite(file, run, model, data);
   const Predictor predictor(model);
   refuse_model_of_text(predictor.schema(), run);
   const PredictionText predictions(predictor, options.copied, output.json && file.empty());

@@ -3,7 +3,8 @@
 #include <filesystem>
 
 #include "client/export_folder.h"
-#include "client/run_folder.h"
+#include "client/run_files.h"
+#include "store/checkpoint.h"
 #include "store/safetensors.h"
 
 namespace lockstep {
@@ -70,18 +71,18 @@ bool holds_results(const fs::path& folder) {
 
 }  // namespace
 
-void refuse_to_overwrite(const std::string& file, const std::string& run,
+void refuse_to_overwrite(const std::string& file, const std::string& run, const std::string& model,
                          const std::vector<std::string>& data) {
   if (file.empty()) return;
   const auto refuse = [&](const std::string& cause) {
     throw bad_input({file}, cause, "give -o another file");
   };
   const fs::path target = real_path(file);
-  const fs::path model = fs::absolute(model_path(run));
+  const fs::path folder = real_path(fs::absolute(model).parent_path());
   std::error_code ignored;
   if (fs::is_directory(file, ignored)) refuse("this is a folder, not a file");
-  const bool is_weights = target.parent_path() == real_path(model.parent_path()) &&
-                          is_run_entry(target.filename()) && has_lockstep_header(real_files(), target);
+  const bool is_weights = target.parent_path() == folder && is_run_entry(target.filename()) &&
+                          has_lockstep_header(real_files(), target);
   if (is_weights || same_file(model, file)) refuse("the output would overwrite an input");
   for (const std::string& input : data) {
     if (same_file(input, file)) refuse("the output would overwrite an input");
@@ -90,7 +91,6 @@ void refuse_to_overwrite(const std::string& file, const std::string& run,
   }
   if (is_stream(file)) return;
   // An export belongs to the run whose folder it lies in.
-  const fs::path folder = real_path(model.parent_path());
   std::vector<fs::path> folders;
   if (fs::is_directory(run, ignored) || holds_results(folder)) folders.push_back(folder);
   if (holds_an_export(folder) && holds_results(folder.parent_path())) folders.push_back(folder.parent_path());

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "base/log.h"
@@ -42,7 +43,10 @@ int run_job(const JobSource& source, EarlierRun earlier, const Output& output) {
   Job job = read_job_file(source.path, source.overrides);
   const LocalDevices devices = choose_devices(job);
   // A mistake in the data is the more useful one to hear of first, unless reading it takes long.
-  const PreparedJob prepared = prepare_job(job, [&] { refuse_earlier_run(job, earlier); });
+  std::atomic_flag looked;
+  const PreparedJob prepared = prepare_job(job, [&] {
+    if (!looked.test_and_set()) refuse_earlier_run(job, earlier);
+  });
   log_line(devices.log_line);
   if (const std::optional<Error> refusal = why_it_cannot_fit_here(prepared, devices)) throw Error(*refusal);
   RunFolder folder(prepared, earlier);

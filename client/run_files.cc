@@ -98,9 +98,11 @@ RunFiles RunFiles::in(const std::string& folder) {
   RunFiles found;
   std::vector<std::string> doubtful;
   const auto add = [&](const std::string& path, Evidence evidence) {
+    std::error_code ignored;
+    const fs::file_status status = fs::symlink_status(path, ignored);
+    if (!fs::exists(status)) return;  // A run that is still going has removed it.
     // A link is the user's, wherever it leads.
-    if (std::error_code ignored; evidence == Evidence::kNone || fs::is_symlink(path, ignored))
-      return found.foreign.push_back(path);
+    if (evidence == Evidence::kNone || fs::is_symlink(status)) return found.foreign.push_back(path);
     (evidence == Evidence::kStrong ? found.own : doubtful).push_back(path);
   };
   for (const std::string& name : files.list(folder)) {

@@ -229,6 +229,9 @@ std::string model_path(const std::string& run) {
   if (!fs::is_directory(run, ignored)) throw bad_input({run}, "there is no such run");
   if (const std::optional<std::string> path = find_model(real_files(), run)) {
     check_export_description(run);
+    if (fs::exists(fs::path(run) / kReplacingFile, ignored))
+      log_line(
+          fmt::format("warning: {} is the earlier job's model; the job that replaces it is not done", *path));
     return *path;
   }
   const std::string job = fs::path(run) / kJobFile;

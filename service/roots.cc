@@ -58,8 +58,8 @@ std::string Roots::root_of(const std::string& path, const Origin& where) const {
 
 std::string Roots::root_of_folder(const std::string& folder, const Origin& where) const {
   std::string root = root_of(folder, where);
-  // A run writes three levels deep at most. A link to a folder is followed, since it could hold further
-  // links.
+  // Below three levels, a run writes only in drafts that it has just named. A link to a folder is followed,
+  // since it could hold further links.
   constexpr int kDeepest = 2;
   std::error_code ignored;
   fs::recursive_directory_iterator entry(

@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/folder_lock.h"
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/philox.h"
 #include "base/printable.h"
 #include "base/text.h"
@@ -158,6 +159,13 @@ TEST(FolderLock, KeepsOthersOutAndKnowsWhenItsFolderHasGone) {
     EXPECT_TRUE(second.is_held());
   }
   EXPECT_TRUE(real_files().list(folder).empty());
+}
+
+TEST(Json, IsRefusedIfNestedTooDeeplyOutsideItsStrings) {
+  const std::string deep = std::string(40, '[') + std::string(40, ']');
+  EXPECT_THAT(error_of([&] { parse_json(R"(["\\", )" + deep + "]", {"file"}); }),
+              HasSubstr("nested too deeply"));
+  EXPECT_EQ(parse_json(R"(["\")" + deep + R"("])", {"file"}).at(0), '"' + deep);
 }
 
 TEST(Text, IsMadePrintable) {
