@@ -107,8 +107,7 @@ class RealFiles final : public Files {
     return names;
   }
 
-  // It does not look first: NFS would remember that the folder was missing, even if another host then made
-  // it.
+  // It does not look first: NFS would remember the folder as missing, even once another host had made it.
   void make_folders(const std::string& path) override {
     const fs::path folder = fs::absolute(path);
     std::error_code code;

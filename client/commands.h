@@ -40,8 +40,7 @@ struct VerifyOptions {
   std::optional<std::uint64_t> from;  // A checkpoint's step, or 0.
   std::optional<std::uint64_t> workers;
 };
-// Returns the exit status: 0, 1 if a step differs or a file is damaged, or 128 plus the signal that stopped
-// it.
+// Returns the exit status: 0, 1 for a differing step or a damaged file, or 128 plus the stopping signal.
 int verify_run(const std::string& run, const VerifyOptions& options, const Output& output);
 
 void check_job(const JobSource& source, const Output& output);

@@ -140,8 +140,7 @@ void install(const fs::path& folder, const fs::path& draft) {
   };
   if (files.exists(draft / kDescriptionFile)) {
     const std::vector<std::string> old = own_files(folder, draft / kReplacedDescription);
-    // A file that replaces none is no more readable than the old weights, which may have been split
-    // otherwise.
+    // A file with a new name, such as a part of weights that were whole, gets the old weights' access.
     const std::vector<std::string> weights = weight_paths(files, folder / kModelFile);
     const std::optional<FileAccess> access_of_weights =
         weights.empty() ? std::nullopt : files.access_of(weights[0]);

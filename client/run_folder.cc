@@ -72,8 +72,9 @@ RunFolder::RunFolder(const PreparedJob& prepared, EarlierRun earlier, std::chron
     : prepared_(prepared), folder_(prepared.job.output.dir), earlier_(earlier) {
   const Job& job = prepared.job;
   if (std::error_code ignored; !fs::is_directory(folder_, ignored)) refuse_earlier_run(job, earlier);
-  lock_.emplace(folder_, FolderLock::Options{job.origin_of("output.dir"),
-                                             "another run is using this folder now", "--out", patience});
+  lock_ = std::make_unique<FolderLock>(
+      folder_, FolderLock::Options{job.origin_of("output.dir"), "another run is using this folder now",
+                                   "--out", patience});
   refuse_earlier_run(job, earlier);
   if (earlier == EarlierRun::kResume || taken_over()) find_checkpoint();
 }

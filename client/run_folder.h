@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -20,8 +21,7 @@ void refuse_earlier_run(const Job& job, EarlierRun earlier);
 // A job's output folder, locked against other runs for as long as this lives.
 class RunFolder {
  public:
-  // Changes nothing in it. `prepared` must outlive this. `patience` is how long another run may take to
-  // leave.
+  // Changes nothing in it. `prepared` must outlive this. Another run has `patience` to leave.
   RunFolder(const PreparedJob& prepared, EarlierRun earlier, std::chrono::milliseconds patience = {});
 
   const std::string& path() const { return folder_; }
@@ -50,7 +50,7 @@ class RunFolder {
   const PreparedJob& prepared_;
   std::string folder_;
   EarlierRun earlier_;
-  std::optional<FolderLock> lock_;
+  std::unique_ptr<FolderLock> lock_;
   std::optional<Checkpoint> checkpoint_;
   std::optional<FileAccess> summary_access_;  // Of the one that begin() removed.
   bool begun_ = false;

@@ -27,8 +27,7 @@ struct JobOrder {
   Hash128 data_digest;
   std::optional<Checkpoint> checkpoint;  // To go on from.
   Validator validate;                    // Empty for a job that is not validated.
-  // Throws if the path of the output folder no longer leads to this job's. May be empty. Safe from any
-  // thread.
+  // Throws if output.dir no longer leads to this job's folder. It may be empty, and is safe from any thread.
   std::function<void()> check_folder;
 };
 

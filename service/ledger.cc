@@ -47,8 +47,7 @@ void Ledger::read_log(std::uint64_t job, std::uint64_t offset, std::function<voi
   });
 }
 
-// Only a write shows a quota, and only the free space shows that NFS will refuse a write that it has
-// accepted.
+// Only a write shows a quota. NFS accepts a write that it will refuse later, so the free space counts too.
 std::optional<Error> Ledger::disk_fault() const {
   static const std::string kFewPages(std::size_t{32} << 10, '\0');
   try {

@@ -269,8 +269,7 @@ void CheckpointShelf::prune(std::uint64_t latest, std::uint64_t keep) const {
   std::vector<std::uint64_t> old;
   auto kept = all.begin();
   while (old.size() + keep < all.size() && *kept < latest) old.push_back(*kept++);
-  // The best step only ever moves forward, so no later checkpoint needs an old one that the first kept does
-  // not.
+  // The best step only moves forward, so the first that is kept names the only old one that is needed.
   for (; !old.empty() && kept != all.end(); ++kept) {
     try {
       std::erase(old, best_step_of(read(*kept)));

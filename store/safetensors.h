@@ -35,8 +35,7 @@ inline constexpr const char* kChecksumKey = "lockstep.checksum";
 // Whether Lockstep wrote the file, as a model or a shard. It may be damaged.
 bool has_lockstep_header(Files& files, const std::string& path);
 
-// The hash of a mapped file, or of a part of one, added to `hasher`. It takes little memory, and counts as
-// progress.
+// Adds mapped bytes to `hasher` and gives its digest. It takes little memory, and counts as progress.
 Hash128 hash_mapped(Files& files, const Bytes& mapped, Hasher hasher = {});
 
 // Streams a safetensors file. The same tensors and metadata give the same bytes.

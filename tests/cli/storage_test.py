@@ -48,7 +48,10 @@ class StorageTest(unittest.TestCase):
         os.environ["LOCKSTEP_CACHE_DIR"] = str(self.folder / "cache")
 
     def mount(self, *command: str | Path) -> None:
-        subprocess.run(command, check=True)
+        process = subprocess.Popen(command)
+        self.addCleanup(process.wait)
+        self.addCleanup(process.terminate)
+        wait_until(lambda: os.path.ismount(command[-1]))
         self.addCleanup(subprocess.run, ["umount", "--lazy", command[-1]])
 
     def start(self, name: str, *words: str, view: Path | None = None) -> subprocess.Popen[bytes]:
@@ -134,7 +137,7 @@ class StorageTest(unittest.TestCase):
             self.skipTest("it needs bindfs and /dev/fuse")
         view = self.folder / name
         view.mkdir()
-        flags = ["--multithreaded", "--enable-lock-forwarding", "-o", "negative_timeout=600"]
+        flags = ["-f", "--multithreaded", "--enable-lock-forwarding", "-o", "negative_timeout=600"]
         self.mount("bindfs", *flags, self.disk, view)
         return view
 
