@@ -27,7 +27,12 @@ struct JobOrder {
   Hash128 data_digest;
   std::optional<Checkpoint> checkpoint;  // To go on from.
   Validator validate;                    // Empty for a job that is not validated.
+  // Throws if output.dir no longer leads to this job's folder. It may be empty, and is safe from any thread.
+  std::function<void()> check_folder;
 };
+
+// That of the checkpoints which the order leads to.
+Hash128 job_digest_of(const JobOrder& order);
 
 namespace event {
 
