@@ -1,4 +1,4 @@
-"""Builds the package for pip (PEP 517): Meson's install of the program and the library, inside a wheel.
+"""Builds the package for pip (PEP 517): it has Meson build the package, and packs that as a wheel.
 
 It installs the pinned libraries from conda-forge into .deps-wheel, unless $LOCKSTEP_DEPS names a prefix that
 has them. `--config-settings setup-args=...` goes to `meson setup`.
@@ -7,18 +7,15 @@ has them. `--config-settings setup-args=...` goes to `meson setup`.
 import base64
 import hashlib
 import io
-import json
 import os
 import platform
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tarfile
-import tempfile
 import tomllib
 import zipfile
 from collections.abc import Iterator
@@ -33,10 +30,6 @@ VERSION = re.findall(r"\bversion: '([^']+)'", (ROOT / "meson.build").read_text()
 STEM = f"{PROJECT['name']}-{VERSION}"
 PYTHON = f"cp{sysconfig.get_config_var('py_version_nodot')}"
 TAG = f"{PYTHON}-{PYTHON}-linux_x86_64"
-# Where a wheel will lie is not known, and the libraries must not look for their modules anywhere else.
-PREFIX = "/nonexistent"
-# By the time that the package is imported, the system's older C++ library may have taken the real name.
-CXX_LIBRARY, OWN_CXX_LIBRARY = "libstdc++.so.6", "libstdc++.ls.6"
 
 
 def check_machine() -> None:
@@ -64,7 +57,7 @@ def libraries() -> Path:
     return prefix
 
 
-def install(staging: Path, setup_arguments: list[str]) -> Path:
+def build(setup_arguments: list[str]) -> None:
     deps = libraries()
     # Meson runs on the prefix's Python, which must not see pip's environment for this one.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
@@ -73,50 +66,20 @@ def install(staging: Path, setup_arguments: list[str]) -> Path:
     def run(*words: str | Path) -> None:
         subprocess.run(words, cwd=ROOT, env=environment, check=True)
 
-    options = {
-        "deps": deps,
-        "tests": "disabled",
-        "python_headers": sysconfig.get_path("include"),
-        "prefix": PREFIX,
-        "libdir": "lib",
-    }
-    run(
-        "meson",
-        "setup",
-        "--reconfigure",
-        BUILD,
-        *(f"-D{name}={value}" for name, value in options.items()),
-        *setup_arguments,
-    )
-    targets = json.loads((BUILD / "meson-info/intro-targets.json").read_text())
-    wanted = [os.path.relpath(each["filename"][0], BUILD) for each in targets if each["installed"]]
-    run("ninja", "-C", BUILD, f"-j{len(os.sched_getaffinity(0))}", *wanted)
-    run("meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", staging)
-    installed = staging / PREFIX.lstrip("/")
-    runpy.run_path(str(ROOT / "deploy/package/bundle.py"))["forget_checkout"](
-        installed / "python/_native.so", deps
-    )
-    return installed
+    options = {"deps": deps, "tests": "disabled", "python_headers": sysconfig.get_path("include")}
+    flags = [f"-D{name}={value}" for name, value in options.items()]
+    run("meson", "setup", "--reconfigure", BUILD, *flags, *setup_arguments)
+    run("ninja", "-C", BUILD, f"-j{len(os.sched_getaffinity(0))}", "python-package")
 
 
-def package_files(installed: Path) -> Iterator[tuple[str, Path]]:
-    """A wheel holds no links, so each library goes in once, under the name that it is loaded by."""
-    for path in [
-        *(ROOT / "python/lockstep").glob("*.py*"),
-        ROOT / "python/lockstep/py.typed",
-        installed / "python/_native.so",
+def package_files(build_folder: Path) -> Iterator[tuple[str, Path]]:
+    for root, patterns in [
+        (ROOT / "python", ["*.py", "*.pyi", "py.typed"]),
+        (build_folder / "python", ["_native.so", "_install/**/*"]),
     ]:
-        yield f"lockstep/{path.name}", path
-    shutil.rmtree(installed / "lib/lockstep/cxx")
-    patterns = ["bin/*", "lib/liblockstep.so.*", "lib/lockstep/**/*", "share/doc/lockstep/licenses/**/*"]
-    paths = sorted(path for pattern in patterns for path in installed.glob(pattern) if path.is_file())
-    linked_to = {os.path.normpath(path.parent / path.readlink()) for path in paths if path.is_symlink()}
-    for path in paths:
-        if str(path) not in linked_to:
-            yield (
-                f"lockstep/_install/{path.relative_to(installed)}".replace(CXX_LIBRARY, OWN_CXX_LIBRARY),
-                path,
-            )
+        for path in sorted(path for pattern in patterns for path in root.glob(f"lockstep/{pattern}")):
+            if path.is_file():
+                yield str(path.relative_to(root)), path
 
 
 def metadata() -> dict[str, str]:
@@ -152,32 +115,32 @@ def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: S
     return folder.name
 
 
+def pack(build_folder: Path, wheel_folder: Path) -> Path:
+    target = wheel_folder / f"{STEM}-{TAG}.whl"
+    with zipfile.ZipFile(target, "w") as wheel:
+        record = [f"{STEM}.dist-info/RECORD,,\n"]
+
+        def add(name: str, content: bytes) -> None:
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (0o100755 if content.startswith(b"\x7fELF") else 0o100644) << 16
+            wheel.writestr(entry, content, zipfile.ZIP_DEFLATED, 1)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+            record.append(f'"{name}",sha256={digest},{len(content)}\n')
+
+        for name, path in package_files(build_folder):
+            add(name, path.read_bytes())
+        for name, text in metadata().items():
+            add(f"{STEM}.dist-info/{name}", text.encode())
+        add(f"{STEM}.dist-info/RECORD", "".join(record).encode())
+    return target
+
+
 def build_wheel(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
     check_machine()
-    target = Path(wheel_directory, f"{STEM}-{TAG}.whl")
-    with tempfile.TemporaryDirectory() as staging:
-        installed = install(Path(staging), shlex.split((config_settings or {}).get("setup-args", "")))
-        with zipfile.ZipFile(target, "w") as wheel:
-            record = [f"{STEM}.dist-info/RECORD,,\n"]
-
-            def add(name: str, content: bytes) -> None:
-                is_binary = content.startswith(b"\x7fELF")
-                if is_binary:
-                    content = content.replace(f"{CXX_LIBRARY}\0".encode(), f"{OWN_CXX_LIBRARY}\0".encode())
-                entry = zipfile.ZipInfo(name)
-                entry.external_attr = (0o100755 if is_binary else 0o100644) << 16
-                wheel.writestr(entry, content, zipfile.ZIP_DEFLATED, 1)
-                digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-                record.append(f'"{name}",sha256={digest},{len(content)}\n')
-
-            for name, path in package_files(installed):
-                add(name, path.read_bytes())
-            for name, text in metadata().items():
-                add(f"{STEM}.dist-info/{name}", text.encode())
-            add(f"{STEM}.dist-info/RECORD", "".join(record).encode())
-    return target.name
+    build(shlex.split((config_settings or {}).get("setup-args", "")))
+    return pack(BUILD, Path(wheel_directory)).name
 
 
 def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:

@@ -1,4 +1,4 @@
-# The package is whole in build/python, where PYTHONPATH can find it. backend.py makes the wheel.
+# The package is whole in build/python, where PYTHONPATH can find it. backend.py packs it as a wheel.
 python_package = []
 package_python = find_program('python3', dirs: program_dirs, required: false)
 python_folders = []

@@ -18,12 +18,7 @@ BAD_INPUT = 2
 
 
 def program() -> str:
-    """The one that was installed with this package, or built with it."""
-    here = Path(__file__).parent
-    installed = here / "_install/bin/lockstep"
-    return os.environ.get("LOCKSTEP_PROGRAM") or str(
-        installed if installed.exists() else here.parents[1] / "lockstep"
-    )
+    return os.environ.get("LOCKSTEP_PROGRAM") or str(Path(__file__).parent / "_install/bin/lockstep")
 
 
 def _toml(value: object) -> str:

@@ -7,3 +7,7 @@ foreach name : ['install', 'completion', 'systemd', 'kubernetes', 'namespaces', 
   test(name, python, args: [files(name + '.py'), meson.project_build_root()], depends: [lockstep, public_lib],
        suite: slow ? ['deploy', 'slow'] : 'deploy', timeout: slow ? 3600 : 300)
 endforeach
+if can_test_python
+  test('wheel', python, args: [files('wheel_install.py'), meson.project_build_root()], depends: python_package,
+       suite: 'deploy', timeout: 600)
+endif

@@ -1,6 +1,7 @@
 """`pip install` from a git URL gives a package that works with nothing of the checkout that built it.
 
 It installs what is committed, with $PYTHON or else the system's Python, whose C++ library is older than ours.
+Beside it go PyPI's latest PyTorch and data frames.
 """
 
 import os
@@ -18,6 +19,7 @@ with scratch() as folder:
     run(python, "-m", "venv", folder / "venv")
     tools = folder / "venv/bin"
     run(tools / "pip", "install", f"git+file://{folder}/clone", "mypy", timeout=3000)
+    run(tools / "pip", "install", "torch", "pyarrow", "pandas", "polars", timeout=3000)
     shutil.rmtree(folder / "clone")
 
     (package,) = folder.glob("venv/lib/*/site-packages/lockstep")
@@ -29,4 +31,5 @@ with scratch() as folder:
     (folder / "example.py").write_text(example)
     run(tools / "mypy", "--strict", "example.py", cwd=folder)
     assert run(tools / "lockstep", "--version").startswith("lockstep ")
-    run(tools / "python", SOURCE / "tests/python/clients_test.py", cwd=folder)
+    for test in sorted(SOURCE.glob("tests/python/*_test.py")):
+        run(tools / "python", test, cwd=folder, timeout=600)
