@@ -90,6 +90,7 @@ void check_floats(const Spec& spec, std::size_t ids, std::size_t floats) {
 
 Spec spec_of(const std::string& name, bool dense, std::size_t width, const Options& options) {
   const Optimizer& rule = options.optimizer;
+  const double default_decay = rule.kind == "adamw" ? 0.01 : 0;
   return {name,
           dense,
           width,
@@ -99,7 +100,7 @@ Spec spec_of(const std::string& name, bool dense, std::size_t width, const Optio
           rule.beta1,
           rule.beta2,
           rule.epsilon,
-          rule.weight_decay,
+          rule.weight_decay == Optimizer::kDefaultDecay ? default_decay : rule.weight_decay,
           rule.l1,
           rule.l2,
           options.lanes,
@@ -198,7 +199,7 @@ std::shared_ptr<const Stored::State> created(const std::shared_ptr<const Client:
                                              const Spec& spec, Table::Ids ids,
                                              std::span<const float> values) {
   Portion start = publicly([&] {
-    servers::check_spec(spec);
+    servers::check_new_spec(spec);
     if (!ids.empty() || !values.empty()) check_floats(spec, ids.size(), values.size());
     return servers::first_values(spec, ids, values);
   });

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -34,13 +35,15 @@ struct Lost : std::runtime_error {
 
 // As a job's [optimizer] has them.
 struct Optimizer {
+  static constexpr double kDefaultDecay = std::numeric_limits<double>::lowest();
+
   std::string kind = "sgd";  // Or adagrad, rowwise_adagrad, adam, adamw or ftrl.
   double rate = 0.01;
   double momentum = 0;
   double beta1 = 0.9;
   double beta2 = 0.999;
-  double epsilon = 0;  // 0 means 1e-8 for Adam, and 1e-10 for the others.
-  double weight_decay = 0;
+  double epsilon = 0;                   // 0 means 1e-8 for Adam, and 1e-10 for the others.
+  double weight_decay = kDefaultDecay;  // That means 0.01 for adamw, and 0 for the others.
   double l1 = 0;
   double l2 = 0;
 };
@@ -187,7 +190,7 @@ class Client {
   // Returns once so many clients wait at a barrier of this name.
   void barrier(std::size_t clients, const std::string& name = {}) const;
   // Every table and tensor, with its optimizer's state and its step. It replaces an earlier save whole, or
-  // not at all.
+  // not at all, and leaves the folder's other files alone. An empty cluster replaces none.
   void save(const std::string& folder) const;
   void close() const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <limits>
 
 #include "base/arithmetic.h"
 #include "base/text.h"
@@ -23,10 +24,12 @@ void with_kernels(const std::function<void(Kernels&)>& work) {
   ThreadPool(1).run([&] { work(*kernels); });
 }
 
-bool all_finite(std::span<const float> values) {
-  // Only the exponent of an infinity or a NaN carries into the sign.
-  const auto carry = [](float value) {
-    return (std::bit_cast<std::uint32_t>(value) & 0x7f800000U) + 0x00800000U;
+// A NaN is not.
+bool all_within(std::span<const float> values, float limit) {
+  // Magnitudes are ordered as their bits are, so only a larger one carries into the sign.
+  constexpr std::uint32_t kMagnitude = 0x7fffffffU;
+  const auto carry = [room = kMagnitude - std::bit_cast<std::uint32_t>(limit)](float value) {
+    return (std::bit_cast<std::uint32_t>(value) & kMagnitude) + room;
   };
   constexpr std::size_t kBlock = 64;
   std::uint32_t carries = 0;
@@ -38,7 +41,17 @@ bool all_finite(std::span<const float> values) {
 }
 
 void expect_finite(const Spec& spec, std::span<const float> values, const char* what) {
-  if (!all_finite(values)) throw bad_input({spec.title()}, fmt::format("{} an infinity or a NaN", what));
+  if (!all_within(values, std::numeric_limits<float>::max()))
+    throw bad_input({spec.title()}, fmt::format("{} an infinity or a NaN", what));
+}
+
+void check_gradient(const Spec& spec, std::span<const float> values, float limit) {
+  if (all_within(values, limit)) return;
+  expect_finite(spec, values, "the gradient has");
+  throw bad_input(
+      {spec.title()},
+      fmt::format("the gradient has a value beyond {:.2g}, which could add up to an infinity", limit),
+      "clip it, or lower the rate if training has diverged");
 }
 
 DensePiece in_blocks(const Spec& spec, std::span<const float> values) {
@@ -60,19 +73,20 @@ void copy_floats(const float* from, std::size_t count, float* to) {
 Array<float> summed_rows(const Spec& spec, const IdGroups& groups, std::span<const float> gradient) {
   constexpr std::size_t kCheckedFloats = 4096;  // They stay in the first cache for the copy.
   const std::size_t width = spec.width;
+  const float limit = spec.largest_gradient();
   const auto sums = Array<float>::allocate(groups.distinct.size() * width);
   const auto begun = Array<bool>::filled(groups.distinct.size(), false);
   const float* row = gradient.data();
   for (const std::size_t place : groups.index) {
     if (row == gradient.data()) {
       const std::size_t count = std::min(round_up(kCheckedFloats, width), gradient.size());
-      expect_finite(spec, gradient.first(count), "the gradient has");
+      check_gradient(spec, gradient.first(count), limit);
       gradient = gradient.subspan(count);
     }
     float* const sum = sums.data() + place * width;
     if (std::exchange(begun[place], true)) {
       std::transform(sum, sum + width, row, sum, std::plus());
-      expect_finite(spec, {sum, width}, "the gradient has");
+      check_gradient(spec, {sum, width}, limit);
     } else {
       copy_floats(row, width, sum);
     }
@@ -176,10 +190,7 @@ Routing::Routing(View from)
     owned.push_back(placement.owned_by(rank));
     held.push_back(placement.held_by(rank));
   }
-  for (std::size_t t = 0; t < view.tensors.size(); ++t) {
-    check_spec(view.tensors[t].spec);
-    by_name[view.tensors[t].spec.name] = t;
-  }
+  for (std::size_t t = 0; t < view.tensors.size(); ++t) by_name[view.tensors[t].spec.name] = t;
 }
 
 const Listed* Routing::find(const std::string& name) const {
@@ -220,7 +231,7 @@ std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Li
   if (access.kind != Access::Kind::kPush) return call;
   with_kernels([&](Kernels& kernels) {
     if (spec.dense) {
-      expect_finite(spec, gradient, "the gradient has");
+      check_gradient(spec, gradient, spec.largest_gradient());
       call->whole.dense.push_back(in_blocks(spec, gradient));
       return cut_push(*call, kernels);
     }

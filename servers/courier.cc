@@ -69,8 +69,8 @@ void Courier::on(FromDirectory from) {
     return hear(reply->id, std::nullopt, unpacked<Answer>(reply->body), reply->portions);
   }
   const auto* request = std::get_if<message::Request>(&message);
-  if (request == nullptr ||
-      !dispatch<Pulse, View, Leave>(*request, [&](auto&& body) { take(std::forward<decltype(body)>(body)); }))
+  if (request == nullptr || !dispatch<Pulse, View, Add, Drop, Leave>(
+                                *request, [&](auto&& body) { take(std::forward<decltype(body)>(body)); }))
     throw bad_input({}, address_ + " is not the address of a coordinator");
 }
 
@@ -86,8 +86,32 @@ void Courier::take(const Pulse& pulse) {
   if (!std::exchange(desk_.greeted, true)) desk_.changed.notify_all();
 }
 
-void Courier::take(View view) {
+void Courier::route_by(View view) {
   routing_ = std::make_shared<Routing>(std::move(view));
+  const std::scoped_lock lock(desk_.mutex);
+  desk_.routing = routing_;
+}
+
+void Courier::take(const Add& add) {
+  check_spec(add.tensor.spec);
+  View view = routing_->view;
+  view.tensors.push_back(add.tensor);
+  route_by(std::move(view));
+}
+
+void Courier::take(const Drop& drop) {
+  View view = routing_->view;
+  std::erase_if(view.tensors, [&](const Listed& each) { return each.id == drop.tensor; });
+  route_by(std::move(view));
+  for (auto next = for_servers_.begin(); next != for_servers_.end();) {
+    if (const auto entry = next++; entry->second.call->tensor->id == drop.tensor)
+      dispatch_to_servers(std::move(for_servers_.extract(entry).mapped()));  // It finds the tensor gone.
+  }
+}
+
+void Courier::take(View view) {
+  for (const Listed& listed : view.tensors) check_spec(listed.spec);
+  route_by(std::move(view));
   std::map<std::string, PeerId> links;
   for (const std::string& address : routing_->view.addresses) {
     const auto known = links_.extract(address);
@@ -95,10 +119,6 @@ void Courier::take(View view) {
   }
   for (const auto& [address, peer] : std::exchange(links_, std::move(links))) network_.close(peer);
   broken_link_.clear();
-  {
-    const std::scoped_lock lock(desk_.mutex);
-    desk_.routing = routing_;
-  }
   for (auto& [id, errand] : std::exchange(for_servers_, {})) dispatch_to_servers(std::move(errand));
 }
 

@@ -70,7 +70,10 @@ class Courier : public Actor<Courier> {
 
   void dial();
   void lose_directory(const std::string& cause);
+  void route_by(View view);
   void take(View view);
+  void take(const Add& add);
+  void take(const Drop& drop);
   void take(const Pulse& pulse);
   void take(const Leave& leave);
   void ask_directory(std::uint64_t id, const Errand& errand);

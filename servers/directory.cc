@@ -49,8 +49,10 @@ std::string Directory::holdup() const {
   if (setbacks_ > 0) return "the servers cannot regroup: " + last_setback_;
   if (phase_ == Phase::kAtRest || phase_ == Phase::kSaving || awaited_.empty()) return {};
   const auto slowest = members_.find(*awaited_.begin());
-  return slowest == members_.end() ? ""
-                                   : "the servers are regrouping, and wait for " + slowest->second.enrol.name;
+  if (slowest == members_.end()) return {};
+  const std::string& name = slowest->second.enrol.name;
+  return phase_ == Phase::kAdding ? fmt::format("{} is still making {}", name, adding_.spec.title())
+                                  : "the servers are regrouping, and wait for " + name;
 }
 
 void Directory::on(NetworkEvent event) {
@@ -125,8 +127,8 @@ void Directory::hear(Asker asker, const Greet& greet) {
 void Directory::hear(Asker asker, const Pulse& pulse) {
   if (!members_.contains(asker.peer) || setbacks_ > 0) return;
   progress_.saving = progress_.saving || (pulse.saving && phase_ == Phase::kSaving);
-  progress_.moving =
-      progress_.moving || (pulse.moving && phase_ == Phase::kFilling && ticks_ > phase_began_ + 1);
+  const bool fills = phase_ == Phase::kFilling || phase_ == Phase::kAdding;
+  progress_.moving = progress_.moving || (pulse.moving && fills && ticks_ > phase_began_ + 1);
 }
 
 void Directory::hear(Asker asker, const Leave& /*leave*/) {

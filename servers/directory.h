@@ -9,8 +9,8 @@
 
 namespace lockstep::servers {
 
-// The actor that knows a cluster's servers, clients and tensors. It commits steps, and answers every change,
-// planned or not, with a new generation. No gradient or weight passes through it.
+// The actor that knows a cluster's servers, clients and tensors. It commits steps, and answers a fault, a
+// change of servers, a save or a load with a new generation. No gradient passes through it.
 class Directory : public Actor<Directory> {
  public:
   struct Settings {
@@ -37,7 +37,7 @@ class Directory : public Actor<Directory> {
   void on(const DiskDone& done);
 
  private:
-  enum class Phase : std::uint8_t { kAtRest, kFencing, kSettling, kFilling, kStarting, kSaving };
+  enum class Phase : std::uint8_t { kAtRest, kAdding, kFencing, kSettling, kFilling, kStarting, kSaving };
 
   struct Member {
     Enrol enrol;
@@ -78,8 +78,13 @@ class Directory : public Actor<Directory> {
   std::optional<Trouble> ready_answer(const Wish& wish) const;
   void answer_what_is_ready();
   void take_wish();
+  // The wish in hand, if there is one, is the next to be taken again.
+  void defer_wish();
   void grant(const Trouble& trouble = {});
-  // What the cluster will hold once the wish in hand is granted, and which of that is new.
+  void add(const Spec& spec, const std::vector<Portion>& start);
+  void record_added();
+  void drop(const std::string& name);
+  // What the cluster will hold in the next generation, and which of that is loaded.
   void plan_tensors(bool whole);
   void hear(Asker asker, const Saved& saved);
   void end_save();
@@ -110,6 +115,7 @@ class Directory : public Actor<Directory> {
   Barriers barriers_;
   std::deque<Wish> wishes_;
   std::optional<Wish> wish_;
+  Listed adding_;
 
   Roster roster_;
   View view_;

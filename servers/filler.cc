@@ -5,34 +5,16 @@
 #include <algorithm>
 
 #include "servers/saves.h"
-#include "store/gradient.h"
 #include "worker/mover.h"
 
 namespace lockstep::servers {
 namespace {
 
-// The rows have no optimizer state yet.
-void add_first_rows(Shard& shard, const TableRows& all) {
-  const TableRows rows = rows_in(*shard.setup().kernels, all, shard.held());
-  const std::size_t width = shard.table(0).width();
-  const std::size_t stride = shard.row_floats(0);
-  const auto with_state = Array<float>::filled(rows.ids.size() * stride, 0);
-  for (std::size_t r = 0; r < rows.ids.size(); ++r)
-    std::copy_n(&rows.values[r * width], width, &with_state[r * stride]);
-  shard.add_rows(0, {rows.ids, with_state});
-}
-
-std::shared_ptr<Shard> make_fresh(const Premises& premises, const Spec& spec, const Fill::Fresh& fresh,
-                                  const SlotSet& slots, const Portion& start) {
-  check_start(spec, start);
-  auto shard = std::make_shared<Shard>(shard_setup(spec, premises.engine.kernels(), start));
-  if (fresh.folder.empty()) {
-    shard->seed(slots);
-    for (const TableRows& rows : start.tables) add_first_rows(*shard, rows);
-  } else {
-    premises.check_folder(fresh.folder);
-    load_slots(*shard, slots, premises.runtime.files(), fresh);
-  }
+std::shared_ptr<Shard> loaded_shard(const Premises& premises, const Spec& spec, const Fill::Loaded& loaded,
+                                    const SlotSet& slots) {
+  premises.check_folder(loaded.folder);
+  auto shard = std::make_shared<Shard>(shard_setup(spec, premises.engine.kernels()));
+  load_slots(*shard, slots, premises.runtime.files(), loaded);
   return shard;
 }
 
@@ -48,14 +30,13 @@ Packed pack_some(const Shard& shard, const Slots& wanted) {
 }
 
 Filler::Filler(const Premises& premises, Keepers& keepers, Fill fill, std::map<TensorId, std::uint64_t> steps,
-               SlotSet slots, Portion start, Address<Trouble> finished)
+               SlotSet slots, Address<Trouble> finished)
     : Actor(premises.runtime, [finished](const Crashed& crashed) { finished(trouble_from(crashed.error)); }),
       premises_(premises),
       keepers_(keepers),
       fill_(std::move(fill)),
       steps_(std::move(steps)),
       slots_(slots),
-      start_(std::move(start)),
       finished_(std::move(finished)) {}
 
 Filler::~Filler() {
@@ -65,28 +46,27 @@ Filler::~Filler() {
 void Filler::on(Begin /*begin*/) {
   std::map<TensorId, std::shared_ptr<Shard>> shards;
   for (const auto& [id, keeper] : keepers_) shards.emplace(id, keeper->shard());
-  offload(premises_.engine.owning(),
-          [premises = premises_, fill = fill_, slots = slots_, start = std::move(start_), shards] {
-            Made made;
-            for (const Listed& listed : fill.view.tensors) {
-              check_spec(listed.spec);
-              std::shared_ptr<Shard>& shard = made.shards[listed.id];
-              if (const auto fresh = std::ranges::find(fill.fresh, listed.id, &Fill::Fresh::id);
-                  fresh != fill.fresh.end()) {
-                shard = make_fresh(premises, listed.spec, *fresh, slots, start);
-              } else if (shards.contains(listed.id)) {
-                shard = shards.at(listed.id);
-              } else {
-                shard = std::make_shared<Shard>(shard_setup(listed.spec, premises.engine.kernels()));
-              }
-              made.lacking[listed.id] = slots & ~shard->held();
-            }
-            return made;
-          });
+  offload(premises_.engine.owning(), [premises = premises_, fill = fill_, slots = slots_, shards] {
+    Made made;
+    for (const Listed& listed : fill.view.tensors) {
+      check_spec(listed.spec);
+      std::shared_ptr<Shard>& shard = made.shards[listed.id];
+      if (const auto loaded = std::ranges::find(fill.loaded, listed.id, &Fill::Loaded::id);
+          loaded != fill.loaded.end()) {
+        shard = loaded_shard(premises, listed.spec, *loaded, slots);
+      } else if (shards.contains(listed.id)) {
+        shard = shards.at(listed.id);
+      } else {
+        shard = std::make_shared<Shard>(shard_setup(listed.spec, premises.engine.kernels()));
+      }
+      made.lacking[listed.id] = slots & ~shard->held();
+    }
+    return made;
+  });
 }
 
 void Filler::on(const Made& made) {
-  for (const Fill::Fresh& fresh : fill_.fresh) steps_[fresh.id] = fresh.step;
+  for (const Fill::Loaded& loaded : fill_.loaded) steps_[loaded.id] = loaded.step;
   std::map<std::uint16_t, std::deque<Errand>> by_source;
   for (const Listed& listed : fill_.view.tensors) {
     if (!keepers_.contains(listed.id))

@@ -8,8 +8,8 @@ namespace lockstep::servers {
 
 using Keepers = std::map<TensorId, std::shared_ptr<Keeper>>;
 
-// The actor that gives a server the slots of a new generation: it makes the tensors that are created or
-// loaded, and fetches what it lacks of the others.
+// The actor that gives a server the slots of a new generation: it reads the tensors that are loaded, and
+// fetches what it lacks of the others.
 class Filler : public Actor<Filler> {
  public:
   struct Begin {};
@@ -24,7 +24,7 @@ class Filler : public Actor<Filler> {
 
   // `steps` is what the Settle said. `finished` is called once, unless this is destroyed first.
   Filler(const Premises& premises, Keepers& keepers, Fill fill, std::map<TensorId, std::uint64_t> steps,
-         SlotSet slots, Portion start, Address<Trouble> finished);
+         SlotSet slots, Address<Trouble> finished);
   ~Filler();
 
   void on(Begin begin);
@@ -45,7 +45,6 @@ class Filler : public Actor<Filler> {
   Fill fill_;
   std::map<TensorId, std::uint64_t> steps_;
   SlotSet slots_;
-  Portion start_;
   Address<Trouble> finished_;
   std::map<PeerId, std::deque<Errand>> errands_;
 };

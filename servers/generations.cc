@@ -48,6 +48,7 @@ void Directory::begin_phase(Phase phase) {
 }
 
 void Directory::fence() {
+  if (phase_ == Phase::kAdding) defer_wish();
   faulted_ = resized_ = false;
   ++generation_;
   reaches_.clear();
@@ -70,6 +71,7 @@ void Directory::hear_answer(Asker asker, const Answer& said) {
       std::ranges::count(roster_.instances, members_.at(asker.peer).enrol.instance) > 0)
     reports_[asker.peer] = unpacked<Holdings>(said.details);
   if (!awaited_.empty()) return;
+  if (phase_ == Phase::kAdding) return record_added();
   if (phase_ == Phase::kFencing) return settle();
   if (phase_ == Phase::kSettling) return fill();
   if (phase_ == Phase::kStarting) return finish();
@@ -88,7 +90,7 @@ void Directory::settle() {
   for (const SlotSet& keep : settlement_.keep) held |= keep;
   fill_ = {};
   plan_tensors(held.all());
-  if (staying_ == 0 || (!held.all() && fill_.fresh.size() < fill_.view.tensors.size())) return strand();
+  if (staying_ == 0 || (!held.all() && fill_.loaded.size() < fill_.view.tensors.size())) return strand();
   begin_phase(Phase::kSettling);
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank)
     send(network_, ranks_[rank], Settle{settlement_.steps, as_list(settlement_.keep[rank])}, order_);
@@ -107,19 +109,14 @@ void Directory::strand() {
     not_before_ = ticks_ + 1;
     return;
   }
-  const auto tell_clients = [this] {
-    View view{.generation = generation_, .tensors = roster_.tensors};
-    if (!view.tensors.empty()) {
-      view.loss =
-          fmt::format("part of every tensor is gone, since {}; load a save, or drop them all", last_loss_);
-      if (view.loss != view_.loss) settings_.log("error: " + view.loss);
-    }
-    publish(std::move(view));
-    if (wish_ && wish_->change.kind != Change::Kind::kDrop) wishes_.push_front(*std::exchange(wish_, {}));
-    grant();
-  };
-  if (!wish_ || wish_->change.kind != Change::Kind::kDrop) return tell_clients();
-  record({generation_, roster_.instances, fill_.view.tensors}, tell_clients);
+  View view{.generation = generation_, .tensors = roster_.tensors};
+  if (!view.tensors.empty()) {
+    view.loss =
+        fmt::format("part of every tensor is gone, since {}; load a save, or drop them all", last_loss_);
+    if (view.loss != view_.loss) settings_.log("error: " + view.loss);
+  }
+  publish(std::move(view));
+  defer_wish();
 }
 
 void Directory::fill() {
@@ -143,7 +140,7 @@ void Directory::fill() {
   begin_phase(Phase::kFilling);
   for (std::uint32_t rank = 0; rank < ranks_.size(); ++rank) {
     fill_.rank = rank;
-    send(network_, ranks_[rank], fill_, order_, wish_ ? wish_->portions : std::vector<Portion>());
+    send(network_, ranks_[rank], fill_, order_);
   }
 }
 
@@ -151,7 +148,7 @@ void Directory::start() {
   if (faulted_) return;
   for (std::size_t rank = staying_; rank < ranks_.size(); ++rank) dismiss(ranks_[rank], "");
   ranks_.resize(staying_);
-  for (const Fill::Fresh& fresh : fill_.fresh) settlement_.steps[fresh.id] = fresh.step;
+  for (const Fill::Loaded& loaded : fill_.loaded) settlement_.steps[loaded.id] = loaded.step;
   Serve serve;
   if (wish_ && wish_->change.kind == Change::Kind::kSave) {
     wish_->catalogue = {draft_name()};
@@ -200,12 +197,13 @@ void Directory::set_back(PeerId peer, const Trouble& trouble) {
 }
 
 void Directory::record(Roster roster, Task then) {
-  const auto write = [roster, path = settings_.roster_path, &files = runtime().files()] {
-    if (!path.empty()) files.replace(path, as_file(roster));
+  const auto next = std::make_shared<Roster>(std::move(roster));
+  const auto write = [next, path = settings_.roster_path, &files = runtime().files()] {
+    if (!path.empty()) files.replace(path, as_file(*next));
   };
-  on_disk(write, [this, roster = std::move(roster), then = std::move(then)](const Trouble& trouble) {
+  on_disk(write, [this, next, then = std::move(then)](const Trouble& trouble) {
     if (trouble) return set_back(0, trouble);
-    roster_ = roster;
+    roster_ = std::move(*next);
     then();
   });
 }

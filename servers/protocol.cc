@@ -27,13 +27,15 @@ LOCKSTEP_FIELDS(Access, kind, generation, tensor, at_step, step, lane, client, n
 LOCKSTEP_FIELDS(Enrol, instance, name, host, address, build, replicas)
 LOCKSTEP_FIELDS(Leave, cause)
 LOCKSTEP_FIELDS(Reach, generation, tensor, step)
+LOCKSTEP_FIELDS(Add, tensor)
+LOCKSTEP_FIELDS(Drop, tensor)
 LOCKSTEP_FIELDS(Fence, generation)
 LOCKSTEP_FIELDS(Holdings::Tensor, id, step, reach, held)
 LOCKSTEP_FIELDS(Holdings, owned, tensors)
 LOCKSTEP_FIELDS(Settle, steps, keep)
 LOCKSTEP_FIELDS(SavedFile, size, checksum)
-LOCKSTEP_FIELDS(Fill::Fresh, id, step, folder, files)
-LOCKSTEP_FIELDS(Fill, view, rank, source_addresses, sources, fresh)
+LOCKSTEP_FIELDS(Fill::Loaded, id, step, folder, files)
+LOCKSTEP_FIELDS(Fill, view, rank, source_addresses, sources, loaded)
 LOCKSTEP_FIELDS(Serve, folder)
 LOCKSTEP_FIELDS(Saved, generation, trouble, files)
 LOCKSTEP_FIELDS(Fetch, generation, tensor, slots)
@@ -100,6 +102,17 @@ Body from_file(Files& files, const std::string& path) {
   }
 }
 
+bool claims_to_be_catalogue(Files& files, const std::string& path) {
+  try {
+    const Json whole = parse_json(files.map(path).text(), {path});
+    return whole.at("format") == kFormatOf<Catalogue> && whole.at("version") <= kFileVersion;
+  } catch (const Error&) {
+    return false;
+  } catch (const Json::exception&) {
+    return false;
+  }
+}
+
 #define LOCKSTEP_ON_THE_WIRE(Body)          \
   template std::string packed(const Body&); \
   template Body unpacked(std::string_view);
@@ -115,6 +128,8 @@ LOCKSTEP_ON_THE_WIRE(Access)
 LOCKSTEP_ON_THE_WIRE(Enrol)
 LOCKSTEP_ON_THE_WIRE(Leave)
 LOCKSTEP_ON_THE_WIRE(Reach)
+LOCKSTEP_ON_THE_WIRE(Add)
+LOCKSTEP_ON_THE_WIRE(Drop)
 LOCKSTEP_ON_THE_WIRE(Fence)
 LOCKSTEP_ON_THE_WIRE(Holdings)
 LOCKSTEP_ON_THE_WIRE(Settle)

@@ -155,6 +155,20 @@ struct Reach {
   std::uint64_t step = 0;
 };
 
+// These two amend the view of the present generation, so others' calls go on meanwhile.
+
+// Directory to server, with the first values as the portion: make it, serve it, and answer. Then to clients.
+struct Add {
+  static constexpr std::string_view kVerb = "kv.add";
+  Listed tensor;
+};
+
+// Directory to servers and clients.
+struct Drop {
+  static constexpr std::string_view kVerb = "kv.drop";
+  TensorId tensor = 0;
+};
+
 // The directory leads to a new generation with the four that follow, and each waits for every answer to the
 // last.
 
@@ -187,20 +201,20 @@ struct SavedFile {
   std::string checksum;
 };
 
-// Take up the slots that the view gives you. A tensor that is created has its first values as the portion.
+// Take up the slots that the view gives you.
 struct Fill {
   static constexpr std::string_view kVerb = "kv.fill";
-  struct Fresh {
+  struct Loaded {
     TensorId id = 0;
     std::uint64_t step = 0;
-    std::string folder;  // Empty unless it is loaded.
+    std::string folder;
     std::vector<SavedFile> files;
   };
   View view;
   std::uint32_t rank = 0;                     // Beyond the view's, if it only hands slots over.
   std::vector<std::string> source_addresses;  // By rank.
   Slots sources;
-  std::vector<Fresh> fresh;
+  std::vector<Loaded> loaded;
 };
 
 // Drop what the view does not give you, and serve. With a folder, also write all there, and then send Saved.
@@ -259,6 +273,8 @@ template <class Body>
 std::string as_file(const Body& body);
 template <class Body>
 Body from_file(Files& files, const std::string& path);
+// Whether it says that it is a Catalogue of a version that this build writes, even if it is damaged.
+bool claims_to_be_catalogue(Files& files, const std::string& path);
 
 template <class Body>
 void send(Network& network, PeerId peer, const Body& body, std::uint64_t id = 0,

@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+#include <optional>
 #include <set>
 
+#include "base/scatter.h"
 #include "store/shard_file.h"
 
 namespace lockstep::servers {
@@ -11,6 +14,7 @@ namespace {
 
 constexpr std::string_view kDraftPrefix = "shards-";
 constexpr std::size_t kDraftDigits = 16;
+constexpr std::size_t kRandomDigits = 10;
 
 std::string catalogue_path(const std::string& folder) { return folder + "/tensors.json"; }
 
@@ -19,15 +23,77 @@ bool is_draft_name(const std::string& name) {
          name.find_first_not_of("0123456789abcdef", kDraftPrefix.size()) == std::string::npos;
 }
 
+// The last digits are a check on the first, so the name of a draft that was left behind shows who made it.
+std::string name_from(std::uint64_t random) {
+  return fmt::format("{}{:0{}x}{:06x}", kDraftPrefix, random, kRandomDigits, scatter(random + 1) >> 40U);
+}
+
+bool was_named_here(const std::string& name) {
+  return is_draft_name(name) &&
+         name == name_from(std::stoull(name.substr(kDraftPrefix.size(), kRandomDigits), nullptr, 16));
+}
+
+std::optional<Catalogue> sound_save(Files& files, const std::string& folder) {
+  try {
+    return read_save(files, folder);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+// Nothing if it is more than digits.
+std::optional<std::size_t> number_in(std::string_view text) {
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+bool is_shard_name(std::string_view name) {
+  constexpr std::string_view kPrefix = "shard-";
+  constexpr std::string_view kSuffix = ".safetensors";
+  return name.starts_with(kPrefix) && name.ends_with(kSuffix) &&
+         number_in(name.substr(kPrefix.size(), name.size() - kPrefix.size() - kSuffix.size()));
+}
+
+// Whatever else has been put among the shards stays, with the folders that hold it.
+void remove_shards(Files& files, const std::string& draft) {
+  for (const std::string& tensor : files.list(draft)) {
+    const std::string folder = fmt::format("{}/{}", draft, tensor);
+    if (!number_in(tensor) || !files.exists(folder + "/.")) continue;
+    for (const std::string& name : files.list(folder)) {
+      if (is_shard_name(name)) files.remove(fmt::format("{}/{}", folder, name));
+    }
+    if (files.list(folder).empty()) files.remove(folder);
+  }
+  if (files.list(draft).empty()) files.remove(draft);
+}
+
 }  // namespace
 
-std::string draft_name() { return fmt::format("{}{:0{}x}", kDraftPrefix, random_id(), kDraftDigits); }
+std::string draft_name() { return name_from(random_id() >> (4 * (kDraftDigits - kRandomDigits))); }
 
 std::string tensor_folder(const std::string& draft, std::size_t tensor) {
   return fmt::format("{}/{}", draft, tensor);
 }
 
+void check_save_folder(Files& files, const std::string& folder, bool cluster_is_empty) {
+  const std::string path = catalogue_path(folder);
+  if (!files.exists(path)) return;
+  if (!claims_to_be_catalogue(files, path)) {
+    throw bad_input({path}, "it is not part of a save that this Lockstep can read, and would be replaced",
+                    "save to another folder, or move it");
+  }
+  if (!cluster_is_empty) return;
+  if (const std::optional<Catalogue> earlier = sound_save(files, folder);
+      !earlier || !earlier->tensors.empty()) {
+    throw bad_input({folder}, "the cluster has no tables or tensors, and would wipe the save that is there",
+                    "load it first, or save to another folder");
+  }
+}
+
 void publish_save(Files& files, const std::string& folder, const Catalogue& catalogue) {
+  check_save_folder(files, folder, catalogue.tensors.empty());
+  const std::string earlier = sound_save(files, folder).value_or(Catalogue{}).folder;
   files.make_folders(folder);
   // Each server's file is on the disk, but its name may not be until its folder is renamed.
   Catalogue published = catalogue;
@@ -39,7 +105,8 @@ void publish_save(Files& files, const std::string& folder, const Catalogue& cata
   }
   files.replace(catalogue_path(folder), as_file(published));
   for (const std::string& name : files.list(folder)) {
-    if (is_draft_name(name) && name != published.folder) files.remove(fmt::format("{}/{}", folder, name));
+    if (name != published.folder && (name == earlier || was_named_here(name)))
+      remove_shards(files, fmt::format("{}/{}", folder, name));
   }
 }
 
@@ -61,7 +128,7 @@ SavedFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder
   return {record.size, record.checksum.hex()};
 }
 
-void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Fresh& from) {
+void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Loaded& from) {
   std::vector<ShardRecord> records;
   records.reserve(from.files.size());
   for (const SavedFile& file : from.files)

@@ -12,13 +12,16 @@ namespace lockstep::servers {
 std::string draft_name();
 std::string tensor_folder(const std::string& draft, std::size_t tensor);
 
-// Makes the catalogue's draft the save that `folder` holds, and removes all others.
+// Throws bad_input if a save there would replace a file that is no save's, or a save by an empty one.
+void check_save_folder(Files& files, const std::string& folder, bool cluster_is_empty);
+// Makes the catalogue's draft the save that `folder` holds, and removes the shards of earlier saves and
+// drafts.
 void publish_save(Files& files, const std::string& folder, const Catalogue& catalogue);
 // Throws bad_input.
 Catalogue read_save(Files& files, const std::string& folder);
 
 SavedFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
                      std::size_t servers);
-void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Fresh& from);
+void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Loaded& from);
 
 }  // namespace lockstep::servers

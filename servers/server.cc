@@ -70,13 +70,14 @@ void Server::on(FromDirectory from) {
   auto* request = std::get_if<message::Request>(&std::get<Received>(from.event).message);
   const auto take = [&]<class Body>(Body&& body) {
     if (request->id != 0) order_ = {directory_, request->id};
-    if constexpr (std::is_same_v<Body, Fill>) {
-      obey(std::forward<Body>(body), request->portions.empty() ? Portion() : std::move(request->portions[0]));
+    if constexpr (std::is_same_v<Body, Add>) {
+      obey(body, request->portions.empty() ? Portion() : std::move(request->portions[0]));
     } else {
-      obey(body);
+      obey(std::forward<Body>(body));
     }
   };
-  if (request == nullptr || !dispatch<Reach, Pulse, Leave, Fence, Settle, Fill, Serve>(*request, take))
+  if (request == nullptr ||
+      !dispatch<Reach, Pulse, Leave, Add, Drop, Fence, Settle, Fill, Serve>(*request, take))
     throw bad_input({settings_.directory}, "it is not the address of a coordinator");
 }
 
@@ -98,6 +99,27 @@ void Server::obey(const Leave& leave) {
 
 void Server::obey(const Reach& reach) {
   if (serving_ && reach.generation == generation_) keepers_.at(reach.tensor)->commit(reach.step);
+}
+
+void Server::obey(const Add& add, Portion start) {
+  offload(premises_.engine.owning(), [this, order = order_, listed = add.tensor, start = std::move(start),
+                                      kernels = premises_.engine.kernels(), held = next_held_] {
+    try {
+      return Then{order, [this, listed, shard = new_shard(listed.spec, kernels, held, start)] {
+                    keepers_[listed.id] = std::make_shared<Keeper>(premises_, listed, shard, 0);
+                    start_serving(listed.id);
+                    answer(control_, order_);
+                  }};
+    } catch (...) {
+      return Then{order, [this, trouble = current_trouble()] { answer(control_, order_, {trouble}); }};
+    }
+  });
+}
+
+void Server::start_serving(TensorId tensor) {
+  keepers_.at(tensor)->serve(owned_, next_held_, [this, tensor](std::uint64_t reach) {
+    send(control_, directory_, Reach{generation_, tensor, reach});
+  });
 }
 
 void Server::obey(const Fence& fence) {
@@ -138,14 +160,14 @@ void Server::obey(const Settle& settle) {
       [this] { answer(control_, order_); });
 }
 
-void Server::obey(Fill fill, Portion start) {
+void Server::obey(Fill fill) {
   const Placement placement(fill.view.names.size(), fill.view.owners, fill.view.copies, 0);
   rank_ = fill.rank;
   next_owned_ = placement.owned_by(rank_);
   next_held_ = placement.held_by(rank_);
   view_ = fill.view;
   filler_ = std::make_shared<Filler>(
-      premises_, keepers_, std::move(fill), settled_steps_, next_held_, std::move(start),
+      premises_, keepers_, std::move(fill), settled_steps_, next_held_,
       [this, order = order_](Trouble trouble) { answer(control_, order, {std::move(trouble)}); });
   filler_->tell(Filler::Begin{});
 }
@@ -169,11 +191,7 @@ void Server::obey(const Serve& serve) {
     }
   };
   after_queue(trim, [this, snapshots, folder = serve.folder] {
-    for (const auto& [id, keeper] : keepers_) {
-      keeper->serve(owned_, next_held_, [this, tensor = id](std::uint64_t reach) {
-        send(control_, directory_, Reach{generation_, tensor, reach});
-      });
-    }
+    for (const auto& [id, keeper] : keepers_) start_serving(id);
     serving_ = true;
     answer(control_, order_);
     if (!folder.empty()) save(folder, std::move(*snapshots));

@@ -55,10 +55,13 @@ class Server : public Actor<Server> {
   void obey(const Pulse& /*pulse*/) {}
   void obey(const Leave& leave);
   void obey(const Reach& reach);
+  void obey(const Add& add, Portion start);
+  void obey(const Drop& drop) { keepers_.erase(drop.tensor); }
   void obey(const Fence& fence);
   void obey(const Settle& settle);
-  void obey(Fill fill, Portion start);
+  void obey(Fill fill);
   void obey(const Serve& serve);
+  void start_serving(TensorId tensor);
   // Runs `work` on the owning queue, and then `then` here.
   void after_queue(Task work, Task then);
   void save(const std::string& folder, std::vector<std::shared_ptr<Snapshot>> snapshots);

@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "job/keys.h"
+#include "store/gradient.h"
 
 namespace lockstep::servers {
 namespace {
@@ -57,11 +58,34 @@ OptimizerSettings optimizer_settings(const Spec& spec) {
           .l2 = spec.l2};
 }
 
+// The rows have no optimizer state yet.
+void add_first_rows(Shard& shard, const TableRows& all) {
+  const TableRows rows = rows_in(*shard.setup().kernels, all, shard.held());
+  const std::size_t width = shard.table(0).width();
+  const std::size_t stride = shard.row_floats(0);
+  const auto with_state = Array<float>::filled(rows.ids.size() * stride, 0);
+  for (std::size_t r = 0; r < rows.ids.size(); ++r)
+    std::copy_n(&rows.values[r * width], width, &with_state[r * stride]);
+  shard.add_rows(0, {rows.ids, with_state});
+}
+
 }  // namespace
 
 std::size_t Spec::dense_size() const { return dense ? round_up(width, kDenseBlock) : 0; }
 
 std::string Spec::title() const { return (dense ? "tensor " : "table ") + quoted_text(name); }
+
+// Adding less than 2^103, which is half the last place of the largest float, never gives an infinity. So it
+// is enough to bound what one step adds to a weight, and to a sum of squares.
+float Spec::largest_gradient() const {
+  constexpr double kLargestAddend = 0x1p102;
+  const OptimizerSettings rule = optimizer_settings(*this);
+  const bool is_adam = rule.kind == OptimizerKind::kAdam || rule.kind == OptimizerKind::kAdamW;
+  const double gain = is_adam ? 1 / ((1 - beta1) * rule.epsilon) : 1 / (1 - momentum);
+  double limit = kLargestAddend / std::max(rate * gain, 1.0);
+  if (rule.kind != OptimizerKind::kSgd) limit = std::min(limit, std::sqrt(kLargestAddend));
+  return static_cast<float>(limit / std::max(lanes, 1U));
+}
 
 void check_spec(const Spec& spec) {
   const auto demand = [&](bool holds, const std::string& otherwise) {
@@ -84,6 +108,17 @@ void check_spec(const Spec& spec) {
   demand(!spec.dense || (spec.min_count | spec.expire_after | spec.max_rows) == 0,
          "only a table has min_count, expire_after and max_rows");
   check_optimizer(spec);
+}
+
+void check_new_spec(const Spec& spec) {
+  check_spec(spec);
+  const OptimizerKind kind = optimizer_kind(spec);
+  if ((kind == OptimizerKind::kSgd || kind == OptimizerKind::kAdamW) && spec.rate * spec.weight_decay >= 2) {
+    throw bad_input({spec.title()}, "rate times weight_decay is 2 or more, so decay makes the weights grow",
+                    "lower one of them");
+  }
+  if (spec.epsilon > 0 && spec.epsilon < 1 / kHuge)
+    throw bad_input({spec.title()}, "epsilon is too small for float32", "use at least 1e-30");
 }
 
 void check_start(const Spec& spec, const Portion& start) {
@@ -119,6 +154,17 @@ Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, con
           Optimizer(settings, WeightKind::kTable, 0),
           staleness,
           {.min_count = spec.min_count, .expire_after = spec.expire_after, .max_rows = spec.max_rows}};
+}
+
+std::shared_ptr<Shard> new_shard(const Spec& spec, const std::shared_ptr<Kernels>& kernels,
+                                 const SlotSet& slots, const Portion& start) {
+  check_spec(spec);
+  check_start(spec, start);
+  auto shard = std::make_shared<Shard>(shard_setup(spec, kernels, start));
+  shard->seed(slots);
+  for (const TableRows& rows : start.tables) add_first_rows(*shard, rows);
+  shard->keep_only(slots);
+  return shard;
 }
 
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,

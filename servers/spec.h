@@ -49,16 +49,23 @@ struct Spec {
   std::size_t dense_size() const;
   // Such as `table "words"`.
   std::string title() const;
+  // No number of pushes within this of zero can make a weight or its optimizer's state infinite.
+  float largest_gradient() const;
 };
 
 // These throw bad_input.
 void check_spec(const Spec& spec);
+// Also refuses options that make weights overflow whatever is pushed. A save may hold those.
+void check_new_spec(const Spec& spec);
 // `start` is what a new tensor holds: nothing, the whole of a dense one, or rows for distinct ids.
 void check_start(const Spec& spec, const Portion& start);
 
 WeightLayout layout_of(const Spec& spec);
 // It has the tensor alone, with `start` as the first values of a dense one.
 Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, const Portion& start = {});
+// These slots of a new tensor. It throws if `start` does not fit.
+std::shared_ptr<Shard> new_shard(const Spec& spec, const std::shared_ptr<Kernels>& kernels,
+                                 const SlotSet& slots, const Portion& start);
 
 // Some ranges, each of which lies within one of the pieces. Nothing is copied.
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,

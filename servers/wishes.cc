@@ -59,11 +59,14 @@ void Directory::take_wish() {
   if (next == wishes_.end()) return;
   const Change change = wish_.emplace(std::move(*next)).change;
   wishes_.erase(next);
-  if (change.kind != Change::Kind::kSave && change.kind != Change::Kind::kLoad) return fence();
+  if (change.kind == Change::Kind::kCreate) return add(change.spec, wish_->portions);
+  if (change.kind == Change::Kind::kDrop) return drop(change.spec.name);
   const auto catalogue = std::make_shared<Catalogue>();
-  const auto look = [change, catalogue, check = settings_.check_folder, &files = runtime().files()] {
+  const auto look = [change, catalogue, check = settings_.check_folder, is_empty = roster_.tensors.empty(),
+                     &files = runtime().files()] {
     check(change.folder);
     if (change.kind == Change::Kind::kLoad) *catalogue = read_save(files, change.folder);
+    if (change.kind == Change::Kind::kSave) check_save_folder(files, change.folder, is_empty);
   };
   on_disk(look, [this, catalogue](const Trouble& trouble) {
     if (trouble) return grant(trouble);
@@ -72,33 +75,67 @@ void Directory::take_wish() {
   });
 }
 
+void Directory::defer_wish() {
+  if (wish_) wishes_.push_front(std::move(*wish_));
+  wish_.reset();
+}
+
 void Directory::grant(const Trouble& trouble) {
   if (wish_) answer(network_, wish_->asker, {trouble});
   wish_.reset();
 }
 
+void Directory::add(const Spec& spec, const std::vector<Portion>& start) {
+  adding_ = {random_id(), spec};
+  begin_phase(Phase::kAdding);
+  for (const PeerId peer : ranks_) send(network_, peer, Add{adding_}, order_, start);
+}
+
+// Every server has it. If it gets no further, the next generation has them forget it.
+void Directory::record_added() {
+  Roster roster = roster_;
+  roster.tensors.push_back(adding_);
+  record(std::move(roster), [this] {
+    view_.tensors.push_back(adding_);
+    for (const PeerId peer : ranks_) reaches_[adding_.id][peer] = 0;
+    for (const auto& [peer, client] : clients_) send(network_, peer, Add{adding_});
+    begin_phase(Phase::kAtRest);
+    grant();
+  });
+}
+
+void Directory::drop(const std::string& name) {
+  const Listed* listed = find_tensor(roster_.tensors, name);
+  if (listed == nullptr) return grant();
+  const auto is_it = [id = listed->id](const Listed& each) { return each.id == id; };
+  Roster roster = roster_;
+  std::erase_if(roster.tensors, is_it);
+  record(std::move(roster), [this, is_it, drop = Drop{listed->id}] {
+    std::erase_if(view_.tensors, is_it);
+    reaches_.erase(drop.tensor);
+    for (const PeerId peer : ranks_) send(network_, peer, drop);
+    for (const auto& [peer, client] : clients_) send(network_, peer, drop);
+    // With the last tensor that had lost rows gone, the servers can serve again.
+    faulted_ = faulted_ || (!view_.loss.empty() && view_.tensors.empty());
+    grant();
+  });
+}
+
 void Directory::plan_tensors(bool whole) {
   std::vector<Listed>& tensors = fill_.view.tensors;
   tensors = roster_.tensors;
-  if (!wish_ || std::ranges::count(tensors, wish_->key, &Listed::made_by) > 0) return;
-  const Change& change = wish_->change;
-  const auto drop = [&](const std::string& name) {
-    std::erase_if(tensors, [&](const Listed& each) { return each.spec.name == name; });
-  };
-  const auto add = [&](const Spec& spec, Fill::Fresh fresh) {
-    drop(spec.name);
-    fresh.id = random_id();
-    tensors.push_back({fresh.id, spec, wish_->key});
-    fill_.fresh.push_back(std::move(fresh));
-  };
-  if (change.kind == Change::Kind::kCreate) add(change.spec, {});
-  if (change.kind == Change::Kind::kDrop) drop(change.spec.name);
-  if (change.kind != Change::Kind::kLoad) return;
-  if (!whole) tensors.clear();
+  if (!wish_ || wish_->change.kind != Change::Kind::kLoad ||
+      std::ranges::count(tensors, wish_->key, &Listed::made_by) > 0)
+    return;
   const Catalogue& catalogue = wish_->catalogue;
+  std::set<std::string> replaced;
+  for (const Catalogue::Tensor& tensor : catalogue.tensors) replaced.insert(tensor.spec.name);
+  std::erase_if(tensors, [&](const Listed& each) { return !whole || replaced.contains(each.spec.name); });
+  const std::string folder = fmt::format("{}/{}", wish_->change.folder, catalogue.folder);
   for (std::size_t t = 0; t < catalogue.tensors.size(); ++t) {
     const auto& [spec, step, files] = catalogue.tensors[t];
-    add(spec, {0, step, tensor_folder(fmt::format("{}/{}", change.folder, catalogue.folder), t), files});
+    tensors.push_back({random_id(), spec, wish_->key});
+    fill_.loaded.push_back({tensors.back().id, step, tensor_folder(folder, t), files});
   }
 }
 

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 _Ids: TypeAlias = NDArray[np.uint64]
 _Floats: TypeAlias = NDArray[np.float32]
 
+DEFAULT_DECAY: float
+
 class Lost(RuntimeError): ...
 
 class Optimizer:

@@ -40,6 +40,7 @@ void check_signals() {
 }
 
 void bind_options(nb::module_& module) {
+  module.attr("DEFAULT_DECAY") = kv::Optimizer::kDefaultDecay;
   nb::class_<kv::Optimizer>(module, "Optimizer")
       .def(nb::init<std::string, double, double, double, double, double, double, double, double>());
   nb::class_<kv::Options>(module, "Options")

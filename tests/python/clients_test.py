@@ -1,7 +1,10 @@
 """The Python client against real servers, which are killed, drained and joined as it works."""
 
+import itertools
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -183,6 +186,8 @@ class Calls(unittest.TestCase):
             "power of two": lambda: client.table("new", 1, lanes=3),
             'did you mean "adagrad"': lambda: client.table("new", 1, Optimizer("adagard")),
             "adam has no momentum": lambda: client.table("new", 1, Optimizer("adam", momentum=0.5)),
+            "makes the weights grow": lambda: client.table("new", 1, Optimizer("sgd", 1, weight_decay=3)),
+            "epsilon is too small": lambda: client.table("new", 1, Optimizer("adam", epsilon=1e-60)),
             "one id twice": lambda: client.table("new", 1, first_ids=[1, 1], first_rows=[[1], [2]]),
             "3 floats, not 2": lambda: client.tensor("new", 3, first_values=[1, 2]),
             "no such file": lambda: client.load("no-such-save"),
@@ -192,6 +197,34 @@ class Calls(unittest.TestCase):
                 mistake()
         self.assertEqual(free.size(), 0)
         self.assertNotIn("new", client.names())
+
+    def test_adamw_decays_unless_it_is_told_not_to(self) -> None:
+        for decay, expected in [(None, 0.995), (0, 1), (0.5, 0.75)]:
+            rule = Optimizer("adamw", 0.5, weight_decay=decay)
+            tensor = self.client.tensor(f"decay-{decay}", 1, rule, first_values=[1])
+            tensor.push([0])
+            np.testing.assert_allclose(tensor.pull(), [expected], rtol=1e-6)
+
+    def test_no_pushes_that_are_taken_add_up_to_an_infinity(self) -> None:
+        largest = np.finfo(np.float32).max
+        rules = [COUNTING, Optimizer("sgd", 1e20, momentum=0.99), Optimizer("adam", 1e10, betas=(0.9, 0))]
+        rules += [Optimizer(kind, 1) for kind in ("adagrad", "rowwise_adagrad", "adam", "ftrl")]
+        for rule, lanes in itertools.product(rules, (0, 4)):
+            with self.subTest(rule=rule, lanes=lanes):
+                self.client.drop("huge")
+                table = self.client.table("huge", 2, rule, lanes=lanes, first_ids=[1], first_rows=[[0, 0]])
+                turn = {"step": 0, "lane": 0} if lanes else {}
+                with self.assertRaisesRegex(ValueError, "could add up to an infinity") as refusal:
+                    table.push([1], [[largest, 1]], **turn)
+                limit = 0.9 * float(re.findall(r"beyond (\S+),", str(refusal.exception))[0])
+                for step, lane in itertools.product(range(20), range(max(lanes, 1))):
+                    turn = {"step": step, "lane": lane} if lanes else {}
+                    table.push([1], [[limit, limit if step % 2 == 0 else 0]], **turn)
+                self.assertTrue(np.isfinite(rows := table.pull([1])).all() and (rows < 0).all(), rows)
+        brim = self.client.tensor("brim", 1, COUNTING, first_values=[largest])
+        brim.push([-(2.0**102)])
+        assert_array_equal(brim.pull(), [largest])
+        self.assertRaisesRegex(ValueError, "infinity", brim.push, [-(2.0**103)])
 
     def test_a_timeout_says_what_is_lacking_and_ctrl_c_ends_a_wait(self) -> None:
         table = self.client.table("slow", 1, COUNTING, lanes=2)
@@ -272,6 +305,45 @@ class Faults(unittest.TestCase):
         assert_array_equal(client.open_table("counts").pull(IDS), LANES * last_step[0])
         assert_array_equal(client.open_tensor("dense").pull(), LANES * last_step[0])
 
+    def test_tables_are_created_and_dropped_through_kills(self) -> None:
+        cluster = self.enterContext(lockstep.LocalCluster(3, replicas=2))
+        client, done = cluster.connect(), threading.Event()
+
+        def churn() -> int:
+            own = cluster.connect()
+            for made in itertools.count(1):
+                table = own.table(
+                    f"t{made}", 1, COUNTING, lanes=1, first_ids=IDS, first_rows=[[1]] * len(IDS)
+                )
+                table.push(IDS, np.full((len(IDS), 1), -made), step=0)
+                assert_array_equal(table.pull(IDS, step=1), 1 + made)
+                own.drop(f"t{made - 3}")
+                if done.is_set() and made >= 3:
+                    return made
+
+        with ThreadPoolExecutor(1) as pool:
+            churning = pool.submit(churn)
+            try:
+                for _ in range(int(os.environ.get("KILLS", 3))):
+                    kill_a_server(cluster, client)
+            finally:
+                done.set()
+        last = range(churning.result() - 2, churning.result() + 1)
+        self.assertCountEqual(client.names(), [f"t{made}" for made in last])
+        for made in last:
+            assert_array_equal(client.open_table(f"t{made}").pull(IDS), 1 + made)
+
+    def test_dropping_every_tensor_mends_a_loss(self) -> None:
+        cluster = self.enterContext(lockstep.LocalCluster(2))
+        client = cluster.connect()
+        first, _ = client.table("first", 1), client.table("second", 1)
+        os.kill(cluster.server_pids()[0], signal.SIGKILL)
+        self.assertRaises(lockstep.Lost, first.pull, IDS)
+        client.drop("first")
+        self.assertRaises(lockstep.Lost, client.table, "first", 1)
+        client.drop("second")
+        assert_array_equal(client.table("first", 1).pull(IDS), 0)
+
     def test_a_save_brings_back_what_a_server_took_with_it(self) -> None:
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         with lockstep.LocalCluster(1) as cluster:
@@ -303,6 +375,65 @@ class Faults(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "shard-0.safetensors.*checksum"):
             client.load(folder)
         assert_trained(client, 8, 2)
+
+
+def files_in(folder: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class Saves(unittest.TestCase):
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.client = self.enterContext(lockstep.LocalCluster(2)).connect()
+
+    def write(self, name: str | Path, text: str = "mine") -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def test_only_the_shards_of_earlier_saves_are_removed(self) -> None:
+        shutil.copytree(Path(__file__).parent / "save-1", self.folder, dirs_exist_ok=True)
+        self.client.load(self.folder)
+        mine = [self.write("notes.txt"), self.write("shards-0123456789abcdef/0/shard-0.safetensors")]
+        for _ in range(2):
+            shards = json.loads((self.folder / "tensors.json").read_text())["content"]["folder"]
+            mine += [self.write(f"{shards}/{name}") for name in ("7", "0/notes.txt", "0/shard-a.safetensors")]
+            self.client.save(self.folder)
+        # As a save that was cut short leaves them.
+        stray = self.write(f"{shards}/1/shard-9.safetensors")
+        self.client.save(self.folder)
+        left = files_in(self.folder)
+        self.assertEqual({left.pop(path) for path in mine}, {b"mine"})
+        self.assertNotIn(stray, left)
+        self.assertEqual(len(left), 1 + 2 * 2)
+        self.client.load(self.folder)
+
+    def test_another_programs_tensors_json_is_not_replaced(self) -> None:
+        self.client.table("rows", 1)
+        for text in (
+            "",
+            "mine",
+            "[1]",
+            '{"format": "other"}',
+            '{"format": "lockstep-tensors", "version": 99}',
+        ):
+            with self.subTest(text):
+                path = self.write("tensors.json", text)
+                self.assertRaisesRegex(
+                    ValueError, "tensors.json.*another folder", self.client.save, self.folder
+                )
+                self.assertEqual(files_in(self.folder), {path: text.encode()})
+
+    def test_an_empty_cluster_does_not_wipe_a_save(self) -> None:
+        for _ in range(2):
+            self.client.save(self.folder)
+        self.client.table("rows", 1)
+        self.client.save(self.folder)
+        before = files_in(self.folder)
+        self.client.drop("rows")
+        self.assertRaisesRegex(ValueError, "no tables.*load it first", self.client.save, self.folder)
+        self.assertEqual(files_in(self.folder), before)
 
 
 class Daemons(unittest.TestCase):

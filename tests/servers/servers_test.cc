@@ -112,6 +112,28 @@ TEST_F(RawClient, APushThatIsSentAgainCountsOnce) {
   EXPECT_THAT(row(), ElementsAre(3, 3));
 }
 
+// A generation would stop every call, and its messages grow with the number of tensors.
+TEST_F(RawClient, CreatingAndDroppingTakeNoNewGeneration) {
+  const std::uint64_t generation = view_.generation;
+  const kv::Table other = client_.table("other", 1, {.lanes = 1});
+  std::vector<float> value(1);
+  const kv::Ticket waiting = other.start_pull(std::vector<std::uint64_t>{1}, value, 1);
+  client_.drop("other");
+  EXPECT_THROW(waiting.wait(), kv::Lost);
+  EXPECT_FALSE(ask(directory_, Change::kVerb, packed(Change{})).trouble);
+  EXPECT_EQ(view_.generation, generation);
+  EXPECT_FALSE(ask(push_to("table", 1), rows(1, 2)).trouble);
+}
+
+TEST_F(RawClient, AdamwDecaysUnlessItIsToldNotTo) {
+  const auto decay_of = [&](const char* name, const kv::Optimizer& optimizer) {
+    return client_.table(name, 1, {optimizer}).options().optimizer.weight_decay;
+  };
+  EXPECT_EQ(decay_of("default", {.kind = "adamw"}), 0.01);
+  EXPECT_EQ(decay_of("none", {.kind = "adamw", .weight_decay = 0}), 0);
+  EXPECT_EQ(decay_of("adam", {.kind = "adam"}), 0);
+}
+
 TEST_F(RawClient, WhatDoesNotFitIsRefusedAndChangesNothing) {
   const auto refusal = [&](const Access& access, const Portion& portion) {
     return ask(access, portion).trouble.text;
