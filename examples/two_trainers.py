@@ -52,11 +52,11 @@ def train_a_lane(address: str, token: str, lane: int) -> None:
         head = client.open_tensor("head")
         part = slice(lane * BATCH // TRAINERS, (lane + 1) * BATCH // TRAINERS)
         for step in range(STEPS):
-            vector_to_parameters(torch.from_numpy(head.pull(step=step)), model.parameters())
+            vector_to_parameters(torch.from_numpy(head.pull(step=step)), model.head.parameters())
             model.zero_grad()
             model.loss(step, part).backward()
             head.start_push(
-                parameters_to_vector(each.grad for each in model.parameters()), step=step, lane=lane
+                parameters_to_vector(each.grad for each in model.head.parameters()), step=step, lane=lane
             )
             lockstep.torch.step(model)
         client.barrier(TRAINERS)

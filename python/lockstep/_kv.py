@@ -9,7 +9,7 @@ import operator
 import os
 import weakref
 from dataclasses import KW_ONLY, dataclass
-from typing import Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -31,7 +31,11 @@ def _step(step: int | None) -> int | None:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """As a job's [optimizer] has them. An epsilon of 0 means 1e-8 for Adam, and 1e-10 for the others."""
+    """As a job's [optimizer] has them.
+
+    An epsilon of 0 means 1e-8 for Adam, and 1e-10 for the others. A weight_decay of None means 0.01 for
+    adamw, and 0 for the others.
+    """
 
     kind: Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "adamw", "ftrl"] = "sgd"
     rate: float = 0.01
@@ -39,7 +43,7 @@ class Optimizer:
     momentum: float = 0
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 0
-    weight_decay: float = 0
+    weight_decay: float | None = None
     l1: float = 0
     l2: float = 0
 
@@ -61,7 +65,7 @@ def _options(
             rule.momentum,
             *rule.betas,
             rule.epsilon,
-            rule.weight_decay,
+            _native.DEFAULT_DECAY if rule.weight_decay is None else rule.weight_decay,
             rule.l1,
             rule.l2,
         ),
@@ -205,6 +209,10 @@ class Client:
             coordinator or "", token or "", os.fspath(token_file or ""), milliseconds
         )
         self._cluster: LocalCluster | None = None
+        # What the layers of lockstep.torch share, by table and lane.
+        self._weights: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueDictionary()
+        self._next_steps: dict[tuple[str, int], int | None] = {}
+        self._unpushed: set[tuple[str, int]] = set()
         _open_clients.add(self)
 
     def table(
@@ -262,9 +270,15 @@ class Client:
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Creates or replaces what a save holds, on any number of servers."""
         self._native.load(os.fspath(folder))
+        self._next_steps.clear()
 
     def drop(self, name: str) -> None:
         self._native.drop(name)
+        for key in {*self._weights, *self._next_steps, *self._unpushed}:
+            if key[0] == name:
+                self._weights.pop(key, None)
+                self._next_steps.pop(key, None)
+                self._unpushed.discard(key)
 
     def flush(self) -> None:
         """Waits for this client's pushes, and raises if one has failed unnoticed. So do those below."""
@@ -280,6 +294,12 @@ class Client:
 
     def close(self) -> None:
         self._native.close()
+        if self._unpushed:
+            (name, _), self._unpushed = min(self._unpushed), set()
+            raise RuntimeError(
+                f"the last gradient of {name!r} was never pushed; "
+                "call lockstep.torch.step(model) after each step of the optimizer"
+            )
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""PyTorch layers whose rows live in a Table. Call `step(model)` wherever you call the optimizer's step()."""
+"""PyTorch layers whose rows live in a Table. Call `step(model)` after each step of the optimizer."""
 
 from typing import Literal
 
@@ -6,28 +6,41 @@ import torch
 from torch.autograd.function import FunctionCtx, once_differentiable
 from torch.nn import functional
 
+from ._gradients import Rows, Weight
 from ._kv import Table
 
 __all__ = ["Embedding", "EmbeddingBag", "step"]
 
 
-class _Rows(torch.nn.Module):
+class _Layer(torch.nn.Module):
     def __init__(self, table: Table, padding_idx: int | None, lane: int | None) -> None:
         super().__init__()
         self.table = table
         self.embedding_dim = table.width
         self.padding_idx = padding_idx
-        self.lane = lane
-        # The step that it reads and pushes next. With None, it asks the table once it trains.
-        self.next_step: int | None = None
-        self._gradients: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.weight = Weight.of(table, lane)
+
+    @property
+    def lane(self) -> int | None:
+        return self.weight.gradient.lane
+
+    @property
+    def next_step(self) -> int | None:
+        """The step that it reads and pushes next. With None, it asks the table once it trains."""
+        return self.weight.gradient.next_step
+
+    @next_step.setter
+    def next_step(self, step: int | None) -> None:
+        self.weight.gradient.next_step = step
+
+    def _save_to_state_dict(self, *args: object) -> None:
+        """The rows are in the client's save."""
+
+    def _load_from_state_dict(self, *args: object) -> None:
+        """As above."""
 
     def extra_repr(self) -> str:
         return f"{self.table.name!r}, {self.embedding_dim}, padding_idx={self.padding_idx}"
-
-    def _learn_step(self) -> None:
-        if self.table.lanes > 0 and self.next_step is None:
-            self.next_step = self.table.step()
 
     def _is_padding(self, ids: torch.Tensor) -> torch.Tensor:
         if self.padding_idx is None:
@@ -37,19 +50,20 @@ class _Rows(torch.nn.Module):
     def _rows(self, input: torch.Tensor) -> torch.Tensor:
         if input.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"ids are int32 or int64, not {input.dtype}")
-        trains = self.training and torch.is_grad_enabled()
-        if trains:
-            self._learn_step()
+        learns = torch.is_grad_enabled() and self.weight.requires_grad
+        if learns:
+            self.weight.gradient.expect(input.device)
+        trains = learns and self.training
+        if trains and self.table.lanes > 0 and self.next_step is None:
+            self.next_step = self.table.step()
         at_step = self.next_step if trains or self.table.staleness == 0 else None
-        # The layer has no parameter, so autograd needs another reason to come back to it.
-        anchor = torch.empty(0, requires_grad=True)
-        return _Lookup.apply(anchor, self, input.to(torch.int64, copy=True), at_step)
+        return _Lookup.apply(self.weight, self, input.to(torch.int64, copy=True), at_step)
 
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: FunctionCtx, anchor: torch.Tensor, layer: _Rows, ids: torch.Tensor, at_step: int | None
+        context: FunctionCtx, weight: Weight, layer: _Layer, ids: torch.Tensor, at_step: int | None
     ) -> torch.Tensor:
         context.layer, context.ids = layer, ids
         distinct, places = ids.unique(return_inverse=True)
@@ -59,13 +73,13 @@ class _Lookup(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(context: FunctionCtx, gradient: torch.Tensor) -> tuple[None, None, None, None]:
-        real = ~context.layer._is_padding(context.ids)
-        context.layer._gradients.append((context.ids[real].cpu(), gradient[real].float().cpu()))
-        return None, None, None, None
+    def backward(context: FunctionCtx, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        weight, real = context.layer.weight, ~context.layer._is_padding(context.ids)
+        weight.gradient.computed.append(Rows(context.ids[real].cpu(), gradient[real].float().cpu()))
+        return torch.zeros_like(weight), None, None, None
 
 
-class Embedding(_Rows):
+class Embedding(_Layer):
     """As torch.nn.Embedding, for any 64-bit ids. `lane` is this process's, if the table has several."""
 
     def __init__(self, table: Table, *, padding_idx: int | None = None, lane: int | None = None) -> None:
@@ -75,7 +89,7 @@ class Embedding(_Rows):
         return self._rows(input)
 
 
-class EmbeddingBag(_Rows):
+class EmbeddingBag(_Layer):
     """As torch.nn.EmbeddingBag, for any 64-bit ids. `lane` is this process's, if the table has several."""
 
     def __init__(
@@ -116,39 +130,17 @@ class EmbeddingBag(_Rows):
 
 
 def step(model: torch.nn.Module, *, scale: float = 1) -> None:
-    """Pushes `scale` times the gradients that the model's layers have gathered, as one push for each table.
+    """Pushes `scale` times the gradients of the model's tables, as one push for each, and clears them.
 
-    If one is not finite, it raises ValueError and forgets them all. Calling it again then pushes empty ones.
+    If one is not finite, it raises ValueError and forgets them all. Other lanes wait for another call.
     """
-    by_table: dict[str, list[_Rows]] = {}
-    for layer in model.modules():
-        if isinstance(layer, _Rows):
-            by_table.setdefault(layer.table.name, []).append(layer)
-    pushes = [(layers, *_take_gradient(layers, scale)) for layers in by_table.values()]
-    for layers, _, gradient in pushes:
-        if not gradient.isfinite().all():
-            raise ValueError(f"the gradient of {layers[0].table.name!r} has an infinity or a NaN")
-    tickets = []
-    for layers, ids, gradient in pushes:
-        first = layers[0]
-        first._learn_step()
-        now = first.next_step
-        tickets.append(first.table.start_push(ids, gradient, step=now, lane=first.lane))
-        for layer in layers:
-            layer.next_step = None if now is None else now + 1
-    for ticket in tickets:
+    weights = [each for each in model.parameters() if isinstance(each, Weight)]
+    for weight in weights:
+        weight.gradient.check_order()
+    if spoilt := [weight.gradient.table.name for weight in weights if not weight.gradient.accept()]:
+        for weight in weights:
+            weight.gradient.forget()
+        raise ValueError(f"the gradient of {spoilt[0]!r} has an infinity or a NaN")
+    tickets = [weight.gradient.start_push(scale, is_frozen=not weight.requires_grad) for weight in weights]
+    for ticket in filter(None, tickets):
         ticket.wait()
-
-
-def _take_gradient(layers: list[_Rows], scale: float) -> tuple[torch.Tensor, torch.Tensor]:
-    if len({layer.lane for layer in layers}) > 1:
-        raise ValueError(f"the layers of {layers[0].table.name!r} have different lanes")
-    ids, rows = (
-        [torch.empty(0, dtype=torch.int64)],
-        [torch.empty(0, layers[0].embedding_dim, dtype=torch.float32)],
-    )
-    for layer in layers:
-        ids += [some for some, _ in layer._gradients]
-        rows += [some for _, some in layer._gradients]
-        layer._gradients.clear()
-    return torch.cat(ids), torch.cat(rows).mul_(scale)

@@ -1,19 +1,18 @@
-"""The layers against PyTorch's own, and the example. Without PyTorch it skips; `./dev python` has it."""
+"""The layers against PyTorch's own, and the example."""
 
-import importlib.util
+import copy
 import itertools
 import subprocess
 import sys
+import tempfile
 import unittest
+from collections.abc import Callable
 from pathlib import Path
-
-if importlib.util.find_spec("torch") is None:
-    print("There is no PyTorch. Run: PYTHONPATH=build/python ./dev python tests/python/torch_test.py")
-    sys.exit(77)
 
 import lockstep
 import lockstep.torch
 import torch
+from torch import nn
 
 ROWS = 12
 WIDTH = 5
@@ -97,11 +96,274 @@ class Layers(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "infinity"):
             lockstep.torch.step(ours)
         lockstep.torch.step(ours)
-        self.assertEqual(ours.table.step(), 1)
+        self.assertEqual(ours.table.step(), 0)
         self.assert_same_rows(ours.table, theirs)
 
     def test_the_example_follows_one_process_through_a_kill(self) -> None:
         subprocess.run([sys.executable, Path(__file__).parents[2] / "examples/two_trainers.py"], check=True)
+
+
+RATE = 0.1
+
+
+class Model(nn.Module):
+    """Two layers share the rows."""
+
+    def __init__(self, first: nn.Module, second: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.first, self.second, self.head = first, second, head
+
+    def forward(self, seed: int) -> torch.Tensor:
+        left, right = torch.randint(ROWS, (2, 5), generator=torch.Generator().manual_seed(seed))
+        return self.head(self.first(left) * self.second(right)).square().mean()
+
+
+def twins(client: lockstep.Client, kind: str = "sgd", lanes: int = 1, lane: int | None = None) -> list[Model]:
+    """One on a table, and one on nn.Embedding."""
+    torch.manual_seed(0)
+    plain, head = nn.Embedding(ROWS, WIDTH, sparse=kind == "adam"), nn.Linear(WIDTH, 1)
+    first = {"first_ids": torch.arange(ROWS), "first_rows": plain.weight.detach()}
+    table = client.table("rows", WIDTH, lockstep.Optimizer(kind, RATE), lanes=lanes, **first)
+    layers = [lockstep.torch.Embedding(table, lane=lane) for _ in range(2)]
+    return [Model(*layers, head), Model(plain, plain, copy.deepcopy(head))]
+
+
+def assert_alike(ours: Model, theirs: Model) -> None:
+    rows = torch.from_numpy(ours.first.table.pull(torch.arange(ROWS), step=ours.first.next_step))
+    torch.testing.assert_close(rows, theirs.first.weight.detach())
+    torch.testing.assert_close(ours.head.state_dict(), theirs.head.state_dict())
+
+
+def train_a_replica(rank: int, address: str, token: str, meeting: str) -> None:
+    torch.distributed.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=rank)
+    with lockstep.Client(address, token=token) as client:
+        models = twins(client, lanes=2, lane=rank)
+        for model in models:
+            replica, scaler = nn.parallel.DistributedDataParallel(model), torch.amp.GradScaler("cpu")
+            optimizer = torch.optim.SGD(model.parameters(), RATE)
+            for step in range(6):
+                optimizer.zero_grad()
+                loss = replica(2 * step + rank)
+                if step < 2:
+                    loss.backward()
+                    optimizer.step()
+                else:
+                    scaler.scale(loss * (torch.inf if (step, rank) == (3, 1) else 1)).backward()
+                    scaler.unscale_(optimizer)
+                    nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+                    scaler.step(optimizer)
+                    scaler.update()
+                lockstep.torch.step(model, scale=1 / 2)
+        assert_alike(*models)
+        narrow = lockstep.torch.Embedding(client.table("one lane", WIDTH, lanes=1))
+        with unittest.TestCase().assertRaisesRegex(ValueError, "a lane of its own"):
+            nn.parallel.DistributedDataParallel(narrow)(torch.tensor([1]))
+        client.barrier(2)
+    torch.distributed.destroy_process_group()
+
+
+class Training(unittest.TestCase):
+    """Each loop runs on both twins. On nn.Embedding, lockstep.torch.step() does nothing."""
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        cls.cluster = cls.enterClassContext(lockstep.LocalCluster(2))
+        cls.client = cls.cluster.connect()
+
+    def twins(self, *args: object, **kwargs: object) -> list[Model]:
+        self.client.drop("rows")
+        return twins(self.client, *args, **kwargs)
+
+    def assert_follows(self, loop: Callable[[Model, torch.optim.Optimizer, int], object], **options) -> None:
+        """Also compares what the loop returns."""
+        for lanes in (0, 1):
+            models = self.twins(lanes=lanes)
+            results = []
+            for model in models:
+                optimizer = torch.optim.SGD(model.parameters(), RATE, **options)
+                results.append([loop(model, optimizer, step) for step in range(5)])
+            torch.testing.assert_close(*results, equal_nan=True)
+            assert_alike(*models)
+
+    def test_any_order_of_the_steps_and_zero_grad(self) -> None:
+        for order, to_none in itertools.product(["OPZ", "OZP", "POZ", "OMP", "OPPZ"], [True, False]):
+
+            def loop(model, optimizer, step, order=order, to_none=to_none) -> None:
+                calls = {
+                    "O": optimizer.step,
+                    "P": lambda: lockstep.torch.step(model),
+                    "Z": lambda: optimizer.zero_grad(to_none),
+                    "M": lambda: model.zero_grad(to_none),
+                }
+                model(100 + step).backward()
+                calls["ZM"[step % 2]]()
+                model(step).backward()
+                torch.autograd.grad(model(200 + step), list(model.parameters()))
+                model(300 + step).backward()
+                for letter in order:
+                    calls[letter]()
+
+            with self.subTest(order=order, to_none=to_none):
+                self.assert_follows(loop)
+
+    def test_a_closure(self) -> None:
+        def loop(model, optimizer, step) -> None:
+            optimizer.zero_grad()
+            if step % 2:
+                optimizer.step(lambda: model(step).backward())
+            else:
+                optimizer.step(closure=lambda: model(step).backward())
+            lockstep.torch.step(model)
+
+        self.assert_follows(loop)
+
+    def test_freezing_and_thawing(self) -> None:
+        def loop(model, optimizer, step) -> bool:
+            model.first.requires_grad_(step in (0, 3))
+            optimizer.zero_grad()
+            model(step).backward()
+            optimizer.step()
+            lockstep.torch.step(model)
+            return model.second(torch.tensor([1])).requires_grad
+
+        self.assert_follows(loop)
+
+    def test_clipping_and_other_changes_to_grad(self) -> None:
+        def halve(parameters) -> None:
+            for each in parameters:
+                each.grad = each.grad / 2
+
+        for name, change in {
+            "2": lambda each: nn.utils.clip_grad_norm_(each, 0.1),
+            "1": lambda each: nn.utils.clip_grad_norm_(each, 0.1, 1, foreach=True),
+            "inf": lambda each: nn.utils.clip_grad_norm_(each, 0.1, torch.inf),
+            "value": lambda each: nn.utils.clip_grad_value_(each, 0.02),
+            "halve": halve,
+        }.items():
+
+            def loop(model, optimizer, step, change=change) -> list[object]:
+                optimizer.zero_grad()
+                norms = []
+                for seed in (step, step + 100):
+                    model(seed).backward()
+                    norms.append(change(model.parameters()))
+                optimizer.step()
+                lockstep.torch.step(model)
+                return norms
+
+            with self.subTest(name):
+                self.assert_follows(loop)
+
+    def test_a_scaler_unscales_and_skips(self) -> None:
+        for fused, clips in itertools.product([False, True], repeat=2):
+            scalers = {}
+
+            def loop(model, optimizer, step, scalers=scalers, clips=clips) -> float:
+                scaler = scalers.setdefault(model, torch.amp.GradScaler("cpu"))
+                optimizer.zero_grad()
+                loss = model(step)
+                # One step overflows everywhere, and one only outside the table.
+                loss = {1: loss * 1e38, 3: loss + 1e38 * model.head.bias.sum()}.get(step, loss)
+                scaler.scale(loss).backward()
+                if clips:
+                    scaler.unscale_(optimizer)
+                    nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+                scaler.step(optimizer)
+                lockstep.torch.step(model)
+                scaler.update()
+                return scaler.get_scale()
+
+            with self.subTest(fused=fused, clips=clips):
+                self.assert_follows(loop, fused=fused)
+
+    def test_adam_counts_no_step_that_had_no_gradient_and_moves_no_row_that_was_cleared(self) -> None:
+        ours, theirs = self.twins("adam")
+        optimizer = torch.optim.SparseAdam(theirs.first.parameters(), RATE)
+        for step in range(6):
+            for model in (ours, theirs):
+                model(100 + step).backward()
+                model.zero_grad(set_to_none=step % 2 == 0)
+                if step != 2:
+                    model(step).backward()
+            optimizer.step()
+            lockstep.torch.step(ours)
+        assert_alike(ours, theirs)
+
+    def test_replicas_clip_and_skip_alike(self) -> None:
+        self.client.drop("rows")
+        meeting = Path(self.enterContext(tempfile.TemporaryDirectory()), "meeting")
+        torch.multiprocessing.spawn(train_a_replica, (self.cluster.address, self.cluster.token, meeting), 2)
+
+    def test_layers_that_step_apart_lose_no_push(self) -> None:
+        self.client.drop("rows")
+        table = self.client.table("rows", 1, lockstep.Optimizer("sgd", 1), lanes=2)
+        for step in range(2):
+            layer = lockstep.torch.Embedding(self.client.open_table("rows"), lane=0)
+            self.assertEqual(layer.next_step, step or None)
+            layer.eval()(torch.tensor([7])).sum().backward()
+            lockstep.torch.step(layer)
+            table.push([], [], step=step, lane=1)
+        self.assertEqual(table.pull([7], step=2), -2)
+
+    def test_a_load_loses_no_push(self) -> None:
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.client.drop("rows")
+        table = self.client.table("rows", 1, lockstep.Optimizer("sgd", 1), lanes=1)
+        layer = lockstep.torch.Embedding(table)
+        for step in range(3):
+            self.client.save(folder / str(step))
+            layer(torch.tensor([7])).sum().backward()
+            lockstep.torch.step(layer)
+        self.client.load(folder / "0")
+        layer(torch.tensor([7])).sum().backward()
+        self.cluster.connect().load(folder / "2")
+        self.client.names()  # It has heard of the load.
+        lockstep.torch.step(layer)
+        self.assertEqual((table.step(), table.pull([7])), (3, -3))
+
+    def test_orders_that_would_lose_or_spoil_a_push_are_refused(self) -> None:
+        def scaled_and_pushed(model, optimizer) -> None:
+            scaler = torch.amp.GradScaler("cpu")
+            scaler.scale(model(0)).backward()
+            scaler.step(optimizer)
+            lockstep.torch.step(model)
+
+        def cleared_and_pushed(model, optimizer) -> None:
+            model(0).backward()
+            optimizer.step()
+            model.zero_grad()
+            lockstep.torch.step(model)
+
+        def never_pushed(model, optimizer) -> None:
+            for step in range(2):
+                model(step).backward()
+                optimizer.step()
+
+        for message, mistake, part in [
+            ("GradScaler has scaled", scaled_and_pushed, "head"),
+            ("cleared the gradient", cleared_and_pushed, "head"),
+            ("never pushed", never_pushed, ""),
+        ]:
+            with self.subTest(message):
+                model, _ = self.twins()
+                optimizer = torch.optim.SGD(model.get_submodule(part).parameters(), RATE)
+                self.assertRaisesRegex(RuntimeError, message, mistake, model, optimizer)
+                self.assertEqual(model.first.table.step(), 0)
+        self.client.drop("rows")
+        with self.assertRaisesRegex(RuntimeError, "never pushed"), self.cluster.connect() as client:
+            model, _ = twins(client)
+            model(0).backward()
+            torch.optim.SGD(model.parameters(), RATE).step()
+
+    def test_the_state_dict_has_no_rows_and_any_optimizer_leaves_them_to_the_servers(self) -> None:
+        ours, _ = self.twins()
+        ours.load_state_dict(state := ours.double().float().state_dict())
+        self.assertEqual(list(state), ["head.weight", "head.bias"])
+        optimizer = torch.optim.AdamW(ours.parameters())
+        ours(0).backward()
+        optimizer.step()
+        lockstep.torch.step(ours)
+        self.assertEqual((len(optimizer.state), ours.first.table.step()), (2, 1))
 
 
 if __name__ == "__main__":
