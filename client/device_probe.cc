@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "client/child_link.h"
-#include "job/job.h"
 
 namespace lockstep {
 namespace {
@@ -124,14 +123,11 @@ std::vector<DeviceReport> probe_devices(const std::vector<std::string>& names) {
 void serve_as_probe(const Json& brief) {
   const TestedDevices tested = open_devices(brief.at("device"));
   const Kernels& kernels = *tested.group.kernels(0);
-  Json said = {{"kind", kernels.device().kind()},
-               {"processor", kernels.processor()},
-               {"library", kernels.library()},
-               {"gpu_bytes", kernels.device().own_bytes()},
-               {"test_seconds", tested.test_seconds}};
+  Json said = {{"kind", kernels.device().kind()}, {"processor", kernels.processor()},
+               {"library", kernels.library()},    {"gpu_bytes", kernels.device().own_bytes()},
+               {"classes", tested.classes},       {"test_seconds", tested.test_seconds}};
   for (const auto& [precision, its_class] : tested.classes) {
-    said["classes"][name_of(precision)] = its_class;
-    if (kernels.precision_for(precision) == precision) said["precisions"].push_back(name_of(precision));
+    if (kernels.precision_for(precision) == precision) said["precisions"].push_back(precision);
   }
   tell_parent("probed", said);
 }

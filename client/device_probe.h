@@ -35,8 +35,8 @@ struct DeviceReport {
   std::string processor;
   std::string library;
   std::uint64_t gpu_bytes = 0;
-  std::vector<std::string> precisions;  // That it multiplies in.
-  std::map<std::string, std::string> classes;
+  std::vector<Precision> precisions;  // That it multiplies in.
+  ArithmeticClasses classes;
   double test_seconds = 0;
 };
 

@@ -12,6 +12,19 @@
 namespace lockstep {
 namespace {
 
+Json classes_json(const DeviceReport& report) {
+  Json json = Json::object();
+  for (const auto& [precision, its_class] : report.classes) json[name_of(precision)] = its_class;
+  return json;
+}
+
+std::vector<std::string> precision_names(const DeviceReport& report) {
+  std::vector<std::string> names;
+  names.reserve(report.precisions.size());
+  for (const Precision precision : report.precisions) names.push_back(name_of(precision));
+  return names;
+}
+
 Json device_json(const DeviceReport& report) {
   Json json = {{"device", report.name}, {"ok", !report.error}};
   if (report.error) {
@@ -19,8 +32,8 @@ Json device_json(const DeviceReport& report) {
   } else {
     json.update({{"processor", report.processor},
                  {"library", report.library},
-                 {"precisions", report.precisions},
-                 {"classes", report.classes},
+                 {"precisions", precision_names(report)},
+                 {"classes", classes_json(report)},
                  {"self_test_ms", std::round(report.test_seconds * 1e4) / 10}});
   }
   if (report.gpu_bytes > 0) json["memory_bytes"] = report.gpu_bytes;
@@ -38,10 +51,10 @@ std::string device_text(const DeviceReport& report) {
                         report.processor);
     if (report.gpu_bytes > 0)
       text += "  memory: " + in_units(static_cast<double>(report.gpu_bytes), "B") + "\n";
-    text += fmt::format("  matrix multiplication: {}, by {}\n", fmt::join(report.precisions, ", "),
+    text += fmt::format("  matrix multiplication: {}, by {}\n", fmt::join(precision_names(report), ", "),
                         report.library);
-    for (const std::string& precision : report.precisions)
-      text += fmt::format("  {} class: {}\n", precision, report.classes.at(precision));
+    for (const Precision precision : report.precisions)
+      text += fmt::format("  {} class: {}\n", name_of(precision), report.classes.at(precision));
   }
   for (const std::string& warning : report.warnings) text += "  " + warning + "\n";
   return text;
@@ -67,7 +80,7 @@ int examine_machine(const std::string& device, const Output& output) {
 
   Json json = {{"ok", ok},
                {"device", chosen.name},
-               {"classes", chosen.classes},
+               {"classes", classes_json(chosen)},
                {"build", build_name()},
                {"cores", available_cores()},
                {"memory_bytes", host_memory()}};

@@ -44,13 +44,14 @@ int serve_as_member(const WorkerOptions& options, Token token, const NetworkLaye
   const auto with_name = [&](const Error& error) {
     return Error(error.kind(), {name}, error.cause(), error.remedy());
   };
-  const DeviceGroup devices = [&] {
+  const TestedDevices tested = [&] {
     try {
-      return open_devices(options.device).group;
+      return open_devices(options.device);
     } catch (const Error& error) {
       throw with_name(error);
     }
   }();
+  const DeviceGroup& devices = tested.group;
   EventLoop loop;
   std::unique_ptr<Network> network = make_ucx_network(loop, std::move(token));
   if (layer) network = layer(loop, std::move(network));
@@ -59,14 +60,14 @@ int serve_as_member(const WorkerOptions& options, Token token, const NetworkLaye
 
   std::optional<Error> error;
   int status = 0;
-  const auto worker =
-      std::make_shared<Worker>(loop, *network, engine,
-                               Worker::Settings{name, options.coordinator, options.host + ":0", host_name(),
-                                                options.patience, profiled_step()},
-                               [&](const Worker::Left& left) {
-                                 error = left.error;
-                                 loop.stop();
-                               });
+  const auto worker = std::make_shared<Worker>(
+      loop, *network, engine,
+      Worker::Settings{name, options.coordinator, options.host + ":0", host_name(), options.patience,
+                       profiled_step(), class_list(tested.classes)},
+      [&](const Worker::Left& left) {
+        error = left.error;
+        loop.stop();
+      });
   Moment signalled_at;
   const EventLoop::Subscription signals = loop.on_signals({SIGINT, SIGTERM}, [&](int number) {
     if (status == 0) {

@@ -31,6 +31,8 @@ std::optional<Checkpoint> latest_checkpoint(const CheckpointShelf& shelf,
   return given;
 }
 
+Processor processor_of(const message::Hello& hello) { return {hello.processor, hello.classes}; }
+
 }  // namespace
 
 std::size_t JobDriver::staying() const {
@@ -39,7 +41,7 @@ std::size_t JobDriver::staying() const {
 }
 
 bool JobDriver::computes(const message::Hello& hello) const {
-  return order_.job.cluster.mixed || matches_processor(hello.processor, processor_);
+  return order_.job.cluster.mixed || processor_of(hello).matches(processor_);
 }
 
 std::size_t JobDriver::fewest_workers() const {
@@ -124,13 +126,15 @@ void JobDriver::plan() {
   const Plan& plan = plan_.emplace(choose_members(recovery));
   expected_back_.clear();
   const message::Hello& first = candidates_.at(plan.members[0]).hello;
-  if (matches_processor(first.processor, processor_)) processor_ = first.processor;
+  const std::string offered = processor_of(first).record(order_.job.train.precision);
+  if (processor_of(first).matches(processor_)) processor_ = offered;
   if (!begun_ && !computes(first)) {
-    throw bad_input(
-        order_.job.origin_of("cluster.device"),
-        fmt::format("the job has run on {}, and {} has {}, whose bits differ", processor_, first.name,
-                    first.processor),
-        "use the same kind of processor, or set cluster.mixed = true, which gives up repeatability");
+    throw bad_input(order_.job.origin_of("cluster.device"),
+                    fmt::format("the job has run on {}, and {} has {}, whose bits differ", processor_,
+                                first.name, offered),
+                    "use a machine for which lockstep doctor shows that class, or set cluster.mixed = true, "
+                    "which gives up "
+                    "repeatability");
   }
   GenerationRecord record{generation_, processor_};
   for (const PeerId peer : plan.members) record.members.push_back(candidates_.at(peer).hello.address);

@@ -115,6 +115,7 @@ CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties)
     : name_(properties.name),
       serial_(std::to_string(hash64({properties.uuid.bytes, sizeof properties.uuid.bytes}))),
       own_bytes_(properties.totalGlobalMem),
+      architecture_(10 * properties.major + properties.minor),
       multiprocessors_(properties.multiProcessorCount),
       stream_(std::make_shared<Stream>(ordinal)),
       upload_stream_(std::make_shared<Stream>(ordinal)),

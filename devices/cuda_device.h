@@ -31,6 +31,7 @@ class CudaDevice final : public Device {
 
   // Makes this the calling thread's GPU.
   cudaStream_t enter() const;
+  int architecture() const { return architecture_; }  // As in sm_90.
   unsigned multiprocessors() const { return multiprocessors_; }
 
   std::string kind() const override { return "cuda"; }
@@ -62,6 +63,7 @@ class CudaDevice final : public Device {
   std::string name_;
   std::string serial_;
   std::uint64_t own_bytes_;
+  int architecture_;
   unsigned multiprocessors_;
   std::shared_ptr<Stream> stream_;  // Blocks keep it alive.
   std::shared_ptr<BlockCache> memory_;

@@ -153,8 +153,11 @@ std::vector<Offer> Fleet::offers() const {
   std::vector<Offer> offers;
   offers.reserve(usable.size());
   for (const Node* node : usable)
-    offers.push_back(
-        {node->self.name, node->self.device, node->self.processor, node->duty.job, node->duty.release});
+    offers.push_back({node->self.name,
+                      node->self.device,
+                      {node->self.processor, node->self.classes},
+                      node->duty.job,
+                      node->duty.release});
   return offers;
 }
 

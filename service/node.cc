@@ -41,7 +41,8 @@ Node::Node(EventLoop& loop, Network& network, Settings settings,
             .device = settings_.device.kind,
             .threads = static_cast<std::uint32_t>(settings_.threads),
             .host_bytes = host_memory(),
-            .gpu_bytes = settings_.device.gpu_bytes},
+            .gpu_bytes = settings_.device.gpu_bytes,
+            .classes = class_list(settings_.device.classes)},
       resolver_(loop.make_queue("resolver")) {}
 
 void Node::note(const std::string& message) const {

@@ -54,16 +54,14 @@ Submission submission_from(const Json& json) {
 }
 
 Json as_json(const Wants& wants) {
-  return {{"workers", wants.workers},
-          {"min_workers", wants.min_workers},
-          {"device", wants.device},
-          {"processor", wants.processor},
-          {"mixed", wants.mixed}};
+  return {{"workers", wants.workers}, {"min_workers", wants.min_workers},
+          {"device", wants.device},   {"processor", wants.processor},
+          {"mixed", wants.mixed},     {"precision", wants.precision}};
 }
 
 Wants wants_from(const Json& json) {
-  return {json.at("workers"), json.at("min_workers"), json.at("device"), json.at("processor"),
-          json.at("mixed")};
+  return {json.at("workers"),   json.at("min_workers"), json.at("device"),
+          json.at("processor"), json.at("mixed"),       json.value("precision", Precision::kFp32)};
 }
 
 Json as_json(const JobEntry& entry) {

@@ -39,6 +39,7 @@ struct Wants {
   std::string device;     // Empty for any,
   std::string processor;  // as this is until the job has trained.
   bool mixed = false;
+  Precision precision = Precision::kFp32;
 
   std::uint64_t least() const { return std::min(min_workers, workers); }
 };

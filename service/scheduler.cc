@@ -7,14 +7,13 @@
 #include <set>
 
 #include "base/text.h"
-#include "coordinator/processor.h"
 
 namespace lockstep::service {
 namespace {
 
 bool is_its_kind(const Wants& wants, const Offer& offer) {
   return (wants.device.empty() || wants.device == offer.device) &&
-         (wants.mixed || matches_processor(offer.processor, wants.processor));
+         (wants.mixed || offer.processor.matches(wants.processor));
 }
 
 // The workers that one job could use together, by their place among the offers.
@@ -25,14 +24,14 @@ struct Pool {
   bool on_gpus = false;
 };
 
-// A job keeps one kind of processor, so of several it takes the one that it has, or else the best on offer.
+// A job keeps one class of arithmetic, so of several it takes the one that it has, or else the best on offer.
 Pool best_pool(const Demand& demand, std::span<const Offer> offers) {
   const Wants& wants = *demand.wants;
-  std::map<std::string_view, Pool> pools;
+  std::map<std::string, Pool> pools;
   for (std::size_t i = 0; i < offers.size(); ++i) {
     const Offer& offer = offers[i];
     if (!is_its_kind(wants, offer) || demand.refusals->contains(offer.node)) continue;
-    Pool& pool = pools[wants.mixed ? std::string_view() : offer.processor];
+    Pool& pool = pools[wants.mixed ? std::string() : offer.processor.class_of(wants.precision)];
     ++pool.size;
     pool.on_gpus = offer.device == "cuda";
     if (offer.job == demand.job && !offer.leaving) pool.held.push_back(i);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/processor.h"
 #include "service/records.h"
 
 // Which job each worker should serve. Nothing is taken from a job that can train.
@@ -14,7 +15,7 @@ namespace lockstep::service {
 struct Offer {
   std::string node;
   std::string device;
-  std::string processor;
+  Processor processor;
   std::uint64_t job = 0;  // That it serves; 0 if it is idle.
   bool leaving = false;   // It is being let go from that job, and will be idle after.
 };

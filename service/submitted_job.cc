@@ -15,10 +15,15 @@
 namespace lockstep::service {
 namespace {
 
-Wants wants_of(const ClusterSettings& cluster) {
+Wants wants_of(const Job& job) {
+  const ClusterSettings& cluster = job.cluster;
   constexpr const char* kDevices[] = {"", "cpu", "cuda"};
-  return {cluster.workers, std::max<std::uint64_t>(cluster.min_workers, 1),
-          kDevices[static_cast<std::size_t>(cluster.device)], "", cluster.mixed};
+  return {cluster.workers,
+          std::max<std::uint64_t>(cluster.min_workers, 1),
+          kDevices[static_cast<std::size_t>(cluster.device)],
+          "",
+          cluster.mixed,
+          job.train.precision};
 }
 
 std::vector<std::pair<const char*, const std::vector<std::string>*>> file_lists(const DataSpec& data) {
@@ -86,7 +91,7 @@ void check_submission(const Json& brief) {
   pin_files(submission, job.data);
   tell_parent("parsed", {{"name", job.name},
                          {"out", resolved(job.output.dir)},
-                         {"wants", as_json(wants_of(job.cluster))},
+                         {"wants", as_json(wants_of(job))},
                          {"job", as_json(submission)},
                          {"warnings", job.warnings}});
 

@@ -99,6 +99,7 @@ void fields(auto& field, message::Hello& value) {
   field("device", value.device);
   field("draining", value.draining);
   field("gpu", value.gpu);
+  field("classes", value.classes);
 }
 
 void fields(auto& field, message::Heartbeat& value) {
@@ -282,6 +283,7 @@ void fields(auto& field, message::Enlist& value) {
   field("standing", value.standing);
   field("hostBytes", value.host_bytes);
   field("gpuBytes", value.gpu_bytes);
+  field("classes", value.classes);
 }
 
 void fields(auto& field, message::Request& value) {

@@ -78,11 +78,13 @@ struct Hello {
   std::string name;
   std::string address;  // Where other workers reach it, and what tells it from them.
   std::string host;
-  std::string build;      // Workers of one job must agree on this,
-  std::string processor;  // and those that compute, on this.
+  std::string build;  // Workers of one job must agree on this.
+  std::string processor;
   std::string device;
   bool draining = false;
   std::string gpu;  // What tells its GPU from any other, if it can use NCCL.
+  // Of its arithmetic, by precision. Workers that compute must agree on the job's.
+  std::vector<std::string> classes;
 };
 
 // Worker to coordinator, while it lives.
@@ -300,6 +302,7 @@ struct Enlist {
   Standing standing;
   std::uint64_t host_bytes = 0;  // Of memory.
   std::uint64_t gpu_bytes = 0;
+  std::vector<std::string> classes;  // As in Hello.
 };
 
 // A command to the coordinator's daemon, and its answer. `arguments` and `body` are JSON. Parameter servers

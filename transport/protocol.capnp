@@ -131,6 +131,7 @@ struct Hello {
   device @5 :Text;
   draining @6 :Bool;
   gpu @7 :Text;
+  classes @8 :List(Text);
 }
 
 struct Heartbeat {
@@ -318,6 +319,7 @@ struct Enlist {
   standing @8 :Standing;
   hostBytes @9 :UInt64;
   gpuBytes @10 :UInt64;
+  classes @11 :List(Text);
 }
 
 struct Request {

@@ -28,6 +28,7 @@ struct TestModel {
   Features features;
   Head head;
   std::vector<Layer> layers;
+  std::size_t lanes = kTestLanes;
 };
 
 TestModel click_model() {
@@ -69,6 +70,39 @@ TestModel language_model() {
             {{"width", 16}, {"each", true}, {"tie", std::string("tokens")}, {"bias", false}}}}};
 }
 
+// On a CPU, the order of a long sum depends on the width of the vectors and on how oneDNN cuts up a product,
+// and the models above have no sum that is long enough to show it. These have one along every dimension.
+std::vector<TestModel> models_with_long_sums() {
+  constexpr std::int64_t kDeep = 1100;
+  constexpr std::int64_t kVector = 88;
+  constexpr std::int64_t kNarrow = 40;
+  const Head softmax{kernel::Objective::kSoftmax, std::vector<float>(kNarrow)};
+  return {{"wide model",
+           32,
+           {.numbers = kVector, .categories = {"user", "item", "place"}},
+           softmax,
+           {{"rows", "embedding", {}, {{"dim", kVector}, {"init", 0.1}}},
+            {"vectors", "concat", {"rows", "numbers"}},
+            {"dots", "dots", {"vectors"}},
+            {"hidden", "linear", {}, {{"width", kDeep}}},
+            {"score", "linear", {}, {{"width", kNarrow}}}},
+           1},
+          {"tall model",
+           kDeep,
+           {.numbers = kNarrow},
+           softmax,
+           {{"score", "linear", {"numbers"}, {{"width", kNarrow}}}},
+           1},
+          {"long language model",
+           1,
+           {.numbers = kNarrow, .positions = kNarrow, .tokens = kVector},
+           {kernel::Objective::kSoftmax, std::vector<float>(kVector), kNarrow},
+           {{"tokens", "tokens", {}, {{"dim", 3 * kVector}, {"init", 0.5}}},
+            {"norm", "layer_norm"},
+            {"attention", "attention", {}, {{"heads", 1}}}},
+           1}};
+}
+
 // Element i is draw(32 random bits), which depend on the purpose, the step and i.
 template <class T, class Draw>
 Array<T> drawn(std::size_t count, const char* purpose, std::uint64_t step, const Draw& draw) {
@@ -83,10 +117,10 @@ auto below(std::size_t limit) {
 }
 
 // The ids fill the lanes evenly.
-IdGroups grouped_by_lane(const Array<std::uint64_t>& ids, Kernels& kernels) {
-  std::vector<LaneRun> runs(kTestLanes);
-  for (std::uint16_t lane = 0; lane < kTestLanes; ++lane)
-    runs[lane] = {(lane + 1) * ids.size() / kTestLanes, lane};
+IdGroups grouped_by_lane(const Array<std::uint64_t>& ids, std::size_t lanes, Kernels& kernels) {
+  std::vector<LaneRun> runs(lanes);
+  for (std::size_t lane = 0; lane < lanes; ++lane)
+    runs[lane] = {(lane + 1) * ids.size() / lanes, static_cast<std::uint16_t>(lane)};
   return group_ids(ids.span(), runs, Placement(1, 0), kernels);
 }
 
@@ -142,7 +176,7 @@ class Learner {
   // Computes the lanes in runs of `together`, as so many workers would. The result is in the host's memory.
   Step compute(std::uint64_t step, std::size_t together) {
     const Features& features = model_.features;
-    const std::size_t samples = kTestLanes * model_.lane_rows;
+    const std::size_t samples = model_.lanes * model_.lane_rows;
     const std::size_t count = samples * features.numbers;
     const Array<float> numbers =
         device_.upload(features.tokens > 0 ? drawn<float>(count, "tokens", step, below(features.tokens))
@@ -163,7 +197,7 @@ class Learner {
 
     const std::size_t width = layout_.tables[0].width;
     const auto ids = drawn<std::uint64_t>(samples * features.categories.size(), "ids", step, below(kIds));
-    const IdGroups groups = grouped_by_lane(ids, kernels_);
+    const IdGroups groups = grouped_by_lane(ids, model_.lanes, kernels_);
     const Array<float> rows = shard_.rows(0, groups.distinct);
     const Array<float> by_id = device_.allocate<float>(ids.size() * width);
     feed.tables = {
@@ -210,7 +244,7 @@ class Learner {
   Array<float> dense_gradient(const Feed& feed, std::size_t together) {
     const Program::Weights weights = program_.load(dense_weights());
     std::vector<Array<float>> sums;
-    for (std::size_t first = 0; first < kTestLanes; first += together)
+    for (std::size_t first = 0; first < model_.lanes; first += together)
       sums.push_back(program_.gradient(weights, feed, first, together));
     for (std::size_t apart = 1; apart < sums.size(); apart *= 2) {
       for (std::size_t left = 0; left < sums.size(); left += 2 * apart)
@@ -227,11 +261,14 @@ class Learner {
   Shard shard_;
 };
 
+std::shared_ptr<const Graph> graph_of(const TestModel& model) {
+  return std::make_shared<const Graph>(build_graph(model.layers, model.features, model.head, kTestSeed));
+}
+
 // Both apply the device's gradient. Updates are exact, so both keep the same weights, and no error grows.
 void test_training(const TestModel& model, const std::shared_ptr<Kernels>& kernels, Precision precision,
                    Hasher& hasher) {
-  const auto graph =
-      std::make_shared<const Graph>(build_graph(model.layers, model.features, model.head, kTestSeed));
+  const std::shared_ptr<const Graph> graph = graph_of(model);
   Learner device(model, graph, kernels, precision);
   Learner reference(model, graph, reference_kernels(), precision);
   for (std::uint64_t step = 0; step < kTestSteps; ++step) {
@@ -253,6 +290,15 @@ void test_training(const TestModel& model, const std::shared_ptr<Kernels>& kerne
   }
 }
 
+// The reference would take too long over these, so the answers only go into the class.
+void measure_long_sums(const std::shared_ptr<Kernels>& kernels, Precision precision, Hasher& hasher) {
+  for (const TestModel& model : models_with_long_sums()) {
+    Learner device(model, graph_of(model), kernels, precision);
+    for (const auto& [name, values] : device.answers_in(device.compute(0, model.lanes)))
+      hasher.add(values.bytes().text());
+  }
+}
+
 // The models' lists of ids are too short for the device to sort them itself.
 void test_sorting(Kernels& kernels) {
   const std::size_t count = kernels.sorts_ids_from();
@@ -262,7 +308,7 @@ void test_sorting(Kernels& kernels) {
   const auto values = drawn<float>(count, "numbers", 0, signed_unit);
   const auto sums_on = [&](Kernels& some) -> Answers {
     Device& device = some.device();
-    const IdGroups groups = grouped_by_lane(ids, some);
+    const IdGroups groups = grouped_by_lane(ids, kTestLanes, some);
     const Array<float> sums = device.download(groups.sum_rows(some, device.upload(values).data(), 1));
     const Array<std::uint32_t> index = device.download(groups.index);
     const auto by_position = Array<float>::allocate(count);
@@ -274,6 +320,13 @@ void test_sorting(Kernels& kernels) {
 }
 
 }  // namespace
+
+std::vector<std::string> class_list(const ArithmeticClasses& classes) {
+  std::vector<std::string> list;
+  list.reserve(classes.size());
+  for (const auto& [precision, its_class] : classes) list.push_back(its_class);
+  return list;
+}
 
 ArithmeticClasses self_test(const std::shared_ptr<Kernels>& kernels) {
   ArithmeticClasses classes;
@@ -287,6 +340,8 @@ ArithmeticClasses self_test(const std::shared_ptr<Kernels>& kernels) {
       hasher.add(kernels->library());
       for (const TestModel& model : {click_model(), language_model()})
         test_training(model, kernels, precision, hasher);
+      // A GPU's long sums are settled by what library() names.
+      if (!kernels->has_one_stream()) measure_long_sums(kernels, precision, hasher);
       classes[precision] = fmt::format("{:016x}", hasher.digest().low);
     }
     if (kernels->sorts_ids_from() != SIZE_MAX) test_sorting(*kernels);

@@ -64,7 +64,7 @@ void Worker::on(Dial /*dial*/) {
   const Kernels& kernels = *engine_.kernels();
   to_coordinator(message::Hello{settings_.name, address_, settings_.host, build_name(), kernels.processor(),
                                 kernels.device().kind(), draining_,
-                                engine_.fabric().nccl ? engine_.fabric().gpu : ""});
+                                engine_.fabric().nccl ? engine_.fabric().gpu : "", settings_.classes});
 }
 
 void Worker::on(Drain /*drain*/) {

@@ -26,6 +26,7 @@ class Worker : public Actor<Worker> {
     Duration patience = std::chrono::seconds(60);
     // Counted from 1. A profiler records from the commit before this step to the step's own.
     std::uint64_t profiled_step = 0;
+    std::vector<std::string> classes = {};  // As its Hello has them.
   };
 
   struct Join {};

@@ -129,7 +129,14 @@ void run_product(ThreadContext& context, Call& call, const void* left, const voi
 
 std::string product_library() {
   const dnnl::version_t& version = *dnnl::version();
-  std::string_view instructions = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+  // Later extensions add no fp32 kernels, so naming them would keep processors with equal bits apart.
+  dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+  for (const dnnl_cpu_isa_t base : {dnnl_cpu_isa_avx512_core, dnnl_cpu_isa_avx2}) {
+    if ((isa & base) != base) continue;
+    isa = base;
+    break;
+  }
+  std::string_view instructions = dnnl_cpu_isa2str(isa);
   if (constexpr std::string_view kPrefix = "cpu_isa_"; instructions.starts_with(kPrefix))
     instructions.remove_prefix(kPrefix.size());
   return fmt::format("oneDNN {}.{}.{} on {}", version.major, version.minor, version.patch, instructions);

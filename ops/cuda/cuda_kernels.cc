@@ -117,7 +117,8 @@ class StreamQueue final : public gpu::Queue {
 
   // NVIDIA repeats a product's bits only on one version, architecture and count of multiprocessors.
   std::string library() const override {
-    return fmt::format("cuBLASLt {} on {} SMs", cublas_.version(), device_.multiprocessors());
+    return fmt::format("cuBLASLt {} on {} SMs of sm_{}", cublas_.version(), device_.multiprocessors(),
+                       device_.architecture());
   }
 
   void launch(const gpu::Launch& kernel) override {

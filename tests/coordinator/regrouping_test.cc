@@ -10,6 +10,7 @@
 #include "coordinator/journal.h"
 #include "coordinator/lane_balancer.h"
 #include "coordinator/placing.h"
+#include "coordinator/processor.h"
 #include "coordinator/recovery.h"
 #include "tests/support/scratch.h"
 
@@ -242,6 +243,24 @@ TEST_F(JournalTest, KeepsJobsGenerationsAndEnds) {
   journal->add(order(2));
   const JobRecord resumed = journal->jobs().at(1);
   EXPECT_TRUE(!resumed.ended && resumed.generation.number == 3 && resumed.generation.members.empty());
+}
+
+TEST(Processor, MatchesAJobByTheClassOfItsPrecision) {
+  const Processor skylake{"cpu/avx3", {"f", "f", "f"}};
+  const Processor cooper_lake{"cpu/avx3", {"f", "f", "b"}};
+  const Processor zen{"cpu/avx3_zen4", {"f", "f", "b"}};
+  EXPECT_EQ(zen.record(Precision::kBf16), "cpu/avx3_zen4, bf16 class b");
+  EXPECT_TRUE(skylake.matches(zen.record(Precision::kFp32)));
+  EXPECT_TRUE(cooper_lake.matches(zen.record(Precision::kBf16)));
+  EXPECT_FALSE(skylake.matches(cooper_lake.record(Precision::kBf16)));
+  EXPECT_FALSE(cooper_lake.matches(skylake.record(Precision::kBf16)));
+}
+
+TEST(Processor, MatchesAJobThatRecordedNoClassByItsLabel) {
+  const Processor cpu{"cpu/avx2", {"f", "f", "f"}};
+  const Processor gpu{"cuda/H100, cuBLASLt 13.1.0 on 132 SMs of sm_90", {"f", "t", "b"}};
+  EXPECT_TRUE(cpu.matches("") && cpu.matches("cpu/avx2") && gpu.matches("cuda/H100"));
+  EXPECT_FALSE(cpu.matches("cpu/avx3") || gpu.matches("cuda/H10"));
 }
 
 TEST_F(JournalTest, IsRefusedIfInUseTooNewOrSomethingElse) {

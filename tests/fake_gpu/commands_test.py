@@ -53,7 +53,7 @@ class CommandsTest(unittest.TestCase):
     def test_auto_takes_a_sound_gpu_and_keeps_the_bits_however_it_is_used(self) -> None:
         for lanes in ("train.lanes=8", "train.lanes=128"):
             alone, log = self.train(lanes)
-            self.assertIn("device: cuda/Fake, cuBLASLt 13.1.0 on 2 SMs\n", log)
+            self.assertIn("device: cuda/Fake, cuBLASLt 13.1.0 on 2 SMs of sm_90\n", log)
             self.assertNotIn("warning", log)
             self.assertEqual(self.train(lanes, LOCKSTEP_CUDA_GRAPHS="off")[0], alone)
             self.assertEqual(self.train(lanes, "cluster.workers=3")[0], alone)
@@ -107,7 +107,7 @@ class CommandsTest(unittest.TestCase):
         ]:
             run = self.attempt("train.steps=8", how="--resume", fault=fault)
             self.assertEqual(run.returncode, 2)
-            self.assertIn(f"has cuda/Fake, cuBLASLt {other}, whose bits differ", run.stderr)
+            self.assertRegex(run.stderr, f"has cuda/Fake, cuBLASLt {other} of sm_90, .*, whose bits differ")
 
     def test_doctor_examines_every_device(self) -> None:
         run = self.lockstep("doctor", "--json", fault="second-gpu")

@@ -27,8 +27,8 @@ class Scheduling : public ::testing::Test {
     demands.push_back({demands.size() + 1, &wants_.emplace_back(std::move(wants)), &refusals});
   }
   void node(const char* name, std::uint64_t job = 0, const char* device = "cpu",
-            const char* processor = "cpu/a") {
-    offers.push_back({name, device, processor, job});
+            const char* processor = "cpu/a", std::vector<std::string> classes = {}) {
+    offers.push_back({name, device, {processor, std::move(classes)}, job});
   }
 
   // Such as "a=1 -b".
@@ -85,6 +85,23 @@ TEST_F(Scheduling, AJobThatHasTooManyLetsTheLatestGoOnce) {
   EXPECT_EQ(decided(), "-b -c");
   offers[1].leaving = offers[2].leaving = true;
   EXPECT_EQ(decided(), "");
+}
+
+TEST_F(Scheduling, AJobKeepsTheClassOfItsPrecisionWhateverTheLabels) {
+  node("skylake", 0, "cpu", "cpu/avx3", {"f", "f", "f"});
+  node("cooper", 0, "cpu", "cpu/avx3", {"f", "f", "b"});
+  node("zen", 0, "cpu", "cpu/avx3_zen4", {"f", "f", "b"});
+  const std::pair<Wants, const char*> cases[] = {
+      {{3}, "skylake=1 cooper=1 zen=1"},
+      {{.workers = 3, .precision = Precision::kBf16}, "cooper=1 zen=1"},
+      {{3, 1, "", "cpu/avx3, bf16 class f"}, "skylake=1"},
+      {{3, 1, "", "cpu/avx3, fp32 class other"}, ""},
+      {{3, 1, "", "cpu/avx3_zen4"}, "zen=1"}};
+  for (const auto& [wants, expected] : cases) {
+    demands.clear();
+    job(wants);
+    EXPECT_EQ(decided(), expected);
+  }
 }
 
 TEST_F(Scheduling, AJobKeepsOneKindOfProcessorUnlessItIsMixed) {

@@ -42,7 +42,7 @@ std::vector<Message> examples() {
   const Verdict verdict{tally, 0.3F, 0.7F, true};
   const auto slots = [](std::size_t count) { return counting<std::uint16_t>(count); };
   const Pull pull{generation, 3, 4, ids, true};
-  return {Hello{"name", "address", "host", "build", "processor", "device", true, "gpu"},
+  return {Hello{"name", "address", "host", "build", "processor", "device", true, "gpu", {"a", "b"}},
           Heartbeat{
               generation, true, "stuck", 0.25, {Wait::For::kCopy, 3, 4, 5}, {6, 7, 0.5}, {8, 1, 2, 3, 4, 5}},
           Drain{},
@@ -80,7 +80,7 @@ std::vector<Message> examples() {
           PeerLost{generation, 3, "cause"},
           duty,
           standing,
-          Enlist{"name", 1, "host", "build", "processor", "device", 2, "dialled", standing, 3, 4},
+          Enlist{"name", 1, "host", "build", "processor", "device", 2, "dialled", standing, 3, 4, {"a", "b"}},
           Request{1, "verb", "arguments", {portion, {}}},
           Reply{1, "body", {portion}}};
 }
