@@ -145,7 +145,8 @@ class Gradient:
 
     def meet_step(self, optimizer: torch.optim.Optimizer, *, has_it: bool) -> None:
         if not has_it:
-            self._missed_a_step = True
+            self._drop_if_zeroed()
+            self._missed_a_step = self.is_present()
             return
         if self._accepted is not None:
             raise RuntimeError(
