@@ -21,9 +21,9 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual Device& device() const = 0;
-  // What multiplies matrices, with all that its bits depend on, such as "cuBLASLt 13.1.0 on 132 SMs".
+  // What multiplies matrices, with all that its bits depend on, such as "oneDNN 3.13.4 on avx2".
   virtual std::string library() const { return "no library"; }
-  // What the workers that compute a job must have in common.
+  // Its label for people, which is all that a job stored by 0.1.0 has to match workers by.
   virtual std::string processor() const { return device().processor(); }
   // How many lanes one launch should carry: one for a CPU's cache, many to fill a GPU. A power of two.
   virtual std::size_t lanes_per_launch() const = 0;
