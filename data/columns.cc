@@ -224,7 +224,7 @@ bool tells_files_apart(const std::string& key, std::span<const Layout> files) {
 void expect_kind(const Column& column, const Layout& file, std::size_t position) {
   using enum ColumnType::Kind;
   const ColumnType::Kind kind = file.kind_at(position);
-  if (kind == kCells || (kind != kOther && column.role == Role::kBag)) return;
+  if (kind == kCells || (kind != kOther && (column.role == Role::kBag || column.role == Role::kCopied))) return;
   throw bad_input(
       file.header(),
       fmt::format("column {} has the type {}, which cannot be read {}", quoted_text(column.name),

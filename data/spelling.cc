@@ -121,7 +121,16 @@ struct Writer {
     room = rule == RuleVersion::kFirst ? binary_in_first_rule(binary.bytes) : written_binary(binary);
     return as_cell(room, room);
   }
-  std::string_view operator()(const List& /*list*/) const { return "[...]"; }
+  std::string_view operator()(const List& list) const {
+    std::string text = "[";
+    for (std::size_t item = list.first; item < list.end; ++item) {
+      text += item == list.first ? "\"" : ", \"";
+      for (const char letter : written(list.items->at(item), rule, room))
+        text.append(letter == '"' || letter == '\\' ? 1 : 0, '\\') += letter;
+      text += '"';
+    }
+    return room = text + "]";
+  }
 };
 
 // A number with a point, or with a signed exponent. Hashes such as 417e6103 have neither.

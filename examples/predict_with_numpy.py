@@ -11,7 +11,9 @@ import json
 import math
 import re
 import sys
+import unicodedata
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -39,17 +41,34 @@ def read_tensors(path: Path) -> dict[str, NDArray[Any]]:
     }
 
 
+def canonical(text: str) -> str:
+    """The category of a text by rule 2, for the spellings that Python itself writes."""
+    if text.lower() in ("true", "false"):
+        return str(int(text.lower() == "true"))
+    if whole := re.fullmatch(r"(-?[0-9]+)\.0*", text):
+        return "0" if whole[1] == "-0" else whole[1]
+    if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?e[-+][0-9]+", text):
+        return np.format_float_positional(float(text), trim="-")
+    if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text.lower()):
+        return text.lower()
+    if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9:.+Z-]+", text):
+        moment = datetime.fromisoformat(text)
+        moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        return moment.isoformat(" ", "microseconds").rstrip("0").rstrip(".").removesuffix(" 00:00:00")
+    return unicodedata.normalize("NFC", text)
+
+
 class Model:
     def __init__(self, folder: Path) -> None:
         self.spec = json.loads((folder / "model.json").read_text())
         self.input = self.spec["input"]
-        if self.spec["version"] != 1 or self.input["kind"] != "table":
-            raise ValueError("this script reads version 1, and models of tables")
+        if self.spec["version"] != 2 or self.input["kind"] != "table":
+            raise ValueError("this script reads version 2, and models of tables")
         self.tensors = read_tensors(folder / self.spec["weights"])
 
     def cleaned(self, cell: object) -> str:
         text = "" if cell is None else str(cell).strip()
-        return "" if text.lower() in self.input["missing"] else text
+        return "" if canonical(text).lower() in self.input["missing"] or text in ("NaN", "nan", "NaT") else text
 
     def numbers(self, row: Row) -> Floats:
         features, flags = [], []
@@ -87,7 +106,7 @@ class Model:
                 for each in cell.split(column["divider"])
             ]
             items = [(self.cleaned(text), float(weight)) for text, weight in parts if self.cleaned(text)]
-        texts = [re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) for text, _ in items]
+        texts = [canonical(text) for text, _ in items]
         ids = [xxhash.xxh3_64_intdigest(text.encode(), seed=int(column["seed"])) for text in texts]
         total: Floats = np.array([weight for _, weight in items]) @ self.look_up(layer["name"], ids)
         return total / {"sum": 1, "mean": max(len(items), 1)}[layer.get("reduce", "sum")]

@@ -41,8 +41,10 @@ class NumpyTest(unittest.TestCase):
     def test_the_example_gets_the_answers_of_predict(self) -> None:
         header, *rows = (EXAMPLES / "clicks.csv").read_text().splitlines()
         odd = ["0,3.0,NA,,phone,,5", "1,new,item-4, home|cart:2.5 | NA|home,phone,1e9,-"]
-        (self.folder / "train.csv").write_text("\n".join([header, *odd[:1], *rows]))
-        (self.folder / "new.csv").write_text("\n".join([header.upper(), *odd, *rows[:100]]))
+        items = ["True", "7.00", "1e-05", "2024-02-29T01:00:00+01:00", "2024-02-29 10:00:00.50", "cafe\u0301"]
+        spelled = [f"1,3,{item},home,phone,2,5" for item in items]
+        (self.folder / "train.csv").write_text("\n".join([header, *odd[:1], *spelled, *rows]))
+        (self.folder / "new.csv").write_text("\n".join([header.upper(), *odd, *spelled, *rows[:100]]))
         for keys, flags in [
             (
                 "model.kind = 'deepfm'\ndata.label = 'clicked'\ntrain.negative_rate = 0.1",
@@ -55,7 +57,7 @@ class NumpyTest(unittest.TestCase):
                 self.train(f"data.train = 'train.csv'\ntrain.steps = 60\n{keys}")
                 self.succeed(PROGRAM, "export", "out", "-o", "export", "--samples=10", *flags)
                 samples = json.loads((self.folder / "export/samples.json").read_text())
-                self.assertEqual([sample["input"]["item"] for sample in samples[:2]], [None, "item-55"])
+                self.assertEqual([sample["input"]["item"] for sample in samples[:2]], [None, "True"])
                 ours = [
                     float(line.split(",")[-1])
                     for line in self.succeed(PROGRAM, "predict", "out", "new.csv")[1:]
