@@ -224,7 +224,8 @@ bool tells_files_apart(const std::string& key, std::span<const Layout> files) {
 void expect_kind(const Column& column, const Layout& file, std::size_t position) {
   using enum ColumnType::Kind;
   const ColumnType::Kind kind = file.kind_at(position);
-  if (kind == kCells || (kind != kOther && (column.role == Role::kBag || column.role == Role::kCopied))) return;
+  if (kind == kCells || (kind != kOther && (column.role == Role::kBag || column.role == Role::kCopied)))
+    return;
   throw bad_input(
       file.header(),
       fmt::format("column {} has the type {}, which cannot be read {}", quoted_text(column.name),
@@ -301,20 +302,20 @@ std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<
                      fmt::format("tables.shared names {}{}", quoted_text(name), problem), remedy);
   };
   std::vector<std::string> known;
-  std::vector<Column*> with_ids;
+  std::map<std::string, Column*> with_ids;
   for (Column& column : columns) {
     if (!column.is_open && column.role != Role::kCategory && column.role != Role::kBag) continue;
     known.push_back(column.name);
-    with_ids.push_back(&column);
+    with_ids.emplace(name_key(column.name), &column);
   }
   std::vector<std::vector<std::string>> lists;
   for (const std::vector<std::string>& given : spec.shared) {
     if (given.empty()) continue;
     std::vector<std::string>& list = lists.emplace_back();
     for (const std::string& name : given) {
-      const auto found = std::ranges::find(known, name_key(name), name_key);
-      if (found == known.end()) throw refuse(name, ", which is no category or bag", suggest(name, known));
-      Column& column = *with_ids[static_cast<std::size_t>(found - known.begin())];
+      const auto found = with_ids.find(name_key(name));
+      if (found == with_ids.end()) throw refuse(name, ", which is no category or bag", suggest(name, known));
+      Column& column = *found->second;
       if (!column.id_space.empty()) throw refuse(name, " twice", "name it once");
       column.is_id = true;
       list.push_back(column.name);
@@ -333,7 +334,14 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label) {
     columns.push_back(
         {.name = bag.name, .role = Role::kBag, .divider = bag.divider, .weight_divider = bag.weight_divider});
   }
-  for (Column& column : columns) column.id_space = schema.id_space(column.name);
+  std::map<std::string, std::string_view> spaces;
+  for (const std::vector<std::string>& list : schema.shared) {
+    for (const std::string& name : list) spaces.emplace(name_key(name), list.front());
+  }
+  for (Column& column : columns) {
+    if (const auto space = spaces.find(name_key(column.name)); space != spaces.end())
+      column.id_space = space->second;
+  }
   return columns;
 }
 

@@ -64,18 +64,16 @@ class KeyWriter {
     return fmt::format("{}ms", time.count());
   }
 
-  static Json written(const std::vector<std::pair<std::string, Scaling>>& scale) {
-    Json table;
-    for (const auto& [pattern, scaling] : scale)
-      table[pattern] = written(scaling, keys::Words(keys::kScalings));
-    return table;
+  // Json's own insertion searches the keys, which is quadratic in the columns.
+  template <class Rule>
+  static Json written(const std::vector<std::pair<std::string, Rule>>& by_column) {
+    Json::object_t table;
+    table.reserve(by_column.size());
+    for (const auto& [pattern, rule] : by_column)
+      table.emplace_back(pattern, written(rule, keys::Words(keys::kScalings)));
+    return table.empty() ? Json() : Json(std::move(table));
   }
 
-  static Json written(const Dividers& dividers) {
-    Json table;
-    for (const auto& [pattern, divider] : dividers) table[pattern] = divider;
-    return table;
-  }
   static Json written(const Validation& valid) {
     return valid.fraction > 0 ? Json(valid.fraction) : written(valid.files);
   }

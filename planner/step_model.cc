@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "data/columns.h"
 #include "data/sample_order.h"
 #include "store/id_groups.h"
 #include "store/optimizer.h"
@@ -36,21 +36,34 @@ Work products_of(const Op& op, double rows, bool input_learns) {
   return {forward + backward - rectified, rectified};
 }
 
-std::uint64_t distinct_in(const IdSource& source, const Dataset& dataset) {
-  if (source.empty()) return dataset.distinct_ids;
-  std::vector<std::string> names = dataset.schema.categories;
-  for (const BagColumn& bag : dataset.schema.bags) names.push_back(bag.name);
-  std::map<std::string, std::uint64_t> by_space;  // Columns that share their ids may share all of them.
+struct IdCount {
+  std::string space;
+  std::uint64_t distinct = 0;
+};
+
+// Of the categories, and then the bags.
+std::vector<IdCount> id_counts(const Dataset& dataset) {
+  std::map<std::string, std::uint64_t> reported;
+  for (const ColumnReport& column : dataset.columns)
+    reported.emplace(data::name_key(column.name), column.distinct);
+  std::vector<IdCount> counts;
+  for (const data::Column& column : data::model_columns(dataset.schema, false)) {
+    if (column.role != data::Role::kNumber)
+      counts.push_back({column.hashed_as(), reported[data::name_key(column.name)]});
+  }
+  return counts;
+}
+
+std::uint64_t distinct_in(const IdSource& source, std::span<const IdCount> columns) {
+  std::map<std::string_view, std::uint64_t> by_space;  // Columns that share their ids may share all of them.
   std::uint64_t buckets = 0;
   for (const std::uint32_t column : source) {
-    if (column >= names.size()) {
+    if (column >= columns.size()) {
       buckets += kUsualBuckets;
       continue;
     }
-    const auto report = std::ranges::find(dataset.columns, lower(names[column]),
-                                          [](const ColumnReport& each) { return lower(each.name); });
-    std::uint64_t& most = by_space[lower(dataset.schema.id_space(names[column]))];
-    if (report != dataset.columns.end()) most = std::max(most, report->distinct);
+    std::uint64_t& most = by_space[columns[column].space];
+    most = std::max(most, columns[column].distinct);
   }
   for (const auto& [space, distinct] : by_space) buckets += distinct;
   return buckets;
@@ -96,10 +109,12 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
                                         static_cast<double>(dataset.train->size()));
   const bool sheds_rows = job.tables.min_count > 1 || job.tables.expire_after > 0;
   const std::uint64_t cap = job.tables.max_rows > 0 ? job.tables.max_rows : UINT64_MAX;
+  const std::vector<IdCount> columns = id_counts(dataset);
   std::vector<TableSize> sizes;
   sizes.reserve(graph.weights.tables.size());
   for (const TableSpec& table : graph.weights.tables) {
-    const std::uint64_t ids = distinct_in(graph.weights.sources[table.source], dataset);
+    const IdSource& source = graph.weights.sources[table.source];
+    const std::uint64_t ids = source.empty() ? dataset.distinct_ids : distinct_in(source, columns);
     const auto met = static_cast<std::uint64_t>(static_cast<double>(ids) * seen);
     sizes.push_back({table.name, table.width, std::min(ids, cap), sheds_rows ? 0 : std::min(met, cap),
                      (table.width + optimizer.state_floats(table.width)) * sizeof(float)});
