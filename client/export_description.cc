@@ -5,6 +5,7 @@
 
 #include "base/version.h"
 #include "client/export.h"
+#include "data/columns.h"
 #include "data/value_rule.h"
 #include "job/layer_json.h"
 #include "store/weight_files.h"
@@ -16,11 +17,6 @@ const char* kind_of_input(const Schema& schema) {
   if (schema.format == Format::kText) return "text";
   if (schema.format == Format::kLibsvm) return "libsvm";
   return schema.context > 0 ? "sequence" : "table";
-}
-
-// As text, since many JSON readers round a 64-bit number.
-std::string seed_of(const Schema& schema, const std::string& column) {
-  return std::to_string(data::column_seed(schema.id_space(column), schema.rule));
 }
 
 Json describe_input(const Schema& schema) {
@@ -37,14 +33,16 @@ Json describe_input(const Schema& schema) {
                 {"bags", Json::array()}});
   // The schema's own JSON has the names of the scalings.
   input["numbers"] = Json::parse(schema.to_json()).at("numbers");
-  for (const std::string& name : schema.categories)
-    input["categories"].push_back({{"name", name}, {"seed", seed_of(schema, name)}});
-  for (const BagColumn& bag : schema.bags) {
-    input["bags"].push_back(
-        {{"name", bag.name},
-         {"seed", seed_of(schema, bag.name)},
-         {"divider", bag.divider},
-         {"weight_divider", bag.weight_divider.empty() ? Json() : Json(bag.weight_divider)}});
+  for (const data::Column& column : data::id_columns(schema)) {
+    // As text, since many JSON readers round a 64-bit number.
+    Json entry = {{"name", column.name},
+                  {"seed", std::to_string(data::column_seed(column.hashed_as(), schema.rule))}};
+    if (column.role == data::Role::kBag) {
+      entry.update(
+          {{"divider", column.divider},
+           {"weight_divider", column.weight_divider.empty() ? Json() : Json(column.weight_divider)}});
+    }
+    input[column.role == data::Role::kBag ? "bags" : "categories"].push_back(std::move(entry));
   }
   return input;
 }

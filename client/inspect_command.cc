@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "client/reports.h"
 #include "client/run_folder.h"
-#include "data/cells.h"
+#include "data/columns.h"
 #include "store/model_file.h"
 
 namespace lockstep {
@@ -66,14 +66,15 @@ struct RowKey {
 
 // Either side may hold "=", so the column is found by its name.
 RowKey key_of(const Schema& schema, const std::string& query) {
-  std::vector<std::string> columns = schema.categories;
-  std::ranges::transform(schema.bags, std::back_inserter(columns), &BagColumn::name);
+  const std::vector<data::Column> with_ids = data::id_columns(schema);
+  std::vector<std::string> columns(with_ids.size());
+  std::ranges::transform(with_ids, columns.begin(), &data::Column::name);
   for (std::size_t equals = query.find('='); equals != std::string::npos;
        equals = query.find('=', equals + 1)) {
     const auto column = std::ranges::find(columns, data::name_key(query.substr(0, equals)), data::name_key);
-    if (column != columns.end())
-      return {category_id(schema.id_space(*column), query.substr(equals + 1), schema.rule),
-              column - columns.begin()};
+    if (column == columns.end()) continue;
+    const auto place = static_cast<std::size_t>(column - columns.begin());
+    return {category_id(with_ids[place].hashed_as(), query.substr(equals + 1), schema.rule), place};
   }
   const Origin where{"--category " + query};
   if (columns.empty())

@@ -20,8 +20,6 @@ constexpr std::string_view kNoBreakSpace = "\u00A0";
 constexpr std::string_view kNarrowSpace = "\u202F";
 constexpr std::size_t kLongestNumber = 64;
 
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-
 bool take_prefix(std::string_view& text, Marks marks) {
   const auto* mark = std::ranges::find_if(marks, [&](std::string_view one) { return text.starts_with(one); });
   if (mark != marks.end()) text.remove_prefix(mark->size());
@@ -35,9 +33,8 @@ bool take_suffix(std::string_view& text, Marks marks) {
 }
 
 std::string_view take_digits(std::string_view& text) {
-  const auto count = static_cast<std::size_t>(std::ranges::find_if_not(text, is_digit) - text.begin());
-  const std::string_view digits = text.substr(0, count);
-  text.remove_prefix(count);
+  const std::string_view digits = text.substr(0, count_digits(text));
+  text.remove_prefix(digits.size());
   return digits;
 }
 

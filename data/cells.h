@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -11,6 +12,12 @@
 #include "data/spec.h"
 
 namespace lockstep::data {
+
+inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+// How many the text starts with.
+inline std::size_t count_digits(std::string_view text) {
+  return static_cast<std::size_t>(std::ranges::find_if_not(text, is_digit) - text.begin());
+}
 
 std::string_view trim_unicode(std::string_view text);
 

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <bit>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -17,6 +18,8 @@ namespace {
 
 constexpr std::uint64_t kEachByte = 0x0101010101010101U;
 constexpr double kNoNumber = std::numeric_limits<double>::quiet_NaN();
+
+constexpr std::size_t kLongestPlainId = 16;
 
 // By count: a mask of that many of a word's first bytes.
 constexpr std::array<std::uint64_t, 9> kFirstBytes = [] {
@@ -76,13 +79,23 @@ bool is_plain_word(std::uint64_t word) {
     return word;
   };
   if (cell.size() > 8)
-    return cell.size() <= 16 && is_plain_word(first_word(cell)) &&
+    return cell.size() <= kLongestPlainId && is_plain_word(first_word(cell)) &&
            is_plain_word(first_word(cell.substr(cell.size() - 8)));
   const std::uint64_t word =
       (first_word(cell) & kFirstBytes[cell.size()]) | (kFiller & ~kFirstBytes[cell.size()]);
+  if (!is_plain_word(word)) return false;
   const std::uint64_t small = word | (0x20 * kEachByte);
-  return is_plain_word(word) && small != kWordOf("true") && small != kWordOf("false") &&
-         small != kWordOf("nan") && small != kWordOf("nat");
+  return cell.size() > 5 || (small != kWordOf("true") && small != kWordOf("false") &&
+                             small != kWordOf("nan") && small != kWordOf("nat"));
+}
+
+// A short text or an integer as a padded cell, which is how most typed ids can take the short cut.
+std::optional<std::string_view> as_short_cell(const Value& value, std::array<char, 32>& room) {
+  if (const auto* whole = std::get_if<std::int64_t>(&value))
+    return std::string_view(room.data(), std::to_chars(room.begin(), room.end(), *whole).ptr);
+  const auto* text = std::get_if<std::string_view>(&value);
+  if (text == nullptr || text->size() > kLongestPlainId) return std::nullopt;
+  return std::string_view(room.data(), text->copy(room.data(), text->size()));
 }
 
 // A list of objects is more likely a document than a bag.
@@ -111,8 +124,8 @@ void ColumnReader::survey_value(const Value& value, const Number& number, Place 
   survey_list(text, rule_->version(), survey);
 }
 
-bool ColumnReader::read_any_number(const Value& value, Place place, double& to, ColumnSurvey& survey) const {
-  const Number number = rule_->number(value, style_);
+bool ColumnReader::read_any_number(const Value& value, const Number& number, Place place, double& to,
+                                   ColumnSurvey& survey) const {
   const bool is_there = number.is_finite() || number.kind == Number::Kind::kBoolean;
   to = is_there ? number.value : kNoNumber;
   if (column_->is_open) survey_value(value, number, place, survey);
@@ -134,61 +147,79 @@ bool ColumnReader::read_any_id(const Value& value, Place place, std::uint64_t& t
 
 bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t stride,
                                 ColumnSurvey& survey) const {
-  const bool is_open = column_->is_open;
-  if (!run.is_text(position_) || (is_open && column_->is_id) || rule_->has_missing_numbers()) {
-    for (std::size_t row = 0; row < run.rows(); ++row) {
-      if (!read_any_number(run.value(row, position_), run.place(row), to[row * stride], survey)) return false;
-    }
+  const bool counts_numbers = !column_->is_open || !column_->is_id;
+  std::uint64_t numbers = 0;
+  const auto take = [&](std::size_t row, const Number& number) {
+    if (!number.is_finite() || !counts_numbers)
+      return read_any_number(run.value(row, position_), number, run.place(row), to[row * stride], survey);
+    to[row * stride] = number.value;
+    ++numbers;
     return true;
-  }
-  const MissingTexts& missing = rule_->missing();
-  std::uint64_t short_numbers = 0;
-  const std::string_view* next = &run.cells[position_];
-  for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
-    const std::string_view cell = next[row * width];
-    const ShortNumber whole(cell);
-    if (whole.is_sound && !missing.may_be_one(cell)) [[likely]] {
-      // Empty cells come at random, and a branch on them would be guessed wrong.
-      static constexpr std::array kByEmptiness{0.0, kNoNumber};
-      to[row * stride] = static_cast<double>(whole.value) + kByEmptiness[cell.empty() ? 1 : 0];
-      short_numbers += cell.empty() ? 0 : 1;
-    } else if (!read_any_number(cell, run.place(row), to[row * stride], survey)) {
-      return false;
+  };
+  if (run.is_text(position_)) {
+    const MissingTexts& missing = rule_->missing();
+    const bool may_be_short = counts_numbers && !rule_->has_missing_numbers();
+    const std::string_view* next = &run.cells[position_];
+    for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
+      const std::string_view cell = next[row * width];
+      const ShortNumber whole(cell);
+      if (whole.is_sound && may_be_short && !missing.may_be_one(cell)) [[likely]] {
+        // Empty cells come at random, and a branch on them would be guessed wrong.
+        static constexpr std::array kByEmptiness{0.0, kNoNumber};
+        to[row * stride] = static_cast<double>(whole.value) + kByEmptiness[cell.empty() ? 1 : 0];
+        numbers += cell.empty() ? 0 : 1;
+      } else if (!take(row, rule_->number_in_cell(cell, style_))) {
+        return false;
+      }
+    }
+  } else {
+    for (std::size_t row = 0; row < run.rows(); ++row) {
+      if (!take(row, rule_->number(run.value(row, position_), style_))) return false;
     }
   }
-  if (is_open) survey.add_numbers(short_numbers, to, stride, run.rows());
+  if (column_->is_open) survey.add_numbers(numbers, to, stride, run.rows());
   return true;
 }
 
 [[gnu::flatten]] bool ColumnReader::read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride,
                                              ColumnSurvey& survey) const {
-  if (!run.is_text(position_)) {
-    for (std::size_t row = 0; row < run.rows(); ++row) {
-      if (!read_any_id(run.value(row, position_), run.place(row), to[row * stride], survey)) return false;
-    }
-    return true;
-  }
   const MissingTexts& missing = rule_->missing();
   const std::uint64_t seed = seed_;
   const std::uint64_t missing_id = hash64("", seed);
   const bool is_open = column_->is_open;
   const bool is_id = column_->is_id;
-  const std::string_view* next = &run.cells[position_];
-  for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
-    const std::string_view cell = next[row * width];
+  const auto take_short_cut = [&](std::size_t row, std::string_view cell) {
     if (cell.empty()) {
       to[row * stride] = missing_id;
-    } else if (missing.may_be_one(cell) || !is_plain_id(cell)) [[unlikely]] {
-      if (!read_any_id(cell, run.place(row), to[row * stride], survey)) return false;
-    } else {
-      const std::uint64_t id = to[row * stride] = XXH3_64bits_withSeed(cell.data(), cell.size(), seed);
-      if (!is_open) continue;
-      if (is_id || is_plainly_text(cell)) [[likely]] {
-        survey.add_text(id, cell, run.place(row));
-      } else {
-        survey_value(cell, rule_->number(cell, style_), run.place(row), survey);
-      }
+      return true;
     }
+    if (missing.may_be_one(cell) || !is_plain_id(cell)) [[unlikely]]
+      return false;
+    const std::uint64_t id = to[row * stride] = XXH3_64bits_withSeed(cell.data(), cell.size(), seed);
+    if (!is_open) return true;
+    if (is_id || is_plainly_text(cell)) [[likely]] {
+      survey.add_text(id, cell, run.place(row));
+    } else {
+      survey_value(cell, rule_->number_in_cell(cell, style_), run.place(row), survey);
+    }
+    return true;
+  };
+  if (run.is_text(position_)) {
+    const std::string_view* next = &run.cells[position_];
+    for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
+      const std::string_view cell = next[row * width];
+      if (!take_short_cut(row, cell) && !read_any_id(cell, run.place(row), to[row * stride], survey))
+        return false;
+    }
+    return true;
+  }
+  std::array<char, 32> room{};
+  for (std::size_t row = 0; row < run.rows(); ++row) {
+    const Value value = run.value(row, position_);
+    const std::optional<std::string_view> cell = as_short_cell(value, room);
+    if (!(cell && take_short_cut(row, *cell)) &&
+        !read_any_id(value, run.place(row), to[row * stride], survey))
+      return false;
   }
   return true;
 }

@@ -51,7 +51,7 @@ class ColumnReader {
   bool read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride, ColumnSurvey& survey) const;
 
  private:
-  [[gnu::noinline]] bool read_any_number(const Value& value, Place place, double& to,
+  [[gnu::noinline]] bool read_any_number(const Value& value, const Number& number, Place place, double& to,
                                          ColumnSurvey& survey) const;
   [[gnu::noinline]] bool read_any_id(const Value& value, Place place, std::uint64_t& to,
                                      ColumnSurvey& survey) const;

@@ -345,6 +345,12 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label) {
   return columns;
 }
 
+std::vector<Column> id_columns(const Schema& schema) {
+  std::vector<Column> columns = model_columns(schema, false);
+  std::erase_if(columns, [](const Column& column) { return column.role == Role::kNumber; });
+  return columns;
+}
+
 std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns, const Layout& file) {
   std::multimap<std::string, std::size_t> places;
   for (std::size_t place = 0; place < file.names.size(); ++place)

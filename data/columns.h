@@ -61,6 +61,8 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout
 std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<Column> columns);
 // The columns that a model reads.
 std::vector<Column> model_columns(const Schema& schema, bool with_label);
+// Its categories, and then its bags.
+std::vector<Column> id_columns(const Schema& schema);
 
 // Where each column is in `file`; nowhere if it is not read. Throws unless each is there, once.
 std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns, const Layout& file);

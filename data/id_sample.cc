@@ -49,10 +49,8 @@ DropKnownIds ids_known_in(const Samples& samples, std::uint64_t most_rows) {
 
 IdSample::IdSample(const Schema& schema)
     : rule_(schema.rule, schema.missing), categories_(schema.categories.size()) {
-  for (const Column& column : model_columns(schema, false)) {
-    if (column.role != Role::kNumber)
-      columns_.push_back({column.name, column_seed(column.hashed_as(), schema.rule)});
-  }
+  for (const Column& column : id_columns(schema))
+    columns_.push_back({column.name, column_seed(column.hashed_as(), schema.rule)});
 }
 
 IdSample::IdSample(const Schema& schema, ReadPlan plan, std::span<const Layout> files) : IdSample(schema) {

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "data/cells.h"
 #include "data/times.h"
 #include "data/unicode.h"
 
@@ -14,9 +15,7 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
-bool is_digits(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
+bool is_digits(std::string_view text) { return !text.empty() && count_digits(text) == text.size(); }
 
 void add_zeros(std::string_view text, Texts& all) {
   constexpr std::size_t kMostZeros = 20;

@@ -13,13 +13,6 @@ std::size_t Schema::number_features() const {
          static_cast<std::size_t>(std::ranges::count_if(numbers, &NumberColumn::flags_missing));
 }
 
-std::string_view Schema::id_space(std::string_view column) const {
-  for (const std::vector<std::string>& list : shared) {
-    if (std::ranges::find(list, data::name_key(column), data::name_key) != list.end()) return list.front();
-  }
-  return column;
-}
-
 // The names of several classes stay as they are, because predictions show them.
 Schema Schema::canonical() const {
   Schema plain = *this;

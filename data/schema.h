@@ -65,8 +65,6 @@ struct Schema {
 
   // A model of the first rule predicts as it always has.
   bool refuses_misspelt_ids() const { return !allows_unseen && rule != RuleVersion::kFirst; }
-  // The name to give category_id() for a cell of this column.
-  std::string_view id_space(std::string_view column) const;
   // As a model stores it: without what tells only how the files were spelled, such as a name's letter case.
   Schema canonical() const;
 

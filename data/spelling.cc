@@ -141,7 +141,7 @@ struct FloatText {
 
   static std::optional<FloatText> of(std::string_view text) {
     const auto take_digits = [&](std::size_t from) {
-      const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789", from));
+      const std::string_view digits = text.substr(0, from + count_digits(text.substr(from)));
       text.remove_prefix(digits.size());
       return digits;
     };
@@ -208,7 +208,8 @@ std::optional<std::string> canonical_text(std::string_view text) {
     if (const std::string word = lower(text); word == "true" || word == "false")
       return word == "true" ? "1" : "0";
   }
-  if (text.find_first_of(" -./:+") == std::string_view::npos) return std::nullopt;
+  if (std::ranges::none_of(text, [](char letter) { return letter < '0' || letter == ':'; }))
+    return std::nullopt;
   if (const std::optional<FloatText> parts = FloatText::of(text)) return canonical_float(text, *parts);
   if (is_uuid(text)) return lower(text);
   const std::optional<Time> time = read_time(text);

@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "base/text.h"
+#include "data/cells.h"
 
 namespace lockstep::data {
 namespace {
@@ -95,17 +96,15 @@ class TimeText {
   }
 
  private:
-  std::size_t digit_count() const { return std::min(rest_.find_first_not_of("0123456789"), rest_.size()); }
-
   std::string_view digits() {
-    const std::string_view taken = rest_.substr(0, digit_count());
+    const std::string_view taken = rest_.substr(0, count_digits(rest_));
     rest_.remove_prefix(taken.size());
     return taken;
   }
 
   // These two give -1 where there is none.
   int number(std::size_t fewest, std::size_t most) {
-    if (const std::size_t count = digit_count(); count < fewest || count > most) return -1;
+    if (const std::size_t count = count_digits(rest_); count < fewest || count > most) return -1;
     int value = 0;
     for (const char digit : digits()) value = 10 * value + (digit - '0');
     return value;
@@ -145,8 +144,7 @@ std::string time_text(Time::Kind kind, std::int64_t seconds, std::string_view fr
 
 std::optional<Time> read_time(std::string_view text) {
   constexpr std::size_t kLongest = 48;
-  if (text.size() > kLongest || text.find_first_of("0123456789") == std::string_view::npos)
-    return std::nullopt;
+  if (text.size() > kLongest || std::ranges::none_of(text, is_digit)) return std::nullopt;
   TimeText of_day(text);
   if (const auto micros = of_day.clock(2); micros && of_day.is_done())
     return Time{Time::Kind::kOfDay, *micros, kMicroDigits};

@@ -19,7 +19,7 @@ namespace {
 bool is_always_missing(std::string_view text) { return text == "NaN" || text == "nan" || text == "NaT"; }
 
 // Nothing for text and the like, and for integers, which a double may not hold.
-std::optional<double> real_of(const Value& value) {
+[[gnu::always_inline]] inline std::optional<double> real_of(const Value& value) {
   if (const auto* number = std::get_if<double>(&value)) return as_written(*number);
   if (const auto* number = std::get_if<float>(&value)) return as_written(*number);
   const auto* time = std::get_if<Time>(&value);
@@ -30,7 +30,7 @@ std::optional<double> real_of(const Value& value) {
 std::string_view category_in_first_rule(std::string_view text) {
   const std::size_t sign = text.starts_with('-') ? 1 : 0;
   const bool is_whole = text.size() > 2 + sign && text.ends_with(".0") &&
-                        text.find_first_not_of("0123456789", sign) == text.size() - 2;
+                        sign + count_digits(text.substr(sign)) == text.size() - 2;
   return is_whole ? text.substr(0, text.size() - 2) : text;
 }
 
@@ -55,7 +55,7 @@ Number ValueRule::unless_missing(double number) const {
   return {Number::Kind::kFinite, number + 0.0};
 }
 
-Number ValueRule::number_in_text(std::string_view text, NumberStyle style) const {
+Number ValueRule::number_in_cell(std::string_view text, NumberStyle style) const {
   // A float holds six digits, so a shorter text is already as one is written.
   constexpr std::size_t kLongestPlain = 7;
   if (missing_.has(text)) return {Number::Kind::kMissing};
@@ -78,7 +78,7 @@ Number ValueRule::number(const Value& value, NumberStyle style) const {
       return unless_missing(*real);
   }
   std::string room;
-  return number_in_text(written(value, version_, room), style);
+  return number_in_cell(written(value, version_, room), style);
 }
 
 std::string_view ValueRule::category(const Value& value, std::string& room) const {

@@ -26,6 +26,8 @@ class ValueRule {
   bool has_missing_numbers() const { return !missing_numbers_.empty(); }
 
   Number number(const Value& value, NumberStyle style) const;
+  // The same for a text that is trimmed.
+  Number number_in_cell(std::string_view text, NumberStyle style) const;
   // The text that its id is hashed from, which is empty if it is missing.
   std::string_view category(const Value& value, std::string& room) const;
   // For a label or a message.
@@ -36,7 +38,6 @@ class ValueRule {
   static auto fields(auto& self) { return std::tie(self.version_, self.missing_, self.missing_numbers_); }
 
  private:
-  Number number_in_text(std::string_view text, NumberStyle style) const;
   Number unless_missing(double number) const;
 
   RuleVersion version_ = RuleVersion::kLatest;

@@ -47,10 +47,8 @@ std::vector<IdCount> id_counts(const Dataset& dataset) {
   for (const ColumnReport& column : dataset.columns)
     reported.emplace(data::name_key(column.name), column.distinct);
   std::vector<IdCount> counts;
-  for (const data::Column& column : data::model_columns(dataset.schema, false)) {
-    if (column.role != data::Role::kNumber)
-      counts.push_back({column.hashed_as(), reported[data::name_key(column.name)]});
-  }
+  for (const data::Column& column : data::id_columns(dataset.schema))
+    counts.push_back({column.hashed_as(), reported[data::name_key(column.name)]});
   return counts;
 }
 
