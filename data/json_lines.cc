@@ -77,7 +77,12 @@ void note_field(std::string_view key, ondemand::value& value, KeyPlaces& keys, L
 
 }  // namespace
 
-bool starts_with_object(std::string_view head) { return opens_with(head, '{', "\"}"); }
+bool is_json_lines(std::string_view head) {
+  if (opens_with(head, '{', "\"}")) return true;
+  take_line(head);
+  const std::string_view second = trim(take_line(head));
+  return opens_with(second, '{', "\"") && second.ends_with('}');
+}
 
 bool starts_with_array_of_objects(std::string_view head) { return opens_with(head, '[', "{"); }
 

@@ -11,7 +11,8 @@
 // A table with a JSON object on each line. Its keys are the columns, and one that a line lacks is missing.
 namespace lockstep::data {
 
-bool starts_with_object(std::string_view head);
+// Its second line counts too, so that a stray first one is reported as such.
+bool is_json_lines(std::string_view head);
 bool starts_with_array_of_objects(std::string_view head);
 
 // Sets the names and the types. Any line may bring a new key, so it reads them all.

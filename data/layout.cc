@@ -228,7 +228,7 @@ Format choose_format(const std::string& path, std::string_view head, const Layou
   if (starts_with_array_of_objects(head))
     throw bad_input({path, 1}, "it is one JSON array, and not JSON Lines",
                     "put each row's object on a line of its own");
-  if (starts_with_object(head)) return Format::kJsonLines;
+  if (is_json_lines(head)) return Format::kJsonLines;
   return hints.format ? *hints.format : hints.insists_on_separator ? Format::kCsv : format_of_text(head);
 }
 

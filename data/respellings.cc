@@ -66,7 +66,11 @@ void add_dates(std::string_view text, Texts& all) {
   constexpr std::size_t kFewestEpochDigits = 9;
   constexpr std::size_t kDateSize = 10;
   std::int64_t ticks = 0;
-  if (is_digits(text) && text.size() == 8) {
+  if (is_digits(text) && text.size() == 5) {
+    constexpr std::int64_t kSpreadsheetDayOf1970 = 25'569;
+    all.push_back(
+        canonical_time({Time::Kind::kDate, (std::stoi(std::string(text)) - kSpreadsheetDayOf1970) * 86'400}));
+  } else if (is_digits(text) && text.size() == 8) {
     all.push_back(fmt::format("{}-{}-{}", text.substr(0, 4), text.substr(4, 2), text.substr(6)));
   } else if (is_digits(text) && text.size() >= kFewestEpochDigits &&
              std::from_chars(text.begin(), text.end(), ticks).ec == std::errc()) {

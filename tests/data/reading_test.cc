@@ -187,6 +187,7 @@ TEST_F(Reading, NamesTheFaultsOfJsonLines) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {good + R"({"x": 1, "label": 0)", ":3: error: the line is not one whole JSON object"},
       {good + R"({"x": 1, "label": 0} {"x": 2, "label": 1})", ":3: error: the line is not one whole"},
+      {"# rows\n" + good, ":1: error: the line is not one whole"},
       {good + "[1, 0]", ":3: error: the line is not one whole"},
       {good + R"({"x": 1, "x": 2, "label": 0})", ":3: error: the line has the key \"x\" twice"},
       {good + R"({"x": tru, "label": 0})", ":3: error: \"tru\" is no JSON value"},

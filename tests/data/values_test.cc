@@ -141,7 +141,8 @@ TEST_F(Values, IdsInAnotherSpellingAreRefusedBeforeTraining) {
                                         {"aBc{}", "abc{}"},
                                         {"{}.50", "{}.5"},
                                         {"2024-03-0{}", "3/{}/2024"},
-                                        {"2024-03-0{}", "2024030{}"}})
+                                        {"2024-03-0{}", "2024030{}"},
+                                        {"2024-03-0{}", "4535{}"}})
     EXPECT_THAT(outcome(as(trained), as(tested)), HasSubstr("another spelling")) << tested;
   EXPECT_EQ(outcome(as("{:05}"), as("{}"), true), "no error");
   EXPECT_EQ(outcome(as("{:05}"), as("1{:04}")), "no error");
