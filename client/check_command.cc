@@ -8,9 +8,11 @@
 namespace lockstep {
 namespace {
 
-Json data_as_json(const Dataset& dataset) {
+Json data_as_json(const PreparedJob& prepared) {
+  const Dataset& dataset = prepared.dataset;
   const Schema& schema = dataset.schema;
-  Json data = {{"train_samples", dataset.train->size()},
+  Json data = {{"train_samples", prepared.training_rows()},
+               {"valid_samples", dataset.valid ? dataset.valid->size() : 0},
                {"test_samples", dataset.test ? dataset.test->size() : 0},
                {"task", name_of(schema.task)},
                {"label", schema.label},
@@ -51,7 +53,7 @@ void check_job(const JobSource& source, const Output& output) {
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
   report(output,
          {{"job", Json::parse(job_as_json(prepared.job))},
-          {"data", data_as_json(prepared.dataset)},
+          {"data", data_as_json(prepared)},
           {"steps", prepared.timetable().total_steps()},
           {"dense_weights", prepared.dense_weights()},
           {"warnings", prepared.warnings()}},

@@ -10,7 +10,6 @@
 namespace lockstep {
 
 inline constexpr const char* kExportFormat = "lockstep-export";
-inline constexpr unsigned kExportVersion = 1;
 
 // `weights` is the path of the model's file or index.
 Json describe_for_export(const StoredModel& model, const std::string& weights);

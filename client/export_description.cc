@@ -27,6 +27,11 @@ Json describe_input(const Schema& schema) {
   Json input = {{"kind", kind_of_input(schema)}};
   if (schema.context > 0) input["context"] = schema.context;
   if (schema.vector_width > 0) input["vector_width"] = schema.vector_width;
+  if (schema.entry_scaling != Scaling::kNone) input["compressed"] = true;
+  for (Json index : Json::parse(schema.to_json()).value("scaled_indices", Json::array())) {
+    index["id"] = index["id"].dump();
+    input["scaled_indices"].push_back(std::move(index));
+  }
   if (input["kind"] != "table") return input;
   const data::MissingTexts missing(schema.missing);
   input.update({{"missing", missing.texts()},
@@ -91,7 +96,7 @@ Json describe_for_export(const StoredModel& model, const std::string& weights) {
     for (const LabelClass& each : schema.classes) classes.push_back(each.name);
   }
   return {{"format", kExportFormat},
-          {"version", kExportVersion},
+          {"version", schema.entry_scaling == Scaling::kNone ? 1 : 2},
           {"written_by", "lockstep " + version()},
           {"weights", std::filesystem::path(weights).filename().string()},
           {"task", name_of(schema.task)},

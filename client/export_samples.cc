@@ -5,6 +5,7 @@
 
 #include "client/export.h"
 #include "data/cells.h"
+#include "data/entry_scaling.h"
 #include "data/row_stream.h"
 
 namespace lockstep {
@@ -86,6 +87,7 @@ Json samples_of_libsvm(const Predictor& predictor) {
       batch.values[i] = 1 - static_cast<float>(i % 4) / 4;
       entries[std::to_string(ids[i])] = batch.values[i];
     }
+    data::scale_entries(predictor.schema(), ids.span(), batch.values.span());
     samples.push_back(sample_of(predictor, std::move(entries), batch));
   }
   return samples;

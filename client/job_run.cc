@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "client/divergence.h"
 #include "client/predictor.h"
 #include "client/reports.h"
 #include "client/training_log.h"
@@ -89,7 +90,8 @@ RunResult carry_out(const PreparedJob& prepared, const RunFolder& folder,
   for (const std::string& line : prepared.description()) log_line(line);
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
 
-  const TrainingOutcome outcome = trained(prepared, folder, train);
+  TrainingOutcome outcome = trained(prepared, folder, train);
+  fail_if_diverged(prepared, outcome.ended);
   std::optional<Metrics> test;
   if (outcome.ended.how == How::kDone && outcome.ended.checkpoint) {
     const Job& job = prepared.job;

@@ -5,7 +5,7 @@ client_lib = static_library('client',
   'tensorboard.cc', 'training_log.cc', 'verify_command.cc', 'worker_command.cc', 'worker_processes.cc',
   'export_command.cc', 'export_description.cc', 'export_samples.cc', 'ranking.cc', 'validation.cc',
   'plan_command.cc', 'cache_command.cc', 'child_link.cc', 'device_choice.cc', 'device_probe.cc',
-  'doctor_command.cc',
+  'doctor_command.cc', 'divergence.cc',
   dependencies: planner_dep)
 client_dep = declare_dependency(link_with: client_lib, dependencies: planner_dep)
 

@@ -85,7 +85,7 @@ void MetricsLog::add(const event::Stepped& stepped, bool validated) {
 }
 
 void MetricsLog::add(const StepMetrics& validation) {
-  if (step_of_line(held_) != validation.step) return;
+  if (held_.empty() || step_of_line(held_) != validation.step) return;
   std::vector<std::string> fields;
   fields.reserve(validation.values.size());
   for (const auto& [name, value] : validation.values) {

@@ -104,10 +104,13 @@ class PredictionText {
     return text;
   }
 
-  static void append_number(std::string& text, double value) {
+  // Nine digits hold a float, but not its sum with a mean that is far larger.
+  void append_number(std::string& text, double value) const {
+    const int precision = predictor_.schema().centres_labels ? 17 : 9;
     std::array<char, 32> digits{};
-    text.append(digits.data(),
-                std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general, 9).ptr);
+    text.append(
+        digits.data(),
+        std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general, precision).ptr);
   }
 
   void append_csv(std::string& text, const Prediction& prediction,
@@ -174,6 +177,8 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
                     "ends the same?",
                     counted(metrics.unseen_labels, "byte")));
   }
+  if (predictor.schema().task == Problem::kBinary && !metrics.auc && std::isfinite(metrics.loss))
+    log_line("warning: these samples have only one class, so they have no AUC");
   report(output, as_json(metrics), as_text(metrics) + "\n");
 }
 

@@ -7,6 +7,7 @@
 #include "client/progress.h"
 #include "client/validation.h"
 #include "job/defaults.h"
+#include "job/idle_keys.h"
 #include "store/initial_weights.h"
 
 namespace lockstep {
@@ -61,6 +62,12 @@ bool lacks_precision(const Job& job) {
   return cpu_kernels()->precision_for(wanted) != wanted;
 }
 
+// The weights of model.init mean what they did only in the same layers.
+Sums sums_for(const PreparedJob& prepared, const std::optional<ModelSpec>& earlier) {
+  if (const std::optional<Sums> kept = earlier ? sums_of(*earlier) : std::nullopt) return *kept;
+  return breadth_of(prepared.job, prepared.dataset) > kMostNarrowBreadth ? Sums::kDamped : Sums::kPlain;
+}
+
 }  // namespace
 
 PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
@@ -68,18 +75,23 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   std::optional<InitialWeights> init;
   if (prepared.job.model.init) init.emplace(real_files(), prepared.job);
   const std::optional<ModelSpec> earlier = init ? init->spec() : std::nullopt;
+  if (earlier) carry_on_from(*earlier, prepared.job);
+  default_validation(prepared.job);
+  const DataSpec given = prepared.job.data;
   {
     ReadingDisplay display;
     const ReadProgress progress = [&](const std::string& path, double fraction) {
       if (when_slow && display.is_slow()) when_slow();
       display.show(path, fraction);
     };
-    prepared.dataset = earlier ? load_dataset_like(earlier->schema, prepared.job.data, progress)
-                               : load_dataset(prepared.job.data, progress);
+    prepared.dataset =
+        earlier ? load_dataset_like(earlier->schema, given, progress) : load_dataset(given, progress);
   }
-  prepared.model = design_model(prepared.job, prepared.dataset.schema);
+  prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier));
   prepared.graph = prepared.model.graph(prepared.job.seed());
   complete_job(prepared.job, prepared.dataset, *prepared.graph);
+  if (!prepared.job.is_of_first_edition()) prepared.model.batch = prepared.job.train.batch;
+  warn_of_idle_keys(prepared.job, given, prepared.dataset, *prepared.graph);
   if (init) prepared.model.ancestry = init->fit(prepared.graph->weights, prepared.job.warnings);
   prepare_evaluation(prepared);
   return prepared;
@@ -112,6 +124,10 @@ std::vector<std::string> PreparedJob::warnings() const {
   return all;
 }
 
+std::uint64_t PreparedJob::training_rows() const {
+  return dataset.train->size() + (job.data.valid.slice ? dataset.valid->size() : 0);
+}
+
 std::size_t PreparedJob::dense_weights() const {
   std::size_t count = 0;
   for (const Parameter& parameter : graph->weights.parameters) count += parameter.size;
@@ -120,7 +136,7 @@ std::size_t PreparedJob::dense_weights() const {
 
 std::vector<std::string> PreparedJob::description() const {
   std::vector<std::string> lines = {
-      fmt::format("data: {} to train on, {} to test on", counted(dataset.train->size(), "sample"),
+      fmt::format("data: {} to train on, {} to test on", counted(training_rows(), "sample"),
                   dataset.test ? with_commas(dataset.test->size()) : "none"),
       describe_label(dataset.schema)};
   for (const auto& [role, title] :
@@ -137,10 +153,10 @@ std::vector<std::string> PreparedJob::description() const {
       tables > 0
           ? fmt::format(", {} over about {}", counted(tables, "table"), counted(dataset.distinct_ids, "id"))
           : ""));
-  lines.push_back(fmt::format("training: {} of {} in {}, {} at {:g}",
-                              counted(timetable().total_steps(), "step"), counted(job.train.batch, "sample"),
-                              counted(job.train.lanes, "lane"), name_of(job.optimizer.kind),
-                              job.optimizer.rate));
+  lines.push_back(
+      fmt::format("training: {}{} of {} in {}, {} at {:g}", job.train.early_stop.metric ? "up to " : "",
+                  counted(timetable().total_steps(), "step"), counted(job.train.batch, "sample"),
+                  counted(job.train.lanes, "lane"), name_of(job.optimizer.kind), job.optimizer.rate));
   if (tables > 0)
     lines.back() +=
         fmt::format(" (tables: {} at {:g})", name_of(job.table_optimizer.kind), job.table_optimizer.rate);
@@ -149,7 +165,8 @@ std::vector<std::string> PreparedJob::description() const {
                                 start->dense_updates + start->table_updates > 0 ? "with its" : "with no"));
   }
   if (dataset.valid) {
-    lines.push_back(fmt::format("validation: {} every {}", counted(dataset.valid->size(), "sample"),
+    lines.push_back(fmt::format("validation: {}{} every {}", counted(dataset.valid->size(), "sample"),
+                                job.data.valid.slice ? ", set aside from those to train on," : "",
                                 counted(job.train.eval_every, "step")));
     if (const EarlyStop& rule = job.train.early_stop; rule.metric)
       lines.back() += fmt::format(", until {} in a row have no better {}", rule.patience, *rule.metric);

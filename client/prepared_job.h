@@ -24,6 +24,8 @@ struct PreparedJob {
   std::vector<std::string> warnings() const;
   // What was inferred, and what will be trained, in a few lines.
   std::vector<std::string> description() const;
+  // With those that the job has set aside as its own slice to validate on.
+  std::uint64_t training_rows() const;
   std::size_t dense_weights() const;
 };
 

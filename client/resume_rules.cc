@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -112,6 +113,19 @@ Changes changed_stopping(const PreparedJob& prepared, const Job& earlier, const 
 }
 
 }  // namespace
+
+void keep_edition_of_run(Job& job, const std::string& folder) {
+  if (job.sets("edition") || !real_files().exists(folder + "/.")) return;
+  const CheckpointShelf shelf(real_files(), folder);
+  for (const std::uint64_t step : shelf.steps()) {
+    try {
+      job.data.edition = parse_stored_job(shelf.read(step).job, folder).data.edition;
+      return;
+    } catch (const Error& damage) {
+      log_debug(damage.what());  // Whoever chooses the checkpoint to go on from reports it.
+    }
+  }
+}
 
 void refuse_changed_past(const PreparedJob& prepared, const Checkpoint& checkpoint, const std::string& action,
                          const std::string& remedy) {

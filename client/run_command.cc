@@ -8,6 +8,7 @@
 #include "client/job_run.h"
 #include "client/plan_command.h"
 #include "client/reports.h"
+#include "client/resume_rules.h"
 
 namespace lockstep {
 namespace {
@@ -40,6 +41,7 @@ std::string as_text(const Json& summary, const std::optional<Metrics>& test, con
 
 int run_job(const JobSource& source, EarlierRun earlier, const Output& output) {
   Job job = read_job_file(source.path, source.overrides);
+  if (earlier == EarlierRun::kResume) keep_edition_of_run(job, job.output.dir);
   const LocalDevices devices = choose_devices(job);
   // A mistake in the data is the more useful one to hear of first, unless reading it takes long.
   const PreparedJob prepared = prepare_job(job, [&] { refuse_earlier_run(job, earlier); });

@@ -97,7 +97,7 @@ RunFolder::RunFolder(const PreparedJob& prepared, EarlierRun earlier)
     // It is no longer this job's result, but its checkpoint will go, so it is kept until there is another.
     if (!is_final(prepared.job.train, *checkpoint_, prepared.timetable().total_steps())) set_model_aside();
   } else {
-    CheckpointShelf(files, folder_).clear_after(0);
+    CheckpointShelf(files, folder_).clear();
     for (const std::string& name : files.list(folder_)) {
       if (taken_over_ && name != kSummaryFile) continue;
       if (is_output(name) && name != "checkpoints" && name != kJobFile) files.remove(path(name.c_str()));

@@ -100,8 +100,9 @@ void MetricsTally::add_one(std::span<const float> scores, float label, double we
   const Prediction prediction = interpret(schema_, scores);
   weight_ += weight;
   if (schema_.task == Problem::kRegression) {
-    sums_.loss += weight * std::pow(prediction.value - label, 2);
-    sums_.baseline_loss += weight * std::pow(schema_.label_mean - label, 2);
+    const double truth = schema_.label_origin() + label;
+    sums_.loss += weight * std::pow(prediction.value - truth, 2);
+    sums_.baseline_loss += weight * std::pow(schema_.label_mean - truth, 2);
     return;
   }
   const auto truth = static_cast<std::size_t>(label);
@@ -120,7 +121,8 @@ void MetricsTally::add_one(std::span<const float> scores, float label, double we
 
 // Graded classes are ranked by the grade to expect.
 RankedSample MetricsTally::ranked(std::span<const float> scores, float label, double weight) const {
-  if (schema_.task != Problem::kMulticlass) return {scores[0], label, static_cast<float>(weight)};
+  if (schema_.task != Problem::kMulticlass)
+    return {scores[0], static_cast<float>(schema_.label_origin() + label), static_cast<float>(weight)};
   const double total = log_sum_exp(scores);
   double expected = 0;
   for (std::size_t i = 0; i < scores.size(); ++i) expected += grades_[i] * std::exp(scores[i] - total);

@@ -14,7 +14,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::uint64_t kUsualPatience = 3;
 constexpr std::size_t kSamplesAtOnce = 1024;
 
 Batch read_run(const Samples& samples, std::uint64_t first) {
@@ -53,12 +52,48 @@ std::vector<std::string> metrics_offered(const Dataset& dataset) {
   return names;
 }
 
-void prepare_early_stop(Job& job, const Dataset& dataset) {
-  EarlyStop& rule = job.train.early_stop;
-  if (!rule.metric && rule.patience == 0) return;
-  if (rule.patience == 0) rule.patience = kUsualPatience;
-  const std::string metric = lower(rule.metric.value_or("loss"));
-  rule.metric = metric;
+// The class that every sample with any weight has, if there are not two.
+std::optional<std::size_t> only_class_of(const Samples& samples) {
+  std::optional<std::size_t> only;
+  for (std::uint64_t first = 0; first < samples.size(); first += kSamplesAtOnce) {
+    const Batch batch = read_run(samples, first);
+    for (std::size_t row = 0; row < batch.size; ++row) {
+      if (!batch.weights.empty() && batch.weights[row] == 0) continue;
+      const auto number = static_cast<std::size_t>(batch.labels[row]);
+      if (only.value_or(number) != number) return std::nullopt;
+      only = number;
+    }
+  }
+  return only;
+}
+
+// A handful of samples may well have one class by chance, and no other choice of them would measure much.
+void expect_two_classes(PreparedJob& prepared, const Samples& samples, const std::string& key,
+                        bool is_cut_from_training) {
+  constexpr std::uint64_t kHandful = 5;
+  Job& job = prepared.job;
+  const Schema& schema = prepared.dataset.schema;
+  const bool is_binary = schema.task == Problem::kBinary;
+  if (!is_binary && !(schema.task == Problem::kMulticlass && is_cut_from_training)) return;
+  const std::optional<std::size_t> only = only_class_of(samples);
+  if (!only) return;
+  const std::string cause =
+      fmt::format("every sample of {} has the label {}, so {}", key, quoted_text(schema.classes[*only].name),
+                  is_binary ? "it has no AUC" : "it measures no other class");
+  if (samples.size() <= kHandful || job.is_of_first_edition())
+    return job.warnings.push_back(job.origin_of(key).text() + ": " + cause);
+  throw bad_input(
+      job.origin_of(key), cause,
+      !is_cut_from_training
+          ? fmt::format("give {} rows of both classes, or remove it and measure them with lockstep eval", key)
+      : job.data.split == Split::kTail
+          ? fmt::format(R"(if the rows are sorted, set data.split = "random"; otherwise raise {})", key)
+          : fmt::format("raise {}, or use another seed or data.split", key));
+}
+
+void check_early_stop(const Job& job, const Dataset& dataset) {
+  if (!job.train.early_stop.metric) return;
+  const std::string& metric = *job.train.early_stop.metric;
   const std::vector<std::string> offered = metrics_offered(dataset);
   if (offered.empty())
     throw bad_input(job.origin_of("data.valid"), "every validation sample has a weight of 0");
@@ -75,7 +110,7 @@ void prepare_early_stop(Job& job, const Dataset& dataset) {
 
 void prepare_evaluation(PreparedJob& prepared) {
   Job& job = prepared.job;
-  if (job.train.negative_rate && prepared.dataset.schema.task != Problem::kBinary) {
+  if (job.train.negative_rate.value_or(1) != 1 && prepared.dataset.schema.task != Problem::kBinary) {
     throw bad_input(job.origin_of("train.negative_rate"),
                     fmt::format("train.negative_rate is for a binary task, and this one is {}",
                                 name_of(prepared.dataset.schema.task)));
@@ -83,17 +118,24 @@ void prepare_evaluation(PreparedJob& prepared) {
   prepared.model.negative_rate = job.train.negative_rate.value_or(1);
   prepared.model.mean_weight = mean_weight_of(job, *prepared.dataset.train);
 
+  if (const auto& test = prepared.dataset.test)
+    expect_two_classes(prepared, *test, job.data.holdout > 0 ? "data.holdout" : "data.test",
+                       job.data.holdout > 0);
   if (!prepared.dataset.valid) {
-    for (const char* key : {"train.eval_every", "train.early_stop.metric", "train.early_stop.patience"}) {
+    if (job.train.eval_every == 0 && !job.train.early_stop.metric) return;
+    for (const char* key :
+         {"train.eval_every", "train.early_stop.metric", "train.early_stop.patience", "train.early_stop"}) {
       if (!job.sets(key)) continue;
       throw bad_input(job.origin_of(key), fmt::format("{} needs samples to validate on", key),
                       "set data.valid to a file, or to a fraction of the training data such as 0.1");
     }
     return;
   }
-  if (job.train.eval_every == 0) job.train.eval_every = prepared.timetable().steps_per_epoch();
-  prepare_early_stop(job, prepared.dataset);
-  if (job.train.early_stop.patience > 0 && job.train.eval_every >= prepared.timetable().total_steps()) {
+  if (!job.data.valid.slice)
+    expect_two_classes(prepared, *prepared.dataset.valid, "data.valid", job.data.valid.files.empty());
+  check_early_stop(job, prepared.dataset);
+  if (job.train.early_stop.patience > 0 && !validates_its_start(job) &&
+      job.train.eval_every >= prepared.timetable().total_steps()) {
     job.warnings.push_back(fmt::format(
         "only the last of the {} is validated, so train.early_stop has no effect; lower train.eval_every",
         counted(prepared.timetable().total_steps(), "step")));
@@ -103,7 +145,7 @@ void prepare_evaluation(PreparedJob& prepared) {
 Validator validator_of(const PreparedJob& prepared) {
   if (!prepared.dataset.valid) return {};
   const auto source =
-      prepared.job.data.valid.fraction > 0 ? Predictor::Source::kTrainingData : Predictor::Source::kOwnFiles;
+      prepared.job.data.valid.files.empty() ? Predictor::Source::kTrainingData : Predictor::Source::kOwnFiles;
   return
       [train = prepared.job.train, samples = prepared.dataset.valid, digest = prepared.dataset.valid_digest,
        source](const Checkpoint& draft, const std::function<bool()>& abandoned) {

@@ -5,8 +5,7 @@
 
 namespace lockstep {
 
-// Checks the keys of evaluation against the data, and fills in their defaults and what the model keeps of
-// them.
+// Checks the keys of evaluation against the data, and fills in what the model keeps of them.
 void prepare_evaluation(PreparedJob& prepared);
 // Empty for a job without data.valid.
 Validator validator_of(const PreparedJob& prepared);

@@ -140,6 +140,7 @@ Job job_of(const std::string& run, const VerifyOptions& options) {
   if (!real_files().exists(path))
     throw bad_input({run}, "there is no run here", "give the folder that `lockstep run` wrote");
   Job job = read_job_file(path);
+  keep_edition_of_run(job, run);
   if (job.train.staleness.async) {
     throw bad_input(job.origin_of("train.staleness"), R"(a run with staleness = "async" cannot be repeated)");
   }

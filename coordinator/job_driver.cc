@@ -208,7 +208,9 @@ bool JobDriver::is_done() const {
 // stop.
 bool JobDriver::owes_validation(std::uint64_t step) const {
   const bool has_it = checkpoint_ && checkpoint_->progress.step == step && has_own_validation(*checkpoint_);
-  return order_.validate && is_validated(order_.job.train, step, total_steps_) && !has_it;
+  const bool is_due =
+      step == 0 ? validates_its_start(order_.job) : is_validated(order_.job.train, step, total_steps_);
+  return order_.validate && is_due && !has_it;
 }
 
 bool JobDriver::at_its_end() const {

@@ -116,8 +116,9 @@ class DatasetBuilder {
       read_files();
       note_columns();
     }
-    const Partition partition = Partition::of(spec_, rows_);
+    Partition partition = Partition::of(spec_, rows_);
     fit(partition);
+    partition.take_slice(spec_, schema(), rows_);
     if (spec_.keep_text) manifest_.texts = write_texts(rows_, plan_.columns, manifest_.distinct_ids, folder_);
     const auto digests = write_samples(rows_, partition, schema(), plan_.columns, folder_);
     manifest_.train = digests[Part::kTrain].value_or(Hash128{});
@@ -183,7 +184,6 @@ class DatasetBuilder {
     refuse("data.numbers", !spec_.numbers.empty());
     refuse("data.categories", !spec_.categories.empty());
     refuse("data.ignore", !spec_.ignore.empty());
-    refuse("data.scale", !spec_.scale.empty());
     refuse("data.columns", !spec_.columns.empty());
     refuse("data.bags", !spec_.bags.empty());
     refuse("data.bag_weights", !spec_.bag_weights.empty());
@@ -283,7 +283,7 @@ class DatasetBuilder {
     // With an earlier model, the fit only serves the reports.
     Schema fitted = schema();
     if (earlier_ != nullptr) fitted = with_labels_of(*earlier_, std::move(fitted));
-    Statistics statistics = fit_schema(rows_, partition, plan_.columns, fitted);
+    Statistics statistics = fit_schema(rows_, partition, plan_.columns, spec_, fitted);
     if (statistics.is_weightless) {
       throw bad_input(spec_.origin_of("data.weight"),
                       fmt::format("every weight in column {} is 0, so there is nothing to learn",
@@ -305,12 +305,13 @@ class DatasetBuilder {
         keep_earlier(unseen, {seen.first});
     }
     if (!unseen) return;
-    throw bad_input(unseen->place.origin(spec_.train),
-                    fmt::format("the label {} is only in the holdout, so training never sees it",
-                                quoted_text(unseen->text)),
-                    spec_.split == Split::kTail ? "set data.split = \"random\""
-                    : spec_.holdout > 0         ? "use a smaller data.holdout, or another seed"
-                                                : "use a smaller data.valid, or another seed");
+    throw bad_input(
+        unseen->place.origin(spec_.train),
+        fmt::format("the label {} is only in the holdout, so training never sees it",
+                    quoted_text(unseen->text)),
+        remedy_for_class(schema(), spec_.split == Split::kTail ? "set data.split = \"random\""
+                                   : spec_.holdout > 0 ? "use a smaller data.holdout, or another seed"
+                                                       : "use a smaller data.valid, or another seed"));
   }
 
   Hash128 read_more(const std::vector<std::string>& paths, std::uint64_t first_file) {

@@ -20,13 +20,15 @@ namespace {
 
 // All in a spec that shapes its samples, but for the content of its files.
 std::string settings_of(const DataSpec& spec, const Schema* earlier) {
-  const bool uses_seed = spec.is_synthetic() || (spec.is_split() && spec.split != Split::kTail);
+  const bool uses_seed =
+      spec.is_synthetic() || spec.valid.slice || (spec.is_split() && spec.split != Split::kTail);
   return data::packed(spec.train.size(), spec.test.size(), spec.holdout, spec.valid.fraction, spec.split,
                       spec.split_column, spec.format, spec.separator, spec.decimal, spec.label, spec.positive,
                       spec.numbers, spec.categories, spec.ignore, spec.scale, spec.missing, spec.columns,
                       spec.weight, spec.group, spec.bags, spec.bag_weights, spec.keep_text, spec.shared,
                       spec.skip_bad_rows, spec.synthetic, spec.samples, spec.task, uses_seed ? spec.seed : 0,
-                      spec.context, spec.vector_width, earlier != nullptr ? earlier->to_json() : "");
+                      spec.context, spec.vector_width, spec.valid.slice, spec.edition,
+                      earlier != nullptr ? earlier->to_json() : "");
 }
 
 void check(const DataSpec& spec) {
@@ -42,6 +44,7 @@ void check(const DataSpec& spec) {
          "and data.holdout must leave some rows to train on");
   expect(spec.valid.files.empty() || !spec.is_synthetic(), "data.valid",
          "must be a fraction on synthetic data");
+  expect(!spec.valid.slice || !spec.has_context(), "data.valid", "cannot be true on text or sequences");
   expect(!spec.is_split() || spec.split != Split::kGroup || !(spec.is_synthetic() || spec.is_text()),
          "data.split", "cannot name a column in text or synthetic data");
   const auto has_texts = [](const Dividers& rules) {
@@ -70,6 +73,8 @@ Hash128 digest_of(const data::Manifest& manifest) {
   std::string text = manifest.train.hex();
   for (const NumberColumn& number : manifest.schema.numbers)
     text += data::packed(number.shift, number.factor);
+  for (const auto& [id, rule] : manifest.schema.scaled_indices) text += data::packed(rule.shift, rule.factor);
+  if (manifest.schema.centres_labels) text += data::packed(manifest.schema.label_mean);
   for (const LabelClass& label : manifest.schema.classes) text += data::packed(lower(label.name));
   return hash128(text.data(), text.size());
 }
@@ -80,9 +85,11 @@ void write_inferred(const data::Manifest& manifest, DataSpec& spec) {
   // Naming the positives, or a multiclass task, would turn the skipped labels into classes.
   const bool keep_open = manifest.skipped_stray_labels;
   if (!keep_open || schema.task != Problem::kMulticlass) spec.task = schema.task;
+  if (!manifest.valid) spec.valid.slice.reset();
   if (spec.is_synthetic()) return;
   if (!keep_open && spec.positive.empty()) spec.positive = schema.positive;
   spec.format = manifest.is_parquet ? Format::kParquet : schema.has_fields ? Format::kLibffm : schema.format;
+  if (schema.format == Format::kLibsvm) spec.scale = {{"*", schema.entry_scaling}};
   if (schema.format != Format::kCsv) return;
   spec.label = schema.label;
   spec.categories = schema.categories;

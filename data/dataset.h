@@ -32,7 +32,7 @@ struct Dataset {
   std::uint64_t distinct_ids = 0;        // In the training samples; an estimate when there are many.
   std::vector<ColumnReport> columns;
   std::vector<std::string> warnings;     // Such as skipped rows, and columns left out.
-  std::shared_ptr<const Samples> valid;  // Null without data.valid.
+  std::shared_ptr<const Samples> valid;  // Null without data.valid, or the slice that it asks for.
   Hash128 valid_digest;
   std::string category_texts;  // With data.keep_text, the path of a file of data/category_texts.h.
 };

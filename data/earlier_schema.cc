@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "data/labels.h"
+#include "data/statistics.h"
 
 namespace lockstep::data {
 namespace {
@@ -105,7 +106,10 @@ Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec)
   if (is.format != was.format || is.categories != was.categories ||
       !std::ranges::equal(is.numbers, was.numbers, {}, &NumberColumn::name, &NumberColumn::name))
     throw contradiction(spec, "data.train", "other columns");
+  if (is.format == Format::kLibsvm && !spec.scale.empty() && is.entry_scaling != was.entry_scaling)
+    throw contradiction(spec, "data.scale", "another scaling");
   Schema schema = earlier;
+  if (spec.edition > kFirstEdition) wake_constant_columns(schema, now);
   std::tie(schema.label, schema.bags, schema.weight, schema.group) =
       std::tie(now.label, now.bags, now.weight, now.group);
   std::tie(schema.missing, schema.columns, schema.decimal) = std::tie(now.missing, now.columns, now.decimal);

@@ -10,8 +10,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A schema that needs nothing of the second version is written as the first.
-constexpr int kSchemaVersion = 2;
+// A schema is written as the first version that has all that it needs.
+constexpr int kSchemaVersion = 3;
 constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
 constexpr std::array<std::string_view, 4> kTasks{"binary", "multiclass", "regression", "next_byte"};
 constexpr std::array<std::string_view, 3> kScalings{"none", "standard", "log"};
@@ -90,14 +90,24 @@ std::string Schema::to_json() const {
   if (!weight.empty()) json["weight"] = weight;
   if (!group.empty()) json["group"] = group;
   if (has_fields) json["has_fields"] = true;
-  if (json.size() > first_keys) json["version"] = kSchemaVersion;
+  if (json.size() > first_keys) json["version"] = 2;
+  const std::size_t second_keys = json.size();
+  if (centres_labels) json["centres_labels"] = true;
+  if (entry_scaling != Scaling::kNone) json["entry_scaling"] = name_of(entry_scaling, kScalings);
+  for (const auto& [id, rule] : scaled_indices) {
+    json["scaled_indices"].push_back({{"id", id},
+                                      {"scaling", name_of(rule.scaling, kScalings)},
+                                      {"shift", rule.shift},
+                                      {"factor", rule.factor}});
+  }
+  if (json.size() > second_keys) json["version"] = kSchemaVersion;
   return dump(json);
 }
 
 Schema Schema::from_json(std::string_view text, const Origin& where) {
   try {
     const Json json = Json::parse(text);
-    expect(json.at("version") == 1 || json.at("version") == kSchemaVersion,
+    expect(json.at("version") >= 1 && json.at("version") <= kSchemaVersion,
            "it is from another version of Lockstep");
     Schema schema{.format = named<Format>(json.at("format"), kFormats),
                   .task = named<Problem>(json.at("task"), kTasks)};
@@ -125,6 +135,14 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     schema.weight = json.value("weight", "");
     schema.group = json.value("group", "");
     schema.has_fields = json.value("has_fields", false);
+    schema.centres_labels = json.value("centres_labels", false);
+    schema.entry_scaling = named<Scaling>(json.value("entry_scaling", "none"), kScalings);
+    for (const Json& index : json.value("scaled_indices", Json::array())) {
+      schema.scaled_indices.push_back({index.at("id").get<std::uint64_t>(),
+                                       {.scaling = named<Scaling>(index.at("scaling"), kScalings),
+                                        .shift = index.at("shift").get<float>(),
+                                        .factor = index.at("factor").get<float>()}});
+    }
     for (const BagColumn& bag : schema.bags) expect(!bag.divider.empty(), "a bag has no divider");
     check_positions(schema);
     expect(schema.label_deviation > 0, "label_deviation is not above 0");

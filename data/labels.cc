@@ -98,6 +98,20 @@ bool are_class_numbers(const LabelList& labels) {
              2.0 * static_cast<double>(labels.size());
 }
 
+// Counts start at 0, and past their commonest value they thin out to almost nothing. Grades stop at 4.
+bool are_counts(const LabelList& labels) {
+  constexpr std::size_t kFewestValues = 6;
+  constexpr std::uint64_t kThinning = 8;
+  constexpr std::uint64_t kNoise = 3;
+  if (labels.size() < kFewestValues || value_of(labels.front().key) != 0) return false;
+  const auto commonest = std::ranges::max_element(labels, {}, &Label::count);
+  const auto rises = [](const Label& one, const Label& next) { return next.count > one.count + kNoise; };
+  const auto falls = [&](const Label& one, const Label& next) { return rises(next, one); };
+  return std::adjacent_find(labels.begin(), commonest, falls) == commonest &&
+         std::adjacent_find(commonest, labels.end(), rises) == labels.end() &&
+         kThinning * labels.back().count <= commonest->count;
+}
+
 void set_binary(Schema& schema, const LabelList& negatives, const LabelList& positives) {
   schema.task = Problem::kBinary;
   schema.negative = names_of(negatives);
@@ -221,12 +235,24 @@ void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& s
         fmt::format("it is not plain which of the labels {} is the positive one", listed(names_of(labels))),
         fmt::format("set data.positive, as in positive = {}", quoted_text(labels.back().name)));
   }
-  if (numeric && !are_class_numbers(labels)) return;
+  if (numeric && (!are_class_numbers(labels) || (spec.edition > kFirstEdition && are_counts(labels)))) return;
   schema.task = Problem::kMulticlass;
   for (const Label& label : labels) schema.classes.push_back({label.name});
 }
 
-LabelCoder::LabelCoder(const Schema& schema) : is_regression_(schema.task == Problem::kRegression) {
+bool has_numbered_classes(const Schema& schema) {
+  return std::ranges::none_of(schema.classes,
+                              [](const LabelClass& each) { return is_text(label_key(each.name)); });
+}
+
+std::string remedy_for_class(const Schema& schema, const std::string& usual) {
+  if (schema.task != Problem::kMulticlass || !has_numbered_classes(schema)) return usual;
+  return R"(if the labels are quantities, train with model.task = "regression"; if they are classes, )" +
+         usual;
+}
+
+LabelCoder::LabelCoder(const Schema& schema)
+    : is_regression_(schema.task == Problem::kRegression), origin_(schema.label_origin()) {
   std::vector<std::string> names;
   const auto add = [&](const std::string& name, std::size_t number) {
     classes_.emplace(label_key(name), static_cast<float>(number));
@@ -239,13 +265,14 @@ LabelCoder::LabelCoder(const Schema& schema) : is_regression_(schema.task == Pro
     for (std::size_t number = 0; number < schema.classes.size(); ++number)
       add(schema.classes[number].name, number);
   }
-  remedy_ = is_regression_ ? "mend it" : "use one of " + listed(names);
+  remedy_ = is_regression_ ? "mend it" : remedy_for_class(schema, "use one of " + listed(names));
   if (schema.task == Problem::kBinary)
     remedy_ += "; list every spelling of the positive class in data.positive";
 }
 
 std::optional<float> LabelCoder::code(LabelKey key) const {
-  if (is_regression_) return is_text(key) ? std::nullopt : std::optional(static_cast<float>(value_of(key)));
+  if (is_regression_)
+    return is_text(key) ? std::nullopt : std::optional(static_cast<float>(value_of(key) - origin_));
   const auto found = classes_.find(key);
   return found == classes_.end() ? std::nullopt : std::optional(found->second);
 }

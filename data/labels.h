@@ -47,6 +47,10 @@ std::optional<Fault> stray_label(const LabelSurvey& survey, const DataSpec& spec
 // Sets the schema's task and classes, from all labels but the strays. `source` is where they come from.
 void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& source, Schema& schema);
 
+bool has_numbered_classes(const Schema& schema);
+// The remedy for a class that training lacks: `usual`, after the other task if the classes are numbers.
+std::string remedy_for_class(const Schema& schema, const std::string& usual);
+
 // Turns labels into what a model trains on.
 class LabelCoder {
  public:
@@ -56,10 +60,13 @@ class LabelCoder {
   // Nothing for a label that the schema does not know.
   std::optional<float> code(LabelKey key) const;
   Fault unknown(const Sighting& label) const;
-  static auto fields(auto& self) { return std::tie(self.is_regression_, self.classes_, self.remedy_); }
+  static auto fields(auto& self) {
+    return std::tie(self.is_regression_, self.origin_, self.classes_, self.remedy_);
+  }
 
  private:
   bool is_regression_ = false;
+  double origin_ = 0;
   std::unordered_map<LabelKey, float> classes_;
   std::string remedy_;
 };

@@ -5,7 +5,7 @@ data_lib = static_library('data',
   'row_parser.cc', 'rows.cc', 'sample_file.cc', 'sample_order.cc', 'scan.cc', 'statistics.cc', 'synthetic.cc',
   'text_file.cc', 'text_reader.cc', 'bag_items.cc', 'category_texts.cc', 'chunks.cc', 'earlier_schema.cc',
   'exchange.cc', 'input.cc', 'parquet_file.cc', 'part_files.cc', 'row_stream.cc', 'schema.cc', 'split.cc',
-  'column_reader.cc', 'lookalikes.cc',
+  'column_reader.cc', 'entry_scaling.cc', 'lookalikes.cc',
   dependencies: data_deps)
 data_dep = declare_dependency(link_with: data_lib, dependencies: data_deps)
 

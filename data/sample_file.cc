@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/files.h"
+#include "data/entry_scaling.h"
 #include "data/labels.h"
 #include "data/sample_order.h"
 #include "data/statistics.h"
@@ -135,6 +136,8 @@ void encode(const RowBlock& block, const Schema& schema, const SampleHeader& hea
   }
   constexpr std::size_t kRowsAtOnce = 64;
   std::vector<float> features(std::min(kRowsAtOnce, block.size) * header.features);
+  std::vector<float> values = block.values;
+  scale_entries(schema, block.items, values);
   std::size_t entry = 0;
   for (std::size_t row = 0; row < block.size; ++row) {
     if (row % kRowsAtOnce == 0)
@@ -146,7 +149,7 @@ void encode(const RowBlock& block, const Schema& schema, const SampleHeader& hea
       const Extent extent{entries.size() / kEntryBytes, end - entry};
       put(to, &extent, 1);
       append(entries, block.items.data() + entry, extent.count);
-      append(entries, block.values.data() + entry, extent.count);
+      append(entries, values.data() + entry, extent.count);
       entry = end;
     }
     put(to, block.ids.data() + row * header.categories, header.categories);

@@ -1,5 +1,6 @@
 #include "data/sample_order.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -39,6 +40,14 @@ std::vector<std::uint64_t> SampleOrder::at(std::uint64_t epoch, std::uint64_t fi
 
 std::uint64_t SampleOrder::turn(std::uint64_t epoch) const {
   return shuffle ? philox(stream_key(seed, "shuffle/turn"), 0, 0, epoch).word[0] : 0;
+}
+
+// One from each stretch, and not always its first, since the rows may repeat a pattern.
+std::vector<std::uint64_t> evenly_spread(std::uint64_t samples, std::uint64_t most) {
+  std::vector<std::uint64_t> numbers(std::min(samples, most));
+  for (std::uint64_t i = 0; i < numbers.size(); ++i)
+    numbers[i] = i * samples / numbers.size() + scatter(i) % (samples / numbers.size());
+  return numbers;
 }
 
 }  // namespace lockstep

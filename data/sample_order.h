@@ -21,4 +21,7 @@ struct SampleOrder {
   std::uint64_t turn(std::uint64_t epoch) const;
 };
 
+// The numbers of up to `most` of `samples` samples, from all over them.
+std::vector<std::uint64_t> evenly_spread(std::uint64_t samples, std::uint64_t most);
+
 }  // namespace lockstep

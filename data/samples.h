@@ -24,7 +24,7 @@ struct Batch {
   Array<std::uint64_t> ids;      // [size, categories]; for libsvm, every entry's index.
   Array<std::uint32_t> offsets;  // For libsvm, [size + 1]: sample r has entries [offsets[r], offsets[r + 1]).
   Array<float> values;           // For libsvm, every entry's value.
-  // [size]: the class's number, or the value as written. Empty if there is none.
+  // [size]: the class's number, or the value less Schema::label_origin(). Empty if there is none.
   // For text, [size, context]: the byte after each of `numbers`, or kNoLabel past the end.
   Array<float> labels;
   std::vector<Bags> bags;       // One for each of Schema::bags.

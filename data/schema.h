@@ -20,6 +20,12 @@ struct NumberColumn {
   bool flags_missing = false;  // Whether a second feature says that the cell was empty.
 };
 
+// A libsvm index whose values are scaled as a column's are.
+struct ScaledIndex {
+  std::uint64_t id = 0;
+  NumberColumn rule;
+};
+
 struct BagColumn {
   std::string name;
   std::string divider = "|";
@@ -57,9 +63,15 @@ struct Schema {
   std::vector<BagColumn> bags;  // Sorted by name.
   // Lists of categories and bags whose ids are all hashed with the first one's name.
   std::vector<std::vector<std::string>> shared;
-  std::string weight;       // The column of sample weights, if there is one.
-  std::string group;        // The column of groups, if there is one.
-  bool has_fields = false;  // Whether entries are written as libffm's.
+  std::string weight;                       // The column of sample weights, if there is one.
+  std::string group;                        // The column of groups, if there is one.
+  bool has_fields = false;                  // Whether entries are written as libffm's.
+  Scaling entry_scaling = Scaling::kNone;   // See data/entry_scaling.h.
+  std::vector<ScaledIndex> scaled_indices;  // By id.
+  bool centres_labels = false;              // Whether samples hold each label less the mean.
+
+  // What a regression's label exceeds its sample's by. A float alone would round 1.7e9 to the nearest 128.
+  double label_origin() const { return centres_labels ? label_mean : 0; }
 
   // The name to give category_id() for a cell of this column.
   std::string_view id_space(std::string_view column) const;

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -23,12 +24,23 @@ constexpr std::uint64_t default_samples(Synthetic kind) {
   return kind == Synthetic::kSequences ? 2048 : 131072;
 }
 
-// The samples that are measured while training: files, or a fraction of the training rows.
+// Defaults change by editions, so that a run can keep those that it began with.
+inline constexpr std::uint64_t kFirstEdition = 1;
+inline constexpr std::uint64_t kLatestEdition = 2;
+
+// Asks for a slice of the training rows, if their count is within these bounds.
+struct SliceWanted {
+  std::uint64_t fewest_rows = 0;
+  std::uint64_t most_rows = ~std::uint64_t{0};
+
+  static auto fields(auto& self) { return std::tie(self.fewest_rows, self.most_rows); }
+};
+
+// The samples that are measured while training: files, a fraction of the rows, or a slice that we choose.
 struct Validation {
   std::vector<std::string> files;
   double fraction = 0;
-
-  bool is_set() const { return !files.empty() || fraction > 0; }
+  std::optional<SliceWanted> slice;
 };
 
 // For some columns, by name or glob, the text that divides their cells.
@@ -67,6 +79,7 @@ struct DataSpec {
   std::uint64_t context = 0;       // model.context: the positions in a sample of text or sequences.
   std::uint64_t vector_width = 0;  // The floats at each position of a synthetic sequence.
   std::uint64_t seed = 0;
+  std::uint64_t edition = kLatestEdition;
   std::vector<std::vector<std::string>> shared;  // tables.shared
 
   // Where each key was set, by its full name ("data.label"); "" is the job file itself.

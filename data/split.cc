@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "data/labels.h"
 #include "data/rows.h"
 
 namespace lockstep::data {
@@ -34,6 +35,60 @@ RankedRows take_groups(std::vector<RankedRows>& groups, std::uint64_t wanted, st
   } while (groups.size() > spared && 2 * taken.rows + groups.back().rows <= 2 * wanted);
   return taken;
 }
+
+// A fifth of a few rows, a tenth of more, and never many more than it takes to measure well.
+std::uint64_t rows_for_each_in_slice(std::uint64_t rows) {
+  constexpr std::uint64_t kEnough = 100'000;
+  return std::max(std::clamp<std::uint64_t>(rows / 100, 5, 10), rows / kEnough);
+}
+
+// Picks one row at random from each run of `stride` rows of a class, so a slice has the classes' shares
+// however the rows are sorted. A class's first row stays in training. In a split by groups, it picks whole
+// groups.
+class SlicePicker {
+ public:
+  SlicePicker(const DataSpec& spec, const Schema& schema, std::uint64_t stride)
+      : key_(stream_key(spec.seed, "valid/slice")),
+        stride_(stride),
+        coder_(schema),
+        task_(schema.task),
+        classes_(std::max<std::size_t>(schema.classes.size(), 1)) {}
+
+  bool picks(const RowBlock& block, std::size_t row) {
+    if (!block.weights.empty() && block.weights[row] == 0) return false;
+    const auto number = task_ == Problem::kRegression
+                            ? 0
+                            : static_cast<std::size_t>(coder_.code(block.labels[row]).value_or(0));
+    const std::uint64_t place = classes_[number].rows++;
+    const bool picked =
+        block.split_groups.empty()
+            ? place > 0 && place % stride_ == scatter(scatter(key_ + number) + place / stride_) % stride_
+            : scatter(key_ ^ block.split_groups[row]) % stride_ == 0;
+    classes_[number].picked += picked ? 1 : 0;
+    return picked;
+  }
+
+  // Whether training keeps every class, and a slice of this size can judge a binary task. A few lucky
+  // positives would choose the length of a log that has enough rows for one pass to do.
+  bool has_the_classes(std::uint64_t size) const {
+    const std::uint64_t fewest = task_ == Problem::kBinary ? std::clamp<std::uint64_t>(size / 50, 1, 10) : 0;
+    return std::ranges::all_of(classes_, [&](const Count& each) {
+      return each.picked >= fewest && (each.picked == 0 || each.picked < each.rows);
+    });
+  }
+
+ private:
+  struct Count {
+    std::uint64_t rows = 0;
+    std::uint64_t picked = 0;
+  };
+
+  std::uint64_t key_;
+  std::uint64_t stride_;
+  LabelCoder coder_;
+  Problem task_;
+  std::vector<Count> classes_;
+};
 
 }  // namespace
 
@@ -89,6 +144,28 @@ Partition Partition::of(const DataSpec& spec, const Spill& rows) {
   if (spec.holdout > 0) partition.first_test_ = cut(Part::kTest, spec.holdout, parts - 1);
   if (spec.valid.fraction > 0) partition.first_valid_ = cut(Part::kValid, spec.valid.fraction, 1);
   return partition;
+}
+
+void Partition::take_slice(const DataSpec& spec, const Schema& schema, const Spill& rows) {
+  const std::uint64_t training = counts_[Part::kTrain];
+  const std::optional<SliceWanted>& wanted = spec.valid.slice;
+  if (!wanted || training < wanted->fewest_rows || training > wanted->most_rows) return;
+  const std::uint64_t stride = rows_for_each_in_slice(training);
+  SlicePicker picker(spec, schema, stride);
+  std::vector<bool> slice;
+  rows.visit(*this, [&](std::span<const RowBlock> blocks) {
+    for (const RowBlock& block : blocks) {
+      for (std::size_t row = 0; row < block.size; ++row)
+        slice.push_back(block.parts[row] == Part::kTrain && picker.picks(block, row));
+    }
+  });
+  const auto picked = static_cast<std::uint64_t>(std::ranges::count(slice, true));
+  // A few large groups can make it any size.
+  if (!picker.has_the_classes(picked) || 4 * picked * stride < training || picked * stride > 3 * training)
+    return;
+  slice_ = std::move(slice);
+  counts_[Part::kValid] = picked;
+  counts_[Part::kTrain] -= picked;
 }
 
 }  // namespace lockstep::data

@@ -3,8 +3,10 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "data/permutation.h"
+#include "data/schema.h"
 #include "data/spec.h"
 
 namespace lockstep::data {
@@ -33,10 +35,13 @@ class Partition {
   Partition(const DataSpec& spec, std::uint64_t rows);
   // The same, or by whole groups.
   static Partition of(const DataSpec& spec, const Spill& rows);
+  // Moves some training rows to validation, if the job wants a slice and the rows can spare a sound one.
+  void take_slice(const DataSpec& spec, const Schema& schema, const Spill& rows);
 
   std::uint64_t count(Part part) const { return counts_[part]; }
   // `group` counts only in a split by groups.
   Part part_of(std::uint64_t row, std::uint64_t group = 0) const {
+    if (!slice_.empty() && slice_[row]) return Part::kValid;
     const std::uint64_t rank = group_key_ ? group_rank(group, *group_key_) : order_ ? (*order_)(row) : row;
     return rank >= first_test_ ? Part::kTest : rank >= first_valid_ ? Part::kValid : Part::kTrain;
   }
@@ -53,6 +58,7 @@ class Partition {
   std::uint64_t first_test_ = ~std::uint64_t{0};
   std::optional<Permutation> order_;
   std::optional<std::uint64_t> group_key_;
+  std::vector<bool> slice_;  // By row.
 };
 
 }  // namespace lockstep::data

@@ -12,6 +12,7 @@
 #include "base/hash.h"
 #include "data/cells.h"
 #include "data/distinct.h"
+#include "data/entry_scaling.h"
 #include "data/labels.h"
 #include "devices/thread_pool.h"
 
@@ -19,6 +20,8 @@ namespace lockstep::data {
 namespace {
 
 constexpr double kLongTailKurtosis = 10;  // A normal distribution has 3, and an exponential one 9.
+// So far from 0, a float rounds a label by a ten-thousandth of the deviation.
+constexpr double kFarLabelDeviations = 1024;
 
 // Long tails are mostly counts, so the first whole numbers are looked up.
 class SignedLog {
@@ -44,42 +47,6 @@ class SignedLog {
   std::array<double, kTabled> table_{};
 };
 
-// Sums are taken about the first value, so that a large mean costs no precision.
-class Moments {
- public:
-  void add(double value) {
-    if (count_++ == 0) origin_ = value;
-    const double offset = value - origin_;
-    const double square = offset * offset;
-    sums_[0] += offset;
-    sums_[1] += square;
-    sums_[2] += square * offset;
-    sums_[3] += square * square;
-  }
-  void add(std::span<const double> values) {
-    Moments in_registers = *this;
-    for (const double value : values) in_registers.add(value);
-    *this = in_registers;
-  }
-
-  double mean() const { return origin_ + raw(1); }
-  double variance() const { return std::max(0.0, raw(2) - raw(1) * raw(1)); }
-  double kurtosis() const {
-    const double shift = raw(1);
-    const double fourth = raw(4) - shift * (4 * raw(3) - shift * (6 * raw(2) - 3 * shift * shift));
-    return variance() > 0 ? fourth / variance() / variance() : 0;
-  }
-
- private:
-  double raw(std::size_t power) const {
-    return count_ == 0 ? 0 : sums_[power - 1] / static_cast<double>(count_);
-  }
-
-  std::uint64_t count_ = 0;
-  double origin_ = 0;
-  std::array<double, 4> sums_{};
-};
-
 // One column's training cells. Each tally takes its rows one by one, in order, so its sums depend neither on
 // threads nor on where the blocks were cut.
 class alignas(64) Tally {
@@ -99,12 +66,10 @@ class alignas(64) Tally {
       each(block, block.weights, [this](float weight) { plain_.add(weight); });
     if (column_.role == Role::kGroup)
       each(block, block.groups, [this](std::uint64_t id) { distinct_.add(id); });
-    if (coder_)
-      each(block, block.labels,
-           [this, &coder = *coder_](LabelKey key) { add_label(coder.code(key).value_or(0)); });
+    if (coder_) each(block, block.labels, [this, &coder = *coder_](LabelKey key) { add_label(coder, key); });
   }
 
-  ColumnReport complete(Schema& schema) const {
+  ColumnReport complete(const DataSpec& spec, Schema& schema) const {
     if (column_.role == Role::kIgnored) return {column_.name, "ignored", column_.left_out_because};
     if (column_.role == Role::kCategory) {
       schema.categories.push_back(column_.name);
@@ -120,7 +85,9 @@ class alignas(64) Tally {
     if (column_.role == Role::kGroup) return {column_.name, "group", "", distinct_.count()};
     if (column_.role == Role::kSplit) return {};
     if (column_.role == Role::kNumber) {
-      const NumberColumn& number = schema.numbers.emplace_back(fit_number());
+      NumberColumn& number = schema.numbers.emplace_back(fit_number(plain_, logs_, column_.scaling));
+      number.name = column_.name;
+      number.flags_missing = missing_ > 0;
       constexpr std::array kScalings{"as it is", "standard", "log"};
       const char* detail =
           number.factor == 0 ? "constant" : kScalings[static_cast<std::size_t>(number.scaling)];
@@ -129,8 +96,12 @@ class alignas(64) Tally {
     for (std::size_t number = 0; number < class_counts_.size(); ++number) {
       schema.classes[number].count = class_counts_[number];
     }
-    schema.label_mean = plain_.mean();
-    schema.label_deviation = plain_.variance() > 0 ? std::sqrt(plain_.variance()) : 1;
+    schema.centres_labels =
+        spec.edition > kFirstEdition &&
+        std::abs(unrounded_.mean()) > kFarLabelDeviations * std::sqrt(unrounded_.variance());
+    const Moments& labels = schema.centres_labels ? unrounded_ : plain_;
+    schema.label_mean = labels.mean();
+    schema.label_deviation = labels.variance() > 0 ? std::sqrt(labels.variance()) : 1;
     return {column_.name, "label", "", class_counts_.size()};
   }
 
@@ -214,28 +185,14 @@ class alignas(64) Tally {
     missing_ += missing;
   }
 
-  void add_label(float label) {
+  void add_label(const LabelCoder& coder, LabelKey key) {
+    const float label = coder.code(key).value_or(0);
     if (class_counts_.empty()) {
       plain_.add(label);
+      unrounded_.add(std::bit_cast<double>(key));
     } else {
       ++class_counts_[static_cast<std::size_t>(label)];
     }
-  }
-
-  NumberColumn fit_number() const {
-    const bool long_tail = plain_.kurtosis() > kLongTailKurtosis && 2 * logs_.kurtosis() < plain_.kurtosis();
-    NumberColumn number{.name = column_.name,
-                        .scaling = column_.scaling.value_or(long_tail ? Scaling::kLog : Scaling::kStandard),
-                        .flags_missing = missing_ > 0};
-    if (number.scaling == Scaling::kNone) return number;
-    const Moments& moments = number.scaling == Scaling::kLog ? logs_ : plain_;
-    number.shift = static_cast<float>(moments.mean());
-    // The spread is taken about the rounded shift. A constant column teaches nothing, so it stays 0.
-    const double rounding = moments.mean() - number.shift;
-    const double spread = std::sqrt(moments.variance() + rounding * rounding);
-    const bool varies = moments.variance() > 0 && spread >= std::numeric_limits<float>::min();
-    number.factor = varies ? static_cast<float>(1 / spread) : 0;
-    return number;
   }
 
   const Column& column_;
@@ -245,19 +202,40 @@ class alignas(64) Tally {
   std::uint64_t missing_ = 0;
   Moments plain_;
   Moments logs_;
+  Moments unrounded_;  // Of labels, which samples hold as floats.
   DistinctCounter distinct_;
   std::vector<std::uint64_t> class_counts_;
 };
 
-void count_indices(const RowBlock& block, DistinctCounter& distinct) {
-  std::size_t entry = 0;
-  for (std::size_t row = 0; row < block.ends.size(); entry = block.ends[row++]) {
-    for (; block.parts[row] == Part::kTrain && entry < block.ends[row]; ++entry)
-      distinct.add(scatter(block.items[entry]));
-  }
+}  // namespace
+
+double signed_log_of(double value) { return SignedLog::get()(value); }
+
+NumberColumn fit_number(const Moments& plain, const Moments& logs, std::optional<Scaling> scaling) {
+  const bool long_tail = plain.kurtosis() > kLongTailKurtosis && 2 * logs.kurtosis() < plain.kurtosis();
+  NumberColumn number{.scaling = scaling.value_or(long_tail ? Scaling::kLog : Scaling::kStandard)};
+  if (number.scaling == Scaling::kNone) return number;
+  const Moments& moments = number.scaling == Scaling::kLog ? logs : plain;
+  number.shift = static_cast<float>(moments.mean());
+  // The spread is taken about the rounded shift. A constant column teaches nothing, so it stays 0.
+  const double rounding = moments.mean() - number.shift;
+  const double spread = std::sqrt(moments.variance() + rounding * rounding);
+  const bool varies = moments.variance() > 0 && spread >= std::numeric_limits<float>::min();
+  number.factor = varies ? static_cast<float>(1 / spread) : 0;
+  return number;
 }
 
-}  // namespace
+void wake_constant_columns(Schema& schema, const Schema& now) {
+  constexpr float kNearDeviations = 3;
+  for (std::size_t index = 0; index < schema.numbers.size(); ++index) {
+    NumberColumn& number = schema.numbers[index];
+    const NumberColumn& fitted = now.numbers[index];
+    if (number.factor != 0 || fitted.factor == 0) continue;
+    number.factor = fitted.factor;
+    // While the old value still gives 0, rows that have it keep their scores.
+    if (std::abs(fitted.shift - number.shift) * fitted.factor > kNearDeviations) number.shift = fitted.shift;
+  }
+}
 
 void scale_column(const NumberColumn& column, const double* values, std::size_t stride, std::size_t rows,
                   float* to, std::size_t to_stride) {
@@ -279,11 +257,12 @@ void scale_column(const NumberColumn& column, const double* values, std::size_t 
 }
 
 Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<const Column> columns,
-                      Schema& schema) {
+                      const DataSpec& spec, Schema& schema) {
   std::vector<Tally> tallies;
   std::map<Role, std::size_t> slots;
   for (const Column& column : columns) tallies.emplace_back(column, slots[column.role]++, schema);
   DistinctCounter indices;
+  EntryScaler entries;
   rows.visit(partition, [&](std::span<const RowBlock> blocks) {
     // Neighbours share the lines of the cache.
     const std::size_t together = std::clamp<std::size_t>(tallies.size() / blocks.size(), 1, 8);
@@ -293,12 +272,16 @@ Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<c
       }
     });
     for (const RowBlock& block : blocks) {
-      if (schema.format == Format::kLibsvm) count_indices(block, indices);
+      for_training_entries(block, [&](std::uint64_t id, float value) {
+        if (schema.format == Format::kLibsvm) indices.add(scatter(id));
+        entries.add(id, value);
+      });
     }
   });
+  entries.fit(rows, partition, spec, schema);
   Statistics statistics{std::vector<ColumnReport>(columns.size()), indices.count()};
   for (std::size_t index = 0; index < columns.size(); ++index) {
-    statistics.columns[columns[index].shown_at] = tallies[index].complete(schema);
+    statistics.columns[columns[index].shown_at] = tallies[index].complete(spec, schema);
     statistics.distinct_ids += tallies[index].distinct_ids();
     statistics.is_weightless = statistics.is_weightless || tallies[index].is_weightless();
   }

@@ -43,8 +43,8 @@ class Model:
     def __init__(self, folder: Path) -> None:
         self.spec = json.loads((folder / "model.json").read_text())
         self.input = self.spec["input"]
-        if self.spec["version"] != 1 or self.input["kind"] != "table":
-            raise ValueError("this script reads version 1, and models of tables")
+        if self.spec["version"] > 2 or self.input["kind"] != "table":
+            raise ValueError("this script reads up to version 2, and models of tables")
         self.tensors = read_tensors(folder / self.spec["weights"])
 
     def cleaned(self, cell: object) -> str:
@@ -89,7 +89,10 @@ class Model:
             items = [(self.cleaned(text), float(weight)) for text, weight in parts if self.cleaned(text)]
         texts = [re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) for text, _ in items]
         ids = [xxhash.xxh3_64_intdigest(text.encode(), seed=int(column["seed"])) for text in texts]
-        total: Floats = np.array([weight for _, weight in items]) @ self.look_up(layer["name"], ids)
+        weights = np.array([weight for _, weight in items])
+        if self.input.get("compressed"):
+            weights = np.clip(weights, -1, 1) * (1 + np.log(np.maximum(np.abs(weights), 1)))
+        total: Floats = weights @ self.look_up(layer["name"], ids)
         return total / {"sum": 1, "mean": max(len(items), 1)}[layer.get("reduce", "sum")]
 
     def apply(self, layer: dict[str, Any], inputs: list[Floats], row: Row) -> Floats:

@@ -7,12 +7,17 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
+#include "data/sample_order.h"
+#include "job/timetable.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::uint64_t kUsualLanes = 8;
 constexpr std::uint64_t kMostLanes = 256;
+constexpr std::uint64_t kMostEpochs = 100;
+constexpr std::uint64_t kMostRowsToRepeat = 4'000'000;
+constexpr std::uint64_t kUsualPatience = 3;
 
 bool is_transformer(ModelKind kind) { return kind == ModelKind::kEncoder || kind == ModelKind::kGpt; }
 
@@ -52,10 +57,20 @@ double default_rate(OptimizerKind kind, const ModelSettings& settings, bool for_
                                : 0.002;
 }
 
-void default_optimizer(Job& job, bool for_tables) {
+// The moves of a sample's many features add up too: as a random walk if each is a rate long, and for SGD in
+// proportion to their count.
+double rate_share(OptimizerKind kind, double breadth) {
+  double share = 1;
+  while (breadth * share * share > kMostNarrowBreadth) share /= 2;
+  return kind == OptimizerKind::kSgd ? share * share : share;
+}
+
+void default_optimizer(Job& job, double breadth, bool for_tables) {
   OptimizerSettings& optimizer = for_tables ? job.table_optimizer : job.optimizer;
   const std::string table = for_tables ? "optimizer.tables." : "optimizer.";
-  if (!job.sets(table + "rate")) optimizer.rate = default_rate(optimizer.kind, job.model, for_tables);
+  if (!job.sets(table + "rate"))
+    optimizer.rate =
+        default_rate(optimizer.kind, job.model, for_tables) * rate_share(optimizer.kind, breadth);
   // These two are PyTorch's.
   if (!job.sets(table + "epsilon")) optimizer.epsilon = is_adam(optimizer.kind) ? 1e-8 : 1e-10;
   if (!job.sets(table + "weight_decay") && optimizer.kind == OptimizerKind::kAdamW)
@@ -63,12 +78,12 @@ void default_optimizer(Job& job, bool for_tables) {
 }
 
 // One pass, unless the data is too small to learn from in one. Table rows overfit soon after their first.
-std::uint64_t default_epochs(const Dataset& dataset, std::uint64_t batch) {
+std::uint64_t epochs_without_validation(const Dataset& dataset, std::uint64_t batch) {
   const auto enough_for = [&](std::uint64_t steps, std::uint64_t most_epochs) {
     return std::min(ceil_div(steps, ceil_div(dataset.train->size(), batch)), most_epochs);
   };
   if (dataset.schema.format == Format::kText) return enough_for(2000, 20);
-  return enough_for(dataset.distinct_ids > 0 ? 128 : 400, 100);
+  return enough_for(dataset.distinct_ids > 0 ? 128 : 400, kMostEpochs);
 }
 
 std::uint64_t default_batch(const Dataset& dataset) {
@@ -107,20 +122,40 @@ void steady_transformer(Job& job) {
   if (!job.sets("optimizer.clip")) job.optimizer.clip = 1;
 }
 
-void warn_about_tables(Job& job, const Schema& schema, const Graph& graph) {
-  constexpr std::uint64_t kEvenCap = 16'384;
-  const auto warn = [&](const std::string& key, bool applies, const char* text) {
-    if (applies && job.sets(key))
-      job.warnings.push_back(fmt::format("{}: {} {}", job.origin_of(key).text(), key, text));
-  };
-  for (const char* key : {"tables.min_count", "tables.expire_after", "tables.max_rows", "tables.memory"})
-    warn(key, graph.weights.tables.empty(), "has no effect, since the model has no tables");
-  warn("tables.pooling", schema.bags.empty(), "has no effect without bags");
-  warn("tables.max_counted", job.tables.min_count <= 1, "has no effect without a tables.min_count above 1");
-  constexpr const char* kUneven =
-      "is shared evenly by 1,024 slots, so with so few, some fill up long before the rest";
-  warn("tables.max_rows", job.tables.max_rows < kEvenCap, kUneven);
-  warn("tables.max_counted", job.tables.min_count > 1 && job.tables.max_counted < kEvenCap, kUneven);
+// Table rows overfit within a few passes, and a dense model may take a hundred, so only validation can tell.
+void stop_by_validation(Job& job, const Dataset& dataset) {
+  constexpr std::uint64_t kMostSamples = 64'000'000;
+  // A new model may sit on a plateau before it finds its first interaction.
+  constexpr std::uint64_t kPlateauSteps = 100;
+  TrainSettings& train = job.train;
+  const std::uint64_t samples = dataset.train->size();
+  if (dataset.schema.context == 0)
+    train.epochs = std::clamp<std::uint64_t>(kMostSamples / samples, 1, kMostEpochs);
+  if (train.early_stop.patience > 0) return;
+  const std::uint64_t every = train.eval_every > 0 ? train.eval_every : ceil_div(samples, train.batch);
+  train.early_stop.patience = std::max(kUsualPatience, job.model.init ? 0 : ceil_div(kPlateauSteps, every));
+}
+
+void default_length(Job& job, const Dataset& dataset) {
+  job.train.epochs = epochs_without_validation(dataset, job.train.batch);
+  if (job.is_of_first_edition()) return;
+  if (dataset.valid && dataset.train->size() <= kMostRowsToRepeat) return stop_by_validation(job, dataset);
+  // More passes over a few rows would unlearn all the days before them.
+  if (job.model.init) job.train.epochs = 1;
+}
+
+void default_stopping(Job& job, const Dataset& dataset) {
+  constexpr std::uint64_t kValidationsOfOnePass = 8;
+  TrainSettings& train = job.train;
+  EarlyStop& rule = train.early_stop;
+  const bool stops =
+      rule.metric || rule.patience > 0 || (job.sets("train.early_stop") && !job.is_of_first_edition());
+  if (stops) rule = {lower(rule.metric.value_or("loss")), rule.patience > 0 ? rule.patience : kUsualPatience};
+  if (!dataset.valid || train.eval_every > 0) return;
+  const Timetable timetable(train, dataset.train->size());
+  train.eval_every = timetable.steps_per_epoch();
+  if (stops && timetable.total_steps() <= train.eval_every && !job.is_of_first_edition())
+    train.eval_every = ceil_div(timetable.total_steps(), kValidationsOfOnePass);
 }
 
 }  // namespace
@@ -150,18 +185,61 @@ void match_data_to_model(Job& job) {
   }
 }
 
-void default_optimizers(Job& job) {
-  default_optimizer(job, false);
-  default_optimizer(job, true);
+void default_optimizers(Job& job, double breadth) {
+  default_optimizer(job, breadth, false);
+  default_optimizer(job, breadth, true);
   steady_transformer(job);
+  if (!job.sets("optimizer.tables.final_rate") && job.optimizer.rate > 0) {
+    job.table_optimizer.final_rate =
+        job.optimizer.final_rate * (job.table_optimizer.rate / job.optimizer.rate);
+  }
+}
+
+// Adam's moments are those of one batch size: a smaller batch's noisier gradients would take huge steps.
+void carry_on_from(const ModelSpec& earlier, Job& job) {
+  if (job.is_of_first_edition()) return;
+  if (job.train.batch == 0) job.train.batch = earlier.batch;
+  if (!job.train.negative_rate && earlier.negative_rate != 1) job.train.negative_rate = earlier.negative_rate;
+}
+
+void default_validation(Job& job) {
+  // A slice of fewer rows would measure mostly noise. A trained model has more to lose without one.
+  constexpr std::uint64_t kFewestRows = 100;
+  constexpr std::uint64_t kFewestRowsWithInit = 50;
+  DataSpec& data = job.data;
+  if (job.is_of_first_edition() || job.sets_length() || job.sets("data.valid") || data.is_synthetic() ||
+      data.has_context())
+    return;
+  data.valid.slice = {job.model.init ? kFewestRowsWithInit : kFewestRows, kMostRowsToRepeat};
+}
+
+double breadth_of(const Job& job, const Dataset& dataset) {
+  if (job.is_of_first_edition() || is_transformer(job.model.kind) || dataset.schema.context > 0) return 1;
+  const Batch batch = dataset.train->read(evenly_spread(dataset.train->size(), 256));
+  const auto squares = [](std::span<const float> values) {
+    double sum = 0;
+    for (const double value : values) sum += value * value;
+    return sum;
+  };
+  double sum = squares(batch.numbers.span()) + squares(batch.values.span());
+  for (const Bags& bags : batch.bags) {
+    for (std::size_t row = 0; row < batch.size; ++row) {
+      const std::size_t items = bags.offsets[row + 1] - bags.offsets[row];
+      const auto divisor =
+          static_cast<double>(job.tables.pooling == BagPooling::kMean && items > 0 ? items : 1);
+      sum += squares(bags.weights.span().subspan(bags.offsets[row], items)) / (divisor * divisor);
+    }
+  }
+  return sum / static_cast<double>(batch.size) + static_cast<double>(dataset.schema.categories.size());
 }
 
 void complete_job(Job& job, const Dataset& dataset, const Graph& graph) {
   job.data = dataset.spec;
-  warn_about_tables(job, dataset.schema, graph);
+  default_optimizers(job, breadth_of(job, dataset));
   TrainSettings& train = job.train;
   if (train.batch == 0) train.batch = default_batch(dataset);
-  if (train.epochs == 0 && train.steps == 0) train.epochs = default_epochs(dataset, train.batch);
+  if (train.epochs == 0 && train.steps == 0) default_length(job, dataset);
+  default_stopping(job, dataset);
   const std::uint64_t context = dataset.schema.context;
   if (train.lanes == 0)
     train.lanes =

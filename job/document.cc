@@ -50,7 +50,7 @@ class Flattener {
 
   void add(const std::string& key, const toml::node& node) {
     const toml::table* table = node.as_table();
-    if (table == nullptr) {
+    if (table == nullptr || (table->empty() && !key.empty())) {
       document_.insert_or_assign(key, Entry{converted(node), base_});
       return;
     }

@@ -17,7 +17,7 @@ inline constexpr std::size_t kMaxJobBytes = std::size_t{16} << 20;
 struct Value {
   using List = std::vector<Value>;
   struct Field;
-  using Table = std::vector<Field>;  // Only inside a list.
+  using Table = std::vector<Field>;  // Only inside a list, or empty.
   struct Date {};
 
   std::variant<Date, bool, std::int64_t, double, std::string, List, Table> content;

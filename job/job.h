@@ -125,6 +125,8 @@ struct Job {
   std::vector<std::string> warnings;
 
   std::uint64_t seed() const { return data.seed; }
+  bool is_of_first_edition() const { return data.edition == kFirstEdition; }
+  bool sets_length() const { return sets("train.epochs") || sets("train.steps"); }
   bool sets(const std::string& key) const { return data.origins.contains(key); }
   Origin origin_of(const std::string& key) const { return data.origin_of(key); }
 };
@@ -141,7 +143,7 @@ Job read_job_file(const std::string& path, const std::vector<Override>& override
 std::string read_job_text(const std::string& path);
 Job parse_job(const std::string& text, const std::string& path, const std::string& folder,
               const std::vector<Override>& overrides);
-// Reads what job_as_toml() wrote, without looking at the data's files.
+// Reads what job_as_toml() wrote, without looking at the data's files. The first edition did not name itself.
 Job parse_stored_job(const std::string& text, const std::string& where);
 
 // Every setting that has an effect.

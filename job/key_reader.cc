@@ -70,6 +70,8 @@ Error KeyReader::Source::wrong(const std::string& wanted, std::string remedy) co
 
 std::optional<Entry> KeyReader::take(const std::string& key) {
   known_.push_back(key);
+  for (std::size_t dot = key.find('.'); dot != std::string::npos; dot = key.find('.', dot + 1))
+    take_empty_table(key.substr(0, dot));
   auto node = unread_.extract(key);
   if (node.empty()) return std::nullopt;
   const Origin& where = node.mapped().value.where;
@@ -79,6 +81,13 @@ std::optional<Entry> KeyReader::take(const std::string& key) {
     job_.warnings.push_back(fmt::format("{}: {} has no effect {}", where.text(), key, ignored_because_));
   }
   return std::move(node.mapped());
+}
+
+void KeyReader::take_empty_table(const std::string& key) {
+  const auto found = unread_.find(key);
+  if (found == unread_.end() || found->second.value.get<Value::Table>() == nullptr) return;
+  job_.data.origins.emplace(key, found->second.value.where);
+  unread_.erase(found);
 }
 
 template <class Rule, class... How>
@@ -99,6 +108,7 @@ void KeyReader::read_rules(const std::string& key, std::vector<std::pair<std::st
 }
 
 void KeyReader::operator()(const std::string& key, std::vector<std::pair<std::string, Scaling>>& scale) {
+  take_empty_table(key);
   std::optional<Scaling> for_all;
   (*this)(key, for_all, keys::Words(keys::kScalings));
   if (for_all) scale.emplace_back("*", *for_all);
@@ -106,6 +116,7 @@ void KeyReader::operator()(const std::string& key, std::vector<std::pair<std::st
 }
 
 void KeyReader::operator()(const std::string& key, Dividers& dividers) {
+  take_empty_table(key);
   if (const std::optional<Entry> entry = take(key))
     throw Source{key, entry->value, entry->base}.wrong(R"(a table such as { genres = "|" })");
   read_rules(key, dividers);
@@ -183,7 +194,8 @@ void KeyReader::read(const Source& from, double& real, keys::Real range) {
   }
   if (std::isnan(real) || real < 0) throw from.wrong("0 or more");
   if (range.positive && static_cast<float>(real) == 0) throw from.wrong("above 0");
-  if (real >= range.limit) throw from.wrong(fmt::format("below {}", range.limit));
+  if (range.with_limit ? real > range.limit : real >= range.limit)
+    throw from.wrong(fmt::format("{} {}", range.with_limit ? "at most" : "below", range.limit));
 }
 
 void KeyReader::read(const Source& from, std::array<double, 2>& pair, keys::Real range) {
@@ -268,6 +280,10 @@ void KeyReader::read(const Source& from, std::vector<std::string>& paths, keys::
 }
 
 void KeyReader::read(const Source& from, Validation& valid) const {
+  if (const auto* wanted = from.value.get<bool>()) {
+    if (*wanted) valid.slice.emplace();
+    return;
+  }
   if (from.value.get<double>() != nullptr || from.value.get<std::int64_t>() != nullptr)
     return read(from, valid.fraction, keys::Real{1});
   read(from, valid.files, keys::Paths{});

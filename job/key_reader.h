@@ -45,6 +45,8 @@ class KeyReader {
   };
 
   std::optional<Entry> take(const std::string& key);
+  // It sets no field, but the job then sets its key.
+  void take_empty_table(const std::string& key);
   // Reads a table whose keys are columns' names or globs.
   template <class Rule, class... How>
   void read_rules(const std::string& key, std::vector<std::pair<std::string, Rule>>& rules,

@@ -22,6 +22,7 @@ struct Count {
 struct Real {
   double limit = 1e30;
   bool positive = false;
+  bool with_limit = false;  // Whether the limit itself is allowed.
 };
 
 struct Paths {};
@@ -153,6 +154,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit.only_if(true);
   visit("name", job.name);
   visit("seed", job.data.seed, Count{});
+  visit("edition", job.data.edition, Count{kFirstEdition, kLatestEdition});
   visit_data(visit, job.data);
   visit.only_if(true);
   visit("model.task", job.data.task, Words(kTasks));
@@ -176,7 +178,8 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("train.lanes", job.train.lanes, Count{1, kernel::kMaxLanes});
   visit("train.precision", job.train.precision, Words(kPrecisions));
   visit("train.staleness", job.train.staleness);
-  visit("train.negative_rate", job.train.negative_rate, Real{1, true});
+  visit("train.negative_rate", job.train.negative_rate,
+        Real{.limit = 1, .positive = true, .with_limit = true});
   visit("train.eval_every", job.train.eval_every, Count{1});
   visit("train.early_stop.metric", job.train.early_stop.metric);
   visit("train.early_stop.patience", job.train.early_stop.patience, Count{1});

@@ -1,5 +1,6 @@
 job_deps = [data_dep, ops_dep, fuzz_guide_dep]
 job_lib = static_library('job',
-  'defaults.cc', 'document.cc', 'key_reader.cc', 'model_kinds.cc', 'model_spec.cc', 'read_job.cc', 'write_job.cc',
+  'causality.cc', 'defaults.cc', 'document.cc', 'idle_keys.cc',
+  'key_reader.cc', 'model_kinds.cc', 'model_spec.cc', 'read_job.cc', 'write_job.cc',
   dependencies: job_deps, override_options: ['optimization=1'])
 job_dep = declare_dependency(link_with: job_lib, dependencies: job_deps)

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
+#include "job/causality.h"
 #include "job/model_spec.h"
 
 namespace lockstep {
@@ -18,8 +20,9 @@ constexpr double kDlrmRowScale = 0.05;
 // Each method adds layers, and returns the name of the last.
 class Designer {
  public:
-  Designer(const Job& job, const Schema& schema)
+  Designer(const Job& job, const Schema& schema, Sums sums)
       : model_(job.model),
+        damped_(sums == Sums::kDamped),
         where_(job.origin_of("model.kind")),
         outputs_(output_count(schema)),
         numbers_(schema.number_features()),
@@ -119,13 +122,23 @@ class Designer {
                {{"from", whole(half * model_.dim)}, {"width", whole(model_.dim)}});
   }
 
+  // Damped, their weights start near zero, so that the pairs count only as far as they help.
+  std::string scores_of_pairs(const std::string& pairs) {
+    constexpr double kGateScale = 0.003;
+    if (damped_) return linear("pairs.gate", pairs, outputs_, {{"bias", false}, {"init", kGateScale}});
+    return outputs_ == 1 ? add("pairs.total", "total", {pairs})
+                         : linear("pairs.classes", pairs, outputs_, {{"bias", false}});
+  }
+
   void factorization_machine() {
     const bool deep = model_.kind == ModelKind::kDeepFm;
     Names terms = first_order();
     // A weight for each range of each number learns thresholds and bumps that a slope cannot.
-    if (numbers_ > 0)
-      terms.push_back(add("buckets.sum", "sum",
-                          {add("buckets", "buckets", {}, {{"dim", whole(outputs_)}, {"init", 0.0}})}));
+    if (numbers_ > 0) {
+      const std::string buckets = add("buckets", "buckets", {}, {{"dim", whole(outputs_)}, {"init", 0.0}});
+      terms.push_back(damped_ ? add("buckets.mean", "mean", {buckets})
+                              : add("buckets.sum", "sum", {buckets}));
+    }
     Names deep_inputs;
     std::string pairs;
     if (entries_) {
@@ -145,8 +158,7 @@ class Designer {
     }
     if (!pairs.empty()) {
       if (!deep) pairs = dropped("pairs", pairs);
-      terms.push_back(outputs_ == 1 ? add("pairs.total", "total", {pairs})
-                                    : linear("pairs.classes", pairs, outputs_, {{"bias", false}}));
+      terms.push_back(scores_of_pairs(pairs));
     }
     if (deep) {
       const std::string hidden = tower("hidden", joined("features", "concat", deep_inputs), model_.hidden);
@@ -242,6 +254,7 @@ class Designer {
   }
 
   const ModelSettings& model_;
+  bool damped_;
   Origin where_;
   std::size_t outputs_;
   std::size_t numbers_;
@@ -262,7 +275,7 @@ std::vector<Layer> pooled(std::vector<Layer> layers, const TableSettings& tables
 
 }  // namespace
 
-ModelSpec design_model(const Job& job, const Schema& schema) {
+ModelSpec design_model(const Job& job, const Schema& schema, Sums sums) {
   if (schema.format != Format::kLibsvm && schema.context == 0 && schema.numbers.empty() &&
       schema.categories.empty() && schema.bags.empty()) {
     throw bad_input(job.origin_of("data.train"), "no column is left to learn from",
@@ -270,7 +283,16 @@ ModelSpec design_model(const Job& job, const Schema& schema) {
   }
   Schema stored = schema.canonical();
   stored.decimal = job.data.decimal;
-  return {stored, pooled(Designer(job, stored).design(), job.tables, stored)};
+  ModelSpec model{stored, pooled(Designer(job, stored, sums).design(), job.tables, stored)};
+  if (schema.format == Format::kText && !job.is_of_first_edition()) make_causal(model);
+  return model;
+}
+
+std::optional<Sums> sums_of(const ModelSpec& model) {
+  const auto has = [&](const char* name) { return std::ranges::count(model.layers, name, &Layer::name) > 0; };
+  if (has("pairs.gate") || has("buckets.mean")) return Sums::kDamped;
+  if (has("pairs") || has("buckets.sum")) return Sums::kPlain;
+  return std::nullopt;
 }
 
 }  // namespace lockstep

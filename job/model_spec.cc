@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "job/keys.h"
 #include "job/layer_json.h"
 
 namespace lockstep {
@@ -77,6 +78,7 @@ std::string ModelSpec::to_json() const {
   Json object{{"schema", Json::parse(schema.to_json())}, {"layers", layers_as_json(layers)}};
   if (negative_rate != 1) object["negative_rate"] = negative_rate;
   if (mean_weight != 1) object["mean_weight"] = mean_weight;
+  if (batch > 0) object["batch"] = batch;
   if (ancestry) {
     object["init"] = {{"digest", ancestry->digest.hex()},
                       {"dense_updates", ancestry->dense_updates},
@@ -96,8 +98,10 @@ ModelSpec ModelSpec::from_json(std::string_view text, const Origin& where) {
       throw bad_input(where, "the model's description has the wrong number of classes");
     spec.negative_rate = object.value("negative_rate", 1.0);
     spec.mean_weight = object.value("mean_weight", 1.0);
-    if (spec.negative_rate <= 0 || spec.negative_rate > 1 || spec.mean_weight <= 0)
-      throw bad_input(where, "the model's description has a rate or a weight that is out of range");
+    spec.batch = object.value("batch", std::uint64_t{0});
+    if (spec.negative_rate <= 0 || spec.negative_rate > 1 || spec.mean_weight <= 0 ||
+        spec.batch > keys::kMaxBatch)
+      throw bad_input(where, "the model's description has a rate, a weight or a batch that is out of range");
     if (const Json init = object.value("init", Json()); !init.is_null()) {
       spec.ancestry = {Hash128::from_hex(init.at("digest").get<std::string>()).value_or(Hash128{}),
                        init.at("dense_updates"), init.at("table_updates")};

@@ -30,6 +30,7 @@ struct ModelSpec {
   double negative_rate = 1;  // The share of negatives that its training data kept.
   double mean_weight = 1;    // Of its training samples.
   std::optional<Ancestry> ancestry;
+  std::uint64_t batch = 0;  // That it was trained with; 0 if it does not say.
 
   // The seed matters only for training.
   std::shared_ptr<const Graph> graph(std::uint64_t seed) const;
@@ -38,8 +39,14 @@ struct ModelSpec {
   static ModelSpec from_json(std::string_view text, const Origin& where);
 };
 
+// Over many features, a factorization machine's plain sums of pairs and of buckets would drown its other
+// terms.
+enum class Sums : std::uint8_t { kPlain, kDamped };
+
 // The layers of the job's model kind, fitted to the data's columns.
-ModelSpec design_model(const Job& job, const Schema& schema);
+ModelSpec design_model(const Job& job, const Schema& schema, Sums sums = Sums::kPlain);
+// None if it is no factorization machine.
+std::optional<Sums> sums_of(const ModelSpec& model);
 
 // How many scores a model gives for each sample, or for each position of a text.
 std::size_t output_count(const Schema& schema);

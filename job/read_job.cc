@@ -101,7 +101,6 @@ Job read_document(Document document, const std::string& file, const fs::path& fo
     const auto* word = found->second.value.get<std::string>();
     table_kind = word != nullptr ? lower(*word) : "";
   }
-  const bool has_table_final_rate = document.contains("optimizer.tables.final_rate");
   refuse_rivals(document);
   KeyReader reader(std::move(document), job, files);
   keys::visit_job(reader, job, [&] { inherit_table_optimizer(job, table_kind); });
@@ -117,10 +116,6 @@ Job read_document(Document document, const std::string& file, const fs::path& fo
   match_data_to_model(job);
   default_transformer(job);
   default_optimizers(job);
-  if (!has_table_final_rate && job.optimizer.rate > 0) {
-    job.table_optimizer.final_rate =
-        job.optimizer.final_rate * (job.table_optimizer.rate / job.optimizer.rate);
-  }
   if (job.data.is_synthetic() && job.data.samples == 0)
     job.data.samples = default_samples(job.data.synthetic);
   if (job.output.dir.empty()) job.output.dir = folder / "runs" / job.name;
@@ -164,7 +159,9 @@ Job parse_job(const std::string& text, const std::string& path, const std::strin
 }
 
 Job parse_stored_job(const std::string& text, const std::string& where) {
-  return read_document(parse_document(text, where, "/"), where, "/", KeyReader::Files::kAsWritten);
+  Job job = read_document(parse_document(text, where, "/"), where, "/", KeyReader::Files::kAsWritten);
+  if (!job.sets("edition")) job.data.edition = kFirstEdition;
+  return job;
 }
 
 }  // namespace lockstep

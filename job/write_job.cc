@@ -77,6 +77,7 @@ class KeyWriter {
     return table;
   }
   static Json written(const Validation& valid) {
+    if (valid.slice) return true;
     return valid.fraction > 0 ? Json(valid.fraction) : written(valid.files);
   }
   static Json written(const DataSpec& data, const keys::SplitWord& /*how*/) {

@@ -14,6 +14,7 @@
 #include "client/child_link.h"
 #include "client/job_run.h"
 #include "client/narrator.h"
+#include "client/resume_rules.h"
 #include "coordinator/coordinator.h"
 #include "service/daemon_log.h"
 #include "service/loss_curve.h"
@@ -267,7 +268,9 @@ void drive_job(const Json& brief) {
   });
   const JobEntry entry = entry_from(brief.at("entry"));
   const Submission submission = submission_from(brief.at("job"));
-  const PreparedJob prepared = prepare_job(read_submitted_job(submission, brief.at("roots")));
+  Job job = read_submitted_job(submission, brief.at("roots"));
+  if (submission.resume || entry.claimed) keep_edition_of_run(job, job.output.dir);
+  const PreparedJob prepared = prepare_job(std::move(job));
   refuse_too_large_for(brief.at("rooms"), prepared);
   if (entry.starts > 1) wait_for_folder(prepared.job.output.dir);
   const RunFolder folder(prepared, earlier_run_for(submission, entry));

@@ -81,7 +81,8 @@ void refuse_too_large_for(const Json& rooms, const PreparedJob& prepared) {
 
 void check_submission(const Json& brief) {
   Submission submission = submission_from(brief.at("job"));
-  const Job job = read_submitted_job(submission, brief.at("roots"));
+  Job job = read_submitted_job(submission, brief.at("roots"));
+  if (submission.resume) keep_edition_of_run(job, job.output.dir);
   refuse_earlier_run(job, earlier_run_of(submission));
   pin_files(submission, job.data);
   tell_parent("parsed", {{"name", job.name},

@@ -214,6 +214,11 @@ void CheckpointShelf::prune(std::uint64_t latest, std::uint64_t keep) const {
   }
 }
 
+void CheckpointShelf::clear() const {
+  clear_after(0);
+  if (files_->exists(folder(0))) discard(0);
+}
+
 void CheckpointShelf::clear_after(std::uint64_t step) const {
   for (const std::uint64_t later : steps()) {
     if (later > step) discard(later);

@@ -84,6 +84,8 @@ class CheckpointShelf {
   Checkpoint publish(Checkpoint checkpoint, std::uint64_t keep) const;
   // Removes drafts, and whatever lies beyond `step`. Call it while nothing is being saved.
   void clear_after(std::uint64_t step) const;
+  // The same, and step 0 too.
+  void clear() const;
 
  private:
   void discard(std::uint64_t step) const;

@@ -20,6 +20,10 @@ bool is_validated(const TrainSettings& train, std::uint64_t step, std::uint64_t 
   return train.eval_every > 0 && step > 0 && (step % train.eval_every == 0 || step == total_steps);
 }
 
+bool validates_its_start(const Job& job) {
+  return job.model.init && job.train.early_stop.patience > 0 && !job.is_of_first_edition();
+}
+
 bool has_own_validation(const Checkpoint& checkpoint) {
   return checkpoint.validation && checkpoint.validation->latest.step == checkpoint.progress.step;
 }

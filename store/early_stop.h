@@ -12,6 +12,9 @@ namespace lockstep {
 
 // Each multiple of train.eval_every is, and the last step.
 bool is_validated(const TrainSettings& train, std::uint64_t step, std::uint64_t total_steps);
+// So is step 0 of a job that starts from model.init and stops early, which then cannot end worse than it
+// began.
+bool validates_its_start(const Job& job);
 bool has_own_validation(const Checkpoint& checkpoint);
 
 std::optional<double> metric_of(const StepMetrics& metrics, const std::string& name);

@@ -25,12 +25,13 @@ void in_runs_of_rows(std::size_t rows, std::size_t width, const Visit& visit) {
 class CheckpointSource final : public InitialWeights::Source {
  public:
   CheckpointSource(Files& files, const Checkpoint& checkpoint) : files_(files) {
-    const ModelSpec& earlier = spec.emplace(ModelSpec::from_json(checkpoint.model, {checkpoint.folder}));
+    ModelSpec& earlier = spec.emplace(ModelSpec::from_json(checkpoint.model, {checkpoint.folder}));
     layout_ = earlier.graph(0)->weights;
     shards_ = open_checked_shards(files, checkpoint, layout_);
     dense_ = dense_in_order(shards_);
     digest = checkpoint.fingerprint;
     const Job job = parse_stored_job(checkpoint.job, checkpoint.folder);
+    earlier.batch = job.train.batch;
     const Ancestry before = earlier.ancestry.value_or(Ancestry());
     state = {job.optimizer, job.table_optimizer, before.dense_updates + checkpoint.progress.updates,
              before.table_updates + checkpoint.progress.updates};

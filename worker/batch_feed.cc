@@ -10,8 +10,9 @@ namespace {
 Array<float> targets_of(const Batch& batch, const Schema& schema) {
   if (schema.task != Problem::kRegression) return batch.labels;
   auto targets = Array<float>::allocate(batch.labels.size());
+  const double mean = schema.label_mean - schema.label_origin();
   std::ranges::transform(batch.labels, targets.begin(), [&](float label) {
-    return static_cast<float>((label - schema.label_mean) / schema.label_deviation);
+    return static_cast<float>((label - mean) / schema.label_deviation);
   });
   return targets;
 }

@@ -308,14 +308,15 @@ optimizer = { kind = "adam", rate = 0.1 })");
 
 TEST_F(Overflow, SkipsTheStepOnEveryWorker) {
   const Finished run = train_with_bad_batches("one", 9, {});
-  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_EQ(run.json()["steps"], 20);
   EXPECT_EQ(run.json()["steps_skipped"], 9);
+  EXPECT_THAT(run.err, HasSubstr("large values are the likely cause")) << "its model is no use on those rows";
   EXPECT_THAT(run.err, HasSubstr("step 3 is skipped"));
   const Words log = lines_of(scratch.read("one/metrics.jsonl"));
   EXPECT_EQ(Json::parse(log.at(2))["skipped"], true);
   EXPECT_TRUE(Json::parse(log.back())["loss"].is_number());
-  train("two", on_workers(2));
-  expect_same_run("one", "two");
+  EXPECT_EQ(train_with_bad_batches("two", 9, on_workers(2)).json()["fingerprint"], run.json()["fingerprint"]);
+  EXPECT_EQ(lines_of(scratch.read("two/metrics.jsonl")), log);
 }
 
 TEST_F(Overflow, TenTimesInARowFailsWithTheStateIntact) {
@@ -324,7 +325,8 @@ TEST_F(Overflow, TenTimesInARowFailsWithTheStateIntact) {
   EXPECT_THAT(failed.err, HasSubstr("not finite in 10 steps in a row"));
   EXPECT_EQ(failed.json()["steps"], 12);
   EXPECT_FALSE(exists("out/model.safetensors"));
-  EXPECT_EQ(failed.json()["fingerprint"], train("before", steps(2))["fingerprint"]);
+  EXPECT_EQ(failed.json()["fingerprint"],
+            train_with_bad_batches("before", 10, steps(2)).json()["fingerprint"]);
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ class NumpyTest(unittest.TestCase):
 
     def test_the_example_gets_the_answers_of_predict(self) -> None:
         header, *rows = (EXAMPLES / "clicks.csv").read_text().splitlines()
-        odd = ["0,3.0,NA,,phone,,5", "1,new,item-4, home|cart:2.5 | NA|home,phone,1e9,-"]
+        odd = ["0,3.0,NA,cart:900,phone,,5", "1,new,item-4, home|cart:2.5 | NA|home,phone,1e9,-"]
         (self.folder / "train.csv").write_text("\n".join([header, *odd[:1], *rows]))
         (self.folder / "new.csv").write_text("\n".join([header.upper(), *odd, *rows[:100]]))
         for keys, flags in [

@@ -62,6 +62,7 @@ std::vector<Values> jobs_with_every_key(const std::string& file, const std::stri
   std::vector<Values> jobs{
       {{"name", R"("a \"b\" \\ é \u007f")"},
        {"seed", "9223372036854775807"},
+       {"edition", "1"},
        {"data.train", "[\"" + file + "\"]"},
        {"data.test", "[\"" + file + "\"]"},
        {"data.format", R"("csv")"},
@@ -119,6 +120,7 @@ std::vector<Values> jobs_with_every_key(const std::string& file, const std::stri
       {{"data.synthetic", R"("clicks")"},
        {"data.samples", "99"},
        {"data.holdout", "0.25"},
+       {"data.valid", "true"},
        {"data.split", R"("random")"},
        {"model.kind", R"("dlrm")"},
        {"model.bottom", "[5, 6]"},
@@ -297,6 +299,15 @@ TEST_F(JobTest, KeysWithNoEffectWarnAndChangeNothing) {
   EXPECT_EQ(read(least + "data.scale.a = 'log'").warnings.size(), 1);
 }
 
+TEST_F(JobTest, AnEmptyTableIsAKeyLikeAnyOther) {
+  EXPECT_TRUE(read(kLeast, {"train.early_stop={}"}).sets("train.early_stop"));
+  EXPECT_EQ(
+      job_as_toml(read(kLeast + std::string("data.scale = {}\ndata.bags = {}\n[train]\n[optimizer.tables]"))),
+      job_as_toml(read(kLeast)));
+  expect_refused("train.erly_stop = {}", "unknown key");
+  expect_refused("train.batch = {}", "train.batch must be a whole number, not a table");
+}
+
 TEST_F(JobTest, FilesAsEditorsSaveThem) {
   const std::string windows = "\xEF\xBB\xBF[data]\r\ntrain = 'a.csv'\r\n[model]\r\nkind = 'deepfm'\r\n";
   EXPECT_EQ(job_as_toml(read(windows)), job_as_toml(read(kLeast)));
@@ -399,6 +410,33 @@ TEST_F(JobTest, ALayersMistakeNamesItsLine) {
   const std::string message =
       error_of([&] { design_model(job, schema_of(Problem::kBinary, 2, 0)).graph(0); });
   EXPECT_TRUE(message.starts_with(scratch_.path("job.toml") + ":7: error: layer \"linear2\": ")) << message;
+}
+
+TEST_F(JobTest, NoGraphOnTextSeesItsLabels) {
+  const Schema text{.format = Format::kText,
+                    .task = Problem::kNextByte,
+                    .classes = std::vector<LabelClass>(kByteValues),
+                    .context = 4};
+  const auto design = [&](const std::string& layers) {
+    return design_model(read("data.synthetic = 'bytes'\nmodel.kind = 'graph'\nmodel.layer = [{name = 'x', op "
+                             "= 'tokens', dim = 6}, " +
+                             layers + ", {op = 'linear', width = 256, each = true}]"),
+                        text);
+  };
+  EXPECT_TRUE(std::get<bool>(design("{op = 'attention'}").layers[1].settings.at("causal")));
+  // The positions may move on by one, but not back.
+  design(
+      "{name = 'a', op = 'slice', width = 6}, {name = 'b', op = 'slice', input = 'x', width = 18}, {op = "
+      "'concat', input = ['a', 'b']}");
+  for (const char* layers : {"{name = 'a', op = 'slice', from = 6, width = 18}, {name = 'b', op = 'slice', "
+                             "input = 'x', width = 6}, {op = 'concat', input = ['a', 'b']}",
+                             "{name = 'a', op = 'attention', causal = false}",
+                             "{name = 'a', op = 'linear', width = 24}, {op = 'add', input = ['x', 'a']}",
+                             "{name = 'a', op = 'mean'}, {op = 'concat', input = ['a', 'a', 'a', 'a']}",
+                             "{name = 'a', op = 'linear', width = 4}, {op = 'vectors', dim = 6}"})
+    EXPECT_NE(error_of([&] { design(layers); }).find("layer \"a\": it shows a position the bytes after it"),
+              std::string::npos)
+        << layers;
 }
 
 TEST_F(JobTest, AStoredModelWithoutItsClassesIsRefused) {
