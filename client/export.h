@@ -10,8 +10,6 @@
 // The JSON files of an export, which docs/export.md describes.
 namespace lockstep {
 
-inline constexpr unsigned kExportVersion = 1;
-
 // `weights` is the path of the model's file or index.
 Json describe_for_export(const StoredModel& model, const std::string& weights);
 

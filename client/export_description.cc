@@ -23,6 +23,11 @@ Json describe_input(const Schema& schema) {
   Json input = {{"kind", kind_of_input(schema)}};
   if (schema.context > 0) input["context"] = schema.context;
   if (schema.vector_width > 0) input["vector_width"] = schema.vector_width;
+  if (schema.entry_scaling != Scaling::kNone) input["compressed"] = true;
+  for (Json index : Json::parse(schema.to_json()).value("scaled_indices", Json::array())) {
+    index["id"] = index["id"].dump();
+    input["scaled_indices"].push_back(std::move(index));
+  }
   if (input["kind"] != "table") return input;
   const data::MissingTexts missing = data::ValueRule(schema.rule, schema.missing).missing();
   input.update({{"rule", schema.rule},
@@ -89,8 +94,10 @@ Json describe_for_export(const StoredModel& model, const std::string& weights) {
   if (schema.task != Problem::kNextByte) {
     for (const LabelClass& each : schema.classes) classes.push_back(each.name);
   }
+  const bool has_new_rule =
+      schema.rule != RuleVersion::kFirst && std::string_view(kind_of_input(schema)) == "table";
   return {{"format", kExportFormat},
-          {"version", kExportVersion},
+          {"version", has_new_rule || schema.entry_scaling != Scaling::kNone ? 2 : 1},
           {"written_by", "lockstep " + version()},
           {"build", build_name()},
           {"weights", std::filesystem::path(weights).filename().string()},

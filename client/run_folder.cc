@@ -131,7 +131,7 @@ void RunFolder::clear_earlier_run() const {
   const bool has_results =
       find_model(files, folder_) || !previous_model_paths().empty() || holds_an_export(path(kExportFolder));
   if (earlier_ == EarlierRun::kReplace && has_results) files.replace(path(kReplacingFile), "");
-  CheckpointShelf(files, folder_).clear_after(0);
+  CheckpointShelf(files, folder_).clear();
   for (const std::string& name : files.list(folder_)) {
     if (name == kHeldMetricsFile || is_events_file(name)) files.remove(path(name.c_str()));
   }

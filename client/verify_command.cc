@@ -138,6 +138,7 @@ std::optional<Checkpoint> choose_start(const std::vector<Checkpoint>& checkpoint
 Job job_of(const std::string& run, const VerifyOptions& options) {
   const std::string path = fs::path(run) / kJobFile;
   Job job = read_job_file(path);
+  keep_edition_of_run(job, run);
   if (job.train.staleness.async) {
     throw bad_input(job.origin_of("train.staleness"), R"(a run with staleness = "async" cannot be repeated)");
   }

@@ -72,7 +72,7 @@ class DatasetBuilder {
         folder_(folder),
         progress_(progress),
         rows_(folder),
-        plan_{.rule = ValueRule(spec.rule, spec.missing),
+        plan_{.rule = ValueRule(spec.rule(), spec.missing),
               .skip_bad_rows = spec.skip_bad_rows,
               .keep_text = spec.keep_text} {}
 
@@ -84,8 +84,9 @@ class DatasetBuilder {
       read_files();
       note_columns();
     }
-    const Partition partition = Partition::of(spec_, rows_);
+    Partition partition = Partition::of(spec_, rows_);
     fit(partition);
+    partition.take_slice(spec_, schema(), rows_);
     if (spec_.keep_text) manifest_.texts = write_texts(rows_, plan_.columns, manifest_.distinct_ids, folder_);
     const auto digests = write_samples(rows_, partition, schema(), plan_.columns, folder_);
     manifest_.train = digests[Part::kTrain].value_or(Hash128{});
@@ -109,7 +110,7 @@ class DatasetBuilder {
                 .classes = {{"0"}, {"1"}},
                 .positive = {"1"},
                 .negative = {"0"},
-                .rule = spec_.rule};
+                .rule = spec_.rule()};
     plan_.columns = synthetic_click_columns();
     schema().shared = share_ids(spec_, plan_.columns);
     make_synthetic_clicks(spec_.samples, spec_.seed, plan_.columns, rows_);
@@ -118,7 +119,7 @@ class DatasetBuilder {
   void open_files() {
     files_ = detect_layouts(spec_.train,
                             {.format = spec_.format,
-                             .dialect = dialect_under(spec_.rule, spec_.dialect),
+                             .dialect = dialect_under(spec_.rule(), spec_.dialect),
                              .insists_on_separator = spec_.dialect.separator.has_value(),
                              .columns = spec_.columns,
                              .expected = spec_.label ? std::vector{*spec_.label} : plain_label_names()});
@@ -130,11 +131,11 @@ class DatasetBuilder {
                 .decimal = spec_.decimal,
                 .has_fields = format == Format::kLibffm,
                 .allows_unseen = spec_.allows_unseen,
-                .rule = spec_.rule};
+                .rule = spec_.rule()};
     expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
     manifest_.format =
         std::ranges::count(files_, format, &Layout::format) == std::ssize(files_) ? format : schema().format;
-    plan_.columns = is_table(format) ? declare_columns(spec_, files_, earlier_ != nullptr) : libsvm_columns();
+    plan_.columns = is_table(format) ? declare_columns(spec_, files_, earlier_) : libsvm_columns();
     schema().shared = share_ids(spec_, plan_.columns);
     if (earlier_ != nullptr) follow_columns(*earlier_, spec_, files_.front(), plan_.columns);
     MarkHints marks{.given = spec_.decimal};
@@ -158,7 +159,6 @@ class DatasetBuilder {
     refuse("data.numbers", !spec_.numbers.empty());
     refuse("data.categories", !spec_.categories.empty());
     refuse("data.ignore", !spec_.ignore.empty());
-    refuse("data.scale", !spec_.scale.empty());
     refuse("data.columns", !spec_.columns.empty());
     refuse("data.bags", !spec_.bags.empty());
     refuse("data.bag_weights", !spec_.bag_weights.empty());
@@ -194,7 +194,7 @@ class DatasetBuilder {
 
   void guess_roles() {
     infer_roles(parse_first_rows(plan_, files_).front().survey);
-    if (spec_.rule != RuleVersion::kFirst && mark_codes(plan_, files_))
+    if (spec_.rule() != RuleVersion::kFirst && mark_codes(plan_, files_))
       infer_roles(parse_first_rows(plan_, files_).front().survey);
   }
 
@@ -264,7 +264,7 @@ class DatasetBuilder {
     // With an earlier model, the fit only serves the reports.
     Schema fitted = schema();
     if (earlier_ != nullptr) fitted = with_labels_of(*earlier_, std::move(fitted));
-    Statistics statistics = fit_schema(rows_, partition, plan_.columns, fitted);
+    Statistics statistics = fit_schema(rows_, partition, plan_.columns, spec_, fitted);
     if (statistics.is_weightless) {
       throw bad_input(spec_.origin_of("data.weight"),
                       fmt::format("every weight in column {} is 0, so there is nothing to learn",
@@ -286,12 +286,13 @@ class DatasetBuilder {
         keep_earlier(unseen, {seen.first});
     }
     if (!unseen) return;
-    throw bad_input(unseen->place.origin(spec_.train),
-                    fmt::format("the label {} is only in the holdout, so training never sees it",
-                                quoted_text(unseen->text)),
-                    spec_.split == Split::kTail ? "set data.split = \"random\""
-                    : spec_.holdout > 0         ? "use a smaller data.holdout, or another seed"
-                                                : "use a smaller data.valid, or another seed");
+    throw bad_input(
+        unseen->place.origin(spec_.train),
+        fmt::format("the label {} is only in the holdout, so training never sees it",
+                    quoted_text(unseen->text)),
+        remedy_for_class(schema(), spec_.split == Split::kTail ? "set data.split = \"random\""
+                                   : spec_.holdout > 0 ? "use a smaller data.holdout, or another seed"
+                                                       : "use a smaller data.valid, or another seed"));
   }
 
   Hash128 read_more(const std::vector<std::string>& paths, std::uint64_t first_file) {

@@ -123,7 +123,7 @@ Manifest build_text(const DataSpec& spec, const std::string& folder, const ReadP
                                .classes = numbered_classes(kByteValues),
                                .context = spec.context,
                                .dialect = {spec.dialect.encoding},
-                               .rule = spec.rule},
+                               .rule = spec.rule()},
                     .format = Format::kText};
   const auto read_all = [&](const TakeBytes& take) {
     if (!spec.is_synthetic())
@@ -177,7 +177,7 @@ Manifest build_synthetic_sequences(const DataSpec& spec, const std::string& fold
                                .classes = numbered_classes(SequenceModel::kClasses),
                                .context = spec.context,
                                .vector_width = spec.vector_width,
-                               .rule = spec.rule}};
+                               .rule = spec.rule()}};
   const std::size_t floats = manifest.schema.number_features();
   if (floats > kMostSequenceFloats) {
     throw bad_input(spec.origin_of("model.context"),

@@ -260,7 +260,7 @@ bool says_code(std::string_view name) {
 }
 
 std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files,
-                                    bool needs_all_keys) {
+                                    const Schema* earlier) {
   const Names names(spec, files);
   std::vector<Column> columns;
   for (const std::string& name : names.all())
@@ -284,14 +284,18 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout
   if (spec.group) read_again(names.named("data.group", *spec.group), Role::kGroup);
   if (spec.is_split() && spec.split == Split::kGroup)
     read_again(names.named("data.split", spec.split_column), Role::kSplit);
+  const std::vector<Column> known =
+      earlier == nullptr ? std::vector<Column>() : model_columns(*earlier, false);
   std::erase_if(columns, [&](const Column& column) {
-    return column.is_open && column.shown_at >= names.first_folder_key() && !needs_all_keys &&
-           (spec.rule == RuleVersion::kFirst || !tells_files_apart(column.name, files));
+    if (!column.is_open || column.shown_at < names.first_folder_key()) return false;
+    const auto is_it = [&](const Column& each) { return name_key(each.name) == name_key(column.name); };
+    return std::ranges::none_of(known, is_it) &&
+           (spec.edition == kFirstEdition || !tells_files_apart(column.name, files));
   });
   for (std::size_t index = 0; index < columns.size(); ++index) columns[index].shown_at = index;
   std::ranges::stable_sort(columns, [&](const Column& a, const Column& b) {
     // So n2 precedes n10.
-    return strverscmp(stored_name(a.name, spec.rule).c_str(), stored_name(b.name, spec.rule).c_str()) < 0;
+    return strverscmp(stored_name(a.name, spec.rule()).c_str(), stored_name(b.name, spec.rule()).c_str()) < 0;
   });
   return columns;
 }

@@ -54,9 +54,10 @@ const std::vector<std::string>& plain_label_names();
 bool says_code(std::string_view name);
 
 // The columns of the training files, with all that the job and their names say. They are sorted by name, so
-// that their order in a file does not change the model. Unless `needs_all_keys`, a folders' key that the job
-// does not name is among them only if it tells the files apart.
-std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files, bool needs_all_keys);
+// that their order in a file does not change the model. A folder's key is among them if the job names it, if
+// it tells the files apart, or if the `earlier` model, which may be null, reads it.
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files,
+                                    const Schema* earlier);
 // Gives each list of tables.shared one space of ids, and returns the lists with the columns' own names.
 std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<Column> columns);
 // The columns that a model reads.

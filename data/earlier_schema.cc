@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "data/labels.h"
+#include "data/statistics.h"
 
 namespace lockstep::data {
 namespace {
@@ -40,7 +41,7 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
     throw contradiction(spec, "data.train", "another kind of data");
   if (spec.has_context() && spec.context == 0) spec.context = earlier.context;
   if (spec.shared.empty()) spec.shared = earlier.shared;
-  spec.rule = earlier.rule;
+  spec.rule_of_init = earlier.rule;
   if (!spec.dialect.encoding) spec.dialect.encoding = earlier.dialect.encoding;
   if (spec.is_synthetic() || spec.is_text()) return spec;
   expect_positives(earlier, spec);
@@ -113,7 +114,10 @@ Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec)
   if (is.format != was.format || is.categories != was.categories ||
       !std::ranges::equal(is.numbers, was.numbers, {}, &NumberColumn::name, &NumberColumn::name))
     throw contradiction(spec, "data.train", "other columns");
+  if (is.format == Format::kLibsvm && !spec.scale.empty() && is.entry_scaling != was.entry_scaling)
+    throw contradiction(spec, "data.scale", "another scaling");
   Schema schema = earlier;
+  if (spec.edition > kFirstEdition) wake_constant_columns(schema, now);
   std::tie(schema.label, schema.bags, schema.weight, schema.group) =
       std::tie(now.label, now.bags, now.weight, now.group);
   std::tie(schema.missing, schema.columns, schema.decimal) = std::tie(now.missing, now.columns, now.decimal);

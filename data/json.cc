@@ -10,7 +10,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A schema is written as the oldest version that can hold it.
+// A schema is written as the first version that has all that it needs.
 constexpr int kSchemaVersion = 3;
 constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
 constexpr std::array<std::string_view, 4> kTasks{"binary", "multiclass", "regression", "next_byte"};
@@ -94,13 +94,22 @@ std::string Schema::to_json() const {
   if (!weight.empty()) json["weight"] = weight;
   if (!group.empty()) json["group"] = group;
   if (has_fields) json["has_fields"] = true;
+  if (json.size() > first_keys) json["version"] = 2;
   const std::size_t second_keys = json.size();
   if (rule != RuleVersion::kFirst) json["rule"] = rule;
   if (dialect.encoding) json["encoding"] = *dialect.encoding;
   if (dialect.quote) json["quote"] = *dialect.quote;
   if (dialect.escape) json["escape"] = *dialect.escape;
   if (allows_unseen) json["allows_unseen"] = true;
-  if (json.size() > first_keys) json["version"] = json.size() > second_keys ? kSchemaVersion : 2;
+  if (centres_labels) json["centres_labels"] = true;
+  if (entry_scaling != Scaling::kNone) json["entry_scaling"] = name_of(entry_scaling, kScalings);
+  for (const auto& [id, scaled] : scaled_indices) {
+    json["scaled_indices"].push_back({{"id", id},
+                                      {"scaling", name_of(scaled.scaling, kScalings)},
+                                      {"shift", scaled.shift},
+                                      {"factor", scaled.factor}});
+  }
+  if (json.size() > second_keys) json["version"] = kSchemaVersion;
   return dump(json);
 }
 
@@ -142,6 +151,14 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     schema.weight = json.value("weight", "");
     schema.group = json.value("group", "");
     schema.has_fields = json.value("has_fields", false);
+    schema.centres_labels = json.value("centres_labels", false);
+    schema.entry_scaling = named<Scaling>(json.value("entry_scaling", "none"), kScalings);
+    for (const Json& index : json.value("scaled_indices", Json::array())) {
+      schema.scaled_indices.push_back({index.at("id").get<std::uint64_t>(),
+                                       {.scaling = named<Scaling>(index.at("scaling"), kScalings),
+                                        .shift = index.at("shift").get<float>(),
+                                        .factor = index.at("factor").get<float>()}});
+    }
     for (const BagColumn& bag : schema.bags) expect(!bag.divider.empty(), "a bag has no divider");
     check_positions(schema);
     expect(schema.label_deviation > 0, "label_deviation is not above 0");

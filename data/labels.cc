@@ -84,6 +84,14 @@ std::optional<LabelList> plain_pair(LabelList labels, const DataSpec& spec) {
   return rare ? std::optional(LabelList{*negative, *positive}) : std::nullopt;
 }
 
+// Some files have true and false, and others 1 and 0.
+bool are_mixed_booleans(const LabelList& labels, const DataSpec& spec) {
+  return labels.size() > 2 && spec.edition > kFirstEdition &&
+         spec.task.value_or(Problem::kBinary) == Problem::kBinary &&
+         std::ranges::all_of(labels,
+                             [](const Label& label) { return is_among(label, {"0", "1", "false", "true"}); });
+}
+
 bool must_be_numbers(const LabelSurvey& survey, const DataSpec& spec) {
   return spec.task ? spec.task == Problem::kRegression : survey.numbers > survey.texts;
 }
@@ -96,6 +104,20 @@ bool are_class_numbers(const LabelList& labels) {
   return labels.size() <= kMostNumberedClasses && std::ranges::all_of(labels, is_whole) &&
          value_of(labels.back().key) - value_of(labels.front().key) <
              2.0 * static_cast<double>(labels.size());
+}
+
+// Counts start at 0, and past their commonest value they thin out to almost nothing. Grades stop at 4.
+bool are_counts(const LabelList& labels) {
+  constexpr std::size_t kFewestValues = 6;
+  constexpr std::uint64_t kThinning = 8;
+  constexpr std::uint64_t kNoise = 3;
+  if (labels.size() < kFewestValues || value_of(labels.front().key) != 0) return false;
+  const auto commonest = std::ranges::max_element(labels, {}, &Label::count);
+  const auto rises = [](const Label& one, const Label& next) { return next.count > one.count + kNoise; };
+  const auto falls = [&](const Label& one, const Label& next) { return rises(next, one); };
+  return std::adjacent_find(labels.begin(), commonest, falls) == commonest &&
+         std::adjacent_find(commonest, labels.end(), rises) == labels.end() &&
+         kThinning * labels.back().count <= commonest->count;
 }
 
 void set_binary(Schema& schema, const LabelList& negatives, const LabelList& positives) {
@@ -180,6 +202,7 @@ void LabelSurvey::merge(const LabelSurvey& later) {
 std::optional<Fault> stray_label(const LabelSurvey& survey, const DataSpec& spec) {
   if (!spec.positive.empty()) return std::nullopt;
   const LabelList labels = survey.values.size() > kMostClasses ? LabelList{} : sorted_labels(survey);
+  if (are_mixed_booleans(labels, spec)) return std::nullopt;
   std::optional<Sighting> stray;
   std::string expected = "a number";
   if (const auto pair = plain_pair(labels, spec)) {
@@ -208,6 +231,10 @@ void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& s
   }
   LabelList labels = sorted_labels(survey);
   if (!spec.positive.empty()) return use_given_positives(labels, spec, source, schema);
+  if (are_mixed_booleans(labels, spec)) {
+    const auto positives = std::ranges::stable_partition(labels, is_plain_negative);
+    return set_binary(schema, {labels.begin(), positives.begin()}, {positives.begin(), positives.end()});
+  }
   if (const auto pair = plain_pair(labels, spec)) return set_binary(schema, {pair->front()}, {pair->back()});
   if (numeric) std::erase_if(labels, [](const Label& label) { return is_text(label.key); });
   if (labels.size() == 1) {
@@ -221,12 +248,24 @@ void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& s
         fmt::format("it is not plain which of the labels {} is the positive one", listed(names_of(labels))),
         fmt::format("set data.positive, as in positive = {}", quoted_text(labels.back().name)));
   }
-  if (numeric && !are_class_numbers(labels)) return;
+  if (numeric && (!are_class_numbers(labels) || (spec.edition > kFirstEdition && are_counts(labels)))) return;
   schema.task = Problem::kMulticlass;
   for (const Label& label : labels) schema.classes.push_back({label.name});
 }
 
-LabelCoder::LabelCoder(const Schema& schema) : is_regression_(schema.task == Problem::kRegression) {
+bool has_numbered_classes(const Schema& schema) {
+  return std::ranges::none_of(schema.classes,
+                              [](const LabelClass& each) { return is_text(label_key(each.name)); });
+}
+
+std::string remedy_for_class(const Schema& schema, const std::string& usual) {
+  if (schema.task != Problem::kMulticlass || !has_numbered_classes(schema)) return usual;
+  return R"(if the labels are quantities, train with model.task = "regression"; if they are classes, )" +
+         usual;
+}
+
+LabelCoder::LabelCoder(const Schema& schema)
+    : is_regression_(schema.task == Problem::kRegression), origin_(schema.label_origin()) {
   std::vector<std::string> names;
   const auto add = [&](const std::string& name, std::size_t number) {
     classes_.emplace(label_key(name), static_cast<float>(number));
@@ -235,17 +274,24 @@ LabelCoder::LabelCoder(const Schema& schema) : is_regression_(schema.task == Pro
   if (schema.task == Problem::kBinary) {
     for (const std::string& name : schema.positive) add(name, 1);
     for (const std::string& name : schema.negative) add(name, 0);
+    // A boolean is the same label as its number.
+    for (const auto& [word, digit] : {std::pair("true", "1"), {"false", "0"}}) {
+      for (const auto& [known, other] : {std::pair(word, digit), {digit, word}}) {
+        if (const auto number = code(label_key(known))) classes_.emplace(label_key(other), *number);
+      }
+    }
   } else {
     for (std::size_t number = 0; number < schema.classes.size(); ++number)
       add(schema.classes[number].name, number);
   }
-  remedy_ = is_regression_ ? "mend it" : "use one of " + listed(names);
+  remedy_ = is_regression_ ? "mend it" : remedy_for_class(schema, "use one of " + listed(names));
   if (schema.task == Problem::kBinary)
     remedy_ += "; list every spelling of the positive class in data.positive";
 }
 
 std::optional<float> LabelCoder::code(LabelKey key) const {
-  if (is_regression_) return is_text(key) ? std::nullopt : std::optional(static_cast<float>(value_of(key)));
+  if (is_regression_)
+    return is_text(key) ? std::nullopt : std::optional(static_cast<float>(value_of(key) - origin_));
   const auto found = classes_.find(key);
   return found == classes_.end() ? std::nullopt : std::optional(found->second);
 }

@@ -7,7 +7,7 @@ data_lib = static_library('data',
   'text_file.cc', 'text_reader.cc', 'bag_items.cc', 'category_texts.cc', 'chunks.cc', 'earlier_schema.cc',
   'exchange.cc', 'input.cc', 'parquet_file.cc', 'part_files.cc', 'row_stream.cc', 'schema.cc', 'split.cc',
   'column_reader.cc', 'lookalikes.cc', 'arrow.cc', 'codes.cc', 'id_sample.cc', 'json_lines.cc', 'respellings.cc',
-  'spelling.cc', 'times.cc', 'unicode.cc', 'value_rule.cc',
+  'entry_scaling.cc', 'spelling.cc', 'times.cc', 'unicode.cc', 'value_rule.cc',
   dependencies: data_deps)
 data_dep = declare_dependency(link_with: data_lib, dependencies: data_deps)
 

@@ -37,12 +37,23 @@ constexpr std::uint64_t default_samples(Synthetic kind) {
   return kind == Synthetic::kSequences ? 2048 : 131072;
 }
 
-// The samples that are measured while training: files, or a fraction of the training rows.
+// Defaults change by editions, so that a run can keep those that it began with.
+inline constexpr std::uint64_t kFirstEdition = 1;
+inline constexpr std::uint64_t kLatestEdition = 2;
+
+// Asks for a slice of the training rows, if their count is within these bounds.
+struct SliceWanted {
+  std::uint64_t fewest_rows = 0;
+  std::uint64_t most_rows = ~std::uint64_t{0};
+
+  static auto fields(auto& self) { return std::tie(self.fewest_rows, self.most_rows); }
+};
+
+// The samples that are measured while training: files, a fraction of the rows, or a slice that we choose.
 struct Validation {
   std::vector<std::string> files;
   double fraction = 0;
-
-  bool is_set() const { return !files.empty() || fraction > 0; }
+  std::optional<SliceWanted> slice;
 };
 
 // For some columns, by name or glob, the text that divides their cells.
@@ -75,7 +86,6 @@ struct DataSpec {
   bool shuffle = true;
   bool skip_bad_rows = false;
   bool allows_unseen = false;  // Even ids that seem to be known ones in another spelling.
-  RuleVersion rule = RuleVersion::kLatest;
   Synthetic synthetic = Synthetic::kNone;
   std::uint64_t samples = 0;  // How many synthetic ones.
 
@@ -83,11 +93,16 @@ struct DataSpec {
   std::uint64_t context = 0;       // model.context: the positions in a sample of text or sequences.
   std::uint64_t vector_width = 0;  // The floats at each position of a synthetic sequence.
   std::uint64_t seed = 0;
+  std::uint64_t edition = kLatestEdition;
+  std::optional<RuleVersion> rule_of_init;
   std::vector<std::vector<std::string>> shared;  // tables.shared
 
   // Where each key was set, by its full name ("data.label"); "" is the job file itself.
   std::map<std::string, Origin> origins;
 
+  RuleVersion rule() const {
+    return rule_of_init.value_or(edition == kFirstEdition ? RuleVersion::kFirst : RuleVersion::kLatest);
+  }
   bool is_synthetic() const { return synthetic != Synthetic::kNone; }
   bool is_text() const { return is_synthetic() ? synthetic == Synthetic::kBytes : format == Format::kText; }
   bool has_context() const { return is_text() || synthetic == Synthetic::kSequences; }

@@ -75,6 +75,7 @@ class KeyWriter {
   }
 
   static Json written(const Validation& valid) {
+    if (valid.slice) return true;
     return valid.fraction > 0 ? Json(valid.fraction) : written(valid.files);
   }
   static Json written(const DataSpec& data, const keys::SplitWord& /*how*/) {

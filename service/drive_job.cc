@@ -11,6 +11,7 @@
 #include "client/child_link.h"
 #include "client/job_run.h"
 #include "client/narrator.h"
+#include "client/resume_rules.h"
 #include "coordinator/coordinator.h"
 #include "service/daemon_log.h"
 #include "service/loss_curve.h"
@@ -259,7 +260,9 @@ void drive_job(const Json& brief) {
   });
   const JobEntry entry = entry_from(brief.at("entry"));
   const Submission submission = submission_from(brief.at("job"));
-  const PreparedJob prepared = prepare_job(read_submitted_job(submission, brief.at("roots")));
+  Job job = read_submitted_job(submission, brief.at("roots"));
+  if (submission.resume || entry.claimed) keep_edition_of_run(job, job.output.dir);
+  const PreparedJob prepared = prepare_job(std::move(job));
   refuse_too_large_for(brief.at("rooms"), prepared);
   // The process before this one is killed with its daemon, but may take a moment to go.
   RunFolder folder(prepared, earlier_run_for(submission, entry), entry.starts > 1 ? 10s : 0s);

@@ -296,6 +296,11 @@ void CheckpointShelf::discard_after(std::uint64_t step) const {
   }
 }
 
+void CheckpointShelf::clear() const {
+  clear_after(0);
+  if (files_->exists(folder(0))) discard(0);
+}
+
 void CheckpointShelf::clear_after(std::uint64_t step) const {
   discard_after(step);
   files_->remove(drafts());

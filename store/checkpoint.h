@@ -97,6 +97,8 @@ class CheckpointShelf {
   void discard_after(std::uint64_t step) const;
   // Both of those, and the drafts' folder goes too.
   void clear_after(std::uint64_t step) const;
+  // The same, and step 0 too.
+  void clear() const;
 
  private:
   std::string discarded() const { return root_ + "/.lockstep-discarded"; }

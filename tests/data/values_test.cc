@@ -167,6 +167,15 @@ TEST_F(Values, WholeNumbersAreCodesIfTheirNameOrTheirLabelsSaySo) {
               ElementsAre("zip_code"));
 }
 
+TEST_F(Values, ABooleanLabelIsItsNumber) {
+  const Dataset data =
+      load("x,label\n1,True\n2,False\n", {.test = {scratch_.write("test.csv", "x,label\n1,1\ntrue,0\n")}});
+  EXPECT_THAT(to_vector(read_all(*data.test).labels), ElementsAre(1, 0));
+  EXPECT_THAT(to_vector(read_all(*data.test).numbers), ElementsAre(-1, -1));
+  EXPECT_THAT(to_vector(read_all(*load("x,label\n1,true\n2,0\n3,1\n4,false\n").train).labels),
+              ElementsAre(1, 0, 1, 0));
+}
+
 TEST_F(Values, AHeaderMayHaveNumbersForNames) {
   EXPECT_EQ(load("click,101,102\n0,1,0\n1,0,1\n").schema.label, "click");
   EXPECT_THAT(refusal("7,click,1\n8,view,0\n9,click,1\n"), HasSubstr("seems to have no header"));
