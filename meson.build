@@ -1,4 +1,4 @@
-project('lockstep', 'cpp', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=1.3',
+project('lockstep', 'cpp', version: '0.2.0', license: 'Apache-2.0', meson_version: '>=1.3',
         default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2',
                           'unity=on', 'unity_size=64'])
 

@@ -74,7 +74,7 @@ class PredictionText {
         },
         [&](const std::string& path, double fraction) { display.show(path, fraction); }, unseen.drop_known());
     if (const std::string shares = as_percentages(mostly_unseen(unseen.shares())); !shares.empty())
-      log_line("warning: the model has never seen most ids in " + shares);
+      log_line("warning: most ids are unseen: " + shares);
     stream << (begun ? "" : opening()) << (json_ ? "]}\n" : "");
     if (!stream.flush()) throw os_failure("write", stream_name);
     return count;

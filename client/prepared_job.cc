@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "client/progress.h"
 #include "client/validation.h"
+#include "data/row_stream.h"
 #include "job/defaults.h"
 #include "job/idle_keys.h"
 #include "store/initial_weights.h"
@@ -86,6 +87,10 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
     };
     prepared.dataset =
         earlier ? load_dataset_like(earlier->schema, given, progress) : load_dataset(given, progress);
+  }
+  if (earlier && !given.is_synthetic() && !prepared.job.is_of_first_edition()) {
+    refuse_misspelt_ids(prepared.dataset.schema, prepared.dataset.spec.train,
+                        [&](auto& ids) { init->drop_known_ids(ids); });
   }
   prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier));
   prepared.graph = prepared.model.graph(prepared.job.seed());

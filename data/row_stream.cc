@@ -122,7 +122,8 @@ std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<
 
 void refuse_misspelt_ids(const Schema& schema, const std::vector<std::string>& paths,
                          const data::DropKnownIds& drop_known) {
-  refuse_misspelt_in(schema, input_to_predict(schema, paths), drop_known);
+  if (!data::id_columns(schema).empty())
+    refuse_misspelt_in(schema, input_to_predict(schema, paths), drop_known);
 }
 
 void refuse_misspelt_ids(const Schema& schema, const TypedTable& table,

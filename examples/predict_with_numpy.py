@@ -41,8 +41,12 @@ def read_tensors(path: Path) -> dict[str, NDArray[Any]]:
     }
 
 
-def canonical(text: str) -> str:
-    """The category of a text by rule 2, for the spellings that Python itself writes."""
+def canonical(text: str, rule: int) -> str:
+    """The category of a text, for the spellings that Python itself writes."""
+    if rule == 1:
+        return re.sub(r"^(-?[0-9]+)\.0$", r"\1", text)
+    if text in ("NaN", "nan", "NaT"):
+        return ""
     if text.lower() in ("true", "false"):
         return str(int(text.lower() == "true"))
     if whole := re.fullmatch(r"(-?[0-9]+)\.0*", text):
@@ -62,13 +66,15 @@ class Model:
     def __init__(self, folder: Path) -> None:
         self.spec = json.loads((folder / "model.json").read_text())
         self.input = self.spec["input"]
-        if self.spec["version"] != 2 or self.input["kind"] != "table" or self.input["rule"] != 2:
-            raise ValueError("this script reads version 2, and models of tables that follow rule 2")
+        if self.spec["version"] > 2 or self.input["kind"] != "table":
+            raise ValueError("this script reads up to version 2, and models of tables")
+        self.rule = self.input.get("rule", 1)
         self.tensors = read_tensors(folder / self.spec["weights"])
 
     def cleaned(self, cell: object) -> str:
         text = "" if cell is None else str(cell).strip()
-        return "" if canonical(text).lower() in self.input["missing"] or text in ("NaN", "nan", "NaT") else text
+        spellings = {text.lower(), canonical(text, self.rule).lower() if self.rule > 1 else text.lower()}
+        return "" if spellings & {"", *self.input["missing"]} else text
 
     def numbers(self, row: Row) -> Floats:
         features, flags = [], []
@@ -106,7 +112,7 @@ class Model:
                 for each in cell.split(column["divider"])
             ]
             items = [(self.cleaned(text), float(weight)) for text, weight in parts if self.cleaned(text)]
-        texts = [canonical(text) for text, _ in items]
+        texts = [canonical(text, self.rule) for text, _ in items]
         ids = [xxhash.xxh3_64_intdigest(text.encode(), seed=int(column["seed"])) for text in texts]
         weights = np.array([weight for _, weight in items])
         if self.input.get("compressed"):

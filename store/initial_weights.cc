@@ -86,6 +86,17 @@ InitialWeights::~InitialWeights() = default;
 
 const std::optional<ModelSpec>& InitialWeights::spec() const { return source_->spec; }
 
+void InitialWeights::drop_known_ids(std::vector<std::unordered_set<std::uint64_t>>& sets) const {
+  std::unordered_set<std::uint64_t> unknown;
+  for (const auto& ids : sets) unknown.insert(ids.begin(), ids.end());
+  for (const auto& [table, width] : source_->widths) {
+    source_->read_rows(table, SlotSet().set(), [&](const TableRows& rows) {
+      for (const std::uint64_t id : rows.ids) unknown.erase(id);
+    });
+  }
+  for (auto& ids : sets) std::erase_if(ids, [&](std::uint64_t id) { return !unknown.contains(id); });
+}
+
 Ancestry InitialWeights::fit(const WeightLayout& layout, std::vector<std::string>& warnings) const {
   const Origin where = job_.origin_of("model.init");
   const Shapes wanted = shapes_of(layout);

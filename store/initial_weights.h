@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "base/files.h"
@@ -25,6 +26,9 @@ class InitialWeights {
 
   // Null if Lockstep did not write it.
   const std::optional<ModelSpec>& spec() const;
+
+  // Takes out of each set the ids that have a row.
+  void drop_known_ids(std::vector<std::unordered_set<std::uint64_t>>& sets) const;
 
   // Throws if a shape differs, or if nothing matches. Whatever else does not carry over adds a warning.
   Ancestry fit(const WeightLayout& layout, std::vector<std::string>& warnings) const;

@@ -13,4 +13,4 @@ secretGenerator:
 images:
   - name: lockstep
     newName: lockstep
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -50,8 +50,9 @@ def _objects(values: Iterable[object]) -> list[str] | list[bytes]:
     return [_text(value) for value in values]
 
 
-def _column(name: str, values: Any) -> object:
+def _column(name: str, given: Array) -> object:
     """An Arrow stream, an array of numbers, or a list of texts or of bytes. None loses a digit."""
+    values: Any = given
     if hasattr(values, "__arrow_c_stream__") and not isinstance(getattr(values, "dtype", None), np.dtype):
         with contextlib.suppress(ImportError):  # pandas needs PyArrow for it.
             return values.__arrow_c_stream__()

@@ -202,6 +202,28 @@ TEST_F(NextDay, NeverEndsWorseThanItBegan) {
   expect_same_run("monday", "tuesday");
 }
 
+TEST_F(NextDay, RefusesIdsThatHaveLostTheirZeros) {
+  write_rows("train.csv", "label,shop_id\n", 40,
+             [](int row) { return fmt::format("{},{:04}", row % 2, row % 8); });
+  train("monday");
+  write_rows("train.csv", "label,shop_id\n", 40,
+             [](int row) { return fmt::format("{},{}", row % 2, row % 8); });
+  for (const Words& command : {Words{"check", "job.toml", "--set", "model.init=monday"},
+                               {"eval", "monday", "train.csv"},
+                               {"predict", "monday", "train.csv"}}) {
+    EXPECT_THAT(run_program(scratch, command).err, HasSubstr(R"(this is "0", and training had "0000")"))
+        << command[0];
+    succeed(scratch, command + with({"data.unseen=allow"}));
+  }
+  EXPECT_EQ(succeed(scratch, Words{"eval", "monday", "train.csv", "--json"} + with({"data.unseen=allow"}))
+                .json()["unseen"],
+            Json({{"shop_id", 1.0}}));
+  write_rows("train.csv", "label,shop_id\n", 40,
+             [](int row) { return fmt::format("{},{:04}", row % 2, row); });
+  EXPECT_THAT(succeed(scratch, {"predict", "monday", "train.csv"}).err,
+              HasSubstr(R"(most ids are unseen: "shop_id" 80%)"));
+}
+
 TEST_F(NextDay, LearnsFromAColumnThatWasConstant) {
   write_rows("train.csv", "label,sale,price\n", 160,
              [](int row) { return fmt::format("{},0,0", scatter(row) % 2); });

@@ -31,7 +31,9 @@ def random_table(seed):
         return pa.array([rng.choice(pool) for _ in range(ROWS)], kind)
 
     def moment():
-        return dt.datetime(rng.choice([1960, 2024]), 2, 29) + dt.timedelta(seconds=rng.choice([0, 3601, 86399.25]))
+        return dt.datetime(rng.choice([1960, 2024]), 2, 29) + dt.timedelta(
+            seconds=rng.choice([0, 3601, 86399.25])
+        )
 
     def word():
         return "".join(rng.choices(["é", "ñ", "ệ", "한", "q", ",", '"', "'", "x\\y", "a b", "😀"], k=3)) + "z"
@@ -164,7 +166,9 @@ class FramesTest(unittest.TestCase):
         path = self.train(file)
         with self.assertRaisesRegex(ValueError, 'this is "1", and training had "00001"'):
             lockstep.Model(path).predict(pd.read_csv(file))
-        self.assertEqual(len(set(lockstep.Model(path, {"data.unseen": "allow"}).predict(pd.read_csv(file)))), 1)
+        self.assertEqual(
+            len(set(lockstep.Model(path, {"data.unseen": "allow"}).predict(pd.read_csv(file)))), 1
+        )
         with self.assertRaisesRegex(ValueError, "rows:2: .* saved as a float"):
             lockstep.Model(path).predict({"shop_id": np.array([1, 2**24 + 2], np.float32)})
         with self.assertRaisesRegex(ValueError, 'has the type "struct"'):
@@ -173,7 +177,9 @@ class FramesTest(unittest.TestCase):
     def test_a_model_of_the_first_rule_predicts_as_it_did(self):
         model = lockstep.Model(FIRST_RULE / "model.safetensors")
         for name, answers in json.loads((FIRST_RULE / "predictions.json").read_text()).items():
-            np.testing.assert_allclose(model.predict_file(FIRST_RULE / name), answers, rtol=1e-6, err_msg=name)
+            np.testing.assert_allclose(
+                model.predict_file(FIRST_RULE / name), answers, rtol=1e-6, err_msg=name
+            )
 
 
 if __name__ == "__main__":
