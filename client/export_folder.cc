@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <ranges>
 
 #include "store/decimal_note.h"
 #include "store/model_file.h"
@@ -144,10 +145,10 @@ void install(const fs::path& folder, const fs::path& draft) {
     const std::vector<std::string> weights = weight_paths(files, folder / kModelFile);
     const std::optional<FileAccess> access_of_weights =
         weights.empty() ? std::nullopt : files.access_of(weights[0]);
-    for (auto name = old.rbegin(); name != old.rend(); ++name) {
-      if (listed.contains(*name)) continue;
-      files.remove(folder / *name);
-      if (name->starts_with(kTablesFolder)) files.remove_if_empty(folder / kTablesFolder);
+    for (const std::string& name : std::views::reverse(old)) {
+      if (listed.contains(name)) continue;
+      files.remove(folder / name);
+      if (name.starts_with(kTablesFolder)) files.remove_if_empty(folder / kTablesFolder);
     }
     for (const std::string& name : named_as_exported(draft)) {
       const std::optional<FileAccess> access = files.access_of(folder / name);

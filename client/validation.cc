@@ -74,7 +74,7 @@ void expect_two_classes(PreparedJob& prepared, const Samples& samples, const std
   Job& job = prepared.job;
   const Schema& schema = prepared.dataset.schema;
   const bool is_binary = schema.task == Problem::kBinary;
-  if (!is_binary && !(schema.task == Problem::kMulticlass && is_cut_from_training)) return;
+  if (!is_binary && (schema.task != Problem::kMulticlass || !is_cut_from_training)) return;
   const std::optional<std::size_t> only = only_class_of(samples);
   if (!only) return;
   const std::string cause =

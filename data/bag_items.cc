@@ -31,8 +31,8 @@ std::size_t end_of_quote(std::string_view text, RuleVersion rule) {
 // Takes `digits` hexadecimal ones off the front.
 std::optional<std::uint32_t> take_hex(std::string_view& text, std::size_t digits) {
   std::uint32_t code = 0;
-  if (text.size() < digits ||
-      std::from_chars(text.data(), text.data() + digits, code, 16).ptr != text.data() + digits)
+  const std::string_view hex = text.substr(0, digits);
+  if (hex.size() < digits || std::from_chars(hex.begin(), hex.end(), code, 16).ptr != hex.end())
     return std::nullopt;
   text.remove_prefix(digits);
   return code;

@@ -76,10 +76,12 @@ std::vector<bool> are_high(const std::vector<LabelKey>& labels) {
 bool holds_codes(const Column& column, const double* values, std::size_t stride,
                  const std::vector<bool>& high) {
   std::unordered_map<double, Level> by_value;
+  double rows = 0;
   for (std::size_t row = 0; row < high.size(); ++row) {
     const double value = values[row * stride];
     if (std::isnan(value)) continue;
     if (value != std::trunc(value)) return false;
+    ++rows;
     Level& level = by_value[value];
     level = {value, level.rows + 1, level.high + (high[row] ? 1 : 0)};
   }
@@ -88,8 +90,13 @@ bool holds_codes(const Column& column, const double* values, std::size_t stride,
   for (const auto& [value, level] : by_value) {
     if (level.rows > 1) repeated.push_back(level);
   }
+  if (repeated.empty()) return false;
   std::ranges::sort(repeated, {}, &Level::value);
-  return jump_about(repeated);
+  // An amount that a few related rows share, such as a household's income, has labels that jump about too. So
+  // the values must each have many rows, or else fill their range.
+  const auto distinct = static_cast<double>(by_value.size());
+  const bool are_dense = repeated.back().value - repeated.front().value < 2 * distinct;
+  return rows >= (are_dense ? 3 : 10) * distinct && jump_about(repeated);
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ HWY_ATTR inline ByteMasks masks_at(const char* text, char separator, char quote)
 inline void CsvRecords::add_cell(std::string_view cell) {
   if (size_ == cells_.size()) cells_.resize(2 * size_ + 1);
   // Even an empty one must point to bytes that can be read.
-  cells_[size_++] = cell.empty() ? std::string_view(start_, 0) : cell;
+  cells_[size_++] = cell.empty() ? std::string_view(start_, start_) : cell;
 }
 
 // Most records have no cell to trim or unquote, and are cut from masks alone. Returns false for any other.

@@ -69,19 +69,19 @@ void ColumnSurvey::infer(Column& column) const {
   const bool little_text = 10 * texts_ <= numbers_ + texts_ || few_texts_.size() <= kFewTexts;
   column.role = Role::kIgnored;
   column.left_out_because.clear();
+  const bool is_shared = !column.id_space.empty();  // The job has then said that it holds ids.
   const bool has_only_lists = lists_ > 0 && lists_ == numbers_ + texts_;
-  if (has_only_lists && has_fractions_ && column.id_space.empty()) {
+  if (has_only_lists && has_fractions_ && !is_shared) {
     column.left_out_because = "it holds lists of fractions, which are no ids";
   } else if (has_only_lists) {
     column.role = Role::kBag;
     column.divider = BagColumn().divider;
-  } else if (!column.id_space.empty()) {
-    column.role = Role::kCategory;
-  } else if (numbers_ + texts_ == 0) {
+  } else if (numbers_ + texts_ == 0 && !is_shared) {
     column.left_out_because = "it has no values";
-  } else if (texts_ == 0 || (few_numbers_.size() == kManyNumbers && little_text)) {
+  } else if (!is_shared && (texts_ == 0 || (few_numbers_.size() == kManyNumbers && little_text))) {
     column.role = Role::kNumber;
-  } else if (texts_ >= kFewestToCallUnique && texts_ > numbers_ && 10 * distinct >= 9 * texts_) {
+  } else if (!is_shared && texts_ >= kFewestToCallUnique && texts_ > numbers_ &&
+             10 * distinct >= 9 * texts_) {
     column.left_out_because = "nearly every row has a value of its own";
   } else {
     column.role = Role::kCategory;

@@ -48,11 +48,13 @@ class TimeText {
       if (!take("-") && !take("/") && !take(".")) return std::nullopt;
       month = number(1, 2);
       day = take(mark) ? number(1, 2) : -1;
-    } else if ((day = number(1, 2)) >= 0) {
+    } else if (count_digits(rest_) > 0) {
+      day = number(1, 2);
       const std::string_view mark = rest_.substr(0, 1);
       month = take(".") ? number(1, 2) : take("-") || take(" ") ? month_name() : -1;
       year = take(mark) ? number(4, 4) : -1;
-    } else if ((month = month_name()) > 0) {
+    } else {
+      month = month_name();
       day = take(" ") ? number(1, 2) : -1;
       year = take(", ") || take(" ") ? number(4, 4) : -1;
     }

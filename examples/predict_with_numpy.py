@@ -52,7 +52,7 @@ def canonical(text: str, rule: int) -> str:
     if whole := re.fullmatch(r"(-?[0-9]+)\.0*", text):
         return "0" if whole[1] == "-0" else whole[1]
     if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?e[-+][0-9]+", text):
-        return np.format_float_positional(float(text), trim="-")
+        return str(np.format_float_positional(float(text), trim="-"))
     if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text.lower()):
         return text.lower()
     if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9:.+Z-]+", text):

@@ -134,7 +134,8 @@ TEST_F(Defaults, SetNoRowsAsideIfTheyAreFewOrTheJobHasALength) {
   for (const char* setting : {"train.epochs=3", "train.steps=3", "data.valid=false", "edition=1"})
     EXPECT_EQ(checked({setting})["data"]["valid_samples"], 0) << setting;
   write_rows("train.csv", "label,c\n", 4, [](int row) { return fmt::format("{0},c{0}", row % 2); });
-  EXPECT_EQ(train("out", with({"data.test=train.csv"}))["test"]["auc"], 1);
+  scratch.write("same.csv", scratch.read("train.csv"));
+  EXPECT_EQ(train("out", with({"data.test=same.csv"}))["test"]["auc"], 1);
 }
 
 TEST_F(Defaults, RefuseToMeasureOneClass) {

@@ -48,6 +48,7 @@ TEST_F(EarlyStopping, SavesTheBestStepOnAnyWorkersAndThroughResumes) {
   EXPECT_EQ(logged.size(), best / 10 + 3);
   Json valid = summary["valid"];
   valid.erase("step");
+  valid["unseen"] = {{"item", 0.0}, {"user", 0.0}};
   EXPECT_EQ(valid, summary["test"]);
   EXPECT_TRUE(std::ranges::any_of(
       snapshot("out"), [](const auto& file) { return file.second.find("valid/auc") != std::string::npos; }));
@@ -65,7 +66,8 @@ TEST_F(EarlyStopping, SavesTheBestStepOnAnyWorkersAndThroughResumes) {
   const Words again = run_into("again") + Words{"--resume"};
   expect_refusal(again + patience(2), {"patience was 3"});
   expect_refusal(again + patience(3, 5), {"train.eval_every was 10"});
-  expect_refusal(again + patience(3) + with({"data.valid=train.csv"}), {"validation samples have changed"});
+  scratch.write("other.csv", table_text(50, 9));
+  expect_refusal(again + patience(3) + with({"data.valid=other.csv"}), {"validation samples have changed"});
   expect_refusal(again + patience(3) + with({"train.early_stop.metric=auc"}), {"train.early_stop.metric"});
   EXPECT_EQ(succeed(scratch, {"verify", "out", "--json"}).json()["steps_compared"], 30);
 }
@@ -132,7 +134,8 @@ class Shares : public Project {
 
 TEST_F(Shares, WeightsCountInTrainingAndInTheMetrics) {
   write("train.csv", {"1,a,3", "0,a,1"}, 20);
-  const Json summary = train("out", with({"data.weight=w", "data.test=train.csv"}));
+  write("test.csv", {"1,a,3", "0,a,1"}, 5);
+  const Json summary = train("out", with({"data.weight=w", "data.test=test.csv"}));
   EXPECT_NEAR(prediction("out"), 0.75, 1e-4);
   const double entropy = -0.75 * std::log(0.75) - 0.25 * std::log(0.25);
   EXPECT_NEAR(summary["train_loss"].get<double>(), entropy, 1e-5);

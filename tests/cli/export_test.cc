@@ -50,7 +50,7 @@ TEST_F(Export, StandsAloneWholeOrSplit) {
 
 TEST_F(Export, WritesTablesWithTheTextsOfEveryDay) {
   scratch.write("train.csv", "label,user\n1,ann\n0,bob\n");
-  const Words job = steps(1) + with({"data.keep_text=true", "data.test=train.csv"});
+  const Words job = steps(1) + with({"data.keep_text=true", "data.test=[]"});
   train("monday", job);
   scratch.write("train.csv", "label,user\n1,=cy\n0,bob\n");
   train("tuesday", job + with({"model.init=monday"}));

@@ -93,7 +93,7 @@ class StorageTest(unittest.TestCase):
         flags = ["--set=data.valid=0.1", "--set=train.eval_every=400"]
         run = self.start_on_a_disk_that_fills(*flags)
         self.await_log("run", "waiting for room")
-        self.assertRegex(self.log("run"), "metrics.jsonl.*No space left on device")
+        self.assertRegex(self.log("run"), "No space left on device; training goes on")
         (self.disk / "filler").unlink()
         self.assertEqual(run.wait(), 0, self.log("run"))
         self.succeed("run", "job.toml", "--out=alone", *flags)

@@ -103,7 +103,8 @@ cluster.device = "cpu")");
   expect_refusal(generate + Words{"--top-k", "0"}, {"--top-k", "from 1 to 256"});
   expect_refusal(generate + Words{"--temperature", "nan"}, {"--temperature"});
   expect_refusal({"predict", "out", "tail.txt"}, {"use lockstep generate"});
-  expect_refusal({"check", "job.toml", "--set", "model.kind=mlp"},
+  scratch.write("prose.txt", "Some words\nand some more\n");
+  expect_refusal({"check", "job.toml", "--set", "model.kind=mlp", "--set", "data.train=prose.txt"},
                  {R"(for plain text, set model.kind = "gpt")"});
 }
 

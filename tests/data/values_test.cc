@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "base/scatter.h"
 #include "data/bag_items.h"
 #include "data/value_rule.h"
 #include "tests/data/fixture.h"
@@ -165,6 +166,14 @@ TEST_F(Values, WholeNumbersAreCodesIfTheirNameOrTheirLabelsSaySo) {
   EXPECT_THAT(load(table).schema.categories, ElementsAre("c14", "User", "zip_code"));
   EXPECT_THAT(load(table, {.numbers = {"c14"}, .scale = {{"user", Scaling::kLog}}}).schema.categories,
               ElementsAre("zip_code"));
+}
+
+TEST_F(Values, AnAmountThatAFewRowsShareIsANumber) {
+  const std::string rows = lines(6000, [](int row) {
+    const std::uint64_t household = scatter(static_cast<std::uint64_t>(row / 3));
+    return fmt::format("{},{}", household % 90'000, household >> 63U);
+  });
+  EXPECT_THAT(load("income,label\n" + rows).schema.categories, IsEmpty());
 }
 
 TEST_F(Values, ABooleanLabelIsItsNumber) {

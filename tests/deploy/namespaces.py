@@ -59,7 +59,7 @@ class Host:
         with (self.folder / f"{self.name}.log").open("w") as log:
             subprocess.Popen([*self.enter, PROGRAM, *arguments], stdout=log, stderr=log)
 
-    def ask(self, *arguments: object) -> Any:  # noqa: ANN401
+    def ask(self, *arguments: object) -> Any:
         return json.loads(self.run(PROGRAM, *arguments, "--json"))
 
 

@@ -67,6 +67,10 @@ std::vector<Values> jobs_with_every_key(const std::string& file, const std::stri
        {"data.test", "[\"" + file + "\"]"},
        {"data.format", R"("csv")"},
        {"data.separator", R"("\t")"},
+       {"data.encoding", R"("cp932")"},
+       {"data.quote", R"("")"},
+       {"data.escape", R"("\\")"},
+       {"data.unseen", R"("allow")"},
        {"data.decimal", R"(",")"},
        {"data.columns", R"(["y", "n.1", ""])"},
        {"data.label", R"("y")"},
@@ -428,9 +432,10 @@ TEST_F(JobTest, NoGraphOnTextSeesItsLabels) {
   design(
       "{name = 'a', op = 'slice', width = 6}, {name = 'b', op = 'slice', input = 'x', width = 18}, {op = "
       "'concat', input = ['a', 'b']}");
-  for (const char* layers : {"{name = 'a', op = 'slice', from = 6, width = 18}, {name = 'b', op = 'slice', "
-                             "input = 'x', width = 6}, {op = 'concat', input = ['a', 'b']}",
-                             "{name = 'a', op = 'attention', causal = false}",
+  const char* const swapped =
+      "{name = 'a', op = 'slice', from = 6, width = 18}, {name = 'b', op = 'slice', input = 'x', width = 6}, "
+      "{op = 'concat', input = ['a', 'b']}";
+  for (const char* layers : {swapped, "{name = 'a', op = 'attention', causal = false}",
                              "{name = 'a', op = 'linear', width = 24}, {op = 'add', input = ['x', 'a']}",
                              "{name = 'a', op = 'mean'}, {op = 'concat', input = ['a', 'a', 'a', 'a']}",
                              "{name = 'a', op = 'linear', width = 4}, {op = 'vectors', dim = 6}"})
