@@ -101,6 +101,13 @@ class DatasetBuilder {
  private:
   Schema& schema() { return manifest_.schema; }
 
+  // The first edition doubted no quote, and its runs must resume.
+  Dialect dialect() const {
+    Dialect given = spec_.dialect;
+    if (spec_.edition > kFirstEdition) return given;
+    return {given.encoding, given.separator, given.quote.value_or("\""), given.escape.value_or("")};
+  }
+
   void synthesise() {
     if (spec_.task.value_or(Problem::kBinary) != Problem::kBinary) {
       throw bad_input(spec_.origin_of("model.task"), "synthetic clicks are a binary task",
@@ -119,7 +126,7 @@ class DatasetBuilder {
   void open_files() {
     files_ = detect_layouts(spec_.train,
                             {.format = spec_.format,
-                             .dialect = dialect_under(spec_.rule(), spec_.dialect),
+                             .dialect = dialect_under(spec_.rule(), dialect()),
                              .insists_on_separator = spec_.dialect.separator.has_value(),
                              .columns = spec_.columns,
                              .expected = spec_.label ? std::vector{*spec_.label} : plain_label_names()});
@@ -299,7 +306,9 @@ class DatasetBuilder {
     const Layout& first = files_.front();
     MarkHints marks{.given = spec_.decimal};
     if (first.format == Format::kCsv) marks.usual = first.style;
-    Input input = input_for(schema(), paths, Labels::kRequired, marks);
+    Schema reading = schema();
+    if (spec_.edition == kFirstEdition) reading.dialect = dialect();
+    Input input = input_for(reading, paths, Labels::kRequired, marks);
     input.plan.skip_bad_rows = spec_.skip_bad_rows;
     const Hash128 digest = read_with_schema(schema(), input, first_file, folder_, progress_, manifest_.notes);
     if (schema().refuses_misspelt_ids()) check_spelling(input);

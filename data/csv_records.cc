@@ -41,7 +41,7 @@ bool is_escaped(std::string_view text, std::size_t at, char escape) {
 }
 
 bool has_backslashed_quote(std::string_view text, const CsvDialect& dialect) {
-  return dialect.escape == 0 && text.find(std::string{'\\', dialect.quote}) != kNowhere;
+  return !dialect.is_escape_given && text.find(std::string{'\\', dialect.quote}) != kNowhere;
 }
 
 // The lowest bit that is set lies in the first byte of `word` that equals `wanted`.

@@ -21,12 +21,13 @@ using SpareTexts = std::deque<std::string>;
 
 struct CsvDialect {
   std::string separator = ",";
-  char quote = '"';  // Either may be 0, for none.
-  char escape = 0;   // It acts inside quotes, or everywhere if there are none.
-  bool is_quote_given = false;
+  char quote = '"';             // Either may be 0, for none.
+  char escape = 0;              // It acts inside quotes, or everywhere if there are none.
+  bool is_quote_given = false;  // A mark that the job gives is not doubted.
+  bool is_escape_given = false;
 
   static auto fields(auto& self) {
-    return std::tie(self.separator, self.quote, self.escape, self.is_quote_given);
+    return std::tie(self.separator, self.quote, self.escape, self.is_quote_given, self.is_escape_given);
   }
 };
 

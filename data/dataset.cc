@@ -180,8 +180,7 @@ Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const Rea
 
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress) {
-  if (paths.empty()) throw bad_input({}, "no data file is named");
-  const std::vector<std::string> files = distinct_files(with_part_files(paths));
+  const std::vector<std::string> files = distinct_files(files_to_read(paths));
   const std::string folder = data::cache_folder();
   const data::Manifest manifest =
       data::cached(folder, data::packed(schema.to_json(), labels, keys_of(files)), files,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <span>
 
@@ -58,17 +59,33 @@ bool read_more(ByteSource& source, std::string& bytes) {
   return !piece.empty();
 }
 
+// The size of UTF-8 without its last character, which may be cut short.
+std::size_t before_last_character(std::string_view bytes) {
+  constexpr std::size_t kLongest = 4;
+  for (std::size_t back = 1; back <= std::min(kLongest, bytes.size()); ++back) {
+    if ((static_cast<unsigned char>(bytes[bytes.size() - back]) & 0xC0U) != 0x80) return bytes.size() - back;
+  }
+  return bytes.size();
+}
+
 class Decoded final : public ByteSource {
  public:
   Decoded(const std::string& path, const std::string& encoding)
       : path_(path), encoding_(encoding), source_(open_bytes(path)), iconv_(encoding) {
-    if (!iconv_.is_open()) throw bad_input({path}, "there is no encoding " + quoted_text(encoding));
+    if (!iconv_.is_open() && encoding != kEncodingOfFirstRule)
+      throw bad_input({path}, "there is no encoding " + quoted_text(encoding));
   }
 
   std::size_t read(char* data, std::size_t size) override {
     while (text_.empty() && is_sound_ && !has_ended_) {
       has_ended_ = !read_more(*source_, bytes_);
-      is_sound_ = iconv_.convert(bytes_, text_, has_ended_);
+      if (iconv_.is_open()) {
+        is_sound_ = iconv_.convert(bytes_, text_, has_ended_);
+      } else {
+        const std::size_t whole = has_ended_ ? bytes_.size() : before_last_character(bytes_);
+        text_ = text_by_first_rule({bytes_.data(), whole});
+        bytes_.erase(0, whole);
+      }
     }
     if (text_.empty() && !is_sound_) {
       throw bad_input({path_},
@@ -94,13 +111,9 @@ class Decoded final : public ByteSource {
 
 // UTF-16 and ISO-2022 may pass for UTF-8 but for their zeros and escapes.
 bool rest_is_utf8(ByteSource& source, std::string bytes) {
-  constexpr std::size_t kLongestCharacter = 4;
   for (bool goes_on = true; goes_on;) {
     goes_on = read_more(source, bytes);
-    std::size_t whole = bytes.size();
-    for (std::size_t back = 0; goes_on && whole > 0 && back < kLongestCharacter; ++back) {
-      if ((static_cast<unsigned char>(bytes[--whole]) & 0xC0U) != 0x80) break;
-    }
+    const std::size_t whole = goes_on ? before_last_character(bytes) : bytes.size();
     if (!is_utf8({bytes.data(), whole}) || bytes.find('\0') != bytes.npos || bytes.find('\x1B') != bytes.npos)
       return false;
     bytes.erase(0, whole);
@@ -146,10 +159,27 @@ std::unique_ptr<ByteSource> open_decoded(const std::string& path, const std::str
   return encoding.empty() ? open_bytes(path) : std::make_unique<Decoded>(path, encoding);
 }
 
-std::optional<std::string> decoded(std::string bytes, const std::string& encoding) {
-  Iconv decoder(encoding);
+std::string text_by_first_rule(std::string_view bytes) {
+  static const auto kLetters = [] {
+    std::array<std::string, 256> letters;
+    Iconv windows("CP1252");
+    Iconv latin("ISO-8859-1");
+    for (std::size_t byte = 0; byte < letters.size(); ++byte) {
+      std::string one(1, static_cast<char>(byte));
+      if (!windows.convert(one, letters[byte], true)) latin.convert(one, letters[byte], true);
+    }
+    return letters;
+  }();
   std::string text;
-  return decoder.is_open() && decoder.convert(bytes, text, true) ? std::optional(text) : std::nullopt;
+  while (!bytes.empty()) {
+    const auto lead = static_cast<unsigned char>(bytes[0]);
+    const std::string_view letter =
+        bytes.substr(0, static_cast<std::size_t>(std::max(std::countl_one(lead), 1)));
+    const bool is_sound = is_utf8(letter);
+    text += is_sound ? letter : kLetters[lead];
+    bytes.remove_prefix(is_sound ? letter.size() : 1);
+  }
+  return text;
 }
 
 std::optional<std::string_view> foreign_format(std::string_view start) {

@@ -17,8 +17,10 @@ std::string encoding_of(const std::string& path, const std::optional<std::string
 
 // The file's content in UTF-8. One that is already is not checked.
 std::unique_ptr<ByteSource> open_decoded(const std::string& path, const std::string& encoding);
-// Nothing if the bytes are not in that encoding.
-std::optional<std::string> decoded(std::string bytes, const std::string& encoding);
+
+// Models of the first rule take each byte that is not UTF-8 for Windows-1252, or in its gaps for Latin-1.
+inline constexpr const char* kEncodingOfFirstRule = "the first rule's";
+std::string text_by_first_rule(std::string_view bytes);
 
 // What kind of file starts so, if it is a well-known one that is not read.
 std::optional<std::string_view> foreign_format(std::string_view start);

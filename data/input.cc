@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "base/text.h"
+#include "data/encoding.h"
 #include "data/part_files.h"
 #include "devices/thread_pool.h"
 
@@ -53,7 +54,7 @@ void add_folder_keys(Layout& file) {
 }  // namespace
 
 Dialect dialect_under(RuleVersion rule, Dialect given) {
-  if (rule == RuleVersion::kFirst && !given.encoding) given.encoding = "Windows-1252";
+  if (rule == RuleVersion::kFirst && !given.encoding) given.encoding = kEncodingOfFirstRule;
   return given;
 }
 

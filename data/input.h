@@ -25,7 +25,7 @@ struct MarkHints {
   bool for_model = false;  // There is no job to mend.
 };
 
-// The first rule read text that is not UTF-8 as Windows-1252, and its models still do.
+// With the encoding that the rule implies, if none is given.
 Dialect dialect_under(RuleVersion rule, Dialect given);
 
 // With their folders' keys. Throws the fault of the first file that has one.

@@ -78,7 +78,8 @@ CsvDialect choose_dialect(const std::string& head, const LayoutHints& hints) {
   const auto dialect_with = [&](const std::string& separator) {
     const char quote = given.quote.value_or("\"")[0];
     const char escape = given.escape.value_or("")[0];
-    return CsvDialect{separator, quote, escape == quote ? '\0' : escape, given.quote.has_value()};
+    return CsvDialect{separator, quote, escape == quote ? '\0' : escape, given.quote.has_value(),
+                      given.escape.has_value()};
   };
   if (given.separator && hints.insists_on_separator) return dialect_with(*given.separator);
   std::vector<std::string> separators{"\t", ";", ",", "|"};

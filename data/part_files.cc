@@ -31,11 +31,11 @@ void refuse_table_with_log(const fs::path& folder) {
 }
 
 // One file that is named is read as it is.
-void refuse_parts_of_tables(const std::vector<std::string>& paths) {
+void refuse_parts_of_tables(const std::vector<std::string>& files, bool are_from_a_folder) {
+  if (files.size() == 1 && !are_from_a_folder) return;
   std::set<fs::path> checked;
   std::error_code ignored;
-  for (const std::string& path : paths) {
-    if (paths.size() == 1 && !fs::is_directory(path, ignored)) return;
+  for (const std::string& path : files) {
     fs::path folder = fs::absolute(path, ignored).lexically_normal().parent_path();
     for (; checked.insert(folder).second; folder = folder.parent_path()) refuse_table_with_log(folder);
   }
@@ -43,7 +43,6 @@ void refuse_parts_of_tables(const std::vector<std::string>& paths) {
 
 void add_part_files(const fs::path& folder, std::size_t& seen, std::vector<std::string>& files) {
   constexpr std::size_t kMostEntries = 200'000;  // Links may go round in a circle.
-  refuse_table_with_log(folder);
   std::error_code code;
   for (fs::directory_iterator entry(folder, code), end; !code && entry != end; entry.increment(code)) {
     if (++seen > kMostEntries)
@@ -104,7 +103,6 @@ std::string percent_decoded(std::string_view text) {
 }  // namespace
 
 std::vector<std::string> with_part_files(const std::vector<std::string>& paths) {
-  refuse_parts_of_tables(paths);
   std::vector<std::string> all;
   for (const std::string& path : paths) {
     std::error_code ignored;
@@ -122,6 +120,13 @@ std::vector<std::string> with_part_files(const std::vector<std::string>& paths) 
   return all;
 }
 
+std::vector<std::string> files_to_read(const std::vector<std::string>& paths) {
+  if (paths.empty()) throw bad_input({}, "no data file is named");
+  std::vector<std::string> files = with_part_files(paths);
+  refuse_parts_of_tables(files, files != paths);
+  return files;
+}
+
 std::vector<std::string> distinct_files(const std::vector<std::string>& paths) {
   FileSet seen;
   std::vector<std::string> distinct;
@@ -131,7 +136,10 @@ std::vector<std::string> distinct_files(const std::vector<std::string>& paths) {
 }
 
 std::vector<std::string> keep_files_apart(DataSpec& spec) {
-  for (auto* paths : {&spec.train, &spec.test, &spec.valid.files}) *paths = distinct_files(*paths);
+  for (auto* paths : {&spec.train, &spec.test, &spec.valid.files}) {
+    refuse_parts_of_tables(*paths, spec.names_a_folder);
+    *paths = distinct_files(*paths);
+  }
   std::vector<std::string> held_out = spec.test;
   held_out.insert(held_out.end(), spec.valid.files.begin(), spec.valid.files.end());
   FileSet seen;

@@ -9,9 +9,10 @@
 namespace lockstep {
 
 // The paths, with each folder replaced by the part files under it, sorted bytewise. Names that start with "."
-// or "_", such as _SUCCESS, and empty files are passed over. A folder with none is bad input, and so is a
-// table whose log says which of its files count.
+// or "_", such as _SUCCESS, and empty files are passed over. A folder with none is bad input.
 std::vector<std::string> with_part_files(const std::vector<std::string>& paths);
+// The same, but it refuses a table whose log says which of its files count, and so does keep_files_apart().
+std::vector<std::string> files_to_read(const std::vector<std::string>& paths);
 
 // Each file once, under the first of its paths.
 std::vector<std::string> distinct_files(const std::vector<std::string>& paths);

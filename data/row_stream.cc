@@ -58,8 +58,7 @@ void refuse_misspelt_in(const Schema& schema, const data::Input& input,
 }
 
 data::Input input_to_predict(const Schema& schema, const std::vector<std::string>& paths) {
-  if (paths.empty()) throw bad_input({}, "no data file is named");
-  return data::input_for(schema, with_part_files(paths), Labels::kIgnored, data::marks_of_model(schema));
+  return data::input_for(schema, files_to_read(paths), Labels::kIgnored, data::marks_of_model(schema));
 }
 
 }  // namespace

@@ -85,7 +85,8 @@ struct DataSpec {
   bool keep_text = false;
   bool shuffle = true;
   bool skip_bad_rows = false;
-  bool allows_unseen = false;  // Even ids that seem to be known ones in another spelling.
+  bool names_a_folder = false;  // Which its paths no longer show.
+  bool allows_unseen = false;   // Even ids that seem to be known ones in another spelling.
   Synthetic synthetic = Synthetic::kNone;
   std::uint64_t samples = 0;  // How many synthetic ones.
 

@@ -57,28 +57,6 @@ std::string written_decimal(const Decimal& decimal) {
   return is_negative ? "-" + digits : digits;
 }
 
-// The first rule took each byte that is not UTF-8 for Windows-1252, or where that has a gap, for Latin-1.
-std::string binary_in_first_rule(std::string_view bytes) {
-  static const auto kLetters = [] {
-    std::array<std::string, 256> letters;
-    for (std::size_t byte = 0; byte < letters.size(); ++byte) {
-      const std::string one(1, static_cast<char>(byte));
-      letters[byte] = decoded(one, "CP1252").value_or(decoded(one, "ISO-8859-1").value_or(""));
-    }
-    return letters;
-  }();
-  std::string text;
-  while (!bytes.empty()) {
-    const auto lead = static_cast<unsigned char>(bytes[0]);
-    const std::string_view letter =
-        bytes.substr(0, static_cast<std::size_t>(std::max(std::countl_one(lead), 1)));
-    const bool is_sound = is_utf8(letter);
-    text += is_sound ? letter : kLetters[lead];
-    bytes.remove_prefix(is_sound ? letter.size() : 1);
-  }
-  return text;
-}
-
 // Some programs store their strings as bytes, so those that read as text are text.
 std::string written_binary(const Binary& binary) {
   const std::string_view bytes = binary.bytes;
@@ -118,7 +96,7 @@ struct Writer {
   std::string_view operator()(const Decimal& decimal) const { return room = written_decimal(decimal); }
   std::string_view operator()(const Time& time) const { return room = written_time(time); }
   std::string_view operator()(const Binary& binary) const {
-    room = rule == RuleVersion::kFirst ? binary_in_first_rule(binary.bytes) : written_binary(binary);
+    room = rule == RuleVersion::kFirst ? text_by_first_rule(binary.bytes) : written_binary(binary);
     return as_cell(room, room);
   }
   std::string_view operator()(const List& list) const {

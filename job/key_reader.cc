@@ -275,6 +275,7 @@ void KeyReader::read(const Source& from, std::vector<std::string>& paths, keys::
                       item.where.line > 0 ? "paths in a job file start from that file's folder" : "");
     }
     const std::vector<std::string> files = files_ == Files::kResolve ? with_part_files(found) : found;
+    job_.data.names_a_folder = job_.data.names_a_folder || files != found;
     paths.insert(paths.end(), files.begin(), files.end());
   }
 }

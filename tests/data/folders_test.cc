@@ -42,9 +42,12 @@ TEST_F(DataFolders, ATableWithALogIsRefused) {
     write(fmt::format("{}/{}/0", table, log));
     const std::vector<std::string> parts{write(table + "/day=1/a"), write(table + "/day=1/b")};
     for (const std::string& folder : {table, table + "/day=1", table + "/.."})
-      EXPECT_THAT(error_of([&] { under(folder); }), HasSubstr(format)) << folder;
-    EXPECT_THAT(error_of([&] { with_part_files(parts); }), HasSubstr(format));
-    EXPECT_THAT(with_part_files({parts[0]}), ElementsAre(parts[0]));
+      EXPECT_THAT(error_of([&] { files_to_read({scratch_.path(folder)}); }), HasSubstr(format)) << folder;
+    EXPECT_THAT(error_of([&] { load_dataset({.train = parts}); }), HasSubstr(format));
+    EXPECT_THAT(error_of([&] { load_dataset({.train = {parts[0]}, .names_a_folder = true}); }),
+                HasSubstr(format));
+    EXPECT_THAT(files_to_read({parts[0]}), ElementsAre(parts[0]));
+    EXPECT_EQ(load_dataset({.train = parts, .edition = kFirstEdition}).train->size(), 4);
   }
 }
 

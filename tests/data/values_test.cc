@@ -79,6 +79,13 @@ TEST_F(Values, TheFirstRuleKeepsItsTexts) {
   for (const auto& [value, text] : kept) EXPECT_EQ(category_of(value, RuleVersion::kFirst), text);
 }
 
+TEST_F(Values, TheFirstEditionReadsWhatItsRunsDid) {
+  const Batch batch = read_all(
+      *load("c\tlabel\né\xE9\x8D\t0\n\"a\t1\nb\"\t1\n\"7\\\" c\"\t0\n", {.edition = kFirstEdition}).train);
+  const auto id = [](const char* text) { return category_id("c", text, RuleVersion::kFirst); };
+  EXPECT_THAT(to_vector(batch.ids), ElementsAre(id("éé\u008D"), id("a\t1\nb"), id("\"7\\\" c\"")));
+}
+
 TEST_F(Values, AListHasItsItemsInAnyLanguage) {
   const auto items_of = [](std::string_view cell) {
     std::vector<std::string> all;
