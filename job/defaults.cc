@@ -86,12 +86,18 @@ std::uint64_t epochs_without_validation(const Dataset& dataset, std::uint64_t ba
   return enough_for(dataset.distinct_ids > 0 ? 128 : 400, kMostEpochs);
 }
 
-std::uint64_t default_batch(const Dataset& dataset) {
-  constexpr std::uint64_t kStepsPerEpoch = 128;
+bool finds_its_length(const Job& job, const Dataset& dataset) {
+  return !job.is_of_first_edition() && job.train.epochs == 0 && job.train.steps == 0 && dataset.valid &&
+         dataset.train->size() <= kMostRowsToRepeat;
+}
+
+// Smaller batches reach a better loss before table rows overfit, if validation is there to stop in time.
+std::uint64_t default_batch(const Job& job, const Dataset& dataset) {
+  const std::uint64_t steps_per_epoch = finds_its_length(job, dataset) ? 512 : 128;
   constexpr std::uint64_t kPositions = 1024;
   if (dataset.schema.context > 0)
     return std::max<std::uint64_t>(std::bit_floor(kPositions / dataset.schema.context), 8);
-  return std::clamp<std::uint64_t>(std::bit_floor(dataset.train->size() / kStepsPerEpoch), 32, 4096);
+  return std::clamp<std::uint64_t>(std::bit_floor(dataset.train->size() / steps_per_epoch), 32, 4096);
 }
 
 // More lanes let more workers compute, but each has a dense gradient of its own to write and add, which only
@@ -137,11 +143,11 @@ void stop_by_validation(Job& job, const Dataset& dataset) {
 }
 
 void default_length(Job& job, const Dataset& dataset) {
+  const bool validates = finds_its_length(job, dataset);
   job.train.epochs = epochs_without_validation(dataset, job.train.batch);
-  if (job.is_of_first_edition()) return;
-  if (dataset.valid && dataset.train->size() <= kMostRowsToRepeat) return stop_by_validation(job, dataset);
+  if (validates) return stop_by_validation(job, dataset);
   // More passes over a few rows would unlearn all the days before them.
-  if (job.model.init) job.train.epochs = 1;
+  if (job.model.init && !job.is_of_first_edition()) job.train.epochs = 1;
 }
 
 void default_stopping(Job& job, const Dataset& dataset) {
@@ -237,7 +243,7 @@ void complete_job(Job& job, const Dataset& dataset, const Graph& graph) {
   job.data = dataset.spec;
   default_optimizers(job, breadth_of(job, dataset));
   TrainSettings& train = job.train;
-  if (train.batch == 0) train.batch = default_batch(dataset);
+  if (train.batch == 0) train.batch = default_batch(job, dataset);
   if (train.epochs == 0 && train.steps == 0) default_length(job, dataset);
   default_stopping(job, dataset);
   const std::uint64_t context = dataset.schema.context;
