@@ -97,7 +97,10 @@ BagItems::BagItems(const Value& cell, std::string_view divider, RuleVersion rule
 }
 
 void BagItems::open_brackets() {
-  const char close = rest_.starts_with('[') ? ']' : rest_.starts_with('{') ? '}' : '\0';
+  // A tuple has a comma, even if it has one item.
+  const bool is_tuple = rule_ != RuleVersion::kFirst && rest_.starts_with('(') &&
+                        (rest_.size() == 2 || rest_.find(',') != std::string_view::npos);
+  const char close = rest_.starts_with('[') ? ']' : rest_.starts_with('{') ? '}' : is_tuple ? ')' : '\0';
   if (close == '\0' || !rest_.ends_with(close)) return;
   const std::string_view inside = trim_cell(rest_.substr(1, rest_.size() - 2));
   // Not so in [a]|[b].

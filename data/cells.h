@@ -44,7 +44,7 @@ class MissingTexts {
   bool has(std::string_view cell) const {
     return cell.empty() || (may_be_one(cell) && is_among(cell, texts_));
   }
-  // Texts such as "None", which are no value among numbers, but may well be a category or a class.
+  // Texts such as "-", which are no value among numbers, but may well be a category or a class.
   bool has_for_numbers(std::string_view cell) const {
     return !cell.empty() && may_be_one(cell) && is_among(cell, number_texts_);
   }

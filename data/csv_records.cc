@@ -186,11 +186,13 @@ bool CsvRecords::next() {
   line_ = next_line_;
   start_ = at_;
   const std::string_view separator = dialect_.separator;
-  if (separator.size() == 1 && (dialect_.quote != 0 || dialect_.escape == 0) && take_plain_record())
+  if (separator.size() == 1 && !dialect_.is_aligned && (dialect_.quote != 0 || dialect_.escape == 0) &&
+      take_plain_record())
     return true;
   const char* at = at_;
   for (;; at += separator.size()) {
-    while (*at == ' ' && !std::string_view(at, end_).starts_with(separator)) ++at;
+    while (*at == ' ' && (dialect_.is_aligned || !std::string_view(at, end_).starts_with(separator))) ++at;
+    if (dialect_.is_aligned && *at == '\n' && size_ > kept_) break;
     at = *at == dialect_.quote ? take_quoted(at) : take_unquoted(at);
     if (at == nullptr) return false;
     if (*at == '\n') break;

@@ -25,9 +25,11 @@ struct CsvDialect {
   char escape = 0;              // It acts inside quotes, or everywhere if there are none.
   bool is_quote_given = false;  // A mark that the job gives is not doubted.
   bool is_escape_given = false;
+  bool is_aligned = false;  // Whether a run of spaces is one separator, and those at the ends of a line none.
 
   static auto fields(auto& self) {
-    return std::tie(self.separator, self.quote, self.escape, self.is_quote_given, self.is_escape_given);
+    return std::tie(self.separator, self.quote, self.escape, self.is_quote_given, self.is_escape_given,
+                    self.is_aligned);
   }
 };
 

@@ -81,14 +81,27 @@ CsvDialect choose_dialect(const std::string& head, const LayoutHints& hints) {
     return CsvDialect{separator, quote, escape == quote ? '\0' : escape, given.quote.has_value(),
                       given.escape.has_value()};
   };
-  if (given.separator && hints.insists_on_separator) return dialect_with(*given.separator);
+  // Two spaces either have an empty cell between them, or line a column up.
+  const auto tried = [&](const std::string& separator) {
+    const CsvDialect plain = dialect_with(separator);
+    if (separator != " ") return plain;
+    CsvDialect aligned = plain;
+    aligned.is_aligned = true;
+    const Table as_plain = cut(head, plain, kRowsForSeparator);
+    const Table as_aligned = cut(head, aligned, kRowsForSeparator);
+    return as_aligned.agreeing > as_plain.agreeing ||
+                   (as_aligned.agreeing == as_plain.agreeing && as_aligned.width < as_plain.width)
+               ? aligned
+               : plain;
+  };
+  if (given.separator && hints.insists_on_separator) return tried(*given.separator);
   std::vector<std::string> separators{"\t", ";", ",", "|"};
   if (given.separator) separators.insert(separators.begin(), *given.separator);
   const NameSet expected(hints.expected);
   std::string best = separators.front();
   std::tuple<bool, bool, std::size_t, std::size_t> best_score;
   for (const std::string& separator : separators) {
-    const Table table = cut(head, dialect_with(separator), kRowsForSeparator);
+    const Table table = cut(head, tried(separator), kRowsForSeparator);
     const bool has_header = std::ranges::any_of(
         table.rows, [&](const Row& row) { return row.cells.size() > 1 && expected.count_in(row) > 0; });
     const std::tuple score(table.width == hints.columns.size(), has_header, table.agreeing, table.width);
@@ -97,7 +110,7 @@ CsvDialect choose_dialect(const std::string& head, const LayoutHints& hints) {
       best_score = score;
     }
   }
-  return dialect_with(best);
+  return tried(best);
 }
 
 bool is_lone_text(const Row& row, std::size_t width) {

@@ -49,6 +49,14 @@ void add_cases(std::string_view text, Texts& all) {
   all.insert(all.end(), {small, capitals, title, title.substr(0, 1) + small.substr(1)});
 }
 
+void add_truths(std::string_view text, Texts& all) {
+  const std::string word = lower(text);
+  for (const Texts& same : {Texts{"1", "t", "T", "y", "Y", "yes", "Yes", "YES"},
+                            Texts{"0", "f", "F", "n", "N", "no", "No", "NO"}}) {
+    if (std::ranges::count(same, word) > 0) all.insert(all.end(), same.begin(), same.end());
+  }
+}
+
 void add_marks(std::string_view text, Texts& all) {
   constexpr std::size_t kUuidDigits = 32;
   if (text.size() > 2 && text.starts_with('"') && text.ends_with('"'))
@@ -98,7 +106,7 @@ void add_dates(std::string_view text, Texts& all) {
 
 std::vector<std::string> respellings(std::string_view text) {
   Texts all;
-  for (const auto add : {add_zeros, add_cases, add_marks, add_dates}) add(text, all);
+  for (const auto add : {add_zeros, add_cases, add_truths, add_marks, add_dates}) add(text, all);
   return all;
 }
 

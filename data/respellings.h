@@ -7,7 +7,8 @@
 namespace lockstep::data {
 
 // What a category's text may have been before some program saved it otherwise: with other zeros, in another
-// letter case, without its quotes or dashes, or as another form of a date. Each may be another value, too.
+// letter case, without its quotes or dashes, or as another form of a boolean or a date. Each may be another
+// value, too.
 std::vector<std::string> respellings(std::string_view text);
 
 }  // namespace lockstep::data

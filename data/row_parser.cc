@@ -114,8 +114,9 @@ std::optional<Fault> RowParser::read_label(const Value& cell, Place place, Label
   if (label_ == nullptr) return std::nullopt;
   const Number number = plan_.rule.number(cell, layout_.style);
   std::string room;
-  if (!number.is_finite() && plan_.rule.category(cell, room).empty()) {
-    const std::string_view text = plan_.rule.text(cell, room);
+  const bool is_missing = !number.is_finite() && plan_.rule.category(cell, room).empty();
+  const std::string_view text = number.is_finite() ? "" : plan_.rule.text(cell, room);
+  if (is_missing && !plan_.rule.missing().has_for_numbers(text)) {  // "None" may well be a class.
     return Fault{
         place,
         text.empty() ? "the label is empty" : fmt::format("the label {} means no value", quoted_text(text)),
@@ -123,7 +124,7 @@ std::optional<Fault> RowParser::read_label(const Value& cell, Place place, Label
   }
   if (number.kind == Number::Kind::kInfinite || number.kind == Number::Kind::kUnclear)
     return number_fault(*label_, sighting(cell, place));
-  key = label_key(number, number.is_finite() ? "" : plan_.rule.text(cell, room));
+  key = label_key(number, text);
   if (plan_.coder && !plan_.coder->code(key)) return plan_.coder->unknown(sighting(cell, place));
   return std::nullopt;
 }

@@ -191,7 +191,8 @@ std::optional<std::string> canonical_text(std::string_view text) {
   if (const std::optional<FloatText> parts = FloatText::of(text)) return canonical_float(text, *parts);
   if (is_uuid(text)) return lower(text);
   const std::optional<Time> time = read_time(text);
-  return time ? std::optional(canonical_time(*time)) : std::nullopt;
+  if (!time) return std::nullopt;
+  return time->kind == Time::Kind::kDuration ? canonical_number(seconds_of(*time)) : canonical_time(*time);
 }
 
 bool has_lost_digits(const Value& value) {

@@ -82,6 +82,16 @@ class TimeText {
     return ((hour * 60 + minute) * 60 + second) * ten_to(kMicroDigits) + micros;
   }
 
+  // As in pandas's "-1 days +23:00:00" and Python's "1 day, 1:00:00". In microseconds.
+  std::optional<std::int64_t> duration() {
+    const int sign = take("-") ? -1 : 1;
+    const int days = number(1, 7);
+    if (days < 0 || (!take(" days") && !take(" day"))) return std::nullopt;
+    const std::optional<std::int64_t> rest = take(" +") || take(", ") || take(" ") ? clock(1) : std::nullopt;
+    if (!rest || !is_done()) return std::nullopt;
+    return sign * days * kDaySeconds * ten_to(kMicroDigits) + *rest;
+  }
+
   // The seconds by which it is ahead of UTC; 0 if there is none.
   std::optional<int> zone() {
     take(" ");
@@ -147,6 +157,8 @@ std::string time_text(Time::Kind kind, std::int64_t seconds, std::string_view fr
 std::optional<Time> read_time(std::string_view text) {
   constexpr std::size_t kLongest = 48;
   if (text.size() > kLongest || std::ranges::none_of(text, is_digit)) return std::nullopt;
+  if (const auto micros = TimeText(text).duration())
+    return Time{Time::Kind::kDuration, *micros, kMicroDigits};
   TimeText of_day(text);
   if (const auto micros = of_day.clock(2); micros && of_day.is_done())
     return Time{Time::Kind::kOfDay, *micros, kMicroDigits};

@@ -8,8 +8,8 @@
 
 namespace lockstep::data {
 
-// A date, a date with a time and perhaps a zone, or a time of day. A date with slashes and its year last is
-// none, since its day and month may be either way round.
+// A date, a date with a time and perhaps a zone, a time of day, or days and a time. A date with slashes and
+// its year last is none, since its day and month may be either way round.
 std::optional<Time> read_time(std::string_view text);
 
 // With the digits of its unit, as Arrow writes it.

@@ -64,7 +64,12 @@ Number ValueRule::number_in_cell(std::string_view text, NumberStyle style) const
     return unless_missing(text.size() > kLongestPlain ? as_written(number.value) : number.value);
   if (number.kind != Number::Kind::kText) return number;
   if (missing_.has_for_numbers(text)) return {Number::Kind::kMissing};
-  if (is_first() || text.size() > std::string_view("false").size()) return number;
+  if (is_first()) return number;
+  if (text.size() > std::string_view("false").size()) {
+    const std::optional<Time> time =
+        text.find(" day") == std::string_view::npos ? std::nullopt : read_time(text);
+    return time ? unless_missing(seconds_of(*time)) : number;
+  }
   const std::string word = lower(text);
   if (word == "true" || word == "false") return {Number::Kind::kBoolean, word == "true" ? 1.0 : 0.0};
   return is_always_missing(text) ? Number{Number::Kind::kMissing} : number;
@@ -92,7 +97,8 @@ std::string_view ValueRule::category(const Value& value, std::string& room) cons
     text = written(value, version_, room);
     if (missing_.has(text)) return "";
     if (is_first()) return category_in_first_rule(text);
-    if (is_always_missing(text)) return "";
+    // Python writes a missing value so, and pandas reads it so.
+    if (is_always_missing(text) || (text == "None" && missing_.has_for_numbers(text))) return "";
     if (std::optional<std::string> canonical = canonical_text(text)) text = room = std::move(*canonical);
   }
   return missing_.has(text) ? "" : text;

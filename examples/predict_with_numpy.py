@@ -74,7 +74,8 @@ class Model:
     def cleaned(self, cell: object) -> str:
         text = "" if cell is None else str(cell).strip()
         spellings = {text.lower(), canonical(text, self.rule).lower() if self.rule > 1 else text.lower()}
-        return "" if spellings & {"", *self.input["missing"]} else text
+        is_none = self.rule > 1 and text == "None" and "none" in self.input["missing_numbers"]
+        return "" if is_none or spellings & {"", *self.input["missing"]} else text
 
     def numbers(self, row: Row) -> Floats:
         features, flags = [], []

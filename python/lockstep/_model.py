@@ -92,6 +92,8 @@ class Model:
         """From a mapping of columns, or an Arrow, pandas or Polars table. None, NaN and "" are missing."""
         # pandas goes a column at a time, since Arrow cannot hold one of mixed types, read or not.
         if not hasattr(columns, "items"):
+            if not hasattr(columns, "__arrow_c_stream__"):
+                raise TypeError(f"a {type(columns).__name__} is no table, and no mapping of columns")
             return self._shaped(self._native.predict_arrow(columns.__arrow_c_stream__()))
         given = [(str(name), values) for name, values in columns.items()]
         read = [(name, values) for name, values in given if _key(name) in self._keys]

@@ -156,6 +156,9 @@ TEST_F(Reading, TakesAnySeparatorQuoteAndEscape) {
       {{.quote = "", .escape = "\\"}, "note,x,label\n7\" a:b\\, c\\\\,1,0\nplain,\\N,1\n"}};
   for (const auto& [dialect, content] : files)
     EXPECT_EQ(load(content, {.dialect = dialect}).train_digest, digest) << content;
+  EXPECT_EQ(
+      load("   x  c label\n 1.5  a     0 \n\n12.5 bb     1\n", {.dialect = {.separator = " "}}).train_digest,
+      load("x,c,label\n1.5,a,0\n12.5,bb,1\n").train_digest);
   EXPECT_THAT(refusal(kClean, {.dialect = {.separator = ""}}), HasSubstr("data.separator must be"));
   EXPECT_THAT(refusal(kClean, {.dialect = {.quote = "<<"}}), HasSubstr("data.quote must be"));
 }

@@ -43,7 +43,8 @@ TEST_F(Values, EverySpellingIsOneCategory) {
         "2024-02-29 15:30:00.5+0530"sv, "2024-02-29 10:00:00.50 UTC"sv}},
       {"1969-12-31 23:59:59.999", {Time{Time::Kind::kInstant, -1, 3}}},
       {"09:30:00", {Time{Time::Kind::kOfDay, 34'200'000, 3}, "09:30"sv, "09:30:00.000000"sv}},
-      {"90", {Time{Time::Kind::kDuration, 90'000, 3}}},
+      {"90", {Time{Time::Kind::kDuration, 90'000, 3}, "0 days 00:01:30"sv}},
+      {"-3600", {"-1 days +23:00:00"sv, "-1 day, 23:00:00"sv}},
       {"café", {"cafe\u0301"sv, data::Binary{"café"}}},
       {"a\nb", {"a\r\nb"sv}},
       {"00010203-0405-0607-0809-0a0b0c0d0e0f",
@@ -51,13 +52,14 @@ TEST_F(Values, EverySpellingIsOneCategory) {
         data::Binary{"\0\1\2\3\4\5\6\7\x08\x09\x0A\x0B\x0C\x0D\x0E\x0F"sv}}},
       {"6120", {data::Binary{"a "}}},
       {"80", {data::Binary{"\x80"}}},
-      {"", {""sv, "NA"sv, "NaT"sv, std::nan("")}}};
+      {"", {""sv, "NA"sv, "NaT"sv, "None"sv, std::nan("")}}};
   for (const auto& [wanted, values] : spellings) {
     for (std::size_t at = 0; at < values.size(); ++at) EXPECT_EQ(category_of(values[at]), wanted) << at;
     EXPECT_EQ(category_of(std::string_view(wanted)), wanted);
   }
-  for (const std::string_view kept : {"07", "+7", "7e0", "417e6103", "1.10", "v1.0", "1.2.3", "2/3/2024",
-                                      "2023-02-29", "Nat", "9007199254740993", "1234567890.1234567890"})
+  for (const std::string_view kept :
+       {"07", "+7", "7e0", "417e6103", "1.10", "v1.0", "1.2.3", "2/3/2024", "2023-02-29", "Nat", "none",
+        "3 days", "9007199254740993", "1234567890.1234567890"})
     EXPECT_EQ(category_of(kept), kept);
   // xxhash.xxh3_64_intdigest(b"417e6103", seed=xxhash.xxh3_64_intdigest(b"item_id"))
   EXPECT_EQ(category_id(" Item_ID", " 417e6103 "), 15583560692946348034U);
@@ -94,8 +96,8 @@ TEST_F(Values, AListHasItsItemsInAnyLanguage) {
     std::erase(all, "");
     return all;
   };
-  for (const char* cell : {"1|7", "[1, 7]", "[1,null,7]", "[ 1  7]", "[1.\n 7.]", "{1,7}", "['1' '7']",
-                           "[1|7]", "[np.int64(1), None, np.int64(7)]"})
+  for (const char* cell : {"1|7", "[1, 7]", "[1,null,7]", "[ 1  7]", "[1.\n 7.]", "{1,7}", "(1, 7)",
+                           "['1' '7']", "[1|7]", "[np.int64(1), None, np.int64(7)]"})
     EXPECT_THAT(items_of(cell), ElementsAre("1", "7")) << cell;
   for (const char* cell :
        {R"(["é, \"😀\\", "a|b"])", R"(["\u00e9, \"\ud83d\ude00\\","a|b"])", R"(['\xe9, "😀\\' 'a|b'])"})
@@ -152,6 +154,9 @@ TEST_F(Values, IdsInAnotherSpellingAreRefusedBeforeTraining) {
                                         {"2024-03-0{}", "2024030{}"},
                                         {"2024-03-0{}", "4535{}"}})
     EXPECT_THAT(outcome(as(trained), as(tested)), HasSubstr("another spelling")) << tested;
+  EXPECT_THAT(outcome([](int n) { return n % 2 == 0 ? "t" : "f"; },
+                      [](int n) { return n % 2 == 0 ? "true" : "false"; }),
+              HasSubstr("another spelling"));
   EXPECT_EQ(outcome(as("{:05}"), as("{}"), true), "no error");
   EXPECT_EQ(outcome(as("{:05}"), as("1{:04}")), "no error");
 }

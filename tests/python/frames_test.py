@@ -160,6 +160,15 @@ class FramesTest(unittest.TestCase):
         assert_array_equal(answers, model.predict_file(self.folder / "old.parquet")[:2])
         self.assertLess(answers[0], answers[1])
 
+    def test_a_frame_that_pandas_reads_back_is_its_file(self):
+        file = self.folder / "waits.csv"
+        waits = pd.to_timedelta([60, 90000.5, -5, None] * 4, unit="s")
+        frame = pd.DataFrame({"wait": waits, "plan": ["None", "basic"] * 8, "label": [0, 1] * 8})
+        frame.to_csv(file, index=False)
+        model = lockstep.Model(self.train(file))
+        for same in [frame, pa.table(frame), pd.read_csv(file)]:
+            assert_array_equal(model.predict(same), model.predict_file(file))
+
     def test_a_frame_that_has_lost_its_ids_is_refused(self):
         file = self.folder / "shops.csv"
         file.write_text("shop_id,label\n" + "".join(f"{shop:05},{shop % 2}\n" for shop in [1, 2, 3, 4] * 5))
