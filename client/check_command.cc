@@ -52,7 +52,7 @@ void check_job(const JobSource& source, const Output& output) {
   for (const ColumnReport& column : prepared.dataset.columns) text += "# " + describe(column) + "\n";
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
   report(output,
-         {{"job", Json::parse(job_as_json(prepared.job))},
+         {{"job", job_as_json(prepared.job)},
           {"data", data_as_json(prepared)},
           {"steps", prepared.timetable().total_steps()},
           {"dense_weights", prepared.dense_weights()},

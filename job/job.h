@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -151,7 +152,7 @@ void override_reading(Schema& schema, const std::vector<Override>& overrides);
 
 // Every setting that has an effect.
 std::string job_as_toml(const Job& job);
-std::string job_as_json(const Job& job);
+nlohmann::ordered_json job_as_json(const Job& job);
 // The same, as TOML values by full key.
 std::map<std::string, std::string> job_as_values(const Job& job);
 

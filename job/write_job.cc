@@ -138,7 +138,7 @@ std::string job_as_toml(const Job& job) {
   return text;
 }
 
-std::string job_as_json(const Job& job) {
+Json job_as_json(const Job& job) {
   Json nested;
   const Json settings = settings_of(job);
   for (const auto& [key, value] : settings.items()) {
@@ -146,7 +146,7 @@ std::string job_as_json(const Job& job) {
     std::ranges::replace(pointer, '.', '/');
     nested[Json::json_pointer(pointer)] = value;
   }
-  return json_text(nested);
+  return nested;
 }
 
 std::map<std::string, std::string> job_as_values(const Job& job) {

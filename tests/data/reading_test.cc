@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include <map>
+#include <random>
 
 #include "tests/data/fixture.h"
 
@@ -203,6 +204,33 @@ TEST_F(Reading, NamesTheFaultsOfJsonLines) {
   const std::string late =
       lines(60000, [](int row) { return fmt::format(R"({{"x": {}, "label": {}}})", row, row % 2); });
   EXPECT_THAT(load(late + R"({"late": "a", "label": 1})").schema.categories, ElementsAre("late"));
+}
+
+TEST_F(Reading, ASpoiltFileIsReadOrRefusedAsBadInput) {
+  const std::vector<std::string> files{
+      "a,t,label\n\"x\"\"y\",\"['\\u00e9', 'b']\",0\n2024-02-29 10:00+01,[1 2],1\n1.50e+03,\"(1,)\",1\n",
+      "a t label\n\"x y\" [1] 0\n-1\\ days  [] 1\n",
+      R"({"a": "x\ud83d", "t": ["é", 1.5e3], "label": 0})"
+      "\n"
+      R"({"t": [], "a": null, "label": true})"};
+  const std::vector<Dialect> dialects{
+      {}, {.escape = "\\"}, {.separator = " "}, {.encoding = "Shift_JIS", .quote = "", .escape = "\\"}};
+  constexpr std::string_view kMarks = "\"'\\,[]{}(): \n\r-+.0eu\xC3\xFF";
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
+  int read = 0;
+  for (int round = 0; round < 600; ++round) {
+    std::string content = files[random() % files.size()];
+    for (auto edits = 1 + random() % 3; edits > 0; --edits)
+      content.replace(random() % content.size(), random() % 3, random() % 2,
+                      kMarks[random() % kMarks.size()]);
+    try {
+      read +=
+          load(content, {.dialect = dialects[random() % dialects.size()], .keep_text = true}).train ? 1 : 0;
+    } catch (const Error& error) {
+      EXPECT_EQ(error.kind(), Error::Kind::kBadInput) << content << error.what();
+    }
+  }
+  EXPECT_GT(read, 10);
 }
 
 TEST_F(Reading, ReadsZstdWithALongWindow) {

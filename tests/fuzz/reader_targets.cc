@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "job/job.h"
 #include "tests/fuzz/targets.h"
 #include "transport/codec.h"

@@ -1,4 +1,5 @@
 #include "job/job.h"
+#include "base/json.h"
 
 #include <gtest/gtest.h>
 
