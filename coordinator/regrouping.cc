@@ -133,8 +133,7 @@ void JobDriver::plan() {
                     fmt::format("the job has run on {}, and {} has {}, whose bits differ", processor_,
                                 first.name, offered),
                     "use a machine for which lockstep doctor shows that class, or set cluster.mixed = true, "
-                    "which gives up "
-                    "repeatability");
+                    "which gives up repeatability");
   }
   GenerationRecord record{generation_, processor_};
   for (const PeerId peer : plan.members) record.members.push_back(candidates_.at(peer).hello.address);

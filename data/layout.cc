@@ -83,7 +83,7 @@ CsvDialect choose_dialect(const std::string& head, const LayoutHints& hints) {
   };
   // Two spaces either have an empty cell between them, or line a column up.
   const auto tried = [&](const std::string& separator) {
-    const CsvDialect plain = dialect_with(separator);
+    CsvDialect plain = dialect_with(separator);
     if (separator != " ") return plain;
     CsvDialect aligned = plain;
     aligned.is_aligned = true;

@@ -236,9 +236,7 @@ TEST_F(LostWorker, CannotHoldUpASecondSignal) {
 using Hangup = Project;
 
 TEST_F(Hangup, IsIgnoredUnderNohup) {
-  const auto before = std::signal(SIGHUP, SIG_IGN);
-  Process run(scratch, run_into("out") + endless());
-  static_cast<void>(std::signal(SIGHUP, before));
+  Process run(scratch, run_into("out") + endless(), SIG_IGN);
   wait_for_step(run, "out", 1);
   run.signal(SIGHUP);
   wait_for_step(run, "out", steps_logged("out") + 1);

@@ -60,7 +60,7 @@ void wait_until(const std::string& what, const std::function<bool()>& holds) {
 
 bool is_running(pid_t pid) { return parent_of(std::to_string(pid)) != 0; }
 
-Process::Process(const Scratch& scratch, const Words& arguments) {
+Process::Process(const Scratch& scratch, const Words& arguments, sighandler_t on_hangup) {
   Words command = Words{LOCKSTEP_PROGRAM} + arguments;
   std::vector<char*> words(command.size() + 1);
   std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
@@ -73,6 +73,7 @@ Process::Process(const Scratch& scratch, const Words& arguments) {
   if (pid_ < 0) throw os_failure("start", command[0]);
   if (pid_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  static_cast<void>(std::signal(SIGHUP, on_hangup));
   dup2(out.get(), STDOUT_FILENO);
   dup2(err.get(), STDERR_FILENO);
   if (chdir(folder.c_str()) == 0) execv(words[0], words.data());

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <functional>
 #include <map>
 #include <optional>
@@ -35,7 +36,8 @@ struct Finished {
 // The real program, working in a scratch folder. It dies with this object or this process.
 class Process {
  public:
-  Process(const Scratch& scratch, const Words& arguments);
+  // It starts with `on_hangup` as its action for SIGHUP, even if the tests run under nohup.
+  Process(const Scratch& scratch, const Words& arguments, sighandler_t on_hangup = SIG_DFL);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
