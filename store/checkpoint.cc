@@ -199,10 +199,7 @@ Checkpoint CheckpointShelf::read(std::uint64_t step) const {
 }
 
 void CheckpointShelf::verify(const Checkpoint& checkpoint) const {
-  for (std::size_t shard = 0; shard < checkpoint.shards.size(); ++shard) {
-    const std::string path = shard_path(checkpoint.folder, shard);
-    ShardCheck(*files_, path, files_->map(path), checkpoint.shards[shard]).finish();
-  }
+  check_shards(*files_, checkpoint.folder, checkpoint.shards);
 }
 
 std::optional<Checkpoint> CheckpointShelf::if_sound(std::uint64_t step,

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "store/decimal_note.h"
+#include "store/shard_check.h"
 #include "store/shard_file.h"
 #include "store/weight_files.h"
 
@@ -218,12 +219,10 @@ StoredModel model_of(Files& files, const Checkpoint& checkpoint) {
 
 std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& checkpoint,
                                            const WeightLayout& layout) {
+  check_shards(files, checkpoint.folder, checkpoint.shards);
   std::vector<ShardFile> shards = open_shard_files(files, checkpoint.folder, layout);
-  for (std::size_t number = 0; number < shards.size(); ++number) {
-    const SafetensorsFile& file = shards[number].file();
-    if (number >= checkpoint.shards.size() || file.checksum() != checkpoint.shards[number].checksum)
-      throw bad_input({file.path()}, "it does not match its checksum");
-  }
+  if (shards.size() != checkpoint.shards.size())
+    throw shards[0].damaged("its number of shards is not the manifest's");
   return shards;
 }
 

@@ -31,4 +31,11 @@ void ShardCheck::finish() {
     throw bad_input({path_}, "it does not match its checksum");
 }
 
+void check_shards(Files& files, const std::string& folder, std::span<const ShardRecord> records) {
+  for (std::size_t shard = 0; shard < records.size(); ++shard) {
+    const std::string path = shard_path(folder, shard);
+    ShardCheck(files, path, files.map(path), records[shard]).finish();
+  }
+}
+
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 
 #include "store/checkpoint.h"
@@ -25,5 +26,8 @@ class ShardCheck {
   Hasher hasher_;
   std::size_t passed_ = 0;
 };
+
+// Reads all of a folder's shards, and throws bad_input for the first that does not match its record.
+void check_shards(Files& files, const std::string& folder, std::span<const ShardRecord> records);
 
 }  // namespace lockstep

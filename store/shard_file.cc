@@ -377,26 +377,26 @@ std::vector<ShardFile> open_shard_files(Files& files, const std::string& folder,
 
 void restore_shard(Shard& shard, const SlotSet& slots, Files& files, const std::string& folder,
                    std::span<const ShardRecord> records) {
-  std::vector<ShardFile> stored = open_shard_files(files, folder, shard.setup().layout);
-  if (!records.empty() && records.size() != stored.size())
-    throw stored[0].damaged("its number of shards is not the manifest's");
-  for (const ShardFile& file : stored) check_fit(file, shard);
-  check_slots(stored);
-
-  std::vector<ShardFile> needed;
   std::vector<ShardCheck> checks;
-  for (std::size_t i = 0; i < stored.size(); ++i) {
-    if ((stored[i].slots() & slots).none()) continue;
-    checks.emplace_back(files, shard_path(folder, i), stored[i].file().bytes(),
-                        records.empty() ? std::nullopt : std::optional(records[i]));
-    needed.push_back(std::move(stored[i]));
-  }
   try {
+    std::vector<ShardFile> stored = open_shard_files(files, folder, shard.setup().layout);
+    if (!records.empty() && records.size() != stored.size())
+      throw stored[0].damaged("its number of shards is not the manifest's");
+    for (const ShardFile& file : stored) check_fit(file, shard);
+    check_slots(stored);
+
+    std::vector<ShardFile> needed;
+    for (std::size_t i = 0; i < stored.size(); ++i) {
+      if ((stored[i].slots() & slots).none()) continue;
+      checks.emplace_back(files, shard_path(folder, i), stored[i].file().bytes(),
+                          records.empty() ? std::nullopt : std::optional(records[i]));
+      needed.push_back(std::move(stored[i]));
+    }
     shard.unpack(slots, all_but_rows(needed, shard, slots));
     for (std::size_t i = 0; i < needed.size(); ++i) read_rows(needed[i], checks[i], shard, slots);
   } catch (const Error&) {
-    // Damage is the likelier cause, and its error names the file.
-    for (ShardCheck& check : checks) check.finish();
+    // Damage is the likelier cause, and only a checksum tells which file has it.
+    check_shards(files, folder, records);
     throw;
   }
   for (ShardCheck& check : checks) check.finish();

@@ -337,6 +337,28 @@ TEST_F(StoreTest, ADamagedCheckpointIsPassedOverWithAWarning) {
   expect_passed_over("another step");
 }
 
+// Headers are checked against each other, and one that is damaged may seem the sound one.
+TEST_F(StoreTest, ADamagedHeaderIsBlamedOnItsOwnShard) {
+  const Checkpoint checkpoint = save(trained(3), 1);
+  for (size_t shard = 0; shard < 3; ++shard) {
+    const std::string name = "checkpoints/step-1/shard-" + std::to_string(shard) + ".safetensors";
+    const std::string sound = scratch_.read(name);
+    const size_t slots = sound.find(R"("slots":")") + 9;
+    const size_t first_range = sound.find_first_not_of(' ', sound.find("]}}") + 3);
+    for (const size_t at : {slots, slots + kSlots / 2, slots + kSlots - 1, first_range + 2}) {
+      std::string flipped = sound;
+      flipped[at] ^= 1;
+      scratch_.write(name, flipped);
+      const auto restore = [&] {
+        restore_shard(*empty_shard(), SlotSet().set(), files_, checkpoint.folder, checkpoint.shards);
+      };
+      expect_words(error_of(restore), name);
+      expect_words(error_of([&] { model_of(files_, checkpoint); }), name);
+    }
+    scratch_.write(name, sound);
+  }
+}
+
 TEST_F(StoreTest, ACheckpointFromALaterReleaseStopsAResume) {
   for (const std::uint64_t step : {1, 2}) save(trained(1), step);
   const std::string name = "checkpoints/step-2/manifest.json";
