@@ -151,8 +151,9 @@ class RealFiles final : public Files {
 
 }  // namespace
 
-void Files::replace(const std::string& path, std::string_view content) {
-  Replacement replacement(*this, path);
+void Files::replace(const std::string& path, std::string_view content,
+                    const std::optional<FileAccess>& fallback) {
+  Replacement replacement(*this, path, fallback);
   replacement.create()->append(content.data(), content.size());
   replacement.commit();
 }

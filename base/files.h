@@ -55,8 +55,9 @@ class Files {
   virtual std::optional<FileAccess> access_of(const std::string& /*path*/) { return {}; }
   virtual void set_access(const std::string& /*path*/, const FileAccess& /*access*/) {}
 
-  // Leaves the old content or the new, never a part.
-  void replace(const std::string& path, std::string_view content);
+  // Leaves the old content or the new, never a part. A file that is new gets `fallback`.
+  void replace(const std::string& path, std::string_view content,
+               const std::optional<FileAccess>& fallback = {});
   void remove_if_empty(const std::string& folder);
   // The first few thousand bytes, which tell what kind of file it is. None if it cannot be read as a file.
   std::optional<std::string> head_of(const std::string& path);

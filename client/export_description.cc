@@ -24,7 +24,9 @@ Json describe_input(const Schema& schema) {
   if (schema.context > 0) input["context"] = schema.context;
   if (schema.vector_width > 0) input["vector_width"] = schema.vector_width;
   if (schema.entry_scaling != Scaling::kNone) input["compressed"] = true;
-  for (Json index : Json::parse(schema.to_json()).value("scaled_indices", Json::array())) {
+  // The schema's own JSON has the names of the scalings.
+  const Json stored = Json::parse(schema.to_json());
+  for (Json index : stored.value("scaled_indices", Json::array())) {
     index["id"] = index["id"].dump();
     input["scaled_indices"].push_back(std::move(index));
   }
@@ -36,8 +38,7 @@ Json describe_input(const Schema& schema) {
                 {"numbers", Json()},
                 {"categories", Json::array()},
                 {"bags", Json::array()}});
-  // The schema's own JSON has the names of the scalings.
-  input["numbers"] = Json::parse(schema.to_json()).at("numbers");
+  input["numbers"] = stored.at("numbers");
   for (const data::Column& column : data::id_columns(schema)) {
     // As text, since many JSON readers round a 64-bit number.
     Json entry = {{"name", column.name},

@@ -24,10 +24,12 @@ std::vector<double> answers_for(const Predictor& predictor, const TypedTable& ta
   if (columns_read(predictor.schema()).empty())
     throw bad_input({}, "this model reads no columns", "use predict_file");
   const std::shared_ptr<const Samples> samples = samples_of_columns(predictor.schema(), table);
-  UnseenIds unseen(predictor.model());
-  unseen.add_some(*samples);
-  if (!mostly_unseen(unseen.shares()).empty())
-    refuse_misspelt_ids(predictor.schema(), table, unseen.drop_known());
+  if (predictor.schema().refuses_misspelt_ids()) {
+    UnseenIds unseen(predictor.model());
+    unseen.add_some(*samples);
+    if (!mostly_unseen(unseen.shares()).empty())
+      refuse_misspelt_ids(predictor.schema(), table, unseen.drop_known());
+  }
   return predictor.answers(*samples);
 }
 

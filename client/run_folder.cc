@@ -210,10 +210,7 @@ void RunFolder::write_summary(const Json& summary) const {
     if (!begun_) return;
     throw foreign_file(file);
   }
-  const std::string text = json_text(summary, 2) + "\n";
-  Replacement replacement(real_files(), file, summary_access_);
-  replacement.create()->append(text.data(), text.size());
-  replacement.commit();
+  real_files().replace(file, json_text(summary, 2) + "\n", summary_access_);
 }
 
 std::string folder_of_init(const std::string& init) {

@@ -32,12 +32,6 @@ bool take_suffix(std::string_view& text, Marks marks) {
   return mark != marks.end();
 }
 
-std::string_view take_digits(std::string_view& text) {
-  const std::string_view digits = text.substr(0, count_digits(text));
-  text.remove_prefix(digits.size());
-  return digits;
-}
-
 // An unsigned number whose whole part may be in groups, as in 1,234,567, 1'234 or India's 12,34,567.
 Number read_grouped(std::string_view text, char decimal) {
   std::string plain(take_digits(text));

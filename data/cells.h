@@ -18,6 +18,11 @@ inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 inline std::size_t count_digits(std::string_view text) {
   return static_cast<std::size_t>(std::ranges::find_if_not(text, is_digit) - text.begin());
 }
+inline std::string_view take_digits(std::string_view& text) {
+  const std::string_view digits = text.substr(0, count_digits(text));
+  text.remove_prefix(digits.size());
+  return digits;
+}
 
 std::string_view trim_unicode(std::string_view text);
 

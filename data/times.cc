@@ -73,7 +73,7 @@ class TimeText {
     std::int64_t micros = 0;
     if (has_seconds && take(".")) {
       int place = kMicroDigits;
-      for (const char digit : digits()) micros += place-- > 0 ? (digit - '0') * ten_to(place) : 0;
+      for (const char digit : take_digits(rest_)) micros += place-- > 0 ? (digit - '0') * ten_to(place) : 0;
     }
     if (const bool is_late = take(" PM"); is_late || take(" AM"))
       hour = hour < 1 || hour > 12 ? -1 : hour % 12 + (is_late ? 12 : 0);
@@ -108,17 +108,11 @@ class TimeText {
   }
 
  private:
-  std::string_view digits() {
-    const std::string_view taken = rest_.substr(0, count_digits(rest_));
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-
   // These two give -1 where there is none.
   int number(std::size_t fewest, std::size_t most) {
     if (const std::size_t count = count_digits(rest_); count < fewest || count > most) return -1;
     int value = 0;
-    for (const char digit : digits()) value = 10 * value + (digit - '0');
+    for (const char digit : take_digits(rest_)) value = 10 * value + (digit - '0');
     return value;
   }
 

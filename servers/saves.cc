@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <optional>
 #include <set>
 
@@ -41,31 +40,17 @@ std::optional<Catalogue> sound_save(Files& files, const std::string& folder) {
   }
 }
 
-// Nothing if it is more than digits.
-std::optional<std::size_t> number_in(std::string_view text) {
-  std::size_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
-
-bool is_shard_name(std::string_view name) {
-  constexpr std::string_view kPrefix = "shard-";
-  constexpr std::string_view kSuffix = ".safetensors";
-  return name.starts_with(kPrefix) && name.ends_with(kSuffix) &&
-         number_in(name.substr(kPrefix.size(), name.size() - kPrefix.size() - kSuffix.size()));
-}
-
 // Whatever else has been put among the shards stays, with the folders that hold it.
 void remove_shards(Files& files, const std::string& draft) {
   for (const std::string& tensor : files.list(draft)) {
     const std::string folder = fmt::format("{}/{}", draft, tensor);
-    if (!number_in(tensor) || !files.exists(folder + "/.")) continue;
+    if (tensor.find_first_not_of("0123456789") != std::string::npos || !files.exists(folder + "/.")) continue;
     for (const std::string& name : files.list(folder)) {
       if (is_shard_name(name)) files.remove(fmt::format("{}/{}", folder, name));
     }
-    if (files.list(folder).empty()) files.remove(folder);
+    files.remove_if_empty(folder);
   }
-  if (files.list(draft).empty()) files.remove(draft);
+  files.remove_if_empty(draft);
 }
 
 }  // namespace

@@ -28,9 +28,7 @@ bool fits_pattern(const std::string& name, const char* pattern) {
 // The files in a folder that are named as a checkpoint's are. A manifest comes first.
 std::vector<std::string> checkpoint_files(Files& files, const std::string& folder) {
   std::vector<std::string> names = files.list(folder);
-  std::erase_if(names, [](const std::string& name) {
-    return name != kManifest && !fits_pattern(name, "shard-+([0-9]).safetensors");
-  });
+  std::erase_if(names, [](const std::string& name) { return name != kManifest && !is_shard_name(name); });
   return names;
 }
 
@@ -129,6 +127,8 @@ struct TooNew : Error {
 };
 
 }  // namespace
+
+bool is_shard_name(const std::string& name) { return fits_pattern(name, "shard-+([0-9]).safetensors"); }
 
 std::string shard_path(const std::string& folder, std::size_t shard) {
   return fmt::format("{}/shard-{}.safetensors", folder, shard);

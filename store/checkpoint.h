@@ -63,6 +63,7 @@ struct Checkpoint {
 };
 
 std::string shard_path(const std::string& folder, std::size_t shard);
+bool is_shard_name(const std::string& name);
 
 // The checkpoints/ folder of a run. Files that Lockstep did not write may lie anywhere in it, and stay.
 class CheckpointShelf {
