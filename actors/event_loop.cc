@@ -100,6 +100,8 @@ EventLoop::Subscription EventLoop::on_signals(const std::vector<int>& signals,
   return watch;
 }
 
+asio::io_context& EventLoop::context() { return asio_->context; }
+
 void EventLoop::run() {
   const auto keep_running = asio::make_work_guard(asio_->context);
   asio_->context.restart();

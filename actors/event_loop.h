@@ -6,6 +6,10 @@
 
 #include "actors/runtime.h"
 
+namespace boost::asio {
+class io_context;
+}
+
 namespace lockstep {
 
 // The real runtime, on Boost.Asio. Tasks run on the thread that calls run(), which sleeps while there are
@@ -35,6 +39,9 @@ class EventLoop final : public Runtime {
   std::unique_ptr<Watch> watch(int descriptor);
 
   [[nodiscard]] Subscription on_signals(const std::vector<int>& signals, std::function<void(int)> handler);
+
+  // For Asio's own sockets, which must go before the loop.
+  boost::asio::io_context& context();
 
   // Returns after stop(), and may be called again. An exception from a task passes through.
   void run();

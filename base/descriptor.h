@@ -20,6 +20,8 @@ class Descriptor {
   }
 
   int get() const { return number_; }
+  // Leaves it open, for another owner.
+  void release() { number_ = -1; }
   bool is_open() const { return number_ >= 0; }
 
  private:

@@ -10,7 +10,7 @@
 
 #include "base/log.h"
 #include "tests/transport/child.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep {
 namespace {
@@ -32,9 +32,12 @@ void deliver_on_loop(EventLoop& loop, Network& network, const Address<NetworkEve
   });
 }
 
+// With UCX_TLS=tcp, that measures UCX's TCP. With UCX_TLS=none, all stays on TLS.
+NetworkOptions options() { return {.trusted = true, .ucx_after_parts = 0}; }
+
 void run_sender(const std::string& address) {
   EventLoop loop;
-  const auto network = make_ucx_network(loop, Token::from_file("/dev/stdin"));
+  const auto network = make_network(loop, Token::from_file("/dev/stdin"), options());
   const auto ids = Array<std::uint64_t>::allocate(ids_in(0));
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = i;
   PeerId receiver = 0;
@@ -133,7 +136,7 @@ class Receiver {
 
   EventLoop loop_;
   Token token_ = Token::generate();
-  std::unique_ptr<Network> network_ = make_ucx_network(loop_, token_);
+  std::unique_ptr<Network> network_ = make_network(loop_, token_, options());
   std::string address_;
   Duration start_time_{};
   std::unique_ptr<testing::Child> starting_;

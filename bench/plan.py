@@ -28,8 +28,8 @@ def run(job: str, settings: Settings, **environment: str) -> dict[str, float]:
 
 
 def wire_bytes(job: str, settings: Settings) -> float:
-    """The kernel's count for a step over TCP. Two lengths of run leave out the start and the end."""
-    short, long = (run(job, {**settings, "train.steps": steps}, UCX_TLS="tcp,self") for steps in (1, 3))
+    """The kernel's count for a step over TLS. Two lengths of run leave out the start and the end."""
+    short, long = (run(job, {**settings, "train.steps": steps}, UCX_TLS="none") for steps in (1, 3))
     return (long["wire_bytes"] - short["wire_bytes"]) / 2
 
 

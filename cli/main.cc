@@ -26,6 +26,16 @@ std::string toml_string(const std::string& text) {
   return quoted + "\"";
 }
 
+void add_network_option(CLI::App& command, bool& trusted) {
+  command
+      .add_option_function<std::string>(
+          "--network", [&trusted](const std::string& kind) { trusted = kind == "trusted"; },
+          "trusted lets UCX use TCP, and NCCL leave the host, open to all who can reach them (default: "
+          "untrusted)")
+      ->type_name("KIND")
+      ->check(CLI::IsMember({"trusted", "untrusted"}).description(""));
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -112,8 +122,10 @@ class CommandLine {
   }
 
   void add_job_commands() {
-    CLI::App& run = command("run", "Train a job on this machine",
-                            [this] { status_ = run_job(job_source(), earlier_run(), output_); });
+    CLI::App& run = command("run", "Train a job on this machine", [this] {
+      status_ = run_job(job_source(), earlier_run(), output_, trusted_network_);
+    });
+    add_network_option(run, trusted_network_);
     CLI::App& check = command("check", "Show a job with every default, and what its data holds",
                               [this] { check_job(job_source(), output_); });
     CLI::App& submit = add_submit_command();
@@ -254,7 +266,7 @@ class CommandLine {
   void add_daemons() {
     CLI::App& coordinator = command("coordinator", "Keep a cluster's queue, and run its jobs",
                                     [this] { status_ = service::serve_as_coordinator(coordinator_); });
-    coordinator.add_option("--listen", coordinator_.listen, "0.0.0.0 is every interface")
+    coordinator.add_option("--listen", coordinator_.listen, "0.0.0.0 is every interface, and [::] adds IPv6")
         ->type_name("HOST:PORT")
         ->capture_default_str();
     coordinator.add_option("--state", coordinator_.state, "Where the queue, the logs and the token are kept")
@@ -265,6 +277,7 @@ class CommandLine {
     coordinator
         .add_option("--token-file", coordinator_.token_file, "Use this token, and not the state folder's")
         ->type_name("FILE");
+    add_network_option(coordinator, coordinator_.trusted_network);
 
     CLI::App& worker = cluster_command("worker", "Serve a coordinator's jobs", [this] {
       WorkerOptions& options = node_.worker;
@@ -289,11 +302,13 @@ class CommandLine {
           ->check(CLI::Range(0, 1024).description(""));
       each->add_option("--name", node_.worker.name, "Unique in the cluster (default: HOST-PID)")
           ->type_name("NAME");
+      each->add_option("--listen", node_.port.listen, "Its one port (default: any, towards the coordinator)")
+          ->type_name("HOST:PORT");
     }
     for (const auto& [daemon, roots, host] :
          {std::tuple(&coordinator, &coordinator_.roots, &coordinator_.advertise),
-          {&worker, &node_.roots, &node_.advertise},
-          {&server, &node_.roots, &node_.advertise}}) {
+          {&worker, &node_.roots, &node_.port.advertise},
+          {&server, &node_.roots, &node_.port.advertise}}) {
       daemon
           ->add_option("--root", *roots,
                        "A folder that jobs may use (default: the working one); may be repeated")
@@ -307,6 +322,7 @@ class CommandLine {
 
     // For the program's own children: no part of its interface.
     worker.add_flag("--member", member_)->group("");
+    worker.add_flag("--trusted-member", node_.worker.trusted_network)->group("");
     command("child", "", [this] { status_ = service::serve_as_child(data_.at(0)); })
         .group("")
         ->add_option("ROLE", data_)
@@ -368,6 +384,7 @@ class CommandLine {
   std::optional<std::string> out_;
   bool resume_ = false;
   bool force_ = false;
+  bool trusted_network_ = false;
   bool clear_ = false;
   std::string device_ = "auto";
   std::string run_;

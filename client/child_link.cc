@@ -40,14 +40,14 @@ void Lines::read() {
 }
 
 ChildLink::ChildLink(EventLoop& loop, const std::string& role, const std::string& label, const Json& brief,
-                     Lines::Hear hear, const std::function<void(std::string)>& on_exit) {
+                     Lines::Hear hear, const std::function<void(std::string)>& on_exit, int second_channel) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw os_failure("create", "a socket");
   socket_ = Descriptor(ends[0]);
   const Descriptor childs(ends[1]);
   process_ = std::make_unique<ChildProcess>(std::vector<std::string>{"child", role, label}, json_text(brief),
-                                            childs.get());
+                                            std::array{childs.get(), second_channel});
   // Its end closes only as it exits, so the wait is short.
   lines_ = std::make_unique<Lines>(loop, socket_.get(), std::move(hear),
                                    [this, on_exit] { on_exit(process_->wait().how); });

@@ -41,7 +41,7 @@ class ChildLink {
  public:
   // `label` is only for process lists. `on_exit` hears how it ended, after all that it said.
   ChildLink(EventLoop& loop, const std::string& role, const std::string& label, const Json& brief,
-            Lines::Hear hear, const std::function<void(std::string)>& on_exit);
+            Lines::Hear hear, const std::function<void(std::string)>& on_exit, int second_channel = -1);
 
   // It never blocks: a child that has left that much unread is stuck, and is killed.
   void say(const Json& line);

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/shm.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -38,30 +37,19 @@ Descriptor memory_holding(const std::string& text) {
 }
 
 // Runs between fork and exec, so it makes only system calls.
-[[noreturn]] void become_child(pid_t parent, int input, int channel, char* const* arguments) {
+[[noreturn]] void become_child(pid_t parent, std::array<int, 3> given, char* const* arguments) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   setpgid(0, 0);  // Ctrl-C is for the parent, which saves first.
-  // Each moves out of the way first, since it may have the other's number.
-  input = fcntl(input, F_DUPFD, ChildProcess::kChannel + 1);
-  channel = fcntl(channel, F_DUPFD, ChildProcess::kChannel + 1);
-  dup2(input, kInput);
-  closefrom(dup2(channel, ChildProcess::kChannel) < 0 ? kInput + 1 : ChildProcess::kChannel + 1);
+  // Each moves out of the way first, since it may have another's number.
+  for (int& descriptor : given) descriptor = fcntl(descriptor, F_DUPFD, ChildProcess::kSecondChannel + 1);
+  for (int number = kInput; number <= ChildProcess::kSecondChannel; ++number) {
+    if (dup2(given[number - kInput], number) < 0) close(number);
+  }
+  closefrom(ChildProcess::kSecondChannel + 1);
   dup2(STDERR_FILENO, STDOUT_FILENO);
   execv(arguments[0], arguments);
   _exit(127);
-}
-
-// UCX marks a segment for removal just after making it, and a process that is killed in between leaves it.
-void remove_segments_left_by(pid_t child, std::time_t started_at) {
-  shmid_ds segment{};
-  const int highest = shmctl(0, IPC_INFO, &segment);
-  for (int index = 0; index <= highest; ++index) {
-    const int id = shmctl(index, SHM_STAT, &segment);
-    if (id >= 0 && segment.shm_cpid == child && segment.shm_perm.cuid == geteuid() &&
-        segment.shm_perm.__key == IPC_PRIVATE && segment.shm_ctime >= started_at && segment.shm_nattch == 0)
-      shmctl(id, IPC_RMID, nullptr);
-  }
 }
 
 std::string describe_exit(int status) {
@@ -82,8 +70,8 @@ const std::vector<int>& stop_signals() {
   return signals;
 }
 
-ChildProcess::ChildProcess(std::vector<std::string> arguments, const std::string& input, int channel,
-                           const std::string& program) {
+ChildProcess::ChildProcess(std::vector<std::string> arguments, const std::string& input,
+                           std::array<int, 2> channels, const std::string& program) {
   arguments.insert(arguments.begin(), program.empty() ? own_program() : program);
   std::vector<char*> words;
   words.reserve(arguments.size() + 1);
@@ -102,7 +90,7 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, const std::string
     if (pid_ == 0) static_cast<void>(std::signal(number, SIG_DFL));
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (pid_ == 0) become_child(parent, memory.get(), channel, words.data());
+  if (pid_ == 0) become_child(parent, {memory.get(), channels[0], channels[1]}, words.data());
   if (pid_ < 0) throw os_failure("start", "a child process");
 }
 
@@ -129,7 +117,6 @@ void ChildProcess::reap(int options) {
   int status = 0;
   rusage usage{};
   if (exit_ || TEMP_FAILURE_RETRY(wait4(pid_, &status, options, &usage)) == 0) return;
-  if (WIFSIGNALED(status)) remove_segments_left_by(pid_, started_at_);
   exit_ = {fmt::format("(pid {}) {}", pid_, describe_exit(status)),
            static_cast<std::uint64_t>(usage.ru_maxrss) * 1024,
            WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt};

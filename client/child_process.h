@@ -2,8 +2,8 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstdint>
-#include <ctime>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,7 +18,9 @@ class ChildProcess {
  public:
   // Where the child finds its input, which so stays out of process lists, environments and files.
   static constexpr const char* kInputPath = "/dev/fd/3";
+  // The descriptors that it is given, in order.
   static constexpr int kChannel = 4;
+  static constexpr int kSecondChannel = 5;
 
   struct Exit {
     std::string how;  // Such as "(pid 71) was killed by signal 9 (Killed)".
@@ -28,8 +30,8 @@ class ChildProcess {
 
   // Call it from the main thread: a child is told when the thread that started it ends.
   // A library, which is not the program, says where that is.
-  ChildProcess(std::vector<std::string> arguments, const std::string& input, int channel = -1,
-               const std::string& program = {});
+  ChildProcess(std::vector<std::string> arguments, const std::string& input,
+               std::array<int, 2> channels = {-1, -1}, const std::string& program = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
@@ -44,7 +46,6 @@ class ChildProcess {
  private:
   void reap(int options);
 
-  std::time_t started_at_ = std::time(nullptr);
   pid_t pid_ = 0;
   std::optional<Exit> exit_;
 };

@@ -34,7 +34,7 @@ enum class EarlierRun : std::uint8_t {
 };
 
 // Returns the exit status: 0, or 128 plus the signal that stopped it.
-int run_job(const JobSource& source, EarlierRun earlier, const Output& output);
+int run_job(const JobSource& source, EarlierRun earlier, const Output& output, bool trusted_network = false);
 
 struct VerifyOptions {
   std::optional<std::uint64_t> from;  // A checkpoint's step, or 0.
@@ -89,8 +89,10 @@ struct WorkerOptions {
   std::string device = "auto";
   std::size_t threads = 0;  // 0 for every core.
   std::string name;
-  std::string host = "127.0.0.1";     // Where other workers reach it.
-  std::chrono::seconds patience{60};  // For a coordinator that it has lost.
+  bool trusted_network = false;
+  std::string listen = "127.0.0.1:0";  // For other workers,
+  std::string advertise;               // and the host that they dial, if that is another.
+  std::chrono::seconds patience{60};   // For a coordinator that it has lost.
 };
 class Network;
 class Runtime;
@@ -99,7 +101,7 @@ class Token;
 using NetworkLayer = std::function<std::unique_ptr<Network>(Runtime&, std::unique_ptr<Network>)>;
 // Serves one job, on a device that is not "auto". Returns the exit status, when the job dismisses it or a
 // signal stops it.
-int serve_as_member(const WorkerOptions& options, Token token, const NetworkLayer& layer = {});
+int serve_as_member(const WorkerOptions& options, const Token& token, const NetworkLayer& layer = {});
 
 std::string host_name();
 

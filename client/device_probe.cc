@@ -121,6 +121,7 @@ std::vector<DeviceReport> probe_devices(const std::vector<std::string>& names) {
 }
 
 void serve_as_probe(const Json& brief) {
+  keep_nccl_on_loopback();
   const TestedDevices tested = open_devices(brief.at("device"));
   const Kernels& kernels = *tested.group.kernels(0);
   Json said = {{"kind", kernels.device().kind()}, {"processor", kernels.processor()},

@@ -9,7 +9,7 @@
 #include "client/narrator.h"
 #include "client/worker_processes.h"
 #include "coordinator/coordinator.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep {
 namespace {
@@ -203,12 +203,13 @@ LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>
   LocalOutcome outcome;
   EventLoop loop;
   const Token token = Token::generate();
-  const std::unique_ptr<Network> network = make_ucx_network(loop, token);
+  const std::unique_ptr<Network> network = make_network(loop, token, {.trusted = order.trusted_network});
   Engine engine(loop, cpu_kernels(), cluster.reduce == Reduce::kCoordinator ? available_cores() : 1);
 
   std::shared_ptr<Coordinator> coordinator;
   network->deliver_to([&](NetworkEvent event) { coordinator->tell(std::move(event)); });
-  WorkerProcesses workers(network->listen("127.0.0.1:0"), token, devices, threads_of_each(cluster));
+  WorkerProcesses workers(network->listen("127.0.0.1:0"), token, devices, threads_of_each(cluster),
+                          order.trusted_network);
   const auto supervisor = std::make_shared<Supervisor>(loop, order, workers, watcher, outcome);
   // The workers die with this process, so its journal need not outlive it.
   coordinator = std::make_shared<Coordinator>(loop, *network, engine, open_journal(":memory:"),

@@ -12,7 +12,7 @@
 #include "client/child_process.h"
 #include "devices/thread_pool.h"
 #include "servers/directory.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep {
 namespace {
@@ -57,7 +57,7 @@ class LocalServers::Host {
  private:
   void run() {
     try {
-      const std::unique_ptr<Network> network = make_command_network(loop_, token_);
+      const std::unique_ptr<Network> network = make_network(loop_, token_, {.for_tensors = false});
       const auto directory = std::make_shared<servers::Directory>(
           loop_, [](const Crashed& crashed) { throw Error(crashed.error); }, *network,
           servers::Directory::Settings{
@@ -86,7 +86,7 @@ class LocalServers::Host {
                                  ChildProcess::kInputPath, "--root", "/", "--name",
                                  fmt::format("server-{}", ++launched_), "--replicas",
                                  std::to_string(replicas_), "--threads", std::to_string(threads)},
-        token_.text(), -1, program_);
+        token_.text(), std::array{-1, -1}, program_);
   }
 
   void look_after(const servers::Directory& directory, Moment deadline) {

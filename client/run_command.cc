@@ -40,7 +40,7 @@ std::string as_text(const Json& summary, const std::optional<Metrics>& test, con
 
 }  // namespace
 
-int run_job(const JobSource& source, EarlierRun earlier, const Output& output) {
+int run_job(const JobSource& source, EarlierRun earlier, const Output& output, bool trusted_network) {
   Job job = read_job_file(source.path, source.overrides);
   if (earlier == EarlierRun::kResume) keep_edition_of_run(job, job.output.dir);
   const LocalDevices devices = choose_devices(job);
@@ -54,7 +54,8 @@ int run_job(const JobSource& source, EarlierRun earlier, const Output& output) {
   RunFolder folder(prepared, earlier);
   // Ctrl-C also ends a `tee` that reads the log, and that must not cost the checkpoint.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  const RunResult result = carry_out(prepared, folder, [&](const JobOrder& order, JobWatcher& watcher) {
+  const RunResult result = carry_out(prepared, folder, [&](JobOrder order, JobWatcher& watcher) {
+    order.trusted_network = trusted_network;
     return train_locally(order, devices.by_worker, watcher);
   });
   report(output, result.summary, as_text(result.summary, result.test, folder));

@@ -9,7 +9,7 @@
 #include "client/commands.h"
 #include "client/device_probe.h"
 #include "client/worker_processes.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 #include "worker/worker.h"
 
 namespace lockstep {
@@ -39,7 +39,8 @@ std::string host_name() {
   return name.data();
 }
 
-int serve_as_member(const WorkerOptions& options, Token token, const NetworkLayer& layer) {
+int serve_as_member(const WorkerOptions& options, const Token& token, const NetworkLayer& layer) {
+  if (!options.trusted_network) keep_nccl_on_loopback();
   const std::string name = options.name.empty() ? fmt::format("worker-{}", getpid()) : options.name;
   const auto with_name = [&](const Error& error) {
     return Error(error.kind(), {name}, error.cause(), error.remedy());
@@ -53,7 +54,8 @@ int serve_as_member(const WorkerOptions& options, Token token, const NetworkLaye
   }();
   const DeviceGroup& devices = tested.group;
   EventLoop loop;
-  std::unique_ptr<Network> network = make_ucx_network(loop, std::move(token));
+  std::unique_ptr<Network> network =
+      make_network(loop, token, {.trusted = options.trusted_network, .advertise = options.advertise});
   if (layer) network = layer(loop, std::move(network));
   Engine engine(loop, devices, options.threads > 0 ? options.threads : available_cores(),
                 fabric_of(devices.device(0)));
@@ -62,7 +64,7 @@ int serve_as_member(const WorkerOptions& options, Token token, const NetworkLaye
   int status = 0;
   const auto worker = std::make_shared<Worker>(
       loop, *network, engine,
-      Worker::Settings{name, options.coordinator, options.host + ":0", host_name(), options.patience,
+      Worker::Settings{name, options.coordinator, options.listen, host_name(), options.patience,
                        profiled_step(), class_list(tested.classes)},
       [&](const Worker::Left& left) {
         error = left.error;

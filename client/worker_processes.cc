@@ -18,6 +18,7 @@ std::string WorkerProcesses::start(std::size_t seat) {
                                     "--token-file",
                                     ChildProcess::kInputPath,
                                     "--member"};
+  if (trusted_network_) words.emplace_back("--trusted-member");
   children_.emplace(name, Child{seat, std::make_unique<ChildProcess>(std::move(words), token_.text())});
   return name;
 }

@@ -31,11 +31,13 @@ class WorkerProcesses {
   };
 
   // Each seat has its own device.
-  WorkerProcesses(std::string coordinator, Token token, std::vector<std::string> devices, std::size_t threads)
+  WorkerProcesses(std::string coordinator, Token token, std::vector<std::string> devices, std::size_t threads,
+                  bool trusted_network)
       : coordinator_(std::move(coordinator)),
         token_(std::move(token)),
         devices_(std::move(devices)),
-        threads_(threads) {}
+        threads_(threads),
+        trusted_network_(trusted_network) {}
 
   // Call it from the main thread. Returns its name.
   std::string start(std::size_t seat);
@@ -59,6 +61,7 @@ class WorkerProcesses {
   Token token_;
   std::vector<std::string> devices_;
   std::size_t threads_;
+  bool trusted_network_;
   std::size_t started_ = 0;
   std::map<std::string, Child> children_;
   std::map<std::size_t, std::uint64_t> peaks_;

@@ -28,7 +28,7 @@ class Coordinator : public Actor<Coordinator> {
   };
   struct Tick {};
 
-  // `network` already listens, and must deliver to this actor.
+  // `network` already takes calls, and must deliver to this actor.
   Coordinator(Runtime& runtime, Network& network, Engine& engine, std::shared_ptr<Journal> journal,
               const Address<JobEvent>& observer);
 

@@ -29,6 +29,8 @@ struct JobOrder {
   Validator validate;                    // Empty for a job that is not validated.
   // Throws if output.dir no longer leads to this job's folder. It may be empty, and is safe from any thread.
   std::function<void()> check_folder;
+  // Whether UCX may use TCP, and NCCL may leave the host. It is the operator's word, and is not journalled.
+  bool trusted_network = false;
 };
 
 // That of the checkpoints which the order leads to.

@@ -221,16 +221,20 @@ void JobDriver::on(Journalled journalled) {
 }
 
 // All members must make NCCL's calls in one order, which staleness would not keep. And NCCL refuses two ranks
-// on one GPU.
+// on one GPU. Its connections have no key, so it goes between hosts only on a trusted network.
 bool JobDriver::suits_nccl(const Plan& plan) const {
   const Staleness staleness = order_.job.train.staleness;
   if (!nccl_allowed_ || order_.job.cluster.reduce != Reduce::kSharded || staleness.steps > 0 ||
       staleness.async)
     return false;
   std::set<std::string> gpus;
-  for (const PeerId peer : std::span(plan.members).first(plan.owners))
+  std::set<std::string> hosts;
+  for (const PeerId peer : std::span(plan.members).first(plan.owners)) {
     gpus.insert(candidates_.at(peer).hello.gpu);
-  return plan.owners > 1 && gpus.size() == plan.owners && !gpus.contains("");
+    hosts.insert(candidates_.at(peer).hello.host);
+  }
+  return plan.owners > 1 && gpus.size() == plan.owners && !gpus.contains("") &&
+         (hosts.size() == 1 || order_.trusted_network);
 }
 
 void JobDriver::start(const Plan& plan) {

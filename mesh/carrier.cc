@@ -1,6 +1,7 @@
 #include "mesh/carrier.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "devices/thread_pool.h"
@@ -41,6 +42,16 @@ class CopyingCarrier final : public Carrier {
 
 std::unique_ptr<Carrier> copying_carrier(std::vector<std::shared_ptr<Device>> devices) {
   return std::make_unique<CopyingCarrier>(std::move(devices));
+}
+
+void keep_nccl_on_loopback() {
+  for (const auto& [name, value] : {std::pair("NCCL_SOCKET_IFNAME", "=lo"),
+                                    {"NCCL_NET", "Socket"},
+                                    {"NCCL_NET_PLUGIN", "none"},
+                                    {"NCCL_OOB_NET_ENABLE", "0"},
+                                    {"NCCL_RAS_ENABLE", "0"}})
+    setenv(name, value, /*overwrite=*/1);
+  unsetenv("NCCL_COMM_ID");
 }
 
 }  // namespace lockstep

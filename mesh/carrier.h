@@ -59,4 +59,8 @@ class Nccl {
 // Throws an Error that says why not: the build has no NCCL, or the library is missing or too old.
 std::shared_ptr<Nccl> load_nccl();
 
+// NCCL's sockets take any caller, so this sets its variables to open none beyond loopback, whatever the
+// site's say. Call it before NCCL loads, and while the process has one thread.
+void keep_nccl_on_loopback();
+
 }  // namespace lockstep

@@ -11,7 +11,7 @@
 #include "planner/step_model.h"
 #include "store/id_groups.h"
 #include "store/shard.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep {
 namespace {
@@ -178,8 +178,8 @@ Link measure_link() {
   constexpr std::size_t kFloats = Placement::kStripFloats;
   EventLoop loop;
   const Token token = Token::generate();
-  const std::unique_ptr<Network> near = make_ucx_network(loop, token);
-  const std::unique_ptr<Network> far = make_ucx_network(loop, token);
+  const std::unique_ptr<Network> near = make_network(loop, token);
+  const std::unique_ptr<Network> far = make_network(loop, token);
   std::optional<std::string> fault;
   near->deliver_to([&](const NetworkEvent& event) {
     if (const auto* gone = std::get_if<Disconnected>(&event)) fault = gone->cause;

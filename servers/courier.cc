@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "transport/handshake.h"
-
 namespace lockstep::servers {
 namespace {
 
@@ -49,7 +47,7 @@ void Courier::dial() {
 void Courier::lose_directory(const std::string& cause) {
   control_.close(std::exchange(directory_, 0));
   const std::string text = fmt::format("cannot reach the coordinator at {}: {}", address_, cause);
-  if (cause == kAnotherToken || cause.starts_with(kAnotherVersion)) throw bad_input({}, text);
+  if (is_refusal(cause)) throw bad_input({}, text);
   set_holdup(text);
 }
 

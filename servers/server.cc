@@ -6,7 +6,6 @@
 
 #include "base/log.h"
 #include "servers/saves.h"
-#include "transport/handshake.h"
 
 namespace lockstep::servers {
 
@@ -36,8 +35,7 @@ void Server::dial() {
 void Server::lose_directory(const std::string& cause) {
   control_.close(std::exchange(directory_, 0));
   if (draining_) return left_({});
-  if (cause == kAnotherToken || cause.starts_with(kAnotherVersion))
-    throw bad_input({settings_.directory}, "cannot join: " + cause);
+  if (is_refusal(cause)) throw bad_input({settings_.directory}, "cannot join: " + cause);
   if (!std::exchange(complained_, true))
     log_line(fmt::format("warning: waiting for the coordinator at {}: {}", settings_.directory, cause));
 }

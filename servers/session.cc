@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "transport/socket_address.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep::servers {
 namespace {
@@ -46,8 +46,8 @@ Session::~Session() {
 void Session::run(const Token& token) {
   pthread_setname_np(pthread_self(), "lockstep");
   try {
-    const std::unique_ptr<Network> control = make_command_network(loop_, token);
-    const std::unique_ptr<Network> network = make_ucx_network(loop_, token, {.linger = kLinger});
+    const std::unique_ptr<Network> control = make_network(loop_, token, {.for_tensors = false});
+    const std::unique_ptr<Network> network = make_network(loop_, token, {.linger = kLinger});
     const auto courier = std::make_shared<Courier>(
         loop_, [this](const Crashed& crashed) { end(trouble_from(crashed.error)); }, *control, *network,
         settings_.directory, desk_);

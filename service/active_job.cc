@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include "service/names.h"
+
 namespace lockstep::service {
 namespace {
 
@@ -56,8 +58,14 @@ void ActiveJob::start() {
   if (entry_.state == JobState::kQueued) entry_.state = JobState::kRunning;
   if (entry_.started == 0) entry_.started = unix_time();
   ++entry_.starts;
-  // With no port, no worker holds any of it, and what a journal says of them is stale.
-  if (entry_.port == 0) setting_.ledger.remove_journal(entry_.id);
+  if (entry_.salt.empty()) {
+    setting_.ledger.remove_journal(entry_.id);  // What it says of workers is stale.
+    entry_.salt = Token::generate().text();
+  }
+  // Workers that began under another --network must not go on under this one.
+  key_ = setting_.token
+             .derive(job_key_name(entry_.id), fmt::format("{} {}", entry_.salt, setting_.trusted_network))
+             .text();
   save([this] {
     if (phase_ == Phase::kStarting && !process_) launch();
   });
@@ -70,20 +78,28 @@ void ActiveJob::launch() {
                       {"entry", as_json(entry_)},
                       {"roots", setting_.roots},
                       {"rooms", entry_.claimed ? Json::array() : setting_.rooms()},
-                      {"token", setting_.token.text()},
-                      {"host", setting_.host},
+                      {"key", key_},
+                      {"trusted_network", setting_.trusted_network},
                       {"journal", setting_.ledger.journal_of(entry_.id)}};
   phase_ = Phase::kReading;
   outcome_ = nullptr;
   exchange_.clear();
   staffed_ = 0;
   try {
+    const Descriptor calls = calls_.emplace(setting_.loop).take_far_end();
     process_ = std::make_unique<ChildLink>(
         setting_.loop, "drive", fmt::format("job-{}", entry_.id), brief,
-        [this](const Json& event) { hear(event); }, [this](const std::string& how) { on_exit(how); });
+        [this](const Json& event) { hear(event); }, [this](const std::string& how) { on_exit(how); },
+        calls.get());
   } catch (const Error& error) {
     fail(error);
   }
+}
+
+bool ActiveJob::take(Call& call) {
+  if (phase_ != Phase::kTraining) return false;
+  calls_->forward(std::move(call));
+  return true;
 }
 
 void ActiveJob::hear(const Json& event) {
@@ -114,7 +130,6 @@ void ActiveJob::become_ready(const Json& event) {
   phase_ = Phase::kRecording;
   paths_ = event.at("paths");
   entry_.claimed = true;
-  entry_.port = event.at("port");
   // If no checkpoint has fixed the kind of processor, a journal may have.
   if (const std::string processor = event.at("processor"); !processor.empty())
     entry_.wants.processor = processor;
@@ -144,6 +159,7 @@ void ActiveJob::hear_progress(const Json& event) {
 
 void ActiveJob::on_exit(const std::string& how) {
   process_.reset();
+  calls_.reset();
   times_ = Json::array();
   entry_.progress["workers"] = 0;
   if (outcome_.is_null()) {
@@ -170,7 +186,8 @@ void ActiveJob::requeue() {
   process_.reset();
   phase_ = Phase::kWaiting;
   entry_.state = JobState::kQueued;
-  entry_.port = 0;
+  entry_.salt.clear();
+  key_.clear();
   note("back in the queue");
   save();
 }
@@ -180,7 +197,8 @@ void ActiveJob::end(JobState state) {
   phase_ = Phase::kEnding;
   end_ = state;
   entry_.ended = unix_time();
-  entry_.port = 0;
+  entry_.salt.clear();
+  key_.clear();
   note(entry_.error.is_null() ? name_of(state) : error_from(entry_.error).what());
   save([this, state] {
     entry_.state = state;
@@ -189,7 +207,7 @@ void ActiveJob::end(JobState state) {
   setting_.changed();
 }
 
-// Workers may hold steps that no checkpoint has, if a process before this one listened for them.
+// Workers may hold steps that no checkpoint has, if a process before this one answered them.
 void ActiveJob::stop() {
   if (phase_ == Phase::kTraining)
     return process_->say({{"stop", entry_.state == JobState::kCancelling ? "cancelled" : "stopped"}});

@@ -4,6 +4,7 @@
 
 #include "client/child_link.h"
 #include "service/ledger.h"
+#include "transport/call_pipe.h"
 #include "transport/token.h"
 
 namespace lockstep::service {
@@ -13,7 +14,7 @@ struct JobSetting {
   EventLoop& loop;
   Ledger& ledger;
   Token token;
-  std::string host;  // To listen on.
+  bool trusted_network = false;
   std::vector<std::string> roots;
   Task changed;  // Workers may have to be shared anew.
   std::function<void(std::uint64_t job, const std::string& member)> dropped;
@@ -34,6 +35,11 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   bool wants_workers() const { return phase_ < Phase::kFinishing; }
   bool is_idle() const { return phase_ == Phase::kWaiting && saves_ == 0; }
   bool takes_workers() const { return phase_ == Phase::kTraining; }
+  // The token that its processes share. It changes each time that the job leaves the queue.
+  const std::string& key() const { return key_; }
+  bool trusts_network() const { return setting_.trusted_network; }
+  // Hands a worker's call to the job's process, and returns whether there is one to answer it.
+  bool take(Call& call);
   // What its workers must be able to see.
   const std::vector<std::string>& paths() const { return paths_; }
   // While it reads many files, the folder through which its workers take some. Otherwise empty.
@@ -87,7 +93,9 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   std::string submission_;
   Phase phase_ = Phase::kWaiting;
   std::optional<JobState> end_;  // What it becomes once that is on the disk.
+  std::string key_;
   std::unique_ptr<ChildLink> process_;
+  std::optional<CallForwarder> calls_;
   Json outcome_;  // The process's last word.
   std::vector<std::string> paths_;
   std::string exchange_;

@@ -1,51 +1,68 @@
 #include "service/addresses.h"
 
-#include <sys/socket.h>
+#include <algorithm>
 
-#include "base/descriptor.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "transport/listener.h"
 
 namespace lockstep::service {
 namespace {
 
 // Connecting a datagram socket sends nothing, but makes the system choose a route.
-std::string source_towards(const SocketAddress& target) {
-  const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  sockaddr_storage source{};
-  socklen_t size = sizeof source;
-  if (!probe.is_open() || connect(probe.get(), target.get(), target.size()) != 0 ||
-      getsockname(probe.get(), reinterpret_cast<sockaddr*>(&source), &size) != 0)
-    throw os_failure("find a route to", target.text());
-  return host_in(SocketAddress(source).text());
+SocketAddress source_towards(const std::string& target) {
+  for (const SocketAddress& address : SocketAddress::resolve_all(target)) {
+    const Descriptor probe(socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (probe.is_open() && connect(probe.get(), address.get(), address.size()) == 0)
+      return SocketAddress::local_end(probe.get());
+  }
+  throw os_failure("find a route to", target);
+}
+
+SocketAddress every_interface(std::uint16_t port) {
+  const SocketAddress only_ipv4 = SocketAddress::resolve(join_address("0.0.0.0", port));
+  return only_ipv4.dialable().is_loopback() && SocketAddress::resolve("[::]:0").listen().is_open()
+             ? SocketAddress::resolve(join_address("::", port))
+             : only_ipv4;
 }
 
 }  // namespace
 
 SocketAddress listening_address(const std::string& asked) {
-  if (const auto numeric = SocketAddress::parse(asked)) return *numeric;
-  const SocketAddress named = SocketAddress::resolve(asked);
-  const bool meant_loopback = lower(host_in(asked)).find("localhost") != std::string::npos;
-  return named.is_loopback() && !meant_loopback
-             ? SocketAddress::resolve("0.0.0.0" + asked.substr(asked.rfind(':')))
-             : named;
+  const SocketAddress address = SocketAddress::resolve(asked);
+  return is_own_name(asked) ? every_interface(address.port()) : address;
 }
 
-std::string host_for_peers(const std::string& coordinator, const std::string& outside_host) {
-  const SocketAddress dialled = SocketAddress::resolve(coordinator);
-  return source_towards(
-      dialled.is_loopback() && !outside_host.empty() ? SocketAddress::resolve(outside_host + ":1") : dialled);
-}
-
-void check_advertised(const std::string& host) {
-  if (host.find(':') != std::string::npos)
+void check_port(const PeerPort& flags) {
+  const auto& [listen, host] = flags;
+  if (std::ranges::count(host, ':') == 1 || host.find("]:") != std::string::npos)
     throw bad_input({"--advertise " + host}, "it takes a host, with no port");
-  const SocketAddress address = SocketAddress::resolve(host + ":0");
-  const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (!probe.is_open() || bind(probe.get(), address.get(), address.size()) != 0) {
+  if (!listen.empty()) {
+    open_port(listening_address(listen));
+  } else if (!host.empty() && !SocketAddress::resolve(join_address(host, 0)).listen().is_open()) {
     throw bad_input({"--advertise " + host}, "it is not an address of this machine",
-                    "`ip -4 address` lists them");
+                    "`ip address` lists them");
   }
+}
+
+PeerPort choose_port(const PeerPort& flags, const std::string& coordinator, const std::string& outside_host) {
+  const auto by_route = [&] {
+    const SocketAddress source = source_towards(coordinator);
+    return source.is_loopback() && !outside_host.empty() ? source_towards(join_address(outside_host, 1))
+                                                         : source;
+  };
+  if (flags.listen.empty()) {
+    const std::string listen = join_address(flags.advertise.empty() ? by_route().host() : flags.advertise, 0);
+    return {listening_address(listen).text(), flags.advertise};
+  }
+  const SocketAddress address = listening_address(flags.listen);
+  if (!flags.advertise.empty() || !address.is_wildcard()) return {address.text(), flags.advertise};
+  const SocketAddress source = by_route();
+  const bool is_listened_on = address.family() == AF_INET6 || source.family() == AF_INET;
+  return {address.text(), is_listened_on ? source.host() : ""};
+}
+
+std::string outside_host_by_name(const std::string& coordinator) {
+  return is_own_name(coordinator) ? every_interface(0).dialable().host() : "";
 }
 
 }  // namespace lockstep::service

@@ -7,18 +7,25 @@
 // Which address a daemon listens on, and which it gives to others. These look names up, and may block.
 namespace lockstep::service {
 
-// Of HOST:PORT.
-inline std::string host_in(const std::string& address) { return address.substr(0, address.rfind(':')); }
-
-// Debian resolves a machine's own name to loopback, but whoever listens on that name means to be reached. So
-// it stands for every interface.
+// Whoever listens on the machine's own name means to be reached, even where that resolves to loopback. So it
+// then stands for every interface.
 SocketAddress listening_address(const std::string& asked);
 
-// Where other workers can reach this one: on the interface that leads to the coordinator. If that is
-// loopback, they may be elsewhere still, and reach this machine as the coordinator's `outside_host`.
-std::string host_for_peers(const std::string& coordinator, const std::string& outside_host);
+// The one port of a worker or a server. As its flags have it, either part may be empty.
+struct PeerPort {
+  std::string listen;     // HOST:PORT.
+  std::string advertise;  // The host that others dial, if it is not the one that is listened on.
+};
 
-// Throws unless it is an address of this machine.
-void check_advertised(const std::string& host);
+// Throws unless the flags can be followed on this machine.
+void check_port(const PeerPort& flags);
+
+// Fills in what the flags leave open, with the interface that leads to the coordinator. If that is loopback,
+// peers may be elsewhere still, and reach this machine as the coordinator's `outside_host`.
+PeerPort choose_port(const PeerPort& flags, const std::string& coordinator, const std::string& outside_host);
+
+// For one that is not told the coordinator's `outside_host`: this machine's, if `coordinator` has its own
+// name.
+std::string outside_host_by_name(const std::string& coordinator);
 
 }  // namespace lockstep::service

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/commands.h"
+#include "service/addresses.h"
 
 // What each command of a cluster does. Those that return a number return the exit status.
 namespace lockstep::service {
@@ -16,13 +17,14 @@ struct CoordinatorOptions {
   std::string http;
   std::string advertise;
   std::string token_file;
+  bool trusted_network = false;
 };
 int serve_as_coordinator(const CoordinatorOptions& options);
 
 struct NodeOptions {
   WorkerOptions worker;
   std::vector<std::string> roots;
-  std::string advertise;
+  PeerPort port;
 };
 int serve_as_node(const NodeOptions& options);
 

@@ -18,7 +18,6 @@
 #include "ops/kernels.h"
 #include "servers/directory.h"
 #include "servers/server.h"
-#include "service/addresses.h"
 #include "service/commands.h"
 #include "service/head.h"
 #include "service/names.h"
@@ -27,7 +26,7 @@
 #include "service/submitted_job.h"
 #include "service/web/access.h"
 #include "service/web/status_server.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep::service {
 namespace {
@@ -133,13 +132,15 @@ void work(const Json& brief) {
   } catch (...) {
     return tell_parent("refused", {{"error", as_json(current_error())}});
   }
-  const std::string advertise = brief.at("advertise");
-  WorkerOptions options{brief.at("coordinator"), "", brief.at("device"), brief.at("threads"),
-                        brief.at("member")};
-  options.host =
-      advertise.empty() ? host_for_peers(options.coordinator, brief.at("outside_host")) : advertise;
+  WorkerOptions options{brief.at("coordinator"), "",
+                        brief.at("device"),      brief.at("threads"),
+                        brief.at("member"),      brief.at("trusted_network")};
+  const PeerPort port =
+      choose_port({brief.at("listen"), brief.at("advertise")}, options.coordinator, brief.at("outside_host"));
+  options.listen = port.listen;
+  options.advertise = port.advertise;
   options.patience = 1h;  // Its daemon ends it sooner, if the job has gone on without it.
-  serve_as_member(options, Token::from_text(brief.at("token"), {}));
+  serve_as_member(options, Token::from_text(brief.at("key"), {}, brief.at("key_name")));
   tell_parent("left");
 }
 
@@ -169,7 +170,7 @@ std::string checked_name(const NodeOptions& options) {
   std::string name = worker.name.empty() ? fmt::format("{}-{}", host_name(), getpid()) : worker.name;
   if (!is_node_name(name)) throw bad_input({"--name"}, kNodeNameRule);
   SocketAddress::parse(worker.coordinator);
-  if (!options.advertise.empty()) check_advertised(options.advertise);
+  check_port(options.port);
   return name;
 }
 
@@ -191,7 +192,7 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
   if (options.state.empty()) throw bad_input({"--state"}, "the folder's name is empty");
   const Roots roots(options.roots, "the coordinator");
   const SocketAddress address = listening_address(options.listen);
-  if (!options.advertise.empty()) check_advertised(options.advertise);
+  check_port({.advertise = options.advertise});
   const std::string state = fs::absolute(options.state);
   const FolderLock lock = lock_state(state);
   refuse_foreign_state(state);
@@ -201,8 +202,12 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
 
   EventLoop loop;
   Lifetime lifetime(loop);
-  const std::unique_ptr<Network> network = make_command_network(loop, token);
   std::shared_ptr<Head> head;
+  const std::unique_ptr<Network> network = make_network(
+      loop, token,
+      {.for_tensors = false,
+       .advertise = options.advertise,
+       .forward = [&](const std::string& key_name, Call& call) { return head->forward(key_name, call); }});
   const auto directory = std::make_shared<servers::Directory>(
       loop, [leave = lifetime.on_leaving()](const Crashed& crashed) { leave(crashed.error); }, *network,
       servers::Directory::Settings{state + "/servers.json", folder_check(roots), log_line});
@@ -213,12 +218,11 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
     if (received == nullptr) directory->tell(event);
     head->tell(std::move(event));
   });
-  const std::string dialable = network->listen(address.text());
-  Head::Settings settings{state, roots.folders(), token, host_in(address.text()), dialable};
+  Head::Settings settings{state, roots.folders(), token, options.trusted_network,
+                          network->listen(address.text())};
   settings.advertised = !options.advertise.empty();
   if (!address.is_loopback())
-    settings.outside_host = settings.advertised ? options.advertise : host_in(dialable);
-  if (settings.advertised) settings.address = options.advertise + dialable.substr(dialable.rfind(':'));
+    settings.outside_host = settings.advertised ? options.advertise : address.dialable().host();
   head = std::make_shared<Head>(loop, *network, settings,
                                 std::make_shared<QueueStore>(state + "/queue.sqlite"), lifetime.on_leaving());
   std::optional<StatusServer> page;
@@ -230,6 +234,8 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
 
   structure_the_log();
   log_line("listening on " + settings.address);
+  if (options.trusted_network)
+    log_line("warning: the network is trusted, so whoever can reach a job's workers can read and alter it");
   if (page) log_line(fmt::format("the status page is at http://{}/", page->address()));
   head->tell(Head::Open{});
   directory->tell(servers::Directory::Tick{});
@@ -253,35 +259,35 @@ int serve_as_node(const NodeOptions& options) {
   log_line(device.log_line);
   EventLoop loop;
   Lifetime lifetime(loop);
-  const std::unique_ptr<Network> network = make_command_network(loop, token);
-  const auto node =
-      std::make_shared<Node>(loop, *network,
-                             Node::Settings{name, worker.coordinator, token, device.report,
-                                            worker.threads > 0 ? worker.threads : available_cores(),
-                                            roots.folders(), options.advertise},
-                             lifetime.on_leaving());
+  const std::unique_ptr<Network> network = make_network(loop, token, {.for_tensors = false});
+  const auto node = std::make_shared<Node>(
+      loop, *network,
+      Node::Settings{name, worker.coordinator, device.report,
+                     worker.threads > 0 ? worker.threads : available_cores(), roots.folders(), options.port},
+      lifetime.on_leaving());
   node->tell(Node::Open{});
   return lifetime.run([&] { node->tell(Node::Drain{}); });
 }
 
 int serve_as_server(const ServerOptions& options) {
-  const auto& [worker, folders, advertise] = options.node;
+  const auto& [worker, folders, flags] = options.node;
   const std::string name = checked_name(options.node);
   const Roots roots(folders, "the server");
   const Token token = awaited_token(worker.token_file, name);
-  const std::string host = advertise.empty() ? host_for_peers(worker.coordinator, "") : advertise;
+  const PeerPort port = choose_port(flags, worker.coordinator, outside_host_by_name(worker.coordinator));
 
   structure_the_log(name);
   EventLoop loop;
   Lifetime lifetime(loop);
-  const std::unique_ptr<Network> control = make_command_network(loop, token);
-  const std::unique_ptr<Network> network = make_ucx_network(loop, token, {.linger = servers::kLinger});
+  const std::unique_ptr<Network> control = make_network(loop, token, {.for_tensors = false});
+  const std::unique_ptr<Network> network =
+      make_network(loop, token, {.advertise = port.advertise, .linger = servers::kLinger});
   Engine engine(loop, cpu_kernels(), worker.threads > 0 ? worker.threads : available_cores());
   const auto server = std::make_shared<servers::Server>(
       loop, *control, *network, engine,
       servers::Server::Settings{worker.coordinator,
                                 {servers::random_id(), name, host_name(), "", build_name(), options.replicas},
-                                host + ":0",
+                                port.listen,
                                 folder_check(roots)},
       lifetime.on_leaving());
   server->tell(servers::Server::Open{});

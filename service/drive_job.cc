@@ -17,7 +17,7 @@
 #include "service/loss_curve.h"
 #include "service/names.h"
 #include "service/submitted_job.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep::service {
 namespace {
@@ -199,36 +199,26 @@ class Liaison : public Actor<Liaison> {
   Moment stepped_at_;
 };
 
-// Workers that still hold the job's state are dialling the port that it had.
-std::uint16_t listen(Network& network, const std::string& host, std::uint16_t earlier_port) {
-  std::string address;
-  try {
-    address = network.listen(fmt::format("{}:{}", host, earlier_port));
-  } catch (const Error&) {
-    if (earlier_port == 0) throw;
-    address = network.listen(host + ":0");
-  }
-  return static_cast<std::uint16_t>(std::stoul(address.substr(address.rfind(':') + 1)));
-}
-
 LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const Json& brief, LogContext& log,
                               Findings& findings) {
   const JobEntry entry = entry_from(brief.at("entry"));
   ClusterSettings& cluster = order.job.cluster;
   order.id = brief.at("id");
+  order.trusted_network = brief.at("trusted_network");
   cluster.workers = entry.wants.workers;
   cluster.min_workers = std::min(cluster.min_workers, cluster.workers);
 
   LocalOutcome outcome;
   EventLoop loop;
-  const std::unique_ptr<Network> network = make_ucx_network(loop, Token::from_text(brief.at("token"), {}));
+  const std::unique_ptr<Network> network =
+      make_network(loop, Token::from_text(brief.at("key"), {}, job_key_name(order.id)),
+                   {.trusted = order.trusted_network, .forwarded_calls = ChildProcess::kSecondChannel});
   Engine engine(loop, cpu_kernels(), cluster.reduce == Reduce::kCoordinator ? available_cores() : 1);
   const auto liaison =
       std::make_shared<Liaison>(loop, order, entry.progress, watcher, log, findings, outcome);
   const auto coordinator = std::make_shared<Coordinator>(
       loop, *network, engine, open_journal(brief.at("journal")), liaison->address<JobEvent>());
   network->deliver_to(coordinator->address<NetworkEvent>());
-  const std::uint16_t port = listen(*network, brief.at("host"), entry.port);
   const std::unique_ptr<Lines> orders =
       listen_to_parent(loop, [&](const Json& line) { liaison->tell(line); });
   const EventLoop::Subscription signals =
@@ -236,9 +226,8 @@ LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const Json& b
 
   Json paths = Json::array({order.job.output.dir, order.samples});
   if (order.job.model.init) paths.push_back(*order.job.model.init);
-  tell_parent(
-      "ready",
-      {{"port", port}, {"paths", paths}, {"processor", order.checkpoint ? order.checkpoint->processor : ""}});
+  tell_parent("ready",
+              {{"paths", paths}, {"processor", order.checkpoint ? order.checkpoint->processor : ""}});
   coordinator->tell(Coordinator::Open{std::move(order)});
   liaison->start(coordinator);
   loop.run();

@@ -75,7 +75,7 @@ bool Fleet::hear(PeerId peer, const message::Standing& standing) {
   node.silent_seconds = 0;
   const bool drains = standing.draining && !std::exchange(node.duty.drain, true);
   if (drains) ledger_.note({"draining", 0, node.self.name});
-  if (node.duty.port == 0 || standing.duty.stint != node.duty.stint || standing.running) return drains;
+  if (node.duty.key.empty() || standing.duty.stint != node.duty.stint || standing.running) return drains;
   if (ActiveJob* job = job_of(node); job != nullptr && job->takes_workers() && !standing.cause.empty()) {
     if (standing.refuses) {
       job->refused_by(node.self.name, standing.cause);
@@ -135,9 +135,9 @@ void Fleet::tidy() {
   for (auto& [peer, node] : nodes_) {
     if (node.duty.job == 0) continue;
     const ActiveJob* job = job_of(node);
-    const bool started = node.duty.port != 0;
+    const bool started = !node.duty.key.empty();
     const bool unwanted = job == nullptr || !job->wants_workers() || job->entry().state == JobState::kQueued;
-    if (unwanted || (started ? node.duty.port != job->entry().port : node.duty.drain || node.duty.release))
+    if (unwanted || (started ? node.duty.key != job->key() : node.duty.drain || node.duty.release))
       free(node);
   }
 }
@@ -165,7 +165,7 @@ void Fleet::carry_out(const Decisions& decisions) {
   for (const std::string& name : decisions.releases) {
     Node& node = named(name)->second;
     node.duty.release = true;
-    if (node.duty.port == 0) free(node);
+    if (node.duty.key.empty()) free(node);
   }
   for (const auto& [name, job] : decisions.grants) {
     assign(named(name)->second, job);
@@ -178,14 +178,15 @@ void Fleet::dispatch(bool settled) {
   for (auto& [peer, node] : nodes_) {
     ActiveJob* job = job_of(node);
     if (job != nullptr && settled) ++staff[job];
-    if (job != nullptr && job->takes_workers() && node.duty.port == 0) {
-      node.duty.port = job->entry().port;
+    if (job != nullptr && job->takes_workers() && node.duty.key.empty()) {
+      node.duty.key = job->key();
+      node.duty.trusted_network = job->trusts_network();
       node.duty.paths = job->paths();
       node.duty.outside_host = outside_host_;
     }
-    message::Duty duty = node.duty.port == 0 ? message::Duty{.drain = node.duty.drain} : node.duty;
+    message::Duty duty = node.duty.key.empty() ? message::Duty{.drain = node.duty.drain} : node.duty;
     // A duty with a path and no job is to help with the reading.
-    if (job != nullptr && node.duty.port == 0 && !job->exchange().empty()) duty.paths = {job->exchange()};
+    if (job != nullptr && node.duty.key.empty() && !job->exchange().empty()) duty.paths = {job->exchange()};
     if (std::exchange(node.sent, duty) != duty) network_.send(peer, duty);
   }
   for (const auto& [job, workers] : staff) job->staff(workers);

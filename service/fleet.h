@@ -46,7 +46,7 @@ class Fleet {
  private:
   struct Node {
     message::Enlist self;
-    message::Duty duty;  // Its port is 0 until the job is ready for workers.
+    message::Duty duty;  // Its key is empty until the job is ready for workers.
     message::Duty sent;
     unsigned silent_seconds = 0;
   };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "service/names.h"
 
 namespace lockstep::service {
 namespace {
@@ -31,7 +32,7 @@ Head::Head(EventLoop& loop, Network& network, Settings settings, std::shared_ptr
       job_setting_{loop,
                    ledger_,
                    settings_.token,
-                   settings_.host,
+                   settings_.trusted_network,
                    settings_.roots,
                    [this] { share_soon(); },
                    [this](std::uint64_t job, const std::string& member) {
@@ -67,6 +68,11 @@ void Head::on(Close /*close*/) {
   closing_ = true;
   for (const auto& [id, job] : jobs_) job->pause();
   share_soon();
+}
+
+bool Head::forward(const std::string& key_name, Call& call) {
+  const auto job = jobs_.find(std::strtoull(key_name.c_str() + key_name.find('-') + 1, nullptr, 10));
+  return job != jobs_.end() && key_name == job_key_name(job->first) && job->second->take(call);
 }
 
 void Head::admit(const StoredJob& job) const {

@@ -13,7 +13,7 @@ class Head : public Actor<Head> {
     std::string state;
     std::vector<std::string> roots;
     Token token;
-    std::string host;  // That it listens on.
+    bool trusted_network = false;
     std::string address;
     std::string outside_host;
     bool advertised = false;  // The operator named `outside_host`.
@@ -40,6 +40,8 @@ class Head : public Actor<Head> {
   void on(Share);
   void on(NetworkEvent event);
   void on(const Task& task) { task(); }
+  // As NetworkOptions::forward. Call it on the actor's thread.
+  bool forward(const std::string& key_name, Call& call);
 
  private:
   // In head.cc.

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "transport/handshake.h"
+#include "transport/network.h"
 
 // What the coordinator's daemon and the workers' agree on.
 namespace lockstep::service {
@@ -26,15 +26,13 @@ inline bool is_node_name(std::string_view name) {
   });
 }
 
-// Whether a connection ended for a reason that dialling again cannot mend.
-inline bool is_refusal(const std::string& cause) {
-  return cause == kAnotherToken || cause.starts_with(kAnotherVersion);
-}
-
 inline Error refusal(const std::string& coordinator, const std::string& cause) {
   return bad_input({}, "the coordinator at " + coordinator + " refuses: " + cause,
                    cause == kAnotherToken ? "give --token-file the file `token` from its state folder" : "");
 }
+
+// The name of the token that a job's processes share.
+inline std::string job_key_name(std::uint64_t job) { return "job-" + std::to_string(job); }
 
 // What a job calls a worker's process. The number tells it from the one before, which the job may still know.
 inline std::string member_name(const std::string& node, std::uint64_t stint) {

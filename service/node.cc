@@ -8,7 +8,6 @@
 #include "base/version.h"
 #include "client/commands.h"
 #include "planner/machine.h"
-#include "service/addresses.h"
 #include "service/daemon_log.h"
 #include "service/names.h"
 #include "service/records.h"
@@ -72,7 +71,7 @@ void Node::on(Dial /*dial*/) {
   offload(*resolver_, [name = settings_.coordinator] {
     try {
       const SocketAddress address = SocketAddress::resolve(name);
-      return Resolved{address.text(), address.is_loopback()};
+      return Resolved{address.is_loopback() ? "" : address.host()};
     } catch (const Error& error) {
       return Resolved{.failure = error.cause()};
     }
@@ -81,9 +80,9 @@ void Node::on(Dial /*dial*/) {
 
 void Node::on(const Resolved& resolved) {
   if (!resolved.failure.empty()) return lose(resolved.failure);
-  coordinator_ = network_.connect(resolved.address);
+  coordinator_ = network_.connect(settings_.coordinator);
   silent_seconds_ = 0;
-  self_.dialled_host = resolved.is_loopback ? "" : host_in(resolved.address);
+  self_.dialled_host = resolved.outside_host;
   network_.send(coordinator_, self_);
 }
 
@@ -156,12 +155,15 @@ void Node::help_to_read(const std::string& exchange) {
 void Node::start_child() {
   const message::Duty& duty = standing_.duty;
   const Json brief = {{"member", duty.member},
-                      {"coordinator", fmt::format("{}:{}", host_in(settings_.coordinator), duty.port)},
+                      {"coordinator", settings_.coordinator},
                       {"outside_host", duty.outside_host},
-                      {"advertise", settings_.advertise},
+                      {"listen", settings_.port.listen},
+                      {"advertise", settings_.port.advertise},
+                      {"trusted_network", duty.trusted_network},
                       {"paths", duty.paths},
                       {"roots", settings_.roots},
-                      {"token", settings_.token.text()},
+                      {"key_name", job_key_name(duty.job)},
+                      {"key", duty.key},
                       {"device", settings_.device.name},
                       {"threads", settings_.threads}};
   signalled_ = 0;

@@ -5,8 +5,8 @@
 
 #include "client/child_link.h"
 #include "client/device_probe.h"
+#include "service/addresses.h"
 #include "transport/network.h"
-#include "transport/token.h"
 
 namespace lockstep::service {
 
@@ -17,11 +17,10 @@ class Node : public Actor<Node> {
   struct Settings {
     std::string name;
     std::string coordinator;
-    Token token;
     DeviceReport device;
     std::size_t threads = 0;
     std::vector<std::string> roots;
-    std::string advertise;
+    PeerPort port;
   };
 
   struct Open {};
@@ -32,8 +31,7 @@ class Node : public Actor<Node> {
   struct Tick {};
   struct Dial {};
   struct Resolved {
-    std::string address;
-    bool is_loopback = false;
+    std::string outside_host;  // Empty if it is loopback.
     std::string failure;
   };
 

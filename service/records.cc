@@ -74,7 +74,7 @@ Json as_json(const JobEntry& entry) {
           {"ended", entry.ended},
           {"starts", entry.starts},
           {"claimed", entry.claimed},
-          {"port", entry.port},
+          {"salt", entry.salt},
           {"progress", entry.progress},
           {"summary", entry.summary},
           {"error", entry.error}};
@@ -90,7 +90,7 @@ JobEntry entry_from(const Json& json) {
                  .ended = json.at("ended"),
                  .starts = json.at("starts"),
                  .claimed = json.at("claimed"),
-                 .port = json.at("port")};
+                 .salt = json.value("salt", "")};
   entry.progress = json.at("progress");
   entry.summary = json.at("summary");
   entry.error = json.at("error");

@@ -57,8 +57,9 @@ struct JobEntry {
   double ended = 0;
 
   std::uint64_t starts = 0;
-  bool claimed = false;    // The output folder is this job's own.
-  std::uint16_t port = 0;  // Where its workers expect it.
+  bool claimed = false;  // The output folder is this job's own.
+  // With the cluster's token, it gives the job's. Empty while no worker holds any of the job.
+  std::string salt;
 
   Json progress = Json::object();
   Json summary;  // As in summary.json.

@@ -6,7 +6,7 @@
 #include "service/names.h"
 #include "service/records.h"
 #include "transport/socket_address.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep::service {
 namespace {
@@ -24,7 +24,7 @@ constexpr Duration kSubmitTime = 300s;
 
 Remote::Remote(const Cluster& cluster) : address_(cluster.coordinator) {
   SocketAddress::parse(address_);
-  network_ = make_command_network(loop_, Token::from_file(cluster.token_file));
+  network_ = make_network(loop_, Token::from_file(cluster.token_file), {.for_tensors = false});
   network_->deliver_to([this](NetworkEvent event) {
     if (const auto* gone = std::get_if<Disconnected>(&event); gone != nullptr && gone->peer == peer_) {
       peer_ = 0;

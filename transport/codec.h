@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-inline constexpr std::uint32_t kProtocolVersion = 4;
+inline constexpr std::uint32_t kProtocolVersion = 5;
 
 inline constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 20;
 inline constexpr std::size_t kMaxPayloadBytes = std::size_t{16} << 30;

@@ -5,26 +5,35 @@
 #include <utility>
 
 #include "base/log.h"
-#include "transport/codec.h"
+#include "transport/network.h"
 
 namespace lockstep {
 
-Connection::Connection(const Token& token, Role role, std::string name)
-    : role_(role), name_(std::move(name)), handshake_(token, role) {}
+Connection::Connection(EventLoop& loop, const TlsContext& tls, UcxLinks& ucx, Threshold threshold, Role role,
+                       std::string name, Task on_activity)
+    : ucx_links_(ucx),
+      role_(role),
+      name_(std::move(name)),
+      on_activity_(std::move(on_activity)),
+      tls_(loop, tls, on_activity_),
+      traffic_left_(threshold) {
+  say(control::Greeting{.media = ucx.media()});
+}
 
-void Connection::attach(std::unique_ptr<UcxLink> link) {
-  link_ = std::move(link);
-  end_.reset();
-  link_->send(handshake_.greeting());
+Connection::~Connection() {
+  if (ucx_ && !peer_closed_) ucx_->keep_offer_good();
 }
 
 void Connection::send(Message message) {
   if (closed_) return;
   for (Bytes& part : encode(std::move(message))) send_part(std::move(part));
+  tls_.flush();
 }
 
 void Connection::close() {
-  if (!std::exchange(closed_, true)) send_part({});
+  if (std::exchange(closed_, true)) return;
+  send_part({});
+  tls_.flush();
 }
 
 void Connection::abort(std::string cause) {
@@ -34,62 +43,136 @@ void Connection::abort(std::string cause) {
 }
 
 std::optional<Message> Connection::receive() {
-  while (link_ && !end_) {
-    std::optional<Bytes> part = link_->receive();
-    if (!part) {
-      if (const auto& cause = link_->end()) abort(*cause);
-      break;
+  try {
+    while (!end_) {
+      std::optional<Bytes> part = next_part();
+      if (!part) break;
+      if (part->empty()) {
+        peer_closed_ = true;
+        abort("it closed the connection");
+      } else if (!closed_) {
+        if (auto message = assemble(std::move(*part))) return message;
+      }
     }
-    if (part->empty()) {
-      const bool proof_refused = role_ == Role::kDialler && handshake_.greeted() && !trusted();
-      abort(proof_refused ? kAnotherToken : "it closed the connection");
-    } else if (!trusted()) {
-      shake_hands(*part);
-    } else if (!closed_) {
-      if (auto message = assemble(std::move(*part))) return message;
-    }
+  } catch (...) {
+    abort(current_error().cause());
   }
   return std::nullopt;
 }
 
 void Connection::progress() {
-  if (link_) link_->progress();
+  tls_.progress();
+  if (ucx_) ucx_->progress();
 }
 
 void Connection::send_part(Bytes part) {
-  if (trusted()) {
-    link_->send(std::move(part));
-  } else {
-    held_.push_back(std::move(part));
-  }
+  if (sends_on_ucx_) return ucx_->send(std::move(part));
+  count(part);
+  tls_.send({.bytes = std::move(part)});
 }
 
-void Connection::shake_hands(const Bytes& part) {
-  if (refused_) return;
-  try {
-    if (Bytes reply = handshake_.answer(part); !reply.empty()) link_->send(std::move(reply));
-  } catch (const Error& error) {
-    if (role_ == Role::kDialler) return abort(error.cause());
-    // The link stays up until the dialler has heard, so that it can tell its user why.
-    log_debug(fmt::format("refused {}: {}", name_, error.cause()));
-    refused_ = true;
-    link_->send({});
+void Connection::say(const control::Control& control) {
+  tls_.send({.is_control = true, .bytes = control::encode(control)});
+  tls_.flush();
+}
+
+// Throws once no more can come.
+std::optional<Bytes> Connection::next_part() {
+  while (std::optional<TlsLink::Frame> frame = tls_.receive()) {
+    if (frame->is_control) {
+      std::visit([this](const auto& body) { hear(body); }, control::decode(frame->bytes));
+      continue;
+    }
+    if (!greeted_) throw failure("it spoke before its greeting");
+    count(frame->bytes);
+    return std::move(frame->bytes);
   }
-  if (!trusted()) return;
-  link_->trust(handshake_.session_key());
-  log_debug(fmt::format("connected with {} over {}", name_, link_->transports()));
-  for (Bytes& held : std::exchange(held_, {})) link_->send(std::move(held));
+  // The news of a peer's end can overtake its last words.
+  if (tls_.end() && !std::exchange(peer_closed_, true) && ucx_) ucx_->progress();
+  if (receives_on_ucx_) {
+    if (std::optional<Bytes> part = ucx_->receive()) return part;
+  }
+  if (tls_.end()) throw failure(*tls_.end());
+  if (ucx_) watch_ucx();
+  return std::nullopt;
 }
 
 std::optional<Message> Connection::assemble(Bytes part) {
-  try {
-    if (incoming_.empty()) incoming_payloads_ = payload_count(part);
-    incoming_.push_back(std::move(part));
-    if (incoming_.size() > incoming_payloads_) return decode(std::exchange(incoming_, {}));
-  } catch (...) {
-    abort(current_error().cause());
+  if (incoming_.empty()) incoming_payloads_ = payload_count(part);
+  incoming_.push_back(std::move(part));
+  if (incoming_.size() <= incoming_payloads_) return std::nullopt;
+  return decode(std::exchange(incoming_, {}));
+}
+
+void Connection::hear(const control::Greeting& greeting) {
+  if (greeting.version != kProtocolVersion) {
+    throw failure(
+        fmt::format("{} {}, and this build speaks {}", kAnotherVersion, greeting.version, kProtocolVersion));
   }
-  return std::nullopt;
+  if (std::exchange(greeted_, true)) throw failure("it sent a second greeting");
+  log_debug(fmt::format("connected with {} over TLS", name_));
+  medium_ = best_common_medium(ucx_links_.media(), greeting.media);
+  count({});
+}
+
+void Connection::count(const Bytes& part) {
+  auto& [parts, bytes] = traffic_left_;
+  parts -= std::min<std::size_t>(parts, 1);
+  bytes -= std::min(bytes, part.size());
+  if ((parts == 0 || bytes == 0) && role_ == Role::kDialler && medium_ && !ucx_ && !closed_)
+    open_ucx(nullptr);
+}
+
+// Having said goodbye, it takes no offer up: the peer may have heard that, and withdrawn it.
+void Connection::hear(const control::Offer& offer) {
+  if (closed_ || !medium_) return;
+  if (role_ == Role::kDialler ? !ucx_ || ucx_->is_connected() : ucx_ != nullptr)
+    throw failure("it made an offer out of turn");
+  open_ucx(&offer);
+}
+
+// Whatever goes wrong here, the TLS link still serves.
+void Connection::open_ucx(const control::Offer* theirs) {
+  try {
+    const bool is_new = !ucx_;
+    if (is_new) ucx_ = ucx_links_.open(*medium_, tls_.local_address(), on_activity_);
+    if (theirs != nullptr) ucx_->connect(*theirs);
+    if (is_new) say(ucx_->offer());
+  } catch (...) {
+    decline(current_error().cause());
+  }
+}
+
+void Connection::watch_ucx() {
+  if (const std::optional<std::string> cause = ucx_->end()) {
+    if (said_heard_ || sends_on_ucx_) throw failure(*cause);
+    return decline(*cause);
+  }
+  if (ucx_->has_heard() && !std::exchange(said_heard_, true)) say(control::Heard{});
+}
+
+void Connection::decline(const std::string& cause) {
+  log_debug(fmt::format("connection with {} stays on TLS: {}", name_, cause));
+  medium_.reset();
+  ucx_.reset();
+  say(control::Declined{});
+}
+
+void Connection::hear(control::Declined /*declined*/) {
+  if (sends_on_ucx_ || receives_on_ucx_) throw failure(kConnectionLost);
+  medium_.reset();
+  ucx_.reset();
+}
+
+void Connection::hear(control::Heard /*heard*/) {
+  if (closed_ || !ucx_ || !ucx_->is_connected() || std::exchange(sends_on_ucx_, true)) return;
+  log_debug(fmt::format("connection with {} moved to UCX: {}", name_, ucx_->transports()));
+  say(control::Switched{});
+}
+
+void Connection::hear(control::Switched /*switched*/) {
+  if (!ucx_) throw failure(kConnectionLost);
+  receives_on_ucx_ = true;
 }
 
 }  // namespace lockstep

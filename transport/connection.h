@@ -5,35 +5,50 @@
 #include <string>
 #include <vector>
 
-#include "transport/handshake.h"
-#include "transport/messages.h"
-#include "transport/ucx_link.h"
+#include "transport/control.h"
+#include "transport/tls_link.h"
+#include "transport/ucx_links.h"
 
 namespace lockstep {
 
-// What two peers say over a link: the handshake, then messages, then an empty part as a goodbye.
-// The end that hears the goodbye breaks the link, which tells the other that all has arrived.
+// What two peers say to each other: a greeting, then messages, then an empty part as a goodbye. The end that
+// hears the goodbye breaks the link, which tells the other that all has arrived.
+//
+// Parts begin on the TLS link. Once there have been enough to repay the set-up, the ends exchange UCX
+// addresses and each sends the other a probe. An end whose probe has arrived sends its further parts over
+// UCX.
 class Connection {
  public:
-  // `name` is the peer's address, for the log.
-  Connection(const Token& token, Role role, std::string name);
+  enum class Role : std::uint8_t { kDialler, kListener };
 
-  // Starts the handshake, or starts it over if went_unanswered(). Messages may be sent before it.
-  void attach(std::unique_ptr<UcxLink> link);
+  // How much traffic, both ways, it takes to move to UCX.
+  struct Threshold {
+    std::size_t parts = 0;
+    std::size_t bytes = 0;
+  };
+
+  // `name` is the peer's address, for the log. `on_activity` is as the links have it.
+  Connection(EventLoop& loop, const TlsContext& tls, UcxLinks& ucx, Threshold threshold, Role role,
+             std::string name, Task on_activity);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  // To dial with, or to answer. Messages may be sent before that.
+  TlsLink& link() { return tls_; }
   void send(Message message);
   // Says goodbye after what was sent, and drops what comes from now on.
   void close();
   // Ends it with no more words.
   void abort(std::string cause);
 
-  // Works through what the link has brought, up to the next message.
+  // Works through what the links have brought, up to the next message.
   std::optional<Message> receive();
   // Why it is over, once it is and receive() has returned nothing.
   const std::optional<std::string>& end() const { return end_; }
 
-  // Whether the link broke before the peer said a word.
-  bool went_unanswered() const { return link_ && link_->end() && !handshake_.greeted(); }
-  bool trusted() const { return handshake_.done(); }
+  // Whether the peer has proved its token, and speaks this version.
+  bool trusted() const { return greeted_; }
   // Whether the program knows of this peer, and has not closed it.
   bool wanted() const { return !closed_ && (role_ == Role::kDialler || trusted()); }
   // For when the loop no longer runs.
@@ -41,19 +56,39 @@ class Connection {
 
  private:
   void send_part(Bytes part);
-  void shake_hands(const Bytes& part);
+  void say(const control::Control& control);
+  std::optional<Bytes> next_part();
   std::optional<Message> assemble(Bytes part);
 
+  void hear(const control::Greeting& greeting);
+  void hear(const control::Offer& offer);
+  void hear(control::Declined);
+  void hear(control::Heard);
+  void hear(control::Switched);
+  void count(const Bytes& part);
+  void open_ucx(const control::Offer* theirs);
+  void watch_ucx();
+  void decline(const std::string& cause);
+
+  UcxLinks& ucx_links_;
   Role role_;
   std::string name_;
-  Handshake handshake_;
-  std::unique_ptr<UcxLink> link_;
-  std::vector<Bytes> held_;  // Parts that wait for the handshake.
+  Task on_activity_;
+  TlsLink tls_;
+  bool greeted_ = false;
+  bool closed_ = false;
+  bool peer_closed_ = false;
+  std::optional<std::string> end_;
+
   std::vector<Bytes> incoming_;
   std::size_t incoming_payloads_ = 0;
-  bool closed_ = false;
-  bool refused_ = false;
-  std::optional<std::string> end_;
+
+  std::optional<Medium> medium_;  // None if the ends share none, or one has declined.
+  Threshold traffic_left_;
+  std::unique_ptr<UcxLink> ucx_;
+  bool said_heard_ = false;
+  bool sends_on_ucx_ = false;
+  bool receives_on_ucx_ = false;
 };
 
 }  // namespace lockstep

@@ -255,12 +255,13 @@ void fields(auto& field, message::Duty& value) {
   field("stint", value.stint);
   field("job", value.job);
   field("member", value.member);
-  field("port", value.port);
+  field("key", value.key);
   field("paths", value.paths);
   field("outsideHost", value.outside_host);
   field("release", value.release);
   field("dropped", value.dropped);
   field("drain", value.drain);
+  field("trustedNetwork", value.trusted_network);
 }
 
 void fields(auto& field, message::Standing& value) {

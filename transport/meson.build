@@ -4,10 +4,11 @@ protocol = custom_target('protocol', input: 'protocol.capnp', output: ['protocol
   command: [capnp, 'compile', '--src-prefix=@CURRENT_SOURCE_DIR@', '--import-path=' + prefix / 'include',
             '--output=' + capnp_plugin.full_path() + ':@OUTDIR@', '@INPUT@'])
 
-transport_deps = [actors_dep, libs['capnp'], libs['kj'], libs['sodium'], libs['ucp'], libs['ucs']]
+transport_deps = [actors_dep, libs['capnp'], libs['kj'], libs['crypto'], libs['ssl'], libs['ucp'], libs['ucs']]
 transport_lib = static_library('transport', protocol,
-  'codec.cc', 'connection.cc', 'handshake.cc', 'socket_address.cc', 'token.cc', 'ucx_context.cc', 'ucx_link.cc',
-  'ucx_network.cc', 'ucx_worker.cc',
+  'batching_socket.cc', 'call_pipe.cc', 'codec.cc', 'connection.cc', 'control.cc', 'crypto.cc', 'listener.cc', 'medium.cc',
+  'queue_folder.cc', 'socket_address.cc', 'tls_context.cc', 'tls_link.cc', 'tls_network.cc', 'token.cc', 'ucx_context.cc',
+  'ucx_link.cc', 'ucx_links.cc', 'ucx_worker.cc',
   dependencies: transport_deps)
 transport_dep = declare_dependency(link_with: transport_lib, dependencies: transport_deps)
 

@@ -270,12 +270,13 @@ struct Duty {
   std::uint64_t stint = 0;  // One process, for one job; 0 for none.
   std::uint64_t job = 0;
   std::string member;              // That process's name.
-  std::uint16_t port = 0;          // The job's, on the coordinator's host.
+  std::string key;                 // The job's own token, which is all that its process gets.
   std::vector<std::string> paths;  // That it must be able to use.
   std::string outside_host;        // The coordinator's machine, as others reach it.
   bool release = false;            // Hand the job over.
   bool dropped = false;            // The job has given the process up.
   bool drain = false;              // Hand the job over, and exit.
+  bool trusted_network = false;
 
   bool operator==(const Duty&) const = default;
 };

@@ -23,6 +23,16 @@ struct Disconnected {
   std::string cause;
 };
 
+// Causes, or how they begin.
+inline constexpr const char* kConnectionLost = "the connection was lost";
+inline constexpr const char* kAnotherToken = "it holds another token";
+inline constexpr const char* kAnotherVersion = "it speaks protocol version";
+
+// Whether a connection ended for a reason that dialling again cannot mend.
+inline bool is_refusal(const std::string& cause) {
+  return cause == kAnotherToken || cause.starts_with(kAnotherVersion);
+}
+
 using NetworkEvent = std::variant<Received, Disconnected>;
 
 // Ordered, reliable connections between peers that hold the same token. Call it from the actors' thread;

@@ -37,6 +37,29 @@ struct Header {
   }
 }
 
+# What the two ends say about their connection; control.h says what it means.
+struct Control {
+  union {
+    greeting @0 :Greeting;
+    offer @1 :Offer;
+    declined @2 :Void;
+    heard @3 :Void;
+    switched @4 :Void;
+  }
+}
+
+struct Greeting {
+  version @0 :UInt32;  # Every version must keep this field, so that any two can tell that they differ.
+  locality @1 :Text;
+  rdma @2 :Bool;
+  tcp @3 :Bool;
+}
+
+struct Offer {
+  address @0 :Data;
+  key @1 :Data;
+}
+
 # Little-endian elements.
 struct Array {
   union {
@@ -291,12 +314,13 @@ struct Duty {
   stint @0 :UInt64;
   job @1 :UInt64;
   member @2 :Text;
-  port @3 :UInt16;
+  key @3 :Text;
   paths @4 :List(Text);
   outsideHost @5 :Text;
   release @6 :Bool;
   dropped @7 :Bool;
   drain @8 :Bool;
+  trustedNetwork @9 :Bool;
 }
 
 struct Standing {

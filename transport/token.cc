@@ -2,16 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <sodium.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "transport/crypto.h"
 
 namespace lockstep {
 namespace {
@@ -39,18 +37,13 @@ std::string read_at_most(const std::string& path, std::size_t limit) {
 
 }  // namespace
 
-Token Token::generate() {
-  if (sodium_init() < 0) throw failure("cannot start libsodium");
-  std::array<unsigned char, 32> secret{};
-  randombytes_buf(secret.data(), secret.size());
-  return Token(fmt::format("{:02x}", fmt::join(secret, "")));
-}
+Token Token::generate() { return {kAdmin, crypto::hex(crypto::random())}; }
 
 Token Token::from_file(const std::string& path) {
   return from_text(read_at_most(path, kLargestFile + 1), path);
 }
 
-Token Token::from_text(const std::string& content, const std::string& path) {
+Token Token::from_text(const std::string& content, const std::string& path, std::string name) {
   const std::string_view text = trim(content);
   const bool printable = std::ranges::all_of(text, [](char letter) { return letter > ' ' && letter <= '~'; });
   if (!printable || text.size() < kShortest || text.size() > kLongest || content.size() > kLargestFile) {
@@ -59,7 +52,12 @@ Token Token::from_text(const std::string& content, const std::string& path) {
                                 kShortest, with_commas(kLongest)),
                     kRemedy);
   }
-  return Token(std::string(text));
+  return {std::move(name), std::string(text)};
+}
+
+Token Token::derive(std::string name, std::string_view salt) const {
+  std::string text = crypto::hex(crypto::hmac_sha256(fmt::format("lockstep-token {} {}", name, salt), text_));
+  return {std::move(name), std::move(text)};
 }
 
 }  // namespace lockstep

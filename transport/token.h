@@ -1,25 +1,35 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace lockstep {
 
-// The secret that every member of a cluster holds: 16 to 1,024 printable characters without spaces.
+// A secret of 16 to 1,024 printable characters without spaces, and the name under which a caller offers it.
 class Token {
  public:
+  // The name of a cluster's own token.
+  static constexpr const char* kAdmin = "admin";
+
   static Token generate();
   // Reads a file or a pipe to its end; white space around the token is ignored.
   static Token from_file(const std::string& path);
   // `path` says where it came from, in an error.
-  static Token from_text(const std::string& content, const std::string& path);
+  static Token from_text(const std::string& content, const std::string& path, std::string name = kAdmin);
 
+  // Another token, always the same for one name and salt, which tells nothing of this one.
+  Token derive(std::string name, std::string_view salt) const;
+
+  // It is no secret, and crosses the network in the clear.
+  const std::string& name() const { return name_; }
   // What from_file reads.
-  std::string text() const { return text_; }
+  const std::string& text() const { return text_; }
 
  private:
-  explicit Token(std::string text) : text_(std::move(text)) {}
+  Token(std::string name, std::string text) : name_(std::move(name)), text_(std::move(text)) {}
 
+  std::string name_;
   std::string text_;
 };
 

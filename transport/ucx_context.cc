@@ -2,10 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <ucm/api/ucm.h>
-#include <ucs/async/async_fwd.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 #include <unistd.h>
@@ -45,85 +42,65 @@ ucs_log_func_rc_t forward_log(const char* /*file*/, unsigned /*line*/, const cha
   if (!user_sets("DEBUG_SIGNO")) ucs_debug_disable_signal(SIGHUP);
 }
 
-// Each connection takes about a dozen descriptors, and the usual soft limit is 1,024.
-void allow_more_descriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 struct Setting {
   const char* name;
-  const char* value;
-  std::vector<std::string> rivals;  // Other variables by which the user may have decided it.
+  std::string value;
+  // The variables by which a site may decide it instead. With none, safety or the protocol rests on it.
+  std::vector<std::string> yields_to;
 };
 
-// System V segments are marked for removal as they are made; POSIX ones are files until they are filled, and
-// need room in /dev/shm. Cross-memory attach goes unused under error handling, yet would let any process of
-// the user trace this one.
-const char* transports_for(UcxContext::Options options) {
-  if (options.loopback_only) return options.shared_memory ? "tcp,sysv" : "tcp";
-  return options.shared_memory ? "^posix,cma,cuda" : "^sm,cuda";
-}
-
-std::vector<Setting> defaults(UcxContext::Options options) {
-  std::vector<Setting> settings{
-      {"TLS", transports_for(options)},
-      {"SYSV_ERROR_HANDLING", "y", {"MM_ERROR_HANDLING", "ERROR_HANDLING"}},
-      {"TCP_CM_REUSEADDR", "y", {"CM_REUSEADDR", "REUSEADDR"}},
-      {"TCP_CONN_NB", "y", {"CONN_NB"}},
-      {"TCP_AF_PRIO", "inet", {"AF_PRIO"}},
-      // With UCX's 8 KiB, large payloads move at a quarter of the speed. Neither may be set without the
-      // other.
-      {"TCP_TX_SEG_SIZE", "256K", {"TCP_RX_SEG_SIZE", "TX_SEG_SIZE", "RX_SEG_SIZE"}},
-      {"TCP_RX_SEG_SIZE", "256K", {"TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "RX_SEG_SIZE"}},
-      {"MEMTYPE_CACHE", "n"},
-  };
-  // Choosing the best protocol for each size takes some 9,000 system calls at each end of a new connection.
-  if (!options.for_tensors) settings.push_back({"PROTO_ENABLE", "n"});
-  if (options.loopback_only) {
-    settings.push_back({"NET_DEVICES", "lo"});
-    settings.push_back({"SOCKADDR_TLS_PRIORITY", "tcp"});
+std::vector<Setting> settings_of(Medium medium, const SocketAddress& local, const std::string& queue_folder) {
+  if (medium == Medium::kSharedMemory) {
+    // A queue needs one buffer more than it has slots. With all in one segment, a peer attaches just once.
+    constexpr int kQueueSlots = 32;
+    return {{"NET_DEVICES", "all"},
+            {"POSIX_ALLOC", "md"},
+            {"POSIX_DIR", queue_folder},
+            {"POSIX_USE_PROC_LINK", "y"},
+            {"POSIX_FIFO_SIZE", std::to_string(kQueueSlots)},
+            {"POSIX_FIFO_ELEM_SIZE", "128"},
+            {"POSIX_RX_BUFS_GROW", std::to_string(kQueueSlots + 1)},
+            // With room for headers.
+            {"POSIX_SEG_SIZE", std::to_string(UcxContext::kSlotBytes + 128)}};
   }
-  return settings;
+  if (medium == Medium::kRdma) {
+    // Huge pages would come as System V segments. And each worker has one peer, so short queues do.
+    return {{"ALLOC", "thp,md,mmap,heap"}, {"IB_RX_QUEUE_LEN", "256", {"IB_RX_QUEUE_LEN"}}};
+  }
+  return {
+      {"ALLOC", "thp,mmap,heap"},
+      {"NET_DEVICES", local.interface(), {"NET_DEVICES"}},
+      {"TCP_AF_PRIO", local.family() == AF_INET ? "inet" : "inet6", {"TCP_AF_PRIO", "NET_DEVICES"}},
+      {"TCP_BRIDGE_ENABLE", "y", {"TCP_BRIDGE_ENABLE"}},
+      {"TCP_CONN_NB", "y"},
+      // UCX tries a range that is full for ever.
+      {"TCP_PORT_RANGE", "0"},
+      // With UCX's 8 KiB, large payloads move at a quarter of the speed.
+      {"TCP_TX_SEG_SIZE", "256K"},
+      {"TCP_RX_SEG_SIZE", "256K"},
+  };
 }
 
 }  // namespace
 
 void check_ucx(ucs_status_t status, std::string_view action) {
-  if (status == UCS_OK) return;
-  throw failure(fmt::format("cannot {}: {}", action, ucs_status_string(status)),
-                "set LOCKSTEP_LOG=debug to see UCX's own messages");
+  if (status != UCS_OK) throw failure(fmt::format("cannot {}: {}", action, ucs_status_string(status)));
 }
 
-UcxThreadPause::UcxThreadPause() : bell_(eventfd(1, EFD_CLOEXEC)) {
-  const auto hold = [](int bell, ucs_event_set_types_t /*events*/, void* self) {
-    eventfd_t rings = 0;
-    eventfd_read(bell, &rings);
-    auto* pause = static_cast<UcxThreadPause*>(self);
-    pause->paused_.count_down();
-    pause->resumed_.wait();
-  };
-  held_ = bell_.is_open() && ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, bell_.get(),
-                                                         UCS_EVENT_SET_EVREAD, hold, this, nullptr) == UCS_OK;
-  if (held_) paused_.wait();
-}
-
-UcxThreadPause::~UcxThreadPause() {
-  resumed_.count_down();
-  if (held_) ucs_async_remove_handler(bell_.get(), /*sync=*/1);
-}
-
-UcxContext::UcxContext(Options options) {
-  allow_more_descriptors();
+UcxContext::UcxContext(Medium medium, const SocketAddress& local, const std::string& queue_folder)
+    : medium_(medium) {
   ucp_config_t* config = nullptr;
   check_ucx(ucp_config_read(nullptr, nullptr, &config), "read the UCX_* variables");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucp_config_release);
-  for (const Setting& setting : defaults(options)) {
-    if (user_sets(setting.name) || std::ranges::any_of(setting.rivals, user_sets)) continue;
-    check_ucx(ucp_config_modify(config, setting.name, setting.value),
-              fmt::format("set UCX_{}", setting.name));
+  std::vector<Setting> settings = settings_of(medium, local, queue_folder);
+  settings.push_back({"TLS", ucx_transports(medium)});
+  settings.push_back({"ALLOC_PRIO", "mmap,heap"});
+  settings.push_back({"MEMTYPE_CACHE", "n"});
+  // Choosing the best protocol for each size takes some 9,000 system calls at each end of a new connection.
+  settings.push_back({"PROTO_ENABLE", "n", {"PROTO_ENABLE"}});
+  for (const auto& [name, value, yields_to] : settings) {
+    if (std::ranges::none_of(yields_to, user_sets))
+      check_ucx(ucp_config_modify(config, name, value.c_str()), fmt::format("set UCX_{}", name));
   }
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES,
                             .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};

@@ -2,51 +2,36 @@
 
 #include <ucp/api/ucp.h>
 
-#include <latch>
+#include <cstddef>
+#include <string>
 #include <string_view>
-#include <utility>
 
-#include "base/descriptor.h"
+#include "transport/medium.h"
+#include "transport/socket_address.h"
 
 namespace lockstep {
 
 // Throws "cannot ACTION: <the status's text>" unless the status is UCS_OK.
 void check_ucx(ucs_status_t status, std::string_view action);
 
-// Holds UCX's background thread still for as long as it lives.
-class UcxThreadPause {
- public:
-  UcxThreadPause();
-  ~UcxThreadPause();
-
- private:
-  Descriptor bell_;
-  bool held_ = false;
-  std::latch paused_{1};
-  std::latch resumed_{1};
-};
-
-// UCX, set up with Lockstep's defaults wherever the user's UCX_* variables say nothing.
+// UCX, set up for one medium and no other.
 class UcxContext {
  public:
-  struct Options {
-    bool loopback_only = true;  // Otherwise UCX opens a port on every interface.
-    bool shared_memory = true;
-    bool for_tensors = true;
+  // What one slot of a shared-memory queue holds.
+  static constexpr std::size_t kSlotBytes = std::size_t{32} << 10;
 
-    bool operator<(const Options& other) const {
-      return std::pair(loopback_only, shared_memory) < std::pair(other.loopback_only, other.shared_memory);
-    }
-  };
-
-  explicit UcxContext(Options options);
+  // Over TCP, it opens ports only on the interface that has the address `local`. For shared memory,
+  // `queue_folder` must exist now and whenever a worker is made.
+  UcxContext(Medium medium, const SocketAddress& local, const std::string& queue_folder);
   UcxContext(const UcxContext&) = delete;
   UcxContext& operator=(const UcxContext&) = delete;
   ~UcxContext() { ucp_cleanup(context_); }
 
   ucp_context_h get() const { return context_; }
+  Medium medium() const { return medium_; }
 
  private:
+  Medium medium_;
   ucp_context_h context_ = nullptr;
 };
 

@@ -2,43 +2,43 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sodium.h>
 
-#include <array>
+#include <algorithm>
 #include <cstring>
 #include <set>
 #include <utility>
 
 #include "base/text.h"
 #include "transport/codec.h"
+#include "transport/crypto.h"
+#include "transport/network.h"
 
 namespace lockstep {
 namespace {
 
-constexpr unsigned kPartHandler = 0;
-constexpr std::size_t kLargestEagerPart = std::size_t{64} << 10;
+constexpr unsigned kPieceHandler = 0;
+constexpr std::size_t kLargestEagerPiece = std::size_t{64} << 10;
+constexpr std::size_t kMostPiecesInFlight = 256;
 // More than a queue or a socket holds, yet a bound, since a peer may never stop sending.
 constexpr unsigned kRoundsToDrain = 4096;
 
-std::string describe(ucs_status_t status, bool heard_from) {
-  switch (status) {
-    case UCS_ERR_REJECTED:
-      return "it turned the connection away";
-    // Which of these a closed port gives depends on timing.
-    case UCS_ERR_NOT_CONNECTED:
-    case UCS_ERR_CONNECTION_RESET:
-    case UCS_ERR_CANCELED:
-      return heard_from ? "the connection was lost" : "the connection was refused";
-    default:
-      return "the connection failed: " + lower(ucs_status_string(status));
-  }
+std::string describe_failure(ucs_status_t status) {
+  const bool lost =
+      status == UCS_ERR_NOT_CONNECTED || status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_CANCELED;
+  return lost ? kConnectionLost : "the connection failed: " + lower(ucs_status_string(status));
+}
+
+std::string_view as_text(const UcxLink::Key& key) {
+  return {reinterpret_cast<const char*>(key.data()), key.size()};
 }
 
 }  // namespace
 
-UcxLink::UcxLink(EventLoop& loop, const UcxContext& context, Duration linger, Task on_activity)
-    : worker_(
-          loop, context,
+UcxLink::UcxLink(EventLoop& loop, std::shared_ptr<const UcxContext> context, Duration linger,
+                 Task on_activity)
+    : context_(std::move(context)),
+      worker_(
+          loop, *context_,
           [this, on_activity = std::move(on_activity)] {
             transmit_unsent();
             // The news of a peer's end can overtake its last words.
@@ -46,10 +46,11 @@ UcxLink::UcxLink(EventLoop& loop, const UcxContext& context, Duration linger, Ta
             on_activity();
           },
           linger) {
+  std::copy_n(crypto::random().begin(), own_key_.size(), own_key_.begin());
   const ucp_am_handler_param_t handler{
       .field_mask =
           UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-      .id = kPartHandler,
+      .id = kPieceHandler,
       .cb =
           [](void* self, const void* header, std::size_t header_size, void* data, std::size_t size,
              const ucp_am_recv_param_t* param) {
@@ -69,80 +70,79 @@ UcxLink::UcxLink(EventLoop& loop, const UcxContext& context, Duration linger, Ta
 }
 
 UcxLink::~UcxLink() {
-  if (endpoint_ == nullptr) return;
-  fail(UCS_ERR_CANCELED);
+  fail(kConnectionLost);
+  if (endpoint_ == nullptr || shares_memory()) return;
   const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
   void* request = ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &force);
   progress();
   if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
 }
 
-void UcxLink::dial(const SocketAddress& address) {
-  open({.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
-        .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
-        .sockaddr = {address.get(), address.size()}});
+UcxLink::Offer UcxLink::offer() const {
+  ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+  check_ucx(ucp_worker_query(worker_.get(), &attributes), "find a UCX worker's address");
+  Offer offer{{reinterpret_cast<const char*>(attributes.address), attributes.address_length}, own_key_};
+  ucp_worker_release_address(worker_.get(), attributes.address);
+  return offer;
 }
 
-void UcxLink::accept(ucp_conn_request_h request) {
-  open({.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request});
+// A queue is named by the number of a descriptor. Were it closed, a late peer would write into whichever file
+// took that number next.
+void UcxLink::keep_offer_good() {
+  if (!shares_memory() || heard_) return;
+  worker_.abandon();
+  [[maybe_unused]] const auto* kept = new std::shared_ptr(context_);
 }
 
-void UcxLink::open(ucp_ep_params_t params) {
-  params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-  params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-  params.err_handler = {[](void* self, ucp_ep_h /*endpoint*/, ucs_status_t status) {
-                          static_cast<UcxLink*>(self)->fail(status);
-                        },
-                        this};
+// On one host the TLS link tells of a peer's death, and UCX's own watch would only add to the set-up.
+void UcxLink::connect(const Offer& peer) {
+  const ucp_ep_params_t params{
+      .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                    UCP_EP_PARAM_FIELD_ERR_HANDLER,
+      .address = reinterpret_cast<const ucp_address_t*>(peer.address.data()),
+      .err_mode = shares_memory() ? UCP_ERR_HANDLING_MODE_NONE : UCP_ERR_HANDLING_MODE_PEER,
+      .err_handler = {[](void* self, ucp_ep_h /*endpoint*/, ucs_status_t status) {
+                        static_cast<UcxLink*>(self)->fail(describe_failure(status));
+                      },
+                      this}};
   ucp_ep_h endpoint = nullptr;
-  const ucs_status_t status = ucp_ep_create(worker_.get(), &params, &endpoint);
-  if (status == UCS_OK) {
-    endpoint_ = endpoint;
-    await_wireup();
-  } else {
-    fail(status);
-  }
+  check_ucx(ucp_ep_create(worker_.get(), &params, &endpoint), "connect over UCX");
+  endpoint_ = endpoint;
+  next_label_.key = peer.key;
+  send({});
   worker_.wake();
 }
 
-// UCX 1.22 crashes if a send is waiting when it fails to attach the peer's shared memory, as it does if the
-// peer has just died. A waiting flush is safe, and ends when the transports are chosen.
-void UcxLink::await_wireup() {
-  ucp_request_param_t param{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
-                            .user_data = this};
-  param.cb.send = [](void* request, ucs_status_t status, void* self) {
-    static_cast<UcxLink*>(self)->finish_wireup(status);
-    ucp_request_free(request);
-  };
-  void* request = ucp_ep_flush_nbx(endpoint_, &param);
-  if (!UCS_PTR_IS_PTR(request)) finish_wireup(UCS_PTR_STATUS(request));
-}
-
-void UcxLink::finish_wireup(ucs_status_t wireup) {
-  if (wireup != UCS_OK) fail(wireup);
-  wired_ = true;
-}
-
 void UcxLink::send(Bytes part) {
-  if (end_) return;
-  unsent_.push_back(&start_transfer({key_.value_or(SessionKey{}), sent_++}, std::move(part)));
+  unsent_.push_back(std::move(part));
   transmit_unsent();
 }
 
+// Through shared memory a part goes a slot at a time, straight into its place: UCX's own way with large
+// messages copies as much, and waits for the receiver first.
 void UcxLink::transmit_unsent() {
-  if (!wired_) return;
-  for (Transfer* transfer : unsent_) {
-    if (!end_) transmit(*transfer);
+  const std::size_t largest = shares_memory() ? UcxContext::kSlotBytes : kMaxPayloadBytes;
+  while (!unsent_.empty() && !end_ && sending_ < kMostPiecesInFlight) {
+    const Bytes& part = unsent_.front();
+    Label& label = next_label_;
+    label.part_size = part.size();
+    Transfer& transfer =
+        start_transfer(label, part.slice(label.offset, std::min(largest, part.size() - label.offset)));
+    label.offset += transfer.piece.size();
+    if (label.offset == part.size()) {
+      label = {label.key, label.part + 1};
+      unsent_.pop_front();
+    }
+    transmit(transfer);
   }
-  unsent_.clear();
 }
 
 void UcxLink::transmit(Transfer& transfer) {
   ucp_request_param_t param{
       .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS |
                       UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-      // A rendezvous lets the receiver take the part straight into a buffer of its own.
-      .flags = transfer.part.size() > kLargestEagerPart ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER,
+      // A rendezvous lets the receiver take the piece straight into a buffer of its own.
+      .flags = transfer.piece.size() > kLargestEagerPiece ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER,
       .user_data = &transfer,
       .memory_type = UCS_MEMORY_TYPE_HOST};
   param.cb.send = [](void* request, ucs_status_t status, void* finished) {
@@ -150,21 +150,24 @@ void UcxLink::transmit(Transfer& transfer) {
     done->link->finish_send(*done, status);
     ucp_request_free(request);
   };
-  void* request = ucp_am_send_nbx(endpoint_, kPartHandler, &transfer.label, sizeof transfer.label,
-                                  transfer.part.data(), transfer.part.size(), &param);
+  ++sending_;
+  void* request = ucp_am_send_nbx(endpoint_, kPieceHandler, &transfer.label, sizeof transfer.label,
+                                  transfer.piece.data(), transfer.piece.size(), &param);
   if (!UCS_PTR_IS_PTR(request)) finish_send(transfer, UCS_PTR_STATUS(request));
   if (request != nullptr) worker_.wake();
   worker_.stay_awake();
 }
 
 std::optional<Bytes> UcxLink::receive() {
-  auto next = arrived_.extract(received_);
-  if (next.empty()) return std::nullopt;
-  ++received_;
-  return std::move(next.mapped());
+  const auto next = arrivals_.find(next_to_receive_);
+  if (next == arrivals_.end() || next->second.missing > 0) return std::nullopt;
+  ++next_to_receive_;
+  return std::move(arrivals_.extract(next).mapped().part);
 }
 
+// Before connect(), UCX would answer the peer's wire-up by itself, though the peer may have withdrawn.
 void UcxLink::progress() {
+  if (!is_connected()) return;
   worker_.progress(kRoundsToDrain);
   transmit_unsent();
 }
@@ -175,33 +178,37 @@ std::string UcxLink::transports() const {
                            .transports = {entries.data(), entries.size(), sizeof entries[0]}};
   if (end_ || ucp_ep_query(endpoint_, &attributes) != UCS_OK) return "none";
   std::set<std::string> names;
-  for (const ucp_transport_entry_t& entry : std::span(entries).first(attributes.transports.num_entries)) {
-    const bool carries_data = *entry.device_name != '\0';
-    if (carries_data) names.insert(fmt::format("{}/{}", entry.transport_name, entry.device_name));
-  }
+  for (const ucp_transport_entry_t& entry : std::span(entries).first(attributes.transports.num_entries))
+    names.insert(fmt::format("{}/{}", entry.transport_name, entry.device_name));
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
 void UcxLink::take(const Label& label, void* data, std::size_t size, bool must_fetch) {
-  if (key_) {
-    // Anyone can reach the worker's own port, so being delivered here does not make a part the peer's.
-    const bool from_peer = sodium_memcmp(label.key.data(), key_->data(), key_->size()) == 0;
-    if (!from_peer) return;
-  } else {
-    // An empty part may follow a handshake, to say goodbye.
-    const std::size_t limit = label.number < Handshake::kPartsEachWay ? Handshake::kLargestPart : 0;
-    if (size > limit || label.number > Handshake::kPartsEachWay)
-      throw failure("it spoke before the handshake");
+  // Others on a network can reach the worker, so being delivered here does not make a piece the peer's.
+  if (!crypto::equal(as_text(label.key), as_text(own_key_))) return;
+  if (label.part == 0) {
+    heard_ = true;
+    return;
   }
-  if (label.number < received_) throw failure("it sent a part twice");
-  if (size > kMaxPayloadBytes) throw failure(fmt::format("it sent {} at once", counted(size, "byte")));
+  if (label.part < next_to_receive_) throw failure("it sent a part twice");
+  if (label.part_size > kMaxPayloadBytes)
+    throw failure(fmt::format("it sent {} at once", counted(label.part_size, "byte")));
+  const auto [entry, is_new] = arrivals_.try_emplace(label.part);
+  Arrival& arrival = entry->second;
+  if (is_new) {
+    arrival.missing = label.part_size;
+    arrival.part = Bytes::allocate(label.part_size);
+  }
+  if (size > arrival.missing || size > arrival.part.size() || label.offset > arrival.part.size() - size)
+    throw failure("it sent a piece that does not fit its part");
   if (!must_fetch) {
-    arrived_.emplace(label.number, Bytes::copy_of(data, size));
+    if (size > 0) std::memcpy(arrival.part.data() + label.offset, data, size);
+    arrival.missing -= size;
     return;
   }
   if (end_) return;
 
-  Transfer& transfer = start_transfer(label, Bytes::allocate(size));
+  Transfer& transfer = start_transfer(label, arrival.part.slice(label.offset, size));
   ucp_request_param_t param{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                                             UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                             .user_data = &transfer,
@@ -211,26 +218,27 @@ void UcxLink::take(const Label& label, void* data, std::size_t size, bool must_f
     done->link->finish_fetch(*done, status);
     ucp_request_free(request);
   };
-  void* request = ucp_am_recv_data_nbx(worker_.get(), data, transfer.part.data(), size, &param);
+  void* request = ucp_am_recv_data_nbx(worker_.get(), data, transfer.piece.data(), size, &param);
   if (!UCS_PTR_IS_PTR(request)) finish_fetch(transfer, UCS_PTR_STATUS(request));
 }
 
-UcxLink::Transfer& UcxLink::start_transfer(const Label& label, Bytes part) {
-  transfers_.push_front({this, label, std::move(part)});
+UcxLink::Transfer& UcxLink::start_transfer(const Label& label, Bytes piece) {
+  transfers_.push_front({this, label, std::move(piece)});
   transfers_.front().place = transfers_.begin();
   return transfers_.front();
 }
 
 void UcxLink::finish_send(Transfer& transfer, ucs_status_t status) {
-  if (status != UCS_OK) fail(status);
+  if (status != UCS_OK) fail(describe_failure(status));
+  --sending_;
   transfers_.erase(transfer.place);
 }
 
 void UcxLink::finish_fetch(Transfer& transfer, ucs_status_t status) {
-  if (status == UCS_OK) {
-    arrived_.emplace(transfer.label.number, std::move(transfer.part));
-  } else {
-    fail(status);
+  if (status != UCS_OK) {
+    fail(describe_failure(status));
+  } else if (const auto arrival = arrivals_.find(transfer.label.part); arrival != arrivals_.end()) {
+    arrival->second.missing -= transfer.piece.size();
   }
   transfers_.erase(transfer.place);
 }
@@ -238,7 +246,5 @@ void UcxLink::finish_fetch(Transfer& transfer, ucs_status_t status) {
 void UcxLink::fail(std::string cause) {
   if (!end_) end_ = std::move(cause);
 }
-
-void UcxLink::fail(ucs_status_t status) { fail(describe(status, received_ != 0)); }
 
 }  // namespace lockstep

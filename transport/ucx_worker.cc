@@ -29,7 +29,6 @@ UcxWorker::UcxWorker(EventLoop& loop, const UcxContext& context, Task after_turn
   int descriptor = -1;
   check_ucx(ucp_worker_get_efd(worker, &descriptor), "watch a UCX worker");
   watch_ = loop.watch(descriptor);
-  wake();
 }
 
 void UcxWorker::wake() {

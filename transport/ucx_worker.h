@@ -11,12 +11,15 @@ namespace lockstep {
 // A UCX worker that takes short turns on the loop while it has work, and otherwise sleeps on its descriptor.
 class UcxWorker {
  public:
-  // `after_turn` runs outside UCX's callbacks, and may destroy the worker.
+  // It takes no turn before the first wake(). `after_turn` runs outside UCX's callbacks, and may destroy the
+  // worker.
   UcxWorker(EventLoop& loop, const UcxContext& context, Task after_turn, Duration linger = {});
   UcxWorker(const UcxWorker&) = delete;
   UcxWorker& operator=(const UcxWorker&) = delete;
 
   ucp_worker_h get() const { return worker_.get(); }
+  // Leaves UCX's worker, with its descriptors, in being for as long as the process lasts.
+  void abandon() { [[maybe_unused]] ucp_worker_h left = worker_.release(); }
 
   // Asks for a turn. Call it after starting anything that UCX has yet to finish.
   void wake();

@@ -1,35 +1,16 @@
 #include "service/web/access.h"
 
 #include <arpa/inet.h>
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <sodium.h>
-
-#include <array>
 
 #include "base/text.h"
+#include "transport/crypto.h"
 
 namespace lockstep {
 namespace {
 
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
-
 // The token is the message, not the key, so that `openssl dgst` can read it from a pipe.
 std::string derive_key(std::string_view token) {
-  constexpr std::string_view kPurpose = "lockstep-view";
-  crypto_auth_hmacsha256_state state;
-  crypto_auth_hmacsha256_init(&state, bytes_of(kPurpose), kPurpose.size());
-  crypto_auth_hmacsha256_update(&state, bytes_of(token), token.size());
-  std::array<unsigned char, crypto_auth_hmacsha256_BYTES> digest{};
-  crypto_auth_hmacsha256_final(&state, digest.data());
-  return fmt::format("view-{:02x}", fmt::join(digest, ""));
-}
-
-// Takes a time that does not depend on where they differ. The length of a key is no secret.
-bool same_key(std::string_view left, std::string_view right) {
-  return left.size() == right.size() && sodium_memcmp(left.data(), right.data(), left.size()) == 0;
+  return "view-" + crypto::hex(crypto::hmac_sha256("lockstep-view", token));
 }
 
 bool names_loopback(std::string_view host) {
@@ -53,7 +34,7 @@ bool ViewAccess::allows(std::string_view host, std::string_view authorization) c
   constexpr std::string_view kScheme = "bearer ";
   if (lower(authorization.substr(0, kScheme.size())) != kScheme) return false;
   const std::string_view offered = trim(authorization.substr(kScheme.size()));
-  return same_key(offered, key_) || same_key(derive_key(offered), key_);
+  return crypto::equal(offered, key_) || crypto::equal(derive_key(offered), key_);
 }
 
 }  // namespace lockstep

@@ -38,25 +38,11 @@ using Socket = asio::basic_stream_socket<asio::ip::tcp, asio::io_context::execut
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 Descriptor listen_on(const SocketAddress& address) {
-  Descriptor socket(::socket(AF_INET, SOCK_STREAM | kSocketFlags, 0));
-  const int on = 1;
-  if (socket.is_open() && setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-      bind(socket.get(), address.get(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0) {
-    return socket;
-  }
+  if (Descriptor socket = address.listen(); socket.is_open()) return socket;
   const int cause = errno;
   throw bad_input(
       {}, fmt::format("cannot serve HTTP on {}: {}", address.text(), std::generic_category().message(cause)),
       cause == EADDRNOTAVAIL ? "give --http an address of this host" : "give --http another port");
-}
-
-SocketAddress bound_address(const Descriptor& socket) {
-  sockaddr_storage storage{};
-  socklen_t size = sizeof storage;
-  if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&storage), &size) != 0) {
-    throw os_failure("find", "the HTTP port");
-  }
-  return SocketAddress(storage);
 }
 
 // One client's requests, in turn. It lives as long as a read, a write or a reply is pending.
@@ -171,7 +157,7 @@ class HttpServer::Listener {
       : limits_(limits),
         handler_(std::move(handler)),
         socket_(listen_on(address)),
-        address_(bound_address(socket_)),
+        address_(SocketAddress::local_end(socket_.get())),
         watch_(context_, asio::ip::tcp::v4(), socket_.get()) {
     mailbox_->context = &context_;
   }

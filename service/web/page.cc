@@ -1,13 +1,12 @@
 #include "service/web/page.h"
 
 #include <fmt/format.h>
-#include <sodium.h>
 
-#include <array>
 #include <string_view>
 
 #include "base/error.h"
 #include "service/web/page_source.h"
+#include "transport/crypto.h"
 
 namespace lockstep {
 namespace {
@@ -19,11 +18,7 @@ std::string fill(std::string html, std::string_view tag, std::string_view conten
 }
 
 std::string hash_source(std::string_view content) {
-  std::array<unsigned char, crypto_hash_sha256_BYTES> hash{};
-  crypto_hash_sha256(hash.data(), reinterpret_cast<const unsigned char*>(content.data()), content.size());
-  std::array<char, 2 * crypto_hash_sha256_BYTES> text{};
-  sodium_bin2base64(text.data(), text.size(), hash.data(), hash.size(), sodium_base64_VARIANT_ORIGINAL);
-  return fmt::format("'sha256-{}'", text.data());
+  return fmt::format("'sha256-{}'", crypto::base64(crypto::sha256(content)));
 }
 
 }  // namespace

@@ -162,7 +162,7 @@ TEST_P(Signals, LeaveTheUndisturbedBytesAndNothingElse) {
     let_it_train(run);
     wait_for_checkpoint("out");
     ASSERT_THAT(run.workers(), ::testing::SizeIs(3));
-    EXPECT_THAT(run.remains(), ::testing::Contains(HasSubstr("segment"))) << "they can be seen while it runs";
+    EXPECT_THAT(run.remains(), Not(::testing::IsEmpty())) << "they can be seen while it runs";
     run.signal(SIGKILL);
     EXPECT_EQ(run.finish().status, -SIGKILL);
     expect_nothing_left(run);

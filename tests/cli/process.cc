@@ -121,12 +121,6 @@ Words Process::remains() const {
   for (const pid_t pid : family) {
     if (is_running(pid)) left.push_back("process " + std::to_string(pid));
   }
-  for (const std::string& line : lines_of(process_file("sysvipc", "shm"))) {
-    std::string skipped;
-    pid_t creator = 0;
-    std::istringstream(line) >> skipped >> skipped >> skipped >> skipped >> creator;
-    if (family.contains(creator)) left.push_back("segment " + line);
-  }
   return left;
 }
 

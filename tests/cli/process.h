@@ -50,7 +50,7 @@ class Process {
   std::string err() const { return streams_.read("err"); }
   // Its live children, by their --name.
   std::map<std::string, pid_t> workers() const;
-  // The processes and System V segments that are left of it and of the children that workers() has seen.
+  // The processes that are left of it and of the children that workers() has seen.
   Words remains() const;
 
  private:

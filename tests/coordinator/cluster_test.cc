@@ -11,7 +11,7 @@
 #include "tests/coordinator/host_nccl.h"
 #include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/support/scratch.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 #include "worker/worker.h"
 
 namespace lockstep {
@@ -79,7 +79,8 @@ class Cluster {
 
   explicit Cluster(
       const std::string& settings, std::shared_ptr<Nccl> nccl = {},
-      std::function<DeviceGroup()> devices = [] { return DeviceGroup::cpus(1); })
+      std::function<DeviceGroup()> devices = [] { return DeviceGroup::cpus(1); },
+      bool trusted_network = false)
       : nccl_(std::move(nccl)), devices_(std::move(devices)) {
     Job job = read_job_file(scratch_.write("job.toml", R"(
         data = { synthetic = "clicks", samples = 500 }
@@ -91,7 +92,9 @@ class Cluster {
     const Dataset dataset = load_dataset(job.data);
     const ModelSpec model = design_model(job, dataset.schema);
     complete_job(job, dataset, *model.graph(0));
-    open({{1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest}});
+    JobOrder order{1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};
+    order.trusted_network = trusted_network;
+    open(order);
     for (std::uint64_t worker = 0; worker < job.cluster.workers; ++worker) add_worker();
     loop_.after(2min, [] { throw failure("the test has hung"); });
   }
@@ -107,14 +110,15 @@ class Cluster {
     open({});
   }
 
-  void add_worker(const std::string& processor = {}, const std::string& gpu = {}) {
+  void add_worker(const std::string& processor = {}, const std::string& gpu = {},
+                  const std::string& host = {}) {
     const Engine::Fabric fabric{nccl_, gpu.empty() ? std::to_string(nodes_.size()) : gpu};
     Node& node = *nodes_.emplace_back(
-        std::make_unique<Node>(Node{std::make_unique<Disguise>(make_ucx_network(loop_, token_), processor),
+        std::make_unique<Node>(Node{std::make_unique<Disguise>(make_network(loop_, token_), processor),
                                     std::make_unique<Engine>(loop_, devices_(), 1, fabric)}));
     node.worker = std::make_shared<Worker>(
         loop_, *node.network, *node.engine,
-        Worker::Settings{fmt::format("worker-{}", nodes_.size() - 1), address_, "127.0.0.1:0"},
+        Worker::Settings{fmt::format("worker-{}", nodes_.size() - 1), address_, "127.0.0.1:0", host},
         [&node](const Worker::Left& left) { node.left = left; });
     node.worker->tell(Worker::Join{});
   }
@@ -163,7 +167,7 @@ class Cluster {
 
  private:
   void open(std::optional<JobOrder> order) {
-    network_ = make_ucx_network(loop_, token_, {.exit_time = 0s});
+    network_ = make_network(loop_, token_, {.exit_time = 0s});
     engine_ = std::make_unique<Engine>(loop_, cpu_kernels(), 1);
     coordinator_ = std::make_shared<Coordinator>(
         loop_, *network_, *engine_, open_journal(scratch_.path("journal")), [this](const JobEvent& event) {
@@ -339,6 +343,19 @@ TEST(NcclCluster, IsNotUsedWithStalenessOrOnASharedGpu) {
   shared.await_step(shared.await<event::Began>().step + 3);
   EXPECT_EQ(nccl->calls(), 0);
   EXPECT_EQ(nccl->groups(), 0) << "naming a group opens a socket";
+}
+
+TEST(NcclCluster, LeavesTheHostOnlyOnATrustedNetwork) {
+  for (const bool trusted : {false, true}) {
+    const auto nccl = std::make_shared<testing::HostNccl>();
+    Cluster cluster(
+        "train.steps = 1000000\ncluster.workers = 1", nccl, [] { return DeviceGroup::cpus(1); }, trusted);
+    cluster.await_step(1);
+    cluster.add_worker({}, {}, "elsewhere");
+    cluster.coordinator().tell(JobDriver::Resize{2});
+    cluster.await_step(cluster.await<event::Began>().step + 3);
+    EXPECT_EQ(nccl->groups(), trusted ? 1 : 0);
+  }
 }
 
 // A worker that is lost before training begins must not leave the job with one copy.

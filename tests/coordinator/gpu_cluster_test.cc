@@ -10,7 +10,7 @@
 #include "job/defaults.h"
 #include "tests/coordinator/fenced_device.h"
 #include "tests/support/scratch.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 #include "worker/worker.h"
 
 namespace lockstep {
@@ -49,7 +49,7 @@ Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {
   };
 
   std::vector<std::unique_ptr<Network>> networks;
-  Network& network = *networks.emplace_back(make_ucx_network(runtime.loop, token));
+  Network& network = *networks.emplace_back(make_network(runtime.loop, token));
   const auto coordinator = std::make_shared<Coordinator>(
       runtime, network, on_host, open_journal(":memory:"), [&](const JobEvent& event) {
         if (const auto* how = std::get_if<event::Ended>(&event)) end(*how);
@@ -60,7 +60,7 @@ Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {
   std::vector<std::shared_ptr<Worker>> workers;
   while (workers.size() < order.job.cluster.workers) {
     workers.push_back(std::make_shared<Worker>(
-        runtime, *networks.emplace_back(make_ucx_network(runtime.loop, token)), on_device, settings,
+        runtime, *networks.emplace_back(make_network(runtime.loop, token)), on_device, settings,
         [&](const Worker::Left& left) { end({.error = left.error}); }));
     workers.back()->tell(Worker::Join{});
   }

@@ -21,12 +21,12 @@ with scratch() as folder:
         lines = run("bash", "-c", ASK, "bash", SOURCE / "deploy/completion.bash", PROGRAM, *words, cwd=folder)
         return set(lines.splitlines()) - {""}
 
-    # The sources name them, so this does not depend on how the help is laid out. Two are hidden from users.
+    # The sources name them, so this does not depend on how the help is laid out. A few are hidden from users.
     sources = "".join(file.read_text() for file in SOURCE.glob("cli/*.cc"))
     commands = set(re.findall(r'command\(\s*"([a-z]+)"', sources)) - {"child"}
     assert {"run", "worker"} <= commands <= offers(""), (commands, offers(""))
     flags = offers("-").union(*(offers(command, "-") for command in offers("")))
-    declared = set(re.findall(r'[",](--[a-z][a-z-]*)",\s', sources)) - {"--member"}
+    declared = set(re.findall(r'[",](--[a-z][a-z-]*)",\s', sources)) - {"--member", "--trusted-member"}
     assert {"--resume", "--output"} <= declared <= flags, declared - flags
 
     assert offers("pre") == {"predict"}

@@ -1,67 +1,15 @@
-"""A coordinator and three workers, each a host of its own on TCP, give the bytes of `lockstep run`, though
+"""A coordinator and three workers, each a host of its own, give the bytes of `lockstep run`, though
 first a worker's link and then the coordinator's is cut and restored."""
 
-import json
 import os
-import subprocess
 import time
-from pathlib import Path
-from typing import Any
 
-from harness import PROGRAM, isolate, logged_step, model_of, plain_run, run, scratch, wait_until, write_job
+from harness import isolate, logged_step, model_of, plain_run, run, scratch, wait_until, write_job
+from hosts import Host
 
 COORDINATOR = "10.77.0.1:7700"
 EPOCHS = 60
 STALL_AFTER_S = 2
-
-
-class Host:
-    """Namespaces with a name, an /etc/hosts and a link to the bridge."""
-
-    def __init__(self, folder: Path, name: str, number: int, name_resolves_to: str = "") -> None:
-        self.folder, self.name = folder, name
-        self.address = f"10.77.0.{number}"
-        holder = ["unshare", "--net", "--uts", "--ipc", "--mount", "sh", "-c", "echo; exec sleep infinity"]
-        self.holder = subprocess.Popen(holder, stdout=subprocess.PIPE)
-        self.holder.stdout.readline()
-        self.enter = [
-            "nsenter",
-            f"--target={self.holder.pid}",
-            "--net",
-            "--uts",
-            "--ipc",
-            "--mount",
-            f"--wd={folder}",
-        ]
-        hosts = folder / f"{name}.hosts"
-        hosts.write_text(f"127.0.0.1 localhost\n{name_resolves_to or self.address} {name}\n")
-        self.run("mount", "--bind", hosts, "/etc/hosts")
-        self.run("mount", "-t", "sysfs", "sysfs", "/sys")
-        self.run("hostname", name)
-        self.run("ip", "link", "set", "lo", "up")
-
-    def run(self, *command: object) -> str:
-        return run(*self.enter, *command)
-
-    def plug_in(self, interface: str, address: str, bridge: str | None) -> None:
-        outside = f"{self.name}-{interface}"
-        run("ip", "link", "add", outside, "up", "type", "veth", "peer", interface, "netns", self.holder.pid)
-        if bridge:
-            run("ip", "link", "set", outside, "master", bridge)
-        self.run("ip", "address", "add", f"{address}/24", "dev", interface)
-        self.run("ip", "link", "set", interface, "up")
-
-    def set_link(self, whole: bool) -> None:
-        """At the bridge, so that packets vanish and the host is not told."""
-        run("ip", "link", "set", f"{self.name}-eth1", *(["master", "bridge0"] if whole else ["nomaster"]))
-
-    def start(self, *arguments: str) -> None:
-        with (self.folder / f"{self.name}.log").open("w") as log:
-            subprocess.Popen([*self.enter, PROGRAM, *arguments], stdout=log, stderr=log)
-
-    def ask(self, *arguments: object) -> Any:
-        return json.loads(self.run(PROGRAM, *arguments, "--json"))
-
 
 isolate()
 with scratch() as folder:
@@ -80,7 +28,6 @@ with scratch() as folder:
         host.plug_in("eth1", host.address, "bridge0")
 
     os.environ |= {
-        "UCX_TLS": "tcp",
         "LOCKSTEP_COORDINATOR": COORDINATOR,
         "LOCKSTEP_TOKEN_FILE": f"{folder}/token",
     }

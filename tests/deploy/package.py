@@ -148,7 +148,7 @@ def check_machine(folder: Path, package: Path, expected: bytes) -> None:
     machine = Machine(root, folder / "console.log")
     try:
         wait_until("Debian has booted", machine.has_booted)
-        # A hardened unit sees the real boot id and not the container's, so UCX takes it for another host.
+        # A hardened unit sees the real boot id and not the container's, so it would share no memory.
         machine.shell("umount /proc/sys/kernel/random/boot_id")
         machine.shell(f"cd /home; dpkg --install {package.name}; lockstep run job.toml --workers 2 --out out")
         assert model_of(root / "home/out") == expected

@@ -10,7 +10,7 @@
 #include "tests/cli/process.h"
 #include "tests/fuzz/spoiler.h"
 #include "tests/fuzz/targets.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -102,7 +102,8 @@ class Daemons : public ::testing::Test {
   sim::Dice dice_{static_cast<std::uint64_t>(GTEST_FLAG_GET(random_seed))};
   EventLoop loop_;
   std::vector<NetworkEvent> events_;
-  std::unique_ptr<Network> network_ = make_command_network(loop_, Token::from_text(kToken, {}));
+  std::unique_ptr<Network> network_ =
+      make_network(loop_, Token::from_text(kToken, {}), {.for_tensors = false});
   std::unique_ptr<Process> daemon_;
 };
 
@@ -124,7 +125,7 @@ TEST_F(Daemons, TheCoordinatorAnswersEveryRequestAndThenTrains) {
   constexpr std::uint64_t kRounds = 200;
   for (std::uint64_t round = 1; round <= kRounds; ++round) {
     const message::Standing standing{
-        {.stint = dice_.below(3), .job = dice_.below(5), .member = "impostor#1", .port = 1},
+        {.stint = dice_.below(3), .job = dice_.below(5), .member = "impostor#1", .key = "k"},
         dice_.one_in(2),
         dice_.one_in(10),
         dice_.one_in(4),
@@ -158,16 +159,14 @@ TEST_F(Daemons, TheCoordinatorAnswersEveryRequestAndThenTrains) {
 
 TEST_F(Daemons, AWorkerOutlivesAnyDuty) {
   const std::string address = network_->listen("127.0.0.1:0");
-  const auto port = static_cast<std::uint16_t>(std::stoi(address.substr(address.find(':') + 1)));
   daemon_ = std::make_unique<Process>(
       scratch_, Words{"worker", "--threads", "1", "--coordinator", address, "--token-file", "token"});
   const PeerId worker = await<message::Enlist>([](const auto& /*any*/) { return true; }).first;
 
   const std::vector<Message> strays = real_messages();
   for (std::uint64_t round = 1; round <= 60; ++round) {
-    auto duty = spoilt(message::Duty{round, 1, "member#1", port, {scratch_.path("rows.csv")}});
+    auto duty = spoilt(message::Duty{round, 1, "member#1", kToken, {scratch_.path("rows.csv")}});
     // It dials nothing but this test, and is not sent away.
-    duty.port = port;
     duty.outside_host.clear();
     duty.drain = false;
     network_->send(worker, duty);

@@ -41,7 +41,7 @@ void fuzz(const Target& target, std::size_t rounds) {
 }
 
 TEST(Fuzz, TheDecoderRefusesOrRoundTrips) { fuzz(message_target(), 20000); }
-TEST(Fuzz, TheHandshakeTrustsNoStranger) { fuzz(handshake_target(), 5000); }
+TEST(Fuzz, AControlFrameIsRefusedOrRoundTrips) { fuzz(control_target(), 5000); }
 TEST(Fuzz, TheJobParserRefusesOrRoundTrips) { fuzz(job_target(), 5000); }
 TEST(Fuzz, TheActorsOutliveLies) { fuzz(cluster_target(), 100); }
 

@@ -6,7 +6,7 @@
 #include "job/job.h"
 #include "tests/fuzz/targets.h"
 #include "transport/codec.h"
-#include "transport/handshake.h"
+#include "transport/control.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -58,41 +58,24 @@ std::vector<std::string> message_seeds() {
   return headers;
 }
 
-const Token& cluster_token() {
-  static const Token token = Token::generate();
-  return token;
-}
-
-// The input is what a stranger says: a byte for the role that it meets, and parts, each after its size.
-bool shake_hands(std::string_view input) {
-  if (input.empty()) return false;
-  Handshake handshake(cluster_token(), input[0] % 2 == 0 ? Role::kListener : Role::kDialler);
-  for (input.remove_prefix(1); !input.empty();) {
-    const std::string_view part = input.substr(1, static_cast<unsigned char>(input[0]));
-    input.remove_prefix(1 + part.size());
-    try {
-      const Bytes reply = handshake.answer(bytes_of(part));
-      demand(reply.size() <= Handshake::kLargestPart, "a reply is within the limit");
-    } catch (const Error&) {
-      break;
-    }
+bool read_control(std::string_view input) {
+  Bytes frame;
+  try {
+    frame = control::encode(control::decode(bytes_of(input)));
+  } catch (const Error&) {
+    return false;
   }
-  demand(!handshake.done(), "nobody is trusted without the token");
-  return handshake.greeted();
+  demand(control::encode(control::decode(frame)).text() == frame.text(),
+         "what is read can be written and read again");
+  return true;
 }
 
-// Both sides of a true handshake, as an eavesdropper could replay them.
-std::vector<std::string> handshake_seeds() {
-  Handshake dialler(cluster_token(), Role::kDialler);
-  Handshake listener(cluster_token(), Role::kListener);
-  listener.answer(dialler.greeting());
-  const Bytes diallers_proof = dialler.answer(listener.greeting());
-  const Bytes listeners_proof = listener.answer(diallers_proof);
-  const auto sized = [](const Bytes& part) {
-    return static_cast<char>(part.size()) + std::string(part.text());
-  };
-  return {'0' + sized(dialler.greeting()) + sized(diallers_proof),
-          '1' + sized(listener.greeting()) + sized(listeners_proof)};
+std::vector<std::string> control_seeds() {
+  std::vector<std::string> frames;
+  for (const control::Control& each : std::vector<control::Control>{
+           control::Greeting{.media = {"here", true, false}}, control::Offer{"an address"}, control::Heard{}})
+    frames.emplace_back(control::encode(each).text());
+  return frames;
 }
 
 // It opens none of the files that the text names.
@@ -128,7 +111,7 @@ std::vector<std::string> job_seeds() {
 }  // namespace
 
 Target message_target() { return {"message", read_message, message_seeds}; }
-Target handshake_target() { return {"handshake", shake_hands, handshake_seeds}; }
+Target control_target() { return {"control", read_control, control_seeds}; }
 Target job_target() { return {"job", read_job, job_seeds}; }
 
 }  // namespace lockstep::fuzz

@@ -5,7 +5,7 @@
 
 #include "client/kv.h"
 #include "servers/settling.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep::servers {
 namespace {
@@ -97,8 +97,7 @@ class RawClient : public ::testing::Test {
   kv::Table table_ = client_.table("table", 2, {.optimizer = {.rate = 1}});
   kv::Tensor tensor_ = client_.tensor("tensor", 300, {.lanes = 2});
   EventLoop loop_;
-  std::unique_ptr<Network> network_ =
-      make_ucx_network(loop_, Token::from_text(cluster_.connection().token, {}));
+  std::unique_ptr<Network> network_ = make_network(loop_, Token::from_text(cluster_.connection().token, {}));
   PeerId directory_ = 0;
   PeerId server_ = 0;
   View view_;

@@ -11,7 +11,7 @@
 #include "service/remote.h"
 #include "tests/cli/project.h"
 #include "transport/socket_address.h"
-#include "transport/ucx_network.h"
+#include "transport/tls_network.h"
 
 namespace lockstep::testing {
 namespace {
@@ -304,7 +304,7 @@ TEST_F(Cluster, TurnsAwayAWorkerOfAnotherBuild) {
   start({});
   EventLoop loop;
   const std::unique_ptr<Network> network =
-      make_command_network(loop, Token::from_file(scratch.path("state/token")));
+      make_network(loop, Token::from_file(scratch.path("state/token")), {.for_tensors = false});
   std::string cause;
   network->deliver_to([&](const NetworkEvent& event) {
     if (const auto* received = std::get_if<Received>(&event))

@@ -170,9 +170,21 @@ TEST(Roots, FollowEveryLinkAndCompareWholeNames) {
 TEST(Addresses, LoopbackStaysLoopbackAndAnAdvertisedHostMustBeOurs) {
   EXPECT_EQ(listening_address("localhost:7").text(), "127.0.0.1:7");
   EXPECT_EQ(listening_address("127.0.1.1:7").text(), "127.0.1.1:7");
-  EXPECT_EQ(host_for_peers("localhost:7", ""), "127.0.0.1");
-  EXPECT_THAT(error_of([] { check_advertised("127.0.0.1:7"); }), HasSubstr("with no port"));
-  EXPECT_EQ(error_of([] { check_advertised("127.0.0.2"); }), "no error");
+  const auto chosen = [](const PeerPort& flags) {
+    const PeerPort port = choose_port(flags, "localhost:7700", "");
+    return port.listen + " " + port.advertise;
+  };
+  EXPECT_EQ(chosen({}), "127.0.0.1:0 ");
+  EXPECT_EQ(chosen({.advertise = "127.0.0.2"}), "127.0.0.2:0 127.0.0.2");
+  EXPECT_EQ(chosen({.listen = "127.0.0.2:7"}), "127.0.0.2:7 ");
+  EXPECT_EQ(chosen({.listen = "0.0.0.0:7"}), "0.0.0.0:7 127.0.0.1");
+  EXPECT_EQ(chosen({"0.0.0.0:7", "192.0.2.1"}), "0.0.0.0:7 192.0.2.1");
+  for (const char* host : {"127.0.0.1:7", "[::1]:7"})
+    EXPECT_THAT(error_of([&] { check_port({.advertise = host}); }), HasSubstr("with no port"));
+  EXPECT_THAT(error_of([] { check_port({.advertise = "192.0.2.1"}); }), HasSubstr("not an address of this"));
+  EXPECT_THAT(error_of([] { check_port({.listen = "192.0.2.1:0"}); }), HasSubstr("the host is not this one"));
+  // Behind address translation, others dial a host that is not this machine's.
+  EXPECT_EQ(error_of([] { check_port({"127.0.0.1:0", "192.0.2.1"}); }), "no error");
 }
 
 TEST(LossCurve, StaysSmallAndCountsARedoneStepOnce) {
@@ -213,9 +225,9 @@ TEST(QueueStore, OpensVersion1AndRefusesALaterOne) {
   {
     QueueStore store(path);
     StoredJob job = store.unfinished().at(0);
-    EXPECT_EQ(std::tuple(job.entry.id, job.entry.state, job.entry.priority, job.entry.port,
+    EXPECT_EQ(std::tuple(job.entry.id, job.entry.state, job.entry.priority, job.entry.salt,
                          job.entry.wants.least()),
-              std::tuple(7, JobState::kRunning, -2, 4000, 2));
+              std::tuple(7, JobState::kRunning, -2, "", 2));
     EXPECT_EQ(submission_from(Json::parse(job.submission)).overrides.at(0).flag, "--set a=b");
     EXPECT_THAT(error_of([&] { store.add(job); }), HasSubstr("UNIQUE"));
     job.entry.state = JobState::kDone;

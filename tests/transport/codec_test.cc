@@ -31,7 +31,7 @@ ExactSum sum_of(float value) {
 
 // One of each kind, with no member left at its default.
 std::vector<Message> examples() {
-  const Duty duty{1, 2, "member", 3, {"a", "b"}, "host", true, false, true};
+  const Duty duty{1, 2, "member", "key", {"a", "b"}, "host", true, false, true, true};
   const Standing standing{duty, true, false, true, "cause"};
   const Generation generation{~std::uint64_t{0}, 2};
   const std::vector ids{counting<std::uint64_t>(3), counting<std::uint64_t>(0),

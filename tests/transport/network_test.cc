@@ -1,46 +1,23 @@
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
+// Connections between peers that hold the token, over each thing that can carry them.
+
+#include <fmt/format.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
 
 #include <filesystem>
 #include <fstream>
-#include <numeric>
 #include <random>
 
-#include "tests/support/scratch.h"
-#include "tests/transport/child.h"
-#include "transport/codec.h"
-#include "transport/ucx_link.h"
-#include "transport/ucx_network.h"
+#include "tests/transport/nodes.h"
+#include "transport/medium.h"
+#include "transport/ucx_links.h"
 
-namespace lockstep {
+namespace lockstep::testing {
 namespace {
 
 using namespace std::chrono_literals;
-using testing::Child;
 using ::testing::HasSubstr;
-
-constexpr const char* kAnyPort = "127.0.0.1:0";
-
-// A network and all that it has delivered.
-struct Node {
-  Node(EventLoop& loop, const Token& token, NetworkLimits limits = {}) {
-    limits.exit_time = 1ms;  // Nodes share a thread, so none can answer another's destructor.
-    network = make_ucx_network(loop, token, limits);
-    network->deliver_to([this](NetworkEvent event) {
-      if (auto* message = std::get_if<Received>(&event)) {
-        received.push_back(std::move(*message));
-      } else {
-        ends.push_back(std::get<Disconnected>(event));
-      }
-    });
-  }
-
-  std::vector<Received> received;
-  std::vector<Disconnected> ends;
-  std::unique_ptr<Network> network;
-};
 
 message::Pull numbered(std::uint64_t step, std::size_t count) {
   const auto ids = Array<std::uint64_t>::allocate(count);
@@ -53,275 +30,220 @@ bool is_numbered(const Received& received, std::uint64_t step, std::size_t count
   return pull.step == step && std::ranges::equal(pull.ids, numbered(step, count).ids, std::ranges::equal);
 }
 
-std::size_t segments_made_by(pid_t pid) {
-  std::ifstream table("/proc/sysvipc/shm");
-  std::size_t count = 0;
-  for (std::string line; std::getline(table, line);) {
-    std::istringstream columns(line);
-    std::string creator;
-    for (int column = 0; column < 5; ++column) columns >> creator;
-    count += creator == std::to_string(pid) ? 1 : 0;
+struct TcpSocket {
+  SocketAddress address;
+  bool listens = false;
+  std::uint64_t bytes_received = 0;
+};
+
+std::vector<TcpSocket> own_tcp_sockets() {
+  std::vector<TcpSocket> found;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int socket = std::stoi(entry.path().filename());
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    constexpr int kListening = 10;
+    if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0)
+      found.push_back(
+          {SocketAddress::local_end(socket), info.tcpi_state == kListening, info.tcpi_bytes_received});
   }
-  return count;
+  return found;
 }
 
-// Runs with UCX_TLS unset, and set to tcp.
-class NetworkTest : public ::testing::TestWithParam<bool> {
+// For the time of a test.
+class Variable {
+ public:
+  Variable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  ~Variable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+enum class Carrier : std::uint8_t { kTls, kSharedMemory, kUcxTcp };
+
+class NetworkTest : public Nodes, public ::testing::WithParamInterface<Carrier> {
  protected:
-  void SetUp() override {
-    GetParam() ? unsetenv("UCX_TLS") : setenv("UCX_TLS", "tcp", 1);
-    address = server.network->listen(kAnyPort);
-  }
-
-  void run_for(Duration time) {
-    loop.after(time, [this] { loop.stop(); });
-    loop.run();
-  }
-
-  void run_until(const std::function<bool()>& done) {
-    const Moment deadline = loop.now() + 30s;
-    while (!done()) {
-      if (loop.now() > deadline) throw failure("what the test waits for did not happen");
-      run_for(1ms);
-    }
-  }
-
-  std::string cause_of_end(const Node& node) {
-    run_until([&] { return !node.ends.empty(); });
-    return node.ends[0].cause;
-  }
+  static bool trusted() { return GetParam() == Carrier::kUcxTcp; }
 
   // Starts another process that calls the server, and returns the server's id for it.
-  PeerId start_echo() {
-    echo = std::make_unique<Child>(std::vector<std::string>{LOCKSTEP_ECHO, address}, token);
-    run_until([&] { return !server.received.empty(); });
+  PeerId start_echo(const std::string& manner = trusted() ? "trusted" : "") {
+    echo = std::make_unique<Child>(std::vector<std::string>{LOCKSTEP_ECHO, address, manner}, token);
+    await_messages(server, 1);
     return std::exchange(server.received, {})[0].peer;
   }
 
-  // A caller that follows no protocol.
-  std::unique_ptr<UcxLink> raw_link() {
-    if (!raw_context) raw_context = std::make_unique<UcxContext>(UcxContext::Options{});
-    auto link = std::make_unique<UcxLink>(loop, *raw_context, Duration::zero(), [] {});
-    link->dial(SocketAddress::resolve(address));
-    return link;
+  std::uint64_t bytes_received_over_tls() const {
+    std::uint64_t bytes = 0;
+    for (const TcpSocket& socket : own_tcp_sockets())
+      bytes += socket.address.text() == address ? socket.bytes_received : 0;
+    return bytes;
   }
 
-  Bytes next_part(UcxLink& link) {
-    Bytes part;
-    run_until([&] {
-      const auto next = link.receive();
-      if (next) part = *next;
-      return next.has_value();
-    });
-    return part;
+  // Whether a message's echo comes some other way than over TLS.
+  bool echoes_over_ucx(PeerId peer) {
+    const std::uint64_t before = bytes_received_over_tls();
+    server.network->send(peer, numbered(1, 1000));
+    await_messages(server, 1);
+    EXPECT_TRUE(is_numbered(std::exchange(server.received, {})[0], 1, 1000));
+    return bytes_received_over_tls() == before;
   }
 
-  void shake_hands(UcxLink& link, const Bytes& greeting) {
-    Handshake handshake(token, Role::kDialler);
-    link.send(handshake.greeting());
-    link.send(handshake.answer(greeting));
-    handshake.answer(next_part(link));
-    link.trust(handshake.session_key());
+  PeerId start_busy_echo() {
+    const PeerId peer = start_echo();
+    run_until([&] { return echoes_over_ucx(peer) || GetParam() == Carrier::kTls; });
+    return peer;
   }
 
-  EventLoop loop;
-  Token token = Token::generate();
-  Node server{loop, token};
-  Node client{loop, token};
-  std::string address;
+  void expect_to_stay_on_tls(PeerId peer) {
+    for (int round = 0; round < 100; ++round) ASSERT_FALSE(echoes_over_ucx(peer)) << round;
+  }
+
+  // Connects the client, and lets the connection move to UCX.
+  PeerId call_and_settle() {
+    const PeerId peer = client.call(address);
+    await_messages(server, 1);
+    for (int turn = 0; turn < 50; ++turn) run_for(1ms);
+    server.received.clear();
+    return peer;
+  }
+
+  // Without a trusted network, a site's choice of TCP leaves UCX with nothing.
+  Variable ucx_tls{"UCX_TLS", GetParam() == Carrier::kSharedMemory ? "all" : "tcp"};
+  NetworkOptions options{.trusted = trusted(), .ucx_after_parts = 0};
+  Node server{loop, token, options};
+  Node client{loop, token, options};
+  std::string address = server.network->listen(kAnyPort);
   std::unique_ptr<Child> echo;
-  std::unique_ptr<UcxContext> raw_context;
 };
 
-INSTANTIATE_TEST_SUITE_P(, NetworkTest, ::testing::Bool(),
-                         [](const auto& info) { return info.param ? "SharedMemory" : "Tcp"; });
+std::string name_of_case(const ::testing::TestParamInfo<Carrier>& info) {
+  return std::array{"Tls", "SharedMemory", "UcxTcp"}.at(info.index);
+}
 
+INSTANTIATE_TEST_SUITE_P(, NetworkTest,
+                         ::testing::Values(Carrier::kTls, Carrier::kSharedMemory, Carrier::kUcxTcp),
+                         name_of_case);
+
+// The connection moves to UCX somewhere among them.
 TEST_P(NetworkTest, MessagesOfAllSizesComeBackInOrderFromAnotherProcess) {
   const PeerId peer = start_echo();
   std::seed_seq seed{1};
   std::mt19937 random(seed);
-  std::vector<std::size_t> counts{std::size_t{4} << 20};
-  while (counts.size() < 300) counts.push_back(random() % (std::size_t{1} << (random() % 17)));
-  for (std::size_t i = 0; i < counts.size(); ++i) server.network->send(peer, numbered(i, counts[i]));
-  run_until([&] { return server.received.size() == counts.size(); });
+  std::vector<std::size_t> counts;
+  while (counts.size() < 600) counts.push_back(random() % (std::size_t{1} << (random() % 17)));
+  counts.front() = counts.back() = std::size_t{4} << 20;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    server.network->send(peer, numbered(i, counts[i]));
+    if (i > 20) await_messages(server, i - 20);
+  }
+  await_messages(server, counts.size());
   for (std::size_t i = 0; i < counts.size(); ++i)
     ASSERT_TRUE(is_numbered(server.received[i], i, counts[i])) << i;
 }
 
-TEST_P(NetworkTest, UsesTheTransportAskedFor) {
-  const auto link = raw_link();
-  shake_hands(*link, next_part(*link));
-  EXPECT_EQ(link->transports().find("sysv") != std::string::npos, GetParam()) << link->transports();
+TEST_P(NetworkTest, ABusyConnectionMovesToUcxAndOpensAPortOnlyIfTrusted) {
+  const PeerId peer = start_busy_echo();
+  if (GetParam() == Carrier::kTls) expect_to_stay_on_tls(peer);
+  const std::vector<TcpSocket> sockets = own_tcp_sockets();
+  EXPECT_EQ(std::ranges::count_if(sockets, &TcpSocket::listens), trusted() ? 2 : 1);
+  for (const TcpSocket& socket : sockets) EXPECT_TRUE(socket.address.is_loopback()) << socket.address.text();
+}
+
+TEST_P(NetworkTest, AQuietConnectionTakesNoQueue) {
+  const PeerId peer = start_echo();
+  for (int round = 0; round < 10; ++round) EXPECT_FALSE(echoes_over_ucx(peer));
+  std::ifstream maps(fmt::format("/proc/{}/maps", echo->pid()));
+  EXPECT_THAT(std::string(std::istreambuf_iterator<char>(maps), {}), Not(HasSubstr("/dev/shm")));
 }
 
 TEST_P(NetworkTest, WhatWasSentBeforeCloseArrivesBeforeTheEnd) {
-  const PeerId peer = client.network->connect("localhost" + address.substr(address.find(':')));
-  client.network->send(peer, numbered(1, 1000000));
-  client.network->send(peer, numbered(2, 3));
-  client.network->close(peer);
-  client.network->send(peer, numbered(3, 3));
-  EXPECT_EQ(cause_of_end(server), "it closed the connection");
-  ASSERT_EQ(server.received.size(), 2);
-  EXPECT_TRUE(is_numbered(server.received[0], 1, 1000000));
-  EXPECT_TRUE(is_numbered(server.received[1], 2, 3));
-  run_for(20ms);
-  EXPECT_TRUE(client.ends.empty());
+  for (const bool settled : {false, true}) {
+    const PeerId peer = settled ? call_and_settle()
+                                : client.network->connect("localhost" + address.substr(address.find(':')));
+    client.network->send(peer, numbered(1, 1000000));
+    client.network->send(peer, numbered(2, 3));
+    client.network->close(peer);
+    client.network->send(peer, numbered(3, 3));
+    EXPECT_EQ(cause_of_end(server), "it closed the connection");
+    ASSERT_EQ(server.received.size(), 2);
+    EXPECT_TRUE(is_numbered(server.received[0], 1, 1000000));
+    EXPECT_TRUE(is_numbered(server.received[1], 2, 3));
+    run_for(20ms);
+    EXPECT_TRUE(client.ends.empty());
+    server.ends.clear();
+    server.received.clear();
+  }
 }
 
 TEST_P(NetworkTest, ALastMessageOutlivesItsSender) {
-  const PeerId peer = client.network->connect(address);
-  client.network->send(peer, message::Heartbeat{});
-  run_until([&] { return !server.received.empty(); });
-  client.network->send(peer, message::Dismiss{});
+  client.network->send(call_and_settle(), message::Dismiss{});
   client.network.reset();
   cause_of_end(server);
-  EXPECT_EQ(server.received.size(), 2);
+  EXPECT_EQ(server.received.size(), 1);
 }
 
 TEST_P(NetworkTest, ANetworkCanDialItself) {
-  server.network->send(server.network->connect(address), numbered(1, 100000));
-  run_until([&] { return !server.received.empty(); });
+  server.call(address, numbered(1, 100000));
+  await_messages(server, 1);
   EXPECT_TRUE(is_numbered(server.received[0], 1, 100000));
 }
 
-TEST_P(NetworkTest, AWrongTokenIsToldSoAndNeverHeard) {
-  Node stranger(loop, Token::generate());
-  stranger.network->send(stranger.network->connect(address), message::Dismiss{});
-  EXPECT_EQ(cause_of_end(stranger), "it holds another token");
-  run_for(20ms);
-  EXPECT_TRUE(server.received.empty());
-  EXPECT_TRUE(server.ends.empty());
-}
-
-TEST_P(NetworkTest, ALargePartBeforeTheHandshakeEndsTheLink) {
-  const auto link = raw_link();
-  link->send(Bytes::allocate(std::size_t{1} << 20));
-  run_until([&] { return link->end().has_value(); });
-  EXPECT_TRUE(server.received.empty());
-  EXPECT_TRUE(server.ends.empty());
-}
-
-TEST_P(NetworkTest, AMalformedMessageEndsTheConnection) {
-  const auto link = raw_link();
-  shake_hands(*link, next_part(*link));
-  link->send(Bytes::copy_of("garbage", 7));
-  EXPECT_THAT(cause_of_end(server), HasSubstr("malformed message"));
-}
-
-TEST_P(NetworkTest, PartsWithoutTheSessionKeyAreIgnored) {
-  const auto link = raw_link();
-  shake_hands(*link, next_part(*link));
-  link->trust({});
-  link->send(encode(message::Dismiss{})[0]);
-  run_for(20ms);
-  EXPECT_TRUE(server.received.empty());
-}
-
-TEST_P(NetworkTest, StrangersAreLimitedInNumber) {
-  Node guarded(loop, token, {.strangers = 1});
-  address = guarded.network->listen(kAnyPort);
-  const auto slow = raw_link();
-  const Bytes greeting = next_part(*slow);
-  client.network->connect(address);
-  EXPECT_EQ(cause_of_end(client), "it turned the connection away");
-
-  shake_hands(*slow, greeting);
-  client.network->send(client.network->connect(address), message::Heartbeat{});
-  run_until([&] { return !guarded.received.empty(); });
-}
-
-TEST_P(NetworkTest, ASilentCallerIsDropped) {
-  Node impatient(loop, token, {.handshake_time = 20ms});
-  address = impatient.network->listen(kAnyPort);
-  const auto silent = raw_link();
-  run_until([&] { return silent->end().has_value(); });
-  EXPECT_TRUE(impatient.ends.empty());
-}
-
-TEST_P(NetworkTest, DiallingFailsWithACause) {
-  // Bound but not listening, so the port is this test's and refuses calls.
-  const Descriptor closed(socket(AF_INET, SOCK_STREAM, 0));
-  const SocketAddress any = SocketAddress::resolve(kAnyPort);
-  ASSERT_EQ(bind(closed.get(), any.get(), any.size()), 0);
-  sockaddr_storage bound{};
-  socklen_t size = sizeof bound;
-  getsockname(closed.get(), reinterpret_cast<sockaddr*>(&bound), &size);
-
-  const PeerId peer = client.network->connect(SocketAddress(bound).text());
-  client.network->send(peer, message::Heartbeat{});
-  EXPECT_EQ(cause_of_end(client), "the connection was refused");
-  EXPECT_EQ(client.ends[0].peer, peer);
-  client.network->send(peer, message::Heartbeat{});
-
-  ASSERT_EQ(::listen(closed.get(), 1), 0);
-  Node impatient(loop, token, {.handshake_time = 20ms});
-  impatient.network->connect(SocketAddress(bound).text());
-  EXPECT_EQ(cause_of_end(impatient), "it did not answer within 0.02 s");
-
-  server.network->connect("no port");
-  EXPECT_THAT(cause_of_end(server), HasSubstr("is not an address"));
-}
-
-TEST_P(NetworkTest, APortInUseIsNamedAndCanBeTakenOnceFree) {
-  EXPECT_THAT(testing::error_of([&] { client.network->listen(address); }),
-              HasSubstr(address + ": the port is in use"));
-  start_echo();
-  server.network.reset();
-  EXPECT_EQ(client.network->listen(address), address);
-}
-
-TEST_P(NetworkTest, AKilledPeerIsReportedAndLeavesNothing) {
-  const PeerId peer = start_echo();
+TEST_P(NetworkTest, AKilledPeerIsReported) {
+  const PeerId peer = start_busy_echo();
   for (int i = 0; i < 20; ++i) server.network->send(peer, numbered(i, 200000));
-  run_until([&] { return !server.received.empty(); });
-  const pid_t pid = echo->pid();
-  EXPECT_EQ(segments_made_by(pid) > 0, GetParam());
+  await_messages(server, 1);
   echo.reset();
   EXPECT_THAT(cause_of_end(server), HasSubstr("the connection"));
   EXPECT_EQ(server.ends[0].peer, peer);
-  EXPECT_EQ(segments_made_by(pid), 0);
 }
 
 TEST_P(NetworkTest, APeerMayVanishAtAnyPointOfConnecting) {
-  const auto take_turns = [this](UcxLink& link, int turns) {
-    for (int turn = 0; turn < turns; ++turn) turn % 2 == 0 ? link.progress() : run_for(0ms);
-  };
-  for (int turns = 0; turns < 12; ++turns) take_turns(*raw_link(), turns);
-  for (int turns = 0; turns < 12; ++turns) {
-    Node brief(loop, token);
-    address = brief.network->listen(kAnyPort);
-    const auto link = raw_link();
-    link->send(Bytes::copy_of("hello", 5));
-    take_turns(*link, turns);
-    brief.network.reset();
-    run_until([&] { return link->end().has_value(); });
+  for (int turns = 0; turns < 24; ++turns) {
+    for (const bool dialler_goes : {false, true}) {
+      Node listener(loop, token, options);
+      Node dialler(loop, token, options);
+      dialler.call(listener.network->listen(kAnyPort));
+      for (int turn = 0; turn < turns; ++turn) run_for(0ms);
+      (dialler_goes ? dialler : listener).network.reset();
+      if (!dialler_goes || !listener.received.empty()) cause_of_end(dialler_goes ? listener : dialler);
+    }
   }
-  EXPECT_TRUE(server.ends.empty());
+  client.network->send(call_and_settle(), numbered(1, 100000));
+  await_messages(server, 1);
+  EXPECT_TRUE(is_numbered(server.received[0], 1, 100000));
 }
 
 TEST_P(NetworkTest, AFrozenPeerHoldsUpNeitherOthersNorDestruction) {
-  const PeerId frozen = start_echo();
+  const PeerId frozen = start_busy_echo();
   echo->signal(SIGSTOP);
-  const message::Pull large = numbered(0, 1000000);
-  server.network->send(frozen, large);
+  server.network->send(frozen, numbered(0, 1000000));
   for (int i = 0; i < 1000; ++i) server.network->send(frozen, numbered(i, 1500));
-  client.network->send(client.network->connect(address), message::Heartbeat{});
-  run_until([&] { return !server.received.empty(); });
+  client.call(address);
+  await_messages(server, 1);
   server.network.reset();
   EXPECT_TRUE(server.ends.empty());
 }
 
-TEST_P(NetworkTest, AnotherUserOnThisHostCanCall) {
+TEST_P(NetworkTest, AnotherUserOnThisHostIsServedOverTls) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can start a process as another user";
-  echo = std::make_unique<Child>(std::vector<std::string>{LOCKSTEP_ECHO, address, "as-nobody"}, token);
-  run_until([&] { return !server.received.empty(); });
-  server.network->send(server.received[0].peer, numbered(1, 100000));
-  run_until([&] { return server.received.size() == 2; });
-  EXPECT_TRUE(is_numbered(server.received[1], 1, 100000));
+  expect_to_stay_on_tls(start_echo("as-nobody"));
+}
+
+TEST_P(NetworkTest, APeerWhoseUcxWillNotStartIsServedOverTls) {
+  const Variable nonsense("UCX_RNDV_THRESH", "nonsense");
+  expect_to_stay_on_tls(start_echo());
+}
+
+TEST_P(NetworkTest, ASiteMayNameDevicesThatThisHostLacks) {
+  const Variable devices("UCX_NET_DEVICES", "mlx5_9:1");
+  GetParam() == Carrier::kSharedMemory ? static_cast<void>(start_busy_echo())
+                                       : expect_to_stay_on_tls(start_echo());
+  EXPECT_TRUE(server.ends.empty());
 }
 
 TEST_P(NetworkTest, AnIdleLoopSleeps) {
-  start_echo();
+  start_busy_echo();
   run_for(50ms);
   rusage before{};
   rusage after{};
@@ -333,19 +255,74 @@ TEST_P(NetworkTest, AnIdleLoopSleeps) {
   EXPECT_LT(std::clock() - start, CLOCKS_PER_SEC / 30);
 }
 
-TEST_P(NetworkTest, LoopbackOpensNoOtherInterface) {
-  start_echo();
-  std::size_t sockets = 0;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    sockaddr_storage local{};
-    socklen_t size = sizeof local;
-    getsockname(std::stoi(entry.path().filename()), reinterpret_cast<sockaddr*>(&local), &size);
-    EXPECT_NE(local.ss_family, AF_INET6);
-    if (local.ss_family != AF_INET) continue;
-    ++sockets;
-    EXPECT_TRUE(SocketAddress(local).is_loopback()) << SocketAddress(local).text();
+class UcxLinkTest : public Nodes {
+ protected:
+  std::unique_ptr<UcxLink> open() {
+    return links.open(Medium::kSharedMemory, SocketAddress::resolve(kAnyPort), [] {});
   }
-  EXPECT_GT(sockets, 1);
+
+  UcxLinks links{loop, Media::of_this_process(false), {}};
+};
+
+TEST_F(UcxLinkTest, IgnoresPiecesWithoutItsKey) {
+  const auto target = open();
+  const auto stranger = open();
+  target->connect(stranger->offer());
+  stranger->connect({target->offer().address});
+  stranger->send(Bytes::copy_of("stray", 5));
+  run_until([&] { return stranger->has_heard(); });
+  run_for(20ms);
+  EXPECT_FALSE(target->has_heard());
+  EXPECT_FALSE(target->receive().has_value());
+}
+
+TEST_F(UcxLinkTest, ALatePeerWritesIntoNoOtherFile) {
+  const auto late = open();
+  auto withdrawn = open();
+  const UcxLink::Offer offer = withdrawn->offer();
+  withdrawn->keep_offer_good();
+  withdrawn.reset();
+  // Its descriptors would go to this file.
+  const Scratch scratch;
+  const std::string content(std::size_t{2} << 20, '\0');
+  const std::string path = scratch.write("file", content);
+  std::vector<Descriptor> copies(16);
+  for (Descriptor& copy : copies) copy = Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  late->connect(offer);
+  run_for(5ms);
+  EXPECT_TRUE(scratch.read("file") == content);
+}
+
+TEST_F(UcxLinkTest, ClearsWhatAKillLeftLongAgo) {
+  namespace fs = std::filesystem;
+  const fs::path old = QueueFolder::new_path();
+  const fs::path recent = QueueFolder::new_path();
+  for (const fs::path& folder : {old, recent}) {
+    fs::create_directory(folder);
+    std::ofstream(folder / "ucx_shm_posix_1").put(0);
+  }
+  fs::last_write_time(old, fs::last_write_time(old) - 2min);
+  open();
+  EXPECT_FALSE(fs::exists(old));
+  EXPECT_EQ(fs::remove_all(recent), 2);
+}
+
+TEST(Media, ASiteCanNarrowUcxButNotWidenIt) {
+  const auto best = [](const char* site, bool trusted) {
+    const Variable ucx_tls("UCX_TLS", site);
+    const Media media = Media::of_this_process(trusted);
+    return best_common_medium(media, {.locality = media.locality, .tcp = true});
+  };
+  for (const char* site : {"all", "sm,tcp", "rc,shm,self", "^tcp", "^sysv,cma"})
+    EXPECT_EQ(best(site, false), Medium::kSharedMemory) << site;
+  for (const char* site : {"tcp", "sysv,tcp", "^sm", "^posix"}) {
+    EXPECT_EQ(best(site, false), std::nullopt) << site;
+    EXPECT_EQ(best(site, true), Medium::kTcp) << site;
+  }
+  for (const char* site : {"", "rc", "nonsense", "^sm,tcp"})
+    EXPECT_EQ(best(site, true), std::nullopt) << site;
+  const Variable ucx_tls("UCX_TLS", "rc,tcp,sm");
+  EXPECT_EQ(ucx_transports(Medium::kRdma), "rc_v,rc_x");
 }
 
 TEST(Ucx, LeavesHangUpAlone) {
@@ -355,4 +332,4 @@ TEST(Ucx, LeavesHangUpAlone) {
 }
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::testing

@@ -1,0 +1,205 @@
+#include "transport/tls_network.h"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include <map>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "base/log.h"
+#include "transport/call_pipe.h"
+#include "transport/connection.h"
+
+namespace lockstep {
+namespace {
+
+using Role = Connection::Role;
+
+// A connection on UCX takes half a dozen descriptors, and the usual soft limit is 1,024.
+void allow_more_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+class TlsNetwork final : public Network {
+ public:
+  TlsNetwork(EventLoop& loop, const Token& token, NetworkOptions options)
+      : loop_(loop),
+        key_name_(token.name()),
+        options_(std::move(options)),
+        tls_(token),
+        ucx_(loop, options_.for_tensors ? Media::of_this_process(options_.trusted) : Media(),
+             options_.linger) {
+    allow_more_descriptors();
+    if (options_.forwarded_calls >= 0)
+      forwarded_.emplace(loop, options_.forwarded_calls, [this](Call call) { answer(std::move(call)); });
+  }
+
+  ~TlsNetwork() override {
+    resolver_.reset();
+    listener_.reset();
+    std::erase_if(connections_, [](const auto& entry) { return !entry.second.trusted(); });
+    for (auto& [peer, connection] : connections_) connection.close();
+    const Moment deadline = loop_.now() + options_.exit_time;
+    while (!connections_.empty() && loop_.now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      for (auto entry = connections_.begin(); entry != connections_.end();) {
+        entry->second.progress();
+        entry->second.receive();
+        entry = entry->second.end() ? connections_.erase(entry) : std::next(entry);
+      }
+    }
+  }
+
+  void deliver_to(Address<NetworkEvent> receiver) override { receiver_ = std::move(receiver); }
+
+  std::string listen(const std::string& text) override {
+    require(!listener_, "a network listens once");
+    listener_.emplace(loop_, SocketAddress::resolve(text), options_.connect_time, options_.strangers,
+                      [this](Call call) { answer(std::move(call)); });
+    const SocketAddress bound = listener_->address();
+    return options_.advertise.empty() ? bound.dialable().text()
+                                      : join_address(options_.advertise, bound.port());
+  }
+
+  PeerId connect(const std::string& text) override {
+    const PeerId peer = add_connection(Role::kDialler, text);
+    try {
+      if (const auto address = SocketAddress::parse(text)) {
+        connections_.at(peer).link().dial({*address}, options_.connect_time);
+      } else {
+        resolve_and_dial(peer, text);
+      }
+    } catch (const Error& error) {
+      loop_.post(ending(peer, error.cause()));
+    }
+    return peer;
+  }
+
+  void send(PeerId peer, Message message) override {
+    if (Connection* connection = find(peer)) connection->send(std::move(message));
+  }
+
+  void close(PeerId peer) override {
+    Connection* connection = find(peer);
+    if (connection == nullptr) return;
+    connection->close();
+    loop_.after(options_.closing_time, ending(peer, "it did not take the last messages"));
+  }
+
+ private:
+  Connection* find(PeerId peer) {
+    const auto entry = connections_.find(peer);
+    return entry == connections_.end() ? nullptr : &entry->second;
+  }
+
+  // A task that acts on a connection, unless that or the network has gone by then.
+  template <class Action>
+  Task task_for(PeerId peer, Action action) {
+    return [this, alive = std::weak_ptr(alive_), peer, action = std::move(action)] {
+      Connection* connection = alive.expired() ? nullptr : find(peer);
+      if (connection == nullptr) return;
+      try {
+        action(*connection);
+      } catch (const Error& error) {
+        connection->abort(error.cause());
+      }
+      serve(peer);
+    };
+  }
+
+  Task ending(PeerId peer, std::string cause) {
+    return task_for(peer, [cause = std::move(cause)](Connection& connection) { connection.abort(cause); });
+  }
+
+  PeerId add_connection(Role role, const std::string& name) {
+    const PeerId peer = ++last_peer_;
+    connections_.try_emplace(peer, loop_, tls_, ucx_,
+                             Connection::Threshold{options_.ucx_after_parts, options_.ucx_after_bytes}, role,
+                             name, [this, peer] { serve(peer); });
+    limit_handshake(peer, kHandshakeTicks);
+    return peer;
+  }
+
+  // Time is counted in ticks, so that a process which was itself held up blames nobody.
+  void limit_handshake(PeerId peer, unsigned ticks_left) {
+    loop_.after(
+        options_.handshake_time / kHandshakeTicks,
+        task_for(peer, [this, peer, ticks_left](Connection& connection) {
+          if (connection.trusted()) return;
+          if (ticks_left > 1) return limit_handshake(peer, ticks_left - 1);
+          connection.abort(fmt::format("it did not answer within {} s", seconds(options_.handshake_time)));
+        }));
+  }
+
+  void resolve_and_dial(PeerId peer, const std::string& text) {
+    if (!resolver_) resolver_ = loop_.make_queue("resolver");
+    resolver_->push([this, peer, text] {
+      try {
+        loop_.post(
+            task_for(peer, [this, addresses = SocketAddress::resolve_all(text)](Connection& connection) {
+              connection.link().dial(addresses, options_.connect_time);
+            }));
+      } catch (...) {
+        loop_.post(ending(peer, current_error().cause()));
+      }
+    });
+  }
+
+  void answer(Call call) {
+    try {
+      if (options_.forward) {
+        const std::string name = tls_.key_name_in(call.hello);
+        if (name != key_name_ && options_.forward(name, call)) return;
+      }
+      if (strangers_.size() >= options_.strangers)
+        connections_.erase(strangers_.extract(strangers_.begin()).value());
+      const PeerId peer =
+          add_connection(Role::kListener, SocketAddress::remote_end(call.socket.get()).text());
+      strangers_.insert(peer);
+      connections_.at(peer).link().answer(std::move(call));
+    } catch (const Error& error) {
+      log_debug("turned a caller away: " + error.cause());
+    }
+  }
+
+  void serve(PeerId peer) {
+    Connection& connection = connections_.at(peer);
+    while (auto message = connection.receive()) receiver_(Received{peer, std::move(*message)});
+    const std::optional<std::string> end = connection.end();
+    if (end || connection.trusted()) strangers_.erase(peer);
+    if (!end) return;
+    const bool wanted = connection.wanted();
+    connections_.erase(peer);
+    if (wanted) receiver_(Disconnected{peer, *end});
+  }
+
+  static constexpr unsigned kHandshakeTicks = 10;
+
+  EventLoop& loop_;
+  std::string key_name_;
+  NetworkOptions options_;
+  TlsContext tls_;
+  UcxLinks ucx_;
+  Address<NetworkEvent> receiver_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+
+  std::optional<Listener> listener_;
+  std::optional<CallReceiver> forwarded_;
+  PeerId last_peer_ = 0;
+  std::map<PeerId, Connection> connections_;
+  std::set<PeerId> strangers_;  // Callers in their handshake.
+  std::unique_ptr<WorkQueue> resolver_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> make_network(EventLoop& loop, const Token& token, NetworkOptions options) {
+  return std::make_unique<TlsNetwork>(loop, token, std::move(options));
+}
+
+}  // namespace lockstep
