@@ -1,5 +1,6 @@
 #include "base/bytes.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -23,21 +24,30 @@ void* allocate_host(std::size_t size) {
   return block;
 }
 
+BlockCache& host_blocks() {
+  static const auto cache = std::make_shared<BlockCache>(BlockCache::Source{
+      allocate_host, [](void* block, std::size_t /*size*/) { std::free(block); }, kMaxIdleBytes});
+  return *cache;
+}
+
 }  // namespace
 
 Bytes Bytes::allocate(std::size_t size) {
-  static const auto cache = std::make_shared<BlockCache>(BlockCache::Source{
-      allocate_host, [](void* block, std::size_t /*size*/) { std::free(block); }, kMaxIdleBytes});
   if (size == 0) return {};
 #ifdef __SANITIZE_ADDRESS__
   // The cache's rounding and reuse would hide overruns and stale views.
   std::shared_ptr<void> block(allocate_host(size), std::free);
   if (!block) throw std::bad_alloc();
 #else
-  std::shared_ptr<void> block = cache->take(size);
+  std::shared_ptr<void> block = host_blocks().take(size);
 #endif
   void* data = block.get();
   return {std::move(block), data, size};
+}
+
+void Bytes::release_idle() {
+  host_blocks().release_idle();
+  malloc_trim(0);
 }
 
 Bytes Bytes::copy_of(const void* data, std::size_t size) {

@@ -22,6 +22,8 @@ class Bytes {
   // Uninitialised host memory, aligned to 64 bytes, from a cache of freed blocks.
   static Bytes allocate(std::size_t size);
   static Bytes copy_of(const void* data, std::size_t size);
+  // Gives the cache's freed blocks back to the system.
+  static void release_idle();
 
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }

@@ -36,6 +36,8 @@ class Kernels {
   // Whether a layer's kernel should also do the sum that follows it; see kernel::Residual.
   virtual bool adds_residuals() const { return false; }
   virtual std::size_t packed_bytes(const kernel::LinearShape& shape) = 0;
+  // Frees what is kept to speed up the shapes that this thread has run.
+  virtual void empty_caches() {}
 
   virtual void run(const kernel::PackWeights& args) = 0;
   virtual void run(const kernel::Linear& args) = 0;

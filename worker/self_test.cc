@@ -291,12 +291,11 @@ void test_training(const TestModel& model, const std::shared_ptr<Kernels>& kerne
 }
 
 // The reference would take too long over these, so the answers only go into the class.
-void measure_long_sums(const std::shared_ptr<Kernels>& kernels, Precision precision, Hasher& hasher) {
-  for (const TestModel& model : models_with_long_sums()) {
-    Learner device(model, graph_of(model), kernels, precision);
-    for (const auto& [name, values] : device.answers_in(device.compute(0, model.lanes)))
-      hasher.add(values.bytes().text());
-  }
+void measure_long_sums(const TestModel& model, const std::shared_ptr<Kernels>& kernels, Precision precision,
+                       Hasher& hasher) {
+  Learner device(model, graph_of(model), kernels, precision);
+  for (const auto& [name, values] : device.answers_in(device.compute(0, model.lanes)))
+    hasher.add(values.bytes().text());
 }
 
 // The models' lists of ids are too short for the device to sort them itself.
@@ -338,10 +337,17 @@ ArithmeticClasses self_test(const std::shared_ptr<Kernels>& kernels) {
       }
       Hasher hasher;
       hasher.add(kernels->library());
-      for (const TestModel& model : {click_model(), language_model()})
+      // No job has these models' shapes, and their caches would be a quarter of a small worker's memory.
+      for (const TestModel& model : {click_model(), language_model()}) {
         test_training(model, kernels, precision, hasher);
+        kernels->empty_caches();
+      }
       // A GPU's long sums are settled by what library() names.
-      if (!kernels->has_one_stream()) measure_long_sums(kernels, precision, hasher);
+      for (const TestModel& model :
+           kernels->has_one_stream() ? std::vector<TestModel>() : models_with_long_sums()) {
+        measure_long_sums(model, kernels, precision, hasher);
+        kernels->empty_caches();
+      }
       classes[precision] = fmt::format("{:016x}", hasher.digest().low);
     }
     if (kernels->sorts_ids_from() != SIZE_MAX) test_sorting(*kernels);

@@ -36,6 +36,10 @@ class CpuKernels final : public Kernels {
     return wanted == Precision::kBf16 && cpu::multiplies_bf16() ? wanted : Precision::kFp32;
   }
   std::size_t packed_bytes(const kernel::LinearShape& shape) override { return cpu::packed_bytes(shape); }
+  void empty_caches() override {
+    cpu::forget_products();
+    Bytes::release_idle();
+  }
 
   void run(const kernel::PackWeights& args) override { cpu::pack_weights(args.weights); }
   void run(const kernel::Linear& args) override { cpu::linear(args); }

@@ -62,6 +62,11 @@ class ThreadContext {
     return calls_.emplace(key, make()).first->second;
   }
 
+  void clear() {
+    calls_.clear();
+    scratch_ = {};
+  }
+
   void execute(Call& call) {
     if (scratch_.size() < call.scratch_size) scratch_ = Bytes::allocate(call.scratch_size);
     if (call.scratch_size > 0) call.point(DNNL_ARG_SCRATCHPAD, scratch_.data());
@@ -126,6 +131,13 @@ void run_product(ThreadContext& context, Call& call, const void* left, const voi
 }
 
 }  // namespace
+
+void forget_products() {
+  ThreadContext::get().clear();
+  const int capacity = dnnl::get_primitive_cache_capacity();
+  dnnl::set_primitive_cache_capacity(0);
+  dnnl::set_primitive_cache_capacity(capacity);
+}
 
 std::string product_library() {
   const dnnl::version_t& version = *dnnl::version();

@@ -55,4 +55,7 @@ void multiply_packed(Factor x, const std::byte* packed, const float* bias, Matri
 // y = a^T b.
 void multiply_transposed(Factor a, Factor b, Matrix y);
 
+// Frees the code that oneDNN has generated for this thread's shapes.
+void forget_products();
+
 }  // namespace lockstep::cpu
