@@ -38,8 +38,8 @@ foreach kind : ['bindir', 'libdir']
 endforeach
 
 libs = {}
-foreach name : ['capnp', 'crypto', 'dnnl', 'fmt', 'gomp', 'hwy', 'kj', 'simdjson', 'sqlite3', 'ssl', 'tbb', 'ucp',
-                'ucs', 'utf8proc', 'z', 'zstd']
+foreach name : ['capnp', 'crypto', 'fmt', 'hwy', 'kj', 'simdjson', 'sqlite3', 'ssl', 'tbb', 'ucp', 'ucs',
+                'utf8proc', 'z', 'zstd']
   libs += {name: cxx.find_library(name, dirs: library_dirs)}
 endforeach
 

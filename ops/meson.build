@@ -2,7 +2,7 @@ subdir('reference')
 subdir('cpu')
 subdir('cuda')
 
-ops_deps = [devices_dep, libs['dnnl'], libs['gomp'], cuda_deps]
+ops_deps = [devices_dep, cuda_deps]
 # Highway includes each of these once for every instruction set, so they cannot be compiled together.
 simd_lib = static_library('simd', simd_sources, dependencies: ops_deps, override_options: ['unity=off'])
 ops_lib = static_library('ops',

@@ -17,6 +17,7 @@ from typing import Any
 OPENED = [
     "lib/ucx/libuc[mt]_*.so.0",
     "lib/libibverbs/*.so",
+    "lib/libdnnl.so.3",
     "lib/libtbbmalloc.so.2",
     "etc/ucx/ucx.conf",
     "etc/libibverbs.d/*",

@@ -6,8 +6,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/shared_library.h"
 #include "devices/cuda_device.h"
-#include "devices/cuda_library.h"
 #include "mesh/cuda/nccl_library.h"
 
 namespace lockstep {
@@ -210,7 +210,8 @@ class LoadedNccl final : public Nccl {
 }  // namespace
 
 NcclLibrary NcclLibrary::load() {
-  const CudaLibrary file("NCCL", fmt::format("libnccl.so.{}", NCCL_MAJOR));
+  const SharedLibrary file("NCCL", fmt::format("libnccl.so.{}", NCCL_MAJOR).c_str(),
+                           LOCKSTEP_CUDA_LIBRARY_DIR);
   NcclLibrary library;
   file.find(library.status_text, "ncclGetErrorString");
   file.find(library.unique_id, "ncclGetUniqueId");

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/philox.h"
-#include "devices/cuda_library.h"
+#include "base/shared_library.h"
 
 namespace lockstep::gpu {
 namespace {
@@ -139,8 +139,8 @@ Bytes randomise(Device& device, const Product& product, Operand<const void>& fac
 }  // namespace
 
 CublasLibrary CublasLibrary::load() {
-  const CudaLibrary file("cuBLASLt", fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
-                         ", or set cluster.device = \"cpu\"");
+  const SharedLibrary file("cuBLASLt", fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR).c_str(),
+                           LOCKSTEP_CUDA_LIBRARY_DIR, ", or set cluster.device = \"cpu\"");
   CublasLibrary library;
   file.find(library.version, "cublasLtGetVersion");
   file.find(library.create, "cublasLtCreate");

@@ -10,15 +10,16 @@
 
 namespace lockstep {
 
-// One of NVIDIA's libraries, loaded when it is first needed, and never unloaded.
-class CudaLibrary {
+// A library that is loaded when it is first needed, and never unloaded.
+class SharedLibrary {
  public:
-  // Looks where the system does, then in the toolkit that built the program. `otherwise` ends the remedy.
-  CudaLibrary(std::string title, const std::string& file, const std::string& otherwise = "")
-      : title_(std::move(title)), handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  // Looks where the system does, then in `folder`. `otherwise` ends the remedy.
+  SharedLibrary(std::string title, const char* file, const std::string& folder,
+                const std::string& otherwise = "")
+      : title_(std::move(title)), handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
     if (handle_ != nullptr) return;
     const std::string reason = dlerror();
-    handle_ = dlopen((LOCKSTEP_CUDA_LIBRARY_DIR "/" + file).c_str(), RTLD_NOW | RTLD_LOCAL);
+    handle_ = dlopen(fmt::format("{}/{}", folder, file).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle_ != nullptr) return;
     throw bad_input({}, fmt::format("cannot load {}: {}", title_, reason),
                     fmt::format("put the folder of {} on LD_LIBRARY_PATH{}", file, otherwise));
