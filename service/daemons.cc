@@ -252,6 +252,8 @@ int serve_as_node(const NodeOptions& options) {
   const WorkerOptions& worker = options.worker;
   const std::string name = checked_name(options);
   const Roots roots(options.roots, "the worker");
+  PeerPort port = options.port;
+  if (!port.listen.empty()) port.listen = listening_address(port.listen).text();
   const Token token = awaited_token(worker.token_file, name);
 
   structure_the_log(name);
@@ -263,7 +265,7 @@ int serve_as_node(const NodeOptions& options) {
   const auto node = std::make_shared<Node>(
       loop, *network,
       Node::Settings{name, worker.coordinator, device.report,
-                     worker.threads > 0 ? worker.threads : available_cores(), roots.folders(), options.port},
+                     worker.threads > 0 ? worker.threads : available_cores(), roots.folders(), port},
       lifetime.on_leaving());
   node->tell(Node::Open{});
   return lifetime.run([&] { node->tell(Node::Drain{}); });

@@ -50,6 +50,7 @@ void Node::note(const std::string& message) const {
 
 void Node::on(Open /*open*/) {
   network_.deliver_to(address<NetworkEvent>());
+  hold_port();
   tell(Dial{});
   after(1s, Tick{});
 }
@@ -152,6 +153,13 @@ void Node::help_to_read(const std::string& exchange) {
   }
 }
 
+// Between jobs, so that another worker with the same --listen fails as it starts, and not in a job.
+void Node::hold_port() {
+  if (settings_.port.listen.empty()) return;
+  held_port_.emplace(loop_, SocketAddress::resolve(settings_.port.listen), 1s, 1,
+                     [](const Call& /*dropped*/) {});
+}
+
 void Node::start_child() {
   const message::Duty& duty = standing_.duty;
   const Json brief = {{"member", duty.member},
@@ -168,6 +176,7 @@ void Node::start_child() {
                       {"threads", settings_.threads}};
   signalled_ = 0;
   last_word_ = Json::object();
+  held_port_.reset();
   try {
     child_ = std::make_unique<ChildLink>(
         loop_, "work", fmt::format("job-{}", duty.job), brief, [this](const Json& event) { hear(event); },
@@ -176,6 +185,7 @@ void Node::start_child() {
     note("serving the job");
   } catch (const Error& error) {
     standing_.cause = "could not start: " + error.cause();
+    hold_port();
   }
 }
 
@@ -196,6 +206,7 @@ void Node::on_exit(const std::string& how) {
   note(standing_.cause.empty() ? "left the job" : "warning: left the job: " + standing_.cause);
   standing_.running = false;
   report();
+  hold_port();
   obey();
 }
 

@@ -6,6 +6,7 @@
 #include "client/child_link.h"
 #include "client/device_probe.h"
 #include "service/addresses.h"
+#include "transport/listener.h"
 #include "transport/network.h"
 
 namespace lockstep::service {
@@ -20,7 +21,7 @@ class Node : public Actor<Node> {
     DeviceReport device;
     std::size_t threads = 0;
     std::vector<std::string> roots;
-    PeerPort port;
+    PeerPort port;  // With no name to look up in `listen`.
   };
 
   struct Open {};
@@ -47,6 +48,7 @@ class Node : public Actor<Node> {
  private:
   void lose(const std::string& cause);
   void obey();
+  void hold_port();
   void start_child();
   void help_to_read(const std::string& exchange);
   void hear(const Json& event);
@@ -71,6 +73,7 @@ class Node : public Actor<Node> {
 
   message::Duty wanted_;
   std::unique_ptr<ChildLink> child_;
+  std::optional<Listener> held_port_;
   int signalled_ = 0;  // What the child has been sent.
   Json last_word_;
   std::string exchange_;

@@ -17,12 +17,13 @@ namespace {
 
 using Role = Connection::Role;
 
-// A connection on UCX takes half a dozen descriptors, and the usual soft limit is 1,024.
-void allow_more_descriptors() {
+// The usual soft limit is 1,024, far below the hard one. Returns the new limit.
+std::size_t allow_more_descriptors() {
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  return sysconf(_SC_OPEN_MAX);
 }
 
 class TlsNetwork final : public Network {
@@ -34,7 +35,8 @@ class TlsNetwork final : public Network {
         tls_(token),
         ucx_(loop, options_.for_tensors ? Media::of_this_process(options_.trusted) : Media(),
              options_.linger) {
-    allow_more_descriptors();
+    // Strangers must not take the descriptors that a checkpoint needs.
+    options_.strangers = std::min(options_.strangers, allow_more_descriptors() / 4);
     if (options_.forwarded_calls >= 0)
       forwarded_.emplace(loop, options_.forwarded_calls, [this](Call call) { answer(std::move(call)); });
   }

@@ -97,7 +97,7 @@ UcxContext::UcxContext(Medium medium, const SocketAddress& local, const std::str
   settings.push_back({"ALLOC_PRIO", "mmap,heap"});
   settings.push_back({"MEMTYPE_CACHE", "n"});
   // Choosing the best protocol for each size takes some 9,000 system calls at each end of a new connection.
-  settings.push_back({"PROTO_ENABLE", "n", {"PROTO_ENABLE"}});
+  settings.push_back({"PROTO_ENABLE", "n"});
   for (const auto& [name, value, yields_to] : settings) {
     if (std::ranges::none_of(yields_to, user_sets))
       check_ucx(ucp_config_modify(config, name, value.c_str()), fmt::format("set UCX_{}", name));

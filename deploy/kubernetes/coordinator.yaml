@@ -1,4 +1,4 @@
-# Headless, since each job listens on a port of the system's choice.
+# Headless, as a StatefulSet's is.
 apiVersion: v1
 kind: Service
 metadata:

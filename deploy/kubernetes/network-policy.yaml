@@ -1,4 +1,4 @@
-# The cluster's traffic is not encrypted, so only its own pods may take part. Give a client's pod the label
+# Only the cluster's own pods may take part, as --network trusted needs. Give a client's pod the label
 # app.kubernetes.io/name=lockstep. The status port, which asks for the token, is open to all.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -149,6 +149,13 @@ with scratch() as folder:
     ports, secrets = train("trusted", "head:7700", "head:7700", "10.77.0.1:7700", "--network", "trusted")
     assert ports > {7700, 7701} and secrets == {"text", "ids", "weights"}, (ports, secrets)
 
+    server = head.start("server", "--coordinator", "head:7700", "--token-file", "trusted-state/token")
+    wait_until(
+        "a server that dials its own name listens outside", lambda: "10.77.0.1:" in head.run("ss", "-Hltn")
+    )
+    server.kill()
+    server.wait()
+
     if Path("/proc/net/if_inet6").exists():
         run("ip", "address", "add", "fd77::9/64", "nodad", "dev", "bridge0")
         for host, interface, address in ((head, "eth1", "fd77::1"), (bridged, "br0", "fd77::2")):

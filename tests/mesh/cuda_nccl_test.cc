@@ -10,6 +10,7 @@
 #include "tests/mesh/collective_cases.h"
 #include "tests/mesh/fake_nccl.h"
 #include "tests/support/scratch.h"
+#include "transport/socket_address.h"
 
 namespace lockstep::testing {
 namespace {
@@ -139,6 +140,25 @@ TEST(RealNccl, HasEveryEntryPoint) {
   const std::string error = error_of(load_nccl);
   if (error.find("cannot load NCCL") != std::string::npos) GTEST_SKIP() << error;
   EXPECT_EQ(error, "no error");
+}
+
+// In a process of its own, since NCCL reads its variables once.
+TEST(RealNccl, ListensOnlyOnLoopbackWhateverTheSiteSays) {
+  if (const std::string error = error_of(load_nccl); error != "no error") GTEST_SKIP() << error;
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto list_ports = [] {
+    setenv("NCCL_SOCKET_IFNAME", "^lo", 1);
+    keep_nccl_on_loopback();
+    load_nccl()->unique_id();
+    for (int socket = STDERR_FILENO + 1; socket < 1024; ++socket) {
+      int listens = 0;
+      socklen_t size = sizeof listens;
+      if (getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) == 0 && listens != 0)
+        std::cerr << (SocketAddress::local_end(socket).is_loopback() ? "inside" : "outside") << '\n';
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(list_ports(), ::testing::ExitedWithCode(0), "^(inside\n)+$");
 }
 
 }  // namespace

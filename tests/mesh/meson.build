@@ -23,7 +23,7 @@ if with_nccl
   fake_nccl_dep = declare_dependency(sources: files('fake_nccl.cc', '../devices/fake_cuda_runtime.cc'),
                                      link_args: '-Wl,--allow-multiple-definition', dependencies: mesh_dep)
   test('nccl',
-       executable('nccl_test', 'cuda_nccl_test.cc', link_with: mesh_harness, dependencies: [fake_nccl_dep, test_dep],
+       executable('nccl_test', 'cuda_nccl_test.cc', link_with: mesh_harness, dependencies: [fake_nccl_dep, transport_dep, test_dep],
                   override_options: test_options),
        protocol: 'gtest', timeout: 300)
 endif

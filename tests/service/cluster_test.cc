@@ -300,6 +300,21 @@ TEST_F(Cluster, RefusesWhatIsBadAndGoesOnTraining) {
   EXPECT_FALSE(exists("other"));
 }
 
+TEST_F(Cluster, AWorkerKeepsAFixedPortThroughItsJobsAndBetweenThem) {
+  start({"a"});
+  const std::string port =
+      SocketAddress::local_end(SocketAddress::resolve("127.0.0.1:0").listen().get()).text();
+  start_worker("fixed", {"--listen", port});
+  wait_until("it joins", [&] { return ask({"nodes"}).size() == 2; });
+  for (const char* out : {"first", "second"}) {
+    expect_refusal(Words{"worker", "--listen", port} + access(), {port, "the port is in use"});
+    const std::string id = submit(out, steps(3) + on_workers(2) + with({"cluster.min_workers=2"}));
+    EXPECT_EQ(ask({"wait", id}).at("recoveries"), 0);
+    wait_until("it is idle", [&] { return children_of(*workers["fixed"]).empty(); });
+  }
+  EXPECT_THAT(workers["fixed"]->err(), Not(HasSubstr("warning")));
+}
+
 TEST_F(Cluster, TurnsAwayAWorkerOfAnotherBuild) {
   start({});
   EventLoop loop;
