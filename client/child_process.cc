@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -101,6 +102,13 @@ ChildProcess::~ChildProcess() {
 
 void ChildProcess::signal(int number) const {
   if (!exit_) kill(pid_, number);
+}
+
+std::chrono::nanoseconds ChildProcess::time_starved() const {
+  std::int64_t running = 0;
+  std::int64_t waiting = 0;
+  std::ifstream(fmt::format("/proc/{}/schedstat", pid_)) >> running >> waiting;
+  return std::chrono::nanoseconds(waiting);
 }
 
 std::optional<ChildProcess::Exit> ChildProcess::poll() {

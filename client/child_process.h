@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -39,6 +40,8 @@ class ChildProcess {
   pid_t pid() const { return pid_; }
   // Does nothing once it has been reaped.
   void signal(int number) const;
+  // How long its main thread has been ready to run, and has had to wait for a core.
+  std::chrono::nanoseconds time_starved() const;
   // Nothing while it runs.
   std::optional<Exit> poll();
   Exit wait();

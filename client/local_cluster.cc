@@ -68,7 +68,8 @@ class Supervisor : public Actor<Supervisor> {
     for (Seat& seat : seats_) {
       if (!seat.joining) continue;
       *seat.joining += kTickEvery;
-      if (*seat.joining < join_time_) continue;
+      if (*seat.joining < join_time_ || *seat.joining - workers_.time_starved(seat.holder) < join_time_)
+        continue;
       log_line(fmt::format("warning: {} has not joined in {:g} s", seat.holder, seconds(join_time_)));
       seat.joining.reset();
       workers_.kill(seat.holder);

@@ -28,6 +28,11 @@ void WorkerProcesses::kill(const std::string& name) const {
     child->second.process->signal(SIGKILL);
 }
 
+std::chrono::nanoseconds WorkerProcesses::time_starved(const std::string& name) const {
+  const auto child = children_.find(name);
+  return child == children_.end() ? std::chrono::nanoseconds(0) : child->second.process->time_starved();
+}
+
 std::vector<WorkerProcesses::Exit> WorkerProcesses::reap() {
   std::vector<Exit> exits;
   std::erase_if(children_, [&](const auto& entry) {

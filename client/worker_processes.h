@@ -43,6 +43,8 @@ class WorkerProcesses {
   std::string start(std::size_t seat);
   // Does nothing if it has already been reaped.
   void kill(const std::string& name) const;
+  // As ChildProcess has it; zero once it has been reaped.
+  std::chrono::nanoseconds time_starved(const std::string& name) const;
   // Those that have ended since the last call.
   std::vector<Exit> reap();
   void kill_all();

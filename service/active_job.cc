@@ -97,7 +97,7 @@ void ActiveJob::launch() {
 }
 
 bool ActiveJob::take(Call& call) {
-  if (phase_ != Phase::kTraining) return false;
+  if (phase_ != Phase::kTraining || !calls_) return false;
   calls_->forward(std::move(call));
   return true;
 }

@@ -52,7 +52,7 @@ PeerPort choose_port(const PeerPort& flags, const std::string& coordinator, cons
   };
   if (flags.listen.empty()) {
     const std::string listen = join_address(flags.advertise.empty() ? by_route().host() : flags.advertise, 0);
-    return {listening_address(listen).text(), flags.advertise};
+    return {listening_address(listen).text(), is_own_name(listen) ? flags.advertise : ""};
   }
   const SocketAddress address = listening_address(flags.listen);
   if (!flags.advertise.empty() || !address.is_wildcard()) return {address.text(), flags.advertise};

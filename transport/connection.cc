@@ -120,7 +120,7 @@ void Connection::count(const Bytes& part) {
   parts -= std::min<std::size_t>(parts, 1);
   bytes -= std::min(bytes, part.size());
   if ((parts == 0 || bytes == 0) && role_ == Role::kDialler && medium_ && !ucx_ && !closed_)
-    open_ucx(nullptr);
+    open_ucx(*medium_, nullptr);
 }
 
 // Having said goodbye, it takes no offer up: the peer may have heard that, and withdrawn it.
@@ -128,14 +128,14 @@ void Connection::hear(const control::Offer& offer) {
   if (closed_ || !medium_) return;
   if (role_ == Role::kDialler ? !ucx_ || ucx_->is_connected() : ucx_ != nullptr)
     throw failure("it made an offer out of turn");
-  open_ucx(&offer);
+  open_ucx(*medium_, &offer);
 }
 
 // Whatever goes wrong here, the TLS link still serves.
-void Connection::open_ucx(const control::Offer* theirs) {
+void Connection::open_ucx(Medium medium, const control::Offer* theirs) {
   try {
     const bool is_new = !ucx_;
-    if (is_new) ucx_ = ucx_links_.open(*medium_, tls_.local_address(), on_activity_);
+    if (is_new) ucx_ = ucx_links_.open(medium, tls_.local_address(), on_activity_);
     if (theirs != nullptr) ucx_->connect(*theirs);
     if (is_new) say(ucx_->offer());
   } catch (...) {

@@ -66,7 +66,7 @@ class Connection {
   void hear(control::Heard);
   void hear(control::Switched);
   void count(const Bytes& part);
-  void open_ucx(const control::Offer* theirs);
+  void open_ucx(Medium medium, const control::Offer* theirs);
   void watch_ucx();
   void decline(const std::string& cause);
 

@@ -127,7 +127,8 @@ void TlsLink::progress() {
 
 void TlsLink::shake_hands() {
   ErrorCode code;
-  stream_->tls.handshake(dials_ ? asio::ssl::stream_base::client : asio::ssl::stream_base::server, code);
+  code =
+      stream_->tls.handshake(dials_ ? asio::ssl::stream_base::client : asio::ssl::stream_base::server, code);
   if (code == asio::error::would_block) return await_socket(kInput);
   if (code) return fail(describe_handshake(code));
   // To OpenSSL, a handshake by a pre-shared key is the reuse of a session.
@@ -193,7 +194,7 @@ void TlsLink::decrypt_some() {
 
 void TlsLink::finish_reading() {
   filled_ = 0;
-  if (arriving_) return arrived_.push_back(*std::exchange(arriving_, {}));
+  if (std::optional<Frame> whole = std::exchange(arriving_, {})) return arrived_.push_back(std::move(*whole));
   const std::size_t size = prefix_ / 2;
   if (size > kMaxPayloadBytes) throw failure(fmt::format("it sent {} at once", counted(size, "byte")));
   arriving_ = {prefix_ % 2 == 1, Bytes::allocate(size)};

@@ -44,16 +44,10 @@ class TlsNetwork final : public Network {
   ~TlsNetwork() override {
     resolver_.reset();
     listener_.reset();
-    std::erase_if(connections_, [](const auto& entry) { return !entry.second.trusted(); });
-    for (auto& [peer, connection] : connections_) connection.close();
-    const Moment deadline = loop_.now() + options_.exit_time;
-    while (!connections_.empty() && loop_.now() < deadline) {
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
-      for (auto entry = connections_.begin(); entry != connections_.end();) {
-        entry->second.progress();
-        entry->second.receive();
-        entry = entry->second.end() ? connections_.erase(entry) : std::next(entry);
-      }
+    try {
+      say_goodbyes();
+    } catch (...) {
+      log_debug(current_error().cause());
     }
   }
 
@@ -94,6 +88,21 @@ class TlsNetwork final : public Network {
   }
 
  private:
+  // Without the loop. Only peers that have answered are waited for.
+  void say_goodbyes() {
+    std::erase_if(connections_, [](const auto& entry) { return !entry.second.trusted(); });
+    for (auto& [peer, connection] : connections_) connection.close();
+    const Moment deadline = loop_.now() + options_.exit_time;
+    while (!connections_.empty() && loop_.now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      for (auto entry = connections_.begin(); entry != connections_.end();) {
+        entry->second.progress();
+        entry->second.receive();
+        entry = entry->second.end() ? connections_.erase(entry) : std::next(entry);
+      }
+    }
+  }
+
   Connection* find(PeerId peer) {
     const auto entry = connections_.find(peer);
     return entry == connections_.end() ? nullptr : &entry->second;

@@ -74,7 +74,7 @@ UcxLink::~UcxLink() {
   if (endpoint_ == nullptr || shares_memory()) return;
   const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
   void* request = ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &force);
-  progress();
+  worker_.progress(kRoundsToDrain);
   if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
 }
 

@@ -139,7 +139,8 @@ class Sockets(unittest.TestCase):
     def test_local_cluster(self) -> None:
         with lockstep.LocalCluster(2) as cluster:
             table = cluster.connect().table("rows", 4, lockstep.Optimizer("sgd", 1))
-            rows = [table.pull(np.arange(100)) for _ in range(50)][0]
+            for _ in range(50):
+                rows = table.pull(np.arange(100))
             self.expect_closed_to_strangers(ports=3, sharing=3)
             np.testing.assert_array_equal(table.pull(np.arange(100)), rows)
 

@@ -175,7 +175,7 @@ TEST(Addresses, LoopbackStaysLoopbackAndAnAdvertisedHostMustBeOurs) {
     return port.listen + " " + port.advertise;
   };
   EXPECT_EQ(chosen({}), "127.0.0.1:0 ");
-  EXPECT_EQ(chosen({.advertise = "127.0.0.2"}), "127.0.0.2:0 127.0.0.2");
+  EXPECT_EQ(chosen({.advertise = "127.0.0.2"}), "127.0.0.2:0 ");
   EXPECT_EQ(chosen({.listen = "127.0.0.2:7"}), "127.0.0.2:7 ");
   EXPECT_EQ(chosen({.listen = "0.0.0.0:7"}), "0.0.0.0:7 127.0.0.1");
   EXPECT_EQ(chosen({"0.0.0.0:7", "192.0.2.1"}), "0.0.0.0:7 192.0.2.1");

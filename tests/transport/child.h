@@ -24,7 +24,7 @@ class Child {
     if (pipe2(ends.data(), O_CLOEXEC) != 0) throw os_failure("create", "a pipe");
     const Descriptor reading(ends[0]);
     const Descriptor writing(ends[1]);
-    const std::string secret = token.text();
+    const std::string& secret = token.text();
     if (write(writing.get(), secret.data(), secret.size()) < 0) throw os_failure("write", "a pipe");
     std::vector<char*> arguments(command.size() + 1);
     for (std::size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
