@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <set>
 #include <utility>
 
@@ -90,8 +91,10 @@ UcxLink::Offer UcxLink::offer() const {
 // took that number next.
 void UcxLink::keep_offer_good() {
   if (!shares_memory() || heard_) return;
-  worker_.abandon();
-  [[maybe_unused]] const auto* kept = new std::shared_ptr(context_);
+  static std::mutex mutex;
+  static auto* const kept_until_exit = new std::map<ucp_worker_h, std::shared_ptr<const UcxContext>>();
+  const std::scoped_lock lock(mutex);
+  kept_until_exit->emplace(worker_.release(), context_);
 }
 
 // On one host the TLS link tells of a peer's death, and UCX's own watch would only add to the set-up.

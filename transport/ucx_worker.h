@@ -18,8 +18,8 @@ class UcxWorker {
   UcxWorker& operator=(const UcxWorker&) = delete;
 
   ucp_worker_h get() const { return worker_.get(); }
-  // Leaves UCX's worker, with its descriptors, in being for as long as the process lasts.
-  void abandon() { [[maybe_unused]] ucp_worker_h left = worker_.release(); }
+  // Gives UCX's worker up, undestroyed. Only the destructor may follow.
+  ucp_worker_h release() { return worker_.release(); }
 
   // Asks for a turn. Call it after starting anything that UCX has yet to finish.
   void wake();

@@ -50,6 +50,14 @@ std::vector<TcpSocket> own_tcp_sockets() {
   return found;
 }
 
+std::size_t queues_mapped_by(pid_t pid) {
+  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);)
+    count += line.find("/dev/shm/") == std::string::npos ? 0 : 1;
+  return count;
+}
+
 // For the time of a test.
 class Variable {
  public:
@@ -153,8 +161,23 @@ TEST_P(NetworkTest, ABusyConnectionMovesToUcxAndOpensAPortOnlyIfTrusted) {
 TEST_P(NetworkTest, AQuietConnectionTakesNoQueue) {
   const PeerId peer = start_echo();
   for (int round = 0; round < 10; ++round) EXPECT_FALSE(echoes_over_ucx(peer));
-  std::ifstream maps(fmt::format("/proc/{}/maps", echo->pid()));
-  EXPECT_THAT(std::string(std::istreambuf_iterator<char>(maps), {}), Not(HasSubstr("/dev/shm")));
+  EXPECT_EQ(queues_mapped_by(echo->pid()), 0);
+}
+
+TEST_P(NetworkTest, ClosingAtAnyPointLeavesNoQueueAndNoSocket) {
+  const auto held = [] { return std::pair(queues_mapped_by(getpid()), own_tcp_sockets().size()); };
+  const auto before = held();
+  for (int turns = 0; turns < 24; ++turns) {
+    for (const bool dialler_closes : {false, true}) {
+      const PeerId peer = client.call(address);
+      for (int turn = 0; turn < turns; ++turn) run_for(0ms);
+      if (!dialler_closes) await_messages(server, 1);
+      dialler_closes ? client.network->close(peer) : server.network->close(server.received[0].peer);
+      cause_of_end(dialler_closes ? server : client);
+      for (Node* node : {&server, &client}) node->forget();
+    }
+  }
+  run_until([&] { return held() == before; });
 }
 
 TEST_P(NetworkTest, WhatWasSentBeforeCloseArrivesBeforeTheEnd) {
@@ -171,8 +194,7 @@ TEST_P(NetworkTest, WhatWasSentBeforeCloseArrivesBeforeTheEnd) {
     EXPECT_TRUE(is_numbered(server.received[1], 2, 3));
     run_for(20ms);
     EXPECT_TRUE(client.ends.empty());
-    server.ends.clear();
-    server.received.clear();
+    server.forget();
   }
 }
 

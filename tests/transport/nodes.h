@@ -36,6 +36,11 @@ struct Node {
     return peer;
   }
 
+  void forget() {
+    received.clear();
+    ends.clear();
+  }
+
   std::vector<Received> received;
   std::vector<Disconnected> ends;
   std::unique_ptr<Network> network;
