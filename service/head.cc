@@ -71,7 +71,7 @@ void Head::on(Close /*close*/) {
 }
 
 bool Head::forward(const std::string& key_name, Call& call) {
-  const auto job = jobs_.find(std::strtoull(key_name.c_str() + key_name.find('-') + 1, nullptr, 10));
+  const auto job = jobs_.find(std::strtoull(key_name.substr(key_name.find('-') + 1).c_str(), nullptr, 10));
   return job != jobs_.end() && key_name == job_key_name(job->first) && job->second->take(call);
 }
 

@@ -16,13 +16,13 @@ void expect_success(bool succeeded) {
   if (!succeeded) throw failure("OpenSSL does not work on this machine");
 }
 
-}  // namespace
-
 // A site's openssl.cnf is meant for the system's OpenSSL, and may name modules that this one lacks. And a
 // client's thread may still be sending while the process exits.
 void start() {
   expect_success(OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr) == 1);
 }
+
+}  // namespace
 
 Digest random() {
   start();

@@ -4,13 +4,10 @@
 #include <string>
 #include <string_view>
 
-// The few primitives that Lockstep takes from OpenSSL outside TLS.
+// The few primitives that Lockstep takes from OpenSSL outside TLS. Each starts OpenSSL first.
 namespace lockstep::crypto {
 
 using Digest = std::array<unsigned char, 32>;
-
-// Call it before anything else of OpenSSL's. The functions below do.
-void start();
 
 Digest random();
 Digest sha256(std::string_view message);

@@ -108,20 +108,19 @@ std::vector<SocketAddress> SocketAddress::resolve_all(const std::string& text) {
   return found;
 }
 
-SocketAddress SocketAddress::local_end(int socket) {
+SocketAddress SocketAddress::end_of(int socket, int (*ask)(int, sockaddr*, socklen_t*), const char* what) {
   sockaddr_storage end{};
   socklen_t size = sizeof end;
-  if (getsockname(socket, reinterpret_cast<sockaddr*>(&end), &size) != 0)
-    throw os_failure("find", "a socket's address");
+  if (ask(socket, reinterpret_cast<sockaddr*>(&end), &size) != 0) throw os_failure("find", what);
   return SocketAddress(reinterpret_cast<const sockaddr&>(end));
 }
 
+SocketAddress SocketAddress::local_end(int socket) {
+  return end_of(socket, getsockname, "a socket's address");
+}
+
 SocketAddress SocketAddress::remote_end(int socket) {
-  sockaddr_storage end{};
-  socklen_t size = sizeof end;
-  if (getpeername(socket, reinterpret_cast<sockaddr*>(&end), &size) != 0)
-    throw os_failure("find", "a caller's address");
-  return SocketAddress(reinterpret_cast<const sockaddr&>(end));
+  return end_of(socket, getpeername, "a caller's address");
 }
 
 socklen_t SocketAddress::size() const {

@@ -48,6 +48,7 @@ class SocketAddress {
 
   explicit SocketAddress(const sockaddr& address);
 
+  static SocketAddress end_of(int socket, int (*ask)(int, sockaddr*, socklen_t*), const char* what);
   static std::vector<SocketAddress> look_up(const std::string& text, bool names_too);
   static std::vector<Interface> interfaces(std::uint16_t port);
 

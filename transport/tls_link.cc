@@ -104,6 +104,10 @@ void TlsLink::answer(Call call) {
   const int family = SocketAddress::local_end(call.socket.get()).family();
   stream_->socket.adopt(std::move(call.socket), family, std::move(call.hello));
   stage_ = Stage::kHandshake;
+  take_turn_soon();
+}
+
+void TlsLink::take_turn_soon() {
   loop_.post([this, alive = std::weak_ptr(alive_)] {
     if (!alive.expired()) take_turn();
   });
@@ -187,9 +191,7 @@ void TlsLink::decrypt_some() {
     bytes += count;
   }
   // The rest may be inside TLS already, where the socket would not show it.
-  loop_.post([this, alive = std::weak_ptr(alive_)] {
-    if (!alive.expired()) take_turn();
-  });
+  take_turn_soon();
 }
 
 void TlsLink::finish_reading() {

@@ -38,8 +38,6 @@ class TlsLink {
   void flush();
   std::optional<Frame> receive();
 
-  // Whether the peer has proved that it holds the key.
-  bool is_secure() const { return stage_ == Stage::kSecure; }
   // Why the link broke, once it has. Frames that came before can still be received.
   const std::optional<std::string>& end() const { return end_; }
   SocketAddress local_address() const;
@@ -53,8 +51,10 @@ class TlsLink {
   struct Stream;
 
   void dial_next();
+  void take_turn_soon();
   void take_turn();
   void shake_hands();
+  bool is_secure() const { return stage_ == Stage::kSecure; }
   bool may_encrypt() const { return is_secure() && !end_ && !unsent_.empty(); }
   void encrypt_record();
   void decrypt_some();
