@@ -43,7 +43,7 @@ foreach name : ['capnp', 'crypto', 'fmt', 'hwy', 'kj', 'simdjson', 'sqlite3', 's
   libs += {name: cxx.find_library(name, dirs: library_dirs)}
 endforeach
 
-root_dep = declare_dependency(include_directories: '.', dependencies: [prefix_dep, dependency('threads')])
+root_dep = declare_dependency(include_directories: ['.', 'include'], dependencies: [prefix_dep, dependency('threads')])
 
 # All that reads messages and jobs depends on this, and so shows the fuzzer which way each input went.
 fuzz_guide_dep = declare_dependency()
@@ -58,20 +58,17 @@ subdir('actors')
 subdir('transport')
 subdir('devices')
 subdir('ops')
-subdir('mesh')
 subdir('data')
 subdir('job')
 subdir('store')
+subdir('replication')
 subdir('worker')
 subdir('coordinator')
-subdir('planner')
-subdir('simulator')
-subdir('servers')
-subdir('client')
-subdir('service')
+subdir('job/plan')
+subdir('api')
 subdir('cli')
 
-lockstep = executable('lockstep', link_whole: cli_lib, dependencies: service_dep, install: true,
+lockstep = executable('lockstep', link_whole: cli_lib, dependencies: commands_dep, install: true,
                       install_rpath: install_rpaths['bindir'])
 
 subdir('python')

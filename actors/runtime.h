@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "base/files.h"
+#include "base/storage/files.h"
 
 namespace lockstep {
 

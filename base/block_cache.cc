@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 
 namespace lockstep {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 
 namespace lockstep {
 

@@ -7,9 +7,10 @@
 #include <map>
 
 #include "base/log.h"
-#include "client/commands.h"
-#include "transport/network.h"
-#include "transport/token.h"
+#include "api/devices/worker_process.h"
+#include "cli/commands/commands.h"
+#include "transport/messages/network.h"
+#include "transport/tls/token.h"
 
 namespace lockstep {
 namespace {

@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--grid", nargs="*", default=[*GRID, "index"], help='COUNTxSHARDS, or "index"')
     parser.add_argument("--patience", type=float, default=25, help="seconds that JAX gets for each of those")
     arguments = parser.parse_args()
-    program = build("mesh/mesh_calls")
+    program = build("ops/mesh/mesh_calls")
     for cell in arguments.grid:
         sizes = ["0", "8"] if cell == "index" else cell.split("x")
         ours = lines_of([program, cell] if cell == "index" else [program, "dispatch", *sizes])

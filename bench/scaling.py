@@ -39,7 +39,7 @@ def time_real(sizes: list[int], rounds: int) -> None:
 
 
 def count_simulated(sizes: list[int], replicas: int) -> None:
-    program = build("simulator/simulator")
+    program = build("tests/simulator/simulator")
     for workers in sizes:
         lanes = max(8, workers)
         settings = {"cluster.workers": workers, "cluster.replicas": replicas, "train.lanes": lanes}

@@ -30,7 +30,7 @@ def print_memory_time(inputs: Inputs, bytes_per_s: float) -> None:
 
 
 def time_lockstep(folder: Path, dtype: str) -> None:
-    library = ctypes.CDLL(str(BENCH.parent / "build/client/libsegment_sum_calls.so"))
+    library = ctypes.CDLL(str(BENCH.parent / "build/api/libsegment_sum_calls.so"))
     inputs = read_case(folder, dtype)
     values, ids, offsets = (
         ctypes.c_void_p(a.ctypes.data) for a in (inputs.values, inputs.ids, inputs.offsets)

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "client/segment.h"
+#include <lockstep/segment.h>
 #include "devices/thread_pool.h"
 
 namespace {

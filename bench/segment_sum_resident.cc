@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "ops/kernels.h"
+#include "ops/kernels/kernels.h"
 
 namespace lockstep {
 namespace {

@@ -13,7 +13,7 @@ def main() -> None:
     parser.add_argument("--delay-us", default="2000")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    program = build("client/delayed_run")
+    program = build("cli/delayed_run")
     models: dict[int, set[bytes]] = {0: set(), 2: set()}
     fingerprints: dict[int, set[str]] = {0: set(), 2: set()}
 

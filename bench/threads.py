@@ -30,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=400, help="400 need 12 GB of memory")
     arguments = parser.parse_args()
-    program = build("mesh/mesh_calls")
+    program = build("ops/mesh/mesh_calls")
     cores = os.sched_getaffinity(0)
     for case in ("large", "small"):
         turns = [(timed(program, case, {min(cores)}), timed(program, case, cores)) for _ in range(2)]

@@ -8,11 +8,11 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "client/cache_command.h"
-#include "client/commands.h"
-#include "client/plan_command.h"
-#include "service/commands.h"
-#include "transport/token.h"
+#include "cli/commands/cache.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/plan.h"
+#include "cli/commands/cluster.h"
+#include "transport/tls/token.h"
 
 namespace lockstep {
 namespace {
@@ -399,7 +399,7 @@ class CommandLine {
   service::NodeOptions node_;
   bool member_ = false;
   std::uint32_t replicas_ = 1;
-  service::Cluster cluster_;
+  service::ClusterAddress cluster_;
   service::SubmitOptions submission_;
   std::uint64_t id_ = 0;
   std::uint64_t scale_ = 0;

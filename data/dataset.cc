@@ -7,14 +7,14 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "data/build.h"
-#include "data/cache.h"
-#include "data/earlier_schema.h"
-#include "data/encoding.h"
-#include "data/packing.h"
-#include "data/part_files.h"
-#include "data/sample_file.h"
-#include "data/text_index.h"
+#include "data/cache/build.h"
+#include "data/cache/cache.h"
+#include "data/schema/earlier_schema.h"
+#include "data/files/encoding.h"
+#include "data/rows/packing.h"
+#include "data/files/part_files.h"
+#include "data/cache/sample_file.h"
+#include "data/rows/text_index.h"
 
 namespace lockstep {
 namespace {

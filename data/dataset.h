@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "data/samples.h"
-#include "data/schema.h"
+#include "data/sampling/samples.h"
+#include "data/schema/schema.h"
 #include "data/spec.h"
 
 namespace lockstep {
@@ -34,7 +34,7 @@ struct Dataset {
   std::vector<std::string> warnings;     // Such as skipped rows, and columns left out.
   std::shared_ptr<const Samples> valid;  // Null without data.valid, or the slice that it asks for.
   Hash128 valid_digest;
-  std::string category_texts;  // With data.keep_text, the path of a file of data/category_texts.h.
+  std::string category_texts;  // With data.keep_text, the path of a file of data/cache/category_texts.h.
 };
 
 // Told now and then, from the calling thread, how much of a file has been parsed. It may throw to stop.

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 #include "base/scatter.h"
 #include "base/text.h"
-#include "data/lookalikes.h"
-#include "data/respellings.h"
-#include "data/scan.h"
+#include "data/cache/lookalikes.h"
+#include "data/cache/respellings.h"
+#include "data/rows/scan.h"
 
 namespace lockstep::data {
 namespace {

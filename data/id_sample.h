@@ -7,8 +7,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "data/input.h"
-#include "data/samples.h"
+#include "data/rows/input.h"
+#include "data/sampling/samples.h"
 
 namespace lockstep::data {
 

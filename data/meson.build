@@ -1,14 +1,17 @@
 data_deps = [devices_dep, libs['hwy'], libs['simdjson'], libs['utf8proc'], libs['z'], libs['zstd'],
              dependency('dl'), cxx.find_library('iconv', dirs: library_dirs, required: false)]
 data_lib = static_library('data',
-  'build.cc', 'build_sequences.cc', 'byte_source.cc', 'cache.cc', 'cells.cc', 'columns.cc', 'csv_records.cc',
-  'dataset.cc', 'distinct.cc', 'encoding.cc', 'file.cc', 'inference.cc', 'json.cc', 'labels.cc', 'layout.cc', 'libsvm.cc',
-  'row_parser.cc', 'rows.cc', 'sample_file.cc', 'sample_order.cc', 'scan.cc', 'statistics.cc', 'synthetic.cc',
-  'text_file.cc', 'text_reader.cc', 'bag_items.cc', 'category_texts.cc', 'chunks.cc', 'earlier_schema.cc',
-  'exchange.cc', 'input.cc', 'parquet_file.cc', 'part_files.cc', 'row_stream.cc', 'schema.cc', 'split.cc',
-  'column_reader.cc', 'lookalikes.cc', 'arrow.cc', 'codes.cc', 'id_sample.cc', 'json_lines.cc', 'respellings.cc',
-  'entry_scaling.cc', 'spelling.cc', 'times.cc', 'unicode.cc', 'value_rule.cc',
+  'dataset.cc', 'id_sample.cc', 'row_stream.cc', 'files/byte_source.cc', 'files/encoding.cc', 'files/file.cc',
+  'files/part_files.cc', 'files/unicode.cc', 'values/bag_items.cc', 'values/cells.cc', 'values/spelling.cc',
+  'values/times.cc', 'formats/arrow.cc', 'formats/chunks.cc', 'formats/csv_records.cc', 'formats/json_lines.cc',
+  'formats/layout.cc', 'formats/libsvm.cc', 'formats/parquet_file.cc', 'formats/text_reader.cc',
+  'schema/column_reader.cc', 'schema/columns.cc', 'schema/distinct.cc', 'schema/earlier_schema.cc',
+  'schema/entry_scaling.cc', 'schema/inference.cc', 'schema/json.cc', 'schema/labels.cc', 'schema/schema.cc',
+  'schema/statistics.cc', 'schema/value_rule.cc', 'rows/codes.cc', 'rows/exchange.cc', 'rows/input.cc',
+  'rows/row_parser.cc', 'rows/rows.cc', 'rows/scan.cc', 'rows/split.cc', 'sampling/sample_order.cc',
+  'cache/build.cc', 'cache/build_sequences.cc', 'cache/cache.cc', 'cache/category_texts.cc', 'cache/lookalikes.cc',
+  'cache/respellings.cc', 'cache/sample_file.cc', 'cache/synthetic.cc', 'cache/text_file.cc',
   dependencies: data_deps)
 data_dep = declare_dependency(link_with: data_lib, dependencies: data_deps)
 
-subdir('parquet')
+subdir('formats/parquet')

@@ -4,10 +4,10 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "data/chunks.h"
-#include "data/input.h"
-#include "data/part_files.h"
-#include "data/sample_file.h"
+#include "data/formats/chunks.h"
+#include "data/rows/input.h"
+#include "data/files/part_files.h"
+#include "data/cache/sample_file.h"
 
 namespace lockstep {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "data/dataset.h"
 #include "data/id_sample.h"
-#include "data/value.h"
+#include "data/values/value.h"
 
 namespace lockstep {
 

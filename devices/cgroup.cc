@@ -6,7 +6,7 @@
 #include <sstream>
 #include <vector>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 
 namespace lockstep {
 namespace {

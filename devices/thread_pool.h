@@ -7,7 +7,7 @@
 #include <functional>
 #include <memory>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 
 namespace lockstep {
 

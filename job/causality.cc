@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 #include "base/text.h"
 
 namespace lockstep {

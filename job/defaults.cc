@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 #include "base/text.h"
-#include "data/sample_order.h"
+#include "data/sampling/sample_order.h"
 #include "job/timetable.h"
 
 namespace lockstep {

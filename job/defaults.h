@@ -3,7 +3,7 @@
 #include "data/dataset.h"
 #include "job/job.h"
 #include "job/model_spec.h"
-#include "ops/graph.h"
+#include "ops/graph/graph.h"
 
 namespace lockstep {
 

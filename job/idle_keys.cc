@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "data/labels.h"
+#include "data/schema/labels.h"
 #include "job/layer_json.h"
 #include "job/timetable.h"
 

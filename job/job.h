@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "data/schema.h"
-#include "ops/layer.h"
-#include "ops/precision.h"
+#include "data/schema/schema.h"
+#include "ops/graph/layer.h"
+#include "ops/kernels/precision.h"
 
 namespace lockstep {
 
@@ -136,6 +136,11 @@ struct Job {
 struct Override {
   std::string assignment;
   std::string flag;  // As the user typed it, for errors.
+};
+
+struct JobSource {
+  std::string path;
+  std::vector<Override> overrides;
 };
 
 // Paths come out absolute, with globs resolved. Throws bad_input.

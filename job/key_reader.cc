@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "data/part_files.h"
+#include "data/files/part_files.h"
 
 namespace lockstep {
 namespace {

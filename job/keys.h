@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "job/job.h"
-#include "ops/declaration.h"
-#include "ops/segment_kernels.h"
+#include "ops/graph/declaration.h"
+#include "ops/kernels/segment_kernels.h"
 
 // The one list of a job file's keys. The reader and the writer both walk it.
 namespace lockstep::keys {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "ops/layer.h"
+#include "ops/graph/layer.h"
 
 namespace lockstep {
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "data/schema.h"
+#include "data/schema/schema.h"
 #include "job/job.h"
-#include "ops/graph.h"
+#include "ops/graph/graph.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 #include "job/job.h"
 
 namespace lockstep {

@@ -3,9 +3,9 @@
 #include <map>
 #include <vector>
 
-#include "ops/kernels.h"
-#include "store/placement.h"
-#include "transport/portion.h"
+#include "ops/kernels/kernels.h"
+#include "store/tables/placement.h"
+#include "base/parameter_slice.h"
 
 namespace lockstep {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "base/exact_sum.h"
-#include "ops/kernels.h"
-#include "store/placement.h"
-#include "transport/portion.h"
+#include "base/numeric/exact_sum.h"
+#include "ops/kernels/kernels.h"
+#include "store/tables/placement.h"
+#include "base/parameter_slice.h"
 
 // What is done with a portion whose floats are on the device.
 namespace lockstep {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/philox.h"
+#include "base/numeric/philox.h"
 #include "devices/thread_pool.h"
 #include "store/gradient.h"
 #include "store/snapshot.h"

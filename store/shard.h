@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
-#include "ops/weights.h"
+#include "ops/graph/weights.h"
 #include "store/dense_blocks.h"
-#include "store/optimizer.h"
-#include "store/table.h"
+#include "store/optimizers/optimizer.h"
+#include "store/tables/table.h"
 
 namespace lockstep {
 

@@ -12,8 +12,8 @@ test_dep = declare_dependency(dependencies: [
 # Test code is not timed, and compiles far sooner unoptimised.
 test_options = ['optimization=0']
 
-foreach folder : ['base', 'actors', 'transport', 'devices', 'ops', 'mesh', 'data', 'job', 'store', 'worker',
-                  'coordinator', 'planner', 'simulator', 'servers', 'client', 'cli', 'fake_gpu', 'service', 'python',
+foreach folder : ['base', 'actors', 'transport', 'devices', 'ops', 'data', 'job', 'store', 'worker', 'coordinator',
+                  'job/plan', 'simulator', 'api', 'cli', 'fake_gpu', 'coordinator/queue', 'coordinator/web', 'python',
                   'parity', 'fuzz', 'deploy']
   subdir(folder)
 endforeach

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "transport/network.h"
+#include "transport/messages/network.h"
 
 namespace lockstep {
 

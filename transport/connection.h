@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "transport/control.h"
-#include "transport/tls_link.h"
-#include "transport/ucx_links.h"
+#include "transport/tls/tls_link.h"
+#include "transport/ucx/ucx_links.h"
 
 namespace lockstep {
 

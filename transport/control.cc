@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "transport/protocol.capnp.h"
+#include "transport/messages/protocol.capnp.h"
 
 namespace lockstep::control {
 namespace {

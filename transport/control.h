@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <variant>
 
-#include "transport/codec.h"
-#include "transport/medium.h"
-#include "transport/ucx_link.h"
+#include "transport/messages/codec.h"
+#include "transport/ucx/medium.h"
+#include "transport/ucx/ucx_link.h"
 
 // What the two ends say about their connection; `Control` in protocol.capnp is its form on the wire.
 namespace lockstep::control {

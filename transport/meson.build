@@ -1,14 +1,11 @@
-capnp = find_program('capnp', dirs: program_dirs)
-capnp_plugin = find_program('capnpc-c++', dirs: program_dirs)
-protocol = custom_target('protocol', input: 'protocol.capnp', output: ['protocol.capnp.h', 'protocol.capnp.c++'],
-  command: [capnp, 'compile', '--src-prefix=@CURRENT_SOURCE_DIR@', '--import-path=' + prefix / 'include',
-            '--output=' + capnp_plugin.full_path() + ':@OUTDIR@', '@INPUT@'])
+subdir('messages')
 
 transport_deps = [actors_dep, libs['capnp'], libs['kj'], libs['crypto'], libs['ssl'], libs['ucp'], libs['ucs']]
 transport_lib = static_library('transport', protocol,
-  'batching_socket.cc', 'call_pipe.cc', 'codec.cc', 'connection.cc', 'control.cc', 'crypto.cc', 'listener.cc', 'medium.cc',
-  'queue_folder.cc', 'socket_address.cc', 'tls_context.cc', 'tls_link.cc', 'tls_network.cc', 'token.cc', 'ucx_context.cc',
-  'ucx_link.cc', 'ucx_links.cc', 'ucx_worker.cc',
+  'connection.cc', 'control.cc', 'tls_network.cc', 'messages/codec.cc', 'sockets/batching_socket.cc',
+  'sockets/call_pipe.cc', 'sockets/listener.cc', 'sockets/socket_address.cc', 'tls/crypto.cc', 'tls/tls_context.cc',
+  'tls/tls_link.cc', 'tls/token.cc', 'ucx/medium.cc', 'ucx/queue_folder.cc', 'ucx/ucx_context.cc',
+  'ucx/ucx_link.cc', 'ucx/ucx_links.cc', 'ucx/ucx_worker.cc',
   dependencies: transport_deps)
 transport_dep = declare_dependency(link_with: transport_lib, dependencies: transport_deps)
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "transport/call_pipe.h"
+#include "transport/sockets/call_pipe.h"
 #include "transport/connection.h"
 
 namespace lockstep {

@@ -6,9 +6,9 @@
 #include <memory>
 
 #include "actors/event_loop.h"
-#include "transport/listener.h"
-#include "transport/network.h"
-#include "transport/token.h"
+#include "transport/sockets/listener.h"
+#include "transport/messages/network.h"
+#include "transport/tls/token.h"
 
 namespace lockstep {
 

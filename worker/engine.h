@@ -6,7 +6,7 @@
 
 #include "actors/runtime.h"
 #include "devices/thread_pool.h"
-#include "mesh/device_group.h"
+#include "ops/mesh/device_group.h"
 
 namespace lockstep {
 

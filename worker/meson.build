@@ -1,6 +1,9 @@
-worker_deps = [store_dep, transport_dep, mesh_dep]
+worker_deps = [replication_dep, mesh_dep]
 worker_lib = static_library('worker',
-  'batch_feed.cc', 'engine.cc', 'holding.cc', 'lane_work.cc', 'mover.cc', 'owner.cc', 'reducer.cc', 'trainer.cc', 'worker.cc', 'workload.cc',
-  'dense_routes.cc', 'exchange.cc', 'mesh_step.cc', 'self_test.cc',
+  'engine.cc', 'trainer/batch_feed.cc', 'trainer/dense_routes.cc', 'trainer/exchange.cc', 'trainer/lane_work.cc',
+  'trainer/mesh_step.cc', 'trainer/mover.cc', 'trainer/owner.cc', 'trainer/reducer.cc', 'trainer/self_test.cc',
+  'trainer/shard_state.cc', 'trainer/trainer.cc', 'trainer/worker.cc', 'trainer/workload.cc',
   dependencies: worker_deps)
 worker_dep = declare_dependency(link_with: worker_lib, dependencies: worker_deps)
+
+subdir('shard_server')

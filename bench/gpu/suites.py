@@ -93,11 +93,11 @@ def sanitized(sitting: Sitting, tool: str) -> Iterator[Figure]:
 
 def nccl(sitting: Sitting) -> Iterator[Figure]:
     pattern = "*ThroughTheHost" if sitting.rehearsal else "*OnCuda"
-    records, _ = gtest(sitting, [BUILD / "tests/mesh/collectives_test"], pattern)
+    records, _ = gtest(sitting, [BUILD / "tests/ops/mesh/collectives_test"], pattern)
     ranks = max((int(each.get("ranks", 0)) for each in records), default=0)
     yield passes(f"collectives, with {ranks} NCCL ranks", records)
     pattern = "ShardMap.*" if sitting.rehearsal else "*OnCuda"
-    yield passes("mesh tests", gtest(sitting, [BUILD / "tests/mesh/mesh_test"], pattern)[0])
+    yield passes("mesh tests", gtest(sitting, [BUILD / "tests/ops/mesh/mesh_test"], pattern)[0])
     if ranks > 1 or sitting.rehearsal:
         count = max(ranks, 2)
         alone, spread = (trained_model(sitting, "gpt", {"cluster.workers": each}, []) for each in (1, count))

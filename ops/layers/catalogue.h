@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/declaration.h"
+#include "ops/graph/declaration.h"
 
 namespace lockstep {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/declaration.h"
+#include "ops/graph/declaration.h"
 
 namespace lockstep {
 

@@ -8,8 +8,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "client/kv.h"
-#include "client/model.h"
+#include <lockstep/kv.h>
+#include <lockstep/model.h>
 
 namespace {
 

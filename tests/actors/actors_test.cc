@@ -7,7 +7,7 @@
 
 #include "actors/actor.h"
 #include "actors/event_loop.h"
-#include "base/descriptor.h"
+#include "base/storage/descriptor.h"
 
 namespace lockstep {
 namespace {

@@ -7,12 +7,12 @@
 #include <random>
 
 #include "base/block_cache.h"
-#include "base/exact_sum.h"
-#include "base/files.h"
-#include "base/folder_lock.h"
+#include "base/numeric/exact_sum.h"
+#include "base/storage/files.h"
+#include "base/storage/folder_lock.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "base/philox.h"
+#include "base/numeric/philox.h"
 #include "base/printable.h"
 #include "base/text.h"
 #include "tests/support/scratch.h"

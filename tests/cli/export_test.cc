@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "client/model.h"
+#include <lockstep/model.h>
 #include "tests/cli/project.h"
 
 namespace lockstep::testing {

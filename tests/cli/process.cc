@@ -10,7 +10,7 @@
 #include <csignal>
 #include <thread>
 
-#include "base/descriptor.h"
+#include "base/storage/descriptor.h"
 
 namespace lockstep::testing {
 namespace {

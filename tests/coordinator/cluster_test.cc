@@ -6,13 +6,13 @@
 
 #include <future>
 
-#include "coordinator/coordinator.h"
+#include "coordinator/job/coordinator.h"
 #include "job/defaults.h"
 #include "tests/coordinator/host_nccl.h"
 #include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/support/scratch.h"
 #include "transport/tls_network.h"
-#include "worker/worker.h"
+#include "worker/trainer/worker.h"
 
 namespace lockstep {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "ops/kernels.h"
+#include "ops/kernels/kernels.h"
 
 namespace lockstep::testing {
 

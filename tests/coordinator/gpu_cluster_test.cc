@@ -6,12 +6,12 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "coordinator/coordinator.h"
+#include "coordinator/job/coordinator.h"
 #include "job/defaults.h"
 #include "tests/coordinator/fenced_device.h"
 #include "tests/support/scratch.h"
 #include "transport/tls_network.h"
-#include "worker/worker.h"
+#include "worker/trainer/worker.h"
 
 namespace lockstep {
 namespace {

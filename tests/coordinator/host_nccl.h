@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-#include "mesh/carrier.h"
+#include "ops/mesh/carrier.h"
 
 namespace lockstep::testing {
 

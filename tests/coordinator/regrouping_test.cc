@@ -6,12 +6,12 @@
 
 #include <random>
 
-#include "coordinator/blame.h"
-#include "coordinator/journal.h"
-#include "coordinator/lane_balancer.h"
-#include "coordinator/placing.h"
-#include "coordinator/processor.h"
-#include "coordinator/recovery.h"
+#include "coordinator/job/blame.h"
+#include "coordinator/job/journal.h"
+#include "coordinator/job/lane_balancer.h"
+#include "replication/placing.h"
+#include "coordinator/job/processor.h"
+#include "replication/recovery.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

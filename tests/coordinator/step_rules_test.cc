@@ -1,4 +1,4 @@
-#include "coordinator/step_rules.h"
+#include "coordinator/job/step_rules.h"
 
 #include <gtest/gtest.h>
 

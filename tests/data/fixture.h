@@ -21,7 +21,7 @@ class DataTest : public ::testing::Test {
   DataTest() {
     setenv("LOCKSTEP_CACHE_DIR", scratch_.path("cache").c_str(), 1);
     const std::filesystem::path here = std::filesystem::canonical("/proc/self/exe").parent_path();
-    setenv("LOCKSTEP_PARQUET_MODULE", (here / "../../data/parquet/lockstep-parquet.so").c_str(), 1);
+    setenv("LOCKSTEP_PARQUET_MODULE", (here / "../../data/formats/parquet/lockstep-parquet.so").c_str(), 1);
   }
 
   // `settings` with this content as its training file.

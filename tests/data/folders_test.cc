@@ -1,7 +1,7 @@
 // Which files a job reads, and what their folders add.
 #include <fmt/format.h>
 
-#include "data/part_files.h"
+#include "data/files/part_files.h"
 #include "tests/data/fixture.h"
 
 namespace lockstep::testing {

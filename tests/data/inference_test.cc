@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "base/philox.h"
+#include "base/numeric/philox.h"
 #include "tests/data/fixture.h"
 
 namespace lockstep::testing {

@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
-#include "data/distinct.h"
-#include "data/sample_order.h"
+#include "data/schema/distinct.h"
+#include "data/sampling/sample_order.h"
 #include "devices/thread_pool.h"
 #include "tests/data/fixture.h"
 

@@ -5,12 +5,12 @@
 #include <random>
 #include <set>
 
-#include "data/cache.h"
-#include "data/category_texts.h"
-#include "data/cells.h"
-#include "data/helpers.h"
-#include "data/parquet_writer.h"
-#include "data/part_files.h"
+#include "data/cache/cache.h"
+#include "data/cache/category_texts.h"
+#include "data/values/cells.h"
+#include "data/rows/helpers.h"
+#include "data/formats/parquet_writer.h"
+#include "data/files/part_files.h"
 #include "data/row_stream.h"
 #include "tests/data/fixture.h"
 

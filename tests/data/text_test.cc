@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "data/sample_order.h"
+#include "data/sampling/sample_order.h"
 #include "tests/data/fixture.h"
 
 namespace lockstep::testing {

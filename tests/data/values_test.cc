@@ -4,8 +4,8 @@
 #include <random>
 
 #include "base/scatter.h"
-#include "data/bag_items.h"
-#include "data/value_rule.h"
+#include "data/values/bag_items.h"
+#include "data/schema/value_rule.h"
 #include "tests/data/fixture.h"
 
 namespace lockstep::testing {

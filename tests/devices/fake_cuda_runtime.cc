@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/arithmetic.h"
+#include "base/numeric/arithmetic.h"
 
 struct CUstream_st {
   int gpu = 0;

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "ops/element.h"
+#include "ops/kernels/element.h"
 #include "tests/devices/fake_cuda_runtime.h"
 #include "tests/fake_gpu/faults.h"
 

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <list>
 
-#include "ops/cuda/launch.h"
+#include "ops/kernels/cuda/launch.h"
 #include "tests/devices/fake_cuda_runtime.h"
 #include "tests/fake_gpu/faults.h"
 #include "tests/ops/kernels/cuda_on_host.h"

@@ -10,7 +10,7 @@ fake_cublas = shared_library('cublasLt', 'cuda_blas.cc', dependencies: [root_dep
                              override_options: ['b_lundef=false'])
 on_fake_gpu = executable('lockstep', 'cuda_launches.cc', 'cuda_machine.cc', '../devices/fake_cuda_runtime.cc',
                          link_whole: cli_lib, link_with: [fake_cublas, kernel_harness],
-                         dependencies: [service_dep, cuda_headers_dep], override_options: test_options)
+                         dependencies: [commands_dep, cuda_headers_dep], override_options: test_options)
 
 python = find_program('python3', dirs: program_dirs)
 test('fake_gpu', python, args: [files('commands_test.py'), on_fake_gpu], timeout: 600)

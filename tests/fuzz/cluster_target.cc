@@ -3,8 +3,8 @@
 #include <map>
 
 #include "devices/thread_pool.h"
-#include "simulator/cluster.h"
-#include "simulator/jobs.h"
+#include "tests/simulator/cluster.h"
+#include "tests/simulator/jobs.h"
 #include "tests/fuzz/spoiler.h"
 #include "tests/fuzz/targets.h"
 

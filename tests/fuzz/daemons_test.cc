@@ -6,7 +6,7 @@
 #include <regex>
 
 #include "base/version.h"
-#include "simulator/dice.h"
+#include "tests/simulator/dice.h"
 #include "tests/cli/process.h"
 #include "tests/fuzz/spoiler.h"
 #include "tests/fuzz/targets.h"

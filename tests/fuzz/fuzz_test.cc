@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "base/files.h"
-#include "simulator/dice.h"
+#include "base/storage/files.h"
+#include "tests/simulator/dice.h"
 #include "tests/fuzz/targets.h"
 
 namespace lockstep::fuzz {

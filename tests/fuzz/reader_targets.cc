@@ -1,11 +1,11 @@
 #include <filesystem>
 #include <optional>
 
-#include "base/files.h"
+#include "base/storage/files.h"
 #include "base/json.h"
 #include "job/job.h"
 #include "tests/fuzz/targets.h"
-#include "transport/codec.h"
+#include "transport/messages/codec.h"
 #include "transport/control.h"
 
 namespace lockstep::fuzz {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <limits>
 
-#include "transport/fields.h"
+#include "transport/messages/fields.h"
 
 namespace lockstep::fuzz {
 namespace {

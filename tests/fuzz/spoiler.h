@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "transport/messages.h"
+#include "transport/messages/messages.h"
 
 namespace lockstep::fuzz {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "transport/messages.h"
+#include "transport/messages/messages.h"
 
 namespace lockstep::fuzz {
 

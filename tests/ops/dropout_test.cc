@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ops/graph.h"
+#include "ops/graph/graph.h"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,8 @@
-#include "ops/graph.h"
+#include "ops/graph/graph.h"
 
 #include <gtest/gtest.h>
 
-#include "ops/plan.h"
+#include "ops/graph/plan.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "ops/program.h"
+#include "ops/graph/program.h"
 
 #include <gtest/gtest.h>
 

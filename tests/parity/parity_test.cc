@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "store/model_file.h"
-#include "store/safetensors.h"
+#include "store/model_file/model_file.h"
+#include "store/checkpoint/safetensors.h"
 #include "tests/cli/process.h"
 
 namespace lockstep::testing {

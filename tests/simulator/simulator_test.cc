@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 
 #include "job/defaults.h"
-#include "planner/forecast.h"
-#include "simulator/nemesis.h"
-#include "simulator/simulation.h"
+#include "job/plan/forecast.h"
+#include "tests/simulator/nemesis.h"
+#include "tests/simulator/simulation.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep::sim {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "store/gradient.h"
-#include "store/shard_file.h"
+#include "store/checkpoint/shard_file.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

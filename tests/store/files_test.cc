@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "store/gradient.h"
-#include "store/model_file.h"
-#include "store/shard_file.h"
+#include "store/model_file/model_file.h"
+#include "store/checkpoint/shard_file.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

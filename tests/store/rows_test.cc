@@ -6,9 +6,9 @@
 #include <numbers>
 #include <random>
 
-#include "store/id_groups.h"
-#include "store/optimizer.h"
-#include "store/table.h"
+#include "store/tables/id_groups.h"
+#include "store/optimizers/optimizer.h"
+#include "store/tables/table.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

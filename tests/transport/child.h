@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "base/descriptor.h"
+#include "base/storage/descriptor.h"
 #include "base/error.h"
-#include "transport/token.h"
+#include "transport/tls/token.h"
 
 namespace lockstep::testing {
 

@@ -1,4 +1,4 @@
-#include "transport/codec.h"
+#include "transport/messages/codec.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

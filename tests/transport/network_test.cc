@@ -10,8 +10,8 @@
 #include <random>
 
 #include "tests/transport/nodes.h"
-#include "transport/medium.h"
-#include "transport/ucx_links.h"
+#include "transport/ucx/medium.h"
+#include "transport/ucx/ucx_links.h"
 
 namespace lockstep::testing {
 namespace {

@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "tests/transport/nodes.h"
-#include "transport/call_pipe.h"
+#include "transport/sockets/call_pipe.h"
 #include "transport/control.h"
-#include "transport/tls_link.h"
+#include "transport/tls/tls_link.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,10 +1,10 @@
-#include "transport/token.h"
+#include "transport/tls/token.h"
 
 #include <gtest/gtest.h>
 
 #include <array>
 
-#include "base/descriptor.h"
+#include "base/storage/descriptor.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "worker/reducer.h"
+#include "worker/trainer/reducer.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <random>
 
 #include "actors/event_loop.h"
-#include "worker/lanes.h"
+#include "worker/trainer/lanes.h"
 
 namespace lockstep {
 namespace {

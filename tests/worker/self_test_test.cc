@@ -1,4 +1,4 @@
-#include "worker/self_test.h"
+#include "worker/trainer/self_test.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/scatter.h"
-#include "ops/cpu/simd_targets.h"
+#include "ops/kernels/cpu/simd_targets.h"
 // It must come after our choice of targets.
 #include <hwy/targets.h>
 

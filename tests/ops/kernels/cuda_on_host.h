@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "ops/cuda/queue.h"
-#include "ops/kernels.h"
+#include "ops/kernels/cuda/queue.h"
+#include "ops/kernels/kernels.h"
 
 namespace lockstep::testing {
 

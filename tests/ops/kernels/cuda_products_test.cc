@@ -1,4 +1,4 @@
-#include "ops/cuda/cublas.h"
+#include "ops/kernels/cuda/cublas.h"
 
 #include <gtest/gtest.h>
 

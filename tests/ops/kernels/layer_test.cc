@@ -1,7 +1,7 @@
 #include <utility>
 #include <vector>
 
-#include "ops/op.h"
+#include "ops/graph/op.h"
 #include "tests/ops/kernels/suite.h"
 
 namespace lockstep::testing {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "ops/kernels.h"
+#include "ops/kernels/kernels.h"
 
 // Values worked out on paper. They pin the reference, which pins everything else.
 namespace lockstep {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "ops/launch_size.h"
-#include "ops/program.h"
+#include "ops/kernels/launch_size.h"
+#include "ops/graph/program.h"
 #include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/ops/kernels/suite.h"
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "ops/program.h"
+#include "ops/graph/program.h"
 #include "tests/ops/kernels/suite.h"
 
 namespace lockstep::testing {

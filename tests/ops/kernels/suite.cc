@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "ops/cpu/simd_targets.h"
+#include "ops/kernels/cpu/simd_targets.h"
 // It must come after our choice of targets.
 #include <hwy/targets.h>
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <utility>
 
-#include "base/philox.h"
+#include "base/numeric/philox.h"
 
 namespace lockstep::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/kernels.h"
+#include "ops/kernels/kernels.h"
 
 namespace lockstep::testing {
 

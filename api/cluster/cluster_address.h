@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+namespace lockstep::service {
+
+struct ClusterAddress {
+  std::string coordinator;
+  std::string token_file;
+};
+
+}  // namespace lockstep::service

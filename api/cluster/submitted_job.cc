@@ -1,0 +1,109 @@
+#include "api/cluster/submitted_job.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "actors/child_link.h"
+#include "api/run/resume_rules.h"
+#include "api/run/run_folder.h"
+#include "job/plan/footprint.h"
+#include "api/cluster/roots.h"
+#include "store/model_file/weight_files.h"
+
+namespace lockstep::service {
+namespace {
+
+Wants wants_of(const Job& job) {
+  const ClusterSettings& cluster = job.cluster;
+  constexpr const char* kDevices[] = {"", "cpu", "cuda"};
+  return {cluster.workers,
+          std::max<std::uint64_t>(cluster.min_workers, 1),
+          kDevices[static_cast<std::size_t>(cluster.device)],
+          "",
+          cluster.mixed,
+          job.train.precision};
+}
+
+std::vector<std::pair<const char*, const std::vector<std::string>*>> file_lists(const DataSpec& data) {
+  return {{"data.train", &data.train}, {"data.test", &data.test}, {"data.valid", &data.valid.files}};
+}
+
+// Files that appear later must not join a job that has been accepted.
+void pin_files(Submission& submission, const DataSpec& data) {
+  for (const auto& [key, files] : file_lists(data)) {
+    if (!files->empty())
+      submission.overrides.push_back(
+          {std::string(key) + "=" + json_text(*files), data.origin_of(key).text()});
+  }
+}
+
+void check_init(const Roots& roots, const std::string& init, const Origin& where) {
+  const std::filesystem::path folder = folder_of_init(init);
+  roots.root_of_folder(init, where);
+  roots.root_of(folder / kCategoryTextsFile, where);
+  if (init.ends_with(kIndexEnding)) roots.root_of_folder(folder, where);
+}
+
+}  // namespace
+
+Job read_submitted_job(const Submission& submission, const std::vector<std::string>& root_folders) {
+  setenv("HOME", submission.home.c_str(), 1);
+  Job job = parse_job(submission.text, submission.path, submission.folder, submission.overrides);
+  const Roots roots(root_folders, "the coordinator");
+  for (const auto& [key, files] : file_lists(job.data)) {
+    for (const std::string& path : *files) roots.root_of(path, job.origin_of(key));
+  }
+  if (job.model.init) check_init(roots, *job.model.init, job.origin_of("model.init"));
+  const std::filesystem::path root = roots.root_of_folder(job.output.dir, job.origin_of("output.dir"));
+  const std::filesystem::path home =
+      access(root.c_str(), W_OK) == 0 ? root : std::filesystem::path(resolved(job.output.dir)).parent_path();
+  setenv("LOCKSTEP_CACHE_DIR", (home / ".lockstep-cache").c_str(), 0);
+  return job;
+}
+
+EarlierRun earlier_run_of(const Submission& submission) {
+  if (submission.resume) return EarlierRun::kResume;
+  return submission.force ? EarlierRun::kReplace : EarlierRun::kRefuse;
+}
+
+void refuse_too_large_for(const Json& rooms, const PreparedJob& prepared) {
+  const ClusterSettings& cluster = prepared.job.cluster;
+  std::optional<Error> refusal;
+  for (const Json& sizes : rooms) {
+    const Room room{sizes.at(0), sizes.at(1)};
+    if (cluster.device == (room.gpu > 0 ? DeviceChoice::kCpu : DeviceChoice::kCuda)) continue;
+    refusal = why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
+                                {.workers = cluster.workers,
+                                 .devices = std::max<std::uint64_t>(cluster.devices, 1),
+                                 .gpu = room.gpu > 0},
+                                room, 1);
+    if (!refusal) return;
+  }
+  if (refusal) throw Error(*refusal);
+}
+
+void check_submission(const Json& brief) {
+  Submission submission = submission_from(brief.at("job"));
+  Job job = read_submitted_job(submission, brief.at("roots"));
+  if (submission.resume) keep_edition_of_run(job, job.output.dir);
+  refuse_earlier_run(job, earlier_run_of(submission));
+  pin_files(submission, job.data);
+  tell_parent("parsed", {{"name", job.name},
+                         {"out", resolved(job.output.dir)},
+                         {"wants", as_json(wants_of(job))},
+                         {"job", as_json(submission)},
+                         {"warnings", job.warnings}});
+
+  const PreparedJob prepared = prepare_job(job);
+  refuse_too_large_for(brief.at("rooms"), prepared);
+  std::vector<std::string> damage;
+  if (const auto checkpoint = submission.resume
+                                  ? CheckpointShelf(real_files(), job.output.dir).latest_sound(damage)
+                                  : std::nullopt)
+    refuse_changed_past(prepared, *checkpoint, "resume", "undo the change, or use another --out");
+  tell_parent("sound", {{"warnings", prepared.warnings()}});
+}
+
+}  // namespace lockstep::service

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "api/evaluation/scores.h"
+#include "data/sampling/samples.h"
+#include "job/job.h"
+#include "ops/graph/program.h"
+#include "store/model_file/model_file.h"
+
+namespace lockstep {
+
+// A trained model, ready to score samples on the CPU. An id that training never saw has a row of zeros, and
+// the scores are corrected for the negatives that the training data left out.
+class Predictor {
+ public:
+  enum class Use : std::uint8_t { kManySamples, kOneAtATime };
+  // Samples that were set aside from the training data lack the same share of negatives.
+  enum class Source : std::uint8_t { kOwnFiles, kTrainingData };
+
+  explicit Predictor(StoredModel model, Use use = Use::kManySamples);
+  explicit Predictor(const std::string& model_file, Use use = Use::kManySamples)
+      : Predictor(read_model_file(real_files(), model_file), use) {}
+
+  const StoredModel& model() const { return model_; }
+  const Schema& schema() const { return model_.spec.schema; }
+
+  // Scores on every core, and hands over the results in order, a piece at a time.
+  void score(const Samples& samples,
+             const std::function<void(ConstMatrix scores, const Batch& batch)>& take) const;
+  // As append_answers() gives them, for each sample.
+  std::vector<double> answers(const Samples& samples) const;
+  // `now_and_then` may throw.
+  Metrics evaluate(const Samples& samples, Source source = Source::kOwnFiles,
+                   const std::function<void()>& now_and_then = {}) const;
+  // The same, with the shares of unseen ids.
+  Metrics test(const Samples& samples, Source source = Source::kOwnFiles) const;
+  // Of no more samples than score() hands over at once; of one, for kOneAtATime.
+  Array<float> score_batch(const Batch& batch) const;
+
+ private:
+  StoredModel model_;
+  std::shared_ptr<Kernels> kernels_;
+  std::size_t batch_rows_;
+  std::shared_ptr<const Program> program_;
+  Program::Weights weights_;
+};
+
+// From a run's folder, an export's or a model file. `reading` has keys of [data] that say how to read new
+// rows.
+Predictor open_predictor(const std::string& run, const std::vector<Override>& reading);
+
+// The numbers, then the categories, then the bags.
+std::vector<std::string> columns_read(const Schema& schema);
+// It has no rows to predict.
+void refuse_model_of_text(const Schema& schema, const std::string& run);
+
+}  // namespace lockstep

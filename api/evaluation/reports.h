@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "base/json.h"
+#include "api/evaluation/scores.h"
+
+namespace lockstep {
+
+Json as_json(const Metrics& metrics);
+std::string as_text(const Metrics& metrics);
+// Of what Metrics::by_name() gave.
+std::string as_text(const std::vector<std::pair<std::string, double>>& metrics);
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+#include "api/evaluation/unseen_ids.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/text.h"
+#include "devices/thread_pool.h"
+
+namespace lockstep {
+
+UnseenIds::UnseenIds(const StoredModel& model) {
+  const Schema& schema = model.spec.schema;
+  std::vector<std::string> names = schema.categories;
+  std::ranges::transform(schema.bags, std::back_inserter(names), &BagColumn::name);
+  if (schema.format == Format::kLibsvm) names = {"indices"};
+  columns_ = std::vector<Tally>(names.size());
+  for (std::size_t column = 0; column < names.size(); ++column) columns_[column].name = names[column];
+  const WeightLayout& layout = model.graph->weights;
+  for (std::size_t table = 0; table < model.tables.size(); ++table) {
+    const IdSource& source = layout.sources[layout.tables[table].source];
+    for (const std::uint32_t column : source.empty() ? IdSource{0} : source) {
+      if (column < columns_.size()) columns_[column].tables.push_back(&model.tables[table]);
+    }
+  }
+}
+
+bool UnseenIds::Tally::has_row(std::uint64_t id) const {
+  return std::ranges::any_of(tables, [&](const StoredTable* table) { return table->find(id) != nullptr; });
+}
+
+void UnseenIds::add(const Batch& batch) {
+  const std::size_t plain = columns_.size() - batch.bags.size();
+  for (std::size_t column = 0; column < columns_.size(); ++column) {
+    Tally& tally = columns_[column];
+    const Array<std::uint64_t>& ids = column < plain ? batch.ids : batch.bags[column - plain].ids;
+    const auto [first, stride] =
+        column < plain ? std::pair(column, plain) : std::pair<std::size_t, std::size_t>(0, 1);
+    if (tally.tables.empty()) continue;
+    std::uint64_t unseen = 0;
+    for (std::size_t at = first; at < ids.size(); at += stride) unseen += tally.has_row(ids[at]) ? 0 : 1;
+    tally.ids += ids.size() / stride;
+    tally.unseen += unseen;
+  }
+}
+
+void UnseenIds::add(const Samples& samples) {
+  constexpr std::size_t kRowsAtOnce = 1024;
+  if (columns_.empty()) return;
+  parallel_blocks(samples.size(), kRowsAtOnce, [&](std::size_t begin, std::size_t end) {
+    std::vector<std::uint64_t> numbers(end - begin);
+    std::iota(numbers.begin(), numbers.end(), begin);
+    add(samples.read(numbers));
+  });
+}
+
+void UnseenIds::add_some(const Samples& samples) {
+  constexpr std::uint64_t kSome = 256;
+  std::vector<std::uint64_t> numbers(std::min(kSome, samples.size()));
+  for (std::size_t at = 0; at < numbers.size(); ++at) numbers[at] = at * samples.size() / numbers.size();
+  add(samples.read(numbers));
+}
+
+UnseenShares UnseenIds::shares() const {
+  UnseenShares shares;
+  for (const Tally& tally : columns_) {
+    if (tally.ids > 0)
+      shares.emplace_back(tally.name, static_cast<double>(tally.unseen) / static_cast<double>(tally.ids));
+  }
+  return shares;
+}
+
+data::DropKnownIds UnseenIds::drop_known() const {
+  return [this](std::vector<std::unordered_set<std::uint64_t>>& by_column) {
+    for (std::size_t column = 0; column < by_column.size(); ++column)
+      std::erase_if(by_column[column], [&](std::uint64_t id) { return columns_[column].has_row(id); });
+  };
+}
+
+UnseenShares mostly_unseen(UnseenShares shares) {
+  std::erase_if(shares, [](const auto& column) { return column.second <= 0.5; });
+  return shares;
+}
+
+std::string as_percentages(UnseenShares shares) {
+  constexpr std::size_t kMostShown = 8;
+  std::erase_if(shares, [](const auto& column) { return column.second == 0; });
+  std::ranges::stable_sort(shares, std::greater(), &UnseenShares::value_type::second);
+  std::string text;
+  for (const auto& [name, share] : std::span(shares).first(std::min(shares.size(), kMostShown)))
+    text += fmt::format("{}{} {:.3g}%", text.empty() ? "" : ", ", quoted_text(name), 100 * share);
+  return shares.size() > kMostShown ? text + " and " + counted(shares.size() - kMostShown, "other column")
+                                    : text;
+}
+
+}  // namespace lockstep

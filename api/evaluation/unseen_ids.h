@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "data/id_sample.h"
+#include "data/sampling/samples.h"
+#include "store/model_file/model_file.h"
+
+namespace lockstep {
+
+// By column, the share of its ids that have no row in a model. libsvm's are under "indices".
+using UnseenShares = std::vector<std::pair<std::string, double>>;
+
+// Counts them, from any thread. It needs the model for as long as it lives.
+class UnseenIds {
+ public:
+  explicit UnseenIds(const StoredModel& model);
+
+  void add(const Samples& samples);
+  // Of only a few of the samples, spread evenly.
+  void add_some(const Samples& samples);
+  // Of the columns that a table reads, and that had any id.
+  UnseenShares shares() const;
+
+  data::DropKnownIds drop_known() const;
+
+ private:
+  struct Tally {
+    std::string name;
+    std::vector<const StoredTable*> tables;
+    std::atomic<std::uint64_t> ids = 0;
+    std::atomic<std::uint64_t> unseen = 0;
+
+    bool has_row(std::uint64_t id) const;
+  };
+
+  void add(const Batch& batch);
+
+  std::vector<Tally> columns_;  // The categories and then the bags, or else libsvm's indices.
+};
+
+// Those in which most ids are unseen.
+UnseenShares mostly_unseen(UnseenShares shares);
+// Such as `"user" 62.5%, "item" 3%`, the highest first. Empty if every id was seen.
+std::string as_percentages(UnseenShares shares);
+
+}  // namespace lockstep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "api/output/export_folder.h"
+#include "api/evaluation/predictor.h"
+
+// The JSON files of an export, which docs/export.md describes.
+namespace lockstep {
+
+// `weights` is the path of the model's file or index.
+Json describe_for_export(const StoredModel& model, const std::string& weights);
+
+// Up to `count` of the first rows of `data`, each as a list of its values in the order of columns_read().
+// Throws if they cannot be read.
+Json first_rows(const Schema& schema, const std::vector<std::string>& data, std::size_t count);
+// Those rows and a few made-up ones, each with the model's answer.
+Json sample_predictions(const Predictor& predictor, Json rows);
+
+}  // namespace lockstep

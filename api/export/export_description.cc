@@ -1,0 +1,114 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <filesystem>
+
+#include "base/version.h"
+#include "api/export/export.h"
+#include "data/schema/columns.h"
+#include "data/schema/value_rule.h"
+#include "job/layer_json.h"
+#include "store/model_file/weight_files.h"
+
+namespace lockstep {
+namespace {
+
+const char* kind_of_input(const Schema& schema) {
+  if (schema.format == Format::kText) return "text";
+  if (schema.format == Format::kLibsvm) return "libsvm";
+  return schema.context > 0 ? "sequence" : "table";
+}
+
+Json describe_input(const Schema& schema) {
+  Json input = {{"kind", kind_of_input(schema)}};
+  if (schema.context > 0) input["context"] = schema.context;
+  if (schema.vector_width > 0) input["vector_width"] = schema.vector_width;
+  if (schema.entry_scaling != Scaling::kNone) input["compressed"] = true;
+  // The schema's own JSON has the names of the scalings.
+  const Json stored = Json::parse(schema.to_json());
+  for (Json index : stored.value("scaled_indices", Json::array())) {
+    index["id"] = index["id"].dump();
+    input["scaled_indices"].push_back(std::move(index));
+  }
+  if (input["kind"] != "table") return input;
+  const data::MissingTexts missing = data::ValueRule(schema.rule, schema.missing).missing();
+  input.update({{"rule", schema.rule},
+                {"missing", missing.texts()},
+                {"missing_numbers", missing.number_texts()},
+                {"numbers", Json()},
+                {"categories", Json::array()},
+                {"bags", Json::array()}});
+  input["numbers"] = stored.at("numbers");
+  for (const data::Column& column : data::id_columns(schema)) {
+    // As text, since many JSON readers round a 64-bit number.
+    Json entry = {{"name", column.name},
+                  {"seed", std::to_string(data::column_seed(column.hashed_as(), schema.rule))}};
+    if (column.role == data::Role::kBag) {
+      entry.update(
+          {{"divider", column.divider},
+           {"weight_divider", column.weight_divider.empty() ? Json() : Json(column.weight_divider)}});
+    }
+    input[column.role == data::Role::kBag ? "bags" : "categories"].push_back(std::move(entry));
+  }
+  return input;
+}
+
+Json describe_tables(const StoredModel& model, const WeightFiles& stored) {
+  const Schema& schema = model.spec.schema;
+  const WeightLayout& layout = model.graph->weights;
+  std::vector<std::string> names = schema.categories;
+  for (const BagColumn& bag : schema.bags) names.push_back(bag.name);
+  Json tables = Json::object();
+  for (std::size_t t = 0; t < layout.tables.size(); ++t) {
+    Json columns = Json::array();
+    for (const std::uint32_t column : layout.sources[layout.tables[t].source]) {
+      if (column < names.size()) columns.push_back(names[column]);
+    }
+    const std::string& name = layout.tables[t].name;
+    Json tensors = Json::array();
+    for (const std::string& ending : stored.table_endings(name))
+      tensors.push_back(
+          {{"ids", fmt::format("{}.ids{}", name, ending)}, {"rows", fmt::format("{}.rows{}", name, ending)}});
+    tables[name] = {{"rows", model.tables[t].size()},
+                    {"dim", layout.tables[t].width},
+                    {"columns", columns},
+                    {"unseen", 0},
+                    {"tensors", tensors}};
+  }
+  return tables;
+}
+
+Json describe_output(const ModelSpec& spec) {
+  const Schema& schema = spec.schema;
+  if (schema.task == Problem::kRegression)
+    return {{"link", "identity"}, {"scale", schema.label_deviation}, {"shift", schema.label_mean}};
+  return {{"link", schema.task == Problem::kBinary ? "sigmoid" : "softmax"},
+          {"scale", 1},
+          {"shift", std::log(spec.negative_rate)}};
+}
+
+}  // namespace
+
+Json describe_for_export(const StoredModel& model, const std::string& weights) {
+  const Schema& schema = model.spec.schema;
+  Json classes = Json::array();
+  if (schema.task != Problem::kNextByte) {
+    for (const LabelClass& each : schema.classes) classes.push_back(each.name);
+  }
+  const bool has_new_rule =
+      schema.rule != RuleVersion::kFirst && std::string_view(kind_of_input(schema)) == "table";
+  return {{"format", kExportFormat},
+          {"version", has_new_rule || schema.entry_scaling != Scaling::kNone ? 2 : 1},
+          {"written_by", "lockstep " + version()},
+          {"build", build_name()},
+          {"weights", std::filesystem::path(weights).filename().string()},
+          {"task", name_of(schema.task)},
+          {"classes", classes},
+          {"hash", "xxh3_64"},
+          {"input", describe_input(schema)},
+          {"tables", describe_tables(model, WeightFiles(real_files(), weights))},
+          {"layers", layers_as_json(model.spec.layers)},
+          {"output", describe_output(model.spec)}};
+}
+
+}  // namespace lockstep

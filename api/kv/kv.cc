@@ -1,0 +1,385 @@
+#include <lockstep/kv.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/numeric/arithmetic.h"
+#include "base/text.h"
+#include "api/kv/local_servers.h"
+#include "api/kv/session.h"
+
+namespace lockstep {
+inline namespace v1 {
+namespace kv {
+
+using servers::Access;
+using servers::Call;
+using servers::Change;
+using servers::Fault;
+using servers::Spec;
+
+struct LocalCluster::State : LocalServers {
+  using LocalServers::LocalServers;
+};
+
+struct Client::State {
+  std::optional<LocalCluster> cluster;  // First, so that it ends last.
+  std::shared_ptr<servers::Session> session;
+};
+
+struct Stored::State {
+  std::shared_ptr<const Client::State> client;
+  Spec spec;
+  Options options;
+};
+
+struct Ticket::State {
+  struct Piece {
+    std::shared_ptr<Call> call;
+    std::span<float> values;  // Until they are written.
+  };
+
+  explicit State(std::shared_ptr<const Client::State> its_client) : client(std::move(its_client)) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    for (const Piece& piece : pieces) client->session->cancel(piece.call);
+  }
+
+  std::shared_ptr<const Client::State> client;
+  std::vector<Piece> pieces;
+  std::mutex writing;
+};
+
+namespace {
+
+[[noreturn]] void throw_publicly(const servers::Trouble& trouble) {
+  if (trouble.fault == Fault::kBadInput) throw std::invalid_argument(trouble.text);
+  if (trouble.fault == Fault::kLost) throw Lost(trouble.text);
+  if (trouble.fault == Fault::kUnreachable) throw Timeout(trouble.text);
+  throw std::runtime_error(trouble.text);
+}
+
+// Turns Lockstep's own exceptions into those that the header names.
+template <class Work>
+auto publicly(const Work& work) {
+  try {
+    return work();
+  } catch (const servers::Troubled& troubled) {
+    throw_publicly({troubled.fault, troubled.what()});
+  } catch (const Error& error) {
+    throw_publicly(servers::trouble_from(error));
+  }
+}
+
+void refuse_unless(bool holds, const Spec& spec, const char* otherwise) {
+  if (!holds) throw std::invalid_argument(fmt::format("{}: {}", spec.title(), otherwise));
+}
+
+void check_floats(const Spec& spec, std::size_t ids, std::size_t floats) {
+  const std::size_t rows = spec.dense ? 1 : ids;
+  refuse_unless(rows <= servers::kMostFloats / spec.width, spec, "one call may have at most 2^30 floats");
+  if (floats == rows * spec.width) return;
+  throw std::invalid_argument(fmt::format("{}: {} {}, not {}", spec.title(),
+                                          spec.dense ? "it has" : "a row for each id makes",
+                                          counted(rows * spec.width, "float"), with_commas(floats)));
+}
+
+Spec spec_of(const std::string& name, bool dense, std::size_t width, const Options& options) {
+  const Optimizer& rule = options.optimizer;
+  const double default_decay = rule.kind == "adamw" ? 0.01 : 0;
+  return {name,
+          dense,
+          width,
+          rule.kind,
+          rule.rate,
+          rule.momentum,
+          rule.beta1,
+          rule.beta2,
+          rule.epsilon,
+          rule.weight_decay == Optimizer::kDefaultDecay ? default_decay : rule.weight_decay,
+          rule.l1,
+          rule.l2,
+          options.lanes,
+          options.staleness,
+          options.init_scale,
+          options.seed,
+          options.min_count,
+          options.expire_after,
+          options.max_rows};
+}
+
+Options options_of(const Spec& spec) {
+  return {{spec.optimizer, spec.rate, spec.momentum, spec.beta1, spec.beta2, spec.epsilon, spec.weight_decay,
+           spec.l1, spec.l2},
+          spec.lanes,
+          spec.staleness,
+          spec.init_scale,
+          spec.seed,
+          spec.min_count,
+          spec.expire_after,
+          spec.max_rows};
+}
+
+std::shared_ptr<Call> call_on(const Stored::State& stored, const Access& access, Table::Ids ids = {},
+                              std::span<const float> gradient = {}) {
+  const Spec& spec = stored.spec;
+  const std::shared_ptr<const servers::Routing> routing = stored.client->session->routing();
+  const servers::Listed* listed = routing->find(spec.name);
+  if (listed == nullptr) throw Lost(spec.title() + " was dropped");
+  if (listed->spec != spec)
+    throw Lost(
+        fmt::format("{} was replaced by one with {}", spec.title(), servers::difference(listed->spec, spec)));
+  if (!routing->view.loss.empty()) throw Lost(routing->view.loss);
+  return servers::make_call(routing, *listed, access, ids, gradient);
+}
+
+void start_piece(Ticket::State& ticket, const Stored::State& stored, const Access& access, Table::Ids ids,
+                 std::span<const float> gradient, std::span<float> values) {
+  publicly([&] {
+    const std::shared_ptr<Call> call = call_on(stored, access, ids, gradient);
+    stored.client->session->start(call);
+    ticket.pieces.push_back({call, values});
+  });
+}
+
+Ticket started_pull(const Stored::State& stored, Table::Ids ids, std::span<float> values,
+                    std::optional<std::uint64_t> step) {
+  check_floats(stored.spec, ids.size(), values.size());
+  refuse_unless(!step || stored.spec.stepped(), stored.spec, "it has no lanes, and so no steps");
+  const Access access{.kind = Access::Kind::kPull, .at_step = step.has_value(), .step = step.value_or(0)};
+  // A long pull goes in pieces, so that one travels while the next is read.
+  constexpr std::size_t kFewestFloats = std::size_t{1} << 17;
+  constexpr std::size_t kMostPieces = 64;
+  const std::size_t width = stored.spec.width;
+  const std::size_t rows = std::max(ceil_div(kFewestFloats, width), ceil_div(ids.size(), kMostPieces));
+  const auto ticket = std::make_shared<Ticket::State>(stored.client);
+  for (; ids.size() > rows; ids = ids.subspan(rows), values = values.subspan(rows * width))
+    start_piece(*ticket, stored, access, ids.first(rows), {}, values.first(rows * width));
+  start_piece(*ticket, stored, access, ids, {}, values);
+  return Ticket(ticket);
+}
+
+Ticket started_push(const Stored::State& stored, Table::Ids ids, std::span<const float> gradient,
+                    std::optional<Turn> turn) {
+  const Spec& spec = stored.spec;
+  check_floats(spec, ids.size(), gradient.size());
+  refuse_unless(!turn || spec.stepped(), spec, "it has no lanes, and so no steps");
+  refuse_unless(turn || !spec.stepped(), spec, "it has lanes, so a push names its step and its lane");
+  const auto [step, lane] = turn.value_or(Turn{});
+  if (turn && lane >= spec.lanes)
+    throw std::invalid_argument(
+        fmt::format("{}: it has {}, and so no lane {}", spec.title(), counted(spec.lanes, "lane"), lane));
+  const Access access{.kind = Access::Kind::kPush, .at_step = turn.has_value(), .step = step, .lane = lane};
+  const auto ticket = std::make_shared<Ticket::State>(stored.client);
+  start_piece(*ticket, stored, access, ids, gradient, {});
+  return Ticket(ticket);
+}
+
+std::shared_ptr<Call> measured(const Stored::State& stored) {
+  return publicly([&] {
+    std::shared_ptr<Call> call = call_on(stored, {.kind = Access::Kind::kMeasure});
+    stored.client->session->perform(call);
+    return call;
+  });
+}
+
+// Returns the view that follows from it.
+std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change change, Portion start = {}) {
+  return publicly([&] {
+    client.session->perform(std::make_shared<Call>(Call{std::move(change), std::move(start)}));
+    return client.session->routing();
+  });
+}
+
+std::shared_ptr<const Stored::State> created(const std::shared_ptr<const Client::State>& client,
+                                             const Spec& spec, Table::Ids ids,
+                                             std::span<const float> values) {
+  Portion start = publicly([&] {
+    servers::check_new_spec(spec);
+    if (!ids.empty() || !values.empty()) check_floats(spec, ids.size(), values.size());
+    return servers::first_values(spec, ids, values);
+  });
+  ask(*client, {.kind = Change::Kind::kCreate, .spec = spec}, std::move(start));
+  return std::make_shared<Stored::State>(Stored::State{client, spec, options_of(spec)});
+}
+
+std::vector<std::string> names_in(const servers::Routing& routing) {
+  std::vector<std::string> names;
+  names.reserve(routing.by_name.size());
+  for (const auto& [name, place] : routing.by_name) names.push_back(name);
+  return names;
+}
+
+std::shared_ptr<const Stored::State> opened(const std::shared_ptr<const Client::State>& client,
+                                            const std::string& name, bool dense) {
+  const std::shared_ptr<const servers::Routing> routing = ask(*client, {});
+  const servers::Listed* listed = routing->find(name);
+  if (listed == nullptr) {
+    const std::vector<std::string> names = names_in(*routing);
+    throw std::invalid_argument(fmt::format("there is no {}; {}", Spec{name, dense}.title(),
+                                            names.empty() ? "the cluster has none" : suggest(name, names)));
+  }
+  refuse_unless(listed->spec.dense == dense, listed->spec,
+                dense ? "it is not a dense tensor" : "it is not a table");
+  return std::make_shared<Stored::State>(Stored::State{client, listed->spec, options_of(listed->spec)});
+}
+
+std::string absolute_folder(const std::string& folder) {
+  std::string path = folder.empty() ? folder : std::filesystem::absolute(folder).string();
+  if (path.empty() || path.find('\0') != std::string::npos || !servers::survives_the_wire(path))
+    throw std::invalid_argument("a folder's path is UTF-8, and is not empty: " + quoted_text(folder));
+  return path;
+}
+
+std::string setting(const std::string& given, const char* variable, const char* what) {
+  if (!given.empty()) return given;
+  const char* value = std::getenv(variable);
+  if (value == nullptr || *value == '\0')
+    throw std::invalid_argument(fmt::format("give {}, or set {}", what, variable));
+  return value;
+}
+
+std::shared_ptr<servers::Session> session_for(const Connection& connection) {
+  constexpr std::chrono::hours kLongestTimeout{24 * 365};
+  if (connection.timeout.count() <= 0 || connection.timeout > kLongestTimeout)
+    throw std::invalid_argument("a timeout is from a millisecond to a year");
+  return publicly([&] {
+    const std::string address =
+        setting(connection.coordinator, "LOCKSTEP_COORDINATOR", "the coordinator's address");
+    const Token token =
+        connection.token.empty()
+            ? Token::from_file(setting(connection.token_file, "LOCKSTEP_TOKEN_FILE", "a token or its file"))
+            : Token::from_text(connection.token, "the token");
+    return servers::Session::open({address, connection.timeout, connection.while_waiting}, token);
+  });
+}
+
+}  // namespace
+
+bool Ticket::ready() const {
+  return publicly([&] {
+    return std::ranges::all_of(state_->pieces, [&](const State::Piece& piece) {
+      return state_->client->session->is_done(*piece.call);
+    });
+  });
+}
+
+void Ticket::wait() const {
+  publicly([&] {
+    for (auto& [call, values] : state_->pieces) {
+      state_->client->session->wait(*call);
+      const std::scoped_lock lock(state_->writing);
+      if (values.empty()) continue;
+      servers::assemble(*call, values);
+      values = {};
+      call->results.clear();
+    }
+  });
+}
+
+const std::string& Stored::name() const { return state_->spec.name; }
+const Options& Stored::options() const { return state_->options; }
+
+std::uint64_t Stored::step() const {
+  refuse_unless(state_->spec.stepped(), state_->spec, "it has no lanes, and so no steps");
+  return measured(*state_)->step;
+}
+
+std::size_t Table::width() const { return state().spec.width; }
+std::uint64_t Table::size() const { return measured(state())->rows; }
+
+void Table::pull(Ids ids, std::span<float> rows, std::optional<std::uint64_t> step) const {
+  start_pull(ids, rows, step).wait();
+}
+
+void Table::push(Ids ids, std::span<const float> gradients, std::optional<Turn> turn) const {
+  start_push(ids, gradients, turn).wait();
+}
+
+Ticket Table::start_pull(Ids ids, std::span<float> rows, std::optional<std::uint64_t> step) const {
+  return started_pull(state(), ids, rows, step);
+}
+
+Ticket Table::start_push(Ids ids, std::span<const float> gradients, std::optional<Turn> turn) const {
+  return started_push(state(), ids, gradients, turn);
+}
+
+std::size_t Tensor::size() const { return state().spec.width; }
+
+void Tensor::pull(std::span<float> values, std::optional<std::uint64_t> step) const {
+  start_pull(values, step).wait();
+}
+
+void Tensor::push(std::span<const float> gradient, std::optional<Turn> turn) const {
+  start_push(gradient, turn).wait();
+}
+
+Ticket Tensor::start_pull(std::span<float> values, std::optional<std::uint64_t> step) const {
+  return started_pull(state(), {}, values, step);
+}
+
+Ticket Tensor::start_push(std::span<const float> gradient, std::optional<Turn> turn) const {
+  return started_push(state(), {}, gradient, turn);
+}
+
+LocalCluster::LocalCluster(std::size_t servers, std::size_t replicas)
+    : state_(publicly([&] { return std::make_shared<State>(servers, replicas); })) {}
+
+Connection LocalCluster::connection() const { return {state_->address(), state_->token()}; }
+std::vector<int> LocalCluster::server_pids() const { return state_->pids(); }
+
+Client::Client(const Connection& connection)
+    : state_(std::make_shared<State>(State{{}, session_for(connection)})) {}
+
+Client::Client(const LocalCluster& cluster)
+    : state_(std::make_shared<State>(State{cluster, session_for(cluster.connection())})) {}
+
+Table Client::table(const std::string& name, std::size_t width, const Options& options, Table::Ids first_ids,
+                    std::span<const float> first_rows) const {
+  return Table(created(state_, spec_of(name, false, width, options), first_ids, first_rows));
+}
+
+Tensor Client::tensor(const std::string& name, std::size_t size, const Options& options,
+                      std::span<const float> first_values) const {
+  return Tensor(created(state_, spec_of(name, true, size, options), {}, first_values));
+}
+
+Table Client::open_table(const std::string& name) const { return Table(opened(state_, name, false)); }
+Tensor Client::open_tensor(const std::string& name) const { return Tensor(opened(state_, name, true)); }
+std::vector<std::string> Client::names() const { return names_in(*ask(*state_, {})); }
+std::vector<std::string> Client::servers() const { return ask(*state_, {})->view.names; }
+
+void Client::flush() const {
+  publicly([&] { state_->session->flush(); });
+}
+
+void Client::barrier(std::size_t clients, const std::string& name) const {
+  flush();
+  publicly([&] { state_->session->perform(std::make_shared<Call>(Call{servers::Barrier{name, clients}})); });
+}
+
+void Client::save(const std::string& folder) const {
+  flush();
+  ask(*state_, {.kind = Change::Kind::kSave, .folder = absolute_folder(folder)});
+}
+
+void Client::load(const std::string& folder) const {
+  ask(*state_, {.kind = Change::Kind::kLoad, .folder = absolute_folder(folder)});
+  state_->session->forget_lost_pushes();
+}
+
+void Client::drop(const std::string& name) const {
+  ask(*state_, {.kind = Change::Kind::kDrop, .spec = {name}});
+}
+
+void Client::close() const {
+  publicly([&] { state_->session->close(); });
+}
+
+}  // namespace kv
+}  // namespace v1
+}  // namespace lockstep

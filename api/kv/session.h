@@ -1,0 +1,71 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <thread>
+
+#include "actors/event_loop.h"
+#include "api/kv/rpc_client.h"
+#include "transport/tls/token.h"
+
+namespace lockstep::servers {
+
+// A call that failed, with the kind of its fault. One that has waited too long is kUnreachable.
+struct Troubled : std::runtime_error {
+  explicit Troubled(const Trouble& trouble) : std::runtime_error(trouble.text), fault(trouble.fault) {}
+  Fault fault;
+};
+
+// A client's connection to a cluster: a thread for its courier, and the waiting that its own threads do.
+// Every call is safe from any thread, and throws Troubled.
+class Session {
+ public:
+  struct Settings {
+    std::string directory;
+    Duration timeout{};
+    Task while_waiting;  // It runs about ten times a second, and may throw.
+  };
+
+  // Returns once the directory has answered.
+  static std::shared_ptr<Session> open(Settings settings, const Token& token);
+  ~Session();
+
+  // Waits for pushes that are on their way, and ends the connection even if that throws.
+  void close();
+
+  std::shared_ptr<const Routing> routing();
+  // A push waits here while too many are on their way.
+  void start(const std::shared_ptr<Call>& call);
+  bool is_done(const Call& call);
+  // After a timeout the call goes on.
+  void wait(Call& call);
+  // Does nothing to a push, or to a call that is done.
+  void cancel(const std::shared_ptr<Call>& call);
+  // Starts it and waits, and cancels it if that fails.
+  void perform(const std::shared_ptr<Call>& call);
+  // Waits for the pushes that were started before, and throws the first failure that nobody has heard of.
+  void flush();
+  // For when what they were pushed to has been replaced.
+  void forget_lost_pushes();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  Session(Settings settings, const Token& token);
+  void run(const Token& token);
+  void end(const Trouble& why);
+  Lock lock();
+  // `call` is what the wait is for, or null for the greeting.
+  void await(Lock& held, const Call* call, Duration limit, const std::function<bool()>& ready);
+
+  Settings settings_;
+  pid_t process_;
+  Desk desk_;
+  EventLoop loop_;
+  Address<Courier::Start> start_;
+  Address<Courier::Cancel> cancel_;
+  std::once_flag joined_;
+  std::thread thread_;
+};
+
+}  // namespace lockstep::servers

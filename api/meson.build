@@ -1,0 +1,26 @@
+api_lib = static_library('api',
+  'output/export_folder.cc', 'output/log_file.cc', 'output/metrics_log.cc', 'output/output_file.cc',
+  'output/progress.cc', 'output/run_files.cc', 'output/tensorboard.cc', 'devices/device_choice.cc',
+  'devices/device_probe.cc', 'devices/worker_process.cc', 'devices/worker_processes.cc',
+  'evaluation/byte_sampler.cc', 'evaluation/predictor.cc', 'evaluation/ranking.cc', 'evaluation/reports.cc',
+  'evaluation/scores.cc', 'evaluation/unseen_ids.cc', 'evaluation/validation.cc', 'run/divergence.cc',
+  'run/job_run.cc', 'run/local_cluster.cc', 'run/narrator.cc', 'run/prepared_job.cc', 'run/resume_rules.cc',
+  'run/run_folder.cc', 'run/training_log.cc', 'run/verify_files.cc', 'export/export_description.cc',
+  'export/export_samples.cc',
+  dependencies: planner_dep)
+api_dep = declare_dependency(link_with: api_lib, dependencies: planner_dep)
+
+subdir('cluster')
+
+kv_lib = static_library('kv', 'kv/call.cc', 'kv/rpc_client.cc', 'kv/session.cc', dependencies: shard_server_dep)
+kv_dep = declare_dependency(link_with: kv_lib, dependencies: directory_dep)
+
+public_lib = shared_library('lockstep',
+  'kv/kv.cc', 'kv/local_servers.cc', 'segment.cc', 'serving/model.cc', 'serving/model_input.cc',
+  link_whole: sharding_lib, dependencies: [api_dep, kv_dep, sharding_dep], soversion: 1,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', link_depends: 'exports.map',
+  install: true, install_rpath: install_rpaths['libdir'])
+public_dep = declare_dependency(link_with: public_lib, dependencies: root_dep)
+install_subdir('../include/lockstep', install_dir: get_option('includedir'))
+
+shared_module('segment_sum_calls', '../bench/segment_sum_calls.cc', dependencies: [public_dep, devices_dep])

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <fstream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/storage/files.h"
+
+namespace lockstep {
+
+// Throws if predictions in `file` would take the place of an input or of a file of the model's run, or would
+// join a folder of inputs. `run` and `data` are as the user gave them, and `model` is the run's file.
+void refuse_to_overwrite(const std::string& file, const std::string& run, const std::string& model,
+                         const std::vector<std::string>& data);
+
+// A file that the user named as an output. The old one stays until commit(), unless it is a pipe or a device.
+class OutputFile {
+ public:
+  explicit OutputFile(std::string path);
+
+  std::ostream& stream() { return stream_; }
+  void commit();
+
+ private:
+  std::string path_;
+  std::optional<Replacement> replacement_;
+  std::ofstream stream_;
+};
+
+}  // namespace lockstep

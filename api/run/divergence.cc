@@ -1,0 +1,114 @@
+#include "api/run/divergence.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "api/output/metrics_log.h"
+#include "api/evaluation/predictor.h"
+#include "data/sampling/sample_order.h"
+#include "job/defaults.h"
+#include "store/checkpoint/early_stop.h"
+
+namespace lockstep {
+namespace {
+
+// Enough of a job's samples to tell a wrecked model, from all over them.
+class SomeSamples final : public Samples {
+ public:
+  SomeSamples(const Samples& all, const Schema& schema)
+      : all_(all),
+        chosen_(evenly_spread(all.size(), ceil_div(kPositions, std::max<std::size_t>(schema.context, 1)))) {}
+
+  std::uint64_t size() const override { return chosen_.size(); }
+  Batch read(std::span<const std::uint64_t> numbers) const override {
+    std::vector<std::uint64_t> among_all(numbers.size());
+    std::ranges::transform(numbers, among_all.begin(), [&](std::uint64_t number) { return chosen_[number]; });
+    return all_.read(among_all);
+  }
+  std::string locator() const override { return {}; }
+
+ private:
+  static constexpr std::size_t kPositions = 2048;
+
+  const Samples& all_;
+  std::vector<std::uint64_t> chosen_;
+};
+
+// Of a constant guess over all the training samples, since a few of them may lack a rare class or a huge
+// label.
+double constant_loss(const Schema& schema) {
+  if (schema.task == Problem::kRegression) return schema.label_deviation * schema.label_deviation;
+  double total = 0;
+  double sum = 0;
+  for (const LabelClass& each : schema.classes) {
+    const auto count = static_cast<double>(each.count);
+    total += count;
+    sum += count > 0 ? count * std::log(count) : 0;
+  }
+  return std::log(total) - sum / total;
+}
+
+// 0 if the log does not have it.
+double first_logged_loss(const Job& job) {
+  const std::string path = job.output.dir + "/" + kMetricsFile;
+  const std::optional<LoggedStep> first =
+      real_files().exists(path) ? MetricsReader(path).next() : std::nullopt;
+  return first && first->step == 1 && first->fields["loss"].is_number() ? first->fields["loss"].get<double>()
+                                                                        : 0;
+}
+
+double most_sound_loss(const PreparedJob& prepared, const Metrics& metrics, std::uint64_t updates) {
+  constexpr std::uint64_t kUpdatesToSettle = 64;
+  constexpr double kSettledExcess = 1.5;
+  constexpr double kEarlyExcess = 4;
+  const Schema& schema = prepared.dataset.schema;
+  const double constant = std::max(metrics.baseline_loss, constant_loss(schema));
+  const double even = std::max(constant, std::log(std::max(static_cast<double>(schema.classes.size()), 1.0)));
+  // A model that has hardly trained is still much as it began, which is no fault of training.
+  if (updates < kUpdatesToSettle) return kEarlyExcess * std::max(even, first_logged_loss(prepared.job));
+  return kSettledExcess * (schema.format == Format::kText ? even : constant);
+}
+
+bool has_large_raw_values(const PreparedJob& prepared) {
+  const Schema& schema = prepared.dataset.schema;
+  const bool is_raw = schema.format == Format::kLibsvm
+                          ? schema.entry_scaling == Scaling::kNone
+                          : std::ranges::count(schema.numbers, Scaling::kNone, &NumberColumn::scaling) > 0;
+  return is_raw && breadth_of(prepared.job, prepared.dataset) > kMostNarrowBreadth;
+}
+
+std::string likely_remedy(const PreparedJob& prepared) {
+  const Job& job = prepared.job;
+  if (has_large_raw_values(prepared)) {
+    return fmt::format(R"(large values are the likely cause: train {}with data.scale = "standard")",
+                       job.model.init ? "without model.init, whose model does not scale them, and " : "");
+  }
+  const bool by_tables = job.sets("optimizer.tables.rate") && job.table_optimizer.rate > job.optimizer.rate;
+  return fmt::format("the rate is the likely cause: lower optimizer.{}rate from {:g}, or set optimizer.clip",
+                     by_tables ? "tables." : "", by_tables ? job.table_optimizer.rate : job.optimizer.rate);
+}
+
+}  // namespace
+
+void fail_if_diverged(const PreparedJob& prepared, event::Ended& ended) {
+  const Job& job = prepared.job;
+  if (ended.how != event::Ended::How::kDone || !ended.checkpoint || job.is_of_first_edition()) return;
+  const Checkpoint checkpoint =
+      chosen_checkpoint(job.train, CheckpointShelf(real_files(), job.output.dir), *ended.checkpoint);
+  const Schema& schema = prepared.dataset.schema;
+  const Metrics metrics =
+      Predictor(model_of(real_files(), checkpoint))
+          .evaluate(SomeSamples(*prepared.dataset.train, schema), Predictor::Source::kTrainingData);
+  const bool is_weightless = std::isnan(metrics.baseline_loss);
+  if (is_weightless || metrics.loss <= most_sound_loss(prepared, metrics, checkpoint.progress.updates))
+    return;
+  ended.how = event::Ended::How::kFailed;
+  ended.error = failure(fmt::format("training has diverged: at step {} the loss on the training samples is "
+                                    "{:.4g}, and a constant guess has {:.4g}",
+                                    checkpoint.progress.step, metrics.loss, metrics.baseline_loss),
+                        likely_remedy(prepared));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,133 @@
+#include "api/run/job_run.h"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include "base/log.h"
+#include "base/version.h"
+#include "api/run/divergence.h"
+#include "api/evaluation/predictor.h"
+#include "api/evaluation/reports.h"
+#include "api/run/training_log.h"
+#include "store/checkpoint/early_stop.h"
+
+namespace lockstep {
+namespace {
+
+using How = event::Ended::How;
+
+struct TrainingOutcome : LocalOutcome, TrainingTally {};
+
+std::uint64_t own_peak_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<std::uint64_t>(usage.ru_maxrss) * 1024;
+}
+
+Json validation_summary(const PreparedJob& prepared, const Checkpoint& checkpoint) {
+  if (!checkpoint.validation) return Json::object();
+  const TrainSettings& train = prepared.job.train;
+  const StepMetrics& chosen = chosen_validation(train, *checkpoint.validation);
+  Json summary = {{"valid", {{"step", chosen.step}, {"samples", prepared.dataset.valid->size()}}}};
+  for (const auto& [name, value] : chosen.values) summary["valid"][name] = value;
+  if (train.early_stop.patience == 0) return summary;
+  summary["best_step"] = chosen.step;
+  summary["stopped_early"] = has_run_out_of_patience(train, checkpoint) &&
+                             checkpoint.progress.step < prepared.timetable().total_steps();
+  return summary;
+}
+
+Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
+               const std::optional<Metrics>& test) {
+  const std::optional<Checkpoint>& checkpoint = outcome.ended.checkpoint;
+  const Progress progress = checkpoint ? checkpoint->progress : Progress{};
+  Json summary = {{"state", outcome.ended.state()},
+                  {"steps", progress.step},
+                  {"samples", prepared.timetable().samples_before(progress.step)},
+                  {"fingerprint", checkpoint ? Json(checkpoint->fingerprint.hex()) : Json()},
+                  {"train_loss", progress.epoch_samples > 0
+                                     ? Json(progress.epoch_loss / static_cast<double>(progress.epoch_samples))
+                                     : Json()}};
+  if (prepared.dataset.valid && checkpoint) summary.update(validation_summary(prepared, *checkpoint));
+  if (test) summary["test"] = as_json(*test);
+  summary.update({{"name", prepared.job.name},
+                  {"build", build_name()},
+                  {"step_ms", outcome.step_ms},
+                  {"samples_per_s", outcome.samples_per_s},
+                  {"workers", prepared.job.cluster.workers},
+                  {"device", prepared.job.cluster.device == DeviceChoice::kCuda ? "cuda" : "cpu"},
+                  {"recoveries", outcome.recoveries},
+                  {"steps_redone", outcome.steps_redone},
+                  {"steps_skipped", progress.step - progress.updates},
+                  {"peak_bytes", outcome.worker_peak_bytes + own_peak_bytes()}});
+  if (outcome.ended.error) summary["error"] = outcome.ended.error->cause();
+  return summary;
+}
+
+TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
+                        const std::function<LocalOutcome(const JobOrder&, JobWatcher&)>& train) {
+  const Job& job = prepared.job;
+  const std::optional<Checkpoint>& checkpoint = folder.checkpoint();
+  if (checkpoint && !folder.taken_over())
+    log_line(fmt::format("resuming from step {}", checkpoint->progress.step));
+  const bool is_over = checkpoint && is_final(job.train, *checkpoint, prepared.timetable().total_steps());
+  // Otherwise it waits for the workers, whose processors may yet rule the resume out.
+  if (!checkpoint || is_over) folder.begin();
+  if (is_over) {
+    if (checkpoint->validation && real_files().exists(folder.path(kHeldMetricsFile)))
+      MetricsLog(job.output.dir, checkpoint->progress.step).add(checkpoint->validation->latest);
+    CheckpointShelf(real_files(), job.output.dir).clear_after(UINT64_MAX);
+    return {{{How::kDone, checkpoint}}};
+  }
+  JobOrder order = prepared.order(checkpoint);
+  order.check_folder = [&folder] { folder.check(); };
+  TrainingLog log(order, folder);
+  TrainingOutcome outcome{train(order, log), log.tally()};
+
+  folder.check();
+  std::optional<Error>& error = outcome.ended.error;
+  if (error && error->kind() == Error::Kind::kBadInput && !folder.has_begun()) throw Error(*error);
+  const CheckpointShelf shelf(real_files(), job.output.dir, job_digest_of(order));
+  if (folder.has_begun()) shelf.clear_after(UINT64_MAX);
+  if (const std::optional<Error> unlogged = log.finish())
+    log_line(fmt::format("warning: the log lacks its last steps: {}", unlogged->cause()));
+  // A job that was abandoned has not said which checkpoint was its last.
+  if (std::vector<std::string> damage; !outcome.ended.checkpoint)
+    outcome.ended.checkpoint = shelf.latest_sound(damage);
+  return outcome;
+}
+
+}  // namespace
+
+RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
+                    const std::function<LocalOutcome(const JobOrder&, JobWatcher&)>& train) {
+  for (const std::string& line : prepared.description()) log_line(line);
+  for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
+
+  TrainingOutcome outcome = trained(prepared, folder, train);
+  fail_if_diverged(prepared, outcome.ended);
+  std::optional<Metrics> test;
+  if (outcome.ended.how == How::kDone && outcome.ended.checkpoint) {
+    const Job& job = prepared.job;
+    const Checkpoint& last = *outcome.ended.checkpoint;
+    const CheckpointShelf shelf(real_files(), job.output.dir, last.job_digest);
+    const std::string model = folder.publish_model(chosen_checkpoint(job.train, shelf, last));
+    if (prepared.dataset.test) {
+      test = Predictor(model).test(*prepared.dataset.test, job.data.holdout > 0
+                                                               ? Predictor::Source::kTrainingData
+                                                               : Predictor::Source::kOwnFiles);
+    }
+  }
+  return {summarise(prepared, outcome, test), test, outcome.ended.error,
+          outcome.ended.how == How::kStopped ? outcome.signal : 0};
+}
+
+void write_summary(const RunFolder& folder, const RunResult& result) {
+  try {
+    folder.write_summary(result.summary);
+  } catch (const Error&) {
+    if (!result.error) throw;  // Else the disk is most likely why the job failed, which says more.
+  }
+}
+
+}  // namespace lockstep

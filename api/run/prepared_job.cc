@@ -1,0 +1,182 @@
+#include "api/run/prepared_job.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "api/output/progress.h"
+#include "api/evaluation/validation.h"
+#include "data/row_stream.h"
+#include "job/defaults.h"
+#include "job/idle_keys.h"
+#include "store/model_file/initial_weights.h"
+
+namespace lockstep {
+namespace {
+
+// Users' names go to a terminal, so any that is not plain is quoted and escaped.
+std::string shown_name(const std::string& name) {
+  const std::string quoted = quoted_text(name);
+  return !name.empty() && quoted.size() == name.size() + 2 && name.find(',') == std::string::npos ? name
+                                                                                                  : quoted;
+}
+
+std::string short_list(std::vector<std::string> items) {
+  constexpr std::size_t kMostShown = 12;
+  const std::size_t hidden = items.size() - std::min(items.size(), kMostShown);
+  items.resize(items.size() - hidden);
+  return fmt::format("{}{}", fmt::join(items, ", "),
+                     hidden > 0 ? fmt::format(" and {} more", with_commas(hidden)) : "");
+}
+
+std::string describe_text(const Schema& schema) {
+  std::uint64_t bytes = 0;
+  std::uint64_t values = 0;
+  for (const LabelClass& each : schema.classes) {
+    bytes += each.count;
+    values += each.count > 0 ? 1 : 0;
+  }
+  return fmt::format("text: {} of {}, in windows of {}", counted(bytes, "byte"), counted(values, "value"),
+                     schema.context);
+}
+
+std::string describe_label(const Schema& schema) {
+  if (schema.format == Format::kText) return describe_text(schema);
+  const std::string head =
+      fmt::format("label: {}{}", schema.format == Format::kLibsvm ? "" : shown_name(schema.label) + ", ",
+                  name_of(schema.task));
+  if (schema.task == Problem::kRegression)
+    return fmt::format("{}, mean {:.4g}, deviation {:.4g}", head, schema.label_mean, schema.label_deviation);
+  std::vector<std::string> classes;
+  classes.reserve(schema.classes.size());
+  for (const LabelClass& each : schema.classes)
+    classes.push_back(fmt::format("{} {}", with_commas(each.count), quoted_text(each.name)));
+  return fmt::format("{}: {}{}", head, short_list(classes),
+                     schema.task == Problem::kBinary ? " (positive)" : "");
+}
+
+// A GPU has every precision.
+bool lacks_precision(const Job& job) {
+  const Precision wanted = job.train.precision;
+  if (wanted == Precision::kFp32 || job.cluster.device == DeviceChoice::kCuda) return false;
+  if (job.cluster.device == DeviceChoice::kAuto && cuda_device_count() > 0) return false;
+  return cpu_kernels()->precision_for(wanted) != wanted;
+}
+
+// The weights of model.init mean what they did only in the same layers.
+Sums sums_for(const PreparedJob& prepared, const std::optional<ModelSpec>& earlier) {
+  if (const std::optional<Sums> kept = earlier ? sums_of(*earlier) : std::nullopt) return *kept;
+  return breadth_of(prepared.job, prepared.dataset) > kMostNarrowBreadth ? Sums::kDamped : Sums::kPlain;
+}
+
+}  // namespace
+
+PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
+  PreparedJob prepared{std::move(job)};
+  std::optional<InitialWeights> init;
+  if (prepared.job.model.init) init.emplace(real_files(), prepared.job);
+  const std::optional<ModelSpec> earlier = init ? init->spec() : std::nullopt;
+  if (earlier) carry_on_from(*earlier, prepared.job);
+  default_validation(prepared.job);
+  const DataSpec given = prepared.job.data;
+  {
+    ReadingDisplay display;
+    const ReadProgress progress = [&](const std::string& path, double fraction) {
+      if (when_slow && display.is_slow()) when_slow();
+      display.show(path, fraction);
+    };
+    prepared.dataset =
+        earlier ? load_dataset_like(earlier->schema, given, progress) : load_dataset(given, progress);
+  }
+  if (earlier && !given.is_synthetic() && !prepared.job.is_of_first_edition()) {
+    refuse_misspelt_ids(prepared.dataset.schema, prepared.dataset.spec.train,
+                        [&](auto& ids) { init->drop_known_ids(ids); });
+  }
+  prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier));
+  prepared.graph = prepared.model.graph(prepared.job.seed());
+  complete_job(prepared.job, prepared.dataset, *prepared.graph);
+  if (!prepared.job.is_of_first_edition()) prepared.model.batch = prepared.job.train.batch;
+  warn_of_idle_keys(prepared.job, given, prepared.dataset, *prepared.graph);
+  if (init) prepared.model.ancestry = init->fit(prepared.graph->weights, prepared.job.warnings);
+  prepare_evaluation(prepared);
+  return prepared;
+}
+
+JobOrder PreparedJob::order(const std::optional<Checkpoint>& checkpoint) const {
+  return {hash64(job.output.dir),
+          job,
+          checkpoint ? ModelSpec::from_json(checkpoint->model, {checkpoint->folder}) : model,
+          dataset.train->locator(),
+          dataset.train->size(),
+          dataset.train_digest,
+          checkpoint,
+          validator_of(*this)};
+}
+
+std::vector<std::string> PreparedJob::warnings() const {
+  std::vector<std::string> all = job.warnings;
+  all.insert(all.end(), dataset.warnings.begin(), dataset.warnings.end());
+  if (job.cluster.workers > job.train.lanes) {
+    all.push_back(fmt::format(
+        "the job has {}, so {} of its {} workers will only serve shards; train.lanes caps the workers that "
+        "compute",
+        counted(job.train.lanes, "lane"), job.cluster.workers - job.train.lanes, job.cluster.workers));
+  }
+  if (lacks_precision(job)) {
+    all.push_back(fmt::format("this processor has no {} products, so fp32 is used in their place",
+                              name_of(job.train.precision)));
+  }
+  return all;
+}
+
+std::uint64_t PreparedJob::training_rows() const {
+  return dataset.train->size() + (job.data.valid.slice ? dataset.valid->size() : 0);
+}
+
+std::size_t PreparedJob::dense_weights() const {
+  std::size_t count = 0;
+  for (const Parameter& parameter : graph->weights.parameters) count += parameter.size;
+  return count;
+}
+
+std::vector<std::string> PreparedJob::description() const {
+  std::vector<std::string> lines = {
+      fmt::format("data: {} to train on, {} to test on", counted(training_rows(), "sample"),
+                  dataset.test ? with_commas(dataset.test->size()) : "none"),
+      describe_label(dataset.schema)};
+  for (const auto& [role, title] :
+       {std::pair("number", "numbers"), {"category", "categories"}, {"ignored", "left out"}}) {
+    std::vector<std::string> names;
+    for (const ColumnReport& column : dataset.columns) {
+      if (column.role == role) names.push_back(shown_name(column.name));
+    }
+    if (!names.empty()) lines.push_back(fmt::format("{} ({}): {}", title, names.size(), short_list(names)));
+  }
+  const std::size_t tables = graph->weights.tables.size();
+  lines.push_back(fmt::format(
+      "model: {}, {}{}", name_of(job.model.kind), counted(dense_weights(), "dense weight"),
+      tables > 0
+          ? fmt::format(", {} over about {}", counted(tables, "table"), counted(dataset.distinct_ids, "id"))
+          : ""));
+  lines.push_back(
+      fmt::format("training: {}{} of {} in {}, {} at {:g}", job.train.early_stop.metric ? "up to " : "",
+                  counted(timetable().total_steps(), "step"), counted(job.train.batch, "sample"),
+                  counted(job.train.lanes, "lane"), name_of(job.optimizer.kind), job.optimizer.rate));
+  if (tables > 0)
+    lines.back() +=
+        fmt::format(" (tables: {} at {:g})", name_of(job.table_optimizer.kind), job.table_optimizer.rate);
+  if (const std::optional<Ancestry>& start = model.ancestry) {
+    lines.push_back(fmt::format("starting from: {}, {} optimizer state", job.model.init.value_or(""),
+                                start->dense_updates + start->table_updates > 0 ? "with its" : "with no"));
+  }
+  if (dataset.valid) {
+    lines.push_back(fmt::format("validation: {}{} every {}", counted(dataset.valid->size(), "sample"),
+                                job.data.valid.slice ? ", set aside from those to train on," : "",
+                                counted(job.train.eval_every, "step")));
+    if (const EarlyStop& rule = job.train.early_stop; rule.metric)
+      lines.back() += fmt::format(", until {} in a row have no better {}", rule.patience, *rule.metric);
+  }
+  return lines;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "coordinator/job/job_order.h"
+#include "data/dataset.h"
+#include "job/model_spec.h"
+#include "job/timetable.h"
+
+namespace lockstep {
+
+// A job with its data read, its defaults filled in and its model checked: all that can fail before training.
+struct PreparedJob {
+  Job job;
+  Dataset dataset;
+  ModelSpec model;
+  std::shared_ptr<const Graph> graph;
+
+  Timetable timetable() const { return {job.train, dataset.train->size()}; }
+  // One that goes on from a checkpoint keeps the layers that it began with.
+  JobOrder order(const std::optional<Checkpoint>& checkpoint) const;
+  std::vector<std::string> warnings() const;
+  // What was inferred, and what will be trained, in a few lines.
+  std::vector<std::string> description() const;
+  // With those that the job has set aside as its own slice to validate on.
+  std::uint64_t training_rows() const;
+  std::size_t dense_weights() const;
+};
+
+// `when_slow` is called now and then once reading has taken a noticeable time, and may throw.
+PreparedJob prepare_job(Job job, const std::function<void()>& when_slow = {});
+
+}  // namespace lockstep

@@ -1,0 +1,151 @@
+#include "api/run/resume_rules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+struct Change {
+  std::string key;  // Where the user can mend it.
+  std::string text;
+};
+
+using Changes = std::vector<Change>;
+
+// The data's keys and model.init are judged by what they yield, so files may move. Any key not named here
+// counts, so that a new one is safe until it is thought about.
+bool shapes_the_past(const std::string& key) {
+  if (key.starts_with("data.")) return key == "data.shuffle";
+  constexpr std::string_view kJudgedApart[] = {"model.init", "train.epochs", "train.steps",
+                                               "train.eval_every", "train.early_stop.patience"};
+  return std::ranges::count(kJudgedApart, key) == 0 && key != "name" && key != "tables.memory" &&
+         !key.starts_with("cluster.") && !key.starts_with("output.");
+}
+
+bool shapes_the_samples(const std::string& key) {
+  return key.starts_with("data.") && key != "data.shuffle" && key != "data.test";
+}
+
+std::string shown(const std::string& value) {
+  constexpr std::size_t kLongest = 200;
+  if (value.empty()) return "not set";
+  // A long list is cut between two of its items.
+  const std::size_t comma = value.find(", ", kLongest);
+  return comma == std::string::npos ? value : value.substr(0, comma) + ", ...]";
+}
+
+Changes changed_keys(const Job& job, const Job& earlier, bool (*counts)(const std::string&)) {
+  std::map<std::string, std::string> was = job_as_values(earlier);
+  std::map<std::string, std::string> now = job_as_values(job);
+  for (const auto& [key, value] : was) now.try_emplace(key);
+  Changes differences;
+  for (const auto& [key, value] : now) {
+    if (!counts(key) || was[key] == value) continue;
+    differences.push_back({key, key == "model.layer" ? "the layers have changed"
+                                                     : fmt::format("{} was {}, and is now {}", key,
+                                                                   shown(was[key]), shown(value))});
+  }
+  // The others may only be defaults that follow from these.
+  std::ranges::stable_partition(differences, [&](const Change& each) { return job.sets(each.key); });
+  return differences;
+}
+
+Changes changed_samples(const PreparedJob& prepared, const Job& earlier, const Checkpoint& checkpoint) {
+  const std::uint64_t count = prepared.dataset.train->size();
+  std::string text = "the training samples have changed";
+  if (checkpoint.sample_count == count) {
+    text += fmt::format(": there are still {}, with other values or in another order", with_commas(count));
+  } else if (checkpoint.sample_count > 0) {
+    text += fmt::format(": there were {}, and there are now {}", with_commas(checkpoint.sample_count),
+                        with_commas(count));
+  }
+  Changes differences = changed_keys(prepared.job, earlier, shapes_the_samples);
+  differences.insert(differences.begin(), {"data.train", text});
+  return differences;
+}
+
+Changes changed_length(const PreparedJob& prepared, const Job& earlier, std::uint64_t step) {
+  const Job& job = prepared.job;
+  const char* key = job.train.steps > 0 ? "train.steps" : "train.epochs";
+  const std::uint64_t total = prepared.timetable().total_steps();
+  if (total < step) return {{key, fmt::format("the run is at step {}, and the job ends at {}", step, total)}};
+  const std::uint64_t earlier_total = Timetable(earlier.train, prepared.dataset.train->size()).total_steps();
+  const auto has_decayed = [&](const OptimizerSettings& optimizer) {
+    return optimizer.schedule != Schedule::kConstant && step > optimizer.warmup;
+  };
+  if (total == earlier_total || !(has_decayed(job.optimizer) || has_decayed(job.table_optimizer))) return {};
+  return {
+      {key, fmt::format("the rate's schedule spanned {} steps, and {} would change the steps already done",
+                        earlier_total, total)}};
+}
+
+Changes changed_start(const PreparedJob& prepared, const Checkpoint& checkpoint) {
+  const std::optional<Ancestry> earlier =
+      ModelSpec::from_json(checkpoint.model, {checkpoint.folder}).ancestry;
+  const std::optional<Ancestry>& now = prepared.model.ancestry;
+  if (earlier.has_value() != now.has_value())
+    return {{"model.init", now ? "the run did not start from model.init"
+                               : "the run started from model.init, which is no longer set"}};
+  if (earlier && now && earlier->digest != now->digest)
+    return {{"model.init", "model.init holds other weights than the run started from"}};
+  return {};
+}
+
+// Without early stopping, validation decides nothing.
+Changes changed_stopping(const PreparedJob& prepared, const Job& earlier, const Checkpoint& checkpoint) {
+  const TrainSettings& train = prepared.job.train;
+  if (train.early_stop.patience == 0 || earlier.train.early_stop.patience == 0) return {};
+  Changes differences =
+      changed_keys(prepared.job, earlier, [](const std::string& key) { return key == "train.eval_every"; });
+  if (train.early_stop.patience < earlier.train.early_stop.patience) {
+    differences.push_back(
+        {"train.early_stop.patience", fmt::format("train.early_stop.patience was {}, and can only be raised",
+                                                  earlier.train.early_stop.patience)});
+  }
+  if (checkpoint.validation && checkpoint.validation->data_digest != prepared.dataset.valid_digest)
+    differences.push_back({"data.valid", "the validation samples have changed"});
+  return differences;
+}
+
+}  // namespace
+
+void keep_edition_of_run(Job& job, const std::string& folder) {
+  if (job.sets("edition") || !real_files().exists(folder + "/.")) return;
+  const CheckpointShelf shelf(real_files(), folder);
+  for (const std::uint64_t step : shelf.steps()) {
+    try {
+      job.data.edition = parse_stored_job(shelf.read(step).job, folder).data.edition;
+      return;
+    } catch (const Error& damage) {
+      log_debug(damage.what());  // Whoever chooses the checkpoint to go on from reports it.
+    }
+  }
+}
+
+void refuse_changed_past(const PreparedJob& prepared, const Checkpoint& checkpoint, const std::string& action,
+                         const std::string& remedy) {
+  const Job& job = prepared.job;
+  const Job earlier = parse_stored_job(checkpoint.job, checkpoint.folder);
+  Changes differences = changed_keys(job, earlier, shapes_the_past);
+  if (checkpoint.data_digest != prepared.dataset.train_digest) {
+    const Changes samples = changed_samples(prepared, earlier, checkpoint);
+    const auto defaults =
+        std::ranges::find_if(differences, [&](const auto& each) { return !job.sets(each.key); });
+    differences.insert(defaults, samples.begin(), samples.end());
+  }
+  for (const Changes& more :
+       {changed_start(prepared, checkpoint), changed_stopping(prepared, earlier, checkpoint)})
+    differences.insert(differences.end(), more.begin(), more.end());
+  if (differences.empty()) differences = changed_length(prepared, earlier, checkpoint.progress.step);
+  if (differences.empty()) return;
+  std::string cause = fmt::format("cannot {}: {}", action, differences[0].text);
+  for (std::size_t i = 1; i < differences.size(); ++i) cause += "\n  also: " + differences[i].text;
+  throw bad_input(job.origin_of(differences[0].key), cause, remedy);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,242 @@
+#include "api/run/run_folder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/log.h"
+#include "api/output/export_folder.h"
+#include "api/run/resume_rules.h"
+#include "data/cache/category_texts.h"
+#include "store/model_file/decimal_note.h"
+#include "store/checkpoint/early_stop.h"
+#include "store/model_file/weight_files.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kStartAnew = "use another --out, or --force to replace that run";
+
+Error foreign_file(const std::string& path) {
+  return bad_input({path}, "the run writes a file of this name, and Lockstep did not write this one",
+                   "move it away, or use another --out");
+}
+
+void refuse_foreign_files(const Job& job, const RunFiles& found) {
+  if (found.foreign.empty()) return;
+  const std::string source = job.origin_of("").file;
+  const auto is_source = [&](const std::string& path) {
+    std::error_code ignored;
+    return fs::equivalent(source, path, ignored);
+  };
+  if (std::ranges::none_of(found.foreign, is_source)) throw foreign_file(found.foreign[0]);
+  throw bad_input({source}, "the run would overwrite its own job file",
+                  "use another --out, or rename the job file");
+}
+
+// Workers read it whenever the job goes back to its first step.
+void refuse_to_overwrite_init(const Job& job, EarlierRun earlier) {
+  if (!job.model.init) return;
+  std::error_code ignored;
+  const fs::path inside = fs::relative(*job.model.init, job.output.dir, ignored);
+  if (inside.empty()) return;
+  const std::string entry = *inside.begin();
+  if (entry == "." || is_run_entry(entry) || (entry == kExportFolder && earlier == EarlierRun::kReplace)) {
+    throw bad_input(job.origin_of("model.init"), "the run would overwrite the model that it starts from",
+                    "use another --out");
+  }
+}
+
+}  // namespace
+
+void refuse_earlier_run(const Job& job, EarlierRun earlier) {
+  refuse_to_overwrite_init(job, earlier);
+  std::error_code ignored;
+  const std::string& folder = job.output.dir;
+  if (!fs::exists(folder, ignored)) return;
+  if (!fs::is_directory(folder, ignored))
+    throw bad_input(job.origin_of("output.dir"), folder + " is a file, not a folder");
+  if (holds_an_export(folder)) throw bad_input({folder}, "this folder holds an export", "use another --out");
+  const RunFiles found = RunFiles::in(folder);
+  refuse_foreign_files(job, found);
+  if (earlier == EarlierRun::kRefuse && !found.own.empty()) {
+    throw bad_input({folder}, "this folder already holds a run",
+                    "add --resume to go on with it or --force to replace it, or use another --out");
+  }
+}
+
+RunFolder::RunFolder(const PreparedJob& prepared, EarlierRun earlier, std::chrono::milliseconds patience)
+    : prepared_(prepared), folder_(prepared.job.output.dir), earlier_(earlier) {
+  const Job& job = prepared.job;
+  if (std::error_code ignored; !fs::is_directory(folder_, ignored)) refuse_earlier_run(job, earlier);
+  lock_ = std::make_unique<FolderLock>(
+      folder_, FolderLock::Options{job.origin_of("output.dir"), "another run is using this folder now",
+                                   "--out", patience});
+  refuse_earlier_run(job, earlier);
+  if (earlier == EarlierRun::kResume || taken_over()) find_checkpoint();
+}
+
+void RunFolder::find_checkpoint() {
+  std::vector<std::string> damage;
+  checkpoint_ = CheckpointShelf(real_files(), folder_).latest_sound(damage);
+  for (const std::string& warning : damage) log_line("warning: " + warning);
+  if (checkpoint_)
+    return refuse_changed_past(prepared_, *checkpoint_, "resume",
+                               fmt::format("undo the change, or {}", kStartAnew));
+  const bool has_model = find_model(real_files(), folder_) || !previous_model_paths().empty();
+  if (!damage.empty() || (has_model && !is_replacing()))
+    throw bad_input({folder_}, "cannot resume: the run has no sound checkpoint", kStartAnew);
+  if (!taken_over()) log_line("there is no checkpoint to resume from; starting at the first step");
+}
+
+void RunFolder::check() const {
+  if (lock_->is_held()) return;
+  throw Error(Error::Kind::kFailure, {folder_}, "the run's folder was removed or renamed while it ran",
+              "if it was renamed, give --out its new name and add --resume");
+}
+
+void RunFolder::begin() {
+  if (begun_) return;
+  check();
+  Files& files = real_files();
+  const Job& job = prepared_.job;
+  const CheckpointShelf shelf(files, folder_);
+  // The job comes first, so that a full disk stops it before anything is lost.
+  if (const std::string text = job_as_toml(job);
+      !files.exists(path(kJobFile)) || files.map(path(kJobFile)).text() != text)
+    files.replace(path(kJobFile), text);
+  begun_ = true;
+  summary_access_ = files.access_of(path(kSummaryFile));
+  files.remove(path(kSummaryFile));
+  for (const std::string& name : files.list(folder_)) {
+    if (name.starts_with(Replacement::kDraftPrefix)) files.remove(path(name.c_str()));
+  }
+  if (checkpoint_) {
+    shelf.discard_after(checkpoint_->progress.step);
+    if (!is_replacing() && !is_final(job.train, *checkpoint_, prepared_.timetable().total_steps()))
+      set_model_aside();
+  } else if (!taken_over()) {
+    clear_earlier_run();
+  }
+  const bool has_notes = checkpoint_ && (!job.data.keep_text || files.exists(path(kCategoryTextsFile)));
+  if (!is_replacing() && !has_notes) write_model_notes();
+  files.make_folders(shelf.drafts());
+}
+
+void RunFolder::clear_earlier_run() const {
+  Files& files = real_files();
+  const bool has_results =
+      find_model(files, folder_) || !previous_model_paths().empty() || holds_an_export(path(kExportFolder));
+  if (earlier_ == EarlierRun::kReplace && has_results) files.replace(path(kReplacingFile), "");
+  CheckpointShelf(files, folder_).clear();
+  for (const std::string& name : files.list(folder_)) {
+    if (name == kHeldMetricsFile || is_events_file(name)) files.remove(path(name.c_str()));
+  }
+  if (files.exists(path(kMetricsFile))) files.replace(path(kMetricsFile), "");
+}
+
+// It is no longer this job's result, but its checkpoint will go, so it is kept until there is another.
+void RunFolder::set_model_aside() const {
+  Files& files = real_files();
+  for (const std::string& part : weight_paths(files, path(kModelFile))) {
+    if (fs::path(part).filename() == kModelFile) {
+      files.rename(part, path(kPreviousModelFile));
+    } else {
+      files.make_folders(path(kPreviousModelFolder));
+      files.rename(part, path(kPreviousModelFolder) / fs::path(part).filename());
+    }
+  }
+}
+
+std::vector<std::string> RunFolder::previous_model_paths() const {
+  std::vector<std::string> paths =
+      weight_paths(real_files(), fs::path(path(kPreviousModelFolder)) / kModelFile);
+  if (real_files().exists(path(kPreviousModelFile))) paths.push_back(path(kPreviousModelFile));
+  return paths;
+}
+
+// The files that are read beside the model.
+void RunFolder::write_model_notes() const {
+  Files& files = real_files();
+  if (prepared_.dataset.schema.decimal == ',') {
+    files.replace(path(kDecimalCommaFile), "");
+  } else {
+    files.remove(path(kDecimalCommaFile));
+  }
+  if (prepared_.dataset.category_texts.empty()) return files.remove(path(kCategoryTextsFile));
+  std::vector<std::string> sources = {prepared_.dataset.category_texts};
+  if (const std::optional<std::string>& init = prepared_.job.model.init) {
+    const std::string earlier = fs::path(folder_of_init(*init)) / kCategoryTextsFile;
+    if (files.exists(earlier)) sources.push_back(earlier);
+  }
+  Replacement texts(files, path(kCategoryTextsFile));
+  save_category_texts(sources, texts.draft());
+  texts.commit();
+}
+
+std::string RunFolder::publish_model(const Checkpoint& source) const {
+  Files& files = real_files();
+  const StoredModel model = model_of(files, source);
+  check();
+  // The user may have added some since the run began.
+  for (const std::string& foreign : RunFiles::in(folder_).foreign) {
+    if (foreign.ends_with(".safetensors") || foreign.ends_with(kIndexEnding)) throw foreign_file(foreign);
+  }
+  std::vector<std::string> previous = previous_model_paths();
+  std::string written = write_model_file(files, model, path(kModelFile), kLargestModelFile,
+                                         previous.empty() ? std::nullopt : files.access_of(previous[0]));
+  check();
+  for (; !previous.empty(); previous.pop_back()) {
+    files.remove(previous.back());
+    if (previous.back() != path(kPreviousModelFile)) files.remove_if_empty(path(kPreviousModelFolder));
+  }
+  if (is_replacing()) {
+    write_model_notes();
+    // A link leads to a folder that is kept somewhere else on purpose.
+    if (!fs::is_symlink(path(kExportFolder))) remove_export(path(kExportFolder));
+    files.remove(path(kReplacingFile));
+  }
+  return written;
+}
+
+void RunFolder::write_summary(const Json& summary) const {
+  check();
+  const std::string file = path(kSummaryFile);
+  if (real_files().exists(file)) {
+    // A run that never began leaves the summary of the one before it.
+    if (!begun_) return;
+    throw foreign_file(file);
+  }
+  real_files().replace(file, json_text(summary, 2) + "\n", summary_access_);
+}
+
+std::string folder_of_init(const std::string& init) {
+  std::error_code ignored;
+  if (!fs::is_directory(init, ignored)) return fs::path(init).parent_path();
+  return fs::exists(fs::path(init) / "manifest.json", ignored)
+             ? (fs::path(init) / "../..").lexically_normal().string()
+             : init;
+}
+
+std::string model_path(const std::string& run) {
+  std::error_code ignored;
+  if (fs::is_regular_file(run, ignored)) return run;
+  if (!fs::is_directory(run, ignored)) throw bad_input({run}, "there is no such run");
+  if (const std::optional<std::string> path = find_model(real_files(), run)) {
+    check_export_description(run);
+    if (fs::exists(fs::path(run) / kReplacingFile, ignored))
+      log_line(
+          fmt::format("warning: {} is the earlier job's model; the job that replaces it is not done", *path));
+    return *path;
+  }
+  const std::string job = fs::path(run) / kJobFile;
+  throw bad_input({run}, fmt::format("this folder has no {}", kModelFile),
+                  fs::exists(job, ignored)
+                      ? fmt::format("finish the run: lockstep run {} --resume", job)
+                      : "give the folder that `lockstep run` or `lockstep export` wrote");
+}
+
+}  // namespace lockstep

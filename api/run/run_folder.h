@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/storage/folder_lock.h"
+#include "base/json.h"
+#include "api/run/earlier_run.h"
+#include "api/run/prepared_job.h"
+#include "api/output/run_files.h"
+#include "store/model_file/model_file.h"
+
+namespace lockstep {
+
+// Throws if the run would replace a file that Lockstep did not write, or if the folder holds a run and
+// nothing says what to do with it.
+void refuse_earlier_run(const Job& job, EarlierRun earlier);
+
+// A job's output folder, locked against other runs for as long as this lives.
+class RunFolder {
+ public:
+  // Changes nothing in it. `prepared` must outlive this. Another run has `patience` to leave.
+  RunFolder(const PreparedJob& prepared, EarlierRun earlier, std::chrono::milliseconds patience = {});
+
+  const std::string& path() const { return folder_; }
+  std::string path(const char* name) const { return folder_ + "/" + name; }
+  // The one to resume from.
+  const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
+  bool taken_over() const { return earlier_ == EarlierRun::kTakeOver; }
+
+  // Throws if the folder has been removed or renamed, since its path may now lead to another run's.
+  void check() const;
+  // Clears away what this run supersedes, but for the model, and writes the job. Later calls do nothing.
+  void begin();
+  bool has_begun() const { return begun_; }
+  // Writes the model of this checkpoint, and only then removes what it replaces. Returns the path to read.
+  std::string publish_model(const Checkpoint& source) const;
+  void write_summary(const Json& summary) const;
+
+ private:
+  void find_checkpoint();
+  bool is_replacing() const { return real_files().exists(path(kReplacingFile)); }
+  std::vector<std::string> previous_model_paths() const;
+  void clear_earlier_run() const;
+  void set_model_aside() const;
+  void write_model_notes() const;
+
+  const PreparedJob& prepared_;
+  std::string folder_;
+  EarlierRun earlier_;
+  std::unique_ptr<FolderLock> lock_;
+  std::optional<Checkpoint> checkpoint_;
+  std::optional<FileAccess> summary_access_;  // Of the one that begin() removed.
+  bool begun_ = false;
+};
+
+// The run that model.init names, or names a file or a checkpoint of.
+std::string folder_of_init(const std::string& init);
+
+// The model file or index of a run's or an export's folder, or the path itself if it is a file. Throws if an
+// export's description is damaged.
+std::string model_path(const std::string& run);
+
+}  // namespace lockstep

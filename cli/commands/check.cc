@@ -1,0 +1,64 @@
+#include <fmt/format.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
+#include "api/run/prepared_job.h"
+#include "api/evaluation/reports.h"
+
+namespace lockstep {
+namespace {
+
+Json data_as_json(const PreparedJob& prepared) {
+  const Dataset& dataset = prepared.dataset;
+  const Schema& schema = dataset.schema;
+  Json data = {{"train_samples", prepared.training_rows()},
+               {"valid_samples", dataset.valid ? dataset.valid->size() : 0},
+               {"test_samples", dataset.test ? dataset.test->size() : 0},
+               {"task", name_of(schema.task)},
+               {"label", schema.label},
+               {"classes", Json::array()},
+               {"distinct_ids", dataset.distinct_ids},
+               {"columns", Json::array()}};
+  for (const LabelClass& each : schema.classes) {
+    if (each.count > 0 || schema.format != Format::kText)
+      data["classes"].push_back({{"name", each.name}, {"count", each.count}});
+  }
+  for (const ColumnReport& column : dataset.columns) {
+    data["columns"].push_back({{"name", column.name},
+                               {"role", column.role},
+                               {"detail", column.detail},
+                               {"distinct", column.distinct},
+                               {"missing", column.missing}});
+  }
+  return data;
+}
+
+std::string describe(const ColumnReport& column) {
+  std::string text = fmt::format("{:<28} {}", quoted_text(column.name), column.role);
+  if (column.role == "category") text += ", " + counted(column.distinct, "value");
+  if (!column.detail.empty()) text += ", " + column.detail;
+  if (column.missing > 0) text += fmt::format(", {} missing", with_commas(column.missing));
+  return text;
+}
+
+}  // namespace
+
+// The text is a job file too: what the data holds is in its comments.
+void check_job(const JobSource& source, const Output& output) {
+  const PreparedJob prepared = prepare_job(read_job_file(source.path, source.overrides));
+  std::string text = job_as_toml(prepared.job) + "\n";
+  for (const std::string& line : prepared.description()) text += "# " + line + "\n";
+  if (!prepared.dataset.columns.empty()) text += "#\n";
+  for (const ColumnReport& column : prepared.dataset.columns) text += "# " + describe(column) + "\n";
+  for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
+  report(output,
+         {{"job", job_as_json(prepared.job)},
+          {"data", data_as_json(prepared)},
+          {"steps", prepared.timetable().total_steps()},
+          {"dense_weights", prepared.dense_weights()},
+          {"warnings", prepared.warnings()}},
+         text);
+}
+
+}  // namespace lockstep

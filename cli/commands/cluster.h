@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cli/commands/commands.h"
+#include "api/cluster/cluster_address.h"
+#include "api/devices/worker_process.h"
+#include "api/cluster/addresses.h"
+
+// What each command of a cluster does. Those that return a number return the exit status.
+namespace lockstep::service {
+
+struct CoordinatorOptions {
+  std::string listen = "127.0.0.1:7700";
+  std::string state;
+  std::vector<std::string> roots;
+  std::string http;
+  std::string advertise;
+  std::string token_file;
+  bool trusted_network = false;
+};
+int serve_as_coordinator(const CoordinatorOptions& options);
+
+struct NodeOptions {
+  WorkerOptions worker;
+  std::vector<std::string> roots;
+  PeerPort port;
+};
+int serve_as_node(const NodeOptions& options);
+
+struct ServerOptions {
+  NodeOptions node;  // It has no device.
+  std::uint32_t replicas = 1;
+};
+int serve_as_server(const ServerOptions& options);
+
+// A daemon's child.
+int serve_as_child(const std::string& role);
+
+struct SubmitOptions {
+  JobSource source;
+  EarlierRun earlier = EarlierRun::kRefuse;
+  std::int64_t priority = 0;
+  std::string key;
+  bool wait = false;
+};
+void submit_job(const ClusterAddress& cluster, const SubmitOptions& options, const Output& output);
+
+void list_jobs(const ClusterAddress& cluster, const Output& output);
+void list_nodes(const ClusterAddress& cluster, const Output& output);
+void show_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
+void show_log(const ClusterAddress& cluster, std::uint64_t id, bool follow, const Output& output);
+// Throws unless the job ends as done.
+void wait_for_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
+void cancel_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
+void resume_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
+void scale_job(const ClusterAddress& cluster, std::uint64_t id, std::uint64_t workers, const Output& output);
+void drain_node(const ClusterAddress& cluster, const std::string& name, const Output& output);
+
+}  // namespace lockstep::service

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "api/evaluation/byte_sampler.h"
+#include "api/run/earlier_run.h"
+#include "base/json.h"
+#include "base/printable.h"
+#include "job/job.h"
+
+// What each command does. Results go to `Output`, progress and warnings to standard error, and mistakes are
+// thrown.
+namespace lockstep {
+
+struct Output {
+  std::ostream& stream;
+  bool json = false;
+};
+
+// Writes whichever form was asked for. `text` ends with its line end.
+inline void report(const Output& output, const Json& json, const std::string& text) {
+  output.stream << printable(output.json ? json_text(json) + "\n" : text);
+}
+
+// Returns the exit status: 0, or 128 plus the signal that stopped it.
+int run_job(const JobSource& source, EarlierRun earlier, const Output& output, bool trusted_network = false);
+
+struct VerifyOptions {
+  std::optional<std::uint64_t> from;  // A checkpoint's step, or 0.
+  std::optional<std::uint64_t> workers;
+};
+// Returns the exit status: 0, 1 for a differing step or a damaged file, or 128 plus the stopping signal.
+int verify_run(const std::string& run, const VerifyOptions& options, const Output& output);
+
+void check_job(const JobSource& source, const Output& output);
+
+// Tests `device`, or with "auto" every device. Returns the exit status: 0, or 1 if one cannot be used.
+int examine_machine(const std::string& device, const Output& output);
+
+// `run` is a run's folder, an export's or a model file. `reading` is as for override_reading().
+void evaluate_model(const std::string& run, const std::vector<std::string>& data,
+                    const std::vector<Override>& reading, const Output& output);
+
+struct PredictOptions {
+  std::string file;                 // If it is empty, the predictions go to the output.
+  std::vector<std::string> copied;  // Columns of the data.
+  std::vector<Override> reading;
+};
+void predict_with_model(const std::string& run, const std::vector<std::string>& data,
+                        const PredictOptions& options, const Output& output);
+
+struct ExportOptions {
+  std::optional<std::string> folder;
+  bool tables = false;
+  std::size_t samples = 0;  // Rows of the job's data.
+  std::optional<std::uint64_t> largest_file;
+};
+void export_model(const std::string& run, const ExportOptions& options, const Output& output);
+
+void generate_text(const std::string& run, const Sampling& sampling, const Output& output);
+
+struct RowQuery {
+  std::optional<std::string> category;  // COLUMN=TEXT
+  std::optional<std::uint64_t> id;
+};
+void inspect_run(const std::string& run, const RowQuery& query, const Output& output);
+
+}  // namespace lockstep

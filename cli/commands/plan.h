@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/commands/commands.h"
+#include "api/devices/device_choice.h"
+
+namespace lockstep {
+
+struct PlanOptions {
+  std::optional<std::string> profile;  // Without one, this machine is measured.
+  std::optional<double> link_gigabytes_per_second;
+  std::optional<double> link_microseconds;
+};
+
+void plan_job(const JobSource& source, const PlanOptions& options, const Output& output);
+
+struct PreparedJob;
+// Takes the job as choose_devices() left it.
+std::optional<Error> why_it_cannot_fit_here(const PreparedJob& prepared, const LocalDevices& devices);
+
+}  // namespace lockstep

@@ -1,0 +1,235 @@
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
+#include "api/devices/device_choice.h"
+#include "api/output/export_folder.h"
+#include "api/run/local_cluster.h"
+#include "api/output/metrics_log.h"
+#include "api/output/progress.h"
+#include "api/evaluation/reports.h"
+#include "api/run/resume_rules.h"
+#include "api/run/run_folder.h"
+#include "api/run/verify_files.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using How = event::Ended::How;
+
+struct Difference {
+  std::uint64_t step = 0;
+  std::string field;
+  Json logged;
+  Json replayed;
+};
+
+// Compares each replayed step with the line that the run logged for it.
+class Comparison final : public JobWatcher {
+ public:
+  Comparison(const std::string& log, const JobOrder& order, std::uint64_t last_step)
+      : log_(log),
+        logged_(log_.next()),
+        last_step_(last_step),
+        timetable_(order.job.train, order.sample_count),
+        meter_(first_step(order), last_step) {}
+
+  void hear(const JobEvent& event, Moment now) override {
+    if (const auto* began = std::get_if<event::Began>(&event))
+      meter_.restart(now, timetable_.samples_before(began->step));
+    const auto* stepped = std::get_if<event::Stepped>(&event);
+    if (stepped == nullptr) return;
+    const std::uint64_t step = stepped->progress.step;
+    meter_.record(now, step, stepped->samples, stepped->loss);
+    while (logged_ && logged_->step < step) logged_ = log_.next();
+    if (logged_ && logged_->step == step && step > reached_) compare(logged_->fields, *stepped);
+    reached_ = std::max(reached_, step);
+  }
+
+  // A job that reaches its end goes on to its last checkpoint, whose fingerprint is of the whole state.
+  bool has_seen_enough() const override {
+    return difference_ || (reached_ >= last_step_ && last_step_ < timetable_.total_steps());
+  }
+  bool wants_checkpoint() const override { return false; }
+
+  const std::optional<Difference>& difference() const { return difference_; }
+  std::uint64_t steps_compared() const { return steps_compared_; }
+
+ private:
+  void compare(const Json& logged, const event::Stepped& stepped) {
+    ++steps_compared_;
+    const Json replayed = Json::parse(metrics_line(stepped));
+    // Not every step has a fingerprint, but each has the others.
+    for (const char* field : {"fingerprint", "loss", "gradient_norm"}) {
+      if (!logged.contains(field) || !replayed.contains(field) || logged[field] == replayed[field]) continue;
+      difference_ = {stepped.progress.step, field, logged[field], replayed[field]};
+      return;
+    }
+  }
+
+  MetricsReader log_;
+  std::optional<LoggedStep> logged_;
+  std::uint64_t last_step_;
+  Timetable timetable_;
+  TrainingMeter meter_;
+  std::uint64_t reached_ = 0;
+  std::uint64_t steps_compared_ = 0;
+  std::optional<Difference> difference_;
+};
+
+// The replay writes here, so that the run is only read.
+class ScratchFolder {
+ public:
+  ScratchFolder() : path_(fs::temp_directory_path() / "lockstep-verify-XXXXXX") {
+    if (mkdtemp(path_.data()) == nullptr) throw os_failure("create", path_);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+std::uint64_t last_logged_step(const std::string& log) {
+  MetricsReader reader(log);
+  std::uint64_t last = 0;
+  while (const std::optional<LoggedStep> logged = reader.next()) last = logged->step;
+  if (last == 0) throw bad_input({log}, "the run has logged no step");
+  return last;
+}
+
+// The sound ones, oldest first.
+std::vector<Checkpoint> sound_checkpoints(const std::string& run, std::vector<std::string>& damage) {
+  const CheckpointShelf shelf(real_files(), run);
+  std::vector<Checkpoint> sound;
+  for (const std::uint64_t step : shelf.steps()) {
+    if (std::optional<Checkpoint> checkpoint = shelf.if_sound(step, damage)) sound.push_back(*checkpoint);
+  }
+  return sound;
+}
+
+// None stands for step 0.
+std::optional<Checkpoint> choose_start(const std::vector<Checkpoint>& checkpoints,
+                                       const std::optional<std::uint64_t>& from, std::uint64_t last_step) {
+  if (from == 0) return std::nullopt;
+  std::string choices = "0";
+  for (const Checkpoint& checkpoint : checkpoints) {
+    const std::uint64_t step = checkpoint.progress.step;
+    if (step >= last_step) break;
+    if (!from || from == step) return checkpoint;
+    choices += fmt::format(" or {}", step);
+  }
+  if (!from) return std::nullopt;
+  throw bad_input({fmt::format("--from {}", *from)},
+                  "the run has no sound checkpoint of that step with logged steps after it",
+                  "use " + choices);
+}
+
+Job job_of(const std::string& run, const VerifyOptions& options) {
+  const std::string path = fs::path(run) / kJobFile;
+  Job job = read_job_file(path);
+  keep_edition_of_run(job, run);
+  if (job.train.staleness.async) {
+    throw bad_input(job.origin_of("train.staleness"), R"(a run with staleness = "async" cannot be repeated)");
+  }
+  job.cluster.workers = options.workers.value_or(job.cluster.workers);
+  job.cluster.min_workers = 0;
+  job.cluster.replicas = 1;
+  job.output.checkpoint_every = {.steps = std::uint64_t{1} << 52};
+  return job;
+}
+
+// `text` says what the replay found, if there was one.
+int report_verdict(const Output& output, Json result, std::string text,
+                   const std::vector<std::string>& damage) {
+  if (!damage.empty()) result.update({{"same", false}, {"damaged", damage}});
+  for (const std::string& finding : damage) text += fmt::format("damaged: {}\n", finding);
+  report(output, result, text);
+  return result.at("same") == true ? 0 : 1;
+}
+
+int verify_without_run(const std::string& path, const Output& output) {
+  Files& files = real_files();
+  if (!files.head_of(path) && !find_model(files, path) && !holds_an_export(path)) {
+    throw bad_input({path}, "there is no run here",
+                    "give the folder that `lockstep run` or `lockstep export` wrote, or a model file");
+  }
+  const FileVerdict verdict = verify_files(path);
+  const char* text = verdict.has_checksums ? "same: the files match their checksums\n"
+                                           : "the model can be read, and was written without a checksum\n";
+  return report_verdict(output, {{"same", true}, {"has_checksums", verdict.has_checksums}},
+                        verdict.damage.empty() ? text : "", verdict.damage);
+}
+
+}  // namespace
+
+int verify_run(const std::string& run, const VerifyOptions& options, const Output& output) {
+  if (holds_an_export(run) || !real_files().exists(fs::path(run) / kJobFile))
+    return verify_without_run(run, output);
+  std::vector<std::string> damage = verify_files(run).damage;
+  const std::vector<Checkpoint> checkpoints = sound_checkpoints(fs::absolute(run), damage);
+  if (damage.empty() && !checkpoints.empty()) {
+    if (const std::optional<std::string> why = why_model_is_not_of(run, checkpoints.back()))
+      damage.push_back(*why);
+  }
+  // The replay takes long, and may not be possible.
+  for (const std::string& finding : damage) log_line("warning: " + finding);
+
+  Job job = job_of(run, options);
+  const LocalDevices devices = choose_devices(job);
+  const std::string log = fs::path(run) / kMetricsFile;
+  const std::uint64_t last_step = last_logged_step(log);
+  const std::optional<Checkpoint> start = choose_start(checkpoints, options.from, last_step);
+  const ScratchFolder scratch;
+  job.output.dir = scratch.path();
+  PreparedJob prepared = prepare_job(std::move(job));
+  if (!checkpoints.empty()) {
+    refuse_changed_past(prepared, checkpoints.back(), "verify", "undo the change");
+    prepared.model = ModelSpec::from_json(checkpoints.back().model, {checkpoints.back().folder});
+  }
+  if (last_step > prepared.timetable().total_steps())
+    throw bad_input({log}, fmt::format("it has step {}, which is beyond the job's end", last_step));
+
+  JobOrder order = prepared.order(start);
+  order.validate = {};  // It changes no step, and the log says where the run ended.
+  log_line(devices.log_line);
+  log_line(fmt::format("replaying steps {} to {}", first_step(order) + 1, last_step));
+  Comparison comparison(log, order, last_step);
+  const LocalOutcome outcome = train_locally(order, devices.by_worker, comparison);
+  if (outcome.signal != 0) return 128 + outcome.signal;
+  if (outcome.ended.error && !comparison.has_seen_enough()) throw Error(*outcome.ended.error);
+
+  std::optional<Difference> difference = comparison.difference();
+  const std::optional<Checkpoint>& end = outcome.ended.checkpoint;
+  if (!difference && end && !checkpoints.empty() && checkpoints.back().progress.step == end->progress.step &&
+      checkpoints.back().fingerprint != end->fingerprint) {
+    difference = {last_step, "checkpoint", checkpoints.back().fingerprint.hex(), end->fingerprint.hex()};
+  }
+  Json result = {
+      {"same", !difference}, {"from", first_step(order)}, {"steps_compared", comparison.steps_compared()}};
+  std::string text = fmt::format("same: {} replayed from step {}\n",
+                                 counted(comparison.steps_compared(), "logged step"), first_step(order));
+  if (difference) {
+    result["first_difference"] = {{"step", difference->step},
+                                  {"field", difference->field},
+                                  {"logged", difference->logged},
+                                  {"replayed", difference->replayed}};
+    text = fmt::format("step {} is the first that differs: its {} was {}, and the replay's is {}\n",
+                       difference->step, difference->field, difference->logged.dump(-1, ' ', true),
+                       difference->replayed.dump());
+  }
+  return report_verdict(output, result, text, damage);
+}
+
+}  // namespace lockstep

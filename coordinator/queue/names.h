@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+#include "transport/messages/network.h"
+
+// What the coordinator's daemon and the workers' agree on.
+namespace lockstep::service {
+
+// Each hears from the other every second, and after this many gives the connection up.
+inline constexpr unsigned kMostSilentSeconds = 10;
+
+inline constexpr const char* kNodeNameRule =
+    "a worker's name is 1 to 100 letters, digits, dots, colons, dashes and underscores";
+inline constexpr const char* kNameInUse = "another worker has this name";
+
+inline bool is_node_name(std::string_view name) {
+  return !name.empty() && name.size() <= 100 && std::ranges::all_of(name, [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view(".:-_").find(static_cast<char>(letter)) != std::string_view::npos;
+  });
+}
+
+inline Error refusal(const std::string& coordinator, const std::string& cause) {
+  return bad_input({}, "the coordinator at " + coordinator + " refuses: " + cause,
+                   cause == kAnotherToken ? "give --token-file the file `token` from its state folder" : "");
+}
+
+// The name of the token that a job's processes share.
+inline std::string job_key_name(std::uint64_t job) { return "job-" + std::to_string(job); }
+
+// What a job calls a worker's process. The number tells it from the one before, which the job may still know.
+inline std::string member_name(const std::string& node, std::uint64_t stint) {
+  return node + "#" + std::to_string(stint);
+}
+inline std::string node_of(const std::string& member) { return member.substr(0, member.find('#')); }
+
+// A job's message, with its workers called what their operator calls them.
+inline std::string without_stints(std::string_view message) {
+  constexpr std::size_t kDigits = 16;
+  std::string text(message);
+  for (std::size_t at = text.find('#'); at != std::string::npos; at = text.find('#', at + 1)) {
+    if (std::min(text.find_first_not_of("0123456789", at + 1), text.size()) == at + 1 + kDigits)
+      text.erase(at, 1 + kDigits);
+  }
+  return text;
+}
+
+}  // namespace lockstep::service

@@ -1,0 +1,112 @@
+#include "coordinator/queue/scheduler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "base/text.h"
+
+namespace lockstep::service {
+namespace {
+
+bool is_its_kind(const Wants& wants, const Offer& offer) {
+  return (wants.device.empty() || wants.device == offer.device) &&
+         (wants.mixed || offer.processor.matches(wants.processor));
+}
+
+// The workers that one job could use together, by their place among the offers.
+struct Pool {
+  std::size_t size = 0;
+  std::vector<std::size_t> held;
+  std::vector<std::size_t> idle;
+  bool on_gpus = false;
+};
+
+// A job keeps one class of arithmetic, so of several it takes the one that it has, or else the best on offer.
+Pool best_pool(const Demand& demand, std::span<const Offer> offers) {
+  const Wants& wants = *demand.wants;
+  std::map<std::string, Pool> pools;
+  for (std::size_t i = 0; i < offers.size(); ++i) {
+    const Offer& offer = offers[i];
+    if (!is_its_kind(wants, offer) || demand.refusals->contains(offer.node)) continue;
+    Pool& pool = pools[wants.mixed ? std::string() : offer.processor.class_of(wants.precision)];
+    ++pool.size;
+    pool.on_gpus = offer.device == "cuda";
+    if (offer.job == demand.job && !offer.leaving) pool.held.push_back(i);
+    if (offer.job == 0) pool.idle.push_back(i);
+  }
+  if (pools.empty()) return {};
+  return std::ranges::max(pools | std::views::values, {}, [&](const Pool& pool) {
+    return std::tuple(pool.held.size(), pool.idle.size() >= wants.least(), pool.size >= wants.least(),
+                      pool.on_gpus, pool.idle.size(), pool.size);
+  });
+}
+
+std::string kind_of(const Wants& wants) {
+  if (!wants.mixed && !wants.processor.empty())
+    return " with the processor that it has run on, " + wants.processor;
+  return wants.device.empty() ? "" : " with the device " + wants.device;
+}
+
+}  // namespace
+
+Decisions schedule(std::span<const Demand> in_order, std::vector<Offer> offers) {
+  constexpr std::uint64_t kKeptIdle = UINT64_MAX;
+  Decisions decisions;
+  std::set<std::uint64_t> served;
+  for (const Offer& offer : offers) served.insert(offer.job);
+  auto idle = static_cast<std::size_t>(std::ranges::count(offers, 0, &Offer::job));
+  bool one_waits = false;
+
+  for (const Demand& demand : in_order) {
+    if (idle == 0 && one_waits && !served.contains(demand.job)) continue;
+    Pool pool = best_pool(demand, offers);
+    const std::uint64_t wanted = demand.wants->workers;
+    const bool can_train = pool.held.size() + pool.idle.size() >= demand.wants->least();
+    // Two jobs that each held too few could otherwise wait for each other for ever.
+    pool.held.resize(!can_train && one_waits ? 0 : std::min<std::size_t>(pool.held.size(), wanted));
+    for (std::size_t i = 0; i < offers.size(); ++i) {
+      if (offers[i].job == demand.job && !offers[i].leaving && !std::ranges::binary_search(pool.held, i))
+        decisions.releases.push_back(offers[i].node);
+    }
+    if (!can_train && pool.size < demand.wants->least()) continue;
+    one_waits = one_waits || !can_train;
+    pool.idle.resize(std::min<std::size_t>(pool.idle.size(), wanted - pool.held.size()));
+    for (const std::size_t i : pool.idle) {
+      offers[i].job = can_train ? demand.job : kKeptIdle;
+      if (can_train) decisions.grants.emplace_back(offers[i].node, demand.job);
+      --idle;
+    }
+  }
+  return decisions;
+}
+
+std::string why_waiting(const Demand& demand, std::span<const Offer> offers, std::size_t ahead) {
+  const Pool pool = best_pool(demand, offers);
+  const std::uint64_t least = demand.wants->least();
+  if (pool.held.size() >= least) return "";
+  if (offers.empty()) return "the cluster has no workers";
+  const std::string needs = fmt::format("it needs {}{}", counted(least, "worker"), kind_of(*demand.wants));
+  if (pool.size < least) {
+    const auto& refusals = *demand.refusals;
+    return fmt::format("{}, and the cluster has {}{}", needs, pool.size,
+                       refusals.empty() ? ""
+                                        : fmt::format(" that can serve it; {}: {}", refusals.begin()->first,
+                                                      refusals.begin()->second));
+  }
+  const std::string behind = ahead == 0 ? "" : "it waits behind " + counted(ahead, "job");
+  const std::size_t busy = pool.size - pool.held.size() - pool.idle.size();
+  if (pool.size - busy >= least) return ahead == 0 ? "it is about to start" : behind;
+  return fmt::format("{}, and {} of {} {}{}{}", needs, busy, pool.size,
+                     busy == 1 ? "is serving another job" : "are serving other jobs", ahead == 0 ? "" : "; ",
+                     behind);
+}
+
+bool refused_by_all(const Demand& demand, std::span<const Offer> offers) {
+  return best_pool(demand, offers).size == 0 &&
+         std::ranges::any_of(offers, [&](const Offer& offer) { return is_its_kind(*demand.wants, offer); });
+}
+
+}  // namespace lockstep::service

@@ -1,0 +1,40 @@
+#include "coordinator/web/access.h"
+
+#include <arpa/inet.h>
+
+#include "base/text.h"
+#include "transport/tls/crypto.h"
+
+namespace lockstep {
+namespace {
+
+// The token is the message, not the key, so that `openssl dgst` can read it from a pipe.
+std::string derive_key(std::string_view token) {
+  return "view-" + crypto::hex(crypto::hmac_sha256("lockstep-view", token));
+}
+
+bool names_loopback(std::string_view host) {
+  if (host == "[::1]" || host.starts_with("[::1]:")) return true;  // The near end of a tunnel.
+  const std::string name = lower(host.substr(0, host.find(':')));
+  in_addr address{};
+  return name == "localhost" ||
+         (inet_pton(AF_INET, name.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24U == IN_LOOPBACKNET);
+}
+
+}  // namespace
+
+std::string view_key(const Token& token) { return derive_key(token.text()); }
+
+ViewAccess::ViewAccess(const Token& token, bool listens_on_loopback)
+    : key_(view_key(token)), listens_on_loopback_(listens_on_loopback) {}
+
+bool ViewAccess::allows(std::string_view host, std::string_view authorization) const {
+  // A web site can point its own name at 127.0.0.1, but the browser then sends that name.
+  if (listens_on_loopback_ && (host.empty() || names_loopback(host))) return true;
+  constexpr std::string_view kScheme = "bearer ";
+  if (lower(authorization.substr(0, kScheme.size())) != kScheme) return false;
+  const std::string_view offered = trim(authorization.substr(kScheme.size()));
+  return crypto::equal(offered, key_) || crypto::equal(derive_key(offered), key_);
+}
+
+}  // namespace lockstep

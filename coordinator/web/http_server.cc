@@ -1,0 +1,260 @@
+#include "coordinator/web/http_server.h"
+
+#include <fmt/format.h>
+#include <pthread.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
+#include <cerrno>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "base/storage/descriptor.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace lockstep {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using ErrorCode = boost::system::error_code;
+using Clock = std::chrono::steady_clock;
+using Parser = http::request_parser<http::empty_body>;
+using Socket = asio::basic_stream_socket<asio::ip::tcp, asio::io_context::executor_type>;
+
+// Sockets are opened here and not by Asio, which would let the daemon's children inherit them.
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+Descriptor listen_on(const SocketAddress& address) {
+  if (Descriptor socket = address.listen(); socket.is_open()) return socket;
+  const int cause = errno;
+  throw bad_input(
+      {}, fmt::format("cannot serve HTTP on {}: {}", address.text(), std::generic_category().message(cause)),
+      cause == EADDRNOTAVAIL ? "give --http an address of this host" : "give --http another port");
+}
+
+// One client's requests, in turn. It lives as long as a read, a write or a reply is pending.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(asio::io_context& context, int socket, const HttpLimits& limits,
+             const HttpServer::Handler& handler)
+      : socket_(context, asio::ip::tcp::v4(), socket),
+        deadline_(context),
+        limits_(limits),
+        handler_(handler) {}
+
+  void read() {
+    close_unless_done_in_time();
+    parser_ = std::make_unique<Parser>();
+    parser_->header_limit(limits_.header_bytes);
+    http::async_read_header(
+        socket_, input_, *parser_,
+        [self = shared_from_this()](ErrorCode code, std::size_t) { self->on_read(code); });
+  }
+
+  void close() {
+    ErrorCode ignored;
+    std::ignore = socket_.close(ignored);
+    deadline_.cancel();
+  }
+
+  bool is_open() const { return socket_.is_open(); }
+  Clock::time_point deadline() const { return deadline_.expiry(); }
+
+ private:
+  void close_unless_done_in_time() {
+    deadline_.expires_after(limits_.patience);
+    deadline_.async_wait([weak = weak_from_this()](ErrorCode code) {
+      if (const auto self = weak.lock(); self && !code) self->close();
+    });
+  }
+
+  void on_read(ErrorCode code) {
+    const auto& request = parser_->get();
+    if (code == http::error::end_of_stream || !is_open()) return;
+    if (code == http::error::header_limit) return refuse({431, "The request is too large.\n"});
+    if (code == http::error::body_limit) return refuse({413, "A request may have no body.\n"});
+    if (code) return refuse({400, "This is Lockstep's HTTP port, and that was not an HTTP request.\n"});
+    if (request.method() != http::verb::get && request.method() != http::verb::head) {
+      return refuse(
+          {.status = 405, .body = "This server is read-only.\n", .headers = {{"Allow", "GET, HEAD"}}});
+    }
+    if (!parser_->is_done()) return refuse({413, "A request may have no body.\n"});
+
+    const std::string_view target = request.target();
+    // The reply does not own the connection, so that it may outlive the server. This wait does.
+    deadline_.expires_at(Clock::time_point::max());
+    deadline_.async_wait([self = shared_from_this()](ErrorCode) {});
+    handler_({std::string(target.substr(0, target.find('?'))), request[http::field::host],
+              request[http::field::authorization]},
+             [weak = weak_from_this(), keep = request.keep_alive()](HttpResponse response) {
+               if (const auto self = weak.lock()) self->write(std::move(response), keep);
+             });
+  }
+
+  void refuse(HttpResponse response) { write(std::move(response), false); }
+
+  void write(HttpResponse response, bool keep_alive) {
+    close_unless_done_in_time();
+    output_ = {};
+    output_.result(response.status);
+    output_.set(http::field::content_type, response.type);
+    output_.set(http::field::cache_control, "no-store");
+    output_.set("X-Content-Type-Options", "nosniff");
+    for (const auto& [name, value] : response.headers) output_.set(name, value);
+    output_.keep_alive(keep_alive && parser_->get().version() >= 11);
+    output_.content_length(response.body.size());
+    if (parser_->get().method() != http::verb::head) output_.body() = std::move(response.body);
+    http::async_write(socket_, output_, [self = shared_from_this()](ErrorCode code, std::size_t) {
+      if (code) return;
+      if (self->output_.keep_alive()) return self->read();
+      ::shutdown(self->socket_.native_handle(), SHUT_WR);
+      self->discard_input(kMostDiscardedBytes);
+    });
+  }
+
+  // Closing with input unread resets the connection, and the client might not see the response.
+  void discard_input(std::size_t most_bytes) {
+    socket_.async_read_some(input_.prepare(std::min<std::size_t>(most_bytes, limits_.header_bytes)),
+                            [self = shared_from_this(), most_bytes](ErrorCode code, std::size_t bytes) {
+                              if (!code && bytes < most_bytes) self->discard_input(most_bytes - bytes);
+                            });
+  }
+
+  static constexpr std::size_t kMostDiscardedBytes = 1 << 20;
+
+  Socket socket_;
+  asio::steady_timer deadline_;
+  const HttpLimits& limits_;
+  const HttpServer::Handler& handler_;
+  boost::beast::flat_buffer input_;
+  std::unique_ptr<Parser> parser_;
+  http::response<http::string_body> output_;
+};
+
+struct Mailbox {
+  std::mutex mutex;
+  asio::io_context* context = nullptr;
+};
+
+}  // namespace
+
+class HttpServer::Listener {
+ public:
+  Listener(const SocketAddress& address, const HttpLimits& limits, Handler handler)
+      : limits_(limits),
+        handler_(std::move(handler)),
+        socket_(listen_on(address)),
+        address_(SocketAddress::local_end(socket_.get())),
+        watch_(context_, asio::ip::tcp::v4(), socket_.get()) {
+    mailbox_->context = &context_;
+  }
+
+  ~Listener() {
+    stop();
+    ErrorCode ignored;
+    watch_.release(ignored);
+  }
+
+  void stop() {
+    {
+      const std::lock_guard lock(mailbox_->mutex);
+      mailbox_->context = nullptr;
+    }
+    context_.stop();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  void start() {
+    await_client();
+    thread_ = std::thread([this] {
+      pthread_setname_np(pthread_self(), "http");
+      while (!context_.stopped()) {
+        try {
+          context_.run();
+        } catch (const std::exception& error) {
+          log_line(fmt::format("an HTTP request failed: {}", error.what()));
+        }
+      }
+    });
+  }
+
+  SocketAddress address() const { return address_; }
+  std::shared_ptr<Mailbox> mailbox() const { return mailbox_; }
+
+  void after(std::chrono::milliseconds delay, Task task) {
+    const auto timer = std::make_shared<asio::steady_timer>(context_, delay);
+    timer->async_wait([timer, task = std::move(task)](ErrorCode) { task(); });
+  }
+
+ private:
+  void await_client() {
+    watch_.async_wait(Socket::wait_read, [this](ErrorCode) { accept(); });
+  }
+
+  void accept() {
+    const int socket = accept4(socket_.get(), nullptr, nullptr, kSocketFlags);
+    if (socket < 0) {
+      if (errno == EAGAIN) return await_client();
+      // Perhaps out of descriptors: the client stays in the backlog, so trying at once would spin.
+      return after(std::chrono::milliseconds(100), [this] { accept(); });
+    }
+    asio::post(context_, [this] { accept(); });
+    make_room();
+    const auto connection = std::make_shared<Connection>(context_, socket, limits_, handler_);
+    connections_.push_back(connection);
+    connection->read();
+  }
+
+  void make_room() {
+    std::erase_if(connections_, [](const auto& weak) { return weak.expired() || !weak.lock()->is_open(); });
+    if (connections_.size() < limits_.connections) return;
+    std::ranges::min(connections_, {}, [](const auto& weak) { return weak.lock()->deadline(); })
+        .lock()
+        ->close();
+  }
+
+  HttpLimits limits_;
+  Handler handler_;
+  Descriptor socket_;
+  SocketAddress address_;
+  asio::io_context context_{1};
+  Socket watch_;
+  std::vector<std::weak_ptr<Connection>> connections_;
+  std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
+  std::thread thread_;
+};
+
+HttpServer::HttpServer(const SocketAddress& address, const HttpLimits& limits, Handler handler)
+    : listener_(std::make_unique<Listener>(address, limits, std::move(handler))) {
+  listener_->start();
+}
+
+HttpServer::~HttpServer() { listener_->stop(); }
+
+SocketAddress HttpServer::address() const { return listener_->address(); }
+
+void HttpServer::after(std::chrono::milliseconds delay, Task task) {
+  listener_->after(delay, std::move(task));
+}
+
+std::function<void(HttpServer::Task)> HttpServer::mailbox() const {
+  return [mailbox = listener_->mailbox()](Task task) {
+    const std::lock_guard lock(mailbox->mutex);
+    if (mailbox->context != nullptr) asio::post(*mailbox->context, std::move(task));
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/json.h"
+#include "coordinator/web/http_server.h"
+#include "transport/tls/token.h"
+
+namespace lockstep {
+
+// Calls its argument with the overview (docs/monitoring.md), at once or later, from any thread. It is called
+// on the server's thread and must not block. An answer that comes after the server is gone does no harm.
+using OverviewSource = std::function<void(std::function<void(Json)>)>;
+
+struct StatusLimits {
+  HttpLimits http;
+  // A source that takes longer counts as hung.
+  std::chrono::milliseconds answer_within = std::chrono::seconds(3);
+  // Between one answer and the next question, however many requests come.
+  std::chrono::milliseconds rest = std::chrono::milliseconds(50);
+};
+
+// Serves the status page, /overview.json, /metrics, /healthz and /livez on a thread of its own.
+class StatusServer {
+ public:
+  // Throws bad_input if it cannot listen there.
+  StatusServer(const std::string& address, const Token& token, OverviewSource source,
+               const StatusLimits& limits = {});
+  ~StatusServer();
+
+  // HOST:PORT, with the port that it got.
+  std::string address() const;
+
+ private:
+  class Site;
+  std::unique_ptr<Site> site_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,360 @@
+#include "data/cache/build.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "data/cache/build_sequences.h"
+#include "data/rows/codes.h"
+#include "data/schema/earlier_schema.h"
+#include "data/id_sample.h"
+#include "data/rows/input.h"
+#include "data/cache/lookalikes.h"
+#include "data/cache/sample_file.h"
+#include "data/rows/scan.h"
+#include "data/schema/statistics.h"
+#include "data/cache/synthetic.h"
+
+namespace lockstep::data {
+namespace {
+
+void expect_rows(const Spill& rows, const Survey& survey, const std::vector<std::string>& paths) {
+  if (survey.fault) throw survey.fault->error(paths);
+  if (rows.rows() > 0) return;
+  if (!survey.first_skipped) throw bad_input({paths.front(), 1}, "the file has no rows of data");
+  throw bad_input(survey.first_skipped->place.origin(paths),
+                  "every row is bad; in this one, " + survey.first_skipped->cause);
+}
+
+void note_passed_lines(std::span<const Layout> files, const Survey& survey, std::uint64_t first_file,
+                       std::vector<Note>& notes) {
+  for (std::uint64_t file = 0; file < files.size(); ++file) {
+    if (files[file].title_lines == 0) continue;
+    notes.push_back(
+        {{first_file + file},
+         fmt::format("took {} above the table for a title", counted(files[file].title_lines, "line"))});
+  }
+  if (const auto& first = survey.first_skipped) {
+    notes.push_back(
+        {{first_file + first->place.file, first->place.line},
+         fmt::format("skipped {}; in the first, {}", counted(survey.skipped, "bad row"), first->cause)});
+  }
+}
+
+// Reads files whose schema is settled. Notes count them from `first_file`.
+Hash128 read_with_schema(const Schema& schema, const Input& input, std::uint64_t first_file,
+                         const std::string& folder, const ReadProgress& progress, std::vector<Note>& notes) {
+  Spill rows(folder);
+  const Survey survey = scan(input.plan, input.files, rows, folder, progress);
+  expect_rows(rows, survey, input.paths);
+  note_passed_lines(input.files, survey, first_file, notes);
+  for (const auto& [name, role] : {std::pair(&schema.weight, Role::kWeight), {&schema.group, Role::kGroup}}) {
+    const auto has = [&](Role which) {
+      return std::ranges::count(input.plan.columns, which, &Column::role) > 0;
+    };
+    if (name->empty() || has(role) || !has(Role::kLabel)) continue;
+    notes.push_back(
+        {{first_file},
+         fmt::format("there is no column {}, so {}", quoted_text(*name),
+                     role == Role::kWeight ? "every row has the weight 1" : "rows have no groups")});
+  }
+  return write_samples(rows, Partition(rows.rows()), schema, input.plan.columns, folder)[Part::kTrain]
+      .value_or(Hash128{});
+}
+
+class DatasetBuilder {
+ public:
+  DatasetBuilder(const DataSpec& spec, const Schema* earlier, const std::string& folder,
+                 const ReadProgress& progress)
+      : spec_(spec),
+        earlier_(earlier),
+        folder_(folder),
+        progress_(progress),
+        rows_(folder),
+        plan_{.rule = ValueRule(spec.rule(), spec.missing),
+              .skip_bad_rows = spec.skip_bad_rows,
+              .keep_text = spec.keep_text} {}
+
+  Manifest build() {
+    if (spec_.is_synthetic()) {
+      synthesise();
+    } else {
+      open_files();
+      read_files();
+      note_columns();
+    }
+    Partition partition = Partition::of(spec_, rows_);
+    fit(partition);
+    partition.take_slice(spec_, schema(), rows_);
+    if (spec_.keep_text) manifest_.texts = write_texts(rows_, plan_.columns, manifest_.distinct_ids, folder_);
+    const auto digests = write_samples(rows_, partition, schema(), plan_.columns, folder_);
+    manifest_.train = digests[Part::kTrain].value_or(Hash128{});
+    manifest_.test = digests[Part::kTest];
+    manifest_.valid = digests[Part::kValid];
+    if (!spec_.test.empty()) manifest_.test = read_more(spec_.test, spec_.train.size());
+    if (!spec_.valid.files.empty())
+      manifest_.valid = read_more(spec_.valid.files, spec_.train.size() + spec_.test.size());
+    return std::move(manifest_);
+  }
+
+ private:
+  Schema& schema() { return manifest_.schema; }
+
+  // The first edition doubted no quote, and its runs must resume.
+  Dialect dialect() const {
+    Dialect given = spec_.dialect;
+    if (spec_.edition > kFirstEdition) return given;
+    return {given.encoding, given.separator, given.quote.value_or("\""), given.escape.value_or("")};
+  }
+
+  void synthesise() {
+    if (spec_.task.value_or(Problem::kBinary) != Problem::kBinary) {
+      throw bad_input(spec_.origin_of("model.task"), "synthetic clicks are a binary task",
+                      "remove model.task");
+    }
+    schema() = {.label = "click",
+                .classes = {{"0"}, {"1"}},
+                .positive = {"1"},
+                .negative = {"0"},
+                .rule = spec_.rule()};
+    plan_.columns = synthetic_click_columns();
+    schema().shared = share_ids(spec_, plan_.columns);
+    make_synthetic_clicks(spec_.samples, spec_.seed, plan_.columns, rows_);
+  }
+
+  void open_files() {
+    files_ = detect_layouts(spec_.train,
+                            {.format = spec_.format,
+                             .dialect = dialect_under(spec_.rule(), dialect()),
+                             .insists_on_separator = spec_.dialect.separator.has_value(),
+                             .columns = spec_.columns,
+                             .expected = spec_.label ? std::vector{*spec_.label} : plain_label_names()});
+    const Format format = files_.front().format;
+    schema() = {.format = is_table(format) ? Format::kCsv : Format::kLibsvm,
+                .missing = spec_.missing,
+                .columns = spec_.columns,
+                .dialect = spec_.dialect,
+                .decimal = spec_.decimal,
+                .has_fields = format == Format::kLibffm,
+                .allows_unseen = spec_.allows_unseen,
+                .rule = spec_.rule()};
+    expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
+    manifest_.format =
+        std::ranges::count(files_, format, &Layout::format) == std::ssize(files_) ? format : schema().format;
+    plan_.columns = is_table(format) ? declare_columns(spec_, files_, earlier_) : libsvm_columns();
+    schema().shared = share_ids(spec_, plan_.columns);
+    if (earlier_ != nullptr) follow_columns(*earlier_, spec_, files_.front(), plan_.columns);
+    MarkHints marks{.given = spec_.decimal};
+    if (earlier_ != nullptr) marks.usual = marks_of_model(*earlier_).usual;
+    choose_styles(files_, plan_.columns, marks);
+    if (files_.front().style.decimal == ',') schema().decimal = ',';
+    for (const Column& column : plan_.columns) {
+      if (column.role == Role::kLabel) schema().label = column.name;
+      if (column.role == Role::kWeight) schema().weight = column.name;
+      if (column.role == Role::kGroup) schema().group = column.name;
+    }
+  }
+
+  std::vector<Column> libsvm_columns() const {
+    const auto refuse = [&](const std::string& key, bool is_set) {
+      if (!is_set) return;
+      throw bad_input(spec_.origin_of(key),
+                      fmt::format("{} is set, but {} is libsvm, which has no columns", key, spec_.train[0]),
+                      "remove it");
+    };
+    refuse("data.numbers", !spec_.numbers.empty());
+    refuse("data.categories", !spec_.categories.empty());
+    refuse("data.ignore", !spec_.ignore.empty());
+    refuse("data.columns", !spec_.columns.empty());
+    refuse("data.bags", !spec_.bags.empty());
+    refuse("data.bag_weights", !spec_.bag_weights.empty());
+    refuse("data.weight", spec_.weight.has_value());
+    refuse("data.keep_text", spec_.keep_text);
+    refuse("tables.shared", !spec_.shared.empty());
+    std::vector<Column> columns{{"label", Role::kLabel}};
+    const auto group_by = [&](const std::string& key, const std::string& name, Role role) {
+      if (name_key(name) != kQueryId) {
+        throw bad_input(
+            spec_.origin_of(key),
+            fmt::format("{} names {}, but libsvm has no groups other than \"qid\"", key, quoted_text(name)));
+      }
+      columns.push_back({.name = kQueryId, .role = role, .shown_at = columns.size()});
+    };
+    if (spec_.group) group_by("data.group", *spec_.group, Role::kGroup);
+    if (spec_.is_split() && spec_.split == Split::kGroup)
+      group_by("data.split", spec_.split_column, Role::kSplit);
+    return columns;
+  }
+
+  // Returns whether any role changed.
+  bool infer_roles(const Survey& survey) {
+    bool changed = false;
+    for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
+      Column& column = plan_.columns[index];
+      const Role guess = column.role;
+      if (column.is_open) survey.columns[index].infer(column);
+      changed = changed || column.role != guess;
+    }
+    return changed;
+  }
+
+  void guess_roles() {
+    infer_roles(parse_first_rows(plan_, files_).front().survey);
+    if (spec_.rule() != RuleVersion::kFirst && mark_codes(plan_, files_))
+      infer_roles(parse_first_rows(plan_, files_).front().survey);
+  }
+
+  // Throws the first fault, with those that show only once roles are known. Returns whether rows that were
+  // kept must now be skipped.
+  bool judge_rows() {
+    std::optional<Fault> fatal = survey_.fault;
+    std::optional<Fault> skippable = stray_label(survey_.labels, spec_);
+    manifest_.skipped_stray_labels = skippable.has_value();
+    for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
+      keep_earlier(fatal, survey_.columns[index].ambiguity(plan_.columns[index]));
+      keep_earlier(skippable, survey_.columns[index].bad_number(plan_.columns[index]));
+    }
+    if (!spec_.skip_bad_rows) keep_earlier(fatal, skippable);
+    if (fatal) throw fatal->error(spec_.train);
+    return skippable.has_value();
+  }
+
+  // Rows are read with the roles that the head suggests, and again only if the whole says otherwise.
+  void read_files() {
+    if (earlier_ != nullptr) {
+      plan_.coder.emplace(*earlier_);
+      survey_ = scan(plan_, files_, rows_, folder_, progress_);
+      return expect_rows(rows_, survey_, spec_.train);
+    }
+    if (std::ranges::any_of(plan_.columns, &Column::is_open)) guess_roles();
+    survey_ = scan(plan_, files_, rows_, folder_, progress_);
+    const bool guessed_wrong = infer_roles(survey_);
+    const bool must_skip = judge_rows();
+    expect_rows(rows_, survey_, spec_.train);
+    infer_task(survey_.labels, spec_, {spec_.train.front()}, schema());
+    if (!guessed_wrong && !must_skip) return;
+
+    for (Column& column : plan_.columns) column.is_open = false;
+    plan_.coder.emplace(schema());
+    rows_.clear();
+    survey_ = scan(plan_, files_, rows_, folder_, progress_);
+    expect_rows(rows_, survey_, spec_.train);
+    // Skipped rows may have taken a class with them.
+    DataSpec settled = spec_;
+    settled.task = schema().task;
+    infer_task(survey_.labels, settled, {spec_.train.front()}, schema());
+  }
+
+  void note_columns() {
+    note_passed_lines(files_, survey_, 0, manifest_.notes);
+    std::ranges::move(find_lookalikes(plan_, files_.front()), std::back_inserter(manifest_.notes));
+    bool has_features = schema().format == Format::kLibsvm;
+    std::string first_left_out;
+    for (const Column& column : plan_.columns) {
+      has_features = has_features || column.is_feature();
+      if (column.left_out_because.empty()) continue;
+      const std::string text =
+          fmt::format("column {} is left out, as {}", quoted_text(column.name), column.left_out_because);
+      manifest_.notes.push_back(
+          {{},
+           text + (earlier_ != nullptr ? "; name it in data.ignore"
+                                       : "; name it in data.ignore, data.categories or data.numbers")});
+      if (first_left_out.empty()) first_left_out = "; " + text;
+    }
+    if (has_features) return;
+    throw bad_input(files_.front().header(), "there is no column to learn from" + first_left_out,
+                    "check data.ignore, or name columns in data.numbers or data.categories");
+  }
+
+  void fit(const Partition& partition) {
+    // With an earlier model, the fit only serves the reports.
+    Schema fitted = schema();
+    if (earlier_ != nullptr) fitted = with_labels_of(*earlier_, std::move(fitted));
+    Statistics statistics = fit_schema(rows_, partition, plan_.columns, spec_, fitted);
+    if (statistics.is_weightless) {
+      throw bad_input(spec_.origin_of("data.weight"),
+                      fmt::format("every weight in column {} is 0, so there is nothing to learn",
+                                  quoted_text(fitted.weight)));
+    }
+    manifest_.columns = std::move(statistics.columns);
+    manifest_.distinct_ids = statistics.distinct_ids;
+    schema() = earlier_ != nullptr ? continued(*earlier_, fitted, spec_) : fitted;
+    if (!spec_.is_synthetic() && earlier_ == nullptr) check_classes();
+  }
+
+  // A class may lie wholly in the holdout.
+  void check_classes() {
+    const LabelCoder coder(schema());
+    std::optional<Sighting> unseen;
+    for (const auto& [key, seen] : survey_.labels.values) {
+      if (schema().classes.empty()) return;
+      if (schema().classes[static_cast<std::size_t>(coder.code(key).value_or(0))].count == 0)
+        keep_earlier(unseen, {seen.first});
+    }
+    if (!unseen) return;
+    throw bad_input(
+        unseen->place.origin(spec_.train),
+        fmt::format("the label {} is only in the holdout, so training never sees it",
+                    quoted_text(unseen->text)),
+        remedy_for_class(schema(), spec_.split == Split::kTail ? "set data.split = \"random\""
+                                   : spec_.holdout > 0 ? "use a smaller data.holdout, or another seed"
+                                                       : "use a smaller data.valid, or another seed"));
+  }
+
+  Hash128 read_more(const std::vector<std::string>& paths, std::uint64_t first_file) {
+    const Layout& first = files_.front();
+    MarkHints marks{.given = spec_.decimal};
+    if (first.format == Format::kCsv) marks.usual = first.style;
+    Schema reading = schema();
+    if (spec_.edition == kFirstEdition) reading.dialect = dialect();
+    Input input = input_for(reading, paths, Labels::kRequired, marks);
+    input.plan.skip_bad_rows = spec_.skip_bad_rows;
+    const Hash128 digest = read_with_schema(schema(), input, first_file, folder_, progress_, manifest_.notes);
+    if (schema().refuses_misspelt_ids()) check_spelling(input);
+    return digest;
+  }
+
+  // A few training rows clear most columns, so only the rest cost a longer look.
+  void check_spelling(const Input& input) const {
+    constexpr std::uint64_t kFewRows = std::uint64_t{1} << 15U;
+    constexpr std::uint64_t kManyRows = std::uint64_t{1} << 22U;
+    const std::shared_ptr<const Samples> train = open_samples(sample_path(folder_, manifest_.train));
+    IdSample sample(manifest_.schema, input.plan, input.files);
+    if (!sample.keep_mostly_unseen(ids_known_in(*train, kFewRows))) return;
+    const IdSample trained(manifest_.schema, plan_, files_);
+    sample.refuse_misspelt(ids_known_in(*train, kManyRows), &trained);
+  }
+
+  const DataSpec& spec_;
+  const Schema* earlier_;
+  const std::string& folder_;
+  const ReadProgress& progress_;
+  Spill rows_;
+  ReadPlan plan_;
+  std::vector<Layout> files_;
+  Survey survey_;
+  Manifest manifest_;
+};
+
+}  // namespace
+
+Manifest build_dataset(const DataSpec& spec, const Schema* earlier, const std::string& folder,
+                       const ReadProgress& progress) {
+  if (!spec.has_context()) return DatasetBuilder(spec, earlier, folder, progress).build();
+  Manifest manifest =
+      spec.is_text() ? build_text(spec, folder, progress) : build_synthetic_sequences(spec, folder);
+  if (earlier != nullptr) manifest.schema = continued(*earlier, manifest.schema, spec);
+  return manifest;
+}
+
+Manifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
+                         const std::string& folder, const ReadProgress& progress) {
+  if (schema.format == Format::kText) return build_text_for_model(schema, paths, folder, progress);
+  Manifest manifest;
+  manifest.train = read_with_schema(schema, input_for(schema, paths, labels, marks_of_model(schema)), 0,
+                                    folder, progress, manifest.notes);
+  return manifest;
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/cache/manifest.h"
+#include "data/rows/row_parser.h"
+
+namespace lockstep::data {
+
+// The same for texts that differ only in letter case or width, spaces or a final period.
+std::string loose_spelling(std::string_view text);
+
+// For each category, the first two texts at the head of the file that a person would take for one.
+std::vector<Note> find_lookalikes(ReadPlan plan, const Layout& file);
+
+}  // namespace lockstep::data

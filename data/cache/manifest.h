@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/hash.h"
+#include "data/dataset.h"
+#include "data/fault.h"
+#include "data/schema/schema.h"
+
+namespace lockstep::data {
+
+// A warning about a place in the training files, or in the test and then the validation files, which are
+// numbered after them.
+struct Note {
+  Place place;
+  std::string text;
+};
+
+// All that reading some files gave. It holds no path.
+struct Manifest {
+  Schema schema;
+  Hash128 train;  // The digests of sample files.
+  std::optional<Hash128> test;
+  std::optional<Hash128> valid;
+  std::optional<Hash128> texts;
+  Format format = Format::kCsv;  // Of all the training files, or else of the schema.
+  std::uint64_t distinct_ids = 0;
+  std::vector<ColumnReport> columns;
+  std::vector<Note> notes;
+  bool skipped_stray_labels = false;
+
+  std::string to_json() const;
+  static Manifest from_json(std::string_view text);
+};
+
+}  // namespace lockstep::data

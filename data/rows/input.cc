@@ -1,0 +1,145 @@
+#include "data/rows/input.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <exception>
+#include <map>
+#include <ranges>
+
+#include "base/text.h"
+#include "data/files/encoding.h"
+#include "data/files/part_files.h"
+#include "devices/thread_pool.h"
+
+namespace lockstep::data {
+namespace {
+
+bool any_has(std::span<const Layout> files, const std::string& name) {
+  return !name.empty() && std::ranges::any_of(files, [&](const Layout& file) {
+    return std::ranges::find(file.names, name_key(name), name_key) != file.names.end();
+  });
+}
+
+bool may_hold_numbers(const Column& column) {
+  if (column.is_open) return !column.is_id;
+  return column.role == Role::kLabel || column.role == Role::kNumber || column.role == Role::kWeight;
+}
+
+// A file of JSON Lines has no key for a column in which all its values are missing.
+void share_json_columns(std::span<Layout> files) {
+  std::map<std::string, std::string> all;
+  for (const Layout& file : files) {
+    if (file.format != Format::kJsonLines) continue;
+    for (const std::string& name : file.names) all.emplace(name_key(name), name);
+  }
+  for (Layout& file : files) {
+    if (file.format != Format::kJsonLines || file.names.size() >= all.size()) continue;
+    std::map<std::string, std::string> lacking = all;
+    for (const std::string& name : file.names) lacking.erase(name_key(name));
+    for (const auto& [key, name] : lacking) file.names.push_back(name);
+  }
+}
+
+// The file's own column wins over a key of its name, and an inner folder's key over an outer one's.
+void add_folder_keys(Layout& file) {
+  const std::vector<FolderKey> keys = folder_keys(file.path);
+  for (const FolderKey& key : std::views::reverse(keys)) {
+    if (!is_table(file.format) || any_has({&file, 1}, key.name)) continue;
+    file.names.push_back(key.name);
+    file.folder_values.push_back(key.value);
+  }
+}
+
+}  // namespace
+
+Dialect dialect_under(RuleVersion rule, Dialect given) {
+  if (rule == RuleVersion::kFirst && !given.encoding) given.encoding = kEncodingOfFirstRule;
+  return given;
+}
+
+std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints) {
+  std::vector<Layout> files(paths.size());
+  std::vector<std::exception_ptr> faults(paths.size());
+  parallel_blocks(paths.size(), ceil_div(paths.size(), blocks_at_once()),
+                  [&](std::size_t at, std::size_t end) {
+                    try {
+                      for (; at < end; ++at) files[at] = detect_layout(paths[at], hints);
+                    } catch (...) {
+                      faults[at] = std::current_exception();
+                    }
+                  });
+  for (const std::exception_ptr& fault : faults) {
+    if (fault) std::rethrow_exception(fault);
+  }
+  share_json_columns(files);
+  std::ranges::for_each(files, add_folder_keys);
+  return files;
+}
+
+void expect_format(std::span<const Layout> files, const Schema& schema) {
+  const auto name = [](Format format) {
+    return is_table(format) ? "a table" : format == Format::kLibffm ? "libffm" : "libsvm";
+  };
+  const std::string_view wanted = name(schema.has_fields ? Format::kLibffm : schema.format);
+  for (const Layout& file : files) {
+    if (name(file.format) == wanted) continue;
+    throw bad_input({file.path, 1},
+                    fmt::format("it looks like {}, but the training data is {}", name(file.format), wanted),
+                    "use one format for all the files");
+  }
+}
+
+void choose_styles(std::span<Layout> files, std::span<const Column> columns, MarkHints marks) {
+  for (Layout& file : files) {
+    if (!is_table(file.format)) continue;
+    const auto positions = find_columns(columns, file);
+    if (file.format != Format::kCsv) {
+      file.style = {'.', marks.given == '.'};
+      continue;
+    }
+    std::vector<std::size_t> numeric;
+    for (std::size_t index = 0; index < columns.size(); ++index) {
+      const std::optional<std::size_t> position = positions[index];
+      if (position && *position < file.own_columns() && may_hold_numbers(columns[index]))
+        numeric.push_back(*position);
+    }
+    // Where decimal commas are written, commas do not separate cells.
+    const bool points_are_usual = marks.for_model && !marks.usual && file.dialect.separator == ",";
+    file.style = marks.given ? NumberStyle{*marks.given, true}
+                             : choose_style(file, numeric, points_are_usual ? NumberStyle{} : marks.usual,
+                                            marks.for_model);
+    if (!marks.usual && file.style.is_certain) marks.usual = file.style;
+  }
+}
+
+Input input_for(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
+                const MarkHints& marks) {
+  if (schema.context > 0) {
+    throw bad_input({paths.front()}, "the model was trained on synthetic sequences, and cannot read files",
+                    "set data.holdout in its job to test it");
+  }
+  const bool with_label = labels == Labels::kRequired;
+  Input input{{model_columns(schema, with_label), ValueRule(schema.rule, schema.missing), LabelCoder(schema)},
+              {},
+              paths};
+  std::vector<Column>& columns = input.plan.columns;
+  LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect), .columns = schema.columns};
+  if (schema.format == Format::kLibsvm) hints.format = schema.has_fields ? Format::kLibffm : schema.format;
+  if (!with_label) hints.optional_column = schema.label;
+  for (const Column& column : columns) hints.expected.push_back(column.name);
+  input.files = detect_layouts(paths, hints);
+  expect_format(input.files, schema);
+  if (with_label && any_has(input.files, schema.weight)) columns.push_back({schema.weight, Role::kWeight});
+  if (with_label && any_has(input.files, schema.group)) columns.push_back({schema.group, Role::kGroup});
+  choose_styles(input.files, columns, marks);
+  return input;
+}
+
+MarkHints marks_of_model(const Schema& schema) {
+  MarkHints marks{.for_model = true};
+  if (schema.decimal) marks.usual = {*schema.decimal, true};
+  return marks;
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/dataset.h"
+#include "data/formats/layout.h"
+#include "data/rows/row_parser.h"
+
+namespace lockstep::data {
+
+// How some files are to be read.
+struct Input {
+  ReadPlan plan;
+  std::vector<Layout> files;
+  std::vector<std::string> paths;
+};
+
+// What is known of the decimal mark of files that do not show it.
+struct MarkHints {
+  std::optional<char> given;
+  std::optional<NumberStyle> usual;
+  bool for_model = false;  // There is no job to mend.
+};
+
+// With the encoding that the rule implies, if none is given.
+Dialect dialect_under(RuleVersion rule, Dialect given);
+
+// With their folders' keys. Throws the fault of the first file that has one.
+std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints);
+// Throws unless all hold what a model with this schema reads: tables, libsvm or libffm.
+void expect_format(std::span<const Layout> files, const Schema& schema);
+// Checks that each file has the columns, and tells its decimal mark. A file that does not show the mark
+// takes that of the files before it.
+void choose_styles(std::span<Layout> files, std::span<const Column> columns, MarkHints marks);
+
+// For files whose schema is settled. Weights and groups come with the labels, if any file has them.
+Input input_for(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
+                const MarkHints& marks);
+MarkHints marks_of_model(const Schema& schema);
+
+}  // namespace lockstep::data

@@ -1,0 +1,227 @@
+#include "data/schema/column_reader.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/hash.h"
+#include "data/values/bag_items.h"
+
+namespace lockstep::data {
+namespace {
+
+constexpr std::uint64_t kEachByte = 0x0101010101010101U;
+constexpr double kNoNumber = std::numeric_limits<double>::quiet_NaN();
+
+constexpr std::size_t kLongestPlainId = 16;
+
+// By count: a mask of that many of a word's first bytes.
+constexpr std::array<std::uint64_t, 9> kFirstBytes = [] {
+  std::array<std::uint64_t, 9> masks{};
+  for (std::size_t count = 1; count < masks.size(); ++count) masks[count] = masks[count - 1] << 8U | 0xFFU;
+  return masks;
+}();
+
+std::uint64_t first_word(std::string_view cell) {
+  static_assert(std::endian::native == std::endian::little);
+  std::uint64_t word = 0;
+  std::memcpy(&word, cell.data(), sizeof word);
+  return word;
+}
+
+// Up to eight digits, without a branch on their count. No digits are 0.
+struct ShortNumber {
+  explicit ShortNumber(std::string_view cell) {
+    const std::size_t size = std::min<std::size_t>(cell.size(), 8);
+    std::uint64_t digits = (first_word(cell) ^ ('0' * kEachByte)) & kFirstBytes[size];
+    is_sound = ((((digits + 0x76 * kEachByte) | digits) & (0x80 * kEachByte)) | (cell.size() - size)) == 0;
+    digits <<= (64 - 8 * size) & 63U;
+    digits = ((digits * 10) + (digits >> 8U)) & 0x00FF00FF00FF00FFU;
+    digits = ((digits * 100) + (digits >> 16U)) & 0x0000FFFF0000FFFFU;
+    value = static_cast<std::uint32_t>((digits * 10000) + (digits >> 32U));
+  }
+
+  bool is_sound;
+  std::uint32_t value;
+};
+
+// True if the first bytes hold a letter that no number has. Only "inf" is a number that has one but for "e".
+bool is_plainly_text(std::string_view cell) {
+  const std::uint64_t word = first_word(cell) & kFirstBytes[std::min<std::size_t>(cell.size(), 8)];
+  const std::uint64_t letters = word << 1U & ~word & (0x80 * kEachByte);
+  const std::uint64_t others = ((word & (0x1F * kEachByte)) ^ (0x05 * kEachByte)) + 0x7F * kEachByte;
+  const std::uint64_t start = word | 0x2020U;
+  return (letters & others) != 0 && (start & 0xFFU) != 'i' && (start & 0xFF00U) != std::uint64_t{'i'} << 8U;
+}
+
+// Whether no byte is below "0", a colon, "[" or beyond ASCII.
+bool is_plain_word(std::uint64_t word) {
+  const auto has_below = [](std::uint64_t bytes, std::uint64_t limit) {
+    return (bytes - limit * kEachByte) & ~bytes;
+  };
+  return ((word | has_below(word, '0') | has_below(word ^ (':' * kEachByte), 1) |
+           has_below(word ^ ('[' * kEachByte), 1)) &
+          (0x80 * kEachByte)) == 0;
+}
+
+// True only of short texts that are their own category in every version of the rule, unless they are missing.
+[[gnu::always_inline]] inline bool is_plain_id(std::string_view cell) {
+  constexpr std::uint64_t kFiller = 'x' * kEachByte;
+  constexpr auto kWordOf = [](std::string_view text) {
+    std::uint64_t word = kFiller;
+    for (std::size_t at = text.size(); at-- > 0;) word = word << 8U | static_cast<unsigned char>(text[at]);
+    return word;
+  };
+  if (cell.size() > 8)
+    return cell.size() <= kLongestPlainId && is_plain_word(first_word(cell)) &&
+           is_plain_word(first_word(cell.substr(cell.size() - 8)));
+  const std::uint64_t word =
+      (first_word(cell) & kFirstBytes[cell.size()]) | (kFiller & ~kFirstBytes[cell.size()]);
+  if (!is_plain_word(word)) return false;
+  const std::uint64_t small = word | (0x20 * kEachByte);
+  return cell.size() > 5 || (small != kWordOf("true") && small != kWordOf("false") &&
+                             small != kWordOf("nan") && small != kWordOf("nat"));
+}
+
+// A short text or an integer as a padded cell, which is how most typed ids can take the short cut.
+std::optional<std::string_view> as_short_cell(const Value& value, std::array<char, 32>& room) {
+  if (const auto* whole = std::get_if<std::int64_t>(&value))
+    return std::string_view(room.data(), std::to_chars(room.begin(), room.end(), *whole).ptr);
+  const auto* text = std::get_if<std::string_view>(&value);
+  if (text == nullptr || text->size() > kLongestPlainId) return std::nullopt;
+  return std::string_view(room.data(), text->copy(room.data(), text->size()));
+}
+
+// A list of objects is more likely a document than a bag.
+void survey_list(std::string_view text, RuleVersion rule, ColumnSurvey& survey) {
+  if (rule == RuleVersion::kFirst || !text.starts_with('[') || trim_cell(text.substr(1)).starts_with('{'))
+    return;
+  BagItems items(text, ",", rule);
+  if (!items.is_list()) return;
+  const Number first = read_plain_number(std::get<std::string_view>(items.next().value_or(Value())));
+  survey.add_list(first.value != std::trunc(first.value) &&
+                  text.find_first_of("'\"") == std::string_view::npos);
+}
+
+}  // namespace
+
+void ColumnReader::survey_value(const Value& value, const Number& number, Place place,
+                                ColumnSurvey& survey) const {
+  using enum Number::Kind;
+  if (number.kind == kMissing) return;
+  std::string room;
+  if (!column_->is_id && number.kind != kText && number.kind != kBoolean)
+    return survey.add_number(number, number.is_finite() ? "" : rule_->text(value, room), place);
+  const std::uint64_t id = hash64(rule_->category(value, room), seed_);
+  const std::string_view text = rule_->text(value, room);
+  survey.add_text(id, text, place);
+  survey_list(text, rule_->version(), survey);
+}
+
+bool ColumnReader::read_any_number(const Value& value, const Number& number, Place place, double& to,
+                                   ColumnSurvey& survey) const {
+  const bool is_there = number.is_finite() || number.kind == Number::Kind::kBoolean;
+  to = is_there ? number.value : kNoNumber;
+  if (column_->is_open) survey_value(value, number, place, survey);
+  return column_->is_open || is_there || number.kind == Number::Kind::kMissing;
+}
+
+bool ColumnReader::read_any_id(const Value& value, Place place, std::uint64_t& to,
+                               ColumnSurvey& survey) const {
+  std::string room;
+  const std::string_view category = rule_->category(value, room);
+  to = hash64(category, seed_);
+  if (category.empty()) return true;
+  const bool is_rounded = rule_->is_rounded_id(value);
+  if (!column_->is_open) return !is_rounded;
+  if (is_rounded) survey.add_rounded(rule_->text(value, room), place);
+  survey_value(value, rule_->number(value, style_), place, survey);
+  return true;
+}
+
+bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t stride,
+                                ColumnSurvey& survey) const {
+  const bool counts_numbers = !column_->is_open || !column_->is_id;
+  std::uint64_t numbers = 0;
+  const auto take = [&](std::size_t row, const Number& number) {
+    if (!number.is_finite() || !counts_numbers)
+      return read_any_number(run.value(row, position_), number, run.place(row), to[row * stride], survey);
+    to[row * stride] = number.value;
+    ++numbers;
+    return true;
+  };
+  if (run.is_text(position_)) {
+    const MissingTexts& missing = rule_->missing();
+    const bool may_be_short = counts_numbers && !rule_->has_missing_numbers();
+    const std::string_view* next = &run.cells[position_];
+    for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
+      const std::string_view cell = next[row * width];
+      const ShortNumber whole(cell);
+      if (whole.is_sound && may_be_short && !missing.may_be_one(cell)) [[likely]] {
+        // Empty cells come at random, and a branch on them would be guessed wrong.
+        static constexpr std::array kByEmptiness{0.0, kNoNumber};
+        to[row * stride] = static_cast<double>(whole.value) + kByEmptiness[cell.empty() ? 1 : 0];
+        numbers += cell.empty() ? 0 : 1;
+      } else if (!take(row, rule_->number_in_cell(cell, style_))) {
+        return false;
+      }
+    }
+  } else {
+    for (std::size_t row = 0; row < run.rows(); ++row) {
+      if (!take(row, rule_->number(run.value(row, position_), style_))) return false;
+    }
+  }
+  if (column_->is_open) survey.add_numbers(numbers, to, stride, run.rows());
+  return true;
+}
+
+[[gnu::flatten]] bool ColumnReader::read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride,
+                                             ColumnSurvey& survey) const {
+  const MissingTexts& missing = rule_->missing();
+  const std::uint64_t seed = seed_;
+  const std::uint64_t missing_id = hash64("", seed);
+  const bool is_open = column_->is_open;
+  const bool is_id = column_->is_id;
+  const auto take_short_cut = [&](std::size_t row, std::string_view cell) {
+    if (cell.empty()) {
+      to[row * stride] = missing_id;
+      return true;
+    }
+    if (missing.may_be_one(cell) || !is_plain_id(cell)) [[unlikely]]
+      return false;
+    const std::uint64_t id = to[row * stride] = XXH3_64bits_withSeed(cell.data(), cell.size(), seed);
+    if (!is_open) return true;
+    if (is_id || is_plainly_text(cell)) [[likely]] {
+      survey.add_text(id, cell, run.place(row));
+    } else {
+      survey_value(cell, rule_->number_in_cell(cell, style_), run.place(row), survey);
+    }
+    return true;
+  };
+  if (run.is_text(position_)) {
+    const std::string_view* next = &run.cells[position_];
+    for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
+      const std::string_view cell = next[row * width];
+      if (!take_short_cut(row, cell) && !read_any_id(cell, run.place(row), to[row * stride], survey))
+        return false;
+    }
+    return true;
+  }
+  std::array<char, 32> room{};
+  for (std::size_t row = 0; row < run.rows(); ++row) {
+    const Value value = run.value(row, position_);
+    const std::optional<std::string_view> cell = as_short_cell(value, room);
+    if (!(cell && take_short_cut(row, *cell)) &&
+        !read_any_id(value, run.place(row), to[row * stride], survey))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace lockstep::data

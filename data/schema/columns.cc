@@ -1,0 +1,384 @@
+#include "data/schema/columns.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "base/text.h"
+
+namespace lockstep::data {
+namespace {
+
+// The columns of all the training files, and the ways in which a job names them.
+class Names {
+ public:
+  Names(const DataSpec& spec, std::span<const Layout> files) : spec_(spec), first_(files.front()) {
+    const auto add = [this](const std::string& name) {
+      if (index_.emplace(name_key(name), names_.size()).second) names_.emplace_back(trim_cell(name));
+    };
+    for (const Layout& file : files)
+      std::ranges::for_each(std::span(file.names).first(file.own_columns()), add);
+    own_ = names_.size();
+    for (const Layout& file : files)
+      std::ranges::for_each(std::span(file.names).subspan(file.own_columns()), add);
+  }
+
+  // Those before it are in the files themselves.
+  std::size_t first_folder_key() const { return own_; }
+  const std::vector<std::string>& all() const { return names_; }
+
+  std::optional<std::size_t> exact(std::string_view name) const {
+    const auto found = index_.find(name_key(name));
+    return found == index_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  // Never empty.
+  std::vector<std::size_t> matching(const std::string& key, const std::string& pattern) const {
+    if (const auto index = exact(pattern)) return {*index};
+    const std::string glob = name_key(pattern);
+    std::vector<std::size_t> found;
+    for (const auto& [name, index] : index_) {
+      if (fnmatch(glob.c_str(), name.c_str(), 0) == 0) found.push_back(index);
+    }
+    if (found.empty()) throw unknown(key, pattern);
+    return found;
+  }
+
+  std::size_t named(const std::string& key, const std::string& name) const {
+    if (const auto index = exact(name)) return *index;
+    throw unknown(key, name);
+  }
+
+  std::size_t label() const {
+    if (spec_.label) return named("data.label", *spec_.label);
+    std::vector<std::string> plain;
+    for (const std::string& name : plain_label_names()) {
+      if (const auto index = exact(name)) plain.push_back(names_[*index]);
+    }
+    if (plain.size() == 1 && !lacks_header()) return index_.at(name_key(plain[0]));
+    const bool may_be_prose = first_.path.ends_with(".txt") || first_.path.ends_with(".md");
+    throw bad_input(
+        spec_.origin_of("data.label"),
+        fmt::format("data.label is not set, and no one column of {} is plainly the label", first_.path),
+        (lacks_header() ? kNoHeader : "set data.label; " + suggest("", plain.empty() ? names_ : plain)) +
+            (may_be_prose ? R"(; or for plain text, set model.kind = "gpt")" : ""));
+  }
+
+ private:
+  static constexpr const char* kNoHeader =
+      "the file seems to have no header: name its columns in data.columns";
+
+  bool lacks_header() const {
+    const auto is_number = [](const std::string& name) { return read_plain_number(name).is_finite(); };
+    return first_.header_line > 0 && !first_.has_word_over_numbers && !exact("label") &&
+           std::ranges::any_of(first_.names, is_number);
+  }
+
+  Error unknown(const std::string& key, const std::string& name) const {
+    std::string remedy = suggest(name, names_);
+    if (key == "data.label" && !remedy.starts_with("did you mean")) {
+      if (lacks_header()) remedy = kNoHeader;
+      if (names_.size() == 1) remedy = "the file seems to have one column: set data.separator";
+    }
+    return bad_input(
+        spec_.origin_of(key),
+        fmt::format("{} names {}, but {} has no such column", key, quoted_text(name), first_.path), remedy);
+  }
+
+  const DataSpec& spec_;
+  const Layout& first_;
+  std::vector<std::string> names_;
+  std::size_t own_ = 0;
+  std::map<std::string, std::size_t> index_;
+};
+
+// In lower case, each with a space on either side.
+std::string words_of(std::string_view name) {
+  const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+  const auto is_capital = [](char letter) { return letter >= 'A' && letter <= 'Z'; };
+  std::string words = " ";
+  for (std::size_t at = 0; at < name.size(); ++at) {
+    if (at > 0 && is_small(name[at - 1]) && is_capital(name[at])) words += ' ';
+    const bool is_letter =
+        is_small(name[at]) || is_capital(name[at]) || static_cast<signed char>(name[at]) < 0;
+    words += is_letter ? name[at] : ' ';
+  }
+  return lower(words) + ' ';
+}
+
+// As in id, item_id, userId, UserID and id_shop; not as in paid or VALID.
+bool says_id(std::string_view name) {
+  const std::string words = words_of(name);
+  // The last few are common enough to know in a header that has lost its capitals.
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{" id ", " uid ", " uuid ", " userid ", " itemid ", " movieid ",
+                                              " productid ", " customerid "},
+      [&](std::string_view word) { return words.find(word) != std::string::npos; });
+}
+
+// The list that gave a column its role.
+struct Claim {
+  std::string key;
+  bool is_exact = false;
+};
+
+void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>& columns) {
+  std::vector<Claim> claims(columns.size());
+  const auto claim = [&](std::size_t index, const Claim& next, Role role) {
+    const Claim& held = claims[index];
+    // Between globs, ignoring wins.
+    const bool outranked = !next.is_exact && (held.is_exact || held.key == "data.ignore");
+    if (outranked || held.key == next.key) return;
+    if (!held.key.empty()) {
+      throw bad_input(
+          spec.origin_of(next.key),
+          fmt::format("column {} is in both {} and {}", quoted_text(columns[index].name), held.key, next.key),
+          next.is_exact ? "take it out of one" : "name it in full in the one that is meant");
+    }
+    claims[index] = next;
+    columns[index].role = role;
+    columns[index].is_open = false;
+  };
+  const auto claim_list = [&](const std::string& key, const std::vector<std::string>& list, Role role,
+                              bool exact) {
+    for (const std::string& pattern : list) {
+      if (names.exact(pattern).has_value() != exact) continue;
+      for (const std::size_t index : names.matching(key, pattern)) claim(index, {key, exact}, role);
+    }
+  };
+  claim(names.label(), {"data.label", true}, Role::kLabel);
+  if (spec.weight) claim(names.named("data.weight", *spec.weight), {"data.weight", true}, Role::kWeight);
+  std::vector<std::string> bags(spec.bags.size());
+  std::ranges::transform(spec.bags, bags.begin(), [](const auto& rule) { return rule.first; });
+  for (const bool exact : {true, false}) {
+    claim_list("data.ignore", spec.ignore, Role::kIgnored, exact);
+    claim_list("data.bags", bags, Role::kBag, exact);
+    claim_list("data.numbers", spec.numbers, Role::kNumber, exact);
+    claim_list("data.categories", spec.categories, Role::kCategory, exact);
+    if (!exact || !spec.group) continue;
+    // Only its full name makes it a feature too.
+    const std::size_t group = names.named("data.group", *spec.group);
+    if (claims[group].key.empty()) claim(group, {"data.group", true}, Role::kGroup);
+  }
+}
+
+// An exact name wins, and then the longest glob.
+template <class Rule, class Field>
+void apply_rules(const std::string& key, std::vector<std::pair<std::string, Rule>> rules, const Names& names,
+                 std::vector<Column>& columns, Field Column::* field) {
+  std::ranges::sort(rules, {}, [&](const auto& rule) {
+    return std::tuple(names.exact(rule.first).has_value(), rule.first.size(), rule);
+  });
+  for (const auto& [pattern, rule] : rules) {
+    for (const std::size_t index : names.matching(key, pattern)) columns[index].*field = rule;
+  }
+}
+
+void declare_bags(const DataSpec& spec, const Names& names, std::span<const Layout> files,
+                  std::vector<Column>& columns) {
+  for (const Layout& file : files) {
+    for (std::size_t position = 0; position < file.types.size(); ++position) {
+      Column& column = columns[names.named("data.train", file.names[position])];
+      if (!column.is_open || file.kind_at(position) != ColumnType::Kind::kLists) continue;
+      column.role = Role::kBag;
+      column.is_open = false;
+      column.divider = BagColumn().divider;
+    }
+  }
+  apply_rules("data.bags", spec.bags, names, columns, &Column::divider);
+  apply_rules("data.bag_weights", spec.bag_weights, names, columns, &Column::weight_divider);
+  for (const auto& [pattern, divider] : spec.bag_weights) {
+    const std::vector<std::size_t> matched = names.matching("data.bag_weights", pattern);
+    const auto has_items = [&](std::size_t index) {
+      return columns[index].role == Role::kBag && columns[index].divider != columns[index].weight_divider;
+    };
+    if (std::ranges::any_of(matched, has_items)) continue;
+    throw bad_input(spec.origin_of("data.bag_weights"),
+                    fmt::format("data.bag_weights names {}, which is no bag", quoted_text(pattern)),
+                    "name it in data.bags, with another text between its items");
+  }
+}
+
+// pandas and R save row numbers so.
+bool is_nameless(const std::string& name) {
+  return name.empty() || name_key(name) == "unnamed: 0" || name == "__index_level_0__";
+}
+
+// A key such as split=train or seed=3 says where the files are, and tells none of their rows apart.
+bool tells_files_apart(const std::string& key, std::span<const Layout> files) {
+  std::set<std::string_view> values;
+  for (const Layout& file : files) {
+    const auto keys = std::span(file.names).subspan(file.own_columns());
+    const auto found = std::ranges::find(keys, name_key(key), name_key);
+    if (found == keys.end()) return false;
+    values.insert(file.folder_values[static_cast<std::size_t>(found - keys.begin())]);
+  }
+  return values.size() > 1;
+}
+
+void expect_kind(const Column& column, const Layout& file, std::size_t position) {
+  using enum ColumnType::Kind;
+  const ColumnType::Kind kind = file.kind_at(position);
+  if (kind == kCells || (kind != kOther && (column.role == Role::kBag || column.role == Role::kCopied)))
+    return;
+  throw bad_input(
+      file.header(),
+      fmt::format("column {} has the type {}, which cannot be read {}", quoted_text(column.name),
+                  quoted_text(file.types[position].name), kind == kOther ? "at all" : "as one value"),
+      kind == kOther ? "name it in data.ignore"
+                     : "name it in data.ignore, or in data.bags if its items are categories");
+}
+
+}  // namespace
+
+const std::vector<std::string>& plain_label_names() {
+  static const std::vector<std::string> names{"label", "target", "click", "y", "class"};
+  return names;
+}
+
+bool says_code(std::string_view name) {
+  constexpr std::string_view kThings =
+      " ad advertiser album app article artist author book brand business campaign category city country "
+      "customer"
+      " device game genre iid item member merchant movie occupation post postcode product publisher query "
+      "region"
+      " seller session shop sid site sku song store tag track user venue video visitor zipcode ";
+  const std::string words(trim(words_of(name)));
+  const auto is_thing = [&](const std::string& word) {
+    return word.find(' ') == std::string::npos && kThings.find(" " + word + " ") != std::string_view::npos;
+  };
+  const std::string last = words.substr(words.rfind(' ') + 1);
+  const std::string first = words.substr(0, words.find(' '));
+  if (last == "code" || last == "idx" || last == "zip") return true;
+  if (last == "no" || last == "key" || last == "index" || last == "number") return is_thing(first);
+  return is_thing(words) || (words.ends_with("id") && is_thing(words.substr(0, words.size() - 2)));
+}
+
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files,
+                                    const Schema* earlier) {
+  const Names names(spec, files);
+  std::vector<Column> columns;
+  for (const std::string& name : names.all())
+    columns.push_back({.name = name, .is_open = true, .is_id = says_id(name), .shown_at = columns.size()});
+  claim_columns(spec, names, columns);
+  apply_rules("data.scale", spec.scale, names, columns, &Column::scaling);
+  for (const auto& [pattern, scaling] : spec.scale) {
+    if (const auto index = names.exact(pattern)) columns[*index].is_quantity = true;
+  }
+  declare_bags(spec, names, files, columns);
+  for (Column& column : columns) {
+    if (column.is_open && is_nameless(column.name)) {
+      column.is_open = false;
+      column.left_out_because = "it has no name";
+    }
+  }
+  const auto read_again = [&](std::size_t index, Role role) {
+    if (columns[index].role != role)
+      columns.push_back({.name = names.all()[index], .role = role, .shown_at = columns.size()});
+  };
+  if (spec.group) read_again(names.named("data.group", *spec.group), Role::kGroup);
+  if (spec.is_split() && spec.split == Split::kGroup)
+    read_again(names.named("data.split", spec.split_column), Role::kSplit);
+  const std::vector<Column> known =
+      earlier == nullptr ? std::vector<Column>() : model_columns(*earlier, false);
+  std::erase_if(columns, [&](const Column& column) {
+    if (!column.is_open || column.shown_at < names.first_folder_key()) return false;
+    const auto is_it = [&](const Column& each) { return name_key(each.name) == name_key(column.name); };
+    return std::ranges::none_of(known, is_it) &&
+           (spec.edition == kFirstEdition || !tells_files_apart(column.name, files));
+  });
+  for (std::size_t index = 0; index < columns.size(); ++index) columns[index].shown_at = index;
+  std::ranges::stable_sort(columns, [&](const Column& a, const Column& b) {
+    // So n2 precedes n10.
+    return strverscmp(stored_name(a.name, spec.rule()).c_str(), stored_name(b.name, spec.rule()).c_str()) < 0;
+  });
+  return columns;
+}
+
+std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<Column> columns) {
+  const auto refuse = [&](const std::string& name, const char* problem, const std::string& remedy) {
+    return bad_input(spec.origin_of("tables.shared"),
+                     fmt::format("tables.shared names {}{}", quoted_text(name), problem), remedy);
+  };
+  std::vector<std::string> known;
+  std::map<std::string, Column*> with_ids;
+  for (Column& column : columns) {
+    if (!column.is_open && column.role != Role::kCategory && column.role != Role::kBag) continue;
+    known.push_back(column.name);
+    with_ids.emplace(name_key(column.name), &column);
+  }
+  std::vector<std::vector<std::string>> lists;
+  for (const std::vector<std::string>& given : spec.shared) {
+    if (given.empty()) continue;
+    std::vector<std::string>& list = lists.emplace_back();
+    for (const std::string& name : given) {
+      const auto found = with_ids.find(name_key(name));
+      if (found == with_ids.end()) throw refuse(name, ", which is no category or bag", suggest(name, known));
+      Column& column = *found->second;
+      if (!column.id_space.empty()) throw refuse(name, " twice", "name it once");
+      column.is_id = true;
+      list.push_back(column.name);
+      column.id_space = list.front();
+    }
+  }
+  return lists;
+}
+
+std::vector<Column> model_columns(const Schema& schema, bool with_label) {
+  std::vector<Column> columns;
+  if (with_label) columns.push_back({schema.label, Role::kLabel});
+  for (const NumberColumn& number : schema.numbers) columns.push_back({number.name, Role::kNumber});
+  for (const std::string& name : schema.categories) columns.push_back({name, Role::kCategory});
+  for (const BagColumn& bag : schema.bags) {
+    columns.push_back(
+        {.name = bag.name, .role = Role::kBag, .divider = bag.divider, .weight_divider = bag.weight_divider});
+  }
+  std::map<std::string, std::string_view> spaces;
+  for (const std::vector<std::string>& list : schema.shared) {
+    for (const std::string& name : list) spaces.emplace(name_key(name), list.front());
+  }
+  for (Column& column : columns) {
+    if (const auto space = spaces.find(name_key(column.name)); space != spaces.end())
+      column.id_space = space->second;
+  }
+  return columns;
+}
+
+std::vector<Column> id_columns(const Schema& schema) {
+  std::vector<Column> columns = model_columns(schema, false);
+  std::erase_if(columns, [](const Column& column) { return column.role == Role::kNumber; });
+  return columns;
+}
+
+std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns, const Layout& file) {
+  std::multimap<std::string, std::size_t> places;
+  for (std::size_t place = 0; place < file.names.size(); ++place)
+    places.emplace(name_key(file.names[place]), place);
+  std::vector<std::optional<std::size_t>> positions(columns.size());
+  for (std::size_t index = 0; index < columns.size(); ++index) {
+    const Column& column = columns[index];
+    if (column.role == Role::kIgnored && !column.is_open) continue;
+    const auto [first, last] = places.equal_range(name_key(column.name));
+    if (first == last) {
+      std::string remedy = suggest(column.name, file.names);
+      if (!remedy.starts_with("did you mean") && (column.is_feature() || column.is_open))
+        remedy = "add it, or train without it by naming it in data.ignore";
+      if (column.role == Role::kLabel) remedy = "add the labels, under that name";
+      throw bad_input(file.header(), fmt::format("there is no column {}", quoted_text(column.name)), remedy);
+    }
+    if (std::next(first) != last) {
+      throw bad_input(file.header(), fmt::format("two columns are named {}", quoted_text(column.name)),
+                      "rename one, or name them in data.ignore");
+    }
+    expect_kind(column, file, first->second);
+    positions[index] = first->second;
+  }
+  return positions;
+}
+
+}  // namespace lockstep::data

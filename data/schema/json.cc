@@ -1,0 +1,206 @@
+// The JSON forms of schemas and manifests. They share a file because the library is slow to compile.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "data/cache/manifest.h"
+#include "data/schema/schema.h"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::json;
+
+// A schema is written as the first version that has all that it needs.
+constexpr int kSchemaVersion = 3;
+constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
+constexpr std::array<std::string_view, 4> kTasks{"binary", "multiclass", "regression", "next_byte"};
+constexpr std::array<std::string_view, 3> kScalings{"none", "standard", "log"};
+
+void expect(bool holds, const std::string& problem) {
+  if (!holds) throw std::invalid_argument(problem);
+}
+
+template <class Enum>
+std::string name_of(Enum value, std::span<const std::string_view> names) {
+  return std::string(names[static_cast<std::size_t>(value)]);
+}
+
+template <class Enum>
+Enum named(const Json& json, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, json.get<std::string>());
+  expect(found != names.end(), json.dump() + " is unknown");
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::optional<char> mark_at(const Json& json, const char* key) {
+  if (!json.contains(key)) return std::nullopt;
+  const auto text = json.at(key).get<std::string>();
+  expect(text.size() == 1, std::string(key) + " is not one character");
+  return text[0];
+}
+
+std::optional<std::string> text_at(const Json& json, const char* key) {
+  return json.contains(key) ? std::optional(json.at(key).get<std::string>()) : std::nullopt;
+}
+
+void check_positions(const Schema& schema) {
+  constexpr std::size_t kMost = std::size_t{1} << 16U;
+  const bool is_text = schema.format == Format::kText;
+  expect(is_text == (schema.task == Problem::kNextByte), "its task does not fit its format");
+  expect(schema.context <= kMost && schema.vector_width <= kMost, "its context or its vectors are too long");
+  expect((schema.context > 0) == (is_text || schema.vector_width > 0), "its context does not fit its format");
+  expect(schema.context == 0 || schema.numbers.size() + schema.categories.size() + schema.bags.size() == 0,
+         "a sequence has no columns");
+  expect(!is_text || (schema.classes.size() == kByteValues && schema.vector_width == 0), "text is bytes");
+}
+
+std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+}  // namespace
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BagColumn, name, divider, weight_divider)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LabelClass, name, count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnReport, name, role, detail, distinct, missing)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hash128, low, high)
+
+std::string Schema::to_json() const {
+  Json json{{"version", 1},
+            {"format", name_of(format, kFormats)},
+            {"task", name_of(task, kTasks)},
+            {"label", label},
+            {"classes", classes},
+            {"label_mean", label_mean},
+            {"label_deviation", label_deviation},
+            {"numbers", Json::array()},
+            {"categories", categories},
+            {"positive", positive},
+            {"negative", negative},
+            {"columns", columns}};
+  for (const NumberColumn& number : numbers) {
+    json["numbers"].push_back({{"name", number.name},
+                               {"scaling", name_of(number.scaling, kScalings)},
+                               {"shift", number.shift},
+                               {"factor", number.factor},
+                               {"flags_missing", number.flags_missing}});
+  }
+  if (context > 0) json["context"] = context;
+  if (vector_width > 0) json["vector_width"] = vector_width;
+  if (missing) json["missing"] = *missing;
+  if (dialect.separator) json["separator"] = *dialect.separator;
+  if (decimal) json["decimal"] = std::string(1, *decimal);
+  const std::size_t first_keys = json.size();
+  if (!bags.empty()) json["bags"] = bags;
+  if (!shared.empty()) json["shared"] = shared;
+  if (!weight.empty()) json["weight"] = weight;
+  if (!group.empty()) json["group"] = group;
+  if (has_fields) json["has_fields"] = true;
+  if (json.size() > first_keys) json["version"] = 2;
+  const std::size_t second_keys = json.size();
+  if (rule != RuleVersion::kFirst) json["rule"] = rule;
+  if (dialect.encoding) json["encoding"] = *dialect.encoding;
+  if (dialect.quote) json["quote"] = *dialect.quote;
+  if (dialect.escape) json["escape"] = *dialect.escape;
+  if (allows_unseen) json["allows_unseen"] = true;
+  if (centres_labels) json["centres_labels"] = true;
+  if (entry_scaling != Scaling::kNone) json["entry_scaling"] = name_of(entry_scaling, kScalings);
+  for (const auto& [id, scaled] : scaled_indices) {
+    json["scaled_indices"].push_back({{"id", id},
+                                      {"scaling", name_of(scaled.scaling, kScalings)},
+                                      {"shift", scaled.shift},
+                                      {"factor", scaled.factor}});
+  }
+  if (json.size() > second_keys) json["version"] = kSchemaVersion;
+  return dump(json);
+}
+
+Schema Schema::from_json(std::string_view text, const Origin& where) {
+  try {
+    const Json json = Json::parse(text);
+    expect(json.at("version") >= 1 && json.at("version") <= kSchemaVersion,
+           "it is from another version of Lockstep");
+    Schema schema{.format = named<Format>(json.at("format"), kFormats),
+                  .task = named<Problem>(json.at("task"), kTasks)};
+    json.at("label").get_to(schema.label);
+    json.at("classes").get_to(schema.classes);
+    json.at("label_mean").get_to(schema.label_mean);
+    json.at("label_deviation").get_to(schema.label_deviation);
+    json.at("categories").get_to(schema.categories);
+    json.at("positive").get_to(schema.positive);
+    json.at("negative").get_to(schema.negative);
+    json.at("columns").get_to(schema.columns);
+    for (const Json& number : json.at("numbers")) {
+      schema.numbers.push_back({number.at("name").get<std::string>(),
+                                named<Scaling>(number.at("scaling"), kScalings),
+                                number.at("shift").get<float>(), number.at("factor").get<float>(),
+                                number.at("flags_missing").get<bool>()});
+    }
+    if (json.contains("missing")) schema.missing = json.at("missing").get<std::vector<std::string>>();
+    schema.dialect = {text_at(json, "encoding"), text_at(json, "separator"), text_at(json, "quote"),
+                      text_at(json, "escape")};
+    expect(schema.dialect.separator != "", "its separator is empty");
+    const int rule = json.value("rule", 1);
+    expect(rule >= 1 && rule <= static_cast<int>(RuleVersion::kLatest),
+           "it is from another version of Lockstep");
+    schema.rule = static_cast<RuleVersion>(rule);
+    schema.allows_unseen = json.value("allows_unseen", false);
+    schema.decimal = mark_at(json, "decimal");
+    schema.context = json.value("context", std::size_t{0});
+    schema.vector_width = json.value("vector_width", std::size_t{0});
+    schema.bags = json.value("bags", schema.bags);
+    schema.shared = json.value("shared", schema.shared);
+    schema.weight = json.value("weight", "");
+    schema.group = json.value("group", "");
+    schema.has_fields = json.value("has_fields", false);
+    schema.centres_labels = json.value("centres_labels", false);
+    schema.entry_scaling = named<Scaling>(json.value("entry_scaling", "none"), kScalings);
+    for (const Json& index : json.value("scaled_indices", Json::array())) {
+      schema.scaled_indices.push_back({index.at("id").get<std::uint64_t>(),
+                                       {.scaling = named<Scaling>(index.at("scaling"), kScalings),
+                                        .shift = index.at("shift").get<float>(),
+                                        .factor = index.at("factor").get<float>()}});
+    }
+    for (const BagColumn& bag : schema.bags) expect(!bag.divider.empty(), "a bag has no divider");
+    check_positions(schema);
+    expect(schema.label_deviation > 0, "label_deviation is not above 0");
+    expect(schema.format == Format::kCsv ||
+               schema.numbers.size() + schema.categories.size() + schema.bags.size() == 0,
+           "libsvm has no columns");
+    return schema;
+  } catch (const std::exception& error) {
+    throw bad_input(where,
+                    std::string("the model's description of its data cannot be read: ") + error.what());
+  }
+}
+
+namespace data {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, file, line)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Note, place, text)
+
+std::string Manifest::to_json() const {
+  Json json{{"schema", schema.to_json()}, {"train", train}, {"distinct_ids", distinct_ids},
+            {"columns", columns},         {"notes", notes}, {"skipped_stray_labels", skipped_stray_labels}};
+  if (test) json["test"] = *test;
+  if (valid) json["valid"] = *valid;
+  if (texts) json["texts"] = *texts;
+  json["format"] = format;
+  return dump(json);
+}
+
+Manifest Manifest::from_json(std::string_view text) {
+  const Json json = Json::parse(text);
+  Manifest manifest{.schema = Schema::from_json(json.at("schema").get<std::string>(), {})};
+  json.at("train").get_to(manifest.train);
+  json.at("distinct_ids").get_to(manifest.distinct_ids);
+  json.at("columns").get_to(manifest.columns);
+  json.at("notes").get_to(manifest.notes);
+  json.at("skipped_stray_labels").get_to(manifest.skipped_stray_labels);
+  if (json.contains("test")) manifest.test = json.at("test").get<Hash128>();
+  if (json.contains("valid")) manifest.valid = json.at("valid").get<Hash128>();
+  if (json.contains("texts")) manifest.texts = json.at("texts").get<Hash128>();
+  json.at("format").get_to(manifest.format);
+  return manifest;
+}
+
+}  // namespace data
+}  // namespace lockstep

@@ -1,0 +1,304 @@
+#include "data/schema/labels.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <tuple>
+
+#include "base/hash.h"
+#include "base/text.h"
+
+namespace lockstep::data {
+namespace {
+
+constexpr std::size_t kMostClasses = 10000;
+constexpr std::size_t kMostNumberedClasses = 20;
+constexpr std::size_t kMostListed = 6;
+constexpr LabelKey kQuietNan = 0xFFF8000000000000U;
+
+double value_of(LabelKey key) { return std::bit_cast<double>(key); }
+bool is_text(LabelKey key) { return std::isnan(value_of(key)); }
+
+struct Label {
+  LabelKey key;
+  std::string name;
+  std::uint64_t count;
+  Sighting first;
+};
+
+using LabelList = std::vector<Label>;
+
+bool is_among(const Label& label, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, lower(label.name)) != words.end();
+}
+bool is_plain_positive(const Label& label) {
+  return is_among(label, {"1", "true", "t", "yes", "y", "positive", "pos", "wahr", "vrai", "ja", "oui"});
+}
+bool is_plain_negative(const Label& label) {
+  return is_among(label,
+                  {"0", "-1", "false", "f", "no", "n", "negative", "neg", "falsch", "faux", "nein", "non"});
+}
+
+// Numbers first, ascending; then texts.
+LabelList sorted_labels(const LabelSurvey& survey) {
+  LabelList labels;
+  for (const auto& [key, seen] : survey.values) {
+    labels.push_back(
+        {key, is_text(key) ? seen.first.text : fmt::format("{}", value_of(key)), seen.count, seen.first});
+  }
+  std::ranges::sort(labels, {}, [](const Label& label) {
+    return std::tuple(is_text(label.key), is_text(label.key) ? 0 : value_of(label.key), lower(label.name));
+  });
+  return labels;
+}
+
+std::vector<std::string> names_of(const LabelList& labels) {
+  std::vector<std::string> names;
+  for (const Label& label : labels) names.push_back(label.name);
+  return names;
+}
+
+std::string listed(std::vector<std::string> names, bool in_quotes = true) {
+  const bool more = names.size() > kMostListed;
+  if (more) names.resize(kMostListed);
+  if (in_quotes) std::ranges::transform(names, names.begin(), quoted_text);
+  return fmt::format("{}{}", fmt::join(names, ", "), more ? ", ..." : "");
+}
+
+// The negative and the positive, if they are plain and the job is binary or all else is rare.
+std::optional<LabelList> plain_pair(LabelList labels, const DataSpec& spec) {
+  if (labels.size() < 2 || spec.task.value_or(Problem::kBinary) != Problem::kBinary) return std::nullopt;
+  std::ranges::sort(labels, std::greater{},
+                    [](const Label& label) { return std::pair(label.count, label.key); });
+  const auto negative = std::ranges::find_if(labels, is_plain_negative);
+  const auto positive = std::ranges::find_if(labels, is_plain_positive);
+  if (negative == labels.end() || positive == labels.end()) return std::nullopt;
+  const std::uint64_t paired = negative->count + positive->count;
+  std::uint64_t rest = 0;
+  for (const Label& label : labels) rest += label.count;
+  rest -= paired;
+  const bool rare = 100 * rest <= paired || (rest == 1 && paired > 2) || (spec.task && rest < paired);
+  return rare ? std::optional(LabelList{*negative, *positive}) : std::nullopt;
+}
+
+// Some files have true and false, and others 1 and 0.
+bool are_mixed_booleans(const LabelList& labels, const DataSpec& spec) {
+  return labels.size() > 2 && spec.edition > kFirstEdition &&
+         spec.task.value_or(Problem::kBinary) == Problem::kBinary &&
+         std::ranges::all_of(labels,
+                             [](const Label& label) { return is_among(label, {"0", "1", "false", "true"}); });
+}
+
+bool must_be_numbers(const LabelSurvey& survey, const DataSpec& spec) {
+  return spec.task ? spec.task == Problem::kRegression : survey.numbers > survey.texts;
+}
+
+// A few whole numbers that lie close together.
+bool are_class_numbers(const LabelList& labels) {
+  const auto is_whole = [](const Label& label) {
+    return value_of(label.key) == std::floor(value_of(label.key));
+  };
+  return labels.size() <= kMostNumberedClasses && std::ranges::all_of(labels, is_whole) &&
+         value_of(labels.back().key) - value_of(labels.front().key) <
+             2.0 * static_cast<double>(labels.size());
+}
+
+// Counts start at 0, and past their commonest value they thin out to almost nothing. Grades stop at 4.
+bool are_counts(const LabelList& labels) {
+  constexpr std::size_t kFewestValues = 6;
+  constexpr std::uint64_t kThinning = 8;
+  constexpr std::uint64_t kNoise = 3;
+  if (labels.size() < kFewestValues || value_of(labels.front().key) != 0) return false;
+  const auto commonest = std::ranges::max_element(labels, {}, &Label::count);
+  const auto rises = [](const Label& one, const Label& next) { return next.count > one.count + kNoise; };
+  const auto falls = [&](const Label& one, const Label& next) { return rises(next, one); };
+  return std::adjacent_find(labels.begin(), commonest, falls) == commonest &&
+         std::adjacent_find(commonest, labels.end(), rises) == labels.end() &&
+         kThinning * labels.back().count <= commonest->count;
+}
+
+void set_binary(Schema& schema, const LabelList& negatives, const LabelList& positives) {
+  schema.task = Problem::kBinary;
+  schema.negative = names_of(negatives);
+  schema.positive = names_of(positives);
+  schema.classes = {{listed(schema.negative, false)}, {listed(schema.positive, false)}};
+}
+
+// A listed positive that training lacks is another file's spelling. If it only adds an ending, as in
+// ">50K.", the negatives may have that ending too.
+void add_spelling(Schema& schema, const std::string& spelling, const LabelList& negatives,
+                  const LabelList& positives) {
+  schema.positive.push_back(spelling);
+  for (const Label& positive : positives) {
+    if (!lower(spelling).starts_with(lower(positive.name))) continue;
+    for (const Label& negative : negatives) {
+      schema.negative.push_back(negative.name + spelling.substr(positive.name.size()));
+    }
+  }
+}
+
+void use_given_positives(const LabelList& labels, const DataSpec& spec, const Origin& source,
+                         Schema& schema) {
+  const Origin where = spec.origin_of("data.positive");
+  if (spec.task.value_or(Problem::kBinary) != Problem::kBinary) {
+    throw bad_input(where, "data.positive is set, but model.task is not \"binary\"", "remove one of them");
+  }
+  std::vector<LabelKey> keys;
+  keys.reserve(spec.positive.size());
+  for (const std::string& name : spec.positive) keys.push_back(label_key(name));
+  LabelList negatives;
+  LabelList positives;
+  for (const Label& label : labels)
+    (std::ranges::count(keys, label.key) > 0 ? positives : negatives).push_back(label);
+  if (positives.empty()) {
+    throw bad_input(where,
+                    fmt::format("data.positive names {}, but no row of {} has that label",
+                                listed(spec.positive), source.file),
+                    suggest(spec.positive[0], names_of(labels)));
+  }
+  if (negatives.empty())
+    throw bad_input(where, "data.positive names every label in " + source.file, "name fewer");
+  set_binary(schema, negatives, positives);
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    if (std::ranges::count(positives, keys[index], &Label::key) > 0) continue;
+    add_spelling(schema, std::string(trim_cell(spec.positive[index])), negatives, positives);
+  }
+}
+
+}  // namespace
+
+LabelKey label_key(const Number& number, std::string_view text) {
+  return number.is_finite() ? std::bit_cast<LabelKey>(number.value) : kQuietNan | hash64(lower(text));
+}
+
+LabelKey label_key(std::string_view name) {
+  return label_key(read_number(trim_cell(name), {}), trim_cell(name));
+}
+
+void LabelSurvey::add(LabelKey key, std::string_view text, Place place) {
+  if (!is_text(key)) {
+    ++numbers;
+  } else if (texts++ == 0) {
+    first_text = {place, std::string(text)};
+  }
+  if (values.size() > kMostClasses) return;
+  Seen& seen = values[key];
+  if (seen.count++ == 0) seen.first = {place, std::string(text)};
+}
+
+void LabelSurvey::merge(const LabelSurvey& later) {
+  numbers += later.numbers;
+  texts += later.texts;
+  keep_earlier(first_text, later.first_text);
+  if (values.size() > kMostClasses) return;
+  for (const auto& [key, seen] : later.values) {
+    values.try_emplace(key, Seen{0, seen.first}).first->second.count += seen.count;
+  }
+}
+
+std::optional<Fault> stray_label(const LabelSurvey& survey, const DataSpec& spec) {
+  if (!spec.positive.empty()) return std::nullopt;
+  const LabelList labels = survey.values.size() > kMostClasses ? LabelList{} : sorted_labels(survey);
+  if (are_mixed_booleans(labels, spec)) return std::nullopt;
+  std::optional<Sighting> stray;
+  std::string expected = "a number";
+  if (const auto pair = plain_pair(labels, spec)) {
+    expected = fmt::format("{} or {}", quoted_text(pair->front().name), quoted_text(pair->back().name));
+    for (const Label& label : labels) {
+      if (std::ranges::count(*pair, label.key, &Label::key) == 0) keep_earlier(stray, {label.first});
+    }
+  } else if (must_be_numbers(survey, spec)) {
+    stray = survey.first_text;
+  }
+  if (!stray) return std::nullopt;
+  return Fault{stray->place, fmt::format("the label {} is not {}", quoted_text(stray->text), expected),
+               "mend it, or set data.bad_rows = \"skip\"; if it is meant, set model.task or data.positive"};
+}
+
+void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& source, Schema& schema) {
+  schema.task = Problem::kRegression;
+  schema.classes.clear();
+  const bool numeric = spec.positive.empty() && must_be_numbers(survey, spec);
+  if (numeric && (spec.task || survey.values.size() > kMostClasses)) return;
+  if (survey.values.size() > kMostClasses) {
+    throw bad_input(
+        source,
+        fmt::format("the label {} has over {} classes", quoted_text(schema.label), with_commas(kMostClasses)),
+        "check data.label and model.task");
+  }
+  LabelList labels = sorted_labels(survey);
+  if (!spec.positive.empty()) return use_given_positives(labels, spec, source, schema);
+  if (are_mixed_booleans(labels, spec)) {
+    const auto positives = std::ranges::stable_partition(labels, is_plain_negative);
+    return set_binary(schema, {labels.begin(), positives.begin()}, {positives.begin(), positives.end()});
+  }
+  if (const auto pair = plain_pair(labels, spec)) return set_binary(schema, {pair->front()}, {pair->back()});
+  if (numeric) std::erase_if(labels, [](const Label& label) { return is_text(label.key); });
+  if (labels.size() == 1) {
+    throw bad_input(
+        source, fmt::format("every label is {}, so there is nothing to learn", quoted_text(labels[0].name)),
+        "check data.label, or use more rows");
+  }
+  if (spec.task ? spec.task == Problem::kBinary : labels.size() == 2) {
+    throw bad_input(
+        source,
+        fmt::format("it is not plain which of the labels {} is the positive one", listed(names_of(labels))),
+        fmt::format("set data.positive, as in positive = {}", quoted_text(labels.back().name)));
+  }
+  if (numeric && (!are_class_numbers(labels) || (spec.edition > kFirstEdition && are_counts(labels)))) return;
+  schema.task = Problem::kMulticlass;
+  for (const Label& label : labels) schema.classes.push_back({label.name});
+}
+
+bool has_numbered_classes(const Schema& schema) {
+  return std::ranges::none_of(schema.classes,
+                              [](const LabelClass& each) { return is_text(label_key(each.name)); });
+}
+
+std::string remedy_for_class(const Schema& schema, const std::string& usual) {
+  if (schema.task != Problem::kMulticlass || !has_numbered_classes(schema)) return usual;
+  return R"(if the labels are quantities, train with model.task = "regression"; if they are classes, )" +
+         usual;
+}
+
+LabelCoder::LabelCoder(const Schema& schema)
+    : is_regression_(schema.task == Problem::kRegression), origin_(schema.label_origin()) {
+  std::vector<std::string> names;
+  const auto add = [&](const std::string& name, std::size_t number) {
+    classes_.emplace(label_key(name), static_cast<float>(number));
+    names.push_back(name);
+  };
+  if (schema.task == Problem::kBinary) {
+    for (const std::string& name : schema.positive) add(name, 1);
+    for (const std::string& name : schema.negative) add(name, 0);
+    // A boolean is the same label as its number.
+    for (const auto& [word, digit] : {std::pair("true", "1"), {"false", "0"}}) {
+      for (const auto& [known, other] : {std::pair(word, digit), {digit, word}}) {
+        if (const auto number = code(label_key(known))) classes_.emplace(label_key(other), *number);
+      }
+    }
+  } else {
+    for (std::size_t number = 0; number < schema.classes.size(); ++number)
+      add(schema.classes[number].name, number);
+  }
+  remedy_ = is_regression_ ? "mend it" : remedy_for_class(schema, "use one of " + listed(names));
+  if (schema.task == Problem::kBinary)
+    remedy_ += "; list every spelling of the positive class in data.positive";
+}
+
+std::optional<float> LabelCoder::code(LabelKey key) const {
+  if (is_regression_)
+    return is_text(key) ? std::nullopt : std::optional(static_cast<float>(value_of(key) - origin_));
+  const auto found = classes_.find(key);
+  return found == classes_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Fault LabelCoder::unknown(const Sighting& label) const {
+  const char* problem = is_regression_ ? "is not a number" : "is not a class that training saw";
+  return {label.place, fmt::format("the label {} {}", quoted_text(label.text), problem), remedy_};
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,292 @@
+#include "data/schema/statistics.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "base/hash.h"
+#include "data/values/cells.h"
+#include "data/schema/distinct.h"
+#include "data/schema/entry_scaling.h"
+#include "data/schema/labels.h"
+#include "devices/thread_pool.h"
+
+namespace lockstep::data {
+namespace {
+
+constexpr double kLongTailKurtosis = 10;  // A normal distribution has 3, and an exponential one 9.
+// So far from 0, a float rounds a label by a ten-thousandth of the deviation.
+constexpr double kFarLabelDeviations = 1024;
+
+// Long tails are mostly counts, so the first whole numbers are looked up.
+class SignedLog {
+ public:
+  static const SignedLog& get() {
+    static const SignedLog kLog;
+    return kLog;
+  }
+
+  double operator()(double value) const {
+    const auto whole = static_cast<int>(std::bit_cast<std::uint64_t>(value + 0x1p52) % kTabled);
+    return whole == value ? table_[whole] : compute(value);
+  }
+
+ private:
+  static constexpr int kTabled = 4096;
+
+  SignedLog() {
+    for (int whole = 0; whole < kTabled; ++whole) table_[whole] = compute(whole);
+  }
+  static double compute(double value) { return std::copysign(std::log(1 + std::abs(value)), value); }
+
+  std::array<double, kTabled> table_{};
+};
+
+// One column's training cells. Each tally takes its rows one by one, in order, so its sums depend neither on
+// threads nor on where the blocks were cut.
+class alignas(64) Tally {
+ public:
+  Tally(const Column& column, std::size_t slot, const Schema& schema)
+      : column_(column), slot_(slot), missing_id_(category_id(column.hashed_as(), "", schema.rule)) {
+    if (column.role != Role::kLabel) return;
+    coder_.emplace(schema);
+    class_counts_.resize(schema.classes.size());
+  }
+
+  void add(const RowBlock& block) {
+    if (column_.role == Role::kNumber) add_numbers(block);
+    if (column_.role == Role::kCategory) add_ids(block);
+    if (column_.role == Role::kBag) add_bags(block);
+    if (column_.role == Role::kWeight)
+      each(block, block.weights, [this](float weight) { plain_.add(weight); });
+    if (column_.role == Role::kGroup)
+      each(block, block.groups, [this](std::uint64_t id) { distinct_.add(id); });
+    if (coder_) each(block, block.labels, [this, &coder = *coder_](LabelKey key) { add_label(coder, key); });
+  }
+
+  ColumnReport complete(const DataSpec& spec, Schema& schema) const {
+    if (column_.role == Role::kIgnored) return {column_.name, "ignored", column_.left_out_because};
+    if (column_.role == Role::kCategory) {
+      schema.categories.push_back(column_.name);
+      return {column_.name, "category", "", distinct_.count(), missing_};
+    }
+    if (column_.role == Role::kBag) {
+      schema.bags.push_back({column_.name, column_.divider, column_.weight_divider});
+      return {column_.name, "bag", fmt::format("{:.3g} items a row", plain_.mean()), distinct_.count(),
+              missing_};
+    }
+    if (column_.role == Role::kWeight)
+      return {column_.name, "weight", fmt::format("mean {:.4g}", plain_.mean())};
+    if (column_.role == Role::kGroup) return {column_.name, "group", "", distinct_.count()};
+    if (column_.role == Role::kSplit) return {};
+    if (column_.role == Role::kNumber) {
+      NumberColumn& number = schema.numbers.emplace_back(fit_number(plain_, logs_, column_.scaling));
+      number.name = column_.name;
+      number.flags_missing = missing_ > 0;
+      constexpr std::array kScalings{"as it is", "standard", "log"};
+      const char* detail =
+          number.factor == 0 ? "constant" : kScalings[static_cast<std::size_t>(number.scaling)];
+      return {column_.name, "number", detail, 0, missing_};
+    }
+    for (std::size_t number = 0; number < class_counts_.size(); ++number) {
+      schema.classes[number].count = class_counts_[number];
+    }
+    schema.centres_labels =
+        spec.edition > kFirstEdition &&
+        std::abs(unrounded_.mean()) > kFarLabelDeviations * std::sqrt(unrounded_.variance());
+    const Moments& labels = schema.centres_labels ? unrounded_ : plain_;
+    schema.label_mean = labels.mean();
+    schema.label_deviation = labels.variance() > 0 ? std::sqrt(labels.variance()) : 1;
+    return {column_.name, "label", "", class_counts_.size()};
+  }
+
+  std::uint64_t distinct_ids() const {
+    if (column_.role == Role::kBag) return distinct_.count();
+    return column_.role == Role::kCategory ? distinct_.count() + (missing_ > 0 ? 1 : 0) : 0;
+  }
+  bool is_weightless() const { return column_.role == Role::kWeight && plain_.mean() == 0; }
+
+ private:
+  template <class Value, class Action>
+  void each(const RowBlock& block, const std::vector<Value>& cells, const Action& action) const {
+    const std::size_t width = cells.size() / block.size;
+    for (std::size_t row = 0; row < block.size; ++row) {
+      if (block.parts[row] == Part::kTrain) action(cells[row * width + slot_]);
+    }
+  }
+
+  void add_bags(const RowBlock& block) {
+    const std::size_t width = block.ends.size() / block.size;
+    for (std::size_t row = 0; row < block.size; ++row) {
+      if (block.parts[row] != Part::kTrain) continue;
+      const std::size_t list = row * width + slot_;
+      const std::uint32_t first = list == 0 ? 0 : block.ends[list - 1];
+      for (std::uint32_t item = first; item < block.ends[list]; ++item) distinct_.add(block.items[item]);
+      plain_.add(block.ends[list] - first);
+      missing_ += block.ends[list] == first ? 1 : 0;
+    }
+  }
+
+  // Passes on the training cells that are `wanted`, a few at a time. Picking them takes no branch.
+  template <class Value, class Wanted, class Take>
+  void pick(const RowBlock& block, const std::vector<Value>& cells, const Wanted& wanted,
+            const Take& take) const {
+    const std::size_t width = cells.size() / block.size;
+    const Value* const column = cells.data() + slot_;
+    const Part* const parts = block.parts.data();
+    constexpr std::size_t kRowsAhead = 48;
+    std::array<Value, 256> picked{};
+    for (std::size_t first = 0; first < block.size; first += picked.size()) {
+      std::size_t count = 0;
+      for (std::size_t row = first, end = std::min(first + picked.size(), block.size); row < end; ++row) {
+        // Another core may have loaded the block, and the hardware does not foresee so long a stride.
+        __builtin_prefetch(&column[std::min(row + kRowsAhead, block.size - 1) * width]);
+        picked[count] = column[row * width];
+        count += wanted(column[row * width], static_cast<std::size_t>(parts[row] == Part::kTrain));
+      }
+      take(std::span(picked).first(count));
+    }
+  }
+
+  void add_numbers(const RowBlock& block) {
+    const SignedLog& signed_log = SignedLog::get();
+    const bool may_be_log = column_.scaling.value_or(Scaling::kLog) == Scaling::kLog;
+    std::uint64_t missing = 0;
+    const auto wanted = [&](double value, std::size_t trains) {
+      const auto is_missing = static_cast<std::size_t>(std::isnan(value));
+      missing += trains & is_missing;
+      return trains & ~is_missing;
+    };
+    pick(block, block.numbers, wanted, [&](std::span<double> values) {
+      plain_.add(values);
+      if (!may_be_log) return;
+      for (double& value : values) value = signed_log(value);
+      logs_.add(values);
+    });
+    missing_ += missing;
+  }
+
+  void add_ids(const RowBlock& block) {
+    std::uint64_t missing = 0;
+    const auto wanted = [&, limit = distinct_.limit(), missing_id = missing_id_](std::uint64_t id,
+                                                                                 std::size_t trains) {
+      const auto is_missing = static_cast<std::size_t>(id == missing_id);
+      missing += trains & is_missing;
+      return trains & ~is_missing & static_cast<std::size_t>(id <= limit);
+    };
+    pick(block, block.ids, wanted, [&](std::span<std::uint64_t> ids) {
+      for (const std::uint64_t id : ids) distinct_.add(id);
+    });
+    missing_ += missing;
+  }
+
+  void add_label(const LabelCoder& coder, LabelKey key) {
+    const float label = coder.code(key).value_or(0);
+    if (class_counts_.empty()) {
+      plain_.add(label);
+      unrounded_.add(std::bit_cast<double>(key));
+    } else {
+      ++class_counts_[static_cast<std::size_t>(label)];
+    }
+  }
+
+  const Column& column_;
+  std::size_t slot_;  // Among the columns of its role.
+  std::uint64_t missing_id_;
+  std::optional<LabelCoder> coder_;
+  std::uint64_t missing_ = 0;
+  Moments plain_;
+  Moments logs_;
+  Moments unrounded_;  // Of labels, which samples hold as floats.
+  DistinctCounter distinct_;
+  std::vector<std::uint64_t> class_counts_;
+};
+
+}  // namespace
+
+double signed_log_of(double value) { return SignedLog::get()(value); }
+
+NumberColumn fit_number(const Moments& plain, const Moments& logs, std::optional<Scaling> scaling) {
+  const bool long_tail = plain.kurtosis() > kLongTailKurtosis && 2 * logs.kurtosis() < plain.kurtosis();
+  NumberColumn number{.scaling = scaling.value_or(long_tail ? Scaling::kLog : Scaling::kStandard)};
+  if (number.scaling == Scaling::kNone) return number;
+  const Moments& moments = number.scaling == Scaling::kLog ? logs : plain;
+  number.shift = static_cast<float>(moments.mean());
+  // The spread is taken about the rounded shift. A constant column teaches nothing, so it stays 0.
+  const double rounding = moments.mean() - number.shift;
+  const double spread = std::sqrt(moments.variance() + rounding * rounding);
+  const bool varies = moments.variance() > 0 && spread >= std::numeric_limits<float>::min();
+  number.factor = varies ? static_cast<float>(1 / spread) : 0;
+  return number;
+}
+
+void wake_constant_columns(Schema& schema, const Schema& now) {
+  constexpr float kNearDeviations = 3;
+  for (std::size_t index = 0; index < schema.numbers.size(); ++index) {
+    NumberColumn& number = schema.numbers[index];
+    const NumberColumn& fitted = now.numbers[index];
+    if (number.factor != 0 || fitted.factor == 0) continue;
+    number.factor = fitted.factor;
+    // While the old value still gives 0, rows that have it keep their scores.
+    if (std::abs(fitted.shift - number.shift) * fitted.factor > kNearDeviations) number.shift = fitted.shift;
+  }
+}
+
+void scale_column(const NumberColumn& column, const double* values, std::size_t stride, std::size_t rows,
+                  float* to, std::size_t to_stride) {
+  constexpr double kMostDeviations = 10;
+  const SignedLog& signed_log = SignedLog::get();
+  const Scaling scaling = column.scaling;
+  const double shift = column.shift;
+  const double factor = column.factor;
+  for (std::size_t row = 0; row < rows; ++row) {
+    // A missing value gives 0 through a mask, as a branch would be guessed wrong.
+    const std::uint64_t mask = static_cast<std::uint64_t>(std::isnan(values[row * stride])) - 1;
+    auto value = std::bit_cast<double>(std::bit_cast<std::uint64_t>(values[row * stride]) & mask);
+    if (scaling == Scaling::kLog) value = signed_log(value);
+    if (scaling != Scaling::kNone)
+      value = std::clamp((value - shift) * factor, -kMostDeviations, kMostDeviations);
+    to[row * to_stride] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) &
+                                               static_cast<std::uint32_t>(mask));
+  }
+}
+
+Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<const Column> columns,
+                      const DataSpec& spec, Schema& schema) {
+  std::vector<Tally> tallies;
+  std::map<Role, std::size_t> slots;
+  for (const Column& column : columns) tallies.emplace_back(column, slots[column.role]++, schema);
+  DistinctCounter indices;
+  EntryScaler entries;
+  rows.visit(partition, [&](std::span<const RowBlock> blocks) {
+    // Neighbours share the lines of the cache.
+    const std::size_t together = std::clamp<std::size_t>(tallies.size() / blocks.size(), 1, 8);
+    parallel_blocks(tallies.size(), together, [&](std::size_t first, std::size_t end) {
+      for (const RowBlock& block : blocks) {
+        for (std::size_t index = first; index < end; ++index) tallies[index].add(block);
+      }
+    });
+    for (const RowBlock& block : blocks) {
+      for_training_entries(block, [&](std::uint64_t id, float value) {
+        if (schema.format == Format::kLibsvm) indices.add(scatter(id));
+        entries.add(id, value);
+      });
+    }
+  });
+  entries.fit(rows, partition, spec, schema);
+  Statistics statistics{std::vector<ColumnReport>(columns.size()), indices.count()};
+  for (std::size_t index = 0; index < columns.size(); ++index) {
+    statistics.columns[columns[index].shown_at] = tallies[index].complete(spec, schema);
+    statistics.distinct_ids += tallies[index].distinct_ids();
+    statistics.is_weightless = statistics.is_weightless || tallies[index].is_weightless();
+  }
+  std::erase_if(statistics.columns, [](const ColumnReport& column) { return column.role.empty(); });
+  return statistics;
+}
+
+}  // namespace lockstep::data

@@ -1,0 +1,120 @@
+#include "data/schema/value_rule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "data/schema/schema.h"
+#include "data/values/spelling.h"
+#include "data/values/times.h"
+#include "data/files/unicode.h"
+
+namespace lockstep::data {
+namespace {
+
+// These are how a NaN and a missing time are written, whatever data.missing says. In another letter case they
+// are names.
+bool is_always_missing(std::string_view text) { return text == "NaN" || text == "nan" || text == "NaT"; }
+
+// Nothing for text and the like, and for integers, which a double may not hold.
+[[gnu::always_inline]] inline std::optional<double> real_of(const Value& value) {
+  if (const auto* number = std::get_if<double>(&value)) return as_written(*number);
+  if (const auto* number = std::get_if<float>(&value)) return as_written(*number);
+  const auto* time = std::get_if<Time>(&value);
+  return time != nullptr && time->kind == Time::Kind::kDuration ? std::optional(seconds_of(*time))
+                                                                : std::nullopt;
+}
+
+std::string_view category_in_first_rule(std::string_view text) {
+  const std::size_t sign = text.starts_with('-') ? 1 : 0;
+  const bool is_whole = text.size() > 2 + sign && text.ends_with(".0") &&
+                        sign + count_digits(text.substr(sign)) == text.size() - 2;
+  return is_whole ? text.substr(0, text.size() - 2) : text;
+}
+
+}  // namespace
+
+ValueRule::ValueRule(RuleVersion version, const std::optional<std::vector<std::string>>& missing)
+    : version_(version), missing_(missing) {
+  if (is_first() || !missing) return;
+  std::vector<std::string> spellings = *missing;
+  for (const std::string& mark : *missing) {
+    const std::string_view text = trim_cell(mark);
+    if (const auto canonical = canonical_text(text); canonical && *canonical != text)
+      spellings.push_back(*canonical);
+    if (const Number number = read_plain_number(text); number.is_finite())
+      missing_numbers_.push_back(as_written(number.value));
+  }
+  missing_ = MissingTexts(spellings);
+}
+
+Number ValueRule::unless_missing(double number) const {
+  if (std::ranges::find(missing_numbers_, number) != missing_numbers_.end()) return {Number::Kind::kMissing};
+  return {Number::Kind::kFinite, number + 0.0};
+}
+
+Number ValueRule::number_in_cell(std::string_view text, NumberStyle style) const {
+  // A float holds six digits, so a shorter text is already as one is written.
+  constexpr std::size_t kLongestPlain = 7;
+  if (missing_.has(text)) return {Number::Kind::kMissing};
+  const Number number = read_number(text, style);
+  if (number.is_finite() && !is_first())
+    return unless_missing(text.size() > kLongestPlain ? as_written(number.value) : number.value);
+  if (number.kind != Number::Kind::kText) return number;
+  if (missing_.has_for_numbers(text)) return {Number::Kind::kMissing};
+  if (is_first()) return number;
+  if (text.size() > std::string_view("false").size()) {
+    const std::optional<Time> time =
+        text.find(" day") == std::string_view::npos ? std::nullopt : read_time(text);
+    return time ? unless_missing(seconds_of(*time)) : number;
+  }
+  const std::string word = lower(text);
+  if (word == "true" || word == "false") return {Number::Kind::kBoolean, word == "true" ? 1.0 : 0.0};
+  return is_always_missing(text) ? Number{Number::Kind::kMissing} : number;
+}
+
+Number ValueRule::number(const Value& value, NumberStyle style) const {
+  if (!is_first()) {
+    if (const auto* whole = std::get_if<std::int64_t>(&value))
+      return unless_missing(static_cast<double>(*whole));
+    if (const auto real = real_of(value); real && std::abs(*real) <= std::numeric_limits<float>::max())
+      return unless_missing(*real);
+  }
+  std::string room;
+  return number_in_cell(written(value, version_, room), style);
+}
+
+std::string_view ValueRule::category(const Value& value, std::string& room) const {
+  std::string_view text;
+  const auto* time = std::get_if<Time>(&value);
+  if (const std::optional<double> real = is_first() ? std::nullopt : real_of(value)) {
+    text = room = std::isnan(*real) ? "" : canonical_number(*real);
+  } else if (time != nullptr && !is_first()) {
+    text = room = canonical_time(*time);
+  } else {
+    text = written(value, version_, room);
+    if (missing_.has(text)) return "";
+    if (is_first()) return category_in_first_rule(text);
+    // Python writes a missing value so, and pandas reads it so.
+    if (is_always_missing(text) || (text == "None" && missing_.has_for_numbers(text))) return "";
+    if (std::optional<std::string> canonical = canonical_text(text)) text = room = std::move(*canonical);
+  }
+  return missing_.has(text) ? "" : text;
+}
+
+std::string_view ValueRule::text(const Value& value, std::string& room) const {
+  const std::string_view text = written(value, version_, room);
+  return is_first() || is_ascii(text) ? text : room = composed(text);
+}
+
+bool ValueRule::is_rounded_id(const Value& value) const { return !is_first() && has_lost_digits(value); }
+
+}  // namespace lockstep::data
+
+std::uint64_t lockstep::category_id(std::string_view column, std::string_view text, RuleVersion rule) {
+  std::string room;
+  return hash64(data::ValueRule(rule, std::vector<std::string>()).category(text, room),
+                data::column_seed(column, rule));
+}

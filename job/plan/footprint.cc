@@ -1,0 +1,114 @@
+#include "job/plan/footprint.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "ops/kernels/launch_size.h"
+#include "ops/graph/plan.h"
+#include "store/optimizers/optimizer.h"
+
+namespace lockstep {
+namespace {
+
+// An id and a row number, in a hash table that has room to spare.
+constexpr double kIndexBytesPerRow = 18;
+
+struct Overflow {
+  double needed = 0;
+  std::uint64_t room = 0;
+  const char* where = "";
+};
+
+// A job that keeps its tables on the host has only their rows there.
+std::optional<Overflow> overflow_of(const Job& job, const Footprint& need, bool gpu, Room room,
+                                    std::uint64_t sharers) {
+  const double host_tables = job.tables.memory == TableMemory::kHost ? need.tables : 0;
+  const double on_host = gpu ? need.index + host_tables : need.total();
+  const auto all = static_cast<double>(sharers);
+  if (gpu && need.total() - on_host > static_cast<double>(room.gpu))
+    return Overflow{need.total() - on_host, room.gpu, "on a GPU"};
+  if (on_host * all > static_cast<double>(room.host))
+    return Overflow{on_host * all, room.host, "on a machine"};
+  return std::nullopt;
+}
+
+struct Advice {
+  const char* key;
+  const char* part;
+  std::string remedy;
+};
+
+Advice advice_for(const Job& job, const Footprint& need, WorkerShape shape, std::uint64_t sharers) {
+  const char* spread = sharers > 1 ? "submit it to more machines" : "use more workers, on more machines";
+  const double dense = need.shard + need.weights + need.gradients;
+  if (need.tables + need.index >= std::max(dense, need.activations)) {
+    const bool could_leave = shape.gpu && job.tables.memory != TableMemory::kHost;
+    return {"model.dim", "its tables",
+            fmt::format("{}{}; or set tables.max_rows or tables.min_count, or lower model.dim",
+                        could_leave ? "set tables.memory = \"host\"; or " : "", spread)};
+  }
+  if (need.activations >= dense)
+    return {"train.batch", "its lanes' activations", "raise train.lanes, or lower train.batch"};
+  return {"model.kind", "its dense weights, their gradients and their optimizer's state",
+          fmt::format("make the layers narrower or fewer{}",
+                      shape.gpu           ? ", or lower train.lanes"
+                      : sharers > 1       ? ", or use fewer workers, since each reads the whole model"
+                      : shape.threads > 1 ? ", or lower cluster.threads, since each has a gradient of its own"
+                                          : "")};
+}
+
+}  // namespace
+
+Footprint footprint_of(const Job& job, const Graph& graph, const std::vector<TableSize>& tables,
+                       std::uint64_t TableSize::* rows, WorkerShape shape) {
+  const auto workers = static_cast<double>(shape.workers);
+  const double share = std::min(workers, static_cast<double>(job.cluster.replicas)) / workers;
+  const auto dense = static_cast<double>(graph.weights.dense_size * sizeof(float));
+  const std::size_t planes = 1 + Optimizer(job.optimizer, WeightKind::kDense, 1).state_floats(1);
+  Footprint need{.shard = dense * share * static_cast<double>(planes + job.train.staleness.steps)};
+  for (const TableSize& table : tables) {
+    need.tables += static_cast<double>(table.*rows * table.row_bytes) * share;
+    need.index += static_cast<double>(table.*rows) * kIndexBytesPerRow * share;
+  }
+
+  // A sole owner lends its own. A CPU packs them for the forward and for the backward product.
+  const bool in_bf16 = job.train.precision == Precision::kBf16 && shape.has_bf16;
+  const double packed_copies = shape.gpu ? (in_bf16 ? 1 : 0) : 2;
+  need.weights = dense * ((shape.workers > 1 ? 1 : 0) + packed_copies * (in_bf16 ? 0.5 : 1));
+
+  // Each thread holds its launch's gradients, and one for each level of the tree above that waits for its
+  // other half.
+  const std::uint64_t lanes = ceil_div(job.train.lanes, shape.workers);
+  const std::uint64_t busy = std::min(shape.units(), lanes);
+  const Savings savings{.narrow = shape.gpu && in_bf16, .residuals = shape.gpu};
+  const std::size_t lane_floats = ceil_div(job.train.batch, job.train.lanes) *
+                                  make_plan(graph, Purpose::kTraining, savings).floats_per_row;
+  const std::uint64_t each = std::bit_floor(ceil_div(lanes, busy));
+  const std::uint64_t launch = std::min<std::uint64_t>(
+      each, lanes_in_a_launch(lane_floats + graph.weights.dense_size, shape.gpu ? kGpuLanesPerLaunch : 1));
+  const auto copies = static_cast<double>(shape.gpu ? 1 : busy);
+  need.gradients = dense * copies * static_cast<double>(launch + std::countr_zero(each / launch));
+  need.activations = copies * static_cast<double>(launch * lane_floats * sizeof(float));
+  return need;
+}
+
+std::optional<Error> why_it_cannot_fit(const Job& job, const Dataset& dataset, const Graph& graph,
+                                       WorkerShape shape, Room room, std::uint64_t sharers) {
+  const Footprint need =
+      footprint_of(job, graph, table_sizes(job, dataset, graph), &TableSize::sure_rows, shape);
+  const std::optional<Overflow> overflow = overflow_of(job, need, shape.gpu, room, sharers);
+  if (!overflow) return std::nullopt;
+  Advice advice = advice_for(job, need, shape, sharers);
+  return bad_input(
+      job.origin_of(advice.key),
+      fmt::format("the job cannot fit: with {}, it needs at least {} {} that has {}, mostly for {}",
+                  counted(shape.workers, "worker"), in_units(overflow->needed, "B"), overflow->where,
+                  in_units(static_cast<double>(overflow->room), "B"), advice.part),
+      std::move(advice.remedy));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,155 @@
+#include "job/plan/step_model.h"
+
+#include <algorithm>
+
+#include "data/schema/columns.h"
+#include "data/sampling/sample_order.h"
+#include "store/tables/id_groups.h"
+#include "store/optimizers/optimizer.h"
+#include "worker/trainer/batch_feed.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kFloatBytes = sizeof(float);
+// A scaled number seldom strays beyond four deviations, at four buckets to each.
+constexpr std::uint64_t kUsualBuckets = 32;
+
+std::uint64_t weights_of(const Graph& graph, std::size_t node) {
+  const std::size_t end =
+      node + 1 < graph.nodes.size() ? graph.nodes[node + 1].first_weight : graph.weights.dense_size;
+  std::uint64_t count = 0;
+  for (const Parameter& parameter : graph.weights.parameters) {
+    if (parameter.offset >= graph.nodes[node].first_weight && parameter.offset < end) count += parameter.size;
+  }
+  return count;
+}
+
+// The backward pass has one product for the weights, and one for an input that learns.
+Work products_of(const Op& op, double rows, bool input_learns) {
+  const Products& products = op.products();
+  const double forward = op.flops() * rows;
+  const double backward = forward * (input_learns ? 2 : 1);
+  if (products.attention) return {.attention_flops = forward + backward};
+  const double rectified =
+      (products.rectified_input ? forward : 0) + (products.rectified_output ? backward : 0);
+  return {forward + backward - rectified, rectified};
+}
+
+struct IdCount {
+  std::string space;
+  std::uint64_t distinct = 0;
+};
+
+// Of the categories, and then the bags.
+std::vector<IdCount> id_counts(const Dataset& dataset) {
+  std::map<std::string, std::uint64_t> reported;
+  for (const ColumnReport& column : dataset.columns)
+    reported.emplace(data::name_key(column.name), column.distinct);
+  std::vector<IdCount> counts;
+  for (const data::Column& column : data::id_columns(dataset.schema))
+    counts.push_back({column.hashed_as(), reported[data::name_key(column.name)]});
+  return counts;
+}
+
+std::uint64_t distinct_in(const IdSource& source, std::span<const IdCount> columns) {
+  std::map<std::string_view, std::uint64_t> by_space;  // Columns that share their ids may share all of them.
+  std::uint64_t buckets = 0;
+  for (const std::uint32_t column : source) {
+    if (column >= columns.size()) {
+      buckets += kUsualBuckets;
+      continue;
+    }
+    std::uint64_t& most = by_space[columns[column].space];
+    most = std::max(most, columns[column].distinct);
+  }
+  for (const auto& [space, distinct] : by_space) buckets += distinct;
+  return buckets;
+}
+
+}  // namespace
+
+std::vector<LayerCost> cost_by_layer(const Graph& graph, std::size_t lane_rows) {
+  const auto rows = static_cast<double>(lane_rows);
+  std::vector<LayerCost> costs;
+  costs.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    const Op& op = *node.op;
+    const Needs& needs = op.needs();
+    double in = 0;
+    double in_learning = 0;
+    for (const std::size_t input : node.inputs) {
+      const auto width = static_cast<double>(graph.nodes[input].op->shape().width());
+      in += width;
+      in_learning += graph.nodes[input].learns ? width : 0;
+    }
+    const auto out = static_cast<double>(op.shape().width());
+    const auto saved = static_cast<double>(needs.saved);
+    const double kept = (needs.inputs ? in : 0) + (needs.result ? out : 0) + saved;
+    const double forward = (node.inputs.empty() ? out : in) + out + saved;
+    const double backward = node.learns ? kept + out + (node.inputs.empty() ? out : in_learning) : 0;
+
+    LayerCost cost{node.name, weights_of(graph, costs.size()), products_of(op, rows, in_learning > 0),
+                   kept * rows * kFloatBytes};
+    // A plan lays a concat's inputs where its result is.
+    cost.lane.activation_bytes = needs.joins_inputs ? 0 : (forward + backward) * rows * kFloatBytes;
+    cost.lane.weight_bytes = static_cast<double>(cost.weights) * kFloatBytes * (in_learning > 0 ? 3 : 2);
+    costs.push_back(std::move(cost));
+  }
+  return costs;
+}
+
+std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const Graph& graph) {
+  const Timetable timetable(job.train, dataset.train->size());
+  const Optimizer optimizer(job.table_optimizer, WeightKind::kTable, timetable.total_steps());
+  // Part of an epoch meets at least its share of the ids.
+  const double seen = std::min(1.0, static_cast<double>(timetable.samples_before(timetable.total_steps())) /
+                                        static_cast<double>(dataset.train->size()));
+  const bool sheds_rows = job.tables.min_count > 1 || job.tables.expire_after > 0;
+  const std::uint64_t cap = job.tables.max_rows > 0 ? job.tables.max_rows : UINT64_MAX;
+  const std::vector<IdCount> columns = id_counts(dataset);
+  std::vector<TableSize> sizes;
+  sizes.reserve(graph.weights.tables.size());
+  for (const TableSpec& table : graph.weights.tables) {
+    const IdSource& source = graph.weights.sources[table.source];
+    const std::uint64_t ids = source.empty() ? dataset.distinct_ids : distinct_in(source, columns);
+    const auto met = static_cast<std::uint64_t>(static_cast<double>(ids) * seen);
+    sizes.push_back({table.name, table.width, std::min(ids, cap), sheds_rows ? 0 : std::min(met, cap),
+                     (table.width + optimizer.state_floats(table.width)) * sizeof(float)});
+  }
+  return sizes;
+}
+
+BatchIds::BatchIds(const Job& job, const Samples& samples, const Graph& graph)
+    : layout_(graph.weights), lane_rows_(Timetable(job.train, samples.size()).lane_rows()) {
+  const SampleOrder order{samples.size(), job.seed(), job.data.shuffle};
+  batch_ = samples.read(order.at(0, 0, std::min(job.train.batch, samples.size())));
+  for (const IdSource& source : layout_.sources) ids_.push_back(ids_of(batch_, source));
+  std::size_t bytes = batch_.numbers.bytes().size() + batch_.ids.bytes().size() +
+                      batch_.values.bytes().size() + batch_.labels.bytes().size();
+  for (const Bags& bags : batch_.bags) bytes += bags.ids.bytes().size() + bags.weights.bytes().size();
+  sample_bytes_ = static_cast<double>(bytes) / static_cast<double>(batch_.size);
+}
+
+BatchIds::Count BatchIds::of(LaneSpan lanes) const {
+  const auto [found, is_new] = counted_.try_emplace({lanes.first, lanes.count});
+  Count& count = found->second;
+  if (!is_new) return count;
+  const Placement one_owner(1, 0);
+  for (std::size_t source = 0; source < ids_.size(); ++source) {
+    const std::size_t first = ids_before(batch_, layout_.sources[source], lanes.first * lane_rows_);
+    const std::size_t size = ids_before(batch_, layout_.sources[source], lanes.end() * lane_rows_) - first;
+    const auto ids = static_cast<double>(size);
+    const auto rows =
+        static_cast<double>(distinct_ids(ids_[source].slice(first, size).span(), one_owner).distinct.size());
+    for (const TableSpec& table : layout_.tables) {
+      if (table.source != source) continue;
+      const double bytes = static_cast<double>(table.width) * kFloatBytes;
+      count = {count.ids + ids, count.id_bytes + ids * bytes, count.rows + rows,
+               count.row_bytes + rows * bytes};
+    }
+  }
+  return count;
+}
+
+}  // namespace lockstep

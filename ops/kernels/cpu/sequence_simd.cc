@@ -1,0 +1,138 @@
+#include "ops/kernels/cpu/simd.h"
+#include "ops/kernels/cpu/simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/kernels/cpu/sequence_simd.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/kernels/cpu/attention-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+std::size_t id_at(const kernel::Tokens& tokens, std::size_t row) {
+  return static_cast<std::size_t>(tokens.ids(row / tokens.ids.width, row % tokens.ids.width));
+}
+
+HWY_INLINE void add_row(const float* from, float* to, std::size_t width) {
+  across(width, [&](auto at) { at.store(hn::Add(at.load(to), at.load(from)), to); });
+}
+
+void embed_tokens(const kernel::EmbedTokens& args, Rows rows) {
+  const std::size_t dim = args.y.width;
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    const float* token = args.table + id_at(args.tokens, r) * dim;
+    const float* position =
+        args.positions == nullptr ? nullptr : args.positions + r % args.tokens.ids.width * dim;
+    store_dropped(args.tokens.noise, args.y, r, [&](auto at) {
+      return position == nullptr ? at.load(token) : hn::Add(at.load(token), at.load(position));
+    });
+  }
+}
+
+void embed_tokens_backward(const kernel::EmbedTokensBackward& args, std::size_t lane) {
+  const std::size_t dim = args.dy.width;
+  const std::size_t positions = args.tokens.ids.width;
+  float* dtable = args.dtable.of_lane(lane);
+  float* dpositions = args.dpositions.of_lane(lane);
+  if (!args.tied) clear_row(dtable, args.tokens.count * dim);
+  if (dpositions != nullptr) clear_row(dpositions, positions * dim);
+  for (std::size_t r = lane * args.lane_rows; r < (lane + 1) * args.lane_rows; ++r) {
+    drop_in_place(args.tokens.noise, args.dy, r);
+    add_row(args.dy.row(r), dtable + id_at(args.tokens, r) * dim, dim);
+    if (dpositions != nullptr) add_row(args.dy.row(r), dpositions + r % positions * dim, dim);
+  }
+}
+
+// A row's mean and deviation. The backward pass works them out again, which is quicker than loading them.
+class Standardiser {
+ public:
+  HWY_INLINE Standardiser(const float* row, std::size_t width)
+      : row_(row), share_(splat(1 / static_cast<float>(width))) {
+    Vector sum = zeros();
+    across(width, [&](auto at) { sum = hn::Add(sum, at.load(row)); });
+    mean_ = mean_of(sum);
+    Vector squares = zeros();
+    across(width, [&](auto at) {
+      const Vector centred = at.trim(hn::Sub(at.load(row), mean_));
+      squares = hn::MulAdd(centred, centred, squares);
+    });
+    scale_ = hn::Div(splat(1), hn::Sqrt(hn::Add(mean_of(squares), splat(kernel::kNormEpsilon))));
+  }
+
+  template <class At>
+  HWY_INLINE Vector operator()(At at) const {
+    return hn::Mul(hn::Sub(at.load(row_), mean_), scale_);
+  }
+  HWY_INLINE Vector scale() const { return scale_; }
+  HWY_INLINE Vector mean_of(Vector sums) const { return hn::Mul(hn::SumOfLanes(Floats(), sums), share_); }
+
+ private:
+  const float* row_;
+  Vector share_;
+  Vector mean_;
+  Vector scale_;
+};
+
+void layer_norm(const kernel::LayerNorm& shared_args, Rows rows) {
+  const kernel::LayerNorm args = shared_args;  // A copy that stores cannot alias.
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    const Standardiser standard(args.x.row(r), args.x.width);
+    store_dropped(args.noise, args.y, r, [&](auto at) {
+      return hn::MulAdd(standard(at), at.load(args.weight), at.load(args.bias));
+    });
+  }
+}
+
+void layer_norm_backward(const kernel::LayerNormBackward& shared_args, Rows rows, float* dweight,
+                         float* dbias) {
+  const kernel::LayerNormBackward args = shared_args;
+  const std::size_t dim = args.x.width;
+  clear_row(dweight, dim);
+  clear_row(dbias, dim);
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    drop_in_place(args.noise, args.dy, r);
+    const Standardiser standard(args.x.row(r), dim);
+    const float* dy = args.dy.row(r);
+    const float* ahead = args.x.row(std::min(r + 2, rows.end - 1));
+    Vector total = zeros();
+    Vector along = zeros();
+    across(dim, [&](auto at) {
+      hwy::Prefetch(ahead + at.column);
+      const Vector gradient = at.load(dy);
+      const Vector scaled = hn::Mul(gradient, at.load(args.weight));
+      const Vector x = standard(at);
+      total = hn::Add(total, scaled);
+      along = hn::MulAdd(scaled, x, along);
+      at.store(hn::MulAdd(gradient, x, at.load(dweight)), dweight);
+      at.store(hn::Add(gradient, at.load(dbias)), dbias);
+    });
+    if (args.dx.data == nullptr) continue;
+    total = standard.mean_of(total);
+    along = standard.mean_of(along);
+    across(dim, [&](auto at) {
+      const Vector centred = hn::MulSub(at.load(dy), at.load(args.weight), total);
+      at.store(hn::Mul(hn::NegMulAdd(along, standard(at), centred), standard.scale()), args.dx.row(r));
+    });
+  }
+}
+
+const SequenceLoops* sequence_table() {
+  static constexpr SequenceLoops kLoops{embed_tokens, embed_tokens_backward, layer_norm, layer_norm_backward,
+                                        attention,    attention_backward};
+  return &kLoops;
+}
+
+}  // namespace
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(sequence_table);
+const SequenceLoops& sequence_loops() { return *HWY_DYNAMIC_DISPATCH(sequence_table)(); }
+
+}  // namespace lockstep::cpu
+#endif

@@ -1,0 +1,290 @@
+#pragma once
+
+#include <cmath>
+
+#include "ops/kernels/cuda/noise.h"
+#include "ops/kernels/cuda/product.h"
+#include "ops/kernels/layer_kernels.h"
+
+// The GPU's kernels for activations, dropout and losses.
+namespace lockstep::gpu {
+
+LOCKSTEP_DEVICE inline float relu(float x) { return x <= 0 ? 0.0F : x; }  // Unlike fmaxf, it keeps a NaN.
+LOCKSTEP_DEVICE inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+struct Gelu {
+  LOCKSTEP_DEVICE explicit Gelu(float input)
+      : x(input), t(tanhf(x * (kernel::kGeluLinear + kernel::kGeluCubic * x * x))) {}
+
+  LOCKSTEP_DEVICE float value() const { return x * (1 + t) / 2; }
+  LOCKSTEP_DEVICE float slope() const {
+    // Where the tanh is flat, the square may overflow.
+    const float bend =
+        t * t == 1 ? 0.0F : x * (1 - t * t) * (kernel::kGeluLinear + 3 * kernel::kGeluCubic * x * x);
+    return (1 + t + bend) / 2;
+  }
+
+  float x;
+  float t;
+};
+
+// What follows a layer's product, in place.
+struct ActivateCell {
+  kernel::Elements y;
+  const float* bias = nullptr;
+  kernel::Function activation = kernel::Function::kIdentity;
+  kernel::Elements slopes;
+  kernel::Noise noise;
+  kernel::Residual residual;
+
+  LOCKSTEP_HOST_DEVICE bool has_work() const {
+    return activation != kernel::Function::kIdentity || bias != nullptr || noise.threshold > 0 ||
+           residual.sum.data != nullptr;
+  }
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    Octet values = load(y, spot);
+    if (bias != nullptr) values = plus(values, load(bias + spot.column, spot.count));
+    if (activation == kernel::Function::kRelu) for_octet([&](unsigned i) { values[i] = relu(values[i]); });
+    if (activation == kernel::Function::kGelu) {
+      Octet derivatives;
+      for_octet([&](unsigned i) {
+        const Gelu gelu(values[i]);
+        derivatives[i] = gelu.slope();
+        values[i] = gelu.value();
+      });
+      if (slopes.data != nullptr) store(slopes, spot, derivatives);
+    }
+    drop(noise, spot, y.width, values);
+    if (!store_sum(residual, spot, values) || activation == kernel::Function::kRelu) store(y, spot, values);
+  }
+};
+
+// All that comes before a layer's backward products, in one pass: dy goes back through the dropout and the
+// activation, is rounded for the products, and is summed for the bias.
+struct ActivateBackwardCell {
+  static constexpr unsigned kSums = 1;
+
+  kernel::Elements dy;
+  kernel::Function activation = kernel::Function::kIdentity;
+  kernel::ConstElements kept;  // A ReLU's y, or a GELU's slopes.
+  kernel::Noise noise;
+  kernel::Elements rounded;  // Null data if the products read dy itself.
+
+  LOCKSTEP_HOST_DEVICE bool changes_dy() const {
+    return activation != kernel::Function::kIdentity || noise.threshold > 0;
+  }
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot, Octet* sums) const {
+    Octet values = load(dy, spot);
+    const Octet other = activation == kernel::Function::kIdentity ? Octet{} : load(kept, spot);
+    if (activation == kernel::Function::kRelu) {
+      for_octet([&](unsigned i) { values[i] = other[i] > 0 ? values[i] * noise.keep_scale : 0.0F; });
+    } else {
+      drop(noise, spot, dy.width, values);
+    }
+    if (activation == kernel::Function::kGelu) for_octet([&](unsigned i) { values[i] *= other[i]; });
+    if (changes_dy()) store(dy, spot, values);
+    if (rounded.data != nullptr) store_factors(rounded, spot, values);
+    for_octet([&](unsigned i) { sums[0][i] += values[i]; });
+  }
+};
+
+struct DropoutCell {
+  kernel::Dropout args;
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    Octet values = load(args.x, spot);
+    drop(args.noise, spot, args.y.width, values);
+    store(args.y, spot, values);
+  }
+};
+
+struct MapCell {
+  kernel::Map args;
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    using kernel::Function;
+    Octet x = load(args.x, spot);
+    if (args.function == Function::kRelu) for_octet([&](unsigned i) { x[i] = relu(x[i]); });
+    if (args.function == Function::kSigmoid) for_octet([&](unsigned i) { x[i] = sigmoid(x[i]); });
+    if (args.function == Function::kTanh) for_octet([&](unsigned i) { x[i] = tanhf(x[i]); });
+    if (args.function == Function::kGelu) for_octet([&](unsigned i) { x[i] = Gelu(x[i]).value(); });
+    store(args.y, spot, x);
+  }
+};
+
+struct MapBackwardCell {
+  kernel::MapBackward args;
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    using kernel::Function;
+    Octet dy = load(args.dy, spot);
+    if (args.function == Function::kGelu) {
+      const Octet x = load(args.x, spot);
+      for_octet([&](unsigned i) { dy[i] *= Gelu(x[i]).slope(); });
+    } else if (args.function != Function::kIdentity) {
+      const Octet y = load(args.y, spot);
+      if (args.function == Function::kRelu) for_octet([&](unsigned i) { dy[i] = y[i] > 0 ? dy[i] : 0.0F; });
+      if (args.function == Function::kSigmoid) for_octet([&](unsigned i) { dy[i] *= y[i] * (1 - y[i]); });
+      if (args.function == Function::kTanh) for_octet([&](unsigned i) { dy[i] *= 1 - y[i] * y[i]; });
+    }
+    store(args.dx, spot, dy);
+  }
+};
+
+struct CombineCell {
+  kernel::Combine args;
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    Octet a = load(args.a, spot);
+    Octet b;
+    for_octet([&](unsigned i) { b[i] = args.constant; });
+    if (args.b.data != nullptr) b = load(args.b, spot);
+    for_octet([&](unsigned i) { a[i] = combined(a[i], b[i]); });
+    store(args.y, spot, a);
+  }
+
+  LOCKSTEP_DEVICE float combined(float a, float b) const {
+    switch (args.op) {
+      case kernel::Operator::kAdd:
+        return a + b;
+      case kernel::Operator::kMultiply:
+        return a * b;
+      case kernel::Operator::kSubtract:
+        return a - b;
+      case kernel::Operator::kDivide:
+        return a / b;
+      case kernel::Operator::kMin:
+        return b < a || std::isnan(b) ? b : a;
+      case kernel::Operator::kMax:
+        return larger(a, b);
+      case kernel::Operator::kEqual:
+        break;
+    }
+    return a == b ? 1.0F : 0.0F;
+  }
+};
+
+// The cells' rows are those of all planes and volumes.
+struct RearrangeCell {
+  kernel::Rearrange args;
+
+  LOCKSTEP_DEVICE void operator()(size_t line, size_t column) const {
+    const size_t row = line % args.rows.extent;
+    const size_t plane = line / args.rows.extent % args.planes.extent;
+    const size_t volume = line / args.rows.extent / args.planes.extent;
+    args.y[volume * args.volumes.y_step + plane * args.planes.y_step + row * args.rows.y_step +
+           column * args.columns.y_step] = args.x[volume * args.volumes.x_step + plane * args.planes.x_step +
+                                                  row * args.rows.x_step + column * args.columns.x_step];
+  }
+};
+
+LOCKSTEP_DEVICE inline float weighted(const kernel::Loss& args, size_t sample, float value) {
+  return args.weights == nullptr ? value : value * args.weights[sample];
+}
+
+// The objectives that have one score.
+struct ScalarLossCell {
+  kernel::Loss args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t /*column*/) const {
+    if (row >= args.samples) {
+      args.dscores(row, 0) = 0;
+    } else if (args.objective == kernel::Objective::kLogistic) {
+      const float sign = args.labels[row] == 1 ? -1.0F : 1.0F;
+      const float against = sign * args.scores(row, 0);
+      args.losses[row] = weighted(args, row, relu(against) + log1pf(expf(-fabsf(against))));
+      args.dscores(row, 0) = weighted(args, row, sign * sigmoid(against) * args.gradient_scale);
+    } else {
+      const float error = args.scores(row, 0) - args.labels[row];
+      args.losses[row] = weighted(args, row, error * error);
+      args.dscores(row, 0) = weighted(args, row, 2 * error * args.gradient_scale);
+    }
+  }
+};
+
+// A team for each run of scores: a position of a sample.
+struct SoftmaxLoss {
+  struct Shared {
+    TeamValues largest;
+    TeamValues exponentials;
+  };
+
+  kernel::Loss args;
+  float* run_losses = nullptr;
+
+  LOCKSTEP_HOST_DEVICE size_t classes() const { return args.scores.width / args.positions; }
+  LOCKSTEP_HOST_DEVICE size_t tiles() const { return ceil_div(args.scores.rows * args.positions, kTeams); }
+
+  template <class T>
+  LOCKSTEP_DEVICE T* run_of(const MatrixView<T>& matrix, size_t run) const {
+    return matrix.row(run / args.positions) + run % args.positions * classes();
+  }
+
+  LOCKSTEP_DEVICE static float largest_of(const float* values, size_t first, size_t end, size_t step) {
+    float largest = -INFINITY;
+    for (size_t i = first; i < end; i += step) largest = fmaxf(largest, values[i]);
+    return largest;
+  }
+
+  LOCKSTEP_DEVICE void write(size_t run, unsigned member, float largest, float total) const {
+    const auto label = static_cast<size_t>(args.labels[run]);
+    const size_t sample = run / args.positions;
+    const float scale = weighted(args, sample, args.gradient_scale / static_cast<float>(args.positions));
+    const float* scores = run_of(args.scores, run);
+    float* dscores = run_of(args.dscores, run);
+    for (size_t column = member, end = classes(); column < end; column += kTeamSize) {
+      const float below = largest - scores[column];
+      dscores[column] = (expf(-below) / total - (column == label ? 1.0F : 0.0F)) * scale;
+      if (column == label) run_losses[run] = weighted(args, sample, logf(total) + below);
+    }
+  }
+
+  template <class Block>
+  LOCKSTEP_DEVICE void run(const Block& block, Shared& shared, size_t tile) const {
+    const size_t width = classes();
+    const size_t labelled = args.samples * args.positions;
+    const auto for_runs = [&](size_t begin, size_t end, const auto& body) {
+      block.phase([&](unsigned thread) {
+        const size_t run = tile * kTeams + thread / kTeamSize;
+        if (run >= begin && run < end) body(run, thread / kTeamSize, thread % kTeamSize);
+      });
+    };
+    const auto largest = [&](unsigned team) {
+      return largest_of(shared.largest.value[team], 0, kTeamSize, 1);
+    };
+
+    for_runs(0, labelled, [&](size_t run, unsigned team, unsigned member) {
+      shared.largest.value[team][member] = largest_of(run_of(args.scores, run), member, width, kTeamSize);
+    });
+    for_runs(0, labelled, [&](size_t run, unsigned team, unsigned member) {
+      const float* scores = run_of(args.scores, run);
+      const float shift = largest(team);
+      float partial = 0;
+      for (size_t column = member; column < width; column += kTeamSize)
+        partial += expf(scores[column] - shift);
+      shared.exponentials.value[team][member] = partial;
+    });
+    for_runs(0, labelled, [&](size_t run, unsigned team, unsigned member) {
+      write(run, member, largest(team), shared.exponentials.sum(team));
+    });
+    for_runs(labelled, args.scores.rows * args.positions,
+             [&](size_t run, unsigned /*team*/, unsigned member) {
+               float* dscores = run_of(args.dscores, run);
+               for (size_t column = member; column < width; column += kTeamSize) dscores[column] = 0;
+             });
+  }
+};
+
+struct MeanLossSeries {
+  static constexpr bool kTermsAdjoin = true;
+  SoftmaxLoss loss;
+
+  LOCKSTEP_DEVICE float term(size_t sample, size_t /*only*/, size_t position) const {
+    return loss.run_losses[sample * loss.args.positions + position] / static_cast<float>(loss.args.positions);
+  }
+  LOCKSTEP_DEVICE float& total(size_t sample, size_t /*only*/) const { return loss.args.losses[sample]; }
+};
+
+}  // namespace lockstep::gpu

@@ -1,0 +1,132 @@
+#include "ops/kernels/cuda/linear.h"
+
+#include <algorithm>
+
+namespace lockstep::gpu {
+namespace {
+
+using kernel::Function;
+
+kernel::Elements rounded_view(void* memory, size_t rows, size_t width, Precision precision) {
+  const auto element = precision == Precision::kBf16 ? kernel::Element::kBFloat16 : kernel::Element::kFloat32;
+  return {memory, rows, width, round_up(width, kTensorAlignment / size_of(element)), element};
+}
+
+size_t bytes_of(const kernel::Elements& view) { return view.rows * view.stride * size_of(view.element); }
+
+kernel::Elements packed_view(const kernel::LinearShape& shape, std::byte* memory) {
+  return rounded_view(memory, shape.outputs, shape.inputs, shape.precision);
+}
+
+kernel::ConstElements weight_factor(const kernel::LinearWeights& weights) {
+  const kernel::LinearShape& shape = weights.shape;
+  if (shape.precision == Precision::kFp32) return {weights.weight, shape.outputs, shape.inputs, shape.inputs};
+  return kernel::reading(packed_view(shape, weights.packed));
+}
+
+// A matrix as the products read it: itself, or room for a rounded copy.
+struct Factor {
+  Factor(const Launcher& gpu, ConstMatrix matrix, bool narrow, Precision precision)
+      : view(stored(matrix, narrow)) {
+    if (precision == Precision::kFp32 || narrow) return;
+    copy = rounded_view(nullptr, matrix.rows, matrix.width, precision);
+    memory = gpu.device.allocate_bytes(bytes_of(copy));
+    copy.data = memory.data();
+    view = kernel::reading(copy);
+  }
+
+  kernel::ConstElements view;
+  kernel::Elements copy;
+  Bytes memory;
+};
+
+Factor rounded_factor(const Launcher& gpu, ConstMatrix matrix, bool narrow, Precision precision) {
+  Factor factor(gpu, matrix, narrow, precision);
+  if (factor.copy.data != nullptr) gpu.octets(matrix, RoundCell{matrix, factor.copy});
+  return factor;
+}
+
+// Products with a vector stay with our kernels. They are cheap, and nothing promises that the library's
+// kernels for them add in the same order for any number of lanes.
+bool has_vector(const Product& product) {
+  return std::min({product.d.rows, product.d.columns, product.depth()}) <= 1;
+}
+
+void multiply_ourselves(const Launcher& gpu, const Product& product) {
+  constexpr size_t kLongSum = 4 * kTeamSize;
+  const size_t rows = product.lanes * product.d.columns;
+  if (product.narrow || product.a.transposed || product.depth() < kLongSum)
+    return gpu.cells(rows, product.d.rows, ProductCell{product});
+  gpu.sums(rows, product.d.rows, product.depth(), ProductSeries{product});
+}
+
+// A result that is not aligned, or that the library cannot write narrow, goes through aligned floats. Their
+// leading dimension follows from the result's, so an address never decides the algorithm.
+void multiply(const Launcher& gpu, const Product& product) {
+  if (has_vector(product)) return multiply_ourselves(gpu, product);
+  constexpr size_t kFloats = kTensorAlignment / sizeof(float);
+  const Operand<float>& d = product.d;
+  const bool aligned = is_aligned(d.data, kTensorAlignment) && d.leading % kFloats == 0;
+  if (aligned || product.precision == Precision::kFp32) {
+    if (gpu.queue.takes(product)) return gpu.queue.multiply(product);
+    if (!product.narrow) return multiply_ourselves(gpu, product);
+  }
+  Product staged = product;
+  staged.narrow = false;
+  staged.d.leading = round_up(d.leading, kFloats);
+  staged.d.lane_stride = staged.d.leading * d.columns;
+  const auto memory = gpu.device.allocate<float>(product.lanes * staged.d.lane_stride);
+  staged.d.data = memory.data();
+  if (gpu.queue.takes(staged)) {
+    gpu.queue.multiply(staged);
+  } else {
+    multiply_ourselves(gpu, staged);
+  }
+  gpu.cells(product.lanes * d.columns, d.rows, CopyResultCell{staged.d, product});
+}
+
+}  // namespace
+
+size_t packed_bytes(const kernel::LinearShape& shape) {
+  constexpr size_t kKeepsTheNextAligned = 256;
+  return shape.precision == Precision::kFp32
+             ? 0
+             : round_up(bytes_of(packed_view(shape, nullptr)), kKeepsTheNextAligned);
+}
+
+void pack_weights(const Launcher& gpu, const kernel::LinearWeights& weights) {
+  const kernel::LinearShape& shape = weights.shape;
+  const ConstMatrix weight{weights.weight, shape.outputs, shape.inputs, shape.inputs};
+  if (shape.precision != Precision::kFp32)
+    gpu.octets(weight, RoundCell{weight, packed_view(shape, weights.packed)});
+}
+
+void linear(const Launcher& gpu, const kernel::Linear& args) {
+  if (args.y.rows == 0) return;
+  const kernel::LinearShape& shape = args.weights.shape;
+  const Factor x = rounded_factor(gpu, args.x, args.narrow.x, shape.precision);
+  const kernel::Elements y = stored(args.y, args.narrow.y);
+  multiply(gpu, forward_product(shape, weight_factor(args.weights), x.view, y));
+  const ActivateCell cell{y,          args.weights.bias, args.activation, stored(args.slopes, args.narrow.y),
+                          args.noise, args.residual};
+  if (cell.has_work()) gpu.octets(args.y, cell);
+}
+
+void linear_backward(const Launcher& gpu, const kernel::LinearBackward& args) {
+  if (args.dy.rows == 0) return;
+  const kernel::LinearShape& shape = args.weights.shape;
+  const kernel::Narrow& narrow = args.narrow;
+  const Factor dy(gpu, args.dy, narrow.dy, shape.precision);
+  const ActivateBackwardCell cell{stored(args.dy, narrow.dy), args.activation,
+                                  stored(args.activation == Function::kRelu ? args.y : args.slopes, narrow.y),
+                                  args.noise, dy.copy};
+  if (cell.changes_dy() || dy.copy.data != nullptr || args.dbias.first != nullptr)
+    gpu.lane_sums(args.dy, shape.lane_rows, cell, {args.dbias});
+  if (args.dx.data != nullptr)
+    multiply(gpu,
+             input_gradient_product(shape, weight_factor(args.weights), dy.view, stored(args.dx, narrow.dx)));
+  const Factor x = rounded_factor(gpu, args.x, narrow.x, shape.precision);
+  multiply(gpu, weight_gradient_product(shape, x.view, dy.view, args.dweight));
+}
+
+}  // namespace lockstep::gpu

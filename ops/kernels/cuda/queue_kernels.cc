@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <utility>
+
+#include "ops/kernels/cuda/linear.h"
+#include "ops/kernels/cuda/recorder.h"
+#include "ops/kernels/kernels.h"
+#include "ops/kernels/launch_size.h"
+
+namespace lockstep::gpu {
+namespace {
+
+// Turns each kernel's arguments into launches and products.
+class QueueKernels : public Kernels {
+ public:
+  explicit QueueKernels(Launcher gpu) : gpu_(gpu) {}
+
+  Device& device() const override { return gpu_.device; }
+  std::string library() const override { return gpu_.queue.library(); }
+  std::string processor() const override { return gpu_.device.processor() + ", " + library(); }
+  size_t lanes_per_launch() const override { return kGpuLanesPerLaunch; }
+  Precision precision_for(Precision wanted) const override { return wanted; }
+  bool keeps_narrow() const override { return true; }
+  bool adds_residuals() const override { return true; }
+  size_t packed_bytes(const kernel::LinearShape& shape) override { return gpu::packed_bytes(shape); }
+
+  void run(const kernel::PackWeights& args) override { pack_weights(gpu_, args.weights); }
+  void run(const kernel::Linear& args) override { linear(gpu_, args); }
+  void run(const kernel::LinearBackward& args) override { linear_backward(gpu_, args); }
+  void run(const kernel::Map& args) override { gpu_.octets(args.y, MapCell{args}); }
+  void run(const kernel::MapBackward& args) override { gpu_.octets(args.dx, MapBackwardCell{args}); }
+  void run(const kernel::Combine& args) override { gpu_.octets(args.y, CombineCell{args}); }
+  void run(const kernel::Rearrange& args) override {
+    gpu_.cells(args.volumes.extent * args.planes.extent * args.rows.extent, args.columns.extent,
+               RearrangeCell{args});
+  }
+  void run(const kernel::Dropout& args) override { gpu_.octets(args.y, DropoutCell{args}); }
+
+  void run(const kernel::Gather& args) override {
+    if (args.y.rows > 0) gpu_.cover(args.y, GatherCell{args, args.y.width / args.table.width});
+  }
+
+  void run(const kernel::PoolVectors& args) override {
+    if (args.pooling != kernel::Pooling::kPairDots) return gpu_.cover(args.y, PoolCell{args});
+    const size_t count = args.x.width / args.dim;
+    gpu_.cells(args.y.rows, count * count, PairDotCell{args, count});
+  }
+
+  void run(const kernel::PoolVectorsBackward& args) override {
+    if (args.pooling != kernel::Pooling::kPairDots) return gpu_.cover(args.dy, PoolBackwardCell{args});
+    gpu_.cover(args.dx, PairDotBackwardCell{args, args.dx.width / args.dim});
+  }
+
+  void run(const kernel::ScaleVectors& args) override { gpu_.cover(args.y, ScaleCell{args}); }
+
+  void run(const kernel::ScaleVectorsBackward& args) override {
+    if (args.dy.rows == 0) return;
+    if (args.dx.data != nullptr)
+      gpu_.sums(args.dx.rows, args.dx.width, args.weight.width, ScaleInputSeries{args});
+    gpu_.sums(args.dy.rows / args.lane_rows, args.dy.width, args.lane_rows, ScaleWeightSeries{args});
+  }
+
+  void run(const kernel::Loss& args) override {
+    if (args.objective != kernel::Objective::kSoftmax) return gpu_.cover(args.scores, ScalarLossCell{args});
+    if (args.positions == 1) return gpu_.launch(SoftmaxLoss{args, args.losses});
+    const auto run_losses = gpu_.device.allocate<float>(args.samples * args.positions);
+    const SoftmaxLoss loss{args, run_losses.data()};
+    gpu_.launch(loss);
+    gpu_.sums(args.samples, 1, args.positions, MeanLossSeries{loss});
+  }
+
+  void run(const kernel::EmbedTokens& args) override { gpu_.octets(args.y, EmbedCell{args}); }
+
+  void run(const kernel::EmbedTokensBackward& args) override {
+    if (args.dy.rows == 0) return;
+    if (args.tokens.noise.threshold > 0) run(kernel::Dropout{args.dy, args.dy, args.tokens.noise});
+    gpu_.launch(TokenGradients{args});
+    if (args.dpositions.first == nullptr) return;
+    gpu_.cells(args.dy.rows / args.lane_rows * args.tokens.ids.width, args.dy.width,
+               PositionGradientCell{args});
+  }
+
+  void run(const kernel::LayerNorm& args) override { gpu_.launch(Normalise{args}); }
+
+  void run(const kernel::LayerNormBackward& args) override {
+    if (args.dy.rows == 0) return;
+    const auto scales = gpu_.device.allocate<RowScale>(args.x.rows);
+    gpu_.launch(NormaliseBackward{args, scales.data()});
+    gpu_.lane_sums(args.dy, args.lane_rows, NormWeightCell{args.x, args.dy, scales.data()},
+                   {args.dweight, args.dbias});
+  }
+
+  void run(const kernel::Attention& args) override { attend<Attend>(args); }
+
+  void run(const kernel::AttentionBackward& args) override {
+    const auto memory = gpu_.device.allocate<float>(args.y.rows * args.shape.heads);
+    const Matrix dots = packed_matrix(memory.data(), args.y.rows, args.shape.heads);
+    gpu_.cover(dots, HeadDotCell{args, dots});
+    attend<AttendBackward>(args, dots);
+  }
+
+  void run(const kernel::SegmentReduce& args) override {
+    using enum kernel::Element;
+    if (args.segments.lanes != nullptr) {
+      gpu_.cells(args.y.rows, args.y.width, ShortSegmentCell{args});
+      return gpu_.launch(LongSegments{args});
+    }
+    const size_t run_length = args.run_length();
+    const size_t count = args.segments.count > 0 && args.segments.entries > run_length
+                             ? 2 * ceil_div(args.segments.entries, run_length)
+                             : 0;
+    const auto segments = gpu_.device.allocate<std::uint32_t>(count);
+    const auto totals = gpu_.device.allocate<float>(count * args.y.width);
+    const RunSlots slots{run_length, count, segments.data(), totals.data()};
+    gpu_.cells(count, 1, FindRunsCell{args.segments, slots});
+    if (args.x.element == kFloat32) reduce_runs<kFloat32>(args, slots);
+    if (args.x.element == kFloat16) reduce_runs<kFloat16>(args, slots);
+    if (args.x.element == kBFloat16) reduce_runs<kBFloat16>(args, slots);
+    gpu_.launch(JoinRuns{args, slots});
+  }
+
+  void run(const kernel::SegmentReduceBackward& args) override {
+    if (args.segments.count == 0) return;
+    Array<float> ties;
+    if (args.reduction == kernel::Reduction::kMax) {
+      ties = gpu_.device.allocate<float>(args.segments.count * args.x.width);
+      run(args.ties_into(ties.data()));
+    }
+    gpu_.cells(ceil_div(args.segments.entries, SpreadCell::kEntries), args.dx.width,
+               SpreadCell{args, ties.data()});
+  }
+
+  void run(const kernel::SquaredNorms& args) override {
+    gpu_.sums(args.x.rows, 1, args.x.width, SquareSeries{args});
+  }
+  void run(const kernel::ReadRows& args) override { gpu_.cover(args.y, ReadCell{args}); }
+  void run(const kernel::WriteRows& args) override { gpu_.cover(args.x, WriteCell{args}); }
+
+  void run(const kernel::Update& args) override {
+    if (args.step.rule == kernel::Rule::kRowwiseAdagrad)
+      gpu_.cells(args.gradients.rows, 1, AccumulateRowCell{args});
+    gpu_.octets(args.gradients, UpdateCell{args});
+  }
+
+  // An estimate of how many the host groups in the time of the launches and the wait for their result.
+  size_t sorts_ids_from() const override { return 8192; }
+
+  void sort_ids(const kernel::SortIds& args) override {
+    const auto keys = gpu_.device.allocate<std::uint64_t>(2 * args.count);
+    const auto positions = gpu_.device.allocate<std::uint32_t>(2 * args.count);
+    KeyedPositions sorted{keys.data(), positions.data(), args.count};
+    KeyedPositions spare{keys.data() + args.count, positions.data() + args.count, args.count};
+    gpu_.launch(SortTiles{args, sorted});
+    for (size_t length = kIdsPerTile; length < args.count; length *= kMergeWays) {
+      gpu_.cells(args.count, 1, MergeCell{sorted, spare, length});
+      std::swap(sorted, spare);
+    }
+    const auto begun = gpu_.device.allocate<std::uint32_t>(sorted.tiles());
+    gpu_.launch(CountSegments{sorted, begun.data()});
+    gpu_.launch(NumberSegments{args, sorted, begun.data()});
+  }
+
+  void sum_lanes(const kernel::SumLanes& args) override {
+    for (Matrix lanes = args.lanes; lanes.rows > 1;) {
+      const size_t count = std::min<size_t>(lanes.rows, SumLanesCell::kMostLanes);
+      const Matrix sums{lanes.data, lanes.rows / count, lanes.width, count * lanes.stride};
+      gpu_.octets(sums, SumLanesCell{lanes, count});
+      lanes = sums;
+    }
+  }
+
+ private:
+  template <kernel::Element kElement>
+  void reduce_runs(const kernel::SegmentReduce& args, const RunSlots& slots) {
+    using Cell = SumRunCell<kElement>;
+    if (!Cell::takes(args)) return gpu_.launch(ReduceRuns<kElement>{args, slots});
+    gpu_.cells(slots.count + args.y.rows, args.x.width / Cell::kColumns, Cell{args, slots});
+  }
+
+  template <template <Precision> class Kernel, class Args, class... More>
+  void attend(const Args& args, const More&... more) {
+    const float scale = score_scale(args.shape);
+    if (args.shape.precision == Precision::kFp32) gpu_.launch(Kernel<Precision::kFp32>{args, scale, more...});
+    if (args.shape.precision == Precision::kTf32) gpu_.launch(Kernel<Precision::kTf32>{args, scale, more...});
+    if (args.shape.precision == Precision::kBf16) gpu_.launch(Kernel<Precision::kBf16>{args, scale, more...});
+  }
+
+  Launcher gpu_;
+};
+
+class RecordingKernels final : public QueueKernels {
+ public:
+  RecordingKernels(std::shared_ptr<Device> device, std::unique_ptr<Queue> queue)
+      : QueueKernels({*device, *queue}), device_(std::move(device)), queue_(std::move(queue)) {}
+
+  void together(const std::function<void(Kernels&)>& work) override {
+    recorder_.record([&](const Launcher& gpu) {
+      QueueKernels held_back(gpu);
+      work(held_back);
+    });
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<Queue> queue_;
+  Recorder recorder_{{*device_, *queue_}};
+};
+
+}  // namespace
+
+std::shared_ptr<Kernels> queue_kernels(std::shared_ptr<Device> device, std::unique_ptr<Queue> queue) {
+  return std::make_shared<RecordingKernels>(std::move(device), std::move(queue));
+}
+
+}  // namespace lockstep::gpu

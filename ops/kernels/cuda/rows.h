@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/numeric/philox.h"
+#include "ops/kernels/cuda/octet.h"
+#include "ops/kernels/update_rule.h"
+
+// The GPU's kernels that measure, move and update rows.
+namespace lockstep::gpu {
+
+static_assert(kTeamSize == kernel::kNormPartials, "a team adds in the order that norms specify");
+
+struct SquareSeries {
+  static constexpr bool kTermsAdjoin = true;
+  kernel::SquaredNorms args;
+
+  LOCKSTEP_DEVICE float term(size_t row, size_t /*only*/, size_t column) const {
+    return args.x(row, column) * args.x(row, column);
+  }
+  LOCKSTEP_DEVICE float& total(size_t row, size_t /*only*/) const { return args.norms[row]; }
+};
+
+struct ReadCell {
+  kernel::ReadRows args;
+
+  LOCKSTEP_DEVICE float initial(std::uint64_t id, size_t column) const {
+    const RandomWords words = philox(args.init.key, static_cast<std::uint32_t>(column / 4), 0, id);
+    // Indexing the words at run time would move them out of registers.
+    const std::uint64_t pair = column % 4 < 2 ? std::uint64_t{words.word[1]} << 32U | words.word[0]
+                                              : std::uint64_t{words.word[3]} << 32U | words.word[2];
+    return args.init.scale * signed_unit(static_cast<std::uint32_t>(pair >> (column % 2 * 32)));
+  }
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    const float* stored = args.rows[row];
+    args.y(row, column) = stored != nullptr ? stored[column] : initial(args.ids[row], column);
+  }
+};
+
+struct WriteCell {
+  kernel::WriteRows args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    args.rows[row][column] = args.x(row, column);
+  }
+};
+
+// One thread for a row, because the rule adds from left to right.
+struct AccumulateRowCell {
+  kernel::Update args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t /*column*/) const {
+    accumulate_row(args.step, args.gradients.row(row), args.rows[row], args.gradients.width,
+                   args.state_stride);
+  }
+};
+
+// The rule works on a copy of an octet's weights and states, in registers.
+struct UpdateCell {
+  static constexpr unsigned kMostPlanes = 3;
+
+  kernel::Update args;
+
+  // The weights, and each state that has a value for every weight.
+  LOCKSTEP_DEVICE unsigned planes() const {
+    using kernel::Rule;
+    const Rule rule = args.step.rule;
+    if (rule == Rule::kAdam || rule == Rule::kFtrl) return 3;
+    return rule == Rule::kMomentum || rule == Rule::kAdagrad ? 2 : 1;
+  }
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    float* row = args.rows[spot.row];
+    const Octet gradients = load(args.gradients, spot);
+    float copy[kMostPlanes * kOctet] = {};
+    LOCKSTEP_UNROLL
+    for (unsigned plane = 0; plane < kMostPlanes; ++plane) {
+      if (plane >= planes()) continue;
+      const Octet octet = load(row + plane * args.state_stride + spot.column, spot.count);
+      for_octet([&](unsigned i) { copy[plane * kOctet + i] = octet[i]; });
+    }
+    if (args.step.rule == kernel::Rule::kRowwiseAdagrad) copy[kOctet] = row[args.state_stride];
+    for_octet([&](unsigned i) { update_weight(args.step, gradients[i], copy, i, kOctet); });
+    LOCKSTEP_UNROLL
+    for (unsigned plane = 0; plane < kMostPlanes; ++plane) {
+      if (plane >= planes()) continue;
+      Octet octet;
+      for_octet([&](unsigned i) { octet[i] = copy[plane * kOctet + i]; });
+      store(row + plane * args.state_stride + spot.column, spot.count, octet);
+    }
+  }
+};
+
+}  // namespace lockstep::gpu

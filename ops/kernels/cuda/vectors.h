@@ -1,0 +1,157 @@
+#pragma once
+
+#include "ops/kernels/cuda/block.h"
+#include "ops/kernels/layer_kernels.h"
+
+// The GPU's kernels that look up, pool and scale embedding vectors.
+namespace lockstep::gpu {
+
+struct Moments {
+  float sum = 0;
+  float squares = 0;
+
+  LOCKSTEP_DEVICE void add(float value) {
+    sum += value;
+    squares += value * value;
+  }
+  LOCKSTEP_DEVICE float pairs() const { return (sum * sum - squares) / 2; }
+};
+
+// Of one element, over the vectors that lie end to end in a row.
+LOCKSTEP_DEVICE inline Moments row_moments(const ConstMatrix& x, size_t row, size_t element, size_t dim) {
+  Moments moments;
+  for (size_t column = element; column < x.width; column += dim) moments.add(x(row, column));
+  return moments;
+}
+
+LOCKSTEP_DEVICE inline size_t pair_column(size_t later, size_t earlier) {
+  return later * (later - 1) / 2 + earlier;
+}
+
+struct GatherCell {
+  kernel::Gather args;
+  size_t fields = 0;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    const size_t dim = args.table.width;
+    args.y(row, column) =
+        row < args.samples ? args.table(args.index[row * fields + column / dim], column % dim) : 0.0F;
+  }
+};
+
+LOCKSTEP_DEVICE inline float row_largest(const ConstMatrix& x, size_t row, size_t element, size_t dim) {
+  float largest = x(row, element);
+  for (size_t column = element + dim; column < x.width; column += dim)
+    largest = larger(largest, x(row, column));
+  return largest;
+}
+
+// All but dot products: a thread for each element.
+struct PoolCell {
+  kernel::PoolVectors args;
+
+  LOCKSTEP_DEVICE float pooled(size_t row, size_t element) const {
+    if (args.pooling == kernel::Pooling::kMax) return row_largest(args.x, row, element, args.dim);
+    const Moments moments = row_moments(args.x, row, element, args.dim);
+    const size_t count = args.x.width / args.dim;
+    if (args.pooling == kernel::Pooling::kMean) return moments.sum / static_cast<float>(count);
+    return args.pooling == kernel::Pooling::kSum ? moments.sum : moments.pairs();
+  }
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t element) const {
+    args.y(row, element) = pooled(row, element);
+  }
+};
+
+struct PoolBackwardCell {
+  kernel::PoolVectorsBackward args;
+
+  LOCKSTEP_DEVICE void share_among_largest(size_t row, size_t element) const {
+    const float largest = row_largest(args.x, row, element, args.dim);
+    float ties = 0;
+    for (size_t column = element; column < args.dx.width; column += args.dim)
+      ties += args.x(row, column) == largest ? 1.0F : 0.0F;
+    const float share = args.dy(row, element) / ties;
+    for (size_t column = element; column < args.dx.width; column += args.dim)
+      args.dx(row, column) = args.x(row, column) == largest ? share : 0.0F;
+  }
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t element) const {
+    if (args.pooling == kernel::Pooling::kMax) return share_among_largest(row, element);
+    const bool pairs = args.pooling == kernel::Pooling::kPairs;
+    const size_t sharers = args.pooling == kernel::Pooling::kMean ? args.dx.width / args.dim : 1;
+    const float dy = args.dy(row, element) / static_cast<float>(sharers);
+    const float sum = pairs ? row_moments(args.x, row, element, args.dim).sum : 0.0F;
+    for (size_t column = element; column < args.dx.width; column += args.dim) {
+      args.dx(row, column) = pairs ? dy * (sum - args.x(row, column)) : dy;
+    }
+  }
+};
+
+// The cells are all ordered pairs of the `count` vectors; those below the diagonal do the work.
+struct PairDotCell {
+  kernel::PoolVectors args;
+  size_t count = 0;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t pair) const {
+    const size_t later = pair / count;
+    const size_t earlier = pair % count;
+    if (earlier >= later) return;
+    const float* a = args.x.row(row) + later * args.dim;
+    const float* b = args.x.row(row) + earlier * args.dim;
+    float dot = 0;
+    for (size_t element = 0; element < args.dim; ++element) dot += a[element] * b[element];
+    args.y(row, pair_column(later, earlier)) = dot;
+  }
+};
+
+struct PairDotBackwardCell {
+  kernel::PoolVectorsBackward args;
+  size_t count = 0;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    const size_t own = column / args.dim;
+    const float* elements = args.x.row(row) + column % args.dim;
+    float gradient = 0;
+    for (size_t other = 0; other < count; ++other) {
+      if (other == own) continue;
+      const size_t pair = other < own ? pair_column(own, other) : pair_column(other, own);
+      gradient += args.dy(row, pair) * elements[other * args.dim];
+    }
+    args.dx(row, column) = gradient;
+  }
+};
+
+struct ScaleCell {
+  kernel::ScaleVectors args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    const size_t vector = column / args.weight.width;
+    args.y(row, column) = args.x(row, vector) * args.weight(vector, column % args.weight.width);
+  }
+};
+
+struct ScaleInputSeries {
+  static constexpr bool kTermsAdjoin = true;
+  kernel::ScaleVectorsBackward args;
+
+  LOCKSTEP_DEVICE float term(size_t row, size_t vector, size_t element) const {
+    return args.dy(row, vector * args.weight.width + element) * args.weight(vector, element);
+  }
+  LOCKSTEP_DEVICE float& total(size_t row, size_t vector) const { return args.dx(row, vector); }
+};
+
+struct ScaleWeightSeries {
+  static constexpr bool kTermsAdjoin = false;
+  kernel::ScaleVectorsBackward args;
+
+  LOCKSTEP_DEVICE float term(size_t lane, size_t column, size_t place) const {
+    const size_t row = lane * args.lane_rows + place;
+    return args.dy(row, column) * args.x(row, column / args.weight.width);
+  }
+  LOCKSTEP_DEVICE float& total(size_t lane, size_t column) const {
+    return args.dweight.of_lane(lane)[column];
+  }
+};
+
+}  // namespace lockstep::gpu

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "devices/device.h"
+#include "ops/kernels/id_kernels.h"
+#include "ops/kernels/layer_kernels.h"
+#include "ops/kernels/owner_kernels.h"
+#include "ops/kernels/segment_kernels.h"
+#include "ops/kernels/sequence_kernels.h"
+
+namespace lockstep {
+
+// Every kernel, on one device. Safe from any thread. A launch over no rows does nothing.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  virtual Device& device() const = 0;
+  // What multiplies matrices, with all that its bits depend on, such as "oneDNN 3.13.4 on avx2".
+  virtual std::string library() const { return "no library"; }
+  // Its label for people, which is all that a job stored by 0.1.0 has to match workers by.
+  virtual std::string processor() const { return device().processor(); }
+  // How many lanes one launch should carry: one for a CPU's cache, many to fill a GPU. A power of two.
+  virtual std::size_t lanes_per_launch() const = 0;
+  // A device that batches lanes runs one launch at a time, so issuing several at once only takes more memory.
+  bool has_one_stream() const { return lanes_per_launch() > 1; }
+  // What products use when a job asks for `wanted`: that, or fp32 where the processor has nothing faster.
+  virtual Precision precision_for(Precision wanted) const = 0;
+  // Whether what only bf16 products read should lie in memory as bf16; see kernel::Narrow.
+  virtual bool keeps_narrow() const { return false; }
+  // Whether a layer's kernel should also do the sum that follows it; see kernel::Residual.
+  virtual bool adds_residuals() const { return false; }
+  virtual std::size_t packed_bytes(const kernel::LinearShape& shape) = 0;
+  // Frees what is kept to speed up the shapes that this thread has run.
+  virtual void empty_caches() {}
+
+  virtual void run(const kernel::PackWeights& args) = 0;
+  virtual void run(const kernel::Linear& args) = 0;
+  virtual void run(const kernel::LinearBackward& args) = 0;
+  virtual void run(const kernel::Map& args) = 0;
+  virtual void run(const kernel::MapBackward& args) = 0;
+  virtual void run(const kernel::Combine& args) = 0;
+  virtual void run(const kernel::Rearrange& args) = 0;
+  virtual void run(const kernel::Dropout& args) = 0;
+  virtual void run(const kernel::Gather& args) = 0;
+  virtual void run(const kernel::PoolVectors& args) = 0;
+  virtual void run(const kernel::PoolVectorsBackward& args) = 0;
+  virtual void run(const kernel::ScaleVectors& args) = 0;
+  virtual void run(const kernel::ScaleVectorsBackward& args) = 0;
+  virtual void run(const kernel::Loss& args) = 0;
+
+  virtual void run(const kernel::EmbedTokens& args) = 0;
+  virtual void run(const kernel::EmbedTokensBackward& args) = 0;
+  virtual void run(const kernel::LayerNorm& args) = 0;
+  virtual void run(const kernel::LayerNormBackward& args) = 0;
+  virtual void run(const kernel::Attention& args) = 0;
+  virtual void run(const kernel::AttentionBackward& args) = 0;
+
+  virtual void run(const kernel::SegmentReduce& args) = 0;
+  virtual void run(const kernel::SegmentReduceBackward& args) = 0;
+  virtual void run(const kernel::SquaredNorms& args) = 0;
+  virtual void run(const kernel::ReadRows& args) = 0;
+  virtual void run(const kernel::WriteRows& args) = 0;
+  virtual void run(const kernel::Update& args) = 0;
+
+  // Calls `work` with kernels that may hold its launches back, to issue them as one. So it must not look at
+  // their results, and the memory that it gives them must outlive the call.
+  virtual void together(const std::function<void(Kernels&)>& work) { work(*this); }
+
+  // The length from which a list of ids is better grouped by sort_ids() than by the host's hash table.
+  virtual std::size_t sorts_ids_from() const { return SIZE_MAX; }
+  virtual void sort_ids(const kernel::SortIds& /*args*/) { require(false, "only a GPU sorts ids"); }
+
+  // A level of the tree at a time, unless the device has a better way.
+  virtual void sum_lanes(const kernel::SumLanes& args) {
+    const Matrix& lanes = args.lanes;
+    for (std::size_t apart = 1; apart < lanes.rows; apart *= 2) {
+      const Matrix left{lanes.data, lanes.rows / (2 * apart), lanes.width, 2 * apart * lanes.stride};
+      const Matrix right{lanes.row(apart), left.rows, left.width, left.stride};
+      run(kernel::Combine{kernel::Operator::kAdd, left, right, left});
+    }
+  }
+};
+
+// Plain loops on the host: the specification that the others are tested against.
+std::shared_ptr<Kernels> reference_kernels();
+// oneDNN and Highway, on the threads of the calling ThreadPool.
+std::shared_ptr<Kernels> cpu_kernels();
+// `gpu` comes from open_cuda().
+std::shared_ptr<Kernels> cuda_kernels(const std::shared_ptr<Device>& gpu);
+
+}  // namespace lockstep

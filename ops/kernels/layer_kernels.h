@@ -1,0 +1,248 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/kernels/matrix.h"
+#include "ops/kernels/precision.h"
+
+// The arguments of the kernels that compute lanes. Pointers are the device's, aligned only to their element.
+// A matrix has a row for each place of one or more whole lanes. A lane's results must have the same bits
+// whichever lanes run beside it, and on any number of threads; between kinds of processor they may differ.
+// Outputs are overwritten, never added to, and nothing between a matrix's rows is written.
+namespace lockstep::kernel {
+
+// Element e of a place is dropped when half (e % 2) of word (e % 8 / 2) of philox(key, e / 8, place, step),
+// the low half first, is below `threshold`. A dropped element is +0; the others are multiplied by
+// `keep_scale`.
+struct Noise {
+  std::uint64_t key = 0;
+  std::uint64_t step = 0;
+  std::uint32_t first_place = 0;  // Of row 0 in the global batch.
+  std::uint32_t threshold = 0;    // Out of 65,536; 0 drops nothing.
+  float keep_scale = 1;
+  // Above 1, a place's elements run through this many rows, whose width is a multiple of 8.
+  std::uint32_t rows_per_place = 1;
+
+  LOCKSTEP_HOST_DEVICE std::uint32_t place(std::size_t row) const {
+    return first_place + static_cast<std::uint32_t>(row / rows_per_place);
+  }
+  // The e / 8 of a row's first element.
+  LOCKSTEP_HOST_DEVICE std::uint32_t first_block(std::size_t row, std::size_t width) const {
+    return static_cast<std::uint32_t>(row % rows_per_place * (width / 8));
+  }
+};
+
+// kGelu is x (1 + tanh(kGeluLinear x + kGeluCubic x^3)) / 2.
+enum class Function : std::uint8_t { kIdentity, kRelu, kSigmoid, kTanh, kGelu };
+inline constexpr float kGeluLinear = 0.7978845608028654F;  // sqrt(2 / pi)
+inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+
+// A gradient with a copy for each lane.
+struct LaneGradients {
+  float* first = nullptr;
+  std::size_t lane_stride = 0;  // A multiple of 64.
+
+  LOCKSTEP_HOST_DEVICE float* of_lane(std::size_t lane) const {
+    return first == nullptr ? nullptr : first + lane * lane_stride;
+  }
+};
+
+// Adds the rows, a power of two of them, in the binary tree over their numbers. The sum replaces row 0, and
+// the other rows may change.
+struct SumLanes {
+  Matrix lanes;
+};
+
+// Which of a layer's matrices hold bf16 in place of floats, from the same address and with the same stride in
+// elements. Only in bf16, and only for Kernels that keep_narrow(). Their rows are aligned to 16 bytes.
+struct Narrow {
+  bool x = false;
+  bool y = false;  // And a GELU's slopes.
+  bool dy = false;
+  bool dx = false;
+};
+
+// Unless its data is null, `sum` receives `other` plus a layer's result. Then y, which is not narrow, holds
+// that result only after a ReLU. Only for Kernels that add_residuals().
+struct Residual {
+  ConstMatrix other;
+  Matrix sum;
+};
+
+struct LinearShape {
+  std::size_t lane_rows = 0;
+  std::size_t inputs = 0;
+  std::size_t outputs = 0;
+  bool input_gradient = false;  // Whether LinearBackward will be asked for dx.
+  // Hints that x, and that y, come from a ReLU and so have many zeros. Only training gives them: with a hint,
+  // the last bit of a row may depend on the other rows of its lane.
+  bool rectified_input = false;
+  bool rectified_output = false;
+  Precision precision = Precision::kFp32;  // One that Kernels::precision_for() gives.
+};
+
+struct LinearWeights {
+  LinearShape shape;
+  const float* weight = nullptr;  // [outputs, inputs], aligned to 256 bytes on a GPU.
+  const float* bias = nullptr;    // [outputs], or null.
+  std::byte* packed = nullptr;    // Kernels::packed_bytes() of room that PackWeights fills.
+};
+
+// Lays the weights out as the device's products want them, once for all lanes of a step.
+struct PackWeights {
+  LinearWeights weights;
+};
+
+// y = dropout(activation(x weight^T + bias)), where the activation is the identity, a ReLU or a GELU.
+struct Linear {
+  LinearWeights weights;
+  ConstMatrix x;
+  Matrix y;
+  Function activation = Function::kIdentity;
+  Noise noise;
+  Matrix slopes;  // Unless its data is null, it receives a GELU's derivative.
+  Narrow narrow;
+  Residual residual;
+};
+
+// First dy goes back through the dropout and the activation, in place. After a ReLU that draws nothing:
+// dy = y > 0 ? dy * keep_scale : 0. After a GELU, dy = dropout(dy) * slopes.
+// Then dx = dy weight, and for each lane dweight = dy^T x and dbias = the sum of dy's rows.
+struct LinearBackward {
+  LinearWeights weights;
+  ConstMatrix x;
+  ConstMatrix y;  // Read only after a ReLU.
+  Matrix dy;
+  Matrix dx;  // Null data when it is not wanted.
+  LaneGradients dweight;
+  LaneGradients dbias;  // Null without a bias.
+  Function activation = Function::kIdentity;
+  Noise noise;
+  ConstMatrix slopes;
+  Narrow narrow;
+};
+
+// y = function(x). A NaN stays a NaN.
+struct Map {
+  Function function = Function::kIdentity;
+  ConstMatrix x;
+  Matrix y;
+};
+
+// dx = dy * function'(x), worked out from y, or for a GELU from x.
+struct MapBackward {
+  Function function = Function::kIdentity;
+  ConstMatrix y;
+  ConstMatrix dy;
+  Matrix dx;
+  ConstMatrix x;
+};
+
+// A NaN wins a minimum or a maximum, and the left side wins a tie. kEqual gives 1 or 0.
+enum class Operator : std::uint8_t { kAdd, kMultiply, kSubtract, kDivide, kMin, kMax, kEqual };
+
+// y = a op b, correctly rounded on every device. y may be a.
+struct Combine {
+  Operator op = Operator::kAdd;
+  ConstMatrix a;
+  ConstMatrix b;
+  Matrix y;
+  float constant = 0;  // Every element of b, if its data is null.
+};
+
+// Copies a block of four dimensions between any two layouts: a transpose, a slice, or with a step of 0 in x,
+// a broadcast. No element of y is reached twice.
+struct Rearrange {
+  struct Dimension {
+    std::size_t extent = 1;
+    std::size_t x_step = 0;
+    std::size_t y_step = 0;
+  };
+
+  const float* x = nullptr;
+  float* y = nullptr;
+  Dimension volumes;
+  Dimension planes;
+  Dimension rows;
+  Dimension columns;
+};
+
+// Its own backward pass too.
+struct Dropout {
+  ConstMatrix x;
+  Matrix y;
+  Noise noise;
+};
+
+// Vector f of y's row r is row index[r * fields + f] of `table`, where fields = y.width / table.width.
+// Rows from `samples` on are padding: they have no indices, and become zeros.
+struct Gather {
+  ConstMatrix table;
+  const std::uint32_t* index = nullptr;
+  std::size_t samples = 0;
+  Matrix y;
+};
+
+// What to make of the vectors, each `dim` wide, that lie end to end in a row.
+enum class Pooling : std::uint8_t {
+  kSum,       // Their sum: `dim` wide.
+  kPairs,     // The sum of their elementwise products over all pairs: `dim` wide.
+  kPairDots,  // The dot product of each pair (i, j), j < i, at column i (i - 1) / 2 + j.
+  kMean,
+  kMax,  // Elementwise, and NaN if any is. Those that tie share its gradient equally.
+};
+
+struct PoolVectors {
+  Pooling pooling = Pooling::kSum;
+  std::size_t dim = 0;
+  ConstMatrix x;
+  Matrix y;
+};
+
+struct PoolVectorsBackward {
+  Pooling pooling = Pooling::kSum;
+  std::size_t dim = 0;
+  ConstMatrix x;
+  ConstMatrix dy;
+  Matrix dx;
+};
+
+// Vector i of y's row r is x(r, i) * weight[i].
+struct ScaleVectors {
+  ConstMatrix weight;  // [x.width, dim]
+  ConstMatrix x;
+  Matrix y;
+};
+
+struct ScaleVectorsBackward {
+  ConstMatrix weight;
+  std::size_t lane_rows = 0;
+  ConstMatrix x;
+  ConstMatrix dy;
+  Matrix dx;  // Null data when it is not wanted.
+  LaneGradients dweight;
+};
+
+enum class Objective : std::uint8_t {
+  kLogistic,  // One logit; the label is 0 or 1.
+  kSoftmax,   // A logit for each class; the label is the class's number.
+  kSquared,   // (score - label)^2.
+};
+
+// losses[r] is sample r's loss, never negative, and dscores is its gradient times `gradient_scale`.
+// Padding rows have no label and no loss, and get a zero gradient.
+struct Loss {
+  Objective objective = Objective::kLogistic;
+  ConstMatrix scores;
+  const float* labels = nullptr;
+  std::size_t samples = 0;
+  float gradient_scale = 1;
+  float* losses = nullptr;
+  Matrix dscores;
+  // For a softmax: a sample has this many runs of scores, each with its label, and their mean loss.
+  std::size_t positions = 1;
+  const float* weights = nullptr;  // If set, each sample's loss and gradient are multiplied by its own.
+};
+
+}  // namespace lockstep::kernel

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/kernels/matrix.h"
+
+// The arguments of the kernels that reduce gradients and keep state. Each gives the reference's bits on every
+// device: they use only correctly rounded +, -, *, / and square root, in the reference's order, with no
+// contraction and no flush to zero. Pointers are the device's.
+namespace lockstep::kernel {
+
+inline constexpr std::size_t kNormPartials = 16;
+
+// norms[r] is the sum of the squares in row r: column c adds to partial c % 16, from left to right, and
+// the partials fold in halves (p[i] += p[i + 8], then 4, 2 and 1).
+struct SquaredNorms {
+  ConstMatrix x;
+  float* norms = nullptr;
+};
+
+// Element e of a new row is scale * signed_unit(philox(key, e / 4, 0, id).word[e % 4]).
+struct RowInit {
+  std::uint64_t key = 0;
+  float scale = 0;
+};
+
+// Row r of y is the y.width floats at rows[r] or, where that is null, the new row for ids[r].
+struct ReadRows {
+  const float* const* rows = nullptr;
+  const std::uint64_t* ids = nullptr;
+  RowInit init;
+  Matrix y;
+};
+
+// Copies row r of x to rows[r].
+struct WriteRows {
+  ConstMatrix x;
+  float* const* rows = nullptr;
+};
+
+enum class Rule : std::uint8_t { kSgd, kMomentum, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+
+// One step of an optimizer, as plain numbers. update_rule.h holds the arithmetic.
+struct UpdateStep {
+  Rule rule = Rule::kSgd;
+  float clip_factor = 1;
+  float weight_decay = 0;  // Added to the gradient, times the weight.
+  float shrink = 1;        // Multiplies the weight first: decoupled decay.
+  float rate = 0;
+  float epsilon = 0;
+  float decay1 = 0;  // Momentum, or Adam's first beta.
+  float gain1 = 0;   // 1 - decay1, rounded from a double.
+  float decay2 = 0;
+  float gain2 = 0;
+  float l1 = 0;  // FTRL's penalties, times the rate.
+  float l2 = 0;
+};
+
+// Updates the weights at rows[r], which are distinct, from row r of `gradients`. The rule's k-th state for a
+// weight lies k * state_stride floats after it; the row-wise rule has one, after the row's first weight.
+struct Update {
+  UpdateStep step;
+  ConstMatrix gradients;
+  float* const* rows = nullptr;
+  std::size_t state_stride = 0;
+};
+
+}  // namespace lockstep::kernel

@@ -1,0 +1,191 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/numeric/philox.h"
+#include "ops/kernels/reference/reference.h"
+
+namespace lockstep::reference {
+namespace {
+
+using kernel::Function;
+using std::size_t;
+
+// To the nearest, and to even from halfway.
+double rounded(float value, Precision precision) {
+  if (precision == Precision::kFp32 || std::isnan(value)) return value;
+  const unsigned lost = precision == Precision::kBf16 ? 16 : 13;
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return std::bit_cast<float>((bits + (1U << (lost - 1)) - 1 + (bits >> lost & 1U)) >> lost << lost);
+}
+
+double gelu_tanh(double x) { return std::tanh(kernel::kGeluLinear * x + kernel::kGeluCubic * x * x * x); }
+
+double gelu_slope(double x) {
+  const double t = gelu_tanh(x);
+  return (1 + t + x * (1 - t * t) * (kernel::kGeluLinear + 3.0 * kernel::kGeluCubic * x * x)) / 2;
+}
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
+
+double apply(Function function, double x) {
+  if (function == Function::kRelu) return x <= 0 ? 0 : x;
+  if (function == Function::kSigmoid) return sigmoid(x);
+  if (function == Function::kTanh) return std::tanh(x);
+  if (function == Function::kGelu) return x * (1 + gelu_tanh(x)) / 2;
+  return x;
+}
+
+double apply_backward(Function function, double y, double dy) {
+  if (function == Function::kRelu) return y > 0 ? dy : 0;
+  if (function == Function::kSigmoid) return dy * y * (1 - y);
+  if (function == Function::kTanh) return dy * (1 - y * y);
+  return dy;
+}
+
+double weight_of(const kernel::Loss& args, size_t row) {
+  return args.weights == nullptr ? 1 : args.weights[row];
+}
+
+void softmax_loss(const kernel::Loss& args, size_t row) {
+  const size_t classes = args.scores.width / args.positions;
+  const auto positions = static_cast<double>(args.positions);
+  double loss = 0;
+  for (size_t position = 0; position < args.positions; ++position) {
+    const float* scores = args.scores.row(row) + position * classes;
+    const auto label = static_cast<size_t>(args.labels[row * args.positions + position]);
+    const double largest = *std::max_element(scores, scores + classes);
+    const double total = sum(0, classes, [&](size_t c) { return std::exp(scores[c] - largest); });
+    loss += std::log(total) + (largest - scores[label]);
+    fill(args.dscores.row_range(row, row + 1).columns(position * classes, classes), [&](size_t, size_t c) {
+      return (std::exp(scores[c] - largest) / total - (c == label ? 1 : 0)) * args.gradient_scale /
+             positions * weight_of(args, row);
+    });
+  }
+  args.losses[row] = static_cast<float>(loss / positions * weight_of(args, row));
+}
+
+void scalar_loss(const kernel::Loss& args, size_t row) {
+  const double score = args.scores(row, 0);
+  const double label = args.labels[row];
+  const bool logistic = args.objective == kernel::Objective::kLogistic;
+  const double loss = logistic ? softplus(label == 1 ? -score : score) : (score - label) * (score - label);
+  const double slope = logistic ? sigmoid(score) - label : 2 * (score - label);
+  args.losses[row] = static_cast<float>(loss * weight_of(args, row));
+  args.dscores(row, 0) = static_cast<float>(slope * args.gradient_scale * weight_of(args, row));
+}
+
+}  // namespace
+
+void run(const kernel::Linear& args) {
+  const kernel::LinearWeights& weights = args.weights;
+  const size_t inputs = weights.shape.inputs;
+  const auto factor = [&](float value) { return rounded(value, weights.shape.precision); };
+  fill(args.y, [&](size_t row, size_t out) {
+    return (weights.bias == nullptr ? 0 : weights.bias[out]) + sum(0, inputs, [&](size_t in) {
+             return factor(args.x(row, in)) * factor(weights.weight[out * inputs + in]);
+           });
+  });
+  if (args.slopes.data != nullptr)
+    fill(args.slopes, [&](size_t row, size_t out) { return gelu_slope(args.y(row, out)); });
+  run(kernel::Map{args.activation, args.y, args.y});
+  run(kernel::Dropout{args.y, args.y, args.noise});
+}
+
+void run(const kernel::LinearBackward& args) {
+  const kernel::LinearShape& shape = args.weights.shape;
+  const auto factor = [&](float value) { return rounded(value, shape.precision); };
+  const Matrix& dy = args.dy;
+  if (args.activation == Function::kRelu) {
+    fill(dy, [&](size_t row, size_t out) {
+      return args.y(row, out) > 0 ? dy(row, out) * args.noise.keep_scale : 0.0F;
+    });
+  } else {
+    run(kernel::Dropout{dy, dy, args.noise});
+  }
+  if (args.activation == Function::kGelu)
+    run(kernel::Combine{kernel::Operator::kMultiply, dy, args.slopes, dy});
+  if (args.dx.data != nullptr) {
+    fill(args.dx, [&](size_t row, size_t in) {
+      return sum(0, shape.outputs, [&](size_t out) {
+        return factor(dy(row, out)) * factor(args.weights.weight[out * shape.inputs + in]);
+      });
+    });
+  }
+  for (size_t begin = 0, lane = 0; begin < dy.rows; begin += shape.lane_rows, ++lane) {
+    const size_t end = begin + shape.lane_rows;
+    fill(lane_matrix(args.dweight, lane, shape.outputs, shape.inputs), [&](size_t out, size_t in) {
+      return sum(begin, end, [&](size_t row) { return factor(dy(row, out)) * factor(args.x(row, in)); });
+    });
+    if (args.dbias.first == nullptr) continue;
+    fill(lane_matrix(args.dbias, lane, 1, shape.outputs),
+         [&](size_t, size_t out) { return sum(begin, end, [&](size_t row) { return dy(row, out); }); });
+  }
+}
+
+void run(const kernel::Map& args) {
+  fill(args.y, [&](size_t row, size_t column) { return apply(args.function, args.x(row, column)); });
+}
+
+void run(const kernel::MapBackward& args) {
+  fill(args.dx, [&](size_t row, size_t column) {
+    if (args.function == Function::kGelu) return args.dy(row, column) * gelu_slope(args.x(row, column));
+    return apply_backward(args.function, args.y(row, column), args.dy(row, column));
+  });
+}
+
+void run(const kernel::Combine& args) {
+  fill(args.y, [&](size_t row, size_t column) {
+    const float a = args.a(row, column);
+    const float b = args.b.data == nullptr ? args.constant : args.b(row, column);
+    if (args.op == kernel::Operator::kAdd) return a + b;
+    if (args.op == kernel::Operator::kMultiply) return a * b;
+    if (args.op == kernel::Operator::kSubtract) return a - b;
+    if (args.op == kernel::Operator::kDivide) return a / b;
+    if (args.op == kernel::Operator::kEqual) return a == b ? 1.0F : 0.0F;
+    if (std::isnan(b)) return b;
+    return args.op == kernel::Operator::kMin ? std::min(a, b) : std::max(a, b);
+  });
+}
+
+void run(const kernel::Rearrange& args) {
+  const auto& [x, y, volumes, planes, rows, columns] = args;
+  for (size_t v = 0; v < volumes.extent; ++v) {
+    for (size_t p = 0; p < planes.extent; ++p) {
+      for (size_t r = 0; r < rows.extent; ++r) {
+        for (size_t c = 0; c < columns.extent; ++c) {
+          y[v * volumes.y_step + p * planes.y_step + r * rows.y_step + c * columns.y_step] =
+              x[v * volumes.x_step + p * planes.x_step + r * rows.x_step + c * columns.x_step];
+        }
+      }
+    }
+  }
+}
+
+void run(const kernel::Dropout& args) {
+  const kernel::Noise& noise = args.noise;
+  fill(args.y, [&](size_t row, size_t column) {
+    if (noise.threshold == 0) return args.x(row, column);
+    const size_t element = row % noise.rows_per_place * args.y.width + column;
+    const RandomWords words =
+        philox(noise.key, static_cast<std::uint32_t>(element / 8), noise.place(row), noise.step);
+    const std::uint32_t word = words.word[element % 8 / 2];
+    const std::uint32_t half = element % 2 == 0 ? word & 0xFFFFU : word >> 16U;
+    return half < noise.threshold ? 0.0F : args.x(row, column) * noise.keep_scale;
+  });
+}
+
+void run(const kernel::Loss& args) {
+  for (size_t row = 0; row < args.scores.rows; ++row) {
+    if (row >= args.samples) {
+      std::fill_n(args.dscores.row(row), args.dscores.width, 0.0F);
+    } else if (args.objective == kernel::Objective::kSoftmax) {
+      softmax_loss(args, row);
+    } else {
+      scalar_loss(args, row);
+    }
+  }
+}
+
+}  // namespace lockstep::reference

@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <array>
+
+#include "base/numeric/philox.h"
+#include "ops/kernels/reference/reference.h"
+#include "ops/kernels/update_rule.h"
+
+namespace lockstep::reference {
+
+using std::size_t;
+
+void run(const kernel::SquaredNorms& args) {
+  for (size_t row = 0; row < args.x.rows; ++row) {
+    std::array<float, kernel::kNormPartials> partials{};
+    for (size_t column = 0; column < args.x.width; ++column) {
+      partials[column % kernel::kNormPartials] += args.x(row, column) * args.x(row, column);
+    }
+    for (size_t half = kernel::kNormPartials / 2; half > 0; half /= 2) {
+      for (size_t i = 0; i < half; ++i) partials[i] += partials[i + half];
+    }
+    args.norms[row] = partials[0];
+  }
+}
+
+void run(const kernel::ReadRows& args) {
+  fill(args.y, [&](size_t row, size_t e) {
+    if (args.rows[row] != nullptr) return args.rows[row][e];
+    const RandomWords words = philox(args.init.key, static_cast<std::uint32_t>(e / 4), 0, args.ids[row]);
+    return args.init.scale * signed_unit(words.word[e % 4]);
+  });
+}
+
+void run(const kernel::WriteRows& args) {
+  for (size_t row = 0; row < args.x.rows; ++row) std::copy_n(args.x.row(row), args.x.width, args.rows[row]);
+}
+
+void run(const kernel::Update& args) {
+  const ConstMatrix& gradients = args.gradients;
+  for (size_t row = 0; row < gradients.rows; ++row) {
+    if (args.step.rule == kernel::Rule::kRowwiseAdagrad) {
+      accumulate_row(args.step, gradients.row(row), args.rows[row], gradients.width, args.state_stride);
+    }
+    for (size_t column = 0; column < gradients.width; ++column) {
+      update_weight(args.step, gradients(row, column), args.rows[row], column, args.state_stride);
+    }
+  }
+}
+
+}  // namespace lockstep::reference

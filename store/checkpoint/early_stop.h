@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "job/job.h"
+#include "store/checkpoint/checkpoint.h"
+
+// When a job is validated, and what follows from the results. Only the job and its checkpoint decide.
+namespace lockstep {
+
+// Each multiple of train.eval_every is, and the last step.
+bool is_validated(const TrainSettings& train, std::uint64_t step, std::uint64_t total_steps);
+// So is step 0 of a job that starts from model.init and stops early, which then cannot end worse than it
+// began.
+bool validates_its_start(const Job& job);
+bool has_own_validation(const Checkpoint& checkpoint);
+
+std::optional<double> metric_of(const StepMetrics& metrics, const std::string& name);
+ValidationRecord with_validation(const TrainSettings& train, const std::optional<ValidationRecord>& before,
+                                 StepMetrics latest, Hash128 data_digest);
+bool has_run_out_of_patience(const TrainSettings& train, const Checkpoint& checkpoint);
+// The validation of the step whose model is saved, if the job ends here.
+const StepMetrics& chosen_validation(const TrainSettings& train, const ValidationRecord& record);
+
+// Whether the job has nothing left to do.
+bool is_final(const TrainSettings& train, const Checkpoint& checkpoint, std::uint64_t total_steps);
+// The checkpoint whose weights are the model of a job that ended with `last`.
+Checkpoint chosen_checkpoint(const TrainSettings& train, const CheckpointShelf& shelf,
+                             const Checkpoint& last);
+
+}  // namespace lockstep

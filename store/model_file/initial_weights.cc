@@ -1,0 +1,184 @@
+#include "store/model_file/initial_weights.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "devices/thread_pool.h"
+#include "store/gradient.h"
+#include "store/model_file/initial_source.h"
+#include "store/shard.h"
+
+namespace lockstep {
+namespace {
+
+using Shapes = std::map<std::string, std::vector<std::size_t>>;
+
+// A table goes by the name and the shape of one of its rows.
+Shapes with_tables(Shapes shapes, const std::map<std::string, std::size_t>& widths) {
+  for (const auto& [name, width] : widths) shapes[name + ".rows"] = {width};
+  return shapes;
+}
+
+Shapes shapes_of(const WeightLayout& layout) {
+  Shapes shapes;
+  for (const Parameter& parameter : layout.parameters) shapes[parameter.name] = parameter.shape;
+  std::map<std::string, std::size_t> widths;
+  for (const TableSpec& table : layout.tables) widths[table.name] = table.width;
+  return with_tables(std::move(shapes), widths);
+}
+
+std::vector<std::string> only_in(const Shapes& one, const Shapes& other) {
+  std::vector<std::string> names;
+  for (const auto& [name, shape] : one) {
+    if (!other.contains(name)) names.push_back(quoted_text(name));
+  }
+  return names;
+}
+
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr std::size_t kMostNamed = 6;
+  const std::size_t named = std::min(names.size(), kMostNamed);
+  return fmt::format("{}{}", fmt::join(std::span(names).first(named), ", "),
+                     named < names.size() ? fmt::format(" and {} more", names.size() - named) : "");
+}
+
+bool keeps_the_same_state(const OptimizerSettings& one, const OptimizerSettings& other, WeightKind kind) {
+  return Optimizer(one, kind, 1).rule() == Optimizer(other, kind, 1).rule();
+}
+
+void overwrite(const InitialWeights::Source& source, const WeightLayout& layout, const DensePiece& piece,
+               std::size_t planes, std::size_t carried_planes) {
+  const std::size_t size = piece.values.size() / planes;
+  for (const Parameter& parameter : layout.parameters) {
+    const std::size_t begin = std::max<std::size_t>(piece.first, parameter.offset);
+    const std::size_t end = std::min<std::size_t>(piece.first + size, parameter.offset + parameter.size);
+    if (begin >= end || !source.shapes.contains(parameter.name)) continue;
+    for (std::size_t plane = 0; plane < carried_planes; ++plane) {
+      parallel_blocks(end - begin, Placement::kStripFloats, [&](std::size_t first, std::size_t last) {
+        source.read_dense(
+            parameter.name, plane, begin + first - parameter.offset,
+            piece.values.span().subspan(plane * size + begin + first - piece.first, last - first));
+      });
+    }
+  }
+}
+
+// Keeps the first `kept` floats of each row, and pads it to `stride` with the zeros that a state starts from.
+TableRows restrided(TableRows rows, std::size_t kept, std::size_t stride) {
+  if (rows.ids.empty()) return rows;
+  const std::size_t stored = rows.values.size() / rows.ids.size();
+  if (stored < kept) throw failure("the rows of model.init do not fit its optimizer");
+  const auto values = Array<float>::filled(rows.ids.size() * stride, 0);
+  for (std::size_t r = 0; r < rows.ids.size(); ++r)
+    std::copy_n(&rows.values[r * stored], kept, &values[r * stride]);
+  rows.values = values;
+  return rows;
+}
+
+}  // namespace
+
+InitialWeights::InitialWeights(Files& files, const Job& job)
+    : job_(job), source_(Source::open(files, job.model.init.value_or(""), job.origin_of("model.init"))) {}
+InitialWeights::~InitialWeights() = default;
+
+const std::optional<ModelSpec>& InitialWeights::spec() const { return source_->spec; }
+
+void InitialWeights::drop_known_ids(std::vector<std::unordered_set<std::uint64_t>>& sets) const {
+  std::unordered_set<std::uint64_t> unknown;
+  for (const auto& ids : sets) unknown.insert(ids.begin(), ids.end());
+  for (const auto& [table, width] : source_->widths) {
+    source_->read_rows(table, SlotSet().set(), [&](const TableRows& rows) {
+      for (const std::uint64_t id : rows.ids) unknown.erase(id);
+    });
+  }
+  for (auto& ids : sets) std::erase_if(ids, [&](std::uint64_t id) { return !unknown.contains(id); });
+}
+
+Ancestry InitialWeights::fit(const WeightLayout& layout, std::vector<std::string>& warnings) const {
+  const Origin where = job_.origin_of("model.init");
+  const Shapes wanted = shapes_of(layout);
+  const Shapes offered = with_tables(source_->shapes, source_->widths);
+  for (const auto& [name, shape] : wanted) {
+    const auto found = offered.find(name);
+    if (found == offered.end() || found->second == shape) continue;
+    throw bad_input(where,
+                    fmt::format("{} has the shape {} in model.init, and {} in this model", quoted_text(name),
+                                found->second, shape),
+                    "give [model] the same sizes as it had there");
+  }
+  for (const Parameter& parameter : layout.parameters) {
+    if (source_->shapes.contains(parameter.name))
+      source_->read_dense(parameter.name, 0, 0, {});  // For its type.
+  }
+  const std::vector<std::string> fresh = only_in(wanted, offered);
+  const std::vector<std::string> unused = only_in(offered, wanted);
+  if (fresh.size() == wanted.size()) {
+    throw bad_input(where,
+                    fmt::format("model.init has none of this model's weights, which are {}; it has {}",
+                                some_of(fresh), unused.empty() ? "no tensor" : some_of(unused)),
+                    "use the same model.kind, or the same names for the layers");
+  }
+  const auto warn = [&](const std::string& text) { warnings.push_back(where.text() + ": " + text); };
+  if (!fresh.empty()) warn(fmt::format("model.init lacks {}, which will start afresh", some_of(fresh)));
+  if (!unused.empty()) warn(fmt::format("this model has no use for {} of model.init", some_of(unused)));
+
+  Ancestry ancestry{source_->digest};
+  const std::optional<Source::State>& state = source_->state;
+  if (!state) return ancestry;
+  const auto carried = [&](const OptimizerSettings& was, const OptimizerSettings& now, WeightKind kind) {
+    const bool same = keeps_the_same_state(was, now, kind);
+    if (!same && (kind == WeightKind::kDense || !layout.tables.empty())) {
+      warn(fmt::format(
+          "the state of {} for the {} is not one that this job's {} can go on from, so it starts afresh",
+          name_of(was.kind), kind == WeightKind::kDense ? "dense weights" : "tables", name_of(now.kind)));
+    }
+    return same;
+  };
+  if (carried(state->dense_optimizer, job_.optimizer, WeightKind::kDense))
+    ancestry.dense_updates = state->dense_updates;
+  if (carried(state->table_optimizer, job_.table_optimizer, WeightKind::kTable))
+    ancestry.table_updates = state->table_updates;
+  return ancestry;
+}
+
+void InitialWeights::load(Shard& shard, const SlotSet& slots, const Ancestry& ancestry) const {
+  if (source_->digest != ancestry.digest) {
+    throw bad_input({job_.model.init.value_or("")}, "model.init has changed since the job began",
+                    "put it back, or start the job anew");
+  }
+  const WeightLayout& layout = shard.setup().layout;
+  Shard::Contents contents = [&] {
+    Shard seeded(shard.setup());
+    seeded.seed(slots);
+    return seeded.pack(slots);
+  }();
+  for (const DensePiece& piece : contents.state.dense)
+    overwrite(*source_, layout, piece, shard.dense_planes(),
+              ancestry.dense_updates > 0 ? shard.dense_planes() : 1);
+  for (const Portion& past : contents.past) {
+    for (const DensePiece& piece : past.dense) overwrite(*source_, layout, piece, 1, 1);
+  }
+  shard.unpack(slots, std::move(contents));
+
+  const std::shared_ptr<Kernels> host = cpu_kernels();
+  for (std::size_t t = 0; t < layout.tables.size(); ++t) {
+    const TableSpec& table = layout.tables[t];
+    if (!source_->widths.contains(table.name)) continue;
+    const std::size_t stride = shard.row_floats(t);
+    source_->read_waiting(table.name, slots, [&](const TableRows& waiting) {
+      shard.add_waiting(t, rows_in(*host, waiting, slots));
+    });
+    source_->read_rows(table.name, slots, [&](const TableRows& rows) {
+      // As a task, it counts as progress.
+      parallel_for(1, [&](std::size_t /*only*/) {
+        shard.add_rows(t, restrided(rows_in(*host, rows, slots),
+                                    ancestry.table_updates > 0 ? stride : table.width, stride));
+      });
+    });
+  }
+}
+
+}  // namespace lockstep

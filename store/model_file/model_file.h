@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/model_spec.h"
+#include "store/checkpoint/checkpoint.h"
+#include "store/model_file/stored_table.h"
+
+namespace lockstep {
+
+class ShardFile;
+class WeightFiles;
+
+inline constexpr const char* kModelFile = "model.safetensors";
+inline constexpr unsigned kModelVersion = 2;
+// A model with more bytes of tensors is split.
+inline constexpr std::uint64_t kLargestModelFile = 5'000'000'000;
+
+// A model's weights, which stay in their mapped files.
+struct StoredModel {
+  struct DenseRun {
+    std::size_t first = 0;  // In the flat vector.
+    Array<float> values;
+  };
+
+  std::string description;  // The spec, as the files have it.
+  ModelSpec spec;
+  std::shared_ptr<const Graph> graph;
+  std::vector<DenseRun> dense_runs;  // In order.
+  std::vector<StoredTable> tables;
+
+  // A copy of the flat vector.
+  Array<float> dense() const;
+};
+
+// The path of a folder's model file or of its index, if it has one.
+std::optional<std::string> find_model(Files& files, const std::string& folder);
+
+// `path` is a model file's, or an index's.
+StoredModel read_model_file(Files& files, const std::string& path);
+// Null for files that Lockstep did not write.
+std::optional<ModelSpec> spec_of(const WeightFiles& stored);
+// These two throw unless the shards match their checksums.
+std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& checkpoint,
+                                           const WeightLayout& layout);
+StoredModel model_of(Files& files, const Checkpoint& checkpoint);
+
+// Writes it in flat memory, as `path` or as numbered files and an index. Once it is whole, it takes the place
+// and the access of any model that was there; if none was, it gets `access`. The bytes do not depend on how
+// it was stored. Returns the path to read.
+std::string write_model_file(Files& files, const StoredModel& model, const std::string& path,
+                             std::uint64_t largest = kLargestModelFile,
+                             std::optional<FileAccess> access = {});
+inline std::string write_model_file(Files& files, const Checkpoint& checkpoint, const std::string& path) {
+  return write_model_file(files, model_of(files, checkpoint), path);
+}
+
+}  // namespace lockstep

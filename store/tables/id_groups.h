@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ops/kernels/kernels.h"
+#include "store/tables/placement.h"
+
+namespace lockstep {
+
+using kernel::LaneRun;
+
+// A list of ids, grouped: which are distinct, and where each occurs.
+struct IdGroups {
+  Array<std::uint64_t> distinct;          // By owner, and then in an order that decides nothing. On the host.
+  std::vector<std::size_t> owner_starts;  // Into `distinct`, with its size last.
+
+  // On the device.
+  Array<std::uint32_t> index;    // For each position, its id's place in `distinct`.
+  Array<std::uint32_t> offsets;  // The rest are the arrays of a kernel::Segments.
+  Array<std::uint32_t> order;
+  Array<std::uint16_t> lanes;
+
+  std::size_t count_of(std::size_t owner) const { return owner_starts[owner + 1] - owner_starts[owner]; }
+  Array<std::uint64_t> ids_of(std::size_t owner) const {
+    return distinct.slice(owner_starts[owner], count_of(owner));
+  }
+
+  // Takes a count for each position, or none for ones, and gives each distinct id their sum.
+  Array<std::uint32_t> sum_counts(Device& device, std::span<const std::uint32_t> counts = {}) const;
+  // Takes a row for each position, and gives each distinct id the sum of its rows in the lane tree.
+  Array<float> sum_rows(Kernels& kernels, const float* rows, std::size_t width) const;
+};
+
+// Fills in only `distinct`, `owner_starts` and `index`, all on the host.
+IdGroups distinct_ids(std::span<const std::uint64_t> ids, const Placement& placement);
+// The runs cover `ids`, in rising order of lane.
+IdGroups group_ids(std::span<const std::uint64_t> ids, std::span<const LaneRun> runs,
+                   const Placement& placement, Kernels& kernels);
+
+}  // namespace lockstep

@@ -1,0 +1,141 @@
+#include "store/tables/recency.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "devices/thread_pool.h"
+
+namespace lockstep {
+namespace {
+
+// Those that have a row come first, and then those seen most.
+void refuse_all_but(std::size_t room, std::span<Sighting> sightings, std::vector<std::uint64_t>& leaving) {
+  std::vector<Sighting*> rivals;
+  for (Sighting& sighting : sightings) {
+    if (!sighting.refused) rivals.push_back(&sighting);
+  }
+  std::ranges::nth_element(rivals, rivals.begin() + static_cast<std::ptrdiff_t>(room), {},
+                           [](const Sighting* rival) {
+                             return std::tuple(rival->row == RowIndex::kAbsent, ~rival->count, rival->key);
+                           });
+  for (Sighting* loser : std::span(rivals).subspan(room)) {
+    loser->refused = true;
+    if (std::exchange(loser->row, RowIndex::kAbsent) != RowIndex::kAbsent) leaving.push_back(loser->id);
+  }
+}
+
+}  // namespace
+
+Newcomers enrol(RowIndex& index, std::span<Sighting> sightings) {
+  const auto is_new = [](const Sighting& each) { return each.row == RowIndex::kAbsent && !each.refused; };
+  std::vector<std::uint64_t> ids;
+  for (const Sighting& sighting : sightings) {
+    if (is_new(sighting)) ids.push_back(sighting.id);
+  }
+  Newcomers newcomers{Array<std::uint64_t>::copy_of(ids), index.add(ids)};
+  auto row = newcomers.rows.begin();
+  for (Sighting& sighting : sightings) {
+    if (is_new(sighting)) sighting.row = *row++;
+  }
+  return newcomers;
+}
+
+Recency::Recency(std::uint64_t expire_after, std::uint64_t most)
+    : life_(expire_after == 0 || expire_after > kLongestLife ? kLongestLife
+                                                             : static_cast<std::uint32_t>(expire_after)),
+      most_(most == 0 ? UINT64_MAX : most) {}
+
+void Recency::append(std::uint32_t row, std::uint64_t id, std::uint32_t seen) {
+  if (row >= nodes_.size()) nodes_.resize(std::size_t{row} + 1);
+  nodes_[row] = {id, seen, ends_[slot_of(id)].newest, kNone};
+  point_neighbours(nodes_[row], row, row);
+}
+
+void Recency::unlink(std::uint32_t row) {
+  const Node& node = nodes_[row];
+  point_neighbours(node, node.newer, node.older);
+}
+
+void Recency::point_neighbours(const Node& node, std::uint32_t newer, std::uint32_t older) {
+  Ends& ends = ends_[slot_of(node.id)];
+  if (node.older == kNone) {
+    ends.oldest = newer;
+  } else {
+    nodes_[node.older].newer = newer;
+  }
+  if (node.newer == kNone) {
+    ends.newest = older;
+  } else {
+    nodes_[node.newer].older = older;
+  }
+}
+
+void Recency::take_up(std::span<const std::uint64_t> ids, std::span<const std::uint32_t> rows,
+                      std::span<const std::uint32_t> ages) {
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    append(rows[i], ids[i], clock_ - (ages.empty() ? 0 : std::min(ages[i], kLongestLife)));
+    unsorted_.set(slot_of(ids[i]));
+  }
+}
+
+void Recency::sort_slot(std::size_t slot) {
+  std::vector<std::tuple<std::uint32_t, std::uint64_t, std::uint32_t>> order;
+  for (std::uint32_t row = std::exchange(ends_[slot], {}).oldest; row != kNone; row = nodes_[row].newer)
+    order.emplace_back(~(clock_ - nodes_[row].seen), scatter(nodes_[row].id), row);
+  std::ranges::sort(order);
+  for (const auto& [youth, key, row] : order) append(row, nodes_[row].id, nodes_[row].seen);
+}
+
+void Recency::keep_only(const SlotSet& slots, std::span<const RowIndex::Move> moves, std::size_t size) {
+  for (const std::uint16_t slot : slot_list(~slots)) ends_[slot] = {};
+  for (const auto [from, to] : moves) {
+    nodes_[to] = nodes_[from];
+    point_neighbours(nodes_[to], to, to);
+  }
+  nodes_.resize(size);
+}
+
+Array<std::uint64_t> Recency::begin_step(const RowIndex& index, std::span<Sighting> sightings) {
+  const Array<std::uint16_t> unsorted = slot_list(std::exchange(unsorted_, {}));
+  parallel_for(unsorted.size(), [&](std::size_t i) { sort_slot(unsorted[i]); });
+  ++clock_;
+  for (const Sighting& sighting : sightings) {
+    if (sighting.row != kNone) __builtin_prefetch(&nodes_[sighting.row]);
+  }
+  std::vector<std::uint64_t> leaving;
+  for (std::size_t slot = 0; slot < kSlots; ++slot) {
+    std::size_t here = 0;
+    while (here < sightings.size() && slot_of_scattered(sightings[here].key) == slot) ++here;
+    make_room(slot, index.size_of(slot), sightings.first(here), leaving);
+    sightings = sightings.subspan(here);
+  }
+  return Array<std::uint64_t>::copy_of(leaving);
+}
+
+void Recency::make_room(std::size_t slot, std::size_t rows, std::span<Sighting> sightings,
+                        std::vector<std::uint64_t>& leaving) {
+  const std::size_t quota = most_ / kSlots + (slot < most_ % kSlots ? 1 : 0);
+  std::size_t idle = rows;
+  std::size_t wanted = 0;
+  for (const Sighting& sighting : sightings) {
+    wanted += sighting.refused ? 0 : 1;
+    if (sighting.row == kNone) continue;
+    unlink(sighting.row);
+    --idle;
+  }
+  if (wanted > quota) refuse_all_but(quota, sightings, leaving);
+  for (const std::size_t room = quota - std::min(quota, wanted); idle > 0; --idle) {
+    const std::uint32_t oldest = ends_[slot].oldest;
+    if (idle <= room && clock_ - nodes_[oldest].seen < life_) break;
+    leaving.push_back(std::uint64_t{nodes_[oldest].id});
+    unlink(oldest);
+  }
+}
+
+void Recency::end_step(std::span<const Sighting> sightings) {
+  for (const Sighting& sighting : sightings) {
+    if (!sighting.refused) append(sighting.row, sighting.id, clock_);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#include "store/tables/waiting_list.h"
+
+#include <algorithm>
+
+namespace lockstep {
+
+WaitingList::WaitingList(const TableSettings& settings)
+    : min_count_(settings.min_count),
+      recency_(settings.expire_after, settings.max_counted > 0 ? settings.max_counted : kUsualLength) {}
+
+void WaitingList::begin_step(std::span<Sighting> sightings) const {
+  std::vector<std::uint64_t> ids;
+  for (const Sighting& sighting : sightings) {
+    if (sighting.row == RowIndex::kAbsent) ids.push_back(sighting.id);
+  }
+  std::vector<std::uint32_t> numbers(ids.size());
+  index_.find(ids, numbers.data());
+  auto number = numbers.begin();
+  for (Sighting& sighting : sightings) {
+    if (sighting.row != RowIndex::kAbsent) continue;
+    sighting.waiting = *number++;
+    if (sighting.waiting != RowIndex::kAbsent)
+      sighting.count += std::min(counts_[sighting.waiting], UINT32_MAX - sighting.count);
+    sighting.refused = sighting.count < min_count_;
+  }
+}
+
+void WaitingList::end_step(std::span<const Sighting> sightings) {
+  std::vector<std::uint64_t> admitted;
+  std::vector<Sighting> rest;
+  for (const Sighting& sighting : sightings) {
+    if (sighting.refused) {
+      rest.push_back(
+          {.key = sighting.key, .id = sighting.id, .count = sighting.count, .row = sighting.waiting});
+    } else if (sighting.waiting != RowIndex::kAbsent) {
+      admitted.push_back(sighting.id);
+      recency_.forget(sighting.waiting);
+    }
+  }
+  index_.erase(admitted);
+  index_.erase(recency_.begin_step(index_, rest).span());
+  enrol(index_, rest);
+  recency_.end_step(rest);
+  counts_.resize(index_.numbers());
+  for (const Sighting& sighting : rest) {
+    if (!sighting.refused) counts_[sighting.row] = sighting.count;
+  }
+}
+
+TableRows WaitingList::list(const SlotSet& slots) const {
+  const Array<std::uint16_t> chosen = slot_list(slots);
+  std::size_t size = 0;
+  for (const std::uint16_t slot : chosen) size += size_of(slot);
+  TableRows waiting{.ids = Array<std::uint64_t>::allocate(size),
+                    .counts = Array<std::uint32_t>::allocate(size),
+                    .ages = Array<std::uint32_t>::allocate(size)};
+  std::size_t next = 0;
+  for (const std::uint16_t slot : chosen) {
+    index_.visit(slot, [&](std::uint64_t id, std::uint32_t number) {
+      waiting.ids[next] = id;
+      waiting.counts[next] = counts_[number];
+      waiting.ages[next++] = recency_.clock() - recency_.last_seen(number);
+    });
+  }
+  return waiting;
+}
+
+void WaitingList::take_up(const TableRows& waiting) {
+  const std::vector<std::uint32_t> numbers = index_.add(waiting.ids.span());
+  recency_.take_up(waiting.ids.span(), numbers, waiting.ages.span());
+  counts_.resize(index_.numbers());
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    counts_[numbers[i]] = waiting.counts.empty() ? 1 : waiting.counts[i];
+}
+
+void WaitingList::keep_only(const SlotSet& slots) {
+  const std::vector<RowIndex::Move> moves = index_.keep_only(slots);
+  recency_.keep_only(slots, moves, index_.numbers());
+  for (const auto [from, to] : moves) counts_[to] = counts_[from];
+  counts_.resize(index_.numbers());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <span>
+
+#include "job/job.h"
+#include "store/tables/recency.h"
+#include "base/parameter_slice.h"
+
+namespace lockstep {
+
+// Counts the ids that have no row yet. Counts are exact, so no id is admitted early. The list is bounded as a
+// table is: it forgets the ids that were seen longest ago.
+class WaitingList {
+ public:
+  static constexpr std::uint64_t kUsualLength = std::uint64_t{1} << 22;
+
+  explicit WaitingList(const TableSettings& settings);
+
+  std::size_t size_of(std::size_t slot) const { return index_.size_of(slot); }
+
+  // Adds its earlier count to each sighting that has no row, and refuses those that are still too rare.
+  void begin_step(std::span<Sighting> sightings) const;
+  // Keeps the counts of the refused, and forgets the admitted.
+  void end_step(std::span<const Sighting> sightings);
+
+  // Ids with counts and ages, and no values.
+  TableRows list(const SlotSet& slots) const;
+  void take_up(const TableRows& waiting);
+  void keep_only(const SlotSet& slots);
+
+ private:
+  std::uint64_t min_count_;
+  RowIndex index_;
+  Recency recency_;
+  std::deque<std::uint32_t> counts_;  // By number.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "coordinator/job/job_order.h"
+#include "tests/simulator/dice.h"
+#include "store/model_file/model_file.h"
+
+namespace lockstep::sim {
+
+// Where jobs write, on the simulated disk.
+inline constexpr const char* kRunFolder = "/run";
+
+// Makes the jobs that are simulated. Their samples are real files, in a temporary folder that goes with this.
+class JobMaker {
+ public:
+  JobMaker();
+  JobMaker(const JobMaker&) = delete;
+  JobMaker& operator=(const JobMaker&) = delete;
+  ~JobMaker();
+
+  // A small job whose model counts how often each sample was trained on.
+  JobOrder pick(Dice& dice) const;
+  static JobOrder order_for(Job job);
+
+ private:
+  std::string folder_;
+};
+
+// Throws unless the model of a picked job has been trained on each sample once an epoch, less the times that
+// the sample was in one of the `skipped` steps.
+void check_sample_counts(const JobOrder& order, const StoredModel& model,
+                         const std::set<std::uint64_t>& skipped);
+
+}  // namespace lockstep::sim

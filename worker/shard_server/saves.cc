@@ -1,0 +1,124 @@
+#include "worker/shard_server/saves.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+#include <set>
+
+#include "base/scatter.h"
+#include "store/checkpoint/shard_file.h"
+
+namespace lockstep::servers {
+namespace {
+
+constexpr std::string_view kDraftPrefix = "shards-";
+constexpr std::size_t kDraftDigits = 16;
+constexpr std::size_t kRandomDigits = 10;
+
+std::string catalogue_path(const std::string& folder) { return folder + "/tensors.json"; }
+
+bool is_draft_name(const std::string& name) {
+  return name.starts_with(kDraftPrefix) && name.size() == kDraftPrefix.size() + kDraftDigits &&
+         name.find_first_not_of("0123456789abcdef", kDraftPrefix.size()) == std::string::npos;
+}
+
+// The last digits are a check on the first, so the name of a draft that was left behind shows who made it.
+std::string name_from(std::uint64_t random) {
+  return fmt::format("{}{:0{}x}{:06x}", kDraftPrefix, random, kRandomDigits, scatter(random + 1) >> 40U);
+}
+
+bool was_named_here(const std::string& name) {
+  return is_draft_name(name) &&
+         name == name_from(std::stoull(name.substr(kDraftPrefix.size(), kRandomDigits), nullptr, 16));
+}
+
+std::optional<Catalogue> sound_save(Files& files, const std::string& folder) {
+  try {
+    return read_save(files, folder);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+// Whatever else has been put among the shards stays, with the folders that hold it.
+void remove_shards(Files& files, const std::string& draft) {
+  for (const std::string& tensor : files.list(draft)) {
+    const std::string folder = fmt::format("{}/{}", draft, tensor);
+    if (tensor.find_first_not_of("0123456789") != std::string::npos || !files.exists(folder + "/.")) continue;
+    for (const std::string& name : files.list(folder)) {
+      if (is_shard_name(name)) files.remove(fmt::format("{}/{}", folder, name));
+    }
+    files.remove_if_empty(folder);
+  }
+  files.remove_if_empty(draft);
+}
+
+}  // namespace
+
+std::string draft_name() { return name_from(random_id() >> (4 * (kDraftDigits - kRandomDigits))); }
+
+std::string tensor_folder(const std::string& draft, std::size_t tensor) {
+  return fmt::format("{}/{}", draft, tensor);
+}
+
+void check_save_folder(Files& files, const std::string& folder, bool cluster_is_empty) {
+  const std::string path = catalogue_path(folder);
+  if (!files.exists(path)) return;
+  if (!claims_to_be_catalogue(files, path)) {
+    throw bad_input({path}, "it is not part of a save that this Lockstep can read, and would be replaced",
+                    "save to another folder, or move it");
+  }
+  if (!cluster_is_empty) return;
+  if (const std::optional<Catalogue> earlier = sound_save(files, folder);
+      !earlier || !earlier->tensors.empty()) {
+    throw bad_input({folder}, "the cluster has no tables or tensors, and would wipe the save that is there",
+                    "load it first, or save to another folder");
+  }
+}
+
+void publish_save(Files& files, const std::string& folder, const Catalogue& catalogue) {
+  check_save_folder(files, folder, catalogue.tensors.empty());
+  const std::string earlier = sound_save(files, folder).value_or(Catalogue{}).folder;
+  files.make_folders(folder);
+  // Each server's file is on the disk, but its name may not be until its folder is renamed.
+  Catalogue published = catalogue;
+  published.folder = draft_name();
+  for (std::size_t t = 0; t < catalogue.tensors.size(); ++t) {
+    files.make_folders(folder + "/" + published.folder);
+    files.rename(tensor_folder(folder + "/" + catalogue.folder, t),
+                 tensor_folder(folder + "/" + published.folder, t));
+  }
+  files.replace(catalogue_path(folder), as_file(published));
+  for (const std::string& name : files.list(folder)) {
+    if (name != published.folder && (name == earlier || was_named_here(name)))
+      remove_shards(files, fmt::format("{}/{}", folder, name));
+  }
+}
+
+Catalogue read_save(Files& files, const std::string& folder) {
+  auto catalogue = from_file<Catalogue>(files, catalogue_path(folder));
+  std::set<std::string> names;
+  bool sound = is_draft_name(catalogue.folder);
+  for (const Catalogue::Tensor& tensor : catalogue.tensors) {
+    check_spec(tensor.spec);
+    sound = sound && names.insert(tensor.spec.name).second && !tensor.files.empty();
+  }
+  if (!sound) throw bad_input({catalogue_path(folder)}, "it does not describe a save");
+  return catalogue;
+}
+
+SavedFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
+                     std::size_t servers) {
+  const ShardRecord record = save_shard(snapshot, files, folder, rank, servers).record;
+  return {record.size, record.checksum.hex()};
+}
+
+void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Loaded& from) {
+  std::vector<ShardRecord> records;
+  records.reserve(from.files.size());
+  for (const SavedFile& file : from.files)
+    records.push_back({file.size, Hash128::from_hex(file.checksum).value_or(Hash128{})});
+  restore_shard(shard, slots, files, from.folder, records);
+}
+
+}  // namespace lockstep::servers

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "worker/shard_server/protocol.h"
+#include "store/snapshot.h"
+
+// A client's save on the disk; see docs/formats.md. All of these may block.
+namespace lockstep::servers {
+
+// A new name for the folder, within a save's, that servers write into.
+std::string draft_name();
+std::string tensor_folder(const std::string& draft, std::size_t tensor);
+
+// Throws bad_input if a save there would replace a file that is no save's, or a save by an empty one.
+void check_save_folder(Files& files, const std::string& folder, bool cluster_is_empty);
+// Makes the catalogue's draft the save that `folder` holds, and removes the shards of earlier saves and
+// drafts.
+void publish_save(Files& files, const std::string& folder, const Catalogue& catalogue);
+// Throws bad_input.
+Catalogue read_save(Files& files, const std::string& folder);
+
+SavedFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
+                     std::size_t servers);
+void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Loaded& from);
+
+}  // namespace lockstep::servers

@@ -1,0 +1,223 @@
+#include "worker/trainer/lane_work.h"
+
+#include <algorithm>
+
+#include "data/sampling/sample_order.h"
+#include "devices/thread_pool.h"
+
+namespace lockstep {
+namespace {
+
+Batch read_lanes(const Workload& workload, std::uint64_t step, LaneSpan lanes) {
+  const Timetable& timetable = workload.timetable;
+  const auto place = [&](std::uint64_t lane) {
+    return std::min(lane * timetable.lane_rows(), timetable.batch_size(step));
+  };
+  const SampleOrder order{workload.samples->size(), workload.job.seed(), workload.job.data.shuffle};
+  const std::uint64_t epoch = timetable.epoch(step);
+  Batch batch =
+      workload.samples->read_for_training(order.at(epoch, timetable.first_position(step) + place(lanes.first),
+                                                   place(lanes.end()) - place(lanes.first)),
+                                          order.turn(epoch));
+  // With a mean of 1, one rate suits weights in any unit.
+  const Array<float> weights = std::exchange(batch.weights, Array<float>::allocate(batch.weights.size()));
+  std::ranges::transform(weights, batch.weights.begin(), [&](float weight) {
+    return static_cast<float>(weight / workload.model.mean_weight);
+  });
+  return batch;
+}
+
+// These two let go of the answers' arrays as they copy them.
+Array<float> gathered_rows(const Workload& workload, std::vector<message::Pulled>& answers,
+                           std::size_t table) {
+  std::vector<Array<float>> pieces;
+  pieces.reserve(answers.size());
+  for (message::Pulled& answer : answers)
+    pieces.push_back(workload.received_from(answer.owner, std::exchange(answer.rows[table], {})));
+  return joined(workload.device(), pieces);
+}
+
+Array<float> gathered_dense(const Workload& workload, std::vector<message::Pulled>& answers) {
+  std::vector<DensePiece> pieces;
+  for (message::Pulled& answer : answers) {
+    for (std::size_t run = 0; run < answer.dense.size(); ++run) {
+      pieces.push_back({workload.placement.runs(answer.owner)[run].first,
+                        workload.received_from(answer.owner, std::exchange(answer.dense[run], {}))});
+    }
+  }
+  if (pieces.size() == 1) return pieces[0].values;
+  const Array<float> flat = workload.device().allocate<float>(workload.layout().dense_size);
+  parallel_for(pieces.size(), [&](std::size_t i) {
+    const DensePiece piece = std::move(pieces[i]);
+    workload.device().copy(piece.values.bytes(), flat.slice(piece.first, piece.values.size()).bytes());
+  });
+  return flat;
+}
+
+Array<float> outgoing(const Workload& workload, std::uint32_t owner, const Array<float>& floats) {
+  return workload.job.cluster.reduce == Reduce::kSharded ? workload.sent_to(owner, floats)
+                                                         : workload.device().download(floats);
+}
+
+// Cuts one subtree's dense gradient into each owner's strips, as the backward pass finishes it from the end.
+class StripSender {
+ public:
+  StripSender(const Workload& workload, std::uint64_t step, LaneSpan lanes) : workload_(workload) {
+    for (std::uint32_t owner = 0; owner < workload.placement.owners(); ++owner) {
+      pushes_.push_back({workload.generation, step, owner, lanes.first, lanes.count});
+      unsent_.push_back(workload.placement.strips(owner).size());
+    }
+  }
+
+  void send_early(const Array<float>& sum, std::size_t from, const Address<message::Push>& early) {
+    // Less than this is not worth a message of its own.
+    constexpr std::size_t kFewestFloats = Placement::kStripFloats / 4;
+    for (std::uint32_t owner = 0; from > 0 && owner < pushes_.size(); ++owner) {
+      const std::vector<Placement::Strip>& strips = workload_.placement.strips(owner);
+      std::size_t first = unsent_[owner];
+      std::size_t floats = 0;
+      for (; first > 0 && strips[first - 1].range.first >= from; --first)
+        floats += strips[first - 1].range.size;
+      if (floats >= kFewestFloats) early(take(sum, owner, first));
+    }
+  }
+
+  // These two are by owner.
+  std::vector<message::Push> blanks() { return std::move(pushes_); }
+  std::vector<message::Push> rest(const Array<float>& sum) {
+    for (std::uint32_t owner = 0; owner < pushes_.size(); ++owner) pushes_[owner] = take(sum, owner, 0);
+    return std::move(pushes_);
+  }
+
+ private:
+  message::Push take(const Array<float>& sum, std::uint32_t owner, std::size_t first) {
+    message::Push push = pushes_[owner];
+    for (std::size_t strip = first; strip < unsent_[owner]; ++strip) {
+      const DenseRange range = workload_.placement.strips(owner)[strip].range;
+      push.gradient.dense.push_back(
+          {range.first, outgoing(workload_, owner, sum.slice(range.first, range.size))});
+    }
+    unsent_[owner] = first;
+    return push;
+  }
+
+  const Workload& workload_;
+  std::vector<message::Push> pushes_;  // Blank ones.
+  std::vector<std::size_t> unsent_;    // By owner: how many of its first strips.
+};
+
+}  // namespace
+
+LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only)
+    : step_(step), lanes_(lanes), tables_only_(tables_only) {
+  const Batch batch = read_lanes(workload, step, lanes);
+  const std::size_t lane_rows = workload.timetable.lane_rows();
+  for (std::size_t rank = 0; rank < workload.programs.size(); ++rank) {
+    batches_.emplace_back(batch, workload.model.schema, workload.layout(), lanes.count * lane_rows,
+                          workload.devices.device(rank));
+  }
+  for (const IdSource& source : workload.layout().sources) {
+    std::vector<std::size_t>& starts = lane_starts_.emplace_back(lanes.count + 1);
+    for (std::size_t lane = 0; lane < starts.size(); ++lane)
+      starts[lane] = ids_before(batch, source, lane * lane_rows);
+  }
+  for (const LaneSpan subtree : subtrees_of(lanes)) subtrees_.push_back(group(workload, batch, subtree));
+  groups_ = subtrees_.size() == 1 ? subtrees_[0].groups : group(workload, batch, lanes).groups;
+}
+
+LaneWork::Subtree LaneWork::group(const Workload& workload, const Batch& batch, LaneSpan lanes) const {
+  Subtree subtree{lanes};
+  for (const IdSource& source : workload.layout().sources) {
+    const std::vector<std::size_t>& starts = lane_starts_[subtree.groups.size()];
+    const std::size_t first = starts[lanes.first - lanes_.first];
+    std::vector<LaneRun> runs;
+    for (std::uint32_t lane = lanes.first; lane < lanes.end(); ++lane)
+      runs.push_back({starts[lane + 1 - lanes_.first] - first, static_cast<std::uint16_t>(lane)});
+    subtree.groups.push_back(group_ids(ids_of(batch, source).slice(first, runs.back().end).span(), runs,
+                                       workload.placement, *workload.kernels));
+  }
+  return subtree;
+}
+
+message::Pull LaneWork::pull_from(const Workload& workload, std::uint32_t owner) const {
+  message::Pull pull{workload.generation, step_, workload.rank, {}, tables_only_};
+  for (const TableSpec& table : workload.layout().tables)
+    pull.ids.push_back(groups_[table.source].ids_of(owner));
+  return pull;
+}
+
+bool LaneWork::fits(const Workload& workload, const message::Pulled& answer) const {
+  return answer.owner < workload.placement.owners() &&
+         (tables_only_ || std::ranges::equal(workload.placement.runs(answer.owner), answer.dense, {},
+                                             &DenseRange::size, &Array<float>::size)) &&
+         std::ranges::equal(
+             workload.layout().tables, answer.rows,
+             [&](const TableSpec& table, const Array<float>& rows) {
+               return rows.size() == groups_[table.source].count_of(answer.owner) * table.width;
+             });
+}
+
+LaneWork::Outcome LaneWork::compute(const Workload& workload, std::vector<message::Pulled> answers,
+                                    Array<float> dense, const Address<message::Push>& early) const {
+  std::vector<MeshStep::Table> tables;
+  for (const TableSpec& table : workload.layout().tables) {
+    tables.push_back({gathered_rows(workload, answers, tables.size()), groups_[table.source].index,
+                      table.width, lane_starts_[table.source]});
+  }
+  if (!tables_only_) dense = gathered_dense(workload, answers);
+  const MeshStep mesh(workload, step_, lanes_, batches_, std::move(tables), dense);
+
+  Outcome outcome{.sums = std::vector<Array<float>>(tables_only_ ? subtrees_.size() : 0)};
+  std::vector<std::vector<message::Push>> by_subtree(subtrees_.size());
+  const auto run_subtree = [&](std::size_t i) {
+    const LaneSpan lanes = subtrees_[i].lanes;
+    StripSender sender(workload, step_, lanes);
+    Program::Finished finished;
+    if (workload.placement.owners() > 1 && !tables_only_)
+      finished = [&](const Array<float>& sum, std::size_t from) { sender.send_early(sum, from, early); };
+    const Array<float> sum = mesh.gradient(lanes, finished);
+    if (tables_only_) outcome.sums[i] = sum;
+    by_subtree[i] = tables_only_ ? sender.blanks() : sender.rest(sum);
+    add_tables_and_loss(workload, subtrees_[i], mesh, by_subtree[i]);
+  };
+  if (workload.kernels->has_one_stream()) {
+    for (std::size_t i = 0; i < subtrees_.size(); ++i) run_subtree(i);
+  } else {
+    parallel_for(subtrees_.size(), run_subtree);
+  }
+  for (std::vector<message::Push>& some : by_subtree)
+    std::ranges::move(some, std::back_inserter(outcome.pushes));
+  return outcome;
+}
+
+void LaneWork::add_tables_and_loss(const Workload& workload, const Subtree& subtree, const MeshStep& results,
+                                   std::vector<message::Push>& pushes) const {
+  const std::vector<TableSpec>& tables = workload.layout().tables;
+  std::vector<Array<float>> sums;
+  std::vector<Array<std::uint32_t>> counts;  // By source.
+  for (const IdGroups& groups : subtree.groups) {
+    if (workload.job.tables.min_count > 1) counts.push_back(groups.sum_counts(workload.device()));
+  }
+  for (const TableSpec& table : tables) {
+    const float* gradients = results.id_gradients(sums.size(), subtree.lanes).data();
+    sums.push_back(subtree.groups[table.source].sum_rows(*workload.kernels, gradients, table.width));
+  }
+  ExactSum loss;
+  loss.add(workload.device().download(results.losses(subtree.lanes)).span());
+
+  for (message::Push& push : pushes) {
+    push.last = true;
+    push.loss = loss;
+    for (std::size_t t = 0; t < tables.size(); ++t) {
+      const IdGroups& groups = subtree.groups[tables[t].source];
+      const Array<float> rows = sums[t].slice(groups.owner_starts[push.owner] * tables[t].width,
+                                              groups.count_of(push.owner) * tables[t].width);
+      push.gradient.tables.push_back({groups.ids_of(push.owner), outgoing(workload, push.owner, rows)});
+      if (counts.empty()) continue;
+      push.gradient.tables.back().counts =
+          counts[tables[t].source].slice(groups.owner_starts[push.owner], groups.count_of(push.owner));
+    }
+  }
+}
+
+}  // namespace lockstep

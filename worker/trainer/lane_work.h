@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "actors/actor.h"
+#include "store/tables/id_groups.h"
+#include "worker/trainer/mesh_step.h"
+
+namespace lockstep {
+
+// One worker's lanes of one step: read and grouped ahead of time, then computed once the weights have come.
+class LaneWork {
+ public:
+  struct Outcome {
+    std::vector<message::Push> pushes;  // The last for each subtree and owner.
+    std::vector<Array<float>> sums;     // By subtree: the dense gradients that the pushes leave out.
+  };
+
+  // With `tables_only`, dense weights and gradients travel by other means.
+  LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only);
+
+  std::uint64_t step() const { return step_; }
+  LaneSpan lanes() const { return lanes_; }
+  message::Pull pull_from(const Workload& workload, std::uint32_t owner) const;
+  // Whether this is the size of answer that pull_from() asked for.
+  bool fits(const Workload& workload, const message::Pulled& answer) const;
+
+  // Takes each owner's answer, by rank, and the dense weights if the answers lack them. Large strips go to
+  // `early`, from any thread, as soon as they are final.
+  Outcome compute(const Workload& workload, std::vector<message::Pulled> answers, Array<float> dense,
+                  const Address<message::Push>& early) const;
+
+ private:
+  // A whole subtree of the lanes. Its ids are grouped by themselves, since its sum travels by itself.
+  struct Subtree {
+    LaneSpan lanes;
+    std::vector<IdGroups> groups;  // By id source.
+  };
+
+  Subtree group(const Workload& workload, const Batch& batch, LaneSpan lanes) const;
+  void add_tables_and_loss(const Workload& workload, const Subtree& subtree, const MeshStep& results,
+                           std::vector<message::Push>& pushes) const;
+
+  std::uint64_t step_;
+  LaneSpan lanes_;
+  bool tables_only_;
+  std::vector<BatchFeed> batches_;                     // By device.
+  std::vector<std::vector<std::size_t>> lane_starts_;  // By id source: the ids before each lane, then all.
+  std::vector<IdGroups> groups_;                       // Over all the lanes, so that a row is pulled once.
+  std::vector<Subtree> subtrees_;
+};
+
+}  // namespace lockstep

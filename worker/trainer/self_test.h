@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/kernels/kernels.h"
+
+namespace lockstep {
+
+// By the precision that a job asks for: a hash of the device's answers, and of the library behind them.
+// Checkpoints record their job's, so a change to what is hashed keeps them from being resumed.
+using ArithmeticClasses = std::map<Precision, std::string>;
+
+// In the order of Precision, as messages have them.
+std::vector<std::string> class_list(const ArithmeticClasses& classes);
+
+// The known-answer test that a device passes before it is given lanes. It trains two small models for a few
+// steps, in each precision that the device has, beside the reference kernels. A wrong answer is thrown as
+// bad_input, which says what was wrong.
+ArithmeticClasses self_test(const std::shared_ptr<Kernels>& kernels);
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#include "worker/trainer/shard_state.h"
+
+#include "replication/horizon.h"
+
+namespace lockstep {
+
+Holding::Holding(std::shared_ptr<Shard> shard, const message::Start& start)
+    : shard_(std::move(shard)), started_(start.generation.number), tally_(start.tally) {}
+
+const std::shared_ptr<Shard>& Holding::shard() const {
+  if (spoilt_) throw failure("an earlier error has spoilt its shard");
+  return shard_;
+}
+
+template <class Change>
+void Holding::change(const Change& make) {
+  Shard& sound = *shard();
+  spoilt_ = true;
+  make(sound);
+  spoilt_ = false;
+}
+
+message::Fenced Holding::report(message::Generation fence) const {
+  if (spoilt_) return {fence};
+  std::uint64_t reach = tally_.step;
+  while (gradients_.contains(reach) && gradients_.at(reach).whole) ++reach;
+  return {fence,
+          started_,
+          ran_,
+          tally_,
+          reach,
+          slot_list(shard_->held()),
+          slot_list(owned_),
+          {verdicts_.begin(), verdicts_.end()}};
+}
+
+void Holding::resume(const message::Start& start) {
+  for (const message::Verdict& verdict : start.verdicts) commit(verdict);
+  if (tally_.step != start.tally.step)
+    throw failure("the coordinator starts from a step that this worker is not at");
+  gradients_.clear();
+  started_ = start.generation.number;
+}
+
+void Holding::unpack(const SlotSet& slots, Shard::Contents contents) {
+  change([&](Shard& shard) { shard.unpack(slots, std::move(contents)); });
+}
+
+void Holding::run(const SlotSet& owned, const SlotSet& held) {
+  change([&](Shard& shard) { shard.keep_only(held); });
+  ran_ = started_;
+  owned_ = owned;
+}
+
+void Holding::hold(std::uint64_t step, Portion part, std::size_t parts) {
+  change([&](Shard& /*unchanged*/) {
+    Gradient& gradient = gradients_[step];
+    gradient.parts.push_back(std::move(part));
+    gradient.whole = gradient.parts.size() == parts;
+  });
+}
+
+void Holding::commit(const message::Verdict& verdict) {
+  change([&](Shard& shard) {
+    const auto gradient = gradients_.extract(tally_.step);
+    if (verdict.after.step != tally_.step + 1 || gradient.empty() || !gradient.mapped().whole)
+      throw failure("the coordinator committed a step that was not reduced");
+    shard.apply(gradient.mapped().parts,
+                {tally_.step, tally_.updates, verdict.dense_clip, verdict.table_clip, verdict.skip});
+    tally_ = verdict.after;
+    // No other member can be further behind than this.
+    verdicts_.push_back(verdict);
+    if (verdicts_.size() > Horizon(shard.setup().staleness).window + 1) verdicts_.pop_front();
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "store/shard.h"
+#include "transport/messages/messages.h"
+
+namespace lockstep {
+
+// What a worker has of a job from one generation to the next: its shard, the gradients that await their
+// verdicts, and what recovery needs to know of them. Only the owning queue touches it.
+// If a change throws, it is spoilt: it reports nothing, and any other use throws.
+class Holding {
+ public:
+  // The shard has some slots, or none, of the state at the step that `start` names.
+  Holding(std::shared_ptr<Shard> shard, const message::Start& start);
+
+  const std::shared_ptr<Shard>& shard() const;
+  message::Fenced report(message::Generation fence) const;
+
+  // Applies the start's verdicts, and forgets all later gradients.
+  void resume(const message::Start& start);
+  void unpack(const SlotSet& slots, Shard::Contents contents);
+  // Every member is ready, so slots that have moved away are safe to drop.
+  void run(const SlotSet& owned, const SlotSet& held);
+  // A step's gradient comes in so many parts: its own, and one from each owner whose copies it has.
+  void hold(std::uint64_t step, Portion part, std::size_t parts);
+  void commit(const message::Verdict& verdict);
+
+ private:
+  struct Gradient {
+    std::vector<Portion> parts;
+    bool whole = false;
+  };
+
+  template <class Change>
+  void change(const Change& make);
+
+  std::shared_ptr<Shard> shard_;
+  bool spoilt_ = false;
+  std::uint32_t started_;
+  std::uint32_t ran_ = 0;
+  SlotSet owned_;
+  message::Tally tally_;
+  std::map<std::uint64_t, Gradient> gradients_;  // By step.
+  std::deque<message::Verdict> verdicts_;
+};
+
+}  // namespace lockstep

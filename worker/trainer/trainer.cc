@@ -1,0 +1,159 @@
+#include "worker/trainer/trainer.h"
+
+namespace lockstep {
+
+Trainer::Trainer(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
+                 std::shared_ptr<const Workload> workload, std::uint64_t step, Post post)
+    : Actor(runtime, std::move(supervisor)),
+      engine_(engine),
+      workload_(std::move(workload)),
+      post_(std::move(post)),
+      committed_(step),
+      next_to_load_(step),
+      gathered_(step),
+      applied_(step) {}
+
+void Trainer::account() {
+  const Moment now = runtime().now();
+  const double time = seconds(now - std::exchange(accounted_until_, now));
+  if (assigned_.empty()) return;
+  if (computing_ > 0) {
+    spending_.compute += time;
+  } else if (!steps_.empty() && steps_.begin()->first <= applied_ + workload_->horizon.window) {
+    (steps_.begin()->second.work ? spending_.pull : spending_.data) += time;
+  } else {
+    (gathered_ > applied_ ? spending_.reduce : spending_.waiting) += time;
+  }
+}
+
+void Trainer::on(Gathered /*gathered*/) {
+  account();
+  ++gathered_;
+}
+
+void Trainer::on(Applied /*applied*/) {
+  account();
+  ++applied_;
+  ++spending_.steps;
+  spent_ = spending_;
+}
+
+void Trainer::on(const message::Assign& assign) {
+  const LaneSpan lanes{assign.first_lane, assign.lane_count};
+  expect(lanes.within(workload_->job.train.lanes), "lanes that the job lacks");
+  expect(assigned_.empty() ? assign.first_step == next_to_load_ : assign.first_step >= next_to_load_,
+         "lanes for a step that has begun");
+  account();
+  assigned_[assign.first_step] = lanes;
+  load_ahead();
+}
+
+void Trainer::on(const message::Commit& commit) {
+  expect(commit.verdict.after.step == ++committed_, "a commit out of turn");
+  load_ahead();
+}
+
+void Trainer::load_ahead() {
+  const std::uint64_t end =
+      std::min(committed_ + workload_->horizon.loading, workload_->timetable.total_steps());
+  for (; !assigned_.empty() && next_to_load_ < end; ++next_to_load_) {
+    if (assigned_.size() > 1 && std::next(assigned_.begin())->first == next_to_load_)
+      assigned_.erase(assigned_.begin());
+    const LaneSpan lanes = assigned_.begin()->second;
+    if (lanes.count == 0) continue;
+    steps_.try_emplace(next_to_load_);
+    offload(engine_.loading(),
+            [workload = workload_, step = next_to_load_, lanes, tables_only = bool(exchange_)] {
+              return Loaded{std::make_shared<LaneWork>(*workload, step, lanes, tables_only)};
+            });
+  }
+}
+
+void Trainer::on(Loaded loaded) {
+  account();
+  Step& step = steps_.at(loaded.work->step());
+  step.work = std::move(loaded.work);
+  pull_ahead();
+}
+
+// A pull waits at its owner, which answers the moment that it has the state to read.
+void Trainer::pull_ahead(std::span<message::Push> pushes) {
+  for (auto& [number, step] : steps_) {
+    if (!step.work || number > steps_.begin()->first + workload_->horizon.lead) break;
+    if (std::exchange(step.pulled, true)) continue;
+    for (std::uint32_t owner = 0; owner < workload_->placement.owners(); ++owner) {
+      message::Pull pull = step.work->pull_from(*workload_, owner);
+      if (pushes.empty()) {
+        post_.to_member(owner, std::move(pull));
+      } else {
+        pushes[owner].pulls.push_back(std::move(pull));
+      }
+    }
+  }
+}
+
+void Trainer::on(message::Pulled answer) {
+  const auto found = steps_.find(answer.step);
+  if (found == steps_.end() || !found->second.pulled || found->second.computing) return;
+  Step& step = found->second;
+  expect(step.work->fits(*workload_, answer), "weights of the wrong size");
+  const std::uint32_t owner = answer.owner;
+  step.answers.emplace(owner, std::move(answer));
+  compute_if_ready(step);
+}
+
+void Trainer::on(DenseFloats weights) {
+  Step& step = steps_.at(weights.step);
+  step.dense = std::move(weights.arrays[0]);
+  compute_if_ready(step);
+}
+
+void Trainer::compute_if_ready(Step& step) {
+  if (step.answers.size() < workload_->placement.owners() || (exchange_ && step.dense.empty())) return;
+  std::vector<message::Pulled> answers;
+  answers.reserve(step.answers.size());
+  for (auto& [rank, each] : std::exchange(step.answers, {})) answers.push_back(std::move(each));
+  account();
+  step.computing = true;
+  if (computing_++ == 0) computing_since_ = runtime().now();
+  offload(engine_.computing(), [workload = workload_, work = step.work, early = address<message::Push>(),
+                                answers = std::move(answers), dense = std::move(step.dense)]() mutable {
+    return Computed{work->step(), work->compute(*workload, std::move(answers), std::move(dense), early)};
+  });
+}
+
+void Trainer::on(message::Push push) const {
+  if (workload_->job.cluster.reduce == Reduce::kCoordinator) return post_.to_coordinator(std::move(push));
+  const std::uint32_t owner = push.owner;
+  post_.to_member(owner, std::move(push));
+}
+
+void Trainer::on(Computed computed) {
+  account();
+  --computing_;
+  const Moment now = runtime().now();
+  pace_ = {pace_.steps + 1, pace_.lanes + steps_.at(computed.step).work->lanes().count,
+           pace_.seconds + seconds(now - std::exchange(computing_since_, now))};
+  steps_.erase(computed.step);
+  if (exchange_) exchange_({{computed.step, std::move(computed.outcome.sums)}});
+  std::vector<message::Push>& pushes = computed.outcome.pushes;
+  const bool to_owners = workload_->job.cluster.reduce == Reduce::kSharded;
+  pull_ahead(std::span(pushes).first(to_owners ? workload_->placement.owners() : 0));
+  // Each begins with the owner after itself, so that they do not all send to one at a time.
+  const std::size_t first = (workload_->rank + 1) % workload_->placement.owners();
+  for (std::size_t i = 0; i < pushes.size(); ++i) on(std::move(pushes[(first + i) % pushes.size()]));
+}
+
+message::Wait Trainer::wait() const {
+  for (const auto& [number, step] : steps_) {
+    if (!step.pulled || step.computing || step.answers.size() == workload_->placement.owners()) continue;
+    message::Wait wait{message::Wait::For::kWeights, number, 0,
+                       static_cast<std::uint32_t>(workload_->placement.owners() - 1)};
+    while (step.answers.contains(wait.first)) ++wait.first;
+    while (step.answers.contains(wait.last)) --wait.last;
+    return wait;
+  }
+  return {};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,73 @@
+#include "worker/trainer/workload.h"
+
+#include "ops/graph/cached_program.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kStart = "the coordinator's job";
+
+Job completed_job(const message::Start& start) {
+  Job job = parse_stored_job(start.job, kStart);
+  expect(job.train.batch > 0 && job.train.lanes > 0, "a job without its defaults");
+  expect(start.rank < start.addresses.size() && start.owner_count <= start.addresses.size(),
+         "a rank beyond the members");
+  return job;
+}
+
+// A CPU stands for as many devices as the job asks for.
+DeviceGroup devices_for(const Job& job, const DeviceGroup& own) {
+  if (own.device(0).kind() != "cpu" || job.cluster.devices <= 1) return own;
+  return DeviceGroup(std::vector(job.cluster.devices, own.kernels(0)));
+}
+
+}  // namespace
+
+Workload::Workload(const message::Start& start, const DeviceGroup& own_devices)
+    : generation(start.generation),
+      rank(start.rank),
+      kernels(own_devices.kernels(0)),
+      job(completed_job(start)),
+      model(ModelSpec::from_json(start.model, {kStart})),
+      graph(model.graph(job.seed())),
+      samples(open_samples(start.samples)),
+      timetable(job.train, samples->size()),
+      horizon(job.train.staleness),
+      placement(start.owner_count, start.owners.span(), start.copies.span(), graph->weights.dense_size),
+      devices(devices_for(job, own_devices)) {
+  for (std::size_t each = 0; each < own_devices.size(); ++each) {
+    programs.push_back(cached_program(std::to_string(job.seed()) + " " + start.model, graph,
+                                      own_devices.kernels(each), timetable.lane_rows(), Purpose::kTraining,
+                                      job.train.precision));
+  }
+}
+
+Shard::Setup Workload::shard_setup() const {
+  const Ancestry earlier = model.ancestry.value_or(Ancestry());
+  return {kernels,
+          layout(),
+          job.seed(),
+          Optimizer(job.optimizer, WeightKind::kDense, timetable.total_steps(), earlier.dense_updates),
+          Optimizer(job.table_optimizer, WeightKind::kTable, timetable.total_steps(), earlier.table_updates),
+          job.train.staleness,
+          job.tables};
+}
+
+Array<float> joined(Device& device, const std::vector<Array<float>>& pieces) {
+  if (pieces.size() == 1) return pieces[0];
+  std::size_t size = 0;
+  for (const Array<float>& piece : pieces) size += piece.size();
+  Array<float> whole = device.allocate<float>(size);
+  std::size_t first = 0;
+  for (const Array<float>& piece : pieces) {
+    device.copy(piece.bytes(), whole.slice(first, piece.size()).bytes());
+    first += piece.size();
+  }
+  return whole;
+}
+
+void expect(bool holds, const char* what) {
+  if (!holds) throw failure(std::string("a peer sent ") + what);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+
+#include "data/sampling/samples.h"
+#include "job/model_spec.h"
+#include "job/timetable.h"
+#include "ops/mesh/device_group.h"
+#include "ops/graph/program.h"
+#include "store/shard.h"
+#include "transport/messages/messages.h"
+#include "replication/horizon.h"
+
+namespace lockstep {
+
+// What one member of one generation works from. It never changes, so any thread may read it.
+struct Workload {
+  Workload(const message::Start& start, const DeviceGroup& own_devices);
+
+  const WeightLayout& layout() const { return graph->weights; }
+  Device& device() const { return kernels->device(); }
+  Shard::Setup shard_setup() const;
+
+  // Floats go between processes through the host's memory; those that stay in this one are not copied.
+  Array<float> sent_to(std::uint32_t member, const Array<float>& floats) const {
+    return member == rank ? floats : device().download(floats);
+  }
+  Array<float> received_from(std::uint32_t member, const Array<float>& floats) const {
+    return member == rank ? floats : device().upload(floats);
+  }
+
+  message::Generation generation;
+  std::uint32_t rank;
+  std::shared_ptr<Kernels> kernels;  // Of the first device.
+  Job job;
+  ModelSpec model;
+  std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const Samples> samples;
+  Timetable timetable;
+  Horizon horizon;
+  Placement placement;
+  DeviceGroup devices;
+  std::vector<std::shared_ptr<const Program>> programs;  // For each device with memory of its own.
+};
+
+// The pieces end to end, on their device. A single piece is not copied.
+Array<float> joined(Device& device, const std::vector<Array<float>>& pieces);
+
+// Throws unless a message from a peer makes sense.
+void expect(bool holds, const char* what);
+
+}  // namespace lockstep
