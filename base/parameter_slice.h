@@ -23,14 +23,14 @@ struct TableRows {
 };
 
 // Part of a model's weights, of its state or of a gradient. Stores keep it, and messages carry it.
-struct Portion {
+struct ParameterSlice {
   std::vector<DensePiece> dense;
   std::vector<TableRows> tables;
 };
 
 // The portion with `change` made to each array of floats, such as a move to or from a device.
 template <class Change>
-Portion with_floats(Portion portion, const Change& change) {
+ParameterSlice with_floats(ParameterSlice portion, const Change& change) {
   for (DensePiece& piece : portion.dense) piece.values = change(piece.values);
   for (TableRows& rows : portion.tables) rows.values = change(rows.values);
   return portion;

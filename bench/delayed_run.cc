@@ -6,8 +6,8 @@
 #include <iostream>
 #include <map>
 
-#include "base/log.h"
 #include "api/devices/worker_process.h"
+#include "base/log.h"
 #include "cli/commands/commands.h"
 #include "transport/messages/network.h"
 #include "transport/tls/token.h"

@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands/cache.h"
+#include "cli/commands/cluster.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/plan.h"
-#include "cli/commands/cluster.h"
 #include "transport/tls/token.h"
 
 namespace lockstep {
@@ -284,7 +284,7 @@ class CommandLine {
       options.coordinator = cluster_.coordinator;
       options.token_file = cluster_.token_file;
       status_ = member_ ? serve_as_member(options, Token::from_file(options.token_file))
-                        : service::serve_as_node(node_);
+                        : service::serve_as_worker(node_);
     });
     worker.add_option("--device", node_.worker.device, "auto, cpu, cuda, cuda:N, or several as cuda:0,1")
         ->type_name("D");
@@ -396,7 +396,7 @@ class CommandLine {
   PlanOptions plan_;
   VerifyOptions verify_;
   service::CoordinatorOptions coordinator_;
-  service::NodeOptions node_;
+  service::WorkerDaemonOptions node_;
   bool member_ = false;
   std::uint32_t replicas_ = 1;
   service::ClusterAddress cluster_;

@@ -40,7 +40,7 @@ GradientMeasures measure_stretch(Kernels& kernels, const Stretch& stretch, bool 
 
 }  // namespace
 
-GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout, const Portion& gradient,
+GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout, const ParameterSlice& gradient,
                                   bool with_fingerprint) {
   const bool on_host = kernels.device().kind() == "cpu";
   std::vector<Stretch> stretches;

@@ -15,16 +15,16 @@ struct GradientMeasures {
   Hash128 fingerprint;  // Of its blocks, ids and bytes, if that was asked for.
 };
 
-GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout, const Portion& gradient,
+GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout, const ParameterSlice& gradient,
                                   bool with_fingerprint);
 
 // The rows whose ids fall in `slots`. If all do, nothing is copied.
 TableRows rows_in(Kernels& kernels, const TableRows& rows, const SlotSet& slots);
 
-inline Portion downloaded(Device& device, Portion portion) {
+inline ParameterSlice downloaded(Device& device, ParameterSlice portion) {
   return with_floats(std::move(portion), [&](const Array<float>& floats) { return device.download(floats); });
 }
-inline Portion uploaded(Device& device, Portion portion) {
+inline ParameterSlice uploaded(Device& device, ParameterSlice portion) {
   return with_floats(std::move(portion), [&](const Array<float>& floats) { return device.upload(floats); });
 }
 

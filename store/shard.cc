@@ -46,7 +46,7 @@ TableRows joined(Device& device, const std::vector<TableRows>& parts) {
 
 }  // namespace
 
-bool has_shape(const Portion& portion, const std::vector<DenseRange>& ranges, std::size_t planes,
+bool has_shape(const ParameterSlice& portion, const std::vector<DenseRange>& ranges, std::size_t planes,
                std::span<const std::size_t> widths) {
   return std::ranges::equal(portion.dense, ranges,
                             [&](const DensePiece& piece, DenseRange range) {
@@ -109,7 +109,7 @@ void Shard::unpack(const SlotSet& slots, Contents contents) {
                     contents.past.size() == past_.size() &&
                     (contents.waiting.empty() ||
                      has_shape({{}, contents.waiting}, {}, 0, std::vector<std::size_t>(tables_.size()))) &&
-                    std::ranges::all_of(contents.past, [&](const Portion& past) {
+                    std::ranges::all_of(contents.past, [&](const ParameterSlice& past) {
                       return has_shape(past, ranges, 1, widths);
                     });
   if (!fits) throw failure("a peer sent shards that do not fit the job");
@@ -134,8 +134,8 @@ void Shard::add_rows(std::size_t table, const TableRows& rows) {
   tables_[table].insert_with_state(rows.ids, table_device().upload(rows.values), rows.ages);
 }
 
-Portion Shard::pack_past(const Past& past, const SlotSet& slots) const {
-  Portion portion;
+ParameterSlice Shard::pack_past(const Past& past, const SlotSet& slots) const {
+  ParameterSlice portion;
   for (const DenseRange range : dense_ranges(slots, setup_.layout.dense_size))
     portion.dense.push_back({range.first, device().download(past.dense.copy(range, 1).values)});
   for (std::vector<TableRows> parts : past.tables) {
@@ -228,21 +228,21 @@ Array<float> Shard::stored_rows(std::size_t table, const Array<std::uint64_t>& i
   return live.read_at(addresses, ids, live.width());
 }
 
-void Shard::remember(std::span<const Portion> gradient) {
+void Shard::remember(std::span<const ParameterSlice> gradient) {
   Past past{published(), std::vector<std::vector<TableRows>>(tables_.size())};
   parallel_for(tables_.size(), [&](std::size_t t) {
-    for (const Portion& portion : gradient)
+    for (const ParameterSlice& portion : gradient)
       past.tables[t].push_back({portion.tables[t].ids, tables_[t].read(portion.tables[t].ids)});
   });
   past_.pop_back();
   past_.push_front(std::move(past));
 }
 
-void Shard::commit_table(std::size_t table, std::span<const Portion> gradient, const kernel::UpdateStep& step,
+void Shard::commit_table(std::size_t table, std::span<const ParameterSlice> gradient, const kernel::UpdateStep& step,
                          Snapshot* snapshot) {
   std::vector<TableRows> parts;
   parts.reserve(gradient.size());
-  for (const Portion& portion : gradient) {
+  for (const ParameterSlice& portion : gradient) {
     TableRows& part = parts.emplace_back(portion.tables[table]);
     if (tables_lie_apart()) part.values = device().download(part.values);
   }
@@ -252,7 +252,7 @@ void Shard::commit_table(std::size_t table, std::span<const Portion> gradient, c
   });
 }
 
-void Shard::apply(std::span<const Portion> gradient, const Verdict& verdict) {
+void Shard::apply(std::span<const ParameterSlice> gradient, const Verdict& verdict) {
   if (!past_.empty()) remember(verdict.skip ? gradient.first(0) : gradient);
   if (verdict.skip) return;
   published_.reset();
@@ -266,7 +266,7 @@ void Shard::apply(std::span<const Portion> gradient, const Verdict& verdict) {
       setup_.dense_optimizer.at(verdict.step, verdict.update, verdict.dense_clip);
   parallel_for(tables_.size() + 1, [&](std::size_t part) {
     if (part < tables_.size()) return commit_table(part, gradient, table_step, snapshot.get());
-    for (const Portion& portion : gradient) {
+    for (const ParameterSlice& portion : gradient) {
       for (const DensePiece& piece : portion.dense) dense_.update(*setup_.kernels, piece, dense_step);
     }
   });

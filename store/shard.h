@@ -40,8 +40,8 @@ class Shard {
 
   // All that there is of some slots, in the host's memory.
   struct Contents {
-    Portion state;
-    std::vector<Portion> past;       // The latest first.
+    ParameterSlice state;
+    std::vector<ParameterSlice> past;       // The latest first.
     std::vector<TableRows> waiting;  // By table, or none.
   };
 
@@ -73,7 +73,7 @@ class Shard {
   Array<float> rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
   Array<float> rows_on_host(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
   // The portions together are the gradient of all its slots.
-  void apply(std::span<const Portion> gradient, const Verdict& verdict);
+  void apply(std::span<const ParameterSlice> gradient, const Verdict& verdict);
 
  private:
   friend class Snapshot;
@@ -90,10 +90,10 @@ class Shard {
   Table new_table(std::size_t table, const TableSettings& bounds) const;
   // In the tables' memory.
   Array<float> stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const;
-  void commit_table(std::size_t table, std::span<const Portion> gradient, const kernel::UpdateStep& step,
+  void commit_table(std::size_t table, std::span<const ParameterSlice> gradient, const kernel::UpdateStep& step,
                     Snapshot* snapshot);
-  Portion pack_past(const Past& past, const SlotSet& slots) const;
-  void remember(std::span<const Portion> gradient);
+  ParameterSlice pack_past(const Past& past, const SlotSet& slots) const;
+  void remember(std::span<const ParameterSlice> gradient);
   const DenseBlocks& published();
   void end_snapshot();
 
@@ -109,7 +109,7 @@ class Shard {
 
 // Whether the portion has just these dense ranges in so many planes, and a row of widths[t] floats for each
 // id, with as many counts and ages, or none.
-bool has_shape(const Portion& portion, const std::vector<DenseRange>& ranges, std::size_t planes,
+bool has_shape(const ParameterSlice& portion, const std::vector<DenseRange>& ranges, std::size_t planes,
                std::span<const std::size_t> widths);
 std::vector<std::size_t> table_widths(const WeightLayout& layout);
 

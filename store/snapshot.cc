@@ -51,7 +51,7 @@ std::unique_lock<std::mutex> Snapshot::reading() {
   return lock;
 }
 
-std::unique_lock<std::mutex> Snapshot::before(std::span<const Portion> gradient) {
+std::unique_lock<std::mutex> Snapshot::before(std::span<const ParameterSlice> gradient) {
   std::unique_lock lock(mutex_);
   if (std::exchange(dense_is_live_, false)) {
     DenseBlocks copied(setup().kernels->device(), planes_);
@@ -59,7 +59,7 @@ std::unique_lock<std::mutex> Snapshot::before(std::span<const Portion> gradient)
     dense_ = std::move(copied);
   }
   parallel_for(tables_.size(), [&](std::size_t t) {
-    for (const Portion& portion : gradient) set_aside(t, portion.tables[t].ids);
+    for (const ParameterSlice& portion : gradient) set_aside(t, portion.tables[t].ids);
   });
   return lock;
 }
@@ -150,8 +150,8 @@ void Snapshot::done_with_dense() {
   dense_is_live_ = false;
 }
 
-std::vector<Portion> Snapshot::past() const {
-  std::vector<Portion> portions;
+std::vector<ParameterSlice> Snapshot::past() const {
+  std::vector<ParameterSlice> portions;
   portions.reserve(past_.size());
   for (const Shard::Past& past : past_) portions.push_back(shard_->pack_past(past, slots_));
   return portions;

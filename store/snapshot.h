@@ -39,7 +39,7 @@ class Snapshot {
   Array<float> dense(DenseRange range, std::size_t plane);
   void done_with_dense();
   // What the last commits overwrote, the latest first.
-  std::vector<Portion> past() const;
+  std::vector<ParameterSlice> past() const;
 
   // From any thread, without waiting: further reads throw.
   void abandon() { abandoned_ = true; }
@@ -59,7 +59,7 @@ class Snapshot {
   // Abandons it, and waits for a read that has begun.
   void cancel();
   // The shard holds the lock while it applies the gradient.
-  std::unique_lock<std::mutex> before(std::span<const Portion> gradient);
+  std::unique_lock<std::mutex> before(std::span<const ParameterSlice> gradient);
   void set_aside(std::size_t table, const Array<std::uint64_t>& ids);
   std::unique_lock<std::mutex> reading();
 

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "actors/event_loop.h"
-#include "base/json.h"
 #include "api/cluster/cluster_address.h"
+#include "base/json.h"
 #include "transport/messages/network.h"
 
 namespace lockstep::service {

@@ -100,7 +100,7 @@ void check_submission(const Json& brief) {
   refuse_too_large_for(brief.at("rooms"), prepared);
   std::vector<std::string> damage;
   if (const auto checkpoint = submission.resume
-                                  ? CheckpointShelf(real_files(), job.output.dir).latest_sound(damage)
+                                  ? CheckpointDir(real_files(), job.output.dir).latest_sound(damage)
                                   : std::nullopt)
     refuse_changed_past(prepared, *checkpoint, "resume", "undo the change, or use another --out");
   tell_parent("sound", {{"warnings", prepared.warnings()}});

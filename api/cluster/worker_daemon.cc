@@ -25,7 +25,7 @@ Duration back_off(unsigned failures) {
 
 }  // namespace
 
-Node::Node(EventLoop& loop, Network& network, Settings settings,
+WorkerDaemon::WorkerDaemon(EventLoop& loop, Network& network, Settings settings,
            const Address<std::optional<Error>>& on_leaving)
     : Actor(loop, [on_leaving](const Crashed& crashed) { on_leaving(crashed.error); }),
       loop_(loop),
@@ -44,23 +44,23 @@ Node::Node(EventLoop& loop, Network& network, Settings settings,
             .classes = class_list(settings_.device.classes)},
       resolver_(loop.make_queue("resolver")) {}
 
-void Node::note(const std::string& message) const {
+void WorkerDaemon::note(const std::string& message) const {
   write_log({message, standing_.running ? standing_.duty.job : 0, settings_.name});
 }
 
-void Node::on(Open /*open*/) {
+void WorkerDaemon::on(Open /*open*/) {
   network_.deliver_to(address<NetworkEvent>());
   hold_port();
   tell(Dial{});
   after(1s, Tick{});
 }
 
-void Node::on(Drain /*drain*/) {
+void WorkerDaemon::on(Drain /*drain*/) {
   if (!std::exchange(standing_.draining, true)) note("draining");
   obey();
 }
 
-void Node::on(Tick /*tick*/) {
+void WorkerDaemon::on(Tick /*tick*/) {
   seconds_alone_ = welcomed_ ? 0 : seconds_alone_ + 1;
   if (coordinator_ != 0 && ++silent_seconds_ > kMostSilentSeconds)
     lose(fmt::format("it has said nothing for {} s", kMostSilentSeconds));
@@ -68,7 +68,7 @@ void Node::on(Tick /*tick*/) {
   after(1s, Tick{});
 }
 
-void Node::on(Dial /*dial*/) {
+void WorkerDaemon::on(Dial /*dial*/) {
   offload(*resolver_, [name = settings_.coordinator] {
     try {
       const SocketAddress address = SocketAddress::resolve(name);
@@ -79,7 +79,7 @@ void Node::on(Dial /*dial*/) {
   });
 }
 
-void Node::on(const Resolved& resolved) {
+void WorkerDaemon::on(const Resolved& resolved) {
   if (!resolved.failure.empty()) return lose(resolved.failure);
   coordinator_ = network_.connect(settings_.coordinator);
   silent_seconds_ = 0;
@@ -87,7 +87,7 @@ void Node::on(const Resolved& resolved) {
   network_.send(coordinator_, self_);
 }
 
-void Node::lose(const std::string& cause) {
+void WorkerDaemon::lose(const std::string& cause) {
   network_.close(std::exchange(coordinator_, 0));
   const bool was_welcome = std::exchange(welcomed_, false);
   const bool name_may_come_free = cause == kNameInUse && seconds_alone_ < kMostSilentSeconds;
@@ -100,7 +100,7 @@ void Node::lose(const std::string& cause) {
   after(back_off(failed_dials_++), Dial{});
 }
 
-void Node::on(NetworkEvent event) {
+void WorkerDaemon::on(NetworkEvent event) {
   if (std::visit([](const auto& typed) { return typed.peer; }, event) != coordinator_) return;
   if (const auto* gone = std::get_if<Disconnected>(&event)) return lose(gone->cause);
   Message& message = std::get<Received>(event).message;
@@ -117,7 +117,7 @@ void Node::on(NetworkEvent event) {
   }
 }
 
-void Node::obey() {
+void WorkerDaemon::obey() {
   const bool leaves = wanted_.release || standing_.draining;
   help_to_read(wanted_.job == 0 && !wanted_.paths.empty() && !leaves ? wanted_.paths.front() : "");
   if (child_) {
@@ -133,7 +133,7 @@ void Node::obey() {
 }
 
 // The job does not depend on it, so a failure is only noted.
-void Node::help_to_read(const std::string& exchange) {
+void WorkerDaemon::help_to_read(const std::string& exchange) {
   if (std::exchange(exchange_, exchange) == exchange) return;
   reader_.reset();
   if (exchange.empty()) return;
@@ -154,13 +154,13 @@ void Node::help_to_read(const std::string& exchange) {
 }
 
 // Between jobs, so that another worker with the same --listen fails as it starts, and not in a job.
-void Node::hold_port() {
+void WorkerDaemon::hold_port() {
   if (settings_.port.listen.empty()) return;
   held_port_.emplace(loop_, SocketAddress::resolve(settings_.port.listen), 1s, 1,
                      [](const Call& /*dropped*/) {});
 }
 
-void Node::start_child() {
+void WorkerDaemon::start_child() {
   const message::Duty& duty = standing_.duty;
   const Json brief = {{"member", duty.member},
                       {"coordinator", settings_.coordinator},
@@ -189,12 +189,12 @@ void Node::start_child() {
   }
 }
 
-void Node::hear(const Json& event) {
+void WorkerDaemon::hear(const Json& event) {
   if (event.at("event") == "log") return note(event.at("message"));
   last_word_ = event;
 }
 
-void Node::on_exit(const std::string& how) {
+void WorkerDaemon::on_exit(const std::string& how) {
   child_.reset();
   const std::string said = last_word_.value("event", "");
   standing_.refuses = said == "refused";
@@ -210,6 +210,6 @@ void Node::on_exit(const std::string& how) {
   obey();
 }
 
-void Node::report() { network_.send(coordinator_, standing_); }
+void WorkerDaemon::report() { network_.send(coordinator_, standing_); }
 
 }  // namespace lockstep::service

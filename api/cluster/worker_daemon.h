@@ -13,7 +13,7 @@ namespace lockstep::service {
 
 // The actor of a worker's daemon. It stays in touch with the coordinator, and runs a child process for the
 // job that it is given. Losing the coordinator does not disturb that child.
-class Node : public Actor<Node> {
+class WorkerDaemon : public Actor<WorkerDaemon> {
  public:
   struct Settings {
     std::string name;
@@ -36,7 +36,7 @@ class Node : public Actor<Node> {
     std::string failure;
   };
 
-  Node(EventLoop& loop, Network& network, Settings settings, const Address<std::optional<Error>>& on_leaving);
+  WorkerDaemon(EventLoop& loop, Network& network, Settings settings, const Address<std::optional<Error>>& on_leaving);
 
   void on(Open);
   void on(Drain);

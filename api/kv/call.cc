@@ -122,7 +122,7 @@ void cut_pull(Call& call) {
   for (std::size_t rank = 0; rank < counts.size(); ++rank) {
     if (counts[rank] == 0) continue;
     const auto some = Array<std::uint64_t>::allocate(counts[rank]);
-    call.parts[rank] = Portion{{}, {{some}}};
+    call.parts[rank] = ParameterSlice{{}, {{some}}};
     next[rank] = some.data();
   }
   for (std::size_t i = 0; i < all.size(); ++i) *next[owners[i]]++ = all[i];
@@ -133,7 +133,7 @@ void cut_push(Call& call, Kernels& kernels, const IdGroups* groups = nullptr) {
   const Routing& routing = *call.routing;
   const Spec& spec = call.tensor->spec;
   for (std::size_t rank = 0; rank < call.parts.size(); ++rank) {
-    Portion part;
+    ParameterSlice part;
     if (spec.dense) {
       part.dense = dense_in(call.whole.dense, dense_ranges(routing.held[rank], spec.dense_size()));
     } else if (const TableRows& all = call.whole.tables[0];
@@ -155,7 +155,7 @@ void aim(Call& call, std::shared_ptr<const Routing> routing, const Listed& tenso
   call.tensor = &tensor;
   call.routing = std::move(routing);
   call.parts.assign(call.routing->held.size(),
-                    call.is(Access::Kind::kMeasure) ? std::optional(Portion()) : std::nullopt);
+                    call.is(Access::Kind::kMeasure) ? std::optional(ParameterSlice()) : std::nullopt);
   auto& access = std::get<Access>(call.body);
   access.generation = call.routing->view.generation;
   access.tensor = tensor.id;
@@ -169,7 +169,7 @@ void assemble_dense(const Call& call, std::span<float> values) {
   const std::size_t size = call.tensor->spec.dense_size();
   for (std::size_t rank = 0; rank < call.results.size(); ++rank)
     expect_answer(has_shape(call.results[rank], dense_ranges(call.routing->owned[rank], size), 1, {}));
-  for (const Portion& result : call.results) {
+  for (const ParameterSlice& result : call.results) {
     for (const DensePiece& piece : result.dense)
       std::copy_n(piece.values.data(), std::min(piece.values.size(), values.size() - piece.first),
                   &values[piece.first]);
@@ -256,7 +256,7 @@ void assemble(const Call& call, std::span<float> values) {
   const std::size_t width = call.tensor->spec.width;
   std::vector<const float*> next(call.parts.size());
   for (std::size_t rank = 0; rank < next.size(); ++rank) {
-    const std::optional<Portion>& part = call.parts[rank];
+    const std::optional<ParameterSlice>& part = call.parts[rank];
     if (!part) continue;
     const std::vector<TableRows>& given = call.results[rank].tables;
     expect_answer(given.size() == 1 && given[0].values.size() == part->tables[0].ids.size() * width);
@@ -271,7 +271,7 @@ void assemble(const Call& call, std::span<float> values) {
   }
 }
 
-Portion first_values(const Spec& spec, std::span<const std::uint64_t> ids, std::span<const float> values) {
+ParameterSlice first_values(const Spec& spec, std::span<const std::uint64_t> ids, std::span<const float> values) {
   if (values.empty()) return {};
   expect_finite(spec, values, "its first values have");
   if (spec.dense) return {{in_blocks(spec, values)}};

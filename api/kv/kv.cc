@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/numeric/arithmetic.h"
-#include "base/text.h"
 #include "api/kv/local_servers.h"
 #include "api/kv/session.h"
+#include "base/numeric/arithmetic.h"
+#include "base/text.h"
 
 namespace lockstep {
 inline namespace v1 {
@@ -56,7 +56,7 @@ struct Ticket::State {
 
 namespace {
 
-[[noreturn]] void throw_publicly(const servers::Trouble& trouble) {
+[[noreturn]] void throw_publicly(const servers::Status& trouble) {
   if (trouble.fault == Fault::kBadInput) throw std::invalid_argument(trouble.text);
   if (trouble.fault == Fault::kLost) throw Lost(trouble.text);
   if (trouble.fault == Fault::kUnreachable) throw Timeout(trouble.text);
@@ -68,7 +68,7 @@ template <class Work>
 auto publicly(const Work& work) {
   try {
     return work();
-  } catch (const servers::Troubled& troubled) {
+  } catch (const servers::StatusError& troubled) {
     throw_publicly({troubled.fault, troubled.what()});
   } catch (const Error& error) {
     throw_publicly(servers::trouble_from(error));
@@ -188,7 +188,7 @@ std::shared_ptr<Call> measured(const Stored::State& stored) {
 }
 
 // Returns the view that follows from it.
-std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change change, Portion start = {}) {
+std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change change, ParameterSlice start = {}) {
   return publicly([&] {
     client.session->perform(std::make_shared<Call>(Call{std::move(change), std::move(start)}));
     return client.session->routing();
@@ -198,7 +198,7 @@ std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change 
 std::shared_ptr<const Stored::State> created(const std::shared_ptr<const Client::State>& client,
                                              const Spec& spec, Table::Ids ids,
                                              std::span<const float> values) {
-  Portion start = publicly([&] {
+  ParameterSlice start = publicly([&] {
     servers::check_new_spec(spec);
     if (!ids.empty() || !values.empty()) check_floats(spec, ids.size(), values.size());
     return servers::first_values(spec, ids, values);

@@ -9,11 +9,11 @@ namespace {
 
 constexpr std::size_t kFailuresKept = 64;
 
-Trouble too_old() { return {Fault::kFailure, "a push could not be delivered for an hour, and was given up"}; }
+Status too_old() { return {Fault::kFailure, "a push could not be delivered for an hour, and was given up"}; }
 
 }  // namespace
 
-Courier::Courier(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
+RpcClient::RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
                  std::string directory, Desk& desk)
     : Actor(runtime, std::move(supervisor)),
       control_(control),
@@ -22,14 +22,14 @@ Courier::Courier(Runtime& runtime, Address<Crashed> supervisor, Network& control
       desk_(desk),
       routing_(std::make_shared<Routing>(View{})) {}
 
-void Courier::on(Open /*open*/) {
+void RpcClient::on(Open /*open*/) {
   control_.deliver_to(
       [deliver = address<FromDirectory>()](NetworkEvent event) { deliver({std::move(event)}); });
   network_.deliver_to(address<NetworkEvent>());
   on(Tick{});
 }
 
-void Courier::on(Tick /*tick*/) {
+void RpcClient::on(Tick /*tick*/) {
   after(kTick, Tick{});
   mend_links();
   if (directory_ == 0) return dial();
@@ -37,26 +37,26 @@ void Courier::on(Tick /*tick*/) {
   send(control_, directory_, Pulse{});
 }
 
-void Courier::dial() {
+void RpcClient::dial() {
   silence_ = 0;
   directory_ = control_.connect(address_);
   send(control_, directory_, Greet{client_});
   for (const auto& [id, errand] : for_directory_) ask_directory(id, errand);
 }
 
-void Courier::lose_directory(const std::string& cause) {
+void RpcClient::lose_directory(const std::string& cause) {
   control_.close(std::exchange(directory_, 0));
   const std::string text = fmt::format("cannot reach the coordinator at {}: {}", address_, cause);
   if (is_refusal(cause)) throw bad_input({}, text);
   set_holdup(text);
 }
 
-void Courier::set_holdup(std::string holdup) {
+void RpcClient::set_holdup(std::string holdup) {
   const std::scoped_lock lock(desk_.mutex);
   desk_.holdup = std::move(holdup);
 }
 
-void Courier::on(FromDirectory from) {
+void RpcClient::on(FromDirectory from) {
   if (std::visit([](const auto& typed) { return typed.peer; }, from.event) != directory_) return;
   if (const auto* gone = std::get_if<Disconnected>(&from.event)) return lose_directory(gone->cause);
   silence_ = 0;
@@ -72,11 +72,11 @@ void Courier::on(FromDirectory from) {
     throw bad_input({}, address_ + " is not the address of a coordinator");
 }
 
-void Courier::take(const Leave& leave) {
+void RpcClient::take(const Leave& leave) {
   throw failure("the coordinator turned this client away: " + leave.cause);
 }
 
-void Courier::take(const Pulse& pulse) {
+void RpcClient::take(const Pulse& pulse) {
   const std::scoped_lock lock(desk_.mutex);
   desk_.holdup = pulse.note.empty() ? broken_link_ : pulse.note;
   desk_.moves += pulse.moving ? 1 : 0;
@@ -84,20 +84,20 @@ void Courier::take(const Pulse& pulse) {
   if (!std::exchange(desk_.greeted, true)) desk_.changed.notify_all();
 }
 
-void Courier::route_by(View view) {
+void RpcClient::route_by(View view) {
   routing_ = std::make_shared<Routing>(std::move(view));
   const std::scoped_lock lock(desk_.mutex);
   desk_.routing = routing_;
 }
 
-void Courier::take(const Add& add) {
+void RpcClient::take(const Add& add) {
   check_spec(add.tensor.spec);
   View view = routing_->view;
   view.tensors.push_back(add.tensor);
   route_by(std::move(view));
 }
 
-void Courier::take(const Drop& drop) {
+void RpcClient::take(const Drop& drop) {
   View view = routing_->view;
   std::erase_if(view.tensors, [&](const Listed& each) { return each.id == drop.tensor; });
   route_by(std::move(view));
@@ -107,7 +107,7 @@ void Courier::take(const Drop& drop) {
   }
 }
 
-void Courier::take(View view) {
+void RpcClient::take(View view) {
   for (const Listed& listed : view.tensors) check_spec(listed.spec);
   route_by(std::move(view));
   std::map<std::string, PeerId> links;
@@ -120,14 +120,14 @@ void Courier::take(View view) {
   for (auto& [id, errand] : std::exchange(for_servers_, {})) dispatch_to_servers(std::move(errand));
 }
 
-void Courier::on(const Start& start) {
+void RpcClient::on(const Start& start) {
   Errand errand{start.call, ++last_id_, runtime().now()};
   if (std::holds_alternative<Access>(start.call->body)) return dispatch_to_servers(std::move(errand));
   ask_directory(errand.number, errand);
   for_directory_.emplace(errand.number, std::move(errand));
 }
 
-void Courier::ask_directory(std::uint64_t id, const Errand& errand) {
+void RpcClient::ask_directory(std::uint64_t id, const Errand& errand) {
   const Call& call = *errand.call;
   if (const auto* barrier = std::get_if<Barrier>(&call.body)) return send(control_, directory_, *barrier, id);
   Change change = std::get<Change>(call.body);
@@ -135,7 +135,7 @@ void Courier::ask_directory(std::uint64_t id, const Errand& errand) {
   send(control_, directory_, change, id, std::vector(call.floats() > 0 ? 1 : 0, call.whole));
 }
 
-void Courier::dispatch_to_servers(Errand errand) {
+void RpcClient::dispatch_to_servers(Errand errand) {
   Call& call = *errand.call;
   const Listed* listed = routing_->find(call.tensor->spec.name);
   if (listed == nullptr || listed->id != call.tensor->id)
@@ -157,25 +157,25 @@ void Courier::dispatch_to_servers(Errand errand) {
     if (call.parts[rank]) errand.missing.insert(rank);
   }
   if (errand.missing.empty() || is_too_old(errand))
-    return conclude(errand, errand.missing.empty() ? Trouble() : too_old());
+    return conclude(errand, errand.missing.empty() ? Status() : too_old());
   for (const std::size_t rank : errand.missing) ask_server(last_id_ + 1, errand, rank);
   for_servers_.emplace(++last_id_, std::move(errand));
 }
 
-bool Courier::is_too_old(const Errand& errand) const {
+bool RpcClient::is_too_old(const Errand& errand) const {
   return errand.call->is(Access::Kind::kPush) && !errand.call->tensor->spec.stepped() &&
          runtime().now() - errand.started_at > kLongestRetry;
 }
 
-void Courier::ask_server(std::uint64_t id, const Errand& errand, std::size_t rank) {
+void RpcClient::ask_server(std::uint64_t id, const Errand& errand, std::size_t rank) {
   Access access = std::get<Access>(errand.call->body);
   access.client = client_;
   access.number = errand.number;
   send(network_, links_.at(routing_->view.addresses[rank]), access, id,
-       {errand.call->parts[rank].value_or(Portion())});
+       {errand.call->parts[rank].value_or(ParameterSlice())});
 }
 
-void Courier::mend_links() {
+void RpcClient::mend_links() {
   for (std::size_t rank = 0; rank < routing_->view.addresses.size(); ++rank) {
     PeerId& link = links_.at(routing_->view.addresses[rank]);
     if (link != 0) continue;
@@ -193,7 +193,7 @@ void Courier::mend_links() {
   }
 }
 
-void Courier::on(NetworkEvent event) {
+void RpcClient::on(NetworkEvent event) {
   const PeerId peer = std::visit([](const auto& typed) { return typed.peer; }, event);
   const std::vector<std::string>& addresses = routing_->view.addresses;
   const auto address =
@@ -212,8 +212,8 @@ void Courier::on(NetworkEvent event) {
   hear(reply->id, rank, unpacked<Answer>(reply->body), reply->portions);
 }
 
-void Courier::hear(std::uint64_t id, std::optional<std::size_t> rank, const Answer& said,
-                   std::vector<Portion>& portions) {
+void RpcClient::hear(std::uint64_t id, std::optional<std::size_t> rank, const Answer& said,
+                   std::vector<ParameterSlice>& portions) {
   Errands& errands = rank ? for_servers_ : for_directory_;
   const auto found = errands.find(id);
   if (found == errands.end()) return;
@@ -245,7 +245,7 @@ void Courier::hear(std::uint64_t id, std::optional<std::size_t> rank, const Answ
   });
 }
 
-void Courier::on(const Cancel& cancel) {
+void RpcClient::on(const Cancel& cancel) {
   for (Errands* errands : {&for_servers_, &for_directory_}) {
     const auto found =
         std::ranges::find(*errands, cancel.call, [](const auto& entry) { return entry.second.call; });
@@ -255,14 +255,14 @@ void Courier::on(const Cancel& cancel) {
   }
 }
 
-void Courier::withdraw(std::uint64_t id, const Errand& errand) {
+void RpcClient::withdraw(std::uint64_t id, const Errand& errand) {
   if (!std::holds_alternative<Access>(errand.call->body))
     return send(control_, directory_, Withdraw{client_}, id);
   for (const std::size_t rank : errand.missing)
     send(network_, links_.at(routing_->view.addresses[rank]), Withdraw{client_}, id);
 }
 
-void Courier::conclude(Errand& errand, const Trouble& trouble) {
+void RpcClient::conclude(Errand& errand, const Status& trouble) {
   if (std::exchange(errand.delivered, true)) return;
   {
     const std::scoped_lock lock(desk_.mutex);
@@ -277,7 +277,7 @@ void Courier::conclude(Errand& errand, const Trouble& trouble) {
   desk_.changed.notify_all();
 }
 
-void Courier::say_farewell() {
+void RpcClient::say_farewell() {
   const auto is_unfinished = [](const auto& entry) {
     return entry.second.call->is(Access::Kind::kPush) && !entry.second.missing.empty();
   };

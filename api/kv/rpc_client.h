@@ -15,7 +15,7 @@ struct Desk {
 
   std::shared_ptr<const Routing> routing = std::make_shared<Routing>(View{});
   bool greeted = false;
-  Trouble ended;       // No call can succeed any more.
+  Status ended;       // No call can succeed any more.
   std::string holdup;  // What keeps every call waiting, if anything is known to.
   // Each grows while servers do that long work, which so does not count against a timeout.
   std::uint64_t moves = 0;
@@ -28,7 +28,7 @@ struct Desk {
 
 // The actor that takes a client's calls to the servers and the directory, and sends them again whenever a
 // connection or a generation ends. It has no deadlines: those are for whoever waits.
-class Courier : public Actor<Courier> {
+class RpcClient : public Actor<RpcClient> {
  public:
   struct Open {};
   struct Tick {};
@@ -43,7 +43,7 @@ class Courier : public Actor<Courier> {
     NetworkEvent event;
   };
 
-  Courier(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
+  RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
           std::string directory, Desk& desk);
 
   void on(Open open);
@@ -83,9 +83,9 @@ class Courier : public Actor<Courier> {
   // Servers may have forgotten that they had it.
   bool is_too_old(const Errand& errand) const;
   void hear(std::uint64_t id, std::optional<std::size_t> rank, const Answer& said,
-            std::vector<Portion>& portions);
+            std::vector<ParameterSlice>& portions);
   void withdraw(std::uint64_t id, const Errand& errand);
-  void conclude(Errand& errand, const Trouble& trouble = {});
+  void conclude(Errand& errand, const Status& trouble = {});
   void set_holdup(std::string holdup);
 
   Network& control_;

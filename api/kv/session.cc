@@ -48,12 +48,12 @@ void Session::run(const Token& token) {
   try {
     const std::unique_ptr<Network> control = make_network(loop_, token, {.for_tensors = false});
     const std::unique_ptr<Network> network = make_network(loop_, token, {.linger = kLinger});
-    const auto courier = std::make_shared<Courier>(
+    const auto courier = std::make_shared<RpcClient>(
         loop_, [this](const Crashed& crashed) { end(trouble_from(crashed.error)); }, *control, *network,
         settings_.directory, desk_);
-    start_ = courier->address<Courier::Start>();
-    cancel_ = courier->address<Courier::Cancel>();
-    courier->tell(Courier::Open{});
+    start_ = courier->address<RpcClient::Start>();
+    cancel_ = courier->address<RpcClient::Cancel>();
+    courier->tell(RpcClient::Open{});
     loop_.run();
     courier->say_farewell();
   } catch (...) {
@@ -61,7 +61,7 @@ void Session::run(const Token& token) {
   }
 }
 
-void Session::end(const Trouble& why) {
+void Session::end(const Status& why) {
   loop_.post([this] { loop_.stop(); });
   const std::scoped_lock held(desk_.mutex);
   if (!desk_.ended) desk_.ended = why;
@@ -88,7 +88,7 @@ void Session::close() {
 
 Session::Lock Session::lock() {
   if (process_ != getpid())
-    throw Troubled({Fault::kBadInput, "a client cannot be used after a fork; connect again in this process"});
+    throw StatusError({Fault::kBadInput, "a client cannot be used after a fork; connect again in this process"});
   return Lock(desk_.mutex);
 }
 
@@ -98,7 +98,7 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
   std::uint64_t seen = progress();
   // Time is counted in slices, so that being suspended uses up only one.
   for (Duration waited{}; !ready();) {
-    if (desk_.ended) throw Troubled(desk_.ended);
+    if (desk_.ended) throw StatusError(desk_.ended);
     if (std::exchange(seen, progress()) != progress()) waited = {};
     if (waited >= limit) break;
     const Duration slice = std::min(kWaitingSlice, limit - waited);
@@ -114,20 +114,20 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
   if (cause.empty() && call != nullptr) cause = call->news;
   if (cause.empty())
     cause = call != nullptr ? "no answer came" : "no answer came from " + settings_.directory;
-  throw Troubled({Fault::kUnreachable, call == nullptr ? cause
+  throw StatusError({Fault::kUnreachable, call == nullptr ? cause
                                                        : fmt::format("waited {} s for {}: {}", seconds(limit),
                                                                      call->title(), cause)});
 }
 
 std::shared_ptr<const Routing> Session::routing() {
   const Lock held = lock();
-  if (desk_.ended) throw Troubled(desk_.ended);
+  if (desk_.ended) throw StatusError(desk_.ended);
   return desk_.routing;
 }
 
 void Session::start(const std::shared_ptr<Call>& call) {
   Lock held = lock();
-  if (desk_.ended) throw Troubled(desk_.ended);
+  if (desk_.ended) throw StatusError(desk_.ended);
   if (call->is(Access::Kind::kPush)) {
     const auto has_room = [&] {
       return desk_.pushes.size() < kMostPushes && desk_.push_floats < kMostPushFloats;
@@ -156,7 +156,7 @@ void Session::wait(Call& call) {
   }
   await(held, &call, settings_.timeout, [&] { return call.done; });
   call.heard = true;
-  if (call.trouble) throw Troubled(call.trouble);
+  if (call.trouble) throw StatusError(call.trouble);
 }
 
 void Session::cancel(const std::shared_ptr<Call>& call) {
@@ -185,7 +185,7 @@ void Session::flush() {
     await(held, call.get(), settings_.timeout, [&] { return call->done; });
   for (const std::shared_ptr<Call>& call : std::exchange(desk_.failed_pushes, {})) {
     if (!std::exchange(call->heard, true))
-      throw Troubled({call->trouble.fault, fmt::format("{} failed: {}", call->title(), call->trouble.text)});
+      throw StatusError({call->trouble.fault, fmt::format("{} failed: {}", call->title(), call->trouble.text)});
   }
 }
 

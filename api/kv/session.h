@@ -11,13 +11,13 @@
 namespace lockstep::servers {
 
 // A call that failed, with the kind of its fault. One that has waited too long is kUnreachable.
-struct Troubled : std::runtime_error {
-  explicit Troubled(const Trouble& trouble) : std::runtime_error(trouble.text), fault(trouble.fault) {}
+struct StatusError : std::runtime_error {
+  explicit StatusError(const Status& trouble) : std::runtime_error(trouble.text), fault(trouble.fault) {}
   Fault fault;
 };
 
 // A client's connection to a cluster: a thread for its courier, and the waiting that its own threads do.
-// Every call is safe from any thread, and throws Troubled.
+// Every call is safe from any thread, and throws StatusError.
 class Session {
  public:
   struct Settings {
@@ -53,7 +53,7 @@ class Session {
 
   Session(Settings settings, const Token& token);
   void run(const Token& token);
-  void end(const Trouble& why);
+  void end(const Status& why);
   Lock lock();
   // `call` is what the wait is for, or null for the greeting.
   void await(Lock& held, const Call* call, Duration limit, const std::function<bool()>& ready);
@@ -62,8 +62,8 @@ class Session {
   pid_t process_;
   Desk desk_;
   EventLoop loop_;
-  Address<Courier::Start> start_;
-  Address<Courier::Cancel> cancel_;
+  Address<RpcClient::Start> start_;
+  Address<RpcClient::Cancel> cancel_;
   std::once_flag joined_;
   std::thread thread_;
 };

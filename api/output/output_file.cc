@@ -66,7 +66,7 @@ bool belongs_to(const fs::path& folder, const fs::path& target) {
 }
 
 bool holds_results(const fs::path& folder) {
-  return holds_an_export(folder) || !CheckpointShelf(real_files(), folder).steps().empty();
+  return holds_an_export(folder) || !CheckpointDir(real_files(), folder).steps().empty();
 }
 
 }  // namespace

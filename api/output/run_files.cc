@@ -113,7 +113,7 @@ RunFiles RunFiles::in(const std::string& folder) {
     for (const std::string& path : weight_paths(files, model))
       add(path, strong_if(std::ranges::count(foreign, path) == 0));
   }
-  const CheckpointShelf shelf(files, folder);
+  const CheckpointDir shelf(files, folder);
   for (const std::uint64_t step : shelf.steps()) found.own.push_back(shelf.folder(step));
   std::ranges::copy(shelf.obstacles(), std::back_inserter(found.foreign));
   std::ranges::copy(doubtful, std::back_inserter(found.own.empty() ? found.foreign : found.own));

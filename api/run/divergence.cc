@@ -96,7 +96,7 @@ void fail_if_diverged(const PreparedJob& prepared, event::Ended& ended) {
   const Job& job = prepared.job;
   if (ended.how != event::Ended::How::kDone || !ended.checkpoint || job.is_of_first_edition()) return;
   const Checkpoint checkpoint =
-      chosen_checkpoint(job.train, CheckpointShelf(real_files(), job.output.dir), *ended.checkpoint);
+      chosen_checkpoint(job.train, CheckpointDir(real_files(), job.output.dir), *ended.checkpoint);
   const Schema& schema = prepared.dataset.schema;
   const Metrics metrics =
       Predictor(model_of(real_files(), checkpoint))

@@ -76,7 +76,7 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
   if (is_over) {
     if (checkpoint->validation && real_files().exists(folder.path(kHeldMetricsFile)))
       MetricsLog(job.output.dir, checkpoint->progress.step).add(checkpoint->validation->latest);
-    CheckpointShelf(real_files(), job.output.dir).clear_after(UINT64_MAX);
+    CheckpointDir(real_files(), job.output.dir).clear_after(UINT64_MAX);
     return {{{How::kDone, checkpoint}}};
   }
   JobOrder order = prepared.order(checkpoint);
@@ -87,7 +87,7 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
   folder.check();
   std::optional<Error>& error = outcome.ended.error;
   if (error && error->kind() == Error::Kind::kBadInput && !folder.has_begun()) throw Error(*error);
-  const CheckpointShelf shelf(real_files(), job.output.dir, job_digest_of(order));
+  const CheckpointDir shelf(real_files(), job.output.dir, job_digest_of(order));
   if (folder.has_begun()) shelf.clear_after(UINT64_MAX);
   if (const std::optional<Error> unlogged = log.finish())
     log_line(fmt::format("warning: the log lacks its last steps: {}", unlogged->cause()));
@@ -110,7 +110,7 @@ RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
   if (outcome.ended.how == How::kDone && outcome.ended.checkpoint) {
     const Job& job = prepared.job;
     const Checkpoint& last = *outcome.ended.checkpoint;
-    const CheckpointShelf shelf(real_files(), job.output.dir, last.job_digest);
+    const CheckpointDir shelf(real_files(), job.output.dir, last.job_digest);
     const std::string model = folder.publish_model(chosen_checkpoint(job.train, shelf, last));
     if (prepared.dataset.test) {
       test = Predictor(model).test(*prepared.dataset.test, job.data.holdout > 0

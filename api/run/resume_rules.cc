@@ -116,7 +116,7 @@ Changes changed_stopping(const PreparedJob& prepared, const Job& earlier, const 
 
 void keep_edition_of_run(Job& job, const std::string& folder) {
   if (job.sets("edition") || !real_files().exists(folder + "/.")) return;
-  const CheckpointShelf shelf(real_files(), folder);
+  const CheckpointDir shelf(real_files(), folder);
   for (const std::uint64_t step : shelf.steps()) {
     try {
       job.data.edition = parse_stored_job(shelf.read(step).job, folder).data.edition;

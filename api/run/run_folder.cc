@@ -81,7 +81,7 @@ RunFolder::RunFolder(const PreparedJob& prepared, EarlierRun earlier, std::chron
 
 void RunFolder::find_checkpoint() {
   std::vector<std::string> damage;
-  checkpoint_ = CheckpointShelf(real_files(), folder_).latest_sound(damage);
+  checkpoint_ = CheckpointDir(real_files(), folder_).latest_sound(damage);
   for (const std::string& warning : damage) log_line("warning: " + warning);
   if (checkpoint_)
     return refuse_changed_past(prepared_, *checkpoint_, "resume",
@@ -103,7 +103,7 @@ void RunFolder::begin() {
   check();
   Files& files = real_files();
   const Job& job = prepared_.job;
-  const CheckpointShelf shelf(files, folder_);
+  const CheckpointDir shelf(files, folder_);
   // The job comes first, so that a full disk stops it before anything is lost.
   if (const std::string text = job_as_toml(job);
       !files.exists(path(kJobFile)) || files.map(path(kJobFile)).text() != text)
@@ -131,7 +131,7 @@ void RunFolder::clear_earlier_run() const {
   const bool has_results =
       find_model(files, folder_) || !previous_model_paths().empty() || holds_an_export(path(kExportFolder));
   if (earlier_ == EarlierRun::kReplace && has_results) files.replace(path(kReplacingFile), "");
-  CheckpointShelf(files, folder_).clear();
+  CheckpointDir(files, folder_).clear();
   for (const std::string& name : files.list(folder_)) {
     if (name == kHeldMetricsFile || is_events_file(name)) files.remove(path(name.c_str()));
   }

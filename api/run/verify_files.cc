@@ -72,7 +72,7 @@ std::optional<std::string> why_model_is_not_of(const std::string& run, const Che
   if (!model || files.exists(fs::path(run) / kReplacingFile) || last.sample_count == 0 ||
       !is_final(train, last, Timetable(train, last.sample_count).total_steps()))
     return std::nullopt;
-  const Checkpoint source = chosen_checkpoint(train, CheckpointShelf(files, run), last);
+  const Checkpoint source = chosen_checkpoint(train, CheckpointDir(files, run), last);
   if (digest_of_weights(read_model_file(files, *model)) == digest_of_weights(model_of(files, source)))
     return std::nullopt;
   return fmt::format("{}: its weights are not those of the checkpoint of step {}", *model,

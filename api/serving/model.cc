@@ -3,9 +3,9 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "api/serving/model_input.h"
 #include "api/evaluation/predictor.h"
 #include "api/evaluation/unseen_ids.h"
+#include "api/serving/model_input.h"
 
 namespace lockstep {
 namespace {

@@ -4,15 +4,15 @@
 
 #include <filesystem>
 
+#include "api/cluster/remote.h"
+#include "api/evaluation/reports.h"
+#include "api/output/progress.h"
 #include "base/log.h"
 #include "base/printable.h"
 #include "base/text.h"
-#include "api/output/progress.h"
-#include "api/evaluation/reports.h"
-#include "job/document.h"
-#include "coordinator/queue/records.h"
-#include "api/cluster/remote.h"
 #include "cli/commands/views.h"
+#include "coordinator/queue/records.h"
+#include "job/document.h"
 #include "transport/tls/token.h"
 
 namespace lockstep::service {

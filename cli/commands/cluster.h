@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "cli/commands/commands.h"
+#include "api/cluster/addresses.h"
 #include "api/cluster/cluster_address.h"
 #include "api/devices/worker_process.h"
-#include "api/cluster/addresses.h"
+#include "cli/commands/commands.h"
 
 // What each command of a cluster does. Those that return a number return the exit status.
 namespace lockstep::service {
@@ -23,15 +23,15 @@ struct CoordinatorOptions {
 };
 int serve_as_coordinator(const CoordinatorOptions& options);
 
-struct NodeOptions {
+struct WorkerDaemonOptions {
   WorkerOptions worker;
   std::vector<std::string> roots;
   PeerPort port;
 };
-int serve_as_node(const NodeOptions& options);
+int serve_as_worker(const WorkerDaemonOptions& options);
 
 struct ServerOptions {
-  NodeOptions node;  // It has no device.
+  WorkerDaemonOptions node;  // It has no device.
   std::uint32_t replicas = 1;
 };
 int serve_as_server(const ServerOptions& options);

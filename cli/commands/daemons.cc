@@ -166,7 +166,7 @@ void drive_with_helpers(const Json& brief) {
   drive_job(brief);
 }
 
-std::string checked_name(const NodeOptions& options) {
+std::string checked_name(const WorkerDaemonOptions& options) {
   const WorkerOptions& worker = options.worker;
   std::string name = worker.name.empty() ? fmt::format("{}-{}", host_name(), getpid()) : worker.name;
   if (!is_node_name(name)) throw bad_input({"--name"}, kNodeNameRule);
@@ -203,7 +203,7 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
 
   EventLoop loop;
   Lifetime lifetime(loop);
-  std::shared_ptr<Head> head;
+  std::shared_ptr<CoordinatorDaemon> head;
   const std::unique_ptr<Network> network = make_network(
       loop, token,
       {.for_tensors = false,
@@ -219,16 +219,16 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
     if (received == nullptr) directory->tell(event);
     head->tell(std::move(event));
   });
-  Head::Settings settings{state, roots.folders(), token, options.trusted_network,
+  CoordinatorDaemon::Settings settings{state, roots.folders(), token, options.trusted_network,
                           network->listen(address.text())};
   settings.advertised = !options.advertise.empty();
   if (!address.is_loopback())
     settings.outside_host = settings.advertised ? options.advertise : address.dialable().host();
-  head = std::make_shared<Head>(loop, *network, settings,
+  head = std::make_shared<CoordinatorDaemon>(loop, *network, settings,
                                 std::make_shared<QueueStore>(state + "/queue.sqlite"), lifetime.on_leaving());
   std::optional<StatusServer> page;
   if (!options.http.empty()) {
-    page.emplace(options.http, token, [look = head->address<Head::Look>()](std::function<void(Json)> take) {
+    page.emplace(options.http, token, [look = head->address<CoordinatorDaemon::Look>()](std::function<void(Json)> take) {
       look({std::move(take)});
     });
   }
@@ -238,18 +238,18 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
   if (options.trusted_network)
     log_line("warning: the network is trusted, so whoever can reach a job's workers can read and alter it");
   if (page) log_line(fmt::format("the status page is at http://{}/", page->address()));
-  head->tell(Head::Open{});
+  head->tell(CoordinatorDaemon::Open{});
   directory->tell(servers::Directory::Tick{});
   const int status = lifetime.run([&] {
     log_line("stopping once each running job has saved a checkpoint; signal again to stop at once");
-    head->tell(Head::Close{});
+    head->tell(CoordinatorDaemon::Close{});
   });
   page.reset();
   network->deliver_to([](const NetworkEvent& /*late*/) {});
   return status;
 }
 
-int serve_as_node(const NodeOptions& options) {
+int serve_as_worker(const WorkerDaemonOptions& options) {
   const WorkerOptions& worker = options.worker;
   const std::string name = checked_name(options);
   const Roots roots(options.roots, "the worker");
@@ -263,13 +263,13 @@ int serve_as_node(const NodeOptions& options) {
   EventLoop loop;
   Lifetime lifetime(loop);
   const std::unique_ptr<Network> network = make_network(loop, token, {.for_tensors = false});
-  const auto node = std::make_shared<Node>(
+  const auto node = std::make_shared<WorkerDaemon>(
       loop, *network,
-      Node::Settings{name, worker.coordinator, device.report,
+      WorkerDaemon::Settings{name, worker.coordinator, device.report,
                      worker.threads > 0 ? worker.threads : available_cores(), roots.folders(), port},
       lifetime.on_leaving());
-  node->tell(Node::Open{});
-  return lifetime.run([&] { node->tell(Node::Drain{}); });
+  node->tell(WorkerDaemon::Open{});
+  return lifetime.run([&] { node->tell(WorkerDaemon::Drain{}); });
 }
 
 int serve_as_server(const ServerOptions& options) {

@@ -37,7 +37,7 @@ void list_model(const StoredModel& model, Listing& listing) {
   }
 }
 
-void list_checkpoints(const CheckpointShelf& shelf, Listing& listing) {
+void list_checkpoints(const CheckpointDir& shelf, Listing& listing) {
   listing.text += "checkpoints:\n";
   for (const std::uint64_t step : shelf.steps()) {
     try {
@@ -113,7 +113,7 @@ void inspect_run(const std::string& run, const RowQuery& query, const Output& ou
     listing = list_rows(
         model, query.category ? key_of(model.spec.schema, *query.category) : RowKey{query.id.value_or(0)});
   } else {
-    const CheckpointShelf shelf(files, run);
+    const CheckpointDir shelf(files, run);
     const bool has_checkpoints = !shelf.steps().empty();
     if (has_checkpoints && !find_model(files, run)) {
       listing.text = "no model yet: the run has not finished\n";

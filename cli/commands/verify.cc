@@ -111,7 +111,7 @@ std::uint64_t last_logged_step(const std::string& log) {
 
 // The sound ones, oldest first.
 std::vector<Checkpoint> sound_checkpoints(const std::string& run, std::vector<std::string>& damage) {
-  const CheckpointShelf shelf(real_files(), run);
+  const CheckpointDir shelf(real_files(), run);
   std::vector<Checkpoint> sound;
   for (const std::uint64_t step : shelf.steps()) {
     if (std::optional<Checkpoint> checkpoint = shelf.if_sound(step, damage)) sound.push_back(*checkpoint);

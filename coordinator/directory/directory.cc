@@ -72,7 +72,7 @@ void Directory::on(NetworkEvent event) {
       hear_answer({peer, reply->id}, unpacked<Answer>(reply->body));
     }
   } catch (...) {
-    const Trouble trouble = current_trouble();
+    const Status trouble = current_trouble();
     if (request != nullptr && request->id != 0 && clients_.contains(peer)) {
       answer(network_, {peer, request->id}, {trouble});
     } else {
@@ -155,7 +155,7 @@ void Directory::hear(Asker asker, const Farewell& farewell) {
 
 void Directory::hear(Asker asker, const Withdraw& /*withdraw*/) {
   barriers_.withdraw(asker);
-  std::erase_if(wishes_, [&](const Wish& wish) { return asker.covers(wish.asker); });
+  std::erase_if(wishes_, [&](const PendingChange& wish) { return asker.covers(wish.asker); });
 }
 
 void Directory::part_with(PeerId peer, const std::string& cause) {

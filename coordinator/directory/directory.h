@@ -22,8 +22,8 @@ class Directory : public Actor<Directory> {
 
   struct Tick {};
   struct DiskDone {
-    Trouble trouble;
-    std::function<void(const Trouble&)> then;
+    Status trouble;
+    std::function<void(const Status&)> then;
   };
 
   // It reads its roster, and starts with the first Tick. Others may use the network too.
@@ -50,11 +50,11 @@ class Directory : public Actor<Directory> {
     unsigned silence = 0;
   };
 
-  struct Wish {
+  struct PendingChange {
     Asker asker;
     std::string key;  // The same if the client asks again.
     Change change;
-    std::vector<Portion> portions;
+    std::vector<ParameterSlice> portions;
     Catalogue catalogue;  // What is loaded, or is being saved.
   };
 
@@ -68,20 +68,20 @@ class Directory : public Actor<Directory> {
   void hear(Asker asker, const Farewell& farewell);
   void hear(Asker asker, const Withdraw& withdraw);
   void hear(Asker asker, const Barrier& barrier) { barriers_.arrive(asker, barrier); }
-  void hear(Asker asker, Change change, std::vector<Portion> portions);
+  void hear(Asker asker, Change change, std::vector<ParameterSlice> portions);
   void part_with(PeerId peer, const std::string& cause);
   void dismiss(PeerId peer, const std::string& cause);
   std::string holdup() const;
 
   // wishes.cc: what clients ask to be changed.
   // The answer, if it takes no new generation.
-  std::optional<Trouble> ready_answer(const Wish& wish) const;
+  std::optional<Status> ready_answer(const PendingChange& wish) const;
   void answer_what_is_ready();
   void take_wish();
   // The wish in hand, if there is one, is the next to be taken again.
   void defer_wish();
-  void grant(const Trouble& trouble = {});
-  void add(const Spec& spec, const std::vector<Portion>& start);
+  void grant(const Status& trouble = {});
+  void add(const Spec& spec, const std::vector<ParameterSlice>& start);
   void record_added();
   void drop(const std::string& name);
   // What the cluster will hold in the next generation, and which of that is loaded.
@@ -100,9 +100,9 @@ class Directory : public Actor<Directory> {
   void start();
   void finish();
   void publish(View view);
-  void set_back(PeerId peer, const Trouble& trouble);
+  void set_back(PeerId peer, const Status& trouble);
   void record(Roster roster, Task then);
-  void on_disk(Task work, std::function<void(const Trouble&)> then);
+  void on_disk(Task work, std::function<void(const Status&)> then);
 
   Network& network_;
   Settings settings_;
@@ -113,8 +113,8 @@ class Directory : public Actor<Directory> {
   std::map<PeerId, Member> members_;
   std::map<PeerId, Client> clients_;
   Barriers barriers_;
-  std::deque<Wish> wishes_;
-  std::optional<Wish> wish_;
+  std::deque<PendingChange> wishes_;
+  std::optional<PendingChange> wish_;
   Listed adding_;
 
   Roster roster_;
@@ -142,7 +142,7 @@ class Directory : public Actor<Directory> {
   Settlement settlement_;
   Fill fill_;
   std::set<PeerId> writing_;
-  Trouble save_trouble_;
+  Status save_trouble_;
 };
 
 }  // namespace lockstep::servers

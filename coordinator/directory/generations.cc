@@ -182,7 +182,7 @@ void Directory::publish(View view) {
 }
 
 // `peer` is the server that reported it, or 0.
-void Directory::set_back(PeerId peer, const Trouble& trouble) {
+void Directory::set_back(PeerId peer, const Status& trouble) {
   faulted_ = true;
   const auto member = members_.find(peer);
   const std::string text = member == members_.end()
@@ -201,14 +201,14 @@ void Directory::record(Roster roster, Task then) {
   const auto write = [next, path = settings_.roster_path, &files = runtime().files()] {
     if (!path.empty()) files.replace(path, as_file(*next));
   };
-  on_disk(write, [this, next, then = std::move(then)](const Trouble& trouble) {
+  on_disk(write, [this, next, then = std::move(then)](const Status& trouble) {
     if (trouble) return set_back(0, trouble);
     roster_ = std::move(*next);
     then();
   });
 }
 
-void Directory::on_disk(Task work, std::function<void(const Trouble&)> then) {
+void Directory::on_disk(Task work, std::function<void(const Status&)> then) {
   disk_busy_ = true;
   offload(*disk_, [work = std::move(work), then = std::move(then)] {
     try {

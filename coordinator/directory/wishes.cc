@@ -10,49 +10,49 @@
 
 namespace lockstep::servers {
 
-void Directory::hear(Asker asker, Change change, std::vector<Portion> portions) {
+void Directory::hear(Asker asker, Change change, std::vector<ParameterSlice> portions) {
   using enum Change::Kind;
   if (change.kind > kLoad || portions.size() > (change.kind == kCreate ? 1 : 0))
     throw bad_input({}, "the request is malformed");
   if (wishes_.size() >= kMostClients) throw failure("too many changes are waiting");
   if (change.kind == kCreate) check_spec(change.spec);
-  for (const Portion& start : portions) check_start(change.spec, start);
+  for (const ParameterSlice& start : portions) check_start(change.spec, start);
   if ((change.kind == kSave || change.kind == kLoad) && !change.folder.starts_with('/'))
     throw bad_input({}, "a folder's path must be absolute");
   std::string key = fmt::format("{:x}:{}", clients_.at(asker.peer).id, change.number);
   wishes_.push_back({asker, std::move(key), std::move(change), std::move(portions)});
 }
 
-std::optional<Trouble> Directory::ready_answer(const Wish& wish) const {
+std::optional<Status> Directory::ready_answer(const PendingChange& wish) const {
   using enum Change::Kind;
   const Change& change = wish.change;
   const Listed* present = find_tensor(view_.tensors, change.spec.name);
-  if (change.kind == kLook || (change.kind == kDrop && present == nullptr)) return Trouble{};
+  if (change.kind == kLook || (change.kind == kDrop && present == nullptr)) return Status{};
   if (change.kind == kLoad && std::ranges::count(view_.tensors, wish.key, &Listed::made_by) > 0)
-    return Trouble{};
+    return Status{};
   if (!view_.loss.empty() && (change.kind == kCreate || change.kind == kSave))
-    return Trouble{Fault::kLost, view_.loss};
+    return Status{Fault::kLost, view_.loss};
   if (change.kind != kCreate) return std::nullopt;
   if (present == nullptr && view_.tensors.size() >= kMostTensors)
-    return Trouble{Fault::kBadInput, fmt::format("the cluster has {} tensors", with_commas(kMostTensors))};
+    return Status{Fault::kBadInput, fmt::format("the cluster has {} tensors", with_commas(kMostTensors))};
   if (present == nullptr) return std::nullopt;
-  if (present->spec == change.spec) return Trouble{};
-  return Trouble{Fault::kBadInput,
+  if (present->spec == change.spec) return Status{};
+  return Status{Fault::kBadInput,
                  fmt::format("{} exists with {}; open it as it is, or drop it", present->spec.title(),
                              difference(present->spec, change.spec))};
 }
 
 void Directory::answer_what_is_ready() {
   if (view_.generation == 0) return;
-  std::erase_if(wishes_, [&](const Wish& wish) {
-    const std::optional<Trouble> ready = ready_answer(wish);
+  std::erase_if(wishes_, [&](const PendingChange& wish) {
+    const std::optional<Status> ready = ready_answer(wish);
     if (ready) answer(network_, wish.asker, {*ready});
     return ready.has_value();
   });
 }
 
 void Directory::take_wish() {
-  const auto can_be_met = [&](const Wish& wish) {
+  const auto can_be_met = [&](const PendingChange& wish) {
     return !members_.empty() || wish.change.kind == Change::Kind::kDrop;
   };
   const auto next = std::ranges::find_if(wishes_, can_be_met);
@@ -68,7 +68,7 @@ void Directory::take_wish() {
     if (change.kind == Change::Kind::kLoad) *catalogue = read_save(files, change.folder);
     if (change.kind == Change::Kind::kSave) check_save_folder(files, change.folder, is_empty);
   };
-  on_disk(look, [this, catalogue](const Trouble& trouble) {
+  on_disk(look, [this, catalogue](const Status& trouble) {
     if (trouble) return grant(trouble);
     wish_->catalogue = std::move(*catalogue);
     faulted_ = true;
@@ -80,12 +80,12 @@ void Directory::defer_wish() {
   wish_.reset();
 }
 
-void Directory::grant(const Trouble& trouble) {
+void Directory::grant(const Status& trouble) {
   if (wish_) answer(network_, wish_->asker, {trouble});
   wish_.reset();
 }
 
-void Directory::add(const Spec& spec, const std::vector<Portion>& start) {
+void Directory::add(const Spec& spec, const std::vector<ParameterSlice>& start) {
   adding_ = {random_id(), spec};
   begin_phase(Phase::kAdding);
   for (const PeerId peer : ranks_) send(network_, peer, Add{adding_}, order_, start);
@@ -155,7 +155,7 @@ void Directory::end_save() {
     if (failed) return files.remove(folder + "/" + catalogue.folder);
     publish_save(files, folder, catalogue);
   };
-  on_disk(conclude, [this](const Trouble& trouble) {
+  on_disk(conclude, [this](const Status& trouble) {
     grant(save_trouble_ ? save_trouble_ : trouble);
     begin_phase(Phase::kAtRest);
   });

@@ -17,7 +17,7 @@ JobRecord take_up(Journal& journal, Files& files, const std::optional<JobOrder>&
     JobRecord& last = records.back();
     std::vector<std::string> warnings;
     (last.ended ? last.ended->checkpoint : last.order.checkpoint) =
-        CheckpointShelf(files, last.order.job.output.dir).latest_sound(warnings);
+        CheckpointDir(files, last.order.job.output.dir).latest_sound(warnings);
     return last;
   }
   const auto known =

@@ -137,7 +137,7 @@ class JobDriver : public Actor<JobDriver> {
   JobOrder order_;
   std::uint64_t total_steps_;
   Hash128 job_digest_;
-  CheckpointShelf shelf_;
+  CheckpointDir shelf_;
   Address<JobEvent> observer_;
   Address<Release> membership_;
   std::string processor_;

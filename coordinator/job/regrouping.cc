@@ -21,7 +21,7 @@ constexpr Duration kJournalRetry = 1s;
 constexpr unsigned kMostJournalFailures = 60;
 
 // The order's own checkpoint may lie outside the job's folder.
-std::optional<Checkpoint> latest_checkpoint(const CheckpointShelf& shelf,
+std::optional<Checkpoint> latest_checkpoint(const CheckpointDir& shelf,
                                             const std::optional<Checkpoint>& given,
                                             std::vector<std::string>& warnings) {
   std::optional<Checkpoint> found = shelf.latest_sound(warnings);

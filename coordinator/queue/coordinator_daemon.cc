@@ -20,7 +20,7 @@ constexpr unsigned kSecondsToGather = 3;
 
 }  // namespace
 
-Head::Head(EventLoop& loop, Network& network, Settings settings, std::shared_ptr<QueueStore> store,
+CoordinatorDaemon::CoordinatorDaemon(EventLoop& loop, Network& network, Settings settings, std::shared_ptr<QueueStore> store,
            const Address<std::optional<Error>>& on_closed)
     : Actor(loop, [on_closed](const Crashed& crashed) { on_closed(crashed.error); }),
       network_(network),
@@ -51,7 +51,7 @@ Head::Head(EventLoop& loop, Network& network, Settings settings, std::shared_ptr
                },
                job_setting_.rooms}) {}
 
-void Head::on(Open /*open*/) {
+void CoordinatorDaemon::on(Open /*open*/) {
   for (StoredJob& job : std::exchange(unfinished_, {})) {
     --ended_counts_[static_cast<std::size_t>(job.entry.state)];
     add(std::move(job));
@@ -64,18 +64,18 @@ void Head::on(Open /*open*/) {
   after(1s, Tick{});
 }
 
-void Head::on(Close /*close*/) {
+void CoordinatorDaemon::on(Close /*close*/) {
   closing_ = true;
   for (const auto& [id, job] : jobs_) job->pause();
   share_soon();
 }
 
-bool Head::forward(const std::string& key_name, Call& call) {
+bool CoordinatorDaemon::forward(const std::string& key_name, Call& call) {
   const auto job = jobs_.find(std::strtoull(key_name.substr(key_name.find('-') + 1).c_str(), nullptr, 10));
   return job != jobs_.end() && key_name == job_key_name(job->first) && job->second->take(call);
 }
 
-void Head::admit(const StoredJob& job) const {
+void CoordinatorDaemon::admit(const StoredJob& job) const {
   const std::string& out = job.entry.out;
   std::size_t bytes = job.submission.size();
   std::string user = intake_.has_promised(out) ? "another job" : "";
@@ -95,14 +95,14 @@ void Head::admit(const StoredJob& job) const {
   }
 }
 
-void Head::add(StoredJob job) {
+void CoordinatorDaemon::add(StoredJob job) {
   const std::uint64_t id = job.entry.id;
   const auto added = jobs_[id] = std::make_shared<ActiveJob>(job_setting_, std::move(job));
   if (closing_) added->pause();
   share_soon();
 }
 
-std::vector<ActiveJob*> Head::in_order() const {
+std::vector<ActiveJob*> CoordinatorDaemon::in_order() const {
   std::vector<ActiveJob*> jobs;
   jobs.reserve(jobs_.size());
   for (const auto& [id, job] : jobs_) jobs.push_back(job.get());
@@ -112,11 +112,11 @@ std::vector<ActiveJob*> Head::in_order() const {
   return jobs;
 }
 
-void Head::share_soon() {
+void CoordinatorDaemon::share_soon() {
   if (!std::exchange(sharing_, true)) tell(Share{});
 }
 
-void Head::on(Share /*share*/) {
+void CoordinatorDaemon::on(Share /*share*/) {
   sharing_ = false;
   std::erase_if(jobs_, [&](const auto& job) {
     if (job.second->is_over()) ++ended_counts_[static_cast<std::size_t>(job.second->entry().state)];
@@ -141,7 +141,7 @@ void Head::on(Share /*share*/) {
     on_closed_({});
 }
 
-void Head::on(Tick /*tick*/) {
+void CoordinatorDaemon::on(Tick /*tick*/) {
   const bool lost_one = fleet_.tick();
   intake_.tick();
   for (const auto& [id, job] : jobs_) job->tick();
@@ -155,7 +155,7 @@ void Head::on(Tick /*tick*/) {
   after(1s, Tick{});
 }
 
-void Head::on(NetworkEvent event) {
+void CoordinatorDaemon::on(NetworkEvent event) {
   if (const auto* gone = std::get_if<Disconnected>(&event)) {
     if (clients_.erase(gone->peer) > 0 || !fleet_.has(gone->peer)) return;
     fleet_.lose(gone->peer, gone->cause);

@@ -7,7 +7,7 @@ namespace lockstep::service {
 
 // The actor of the coordinator's daemon. It keeps the queue, shares the workers between jobs, and answers
 // commands.
-class Head : public Actor<Head> {
+class CoordinatorDaemon : public Actor<CoordinatorDaemon> {
  public:
   struct Settings {
     std::string state;
@@ -30,7 +30,7 @@ class Head : public Actor<Head> {
   struct Share {};
 
   // `network` already listens, and must deliver to this actor.
-  Head(EventLoop& loop, Network& network, Settings settings, std::shared_ptr<QueueStore> store,
+  CoordinatorDaemon(EventLoop& loop, Network& network, Settings settings, std::shared_ptr<QueueStore> store,
        const Address<std::optional<Error>>& on_closed);
 
   void on(Open);
@@ -69,7 +69,7 @@ class Head : public Actor<Head> {
   Ledger ledger_;
   JobSetting job_setting_;
   ActiveJobs jobs_;
-  Fleet fleet_;
+  WorkerPool fleet_;
   Intake intake_;
   std::map<std::uint64_t, std::string>
       resuming_;                        // Jobs whose return to the queue is being stored, and their folders.

@@ -1,4 +1,4 @@
-// The part of Head that answers commands and the status page.
+// The part of CoordinatorDaemon that answers commands and the status page.
 
 #include <fmt/format.h>
 
@@ -21,7 +21,7 @@ Error no_job(std::uint64_t id) {
 
 }  // namespace
 
-void Head::serve(PeerId peer, const message::Request& request) {
+void CoordinatorDaemon::serve(PeerId peer, const message::Request& request) {
   const auto reply = [this, peer, id = request.id](const char* kind, const Json& value) {
     network_.send(peer, message::Reply{id, json_text({{kind, value}})});
   };
@@ -44,7 +44,7 @@ void Head::serve(PeerId peer, const message::Request& request) {
   }
 }
 
-void Head::obey(const std::string& verb, const Json& arguments, const Answer& answer) {
+void CoordinatorDaemon::obey(const std::string& verb, const Json& arguments, const Answer& answer) {
   if (verb == "submit") return intake_.submit(arguments, answer);
   if (verb == "nodes") return answer.give(fleet_.listing());
   if (verb == "drain") {
@@ -89,7 +89,7 @@ void Head::obey(const std::string& verb, const Json& arguments, const Answer& an
   job.scale(number, recorded);
 }
 
-void Head::obey_ended(const std::string& verb, std::uint64_t number, const StoredJob& job,
+void CoordinatorDaemon::obey_ended(const std::string& verb, std::uint64_t number, const StoredJob& job,
                       const Answer& answer) {
   const JobEntry& entry = job.entry;
   if (verb == "logs") return send_log(entry, number, answer);
@@ -106,7 +106,7 @@ void Head::obey_ended(const std::string& verb, std::uint64_t number, const Store
                               : "resume it first"));
 }
 
-void Head::resume(StoredJob job, const Answer& answer) {
+void CoordinatorDaemon::resume(StoredJob job, const Answer& answer) {
   JobEntry& entry = job.entry;
   const std::uint64_t id = entry.id;
   on(Share{});  // It forgets the job's last run.
@@ -137,14 +137,14 @@ void Head::resume(StoredJob job, const Answer& answer) {
       });
 }
 
-void Head::send_log(const JobEntry& entry, std::uint64_t offset, const Answer& answer) {
+void CoordinatorDaemon::send_log(const JobEntry& entry, std::uint64_t offset, const Answer& answer) {
   ledger_.read_log(entry.id, offset,
                    [answer, offset, ended = has_ended(entry.state)](const std::string& text) {
                      answer.give({{"text", text}, {"next", offset + text.size()}, {"ended", ended}});
                    });
 }
 
-Json Head::active_listing(std::uint64_t only) const {
+Json CoordinatorDaemon::active_listing(std::uint64_t only) const {
   const std::vector<Offer> offers = fleet_.offers();
   Json list = Json::array();
   std::size_t ahead = 0;
@@ -161,7 +161,7 @@ Json Head::active_listing(std::uint64_t only) const {
   return list;
 }
 
-void Head::on(const Look& look) {
+void CoordinatorDaemon::on(const Look& look) {
   Json jobs = Json::array();
   Json queued = Json::array();
   StateCounts counts = ended_counts_;

@@ -18,7 +18,7 @@ constexpr unsigned kSecondsToHoldName = 3;
 }  // namespace
 
 // Stints are numbered from the clock, so that none repeats after a restart.
-Fleet::Fleet(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host, bool fixed)
+WorkerPool::WorkerPool(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host, bool fixed)
     : network_(network),
       ledger_(ledger),
       jobs_(jobs),
@@ -26,17 +26,17 @@ Fleet::Fleet(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string out
       host_is_fixed_(fixed),
       last_stint_(static_cast<std::uint64_t>(unix_time() * 1e6)) {}
 
-Fleet::Nodes::iterator Fleet::named(const std::string& name) {
+WorkerPool::Nodes::iterator WorkerPool::named(const std::string& name) {
   return std::ranges::find(nodes_, name,
                            [](const auto& node) -> const std::string& { return node.second.self.name; });
 }
 
-ActiveJob* Fleet::job_of(const Node& node) const {
+ActiveJob* WorkerPool::job_of(const Node& node) const {
   const auto found = jobs_.find(node.duty.job);
   return found == jobs_.end() ? nullptr : found->second.get();
 }
 
-void Fleet::enlist(PeerId peer, message::Enlist enlist) {
+void WorkerPool::enlist(PeerId peer, message::Enlist enlist) {
   const auto turn_away = [&](const std::string& cause) {
     ledger_.note({fmt::format("warning: turned {} away: {}", quoted_text(enlist.name), cause)});
     network_.send(peer, message::Dismiss{cause});
@@ -70,7 +70,7 @@ void Fleet::enlist(PeerId peer, message::Enlist enlist) {
   node.sent.stint = UINT64_MAX;
 }
 
-bool Fleet::hear(PeerId peer, const message::Standing& standing) {
+bool WorkerPool::hear(PeerId peer, const message::Standing& standing) {
   Node& node = nodes_.at(peer);
   node.silent_seconds = 0;
   const bool drains = standing.draining && !std::exchange(node.duty.drain, true);
@@ -87,7 +87,7 @@ bool Fleet::hear(PeerId peer, const message::Standing& standing) {
   return true;
 }
 
-void Fleet::lose(PeerId peer, const std::string& cause) {
+void WorkerPool::lose(PeerId peer, const std::string& cause) {
   const Node node = std::move(nodes_.extract(peer).mapped());
   network_.close(peer);
   const bool left = node.duty.drain && node.duty.job == 0;
@@ -95,7 +95,7 @@ void Fleet::lose(PeerId peer, const std::string& cause) {
                 node.duty.job, node.self.name});
 }
 
-bool Fleet::tick() {
+bool WorkerPool::tick() {
   const std::size_t before = nodes_.size();
   for (auto next = nodes_.begin(); next != nodes_.end();) {
     auto& [peer, node] = *next++;
@@ -108,7 +108,7 @@ bool Fleet::tick() {
   return nodes_.size() < before;
 }
 
-void Fleet::drain(const std::string& name) {
+void WorkerPool::drain(const std::string& name) {
   const auto node = named(name);
   if (node == nodes_.end()) {
     std::vector<std::string> names;
@@ -119,19 +119,19 @@ void Fleet::drain(const std::string& name) {
   if (!std::exchange(node->second.duty.drain, true)) ledger_.note({"draining", 0, name});
 }
 
-void Fleet::replace(std::uint64_t job, const std::string& member) {
+void WorkerPool::replace(std::uint64_t job, const std::string& member) {
   for (auto& [peer, node] : nodes_) {
     if (node.duty.job == job && node.duty.member == member) node.duty.dropped = true;
   }
 }
 
-void Fleet::free(Node& node) { node.duty = {.drain = node.duty.drain}; }
+void WorkerPool::free(Node& node) { node.duty = {.drain = node.duty.drain}; }
 
-void Fleet::assign(Node& node, std::uint64_t job) {
+void WorkerPool::assign(Node& node, std::uint64_t job) {
   node.duty = {.stint = ++last_stint_, .job = job, .member = member_name(node.self.name, last_stint_)};
 }
 
-void Fleet::tidy() {
+void WorkerPool::tidy() {
   for (auto& [peer, node] : nodes_) {
     if (node.duty.job == 0) continue;
     const ActiveJob* job = job_of(node);
@@ -142,7 +142,7 @@ void Fleet::tidy() {
   }
 }
 
-std::vector<Offer> Fleet::offers() const {
+std::vector<Offer> WorkerPool::offers() const {
   std::vector<const Node*> usable;
   for (const auto& [peer, node] : nodes_) {
     if (!node.duty.drain) usable.push_back(&node);
@@ -161,7 +161,7 @@ std::vector<Offer> Fleet::offers() const {
   return offers;
 }
 
-void Fleet::carry_out(const Decisions& decisions) {
+void WorkerPool::carry_out(const Decisions& decisions) {
   for (const std::string& name : decisions.releases) {
     Node& node = named(name)->second;
     node.duty.release = true;
@@ -173,7 +173,7 @@ void Fleet::carry_out(const Decisions& decisions) {
   }
 }
 
-void Fleet::dispatch(bool settled) {
+void WorkerPool::dispatch(bool settled) {
   std::map<ActiveJob*, std::size_t> staff;
   for (auto& [peer, node] : nodes_) {
     ActiveJob* job = job_of(node);
@@ -192,7 +192,7 @@ void Fleet::dispatch(bool settled) {
   for (const auto& [job, workers] : staff) job->staff(workers);
 }
 
-std::vector<std::string> Fleet::serving(std::uint64_t job) const {
+std::vector<std::string> WorkerPool::serving(std::uint64_t job) const {
   std::vector<std::string> names;
   for (const auto& [peer, node] : nodes_) {
     if (node.duty.job == job) names.push_back(node.self.name);
@@ -201,13 +201,13 @@ std::vector<std::string> Fleet::serving(std::uint64_t job) const {
   return names;
 }
 
-Json Fleet::rooms() const {
+Json WorkerPool::rooms() const {
   std::set<std::pair<std::uint64_t, std::uint64_t>> sizes;
   for (const auto& [peer, node] : nodes_) sizes.emplace(node.self.host_bytes, node.self.gpu_bytes);
   return sizes;
 }
 
-Json Fleet::listing() const {
+Json WorkerPool::listing() const {
   std::map<std::string, Json> by_name;
   for (const auto& [peer, node] : nodes_) {
     const message::Enlist& self = node.self;

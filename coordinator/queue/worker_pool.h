@@ -12,11 +12,11 @@ using ActiveJobs = std::map<std::uint64_t, std::shared_ptr<ActiveJob>>;
 
 // The workers' daemons, as the coordinator knows them. Each side tells the other all that it wants or does,
 // every second and on any change, so a lost connection or a restart leaves nothing to reconcile.
-class Fleet {
+class WorkerPool {
  public:
   // `outside_host` is this machine as others reach it; empty on loopback. Unless it is `fixed`, a worker that
   // calls from elsewhere knows better.
-  Fleet(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host, bool fixed);
+  WorkerPool(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host, bool fixed);
 
   bool has(PeerId peer) const { return nodes_.contains(peer); }
   void enlist(PeerId peer, message::Enlist enlist);

@@ -24,7 +24,8 @@ std::string module_path() {
     holder = found.dli_fname;
   const std::filesystem::path home = std::filesystem::canonical(holder, ignored).parent_path();
   std::filesystem::path path;
-  for (const char* folder : {".", "data/formats/parquet", "../data/formats/parquet", "../lockstep", "../lib/lockstep"}) {
+  for (const char* folder :
+       {".", "data/formats/parquet", "../data/formats/parquet", "../lockstep", "../lib/lockstep"}) {
     path = (home / folder / "lockstep-parquet.so").lexically_normal();
     if (std::filesystem::exists(path, ignored)) break;
   }

@@ -145,7 +145,7 @@ class Bench {
     const Array<float> gradients = device.zeros<float>(kIds * kDim);
     const Placement one_owner(1, 0);
     const LaneRun run{kIds};
-    Portion gradient{.tables = {{}}};
+    ParameterSlice gradient{.tables = {{}}};
     ThreadPool one(1);
     one.run([&] {
       rates.ids =

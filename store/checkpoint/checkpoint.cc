@@ -134,15 +134,15 @@ std::string shard_path(const std::string& folder, std::size_t shard) {
   return fmt::format("{}/shard-{}.safetensors", folder, shard);
 }
 
-std::string CheckpointShelf::folder(std::uint64_t step) const {
+std::string CheckpointDir::folder(std::uint64_t step) const {
   return fmt::format("{}/{}{}", root_, kPrefix, step);
 }
 
-std::string CheckpointShelf::draft_folder(std::uint64_t step, std::uint64_t attempt) const {
+std::string CheckpointDir::draft_folder(std::uint64_t step, std::uint64_t attempt) const {
   return fmt::format("{}/{}-{}", drafts(), step, attempt);
 }
 
-std::vector<std::uint64_t> CheckpointShelf::named_steps() const {
+std::vector<std::uint64_t> CheckpointDir::named_steps() const {
   std::vector<std::uint64_t> steps;
   for (const std::string& name : files_->list(root_)) {
     std::uint64_t step = 0;
@@ -154,13 +154,13 @@ std::vector<std::uint64_t> CheckpointShelf::named_steps() const {
   return steps;
 }
 
-std::vector<std::uint64_t> CheckpointShelf::steps() const {
+std::vector<std::uint64_t> CheckpointDir::steps() const {
   std::vector<std::uint64_t> steps = named_steps();
   std::erase_if(steps, [&](std::uint64_t step) { return !holds_a_checkpoint(*files_, folder(step)); });
   return steps;
 }
 
-std::vector<std::string> CheckpointShelf::obstacles() const {
+std::vector<std::string> CheckpointDir::obstacles() const {
   if (files_->head_of(root_)) return {root_};
   std::vector<std::string> paths;
   for (const std::uint64_t step : named_steps()) {
@@ -173,7 +173,7 @@ std::vector<std::string> CheckpointShelf::obstacles() const {
   return paths;
 }
 
-Checkpoint CheckpointShelf::read(std::uint64_t step) const {
+Checkpoint CheckpointDir::read(std::uint64_t step) const {
   const Origin where{manifest_path(folder(step))};
   if (!files_->exists(where.file)) throw bad_input(where, "there is no such file");
   try {
@@ -198,11 +198,11 @@ Checkpoint CheckpointShelf::read(std::uint64_t step) const {
   }
 }
 
-void CheckpointShelf::verify(const Checkpoint& checkpoint) const {
+void CheckpointDir::verify(const Checkpoint& checkpoint) const {
   check_shards(*files_, checkpoint.folder, checkpoint.shards);
 }
 
-std::optional<Checkpoint> CheckpointShelf::if_sound(std::uint64_t step,
+std::optional<Checkpoint> CheckpointDir::if_sound(std::uint64_t step,
                                                     std::vector<std::string>& warnings) const {
   try {
     Checkpoint checkpoint = read(step);
@@ -218,7 +218,7 @@ std::optional<Checkpoint> CheckpointShelf::if_sound(std::uint64_t step,
   }
 }
 
-std::optional<Checkpoint> CheckpointShelf::latest_sound(std::vector<std::string>& warnings) const {
+std::optional<Checkpoint> CheckpointDir::latest_sound(std::vector<std::string>& warnings) const {
   for (std::vector<std::uint64_t> candidates = steps(); !candidates.empty(); candidates.pop_back()) {
     if (std::optional<Checkpoint> checkpoint = if_sound(candidates.back(), warnings)) return checkpoint;
   }
@@ -226,7 +226,7 @@ std::optional<Checkpoint> CheckpointShelf::latest_sound(std::vector<std::string>
 }
 
 // A folder that holds nothing else is renamed first, so that a crash cannot leave half a checkpoint.
-void CheckpointShelf::discard(std::uint64_t step) const {
+void CheckpointDir::discard(std::uint64_t step) const {
   const std::string place = folder(step);
   if (!holds_a_checkpoint(*files_, place)) return;
   if (checkpoint_files(*files_, place) != files_->list(place)) return remove_checkpoint_files(*files_, place);
@@ -235,7 +235,7 @@ void CheckpointShelf::discard(std::uint64_t step) const {
   files_->remove(discarded());
 }
 
-void CheckpointShelf::move_into_place(const std::string& draft, std::uint64_t step) const {
+void CheckpointDir::move_into_place(const std::string& draft, std::uint64_t step) const {
   discard(step);
   const std::string place = folder(step);
   if (!files_->exists(place)) return files_->rename(draft, place);
@@ -246,7 +246,7 @@ void CheckpointShelf::move_into_place(const std::string& draft, std::uint64_t st
     files_->rename(fmt::format("{}/{}", draft, names.back()), fmt::format("{}/{}", place, names.back()));
 }
 
-Checkpoint CheckpointShelf::publish(Checkpoint checkpoint, std::uint64_t keep) const {
+Checkpoint CheckpointDir::publish(Checkpoint checkpoint, std::uint64_t keep) const {
   const Json content = content_of(checkpoint);
   const Json manifest = {{"format", kFormat},
                          {"version", checkpoint.validation ? kCheckpointVersion : 1},
@@ -259,7 +259,7 @@ Checkpoint CheckpointShelf::publish(Checkpoint checkpoint, std::uint64_t keep) c
   return checkpoint;
 }
 
-void CheckpointShelf::prune(std::uint64_t latest, std::uint64_t keep) const {
+void CheckpointDir::prune(std::uint64_t latest, std::uint64_t keep) const {
   std::set<std::uint64_t>& all = *published_;
   if (all.empty()) std::ranges::copy(steps(), std::inserter(all, all.end()));
   all.insert(latest);
@@ -282,23 +282,23 @@ void CheckpointShelf::prune(std::uint64_t latest, std::uint64_t keep) const {
   }
 }
 
-void CheckpointShelf::clear_drafts() const {
+void CheckpointDir::clear_drafts() const {
   for (const std::string& name : files_->list(drafts())) files_->remove(drafts() + "/" + name);
 }
 
-void CheckpointShelf::discard_after(std::uint64_t step) const {
+void CheckpointDir::discard_after(std::uint64_t step) const {
   published_->clear();
   for (const std::uint64_t later : named_steps()) {
     if (later > step) discard(later);
   }
 }
 
-void CheckpointShelf::clear() const {
+void CheckpointDir::clear() const {
   clear_after(0);
   if (files_->exists(folder(0))) discard(0);
 }
 
-void CheckpointShelf::clear_after(std::uint64_t step) const {
+void CheckpointDir::clear_after(std::uint64_t step) const {
   discard_after(step);
   files_->remove(drafts());
   files_->remove(discarded());

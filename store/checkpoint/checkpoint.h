@@ -66,10 +66,10 @@ std::string shard_path(const std::string& folder, std::size_t shard);
 bool is_shard_name(const std::string& name);
 
 // The checkpoints/ folder of a run. Files that Lockstep did not write may lie anywhere in it, and stay.
-class CheckpointShelf {
+class CheckpointDir {
  public:
   // Given a `job_digest`, it reads no checkpoint that has another.
-  CheckpointShelf(Files& files, const std::string& run_folder, std::optional<Hash128> job_digest = {})
+  CheckpointDir(Files& files, const std::string& run_folder, std::optional<Hash128> job_digest = {})
       : files_(&files), root_(run_folder + "/checkpoints"), job_digest_(job_digest) {}
 
   // Rising.

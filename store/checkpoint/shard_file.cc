@@ -68,7 +68,7 @@ void append(SafetensorsWriter& writer, const Array<T>& array) {
 
 // In the order in which save_shard() writes them.
 std::vector<TensorHeader> headers_of(const Snapshot& snapshot, const std::vector<Array<std::uint64_t>>& ids,
-                                     const std::vector<Portion>& past) {
+                                     const std::vector<ParameterSlice>& past) {
   const std::vector<TableSpec>& tables = snapshot.setup().layout.tables;
   std::size_t weights = 0;
   for (const DenseRange range : snapshot.ranges()) weights += range.size;
@@ -224,7 +224,7 @@ Shard::Contents all_but_rows(const std::vector<ShardFile>& stored, const Shard& 
   Shard::Contents contents{{read_dense(dense_in_order(stored), ranges, shard.dense_planes())}};
   contents.state.tables.resize(layout.tables.size());
   for (std::size_t age = 1; age <= shard.setup().staleness.steps; ++age) {
-    Portion& past = contents.past.emplace_back(Portion{read_dense(dense_in_order(stored, age), ranges, 1)});
+    ParameterSlice& past = contents.past.emplace_back(ParameterSlice{read_dense(dense_in_order(stored, age), ranges, 1)});
     for (const TableSpec& table : layout.tables) past.tables.push_back(past_rows(stored, table, age, slots));
   }
   return contents;
@@ -250,7 +250,7 @@ SavedShard save_shard(Snapshot& snapshot, Files& files, const std::string& folde
                       std::size_t count) {
   std::vector<Array<std::uint64_t>> ids;
   while (ids.size() < snapshot.setup().layout.tables.size()) ids.push_back(snapshot.ids(ids.size()));
-  const std::vector<Portion> past = snapshot.past();
+  const std::vector<ParameterSlice> past = snapshot.past();
   const bool has_tables = !ids.empty();
   files.make_folders(folder);
   SafetensorsWriter writer(files, shard_path(folder, number), headers_of(snapshot, ids, past),
@@ -266,14 +266,14 @@ SavedShard save_shard(Snapshot& snapshot, Files& files, const std::string& folde
     writer.append(bounds.data(), sizeof bounds);
   }
   for (const Array<std::uint64_t>& some : ids) append(writer, some);
-  for (const Portion& portion : past) {
+  for (const ParameterSlice& portion : past) {
     for (const TableRows& rows : portion.tables) append(writer, rows.ids);
   }
   Fingerprinter fingerprint;
   for (std::size_t t = 0; t < ids.size(); ++t) write_bookkeeping(snapshot, t, ids[t], writer, fingerprint);
   write_dense(snapshot, writer, fingerprint);
   for (std::size_t t = 0; t < ids.size(); ++t) write_rows(snapshot, t, ids[t], writer, fingerprint);
-  for (const Portion& portion : past) {
+  for (const ParameterSlice& portion : past) {
     for (const DensePiece& piece : portion.dense) append(writer, piece.values);
     for (const TableRows& rows : portion.tables) append(writer, rows.values);
   }

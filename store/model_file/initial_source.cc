@@ -162,7 +162,7 @@ class SafetensorsSource final : public InitialWeights::Source {
 
 // The one that the folder's model was made of, if it is still there.
 std::optional<Checkpoint> checkpoint_of_model(Files& files, const std::string& run) {
-  const CheckpointShelf shelf(files, run);
+  const CheckpointDir shelf(files, run);
   const std::vector<std::uint64_t> steps = shelf.steps();
   if (steps.empty()) return std::nullopt;
   const Checkpoint last = shelf.read(steps.back());
@@ -175,7 +175,7 @@ std::optional<Checkpoint> checkpoint_of_model(Files& files, const std::string& r
 // RUN/checkpoints/step-N
 Checkpoint checkpoint_in(Files& files, const std::string& path) {
   const std::filesystem::path folder = (std::filesystem::path(path) / "").parent_path();
-  const CheckpointShelf shelf(files, folder.parent_path().parent_path());
+  const CheckpointDir shelf(files, folder.parent_path().parent_path());
   for (const std::uint64_t step : shelf.steps()) {
     if (shelf.folder(step) == folder) return shelf.read(step);
   }

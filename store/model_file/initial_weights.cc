@@ -158,7 +158,7 @@ void InitialWeights::load(Shard& shard, const SlotSet& slots, const Ancestry& an
   for (const DensePiece& piece : contents.state.dense)
     overwrite(*source_, layout, piece, shard.dense_planes(),
               ancestry.dense_updates > 0 ? shard.dense_planes() : 1);
-  for (const Portion& past : contents.past) {
+  for (const ParameterSlice& past : contents.past) {
     for (const DensePiece& piece : past.dense) overwrite(*source_, layout, piece, 1, 1);
   }
   shard.unpack(slots, std::move(contents));

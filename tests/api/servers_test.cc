@@ -64,7 +64,7 @@ class RawClient : public ::testing::Test {
     server_ = network_->connect(view_.addresses.at(0));
   }
 
-  Answer ask(PeerId peer, std::string_view verb, std::string arguments, std::vector<Portion> portions = {}) {
+  Answer ask(PeerId peer, std::string_view verb, std::string arguments, std::vector<ParameterSlice> portions = {}) {
     answer_.reset();
     network_->send(
         peer, message::Request{++last_id_, std::string(verb), std::move(arguments), std::move(portions)});
@@ -79,11 +79,11 @@ class RawClient : public ::testing::Test {
             .client = kClient,
             .number = number};
   }
-  Answer ask(const Access& access, const Portion& portion) {
+  Answer ask(const Access& access, const ParameterSlice& portion) {
     return ask(server_, Access::kVerb, packed(access), {portion});
   }
 
-  static Portion rows(std::size_t ids, std::size_t floats) {
+  static ParameterSlice rows(std::size_t ids, std::size_t floats) {
     return {{}, {{Array<std::uint64_t>::filled(ids, 9), Array<float>::filled(floats, -1)}}};
   }
   std::vector<float> row() const {
@@ -134,7 +134,7 @@ TEST_F(RawClient, AdamwDecaysUnlessItIsToldNotTo) {
 }
 
 TEST_F(RawClient, WhatDoesNotFitIsRefusedAndChangesNothing) {
-  const auto refusal = [&](const Access& access, const Portion& portion) {
+  const auto refusal = [&](const Access& access, const ParameterSlice& portion) {
     return ask(access, portion).trouble.text;
   };
   EXPECT_THAT(refusal(push_to("table", 1), rows(1, 1)), HasSubstr("wrong size"));

@@ -97,7 +97,7 @@ void Cluster::start_coordinator(Duration pause) {
 }
 
 void Cluster::find_checkpoint(Files& files) {
-  const CheckpointShelf shelf(files, order_.job.output.dir);
+  const CheckpointDir shelf(files, order_.job.output.dir);
   std::vector<std::string> damage;
   order_.checkpoint = shelf.latest_sound(damage);
   if (observer_.on_resume) observer_.on_resume(order_.checkpoint, damage);

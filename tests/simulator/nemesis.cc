@@ -237,7 +237,7 @@ void Nemesis::partition() {
 
 void Nemesis::corrupt_a_checkpoint() {
   const std::unique_ptr<Files> files = world_.disk.mount(0);
-  const CheckpointShelf shelf(*files, kRunFolder);
+  const CheckpointDir shelf(*files, kRunFolder);
   const std::vector<std::uint64_t> steps = shelf.steps();
   // The job's last is the model's source, and its damage is for a resume to find.
   if (steps.empty() || steps.back() == total_steps_) return;

@@ -51,8 +51,8 @@ Array<std::uint64_t> held_ids(const Shard& shard, std::vector<std::uint64_t> ids
 }
 
 // The shard's share of a gradient that depends only on the step.
-Portion gradient_for(const Shard& shard, std::uint64_t step) {
-  Portion gradient;
+ParameterSlice gradient_for(const Shard& shard, std::uint64_t step) {
+  ParameterSlice gradient;
   for (const DenseRange range : dense_ranges(shard.held(), shard.setup().layout.dense_size)) {
     const DensePiece& piece =
         gradient.dense.emplace_back(DensePiece{range.first, Array<float>::allocate(range.size)});
@@ -70,7 +70,7 @@ Portion gradient_for(const Shard& shard, std::uint64_t step) {
 GradientMeasures train(const Shards& shards, std::uint64_t step, bool skip = false) {
   GradientMeasures sum;
   for (const auto& shard : shards) {
-    const Portion gradient = gradient_for(*shard, step);
+    const ParameterSlice gradient = gradient_for(*shard, step);
     const GradientMeasures part = measure_gradient(*cpu_kernels(), shard->setup().layout, gradient, true);
     sum.dense_squares += part.dense_squares;
     sum.table_squares += part.table_squares;
@@ -163,7 +163,7 @@ class StoreTest : public ::testing::Test {
 
   testing::Scratch scratch_;
   Files& files_ = real_files();
-  CheckpointShelf shelf_{files_, scratch_.path()};
+  CheckpointDir shelf_{files_, scratch_.path()};
   WeightLayout layout_ = small_model().graph(0)->weights;
   Staleness staleness_;
   std::vector<std::string> warnings_;
@@ -191,7 +191,7 @@ TEST_F(StoreTest, AnyNumberOfOwnersGoesOnFromACheckpointAlike) {
 }
 
 TEST_F(StoreTest, AStepsFingerprintShowsOneBitOrOneId) {
-  const Portion gradient = gradient_for(*new_shards(1)[0], 0);
+  const ParameterSlice gradient = gradient_for(*new_shards(1)[0], 0);
   const auto fingerprint = [&] {
     return measure_gradient(*cpu_kernels(), layout_, gradient, true).fingerprint.hex();
   };

@@ -37,7 +37,7 @@ std::vector<Message> examples() {
   const std::vector ids{counting<std::uint64_t>(3), counting<std::uint64_t>(0),
                         counting<std::uint64_t>(5000)};
   const std::vector rows{counting<float>(9001), counting<float>(7)};
-  const Portion portion{{{256, rows[0]}, {512, rows[1]}}, {{ids[0], rows[1]}, {ids[2], rows[0]}}};
+  const ParameterSlice portion{{{256, rows[0]}, {512, rows[1]}}, {{ids[0], rows[1]}, {ids[2], rows[0]}}};
   const Tally tally{3, 4, 5, 0.1, 6};
   const Verdict verdict{tally, 0.3F, 0.7F, true};
   const auto slots = [](std::size_t count) { return counting<std::uint16_t>(count); };

@@ -85,7 +85,7 @@ Push push_of(LaneSpan lanes, std::uint64_t step = kFirstStep, std::uint32_t owne
     ids.push_back(id);
     rows.insert(rows.end(), row.begin(), row.end());
   }
-  const Portion gradient{{{owner * kDenseBlock, Array<float>::copy_of(sum.dense)}},
+  const ParameterSlice gradient{{{owner * kDenseBlock, Array<float>::copy_of(sum.dense)}},
                          {{Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(rows)}}};
   return {{}, step, owner, lanes.first, lanes.count, gradient, true, sum.loss};
 }

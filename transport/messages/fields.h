@@ -48,7 +48,7 @@ void fields(auto& field, TableRows& value) {
   field("ages", value.ages);
 }
 
-void fields(auto& field, Portion& value) {
+void fields(auto& field, ParameterSlice& value) {
   field("dense", value.dense);
   field("tables", value.tables);
 }

@@ -154,8 +154,8 @@ struct Parcel {
   Generation generation;
   std::uint32_t source = 0;
   Array<std::uint16_t> slots;
-  Portion state;
-  std::vector<Portion> past;       // What each recent commit overwrote, the latest first.
+  ParameterSlice state;
+  std::vector<ParameterSlice> past;       // What each recent commit overwrote, the latest first.
   std::vector<TableRows> waiting;  // By table: the ids that are being counted, with no values.
 };
 
@@ -202,7 +202,7 @@ struct Push {
   std::uint32_t owner = 0;
   std::uint32_t first_lane = 0;
   std::uint32_t lane_count = 0;
-  Portion gradient;
+  ParameterSlice gradient;
   bool last = false;        // Only the last has tables,
   ExactSum loss;            // and the loss over the subtree's samples.
   std::vector<Pull> pulls;  // For a later step. It could not be answered sooner, so it rides along.
@@ -213,7 +213,7 @@ struct Copy {
   Generation generation;
   std::uint64_t step = 0;
   std::uint32_t owner = 0;
-  Portion gradient;
+  ParameterSlice gradient;
 };
 
 // Worker to coordinator: it holds the gradient of all its slots, copies too.
@@ -312,13 +312,13 @@ struct Request {
   std::uint64_t id = 0;
   std::string verb;
   std::string arguments;
-  std::vector<Portion> portions;
+  std::vector<ParameterSlice> portions;
 };
 
 struct Reply {
   std::uint64_t id = 0;
   std::string body;
-  std::vector<Portion> portions;
+  std::vector<ParameterSlice> portions;
 };
 
 }  // namespace lockstep::message

@@ -103,7 +103,7 @@ struct TableRows {
   ages @3 :Array;
 }
 
-struct Portion {
+struct ParameterSlice {
   dense @0 :List(DensePiece);
   tables @1 :List(TableRows);
 }
@@ -216,8 +216,8 @@ struct Parcel {
   generation @0 :Generation;
   source @1 :UInt32;
   slots @2 :Array;
-  state @3 :Portion;
-  past @4 :List(Portion);
+  state @3 :ParameterSlice;
+  past @4 :List(ParameterSlice);
   waiting @5 :List(TableRows);
 }
 
@@ -257,7 +257,7 @@ struct Push {
   owner @2 :UInt32;
   firstLane @3 :UInt32;
   laneCount @4 :UInt32;
-  gradient @5 :Portion;
+  gradient @5 :ParameterSlice;
   last @6 :Bool;
   loss @7 :ExactSum;
   pulls @8 :List(Pull);
@@ -267,7 +267,7 @@ struct Copy {
   generation @0 :Generation;
   step @1 :UInt64;
   owner @2 :UInt32;
-  gradient @3 :Portion;
+  gradient @3 :ParameterSlice;
 }
 
 struct Reduced {
@@ -350,11 +350,11 @@ struct Request {
   id @0 :UInt64;
   verb @1 :Text;
   arguments @2 :Text;
-  portions @3 :List(Portion);
+  portions @3 :List(ParameterSlice);
 }
 
 struct Reply {
   id @0 :UInt64;
   body @1 :Text;
-  portions @2 :List(Portion);
+  portions @2 :List(ParameterSlice);
 }

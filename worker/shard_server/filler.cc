@@ -30,7 +30,7 @@ Packed pack_some(const Shard& shard, const Slots& wanted) {
 }
 
 Filler::Filler(const Premises& premises, Keepers& keepers, Fill fill, std::map<TensorId, std::uint64_t> steps,
-               SlotSet slots, Address<Trouble> finished)
+               SlotSet slots, Address<Status> finished)
     : Actor(premises.runtime, [finished](const Crashed& crashed) { finished(trouble_from(crashed.error)); }),
       premises_(premises),
       keepers_(keepers),
@@ -71,7 +71,7 @@ void Filler::on(const Made& made) {
   for (const Listed& listed : fill_.view.tensors) {
     if (!keepers_.contains(listed.id))
       keepers_[listed.id] =
-          std::make_shared<Keeper>(premises_, listed, made.shards.at(listed.id), steps_.at(listed.id));
+          std::make_shared<TensorServer>(premises_, listed, made.shards.at(listed.id), steps_.at(listed.id));
     for (const std::uint16_t slot : slot_list(made.lacking.at(listed.id))) {
       std::deque<Errand>& errands = by_source[fill_.sources.at(slot)];
       if (errands.empty() || errands.back().tensor != listed.id) errands.push_back({listed.id});
@@ -106,7 +106,7 @@ void Filler::on(NetworkEvent event) {
   const Errand& errand = errands_.at(source).front();
   if (slots.none() || (slots & ~errand.slots).any() || reply.portions.size() < 2)
     throw failure("a peer sent slots that were not asked for");
-  Keeper& keeper = *keepers_.at(errand.tensor);
+  TensorServer& keeper = *keepers_.at(errand.tensor);
   keeper.take_up(ledger);
   offload(premises_.engine.owning(),
           [source = source, slots, shard = keeper.shard(), parts = std::move(reply.portions)] {

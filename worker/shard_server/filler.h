@@ -6,7 +6,7 @@
 
 namespace lockstep::servers {
 
-using Keepers = std::map<TensorId, std::shared_ptr<Keeper>>;
+using Keepers = std::map<TensorId, std::shared_ptr<TensorServer>>;
 
 // The actor that gives a server the slots of a new generation: it reads the tensors that are loaded, and
 // fetches what it lacks of the others.
@@ -24,7 +24,7 @@ class Filler : public Actor<Filler> {
 
   // `steps` is what the Settle said. `finished` is called once, unless this is destroyed first.
   Filler(const Premises& premises, Keepers& keepers, Fill fill, std::map<TensorId, std::uint64_t> steps,
-         SlotSet slots, Address<Trouble> finished);
+         SlotSet slots, Address<Status> finished);
   ~Filler();
 
   void on(Begin begin);
@@ -45,14 +45,14 @@ class Filler : public Actor<Filler> {
   Fill fill_;
   std::map<TensorId, std::uint64_t> steps_;
   SlotSet slots_;
-  Address<Trouble> finished_;
+  Address<Status> finished_;
   std::map<PeerId, std::deque<Errand>> errands_;
 };
 
 // The answer to a Fetch: the first few of the slots, which bounds the memory that a move takes.
 struct Packed {
   SlotSet slots;
-  std::vector<Portion> portions;
+  std::vector<ParameterSlice> portions;
 };
 Packed pack_some(const Shard& shard, const Slots& wanted);
 

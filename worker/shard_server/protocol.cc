@@ -13,7 +13,7 @@ namespace lockstep::servers {
 #define LOCKSTEP_FIELDS(...) NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(__VA_ARGS__)
 LOCKSTEP_FIELDS(Spec, name, dense, width, optimizer, rate, momentum, beta1, beta2, epsilon, weight_decay, l1,
                 l2, lanes, staleness, init_scale, seed, min_count, expire_after, max_rows)
-LOCKSTEP_FIELDS(Trouble, fault, text)
+LOCKSTEP_FIELDS(Status, fault, text)
 LOCKSTEP_FIELDS(Listed, id, spec, made_by)
 LOCKSTEP_FIELDS(View, generation, names, addresses, owners, copies, tensors, loss)
 LOCKSTEP_FIELDS(Pulse, moving, saving, note)
@@ -160,7 +160,7 @@ const Listed* find_tensor(const std::vector<Listed>& tensors, const std::string&
   return found == tensors.end() ? nullptr : &*found;
 }
 
-Trouble trouble_from(const Error& error) {
+Status trouble_from(const Error& error) {
   std::string text = error.where().file.empty() ? error.cause() : error.where().text() + ": " + error.cause();
   if (!error.remedy().empty()) text += "; " + error.remedy();
   return {error.kind() == Error::Kind::kBadInput ? Fault::kBadInput : Fault::kFailure, text};

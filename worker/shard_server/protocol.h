@@ -31,15 +31,15 @@ using TensorId = std::uint64_t;  // Creating or loading a tensor gives it a new 
 
 enum class Fault : std::uint8_t { kNone, kBadInput, kFailure, kLost, kUnreachable };
 
-struct Trouble {
+struct Status {
   Fault fault = Fault::kNone;
   std::string text;
 
   explicit operator bool() const { return fault != Fault::kNone; }
 };
 
-Trouble trouble_from(const Error& error);
-inline Trouble current_trouble() { return trouble_from(current_error()); }
+Status trouble_from(const Error& error);
+inline Status current_trouble() { return trouble_from(current_error()); }
 
 struct Listed {
   TensorId id = 0;
@@ -71,7 +71,7 @@ struct Pulse {
 };
 
 struct Answer {
-  Trouble trouble;
+  Status trouble;
   std::string waiting;     // If it is not empty, this is only news, and the answer is still to come.
   std::uint64_t step = 0;  // How many are committed.
   std::uint64_t rows = 0;
@@ -226,7 +226,7 @@ struct Serve {
 struct Saved {
   static constexpr std::string_view kVerb = "kv.saved";
   std::uint64_t generation = 0;
-  Trouble trouble;
+  Status trouble;
   std::vector<SavedFile> files;  // By tensor.
 };
 
@@ -278,7 +278,7 @@ bool claims_to_be_catalogue(Files& files, const std::string& path);
 
 template <class Body>
 void send(Network& network, PeerId peer, const Body& body, std::uint64_t id = 0,
-          std::vector<Portion> portions = {}) {
+          std::vector<ParameterSlice> portions = {}) {
   network.send(peer, message::Request{id, std::string(Body::kVerb), packed(body), std::move(portions)});
 }
 
@@ -293,7 +293,7 @@ struct Asker {
 };
 
 inline void answer(Network& network, Asker asker, const Answer& body = {},
-                   std::vector<Portion> portions = {}) {
+                   std::vector<ParameterSlice> portions = {}) {
   network.send(asker.peer, message::Reply{asker.id, packed(body), std::move(portions)});
 }
 

@@ -69,7 +69,7 @@ void Server::on(FromDirectory from) {
   const auto take = [&]<class Body>(Body&& body) {
     if (request->id != 0) order_ = {directory_, request->id};
     if constexpr (std::is_same_v<Body, Add>) {
-      obey(body, request->portions.empty() ? Portion() : std::move(request->portions[0]));
+      obey(body, request->portions.empty() ? ParameterSlice() : std::move(request->portions[0]));
     } else {
       obey(std::forward<Body>(body));
     }
@@ -99,12 +99,12 @@ void Server::obey(const Reach& reach) {
   if (serving_ && reach.generation == generation_) keepers_.at(reach.tensor)->commit(reach.step);
 }
 
-void Server::obey(const Add& add, Portion start) {
+void Server::obey(const Add& add, ParameterSlice start) {
   offload(premises_.engine.owning(), [this, order = order_, listed = add.tensor, start = std::move(start),
                                       kernels = premises_.engine.kernels(), held = next_held_] {
     try {
       return Then{order, [this, listed, shard = new_shard(listed.spec, kernels, held, start)] {
-                    keepers_[listed.id] = std::make_shared<Keeper>(premises_, listed, shard, 0);
+                    keepers_[listed.id] = std::make_shared<TensorServer>(premises_, listed, shard, 0);
                     start_serving(listed.id);
                     answer(control_, order_);
                   }};
@@ -166,7 +166,7 @@ void Server::obey(Fill fill) {
   view_ = fill.view;
   filler_ = std::make_shared<Filler>(
       premises_, keepers_, std::move(fill), settled_steps_, next_held_,
-      [this, order = order_](Trouble trouble) { answer(control_, order, {std::move(trouble)}); });
+      [this, order = order_](Status trouble) { answer(control_, order, {std::move(trouble)}); });
   filler_->tell(Filler::Begin{});
 }
 
@@ -240,18 +240,18 @@ void Server::on(NetworkEvent event) {
 }
 
 // What is late gets no answer: its sender will hear of a new generation.
-void Server::hear(Asker asker, const Access& access, std::vector<Portion>& portions) {
+void Server::hear(Asker asker, const Access& access, std::vector<ParameterSlice>& portions) {
   const auto keeper = keepers_.find(access.tensor);
   if (serving_ && access.generation == generation_ && keeper != keepers_.end())
     keeper->second->access(asker, access, std::move(portions));
 }
 
-void Server::hear(Asker asker, const Fetch& fetch, std::vector<Portion>& /*portions*/) {
+void Server::hear(Asker asker, const Fetch& fetch, std::vector<ParameterSlice>& /*portions*/) {
   const auto found = keepers_.find(fetch.tensor);
   if (serving_ || fetch.generation != generation_ || found == keepers_.end()) return;
   offload(premises_.engine.owning(), [asker, fetch, shard = found->second->shard()] {
     Packed some;
-    Trouble trouble;
+    Status trouble;
     try {
       some = pack_some(*shard, fetch.slots);
     } catch (...) {
@@ -268,11 +268,11 @@ void Server::on(Fetched fetched) {
   answer(premises_.network, asker, {.trouble = trouble, .details = packed(ledger)}, std::move(some.portions));
 }
 
-void Server::hear(Asker asker, const Withdraw& /*withdraw*/, std::vector<Portion>& /*portions*/) {
+void Server::hear(Asker asker, const Withdraw& /*withdraw*/, std::vector<ParameterSlice>& /*portions*/) {
   for (const auto& [id, keeper] : keepers_) keeper->withdraw(asker);
 }
 
-void Server::hear(Asker /*asker*/, const Farewell& farewell, std::vector<Portion>& /*portions*/) {
+void Server::hear(Asker /*asker*/, const Farewell& farewell, std::vector<ParameterSlice>& /*portions*/) {
   for (const auto& [id, keeper] : keepers_) keeper->forget(farewell.client);
 }
 

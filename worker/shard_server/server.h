@@ -33,7 +33,7 @@ class Server : public Actor<Server> {
   struct Fetched {
     Asker asker;
     Fetch fetch;
-    Trouble trouble;
+    Status trouble;
     Packed some;
   };
 
@@ -55,7 +55,7 @@ class Server : public Actor<Server> {
   void obey(const Pulse& /*pulse*/) {}
   void obey(const Leave& leave);
   void obey(const Reach& reach);
-  void obey(const Add& add, Portion start);
+  void obey(const Add& add, ParameterSlice start);
   void obey(const Drop& drop) { keepers_.erase(drop.tensor); }
   void obey(const Fence& fence);
   void obey(const Settle& settle);
@@ -66,10 +66,10 @@ class Server : public Actor<Server> {
   void after_queue(Task work, Task then);
   void save(const std::string& folder, std::vector<std::shared_ptr<Snapshot>> snapshots);
 
-  void hear(Asker asker, const Access& access, std::vector<Portion>& portions);
-  void hear(Asker asker, const Fetch& fetch, std::vector<Portion>& portions);
-  void hear(Asker asker, const Withdraw& withdraw, std::vector<Portion>& portions);
-  void hear(Asker asker, const Farewell& farewell, std::vector<Portion>& portions);
+  void hear(Asker asker, const Access& access, std::vector<ParameterSlice>& portions);
+  void hear(Asker asker, const Fetch& fetch, std::vector<ParameterSlice>& portions);
+  void hear(Asker asker, const Withdraw& withdraw, std::vector<ParameterSlice>& portions);
+  void hear(Asker asker, const Farewell& farewell, std::vector<ParameterSlice>& portions);
 
   Network& control_;
   Premises premises_;

@@ -121,7 +121,7 @@ void check_new_spec(const Spec& spec) {
     throw bad_input({spec.title()}, "epsilon is too small for float32", "use at least 1e-30");
 }
 
-void check_start(const Spec& spec, const Portion& start) {
+void check_start(const Spec& spec, const ParameterSlice& start) {
   if (start.dense.empty() && start.tables.empty()) return;
   const bool fits = spec.dense ? has_shape(start, {{0, spec.dense_size()}}, 1, {})
                                : has_shape(start, {}, 1, table_widths(layout_of(spec)));
@@ -140,7 +140,7 @@ WeightLayout layout_of(const Spec& spec) {
   return layout;
 }
 
-Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, const Portion& start) {
+Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, const ParameterSlice& start) {
   WeightLayout layout = layout_of(spec);
   for (const DensePiece& whole : start.dense)
     layout.parameters[0].start.assign(whole.values.begin(), whole.values.end());
@@ -157,7 +157,7 @@ Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, con
 }
 
 std::shared_ptr<Shard> new_shard(const Spec& spec, const std::shared_ptr<Kernels>& kernels,
-                                 const SlotSet& slots, const Portion& start) {
+                                 const SlotSet& slots, const ParameterSlice& start) {
   check_spec(spec);
   check_start(spec, start);
   auto shard = std::make_shared<Shard>(shard_setup(spec, kernels, start));

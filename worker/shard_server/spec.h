@@ -58,14 +58,14 @@ void check_spec(const Spec& spec);
 // Also refuses options that make weights overflow whatever is pushed. A save may hold those.
 void check_new_spec(const Spec& spec);
 // `start` is what a new tensor holds: nothing, the whole of a dense one, or rows for distinct ids.
-void check_start(const Spec& spec, const Portion& start);
+void check_start(const Spec& spec, const ParameterSlice& start);
 
 WeightLayout layout_of(const Spec& spec);
 // It has the tensor alone, with `start` as the first values of a dense one.
-Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, const Portion& start = {});
+Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, const ParameterSlice& start = {});
 // These slots of a new tensor. It throws if `start` does not fit.
 std::shared_ptr<Shard> new_shard(const Spec& spec, const std::shared_ptr<Kernels>& kernels,
-                                 const SlotSet& slots, const Portion& start);
+                                 const SlotSet& slots, const ParameterSlice& start);
 
 // Some ranges, each of which lies within one of the pieces. Nothing is copied.
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,

@@ -35,7 +35,7 @@ Array<float> old_rows(const Shard& shard, const Array<std::uint64_t>& ids, std::
 
 }  // namespace
 
-Keeper::Keeper(const Premises& premises, Listed listed, std::shared_ptr<Shard> shard, std::uint64_t step)
+TensorServer::TensorServer(const Premises& premises, Listed listed, std::shared_ptr<Shard> shard, std::uint64_t step)
     : Actor(premises.runtime, premises.supervisor),
       premises_(premises),
       listed_(std::move(listed)),
@@ -44,7 +44,7 @@ Keeper::Keeper(const Premises& premises, Listed listed, std::shared_ptr<Shard> s
       gathered_(step),
       reach_(step) {}
 
-void Keeper::serve(const SlotSet& owned, const SlotSet& held, std::function<void(std::uint64_t)> report) {
+void TensorServer::serve(const SlotSet& owned, const SlotSet& held, std::function<void(std::uint64_t)> report) {
   owned_ = owned;
   held_ = held;
   owned_ranges_ = dense_ranges(owned, spec().dense_size());
@@ -66,26 +66,26 @@ void Keeper::serve(const SlotSet& owned, const SlotSet& held, std::function<void
       [this] { ++gathered_; });
 }
 
-void Keeper::fence() {
+void TensorServer::fence() {
   waiting_.clear();
   report_ = nullptr;
 }
 
-void Keeper::settle(std::uint64_t step) {
+void TensorServer::settle(std::uint64_t step) {
   if (spec().stepped()) commit(step);
   step_ = gathered_ = reach_ = step;
   sums_.clear();
   reducer_.reset();
 }
 
-void Keeper::hold(std::uint64_t step, Portion sum) {
+void TensorServer::hold(std::uint64_t step, ParameterSlice sum) {
   sums_.emplace(step, std::move(sum));
   if (step != reach_) return;
   while (sums_.contains(reach_)) ++reach_;
   if (report_) report_(reach_);
 }
 
-void Keeper::commit(std::uint64_t step) {
+void TensorServer::commit(std::uint64_t step) {
   if (step > reach_) throw failure("the directory committed a step that was not summed");
   while (step_ < step) {
     apply({}, std::move(sums_.extract(step_).mapped()));
@@ -100,7 +100,7 @@ void Keeper::commit(std::uint64_t step) {
   }
 }
 
-void Keeper::check(const Request& request) const {
+void TensorServer::check(const Request& request) const {
   const auto& [asker, access, portion, needs] = request;
   if (access.kind == Access::Kind::kMeasure) return;
   expect_sound(!access.at_step || spec().stepped(), "a step for a tensor that has no lanes");
@@ -120,7 +120,7 @@ void Keeper::check(const Request& request) const {
   }
 }
 
-std::uint64_t Keeper::needs_of(const Access& access) const {
+std::uint64_t TensorServer::needs_of(const Access& access) const {
   if (!spec().stepped()) return 0;
   // So a client that has pushed a step's last lane sees that step.
   if (!access.at_step || access.kind == Access::Kind::kMeasure) return gathered_;
@@ -128,8 +128,8 @@ std::uint64_t Keeper::needs_of(const Access& access) const {
   return access.step - std::min(access.step, ahead);
 }
 
-void Keeper::access(Asker asker, const Access& access, std::vector<Portion> portions) {
-  Request request{asker, access, portions.empty() ? Portion() : std::move(portions[0]), needs_of(access)};
+void TensorServer::access(Asker asker, const Access& access, std::vector<ParameterSlice> portions) {
+  Request request{asker, access, portions.empty() ? ParameterSlice() : std::move(portions[0]), needs_of(access)};
   try {
     check(request);
     if (request.needs > step_ && waiting_.size() >= kMostWaiting) throw failure("too many calls wait for it");
@@ -140,14 +140,14 @@ void Keeper::access(Asker asker, const Access& access, std::vector<Portion> port
   carry_out(std::move(request));
 }
 
-void Keeper::carry_out(Request request) {
+void TensorServer::carry_out(Request request) {
   if (request.access.kind == Access::Kind::kMeasure) return measure(request.asker);
   if (request.access.kind == Access::Kind::kPull) return pull(request);
   if (spec().stepped()) return push_lane(std::move(request));
   push_now(std::move(request));
 }
 
-void Keeper::pull(const Request& request) {
+void TensorServer::pull(const Request& request) {
   const std::uint64_t age = request.access.at_step ? step_ - request.needs : 0;
   if (age > spec().staleness) {
     const std::string text =
@@ -169,7 +169,7 @@ void Keeper::pull(const Request& request) {
        });
 }
 
-void Keeper::push_now(Request request) {
+void TensorServer::push_now(Request request) {
   Pushes& pushes = pushes_[request.access.client];
   pushes.heard_at = runtime().now();
   SlotSet unseen = held_;
@@ -179,7 +179,7 @@ void Keeper::push_now(Request request) {
     pushes.last[slot] = std::max(pushes.last[slot], request.access.number);
   }
   if (unseen.none()) return answer(premises_.network, request.asker);
-  Portion& gradient = request.portion;
+  ParameterSlice& gradient = request.portion;
   if (unseen != held_) {
     gradient.dense = dense_in(gradient.dense, dense_ranges(unseen, spec().dense_size()));
     for (TableRows& rows : gradient.tables) rows = rows_in(*premises_.engine.kernels(), rows, unseen);
@@ -187,7 +187,7 @@ void Keeper::push_now(Request request) {
   apply(request.asker, std::move(gradient));
 }
 
-void Keeper::push_lane(Request request) {
+void TensorServer::push_lane(Request request) {
   request.portion.dense = dense_in(request.portion.dense, strips_);
   message::Push push{.step = request.access.step,
                      .first_lane = request.access.lane,
@@ -198,27 +198,27 @@ void Keeper::push_lane(Request request) {
   answer(premises_.network, request.asker, {.step = step_});
 }
 
-void Keeper::measure(Asker asker) {
+void TensorServer::measure(Asker asker) {
   work(asker, true, [owned = owned_, dense = spec().dense](Shard& shard, Done& done) {
     for (std::size_t slot = 0; slot < kSlots && !dense; ++slot)
       done.answer.rows += owned[slot] ? shard.table(0).index().size_of(slot) : 0;
   });
 }
 
-void Keeper::apply(Asker asker, Portion gradient) {
+void TensorServer::apply(Asker asker, ParameterSlice gradient) {
   const bool brief = is_brief(gradient) && spec().expire_after == 0;
   work(asker, brief, [gradient = std::move(gradient), step = step_++](Shard& shard, Done& /*done*/) {
     shard.apply({&gradient, 1}, {step, step});
   });
 }
 
-bool Keeper::is_brief(const Portion& portion) const {
+bool TensorServer::is_brief(const ParameterSlice& portion) const {
   return (spec().dense
               ? spec().width
               : portion.tables[0].ids.size() * std::max<std::size_t>(spec().width, 16)) <= kBriefFloats;
 }
 
-void Keeper::work(Asker asker, bool brief, std::function<void(Shard&, Done&)> task) {
+void TensorServer::work(Asker asker, bool brief, std::function<void(Shard&, Done&)> task) {
   auto run = [asker, step = step_, shard = shard_, task = std::move(task)] {
     Done done{asker, {.step = step}};
     try {
@@ -233,16 +233,16 @@ void Keeper::work(Asker asker, bool brief, std::function<void(Shard&, Done&)> ta
   this_thread_.run([&] { on(run()); });
 }
 
-void Keeper::on(Done done) {
+void TensorServer::on(Done done) {
   --queued_;
   if (done.asker.peer != 0) answer(premises_.network, done.asker, done.answer, std::move(done.portions));
 }
 
-void Keeper::withdraw(Asker asker) {
+void TensorServer::withdraw(Asker asker) {
   std::erase_if(waiting_, [&](const Request& request) { return asker.covers(request.asker); });
 }
 
-std::string Keeper::lack() const {
+std::string TensorServer::lack() const {
   if (gathered_ > step_) return fmt::format("step {} has not reached every server", step_);
   const message::Wait wait = reducer_->wait(0);
   if (wait.first == wait.last) return fmt::format("step {} lacks lane {}", wait.step, wait.first);
@@ -250,7 +250,7 @@ std::string Keeper::lack() const {
                      wait.last > wait.first + 1 ? ", and maybe some between" : "");
 }
 
-void Keeper::tick() {
+void TensorServer::tick() {
   std::erase_if(pushes_, [&](const auto& entry) {
     return runtime().now() - entry.second.heard_at > 2 * kLongestRetry;
   });
@@ -259,7 +259,7 @@ void Keeper::tick() {
   for (const Request& request : waiting_) answer(premises_.network, request.asker, news);
 }
 
-Ledger Keeper::ledger(const SlotSet& slots) const {
+Ledger TensorServer::ledger(const SlotSet& slots) const {
   Ledger ledger{as_list(slots)};
   for (const auto& [client, pushes] : pushes_) {
     for (const std::uint16_t slot : ledger.slots) ledger.last_pushes[client].push_back(pushes.last[slot]);
@@ -267,7 +267,7 @@ Ledger Keeper::ledger(const SlotSet& slots) const {
   return ledger;
 }
 
-void Keeper::take_up(const Ledger& ledger) {
+void TensorServer::take_up(const Ledger& ledger) {
   for (auto& [client, pushes] : pushes_) {
     for (const std::uint16_t slot : ledger.slots) pushes.last.at(slot) = 0;
   }

@@ -26,15 +26,15 @@ struct Premises {
 
 // The actor that serves one server's slots of one tensor. Its shard is touched only by tasks of the owning
 // queue, or while there are none.
-class Keeper : public Actor<Keeper> {
+class TensorServer : public Actor<TensorServer> {
  public:
   struct Done {
     Asker asker;
     Answer answer;
-    std::vector<Portion> portions;
+    std::vector<ParameterSlice> portions;
   };
 
-  Keeper(const Premises& premises, Listed listed, std::shared_ptr<Shard> shard, std::uint64_t step);
+  TensorServer(const Premises& premises, Listed listed, std::shared_ptr<Shard> shard, std::uint64_t step);
 
   const Spec& spec() const { return listed_.spec; }
   const std::shared_ptr<Shard>& shard() const { return shard_; }
@@ -49,7 +49,7 @@ class Keeper : public Actor<Keeper> {
   void settle(std::uint64_t step);
   void commit(std::uint64_t step);
 
-  void access(Asker asker, const Access& access, std::vector<Portion> portions);
+  void access(Asker asker, const Access& access, std::vector<ParameterSlice> portions);
   void withdraw(Asker asker);
   void forget(std::uint64_t client) { pushes_.erase(client); }
   void tick();
@@ -63,7 +63,7 @@ class Keeper : public Actor<Keeper> {
   struct Request {
     Asker asker;
     Access access;
-    Portion portion;
+    ParameterSlice portion;
     std::uint64_t needs = 0;  // It waits until so many steps are committed.
   };
 
@@ -80,11 +80,11 @@ class Keeper : public Actor<Keeper> {
   void push_now(Request request);
   void push_lane(Request request);
   void measure(Asker asker);
-  void apply(Asker asker, Portion gradient);
-  void hold(std::uint64_t step, Portion sum);
+  void apply(Asker asker, ParameterSlice gradient);
+  void hold(std::uint64_t step, ParameterSlice sum);
   // Runs `task` on the shard, and answers with what it leaves in its argument.
   void work(Asker asker, bool brief, std::function<void(Shard&, Done&)> task);
-  bool is_brief(const Portion& portion) const;
+  bool is_brief(const ParameterSlice& portion) const;
   std::string lack() const;
 
   Premises premises_;
@@ -96,7 +96,7 @@ class Keeper : public Actor<Keeper> {
   std::uint64_t step_;      // Committed; without lanes, the pushes applied.
   std::uint64_t gathered_;  // Steps before this have every lane,
   std::uint64_t reach_;     // and before this, their sum.
-  std::map<std::uint64_t, Portion> sums_;
+  std::map<std::uint64_t, ParameterSlice> sums_;
   std::map<std::uint64_t, Pushes> pushes_;  // By client.
 
   SlotSet owned_;

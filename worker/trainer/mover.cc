@@ -19,7 +19,7 @@ SlotSet first_parcel(const Shard& shard, const Array<std::uint16_t>& wanted) {
 }
 
 Mover::Mover(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-             std::shared_ptr<const Workload> workload, std::shared_ptr<Holding> holding, Post post,
+             std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding, Post post,
              message::Ready ready)
     : Actor(runtime, std::move(supervisor)),
       engine_(engine),

@@ -28,7 +28,7 @@ class Mover : public Actor<Mover> {
   };
 
   Mover(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-        std::shared_ptr<const Workload> workload, std::shared_ptr<Holding> holding, Post post,
+        std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding, Post post,
         message::Ready ready);
 
   // It comes first.
@@ -46,7 +46,7 @@ class Mover : public Actor<Mover> {
 
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
-  std::shared_ptr<Holding> holding_;
+  std::shared_ptr<ShardState> holding_;
   Post post_;
   message::Ready ready_;
   std::uint64_t step_ = 0;

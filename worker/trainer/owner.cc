@@ -7,9 +7,9 @@ namespace lockstep {
 namespace {
 
 // In the host's memory.
-Portion part_for_copy(const Workload& workload, const Portion& gradient, std::uint32_t holder,
+ParameterSlice part_for_copy(const Workload& workload, const ParameterSlice& gradient, std::uint32_t holder,
                       const SlotSet& slots) {
-  Portion part;
+  ParameterSlice part;
   const std::vector<Placement::Strip>& strips = workload.placement.strips(workload.rank);
   for (std::size_t strip = 0; strip < strips.size(); ++strip) {
     if (strips[strip].copy == holder) part.dense.push_back(gradient.dense[strip]);
@@ -22,7 +22,7 @@ Portion part_for_copy(const Workload& workload, const Portion& gradient, std::ui
 }  // namespace
 
 Owner::Owner(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-             std::shared_ptr<const Workload> workload, std::shared_ptr<Holding> holding, std::uint64_t step,
+             std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding, std::uint64_t step,
              Post post, Address<Trainer::Applied> on_applied)
     : Actor(runtime, std::move(supervisor)),
       engine_(engine),

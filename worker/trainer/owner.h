@@ -49,7 +49,7 @@ class Owner : public Actor<Owner> {
   };
 
   Owner(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-        std::shared_ptr<const Workload> workload, std::shared_ptr<Holding> holding, std::uint64_t step,
+        std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding, std::uint64_t step,
         Post post, Address<Trainer::Applied> on_applied);
 
   ~Owner();
@@ -82,7 +82,7 @@ class Owner : public Actor<Owner> {
 
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
-  std::shared_ptr<Holding> holding_;
+  std::shared_ptr<ShardState> holding_;
   std::uint64_t step_;  // That the shard's state is at, once the queue has caught up.
   Post post_;
   Address<Trainer::Applied> on_applied_;

@@ -140,7 +140,7 @@ void Reducer::gather(Gathering& gathering, Piece piece, const std::vector<std::s
   Push& push = piece.push;
   const std::size_t tables_part = setup_->placement.strips(push.owner).size();
   if (!gathering.whole) {
-    const Portion blank{std::vector<DensePiece>(tables_part),
+    const ParameterSlice blank{std::vector<DensePiece>(tables_part),
                         std::vector<TableRows>(setup_->layout.tables.size())};
     gathering = {
         std::vector<Sum>(tables_part + 1), tables_part + 1,
@@ -149,7 +149,7 @@ void Reducer::gather(Gathering& gathering, Piece piece, const std::vector<std::s
 
   const LaneSpan lanes{push.first_lane, push.lane_count};
   std::vector<std::pair<std::size_t, std::map<std::uint32_t, Term>>> complete;
-  const auto take = [&](std::size_t part, Portion floats) {
+  const auto take = [&](std::size_t part, ParameterSlice floats) {
     if (add(gathering.sums[part], {lanes, std::move(floats), push.loss, piece.on_device}))
       complete.emplace_back(part, std::exchange(gathering.sums[part].terms, {}));
   };

@@ -39,7 +39,7 @@ class Reducer : public Actor<Reducer> {
   // One subtree's share of a strip, or of the tables and the loss.
   struct Term {
     LaneSpan lanes;
-    Portion floats;
+    ParameterSlice floats;
     ExactSum loss;
     bool on_device = false;
   };

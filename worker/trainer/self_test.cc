@@ -157,7 +157,7 @@ class Learner {
  public:
   struct Step {
     Array<float> losses;
-    Portion gradient;
+    ParameterSlice gradient;
   };
 
   Learner(const TestModel& model, const std::shared_ptr<const Graph>& graph,
@@ -191,7 +191,7 @@ class Learner {
               .gradient_scale = 1 / static_cast<float>(samples),
               .losses = losses.data()};
     if (layout_.tables.empty()) {
-      const Portion gradient{{{0, dense_gradient(feed, together)}}};
+      const ParameterSlice gradient{{{0, dense_gradient(feed, together)}}};
       return {device_.download(losses), downloaded(device_, gradient)};
     }
 
@@ -203,13 +203,13 @@ class Learner {
     feed.tables = {
         {packed_matrix(rows.data(), groups.distinct.size(), width), groups.index.data(), by_id.data()}};
     const Array<float> dense = dense_gradient(feed, together);
-    const Portion gradient{{{0, dense}}, {{groups.distinct, groups.sum_rows(kernels_, by_id.data(), width)}}};
+    const ParameterSlice gradient{{{0, dense}}, {{groups.distinct, groups.sum_rows(kernels_, by_id.data(), width)}}};
     return {device_.download(losses), downloaded(device_, gradient)};
   }
 
   // Returns the gradient's norm, and the weights after the step.
-  Answers apply(const Portion& on_host, std::uint64_t step) {
-    const Portion gradient = uploaded(device_, on_host);
+  Answers apply(const ParameterSlice& on_host, std::uint64_t step) {
+    const ParameterSlice gradient = uploaded(device_, on_host);
     const GradientMeasures measures = measure_gradient(kernels_, layout_, gradient, false);
     ExactSum squares = measures.dense_squares;
     squares += measures.table_squares;

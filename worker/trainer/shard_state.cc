@@ -4,23 +4,23 @@
 
 namespace lockstep {
 
-Holding::Holding(std::shared_ptr<Shard> shard, const message::Start& start)
+ShardState::ShardState(std::shared_ptr<Shard> shard, const message::Start& start)
     : shard_(std::move(shard)), started_(start.generation.number), tally_(start.tally) {}
 
-const std::shared_ptr<Shard>& Holding::shard() const {
+const std::shared_ptr<Shard>& ShardState::shard() const {
   if (spoilt_) throw failure("an earlier error has spoilt its shard");
   return shard_;
 }
 
 template <class Change>
-void Holding::change(const Change& make) {
+void ShardState::change(const Change& make) {
   Shard& sound = *shard();
   spoilt_ = true;
   make(sound);
   spoilt_ = false;
 }
 
-message::Fenced Holding::report(message::Generation fence) const {
+message::Fenced ShardState::report(message::Generation fence) const {
   if (spoilt_) return {fence};
   std::uint64_t reach = tally_.step;
   while (gradients_.contains(reach) && gradients_.at(reach).whole) ++reach;
@@ -34,7 +34,7 @@ message::Fenced Holding::report(message::Generation fence) const {
           {verdicts_.begin(), verdicts_.end()}};
 }
 
-void Holding::resume(const message::Start& start) {
+void ShardState::resume(const message::Start& start) {
   for (const message::Verdict& verdict : start.verdicts) commit(verdict);
   if (tally_.step != start.tally.step)
     throw failure("the coordinator starts from a step that this worker is not at");
@@ -42,17 +42,17 @@ void Holding::resume(const message::Start& start) {
   started_ = start.generation.number;
 }
 
-void Holding::unpack(const SlotSet& slots, Shard::Contents contents) {
+void ShardState::unpack(const SlotSet& slots, Shard::Contents contents) {
   change([&](Shard& shard) { shard.unpack(slots, std::move(contents)); });
 }
 
-void Holding::run(const SlotSet& owned, const SlotSet& held) {
+void ShardState::run(const SlotSet& owned, const SlotSet& held) {
   change([&](Shard& shard) { shard.keep_only(held); });
   ran_ = started_;
   owned_ = owned;
 }
 
-void Holding::hold(std::uint64_t step, Portion part, std::size_t parts) {
+void ShardState::hold(std::uint64_t step, ParameterSlice part, std::size_t parts) {
   change([&](Shard& /*unchanged*/) {
     Gradient& gradient = gradients_[step];
     gradient.parts.push_back(std::move(part));
@@ -60,7 +60,7 @@ void Holding::hold(std::uint64_t step, Portion part, std::size_t parts) {
   });
 }
 
-void Holding::commit(const message::Verdict& verdict) {
+void ShardState::commit(const message::Verdict& verdict) {
   change([&](Shard& shard) {
     const auto gradient = gradients_.extract(tally_.step);
     if (verdict.after.step != tally_.step + 1 || gradient.empty() || !gradient.mapped().whole)

@@ -13,10 +13,10 @@ namespace lockstep {
 // What a worker has of a job from one generation to the next: its shard, the gradients that await their
 // verdicts, and what recovery needs to know of them. Only the owning queue touches it.
 // If a change throws, it is spoilt: it reports nothing, and any other use throws.
-class Holding {
+class ShardState {
  public:
   // The shard has some slots, or none, of the state at the step that `start` names.
-  Holding(std::shared_ptr<Shard> shard, const message::Start& start);
+  ShardState(std::shared_ptr<Shard> shard, const message::Start& start);
 
   const std::shared_ptr<Shard>& shard() const;
   message::Fenced report(message::Generation fence) const;
@@ -27,12 +27,12 @@ class Holding {
   // Every member is ready, so slots that have moved away are safe to drop.
   void run(const SlotSet& owned, const SlotSet& held);
   // A step's gradient comes in so many parts: its own, and one from each owner whose copies it has.
-  void hold(std::uint64_t step, Portion part, std::size_t parts);
+  void hold(std::uint64_t step, ParameterSlice part, std::size_t parts);
   void commit(const message::Verdict& verdict);
 
  private:
   struct Gradient {
-    std::vector<Portion> parts;
+    std::vector<ParameterSlice> parts;
     bool whole = false;
   };
 

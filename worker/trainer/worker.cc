@@ -14,19 +14,19 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::shared_ptr<Holding> new_holding(const Workload& workload, const message::Start& start, Files& files) {
+std::shared_ptr<ShardState> new_holding(const Workload& workload, const message::Start& start, Files& files) {
   const auto shard = std::make_shared<Shard>(workload.shard_setup());
   const SlotSet slots = workload.placement.held_by(start.rank);
   if (!start.checkpoint.empty()) {
     // The coordinator has checked it too, but earlier, and perhaps through another machine's cache.
-    const CheckpointShelf shelf(files, std::filesystem::path(start.checkpoint).parent_path().parent_path());
+    const CheckpointDir shelf(files, std::filesystem::path(start.checkpoint).parent_path().parent_path());
     restore_shard(*shard, slots, files, start.checkpoint, shelf.read(start.tally.step).shards);
   } else if (start.sources.empty() && workload.model.ancestry) {
     InitialWeights(files, workload.job).load(*shard, slots, *workload.model.ancestry);
   } else if (start.sources.empty()) {
     shard->seed(slots);
   }
-  return std::make_shared<Holding>(shard, start);
+  return std::make_shared<ShardState>(shard, start);
 }
 
 // Making a rendezvous opens a socket and starts a thread, which last until all the members have joined.

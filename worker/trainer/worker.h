@@ -43,7 +43,7 @@ class Worker : public Actor<Worker> {
   struct Prepared {
     message::Start start;
     std::shared_ptr<const Workload> workload;
-    std::shared_ptr<Holding> holding;
+    std::shared_ptr<ShardState> holding;
     message::Ready ready;  // To send once it has its slots.
   };
 
@@ -110,7 +110,7 @@ class Worker : public Actor<Worker> {
   bool heard_ = false;  // From anybody, since the last beat.
 
   message::Generation generation_;
-  std::shared_ptr<Holding> holding_;
+  std::shared_ptr<ShardState> holding_;
   Session session_;
   std::vector<message::Fetch> early_fetches_;
 };
