@@ -11,6 +11,9 @@ add_project_arguments('-ffp-contract=off', '-fno-math-errno', '-Wno-missing-fiel
 # Nothing replaces our functions at load time, so calls between them may be inlined.
 add_project_arguments('-fno-semantic-interposition', language: 'cpp')
 
+# Programs and messages name source files by their place in the project, wherever it is built.
+add_project_arguments('-fmacro-prefix-map=' + meson.project_source_root() + '/=', language: 'cpp')
+
 # GCC 12 sees overlapping copies in ordinary std::string code.
 if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')

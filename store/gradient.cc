@@ -40,8 +40,8 @@ GradientMeasures measure_stretch(Kernels& kernels, const Stretch& stretch, bool 
 
 }  // namespace
 
-GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout, const ParameterSlice& gradient,
-                                  bool with_fingerprint) {
+GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
+                                  const ParameterSlice& gradient, bool with_fingerprint) {
   const bool on_host = kernels.device().kind() == "cpu";
   std::vector<Stretch> stretches;
   const auto cut = [&](const Stretch& whole) {

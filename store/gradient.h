@@ -1,9 +1,9 @@
 #pragma once
 
 #include "base/numeric/exact_sum.h"
+#include "base/parameter_slice.h"
 #include "ops/kernels/kernels.h"
 #include "store/tables/placement.h"
-#include "base/parameter_slice.h"
 
 // What is done with a portion whose floats are on the device.
 namespace lockstep {
@@ -15,8 +15,8 @@ struct GradientMeasures {
   Hash128 fingerprint;  // Of its blocks, ids and bytes, if that was asked for.
 };
 
-GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout, const ParameterSlice& gradient,
-                                  bool with_fingerprint);
+GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
+                                  const ParameterSlice& gradient, bool with_fingerprint);
 
 // The rows whose ids fall in `slots`. If all do, nothing is copied.
 TableRows rows_in(Kernels& kernels, const TableRows& rows, const SlotSet& slots);

@@ -238,8 +238,8 @@ void Shard::remember(std::span<const ParameterSlice> gradient) {
   past_.push_front(std::move(past));
 }
 
-void Shard::commit_table(std::size_t table, std::span<const ParameterSlice> gradient, const kernel::UpdateStep& step,
-                         Snapshot* snapshot) {
+void Shard::commit_table(std::size_t table, std::span<const ParameterSlice> gradient,
+                         const kernel::UpdateStep& step, Snapshot* snapshot) {
   std::vector<TableRows> parts;
   parts.reserve(gradient.size());
   for (const ParameterSlice& portion : gradient) {

@@ -41,8 +41,8 @@ class Shard {
   // All that there is of some slots, in the host's memory.
   struct Contents {
     ParameterSlice state;
-    std::vector<ParameterSlice> past;       // The latest first.
-    std::vector<TableRows> waiting;  // By table, or none.
+    std::vector<ParameterSlice> past;  // The latest first.
+    std::vector<TableRows> waiting;    // By table, or none.
   };
 
   // It starts with no slots.
@@ -90,8 +90,8 @@ class Shard {
   Table new_table(std::size_t table, const TableSettings& bounds) const;
   // In the tables' memory.
   Array<float> stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const;
-  void commit_table(std::size_t table, std::span<const ParameterSlice> gradient, const kernel::UpdateStep& step,
-                    Snapshot* snapshot);
+  void commit_table(std::size_t table, std::span<const ParameterSlice> gradient,
+                    const kernel::UpdateStep& step, Snapshot* snapshot);
   ParameterSlice pack_past(const Past& past, const SlotSet& slots) const;
   void remember(std::span<const ParameterSlice> gradient);
   const DenseBlocks& published();

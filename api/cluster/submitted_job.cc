@@ -6,10 +6,10 @@
 #include <filesystem>
 
 #include "actors/child_link.h"
+#include "api/cluster/roots.h"
 #include "api/run/resume_rules.h"
 #include "api/run/run_folder.h"
 #include "job/plan/footprint.h"
-#include "api/cluster/roots.h"
 #include "store/model_file/weight_files.h"
 
 namespace lockstep::service {
@@ -99,9 +99,8 @@ void check_submission(const Json& brief) {
   const PreparedJob prepared = prepare_job(job);
   refuse_too_large_for(brief.at("rooms"), prepared);
   std::vector<std::string> damage;
-  if (const auto checkpoint = submission.resume
-                                  ? CheckpointDir(real_files(), job.output.dir).latest_sound(damage)
-                                  : std::nullopt)
+  if (const auto checkpoint =
+          submission.resume ? CheckpointDir(real_files(), job.output.dir).latest_sound(damage) : std::nullopt)
     refuse_changed_past(prepared, *checkpoint, "resume", "undo the change, or use another --out");
   tell_parent("sound", {{"warnings", prepared.warnings()}});
 }

@@ -5,12 +5,12 @@
 #include <csignal>
 #include <random>
 
-#include "base/version.h"
 #include "api/devices/worker_process.h"
-#include "job/plan/machine.h"
+#include "base/version.h"
 #include "coordinator/queue/daemon_log.h"
 #include "coordinator/queue/names.h"
 #include "coordinator/queue/records.h"
+#include "job/plan/machine.h"
 
 namespace lockstep::service {
 namespace {
@@ -26,7 +26,7 @@ Duration back_off(unsigned failures) {
 }  // namespace
 
 WorkerDaemon::WorkerDaemon(EventLoop& loop, Network& network, Settings settings,
-           const Address<std::optional<Error>>& on_leaving)
+                           const Address<std::optional<Error>>& on_leaving)
     : Actor(loop, [on_leaving](const Crashed& crashed) { on_leaving(crashed.error); }),
       loop_(loop),
       network_(network),

@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "actors/child_link.h"
-#include "api/devices/device_probe.h"
 #include "api/cluster/addresses.h"
-#include "transport/sockets/listener.h"
+#include "api/devices/device_probe.h"
 #include "transport/messages/network.h"
+#include "transport/sockets/listener.h"
 
 namespace lockstep::service {
 
@@ -36,7 +36,8 @@ class WorkerDaemon : public Actor<WorkerDaemon> {
     std::string failure;
   };
 
-  WorkerDaemon(EventLoop& loop, Network& network, Settings settings, const Address<std::optional<Error>>& on_leaving);
+  WorkerDaemon(EventLoop& loop, Network& network, Settings settings,
+               const Address<std::optional<Error>>& on_leaving);
 
   void on(Open);
   void on(Drain);

@@ -271,7 +271,8 @@ void assemble(const Call& call, std::span<float> values) {
   }
 }
 
-ParameterSlice first_values(const Spec& spec, std::span<const std::uint64_t> ids, std::span<const float> values) {
+ParameterSlice first_values(const Spec& spec, std::span<const std::uint64_t> ids,
+                            std::span<const float> values) {
   if (values.empty()) return {};
   expect_finite(spec, values, "its first values have");
   if (spec.dense) return {{in_blocks(spec, values)}};

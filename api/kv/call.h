@@ -29,12 +29,12 @@ struct Call {
 
   // Of an Access.
   std::shared_ptr<const Routing> routing;
-  const Listed* tensor = nullptr;             // In the routing.
+  const Listed* tensor = nullptr;                    // In the routing.
   std::vector<std::optional<ParameterSlice>> parts;  // By rank: what that server is sent, if anything,
   std::vector<ParameterSlice> results;               // and what it gave.
-  Array<std::uint8_t> owners;                 // The rank of each id that is pulled, if there are several.
-  std::uint64_t step = UINT64_MAX;            // The least that a server reported,
-  std::uint64_t rows = 0;                     // and the sum.
+  Array<std::uint8_t> owners;       // The rank of each id that is pulled, if there are several.
+  std::uint64_t step = UINT64_MAX;  // The least that a server reported,
+  std::uint64_t rows = 0;           // and the sum.
 
   // Guarded by the session's mutex. Once it is done, only the caller touches the results.
   bool done = false;
@@ -60,6 +60,7 @@ void cut_again(Call& call, std::shared_ptr<const Routing> routing);
 void assemble(const Call& call, std::span<float> values);
 
 // What a new tensor starts with. It throws bad_input unless ids are distinct and values are finite.
-ParameterSlice first_values(const Spec& spec, std::span<const std::uint64_t> ids, std::span<const float> values);
+ParameterSlice first_values(const Spec& spec, std::span<const std::uint64_t> ids,
+                            std::span<const float> values);
 
 }  // namespace lockstep::servers

@@ -188,7 +188,8 @@ std::shared_ptr<Call> measured(const Stored::State& stored) {
 }
 
 // Returns the view that follows from it.
-std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change change, ParameterSlice start = {}) {
+std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change change,
+                                            ParameterSlice start = {}) {
   return publicly([&] {
     client.session->perform(std::make_shared<Call>(Call{std::move(change), std::move(start)}));
     return client.session->routing();

@@ -14,7 +14,7 @@ Status too_old() { return {Fault::kFailure, "a push could not be delivered for a
 }  // namespace
 
 RpcClient::RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
-                 std::string directory, Desk& desk)
+                     std::string directory, Desk& desk)
     : Actor(runtime, std::move(supervisor)),
       control_(control),
       network_(network),
@@ -213,7 +213,7 @@ void RpcClient::on(NetworkEvent event) {
 }
 
 void RpcClient::hear(std::uint64_t id, std::optional<std::size_t> rank, const Answer& said,
-                   std::vector<ParameterSlice>& portions) {
+                     std::vector<ParameterSlice>& portions) {
   Errands& errands = rank ? for_servers_ : for_directory_;
   const auto found = errands.find(id);
   if (found == errands.end()) return;

@@ -15,7 +15,7 @@ struct Desk {
 
   std::shared_ptr<const Routing> routing = std::make_shared<Routing>(View{});
   bool greeted = false;
-  Status ended;       // No call can succeed any more.
+  Status ended;        // No call can succeed any more.
   std::string holdup;  // What keeps every call waiting, if anything is known to.
   // Each grows while servers do that long work, which so does not count against a timeout.
   std::uint64_t moves = 0;
@@ -44,7 +44,7 @@ class RpcClient : public Actor<RpcClient> {
   };
 
   RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
-          std::string directory, Desk& desk);
+            std::string directory, Desk& desk);
 
   void on(Open open);
   void on(Tick tick);

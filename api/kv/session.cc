@@ -88,7 +88,8 @@ void Session::close() {
 
 Session::Lock Session::lock() {
   if (process_ != getpid())
-    throw StatusError({Fault::kBadInput, "a client cannot be used after a fork; connect again in this process"});
+    throw StatusError(
+        {Fault::kBadInput, "a client cannot be used after a fork; connect again in this process"});
   return Lock(desk_.mutex);
 }
 
@@ -114,9 +115,10 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
   if (cause.empty() && call != nullptr) cause = call->news;
   if (cause.empty())
     cause = call != nullptr ? "no answer came" : "no answer came from " + settings_.directory;
-  throw StatusError({Fault::kUnreachable, call == nullptr ? cause
-                                                       : fmt::format("waited {} s for {}: {}", seconds(limit),
-                                                                     call->title(), cause)});
+  throw StatusError({Fault::kUnreachable,
+                     call == nullptr
+                         ? cause
+                         : fmt::format("waited {} s for {}: {}", seconds(limit), call->title(), cause)});
 }
 
 std::shared_ptr<const Routing> Session::routing() {
@@ -185,7 +187,8 @@ void Session::flush() {
     await(held, call.get(), settings_.timeout, [&] { return call->done; });
   for (const std::shared_ptr<Call>& call : std::exchange(desk_.failed_pushes, {})) {
     if (!std::exchange(call->heard, true))
-      throw StatusError({call->trouble.fault, fmt::format("{} failed: {}", call->title(), call->trouble.text)});
+      throw StatusError(
+          {call->trouble.fault, fmt::format("{} failed: {}", call->title(), call->trouble.text)});
   }
 }
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/output/metrics_log.h"
 #include "api/evaluation/predictor.h"
+#include "api/output/metrics_log.h"
 #include "data/sampling/sample_order.h"
 #include "job/defaults.h"
 #include "store/checkpoint/early_stop.h"

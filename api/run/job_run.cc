@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 
-#include "base/log.h"
-#include "base/version.h"
-#include "api/run/divergence.h"
 #include "api/evaluation/predictor.h"
 #include "api/evaluation/reports.h"
+#include "api/run/divergence.h"
 #include "api/run/training_log.h"
+#include "base/log.h"
+#include "base/version.h"
 #include "store/checkpoint/early_stop.h"
 
 namespace lockstep {

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/log.h"
 #include "api/output/export_folder.h"
 #include "api/run/resume_rules.h"
+#include "base/log.h"
 #include "data/cache/category_texts.h"
-#include "store/model_file/decimal_note.h"
 #include "store/checkpoint/early_stop.h"
+#include "store/model_file/decimal_note.h"
 #include "store/model_file/weight_files.h"
 
 namespace lockstep {

@@ -8,26 +8,26 @@
 #include <fstream>
 #include <thread>
 
-#include "base/storage/folder_lock.h"
-#include "base/log.h"
-#include "base/version.h"
-#include "cli/commands/commands.h"
+#include "api/cluster/roots.h"
+#include "api/cluster/submitted_job.h"
+#include "api/cluster/worker_daemon.h"
 #include "api/devices/device_choice.h"
 #include "api/devices/worker_processes.h"
+#include "base/log.h"
+#include "base/storage/folder_lock.h"
+#include "base/version.h"
+#include "cli/commands/cluster.h"
+#include "cli/commands/commands.h"
+#include "coordinator/directory/directory.h"
+#include "coordinator/queue/coordinator_daemon.h"
+#include "coordinator/queue/names.h"
+#include "coordinator/web/access.h"
+#include "coordinator/web/status_server.h"
 #include "data/rows/helpers.h"
 #include "devices/thread_pool.h"
 #include "ops/kernels/kernels.h"
-#include "coordinator/directory/directory.h"
-#include "worker/shard_server/server.h"
-#include "cli/commands/cluster.h"
-#include "coordinator/queue/coordinator_daemon.h"
-#include "coordinator/queue/names.h"
-#include "api/cluster/worker_daemon.h"
-#include "api/cluster/roots.h"
-#include "api/cluster/submitted_job.h"
-#include "coordinator/web/access.h"
-#include "coordinator/web/status_server.h"
 #include "transport/tls_network.h"
+#include "worker/shard_server/server.h"
 
 namespace lockstep::service {
 namespace {
@@ -220,17 +220,18 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
     head->tell(std::move(event));
   });
   CoordinatorDaemon::Settings settings{state, roots.folders(), token, options.trusted_network,
-                          network->listen(address.text())};
+                                       network->listen(address.text())};
   settings.advertised = !options.advertise.empty();
   if (!address.is_loopback())
     settings.outside_host = settings.advertised ? options.advertise : address.dialable().host();
-  head = std::make_shared<CoordinatorDaemon>(loop, *network, settings,
-                                std::make_shared<QueueStore>(state + "/queue.sqlite"), lifetime.on_leaving());
+  head = std::make_shared<CoordinatorDaemon>(
+      loop, *network, settings, std::make_shared<QueueStore>(state + "/queue.sqlite"), lifetime.on_leaving());
   std::optional<StatusServer> page;
   if (!options.http.empty()) {
-    page.emplace(options.http, token, [look = head->address<CoordinatorDaemon::Look>()](std::function<void(Json)> take) {
-      look({std::move(take)});
-    });
+    page.emplace(options.http, token,
+                 [look = head->address<CoordinatorDaemon::Look>()](std::function<void(Json)> take) {
+                   look({std::move(take)});
+                 });
   }
 
   structure_the_log();
@@ -266,7 +267,7 @@ int serve_as_worker(const WorkerDaemonOptions& options) {
   const auto node = std::make_shared<WorkerDaemon>(
       loop, *network,
       WorkerDaemon::Settings{name, worker.coordinator, device.report,
-                     worker.threads > 0 ? worker.threads : available_cores(), roots.folders(), port},
+                             worker.threads > 0 ? worker.threads : available_cores(), roots.folders(), port},
       lifetime.on_leaving());
   node->tell(WorkerDaemon::Open{});
   return lifetime.run([&] { node->tell(WorkerDaemon::Drain{}); });

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "cli/commands/commands.h"
 #include "api/evaluation/reports.h"
 #include "api/run/run_folder.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
 #include "data/schema/columns.h"
 #include "store/model_file/model_file.h"
 

@@ -3,18 +3,18 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/log.h"
-#include "base/text.h"
-#include "cli/commands/commands.h"
 #include "api/devices/device_choice.h"
+#include "api/evaluation/reports.h"
 #include "api/output/export_folder.h"
-#include "api/run/local_cluster.h"
 #include "api/output/metrics_log.h"
 #include "api/output/progress.h"
-#include "api/evaluation/reports.h"
+#include "api/run/local_cluster.h"
 #include "api/run/resume_rules.h"
 #include "api/run/run_folder.h"
 #include "api/run/verify_files.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
 
 namespace lockstep {
 namespace {

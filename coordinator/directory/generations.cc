@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "replication/placing.h"
 #include "coordinator/directory/directory.h"
+#include "replication/placing.h"
 #include "worker/shard_server/saves.h"
 
 namespace lockstep::servers {

@@ -37,9 +37,8 @@ std::optional<Status> Directory::ready_answer(const PendingChange& wish) const {
     return Status{Fault::kBadInput, fmt::format("the cluster has {} tensors", with_commas(kMostTensors))};
   if (present == nullptr) return std::nullopt;
   if (present->spec == change.spec) return Status{};
-  return Status{Fault::kBadInput,
-                 fmt::format("{} exists with {}; open it as it is, or drop it", present->spec.title(),
-                             difference(present->spec, change.spec))};
+  return Status{Fault::kBadInput, fmt::format("{} exists with {}; open it as it is, or drop it",
+                                              present->spec.title(), difference(present->spec, change.spec))};
 }
 
 void Directory::answer_what_is_ready() {

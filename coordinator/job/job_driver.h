@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "coordinator/job/journal.h"
+#include "coordinator/job/round.h"
 #include "replication/placing.h"
 #include "replication/recovery.h"
-#include "coordinator/job/round.h"
 #include "worker/engine.h"
 #include "worker/trainer/reducer.h"
 

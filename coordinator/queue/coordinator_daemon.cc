@@ -20,8 +20,9 @@ constexpr unsigned kSecondsToGather = 3;
 
 }  // namespace
 
-CoordinatorDaemon::CoordinatorDaemon(EventLoop& loop, Network& network, Settings settings, std::shared_ptr<QueueStore> store,
-           const Address<std::optional<Error>>& on_closed)
+CoordinatorDaemon::CoordinatorDaemon(EventLoop& loop, Network& network, Settings settings,
+                                     std::shared_ptr<QueueStore> store,
+                                     const Address<std::optional<Error>>& on_closed)
     : Actor(loop, [on_closed](const Crashed& crashed) { on_closed(crashed.error); }),
       network_(network),
       settings_(std::move(settings)),

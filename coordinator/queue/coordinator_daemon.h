@@ -1,7 +1,7 @@
 #pragma once
 
-#include "coordinator/queue/worker_pool.h"
 #include "coordinator/queue/intake.h"
+#include "coordinator/queue/worker_pool.h"
 
 namespace lockstep::service {
 
@@ -31,7 +31,7 @@ class CoordinatorDaemon : public Actor<CoordinatorDaemon> {
 
   // `network` already listens, and must deliver to this actor.
   CoordinatorDaemon(EventLoop& loop, Network& network, Settings settings, std::shared_ptr<QueueStore> store,
-       const Address<std::optional<Error>>& on_closed);
+                    const Address<std::optional<Error>>& on_closed);
 
   void on(Open);
   void on(Close);

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "base/version.h"
-#include "job/keys.h"
 #include "coordinator/queue/coordinator_daemon.h"
+#include "job/keys.h"
 
 namespace lockstep::service {
 namespace {
@@ -90,7 +90,7 @@ void CoordinatorDaemon::obey(const std::string& verb, const Json& arguments, con
 }
 
 void CoordinatorDaemon::obey_ended(const std::string& verb, std::uint64_t number, const StoredJob& job,
-                      const Answer& answer) {
+                                   const Answer& answer) {
   const JobEntry& entry = job.entry;
   if (verb == "logs") return send_log(entry, number, answer);
   if (!has_ended(entry.state))

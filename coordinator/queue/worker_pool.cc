@@ -18,7 +18,8 @@ constexpr unsigned kSecondsToHoldName = 3;
 }  // namespace
 
 // Stints are numbered from the clock, so that none repeats after a restart.
-WorkerPool::WorkerPool(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host, bool fixed)
+WorkerPool::WorkerPool(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host,
+                       bool fixed)
     : network_(network),
       ledger_(ledger),
       jobs_(jobs),

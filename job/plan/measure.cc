@@ -6,11 +6,11 @@
 
 #include "base/numeric/philox.h"
 #include "devices/thread_pool.h"
-#include "ops/graph/program.h"
 #include "job/plan/machine.h"
 #include "job/plan/step_model.h"
-#include "store/tables/id_groups.h"
+#include "ops/graph/program.h"
 #include "store/shard.h"
+#include "store/tables/id_groups.h"
 #include "transport/tls_network.h"
 
 namespace lockstep {

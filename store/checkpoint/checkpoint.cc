@@ -203,7 +203,7 @@ void CheckpointDir::verify(const Checkpoint& checkpoint) const {
 }
 
 std::optional<Checkpoint> CheckpointDir::if_sound(std::uint64_t step,
-                                                    std::vector<std::string>& warnings) const {
+                                                  std::vector<std::string>& warnings) const {
   try {
     Checkpoint checkpoint = read(step);
     verify(checkpoint);

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/storage/files.h"
 #include "base/hash.h"
+#include "base/storage/files.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "devices/thread_pool.h"
-#include "store/gradient.h"
 #include "store/checkpoint/shard_check.h"
+#include "store/gradient.h"
 
 namespace lockstep {
 namespace {
@@ -224,7 +224,8 @@ Shard::Contents all_but_rows(const std::vector<ShardFile>& stored, const Shard& 
   Shard::Contents contents{{read_dense(dense_in_order(stored), ranges, shard.dense_planes())}};
   contents.state.tables.resize(layout.tables.size());
   for (std::size_t age = 1; age <= shard.setup().staleness.steps; ++age) {
-    ParameterSlice& past = contents.past.emplace_back(ParameterSlice{read_dense(dense_in_order(stored, age), ranges, 1)});
+    ParameterSlice& past =
+        contents.past.emplace_back(ParameterSlice{read_dense(dense_in_order(stored, age), ranges, 1)});
     for (const TableSpec& table : layout.tables) past.tables.push_back(past_rows(stored, table, age, slots));
   }
   return contents;

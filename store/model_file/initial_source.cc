@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "job/timetable.h"
 #include "store/checkpoint/early_stop.h"
-#include "store/model_file/model_file.h"
 #include "store/checkpoint/shard_file.h"
+#include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
 
 namespace lockstep {

@@ -64,7 +64,8 @@ class RawClient : public ::testing::Test {
     server_ = network_->connect(view_.addresses.at(0));
   }
 
-  Answer ask(PeerId peer, std::string_view verb, std::string arguments, std::vector<ParameterSlice> portions = {}) {
+  Answer ask(PeerId peer, std::string_view verb, std::string arguments,
+             std::vector<ParameterSlice> portions = {}) {
     answer_.reset();
     network_->send(
         peer, message::Request{++last_id_, std::string(verb), std::move(arguments), std::move(portions)});

@@ -207,7 +207,8 @@ TEST(GpuShard, HoldsMoreRowsInTheHostsMemoryThanTheDeviceCould) {
     for (std::uint64_t step = 0; step < 16; ++step) {
       const auto ids = Array<std::uint64_t>::allocate(kRows);
       std::iota(ids.begin(), ids.end(), step * kRows);
-      const ParameterSlice gradient{{}, {{ids, kernels->device().upload(Array<float>::filled(kRows * kWidth, 1))}}};
+      const ParameterSlice gradient{
+          {}, {{ids, kernels->device().upload(Array<float>::filled(kRows * kWidth, 1))}}};
       shard.apply({&gradient, 1}, {});
     }
     return kernels->device().download(shard.rows(0, Array<std::uint64_t>::filled(1, 0)))[0];

@@ -7,8 +7,8 @@
 #include <bit>
 
 #include "job/timetable.h"
-#include "tests/simulator/jobs.h"
 #include "replication/horizon.h"
+#include "tests/simulator/jobs.h"
 
 namespace lockstep::sim {
 namespace {

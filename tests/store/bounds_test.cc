@@ -9,8 +9,8 @@
 #include <set>
 #include <thread>
 
-#include "store/gradient.h"
 #include "store/checkpoint/shard_file.h"
+#include "store/gradient.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {
@@ -122,8 +122,9 @@ class Bounds : public ::testing::Test {
                         Array<std::uint32_t>::allocate(seen.size())};
     for (std::size_t i = 0; i < shuffled.size(); ++i) std::tie(all.ids[i], all.counts[i]) = shuffled[i];
     for (const auto& holder : holders) {
-      const std::array parts{ParameterSlice{{}, {rows_in(*cpu_kernels(), all, holder->held() & share_of(1, 2))}},
-                             ParameterSlice{{}, {rows_in(*cpu_kernels(), all, holder->held() & share_of(0, 2))}}};
+      const std::array parts{
+          ParameterSlice{{}, {rows_in(*cpu_kernels(), all, holder->held() & share_of(1, 2))}},
+          ParameterSlice{{}, {rows_in(*cpu_kernels(), all, holder->held() & share_of(0, 2))}}};
       holder->apply(parts, {});
     }
   }

@@ -7,9 +7,9 @@
 #include <set>
 #include <thread>
 
+#include "store/checkpoint/shard_file.h"
 #include "store/gradient.h"
 #include "store/model_file/model_file.h"
-#include "store/checkpoint/shard_file.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

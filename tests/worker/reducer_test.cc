@@ -86,7 +86,7 @@ Push push_of(LaneSpan lanes, std::uint64_t step = kFirstStep, std::uint32_t owne
     rows.insert(rows.end(), row.begin(), row.end());
   }
   const ParameterSlice gradient{{{owner * kDenseBlock, Array<float>::copy_of(sum.dense)}},
-                         {{Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(rows)}}};
+                                {{Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(rows)}}};
   return {{}, step, owner, lanes.first, lanes.count, gradient, true, sum.loss};
 }
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/numeric/exact_sum.h"
 #include "base/hash.h"
+#include "base/numeric/exact_sum.h"
 #include "base/parameter_slice.h"
 
 // What coordinators and workers say to each other; protocol.capnp is its form on the wire.
@@ -155,8 +155,8 @@ struct Parcel {
   std::uint32_t source = 0;
   Array<std::uint16_t> slots;
   ParameterSlice state;
-  std::vector<ParameterSlice> past;       // What each recent commit overwrote, the latest first.
-  std::vector<TableRows> waiting;  // By table: the ids that are being counted, with no values.
+  std::vector<ParameterSlice> past;  // What each recent commit overwrote, the latest first.
+  std::vector<TableRows> waiting;    // By table: the ids that are being counted, with no values.
 };
 
 // Worker to coordinator: it holds all its slots.
@@ -307,7 +307,8 @@ struct Enlist {
 };
 
 // A command to the coordinator's daemon, and its answer. `arguments` and `body` are JSON. Parameter servers
-// and their clients say all that they have to in these too (worker/shard_server/protocol.h), and only they send portions.
+// and their clients say all that they have to in these too (worker/shard_server/protocol.h), and only they
+// send portions.
 struct Request {
   std::uint64_t id = 0;
   std::string verb;

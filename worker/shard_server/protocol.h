@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "worker/shard_server/spec.h"
 #include "transport/messages/network.h"
+#include "worker/shard_server/spec.h"
 
 // What the directory, servers and clients say. Each of these travels as the JSON of a Request, whose verb is
 // kVerb, and floats as its portions. Whatever is answered gets an Answer, in a Reply with the same id.

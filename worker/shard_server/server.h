@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "worker/shard_server/filler.h"
 #include "store/snapshot.h"
+#include "worker/shard_server/filler.h"
 
 namespace lockstep::servers {
 

@@ -62,7 +62,8 @@ void check_start(const Spec& spec, const ParameterSlice& start);
 
 WeightLayout layout_of(const Spec& spec);
 // It has the tensor alone, with `start` as the first values of a dense one.
-Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, const ParameterSlice& start = {});
+Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels,
+                         const ParameterSlice& start = {});
 // These slots of a new tensor. It throws if `start` does not fit.
 std::shared_ptr<Shard> new_shard(const Spec& spec, const std::shared_ptr<Kernels>& kernels,
                                  const SlotSet& slots, const ParameterSlice& start);

@@ -35,7 +35,8 @@ Array<float> old_rows(const Shard& shard, const Array<std::uint64_t>& ids, std::
 
 }  // namespace
 
-TensorServer::TensorServer(const Premises& premises, Listed listed, std::shared_ptr<Shard> shard, std::uint64_t step)
+TensorServer::TensorServer(const Premises& premises, Listed listed, std::shared_ptr<Shard> shard,
+                           std::uint64_t step)
     : Actor(premises.runtime, premises.supervisor),
       premises_(premises),
       listed_(std::move(listed)),
@@ -44,7 +45,8 @@ TensorServer::TensorServer(const Premises& premises, Listed listed, std::shared_
       gathered_(step),
       reach_(step) {}
 
-void TensorServer::serve(const SlotSet& owned, const SlotSet& held, std::function<void(std::uint64_t)> report) {
+void TensorServer::serve(const SlotSet& owned, const SlotSet& held,
+                         std::function<void(std::uint64_t)> report) {
   owned_ = owned;
   held_ = held;
   owned_ranges_ = dense_ranges(owned, spec().dense_size());
@@ -129,7 +131,8 @@ std::uint64_t TensorServer::needs_of(const Access& access) const {
 }
 
 void TensorServer::access(Asker asker, const Access& access, std::vector<ParameterSlice> portions) {
-  Request request{asker, access, portions.empty() ? ParameterSlice() : std::move(portions[0]), needs_of(access)};
+  Request request{asker, access, portions.empty() ? ParameterSlice() : std::move(portions[0]),
+                  needs_of(access)};
   try {
     check(request);
     if (request.needs > step_ && waiting_.size() >= kMostWaiting) throw failure("too many calls wait for it");

@@ -5,8 +5,8 @@
 #include <map>
 #include <memory>
 
-#include "worker/shard_server/protocol.h"
 #include "worker/engine.h"
+#include "worker/shard_server/protocol.h"
 
 namespace lockstep {
 class Reducer;

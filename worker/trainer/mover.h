@@ -5,8 +5,8 @@
 
 #include "actors/actor.h"
 #include "worker/engine.h"
-#include "worker/trainer/shard_state.h"
 #include "worker/trainer/post.h"
+#include "worker/trainer/shard_state.h"
 #include "worker/trainer/workload.h"
 
 namespace lockstep {

@@ -1,14 +1,14 @@
 #include "worker/trainer/owner.h"
 
-#include "store/gradient.h"
 #include "store/checkpoint/shard_file.h"
+#include "store/gradient.h"
 
 namespace lockstep {
 namespace {
 
 // In the host's memory.
 ParameterSlice part_for_copy(const Workload& workload, const ParameterSlice& gradient, std::uint32_t holder,
-                      const SlotSet& slots) {
+                             const SlotSet& slots) {
   ParameterSlice part;
   const std::vector<Placement::Strip>& strips = workload.placement.strips(workload.rank);
   for (std::size_t strip = 0; strip < strips.size(); ++strip) {
@@ -22,8 +22,8 @@ ParameterSlice part_for_copy(const Workload& workload, const ParameterSlice& gra
 }  // namespace
 
 Owner::Owner(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-             std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding, std::uint64_t step,
-             Post post, Address<Trainer::Applied> on_applied)
+             std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding,
+             std::uint64_t step, Post post, Address<Trainer::Applied> on_applied)
     : Actor(runtime, std::move(supervisor)),
       engine_(engine),
       workload_(std::move(workload)),

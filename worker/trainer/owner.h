@@ -8,9 +8,9 @@
 #include "actors/actor.h"
 #include "store/snapshot.h"
 #include "worker/engine.h"
-#include "worker/trainer/shard_state.h"
 #include "worker/trainer/post.h"
 #include "worker/trainer/reducer.h"
+#include "worker/trainer/shard_state.h"
 #include "worker/trainer/trainer.h"
 #include "worker/trainer/workload.h"
 

@@ -141,7 +141,7 @@ void Reducer::gather(Gathering& gathering, Piece piece, const std::vector<std::s
   const std::size_t tables_part = setup_->placement.strips(push.owner).size();
   if (!gathering.whole) {
     const ParameterSlice blank{std::vector<DensePiece>(tables_part),
-                        std::vector<TableRows>(setup_->layout.tables.size())};
+                               std::vector<TableRows>(setup_->layout.tables.size())};
     gathering = {
         std::vector<Sum>(tables_part + 1), tables_part + 1,
         std::make_shared<Push>(Push{push.generation, push.step, push.owner, 0, setup_->lanes, blank, true})};

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "actors/actor.h"
-#include "ops/kernels/kernels.h"
 #include "ops/graph/weights.h"
+#include "ops/kernels/kernels.h"
 #include "store/tables/placement.h"
 #include "transport/messages/messages.h"
 #include "worker/trainer/lanes.h"

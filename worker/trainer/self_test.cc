@@ -8,8 +8,8 @@
 #include "devices/thread_pool.h"
 #include "ops/graph/program.h"
 #include "store/gradient.h"
-#include "store/tables/id_groups.h"
 #include "store/shard.h"
+#include "store/tables/id_groups.h"
 
 namespace lockstep {
 namespace {
@@ -203,7 +203,8 @@ class Learner {
     feed.tables = {
         {packed_matrix(rows.data(), groups.distinct.size(), width), groups.index.data(), by_id.data()}};
     const Array<float> dense = dense_gradient(feed, together);
-    const ParameterSlice gradient{{{0, dense}}, {{groups.distinct, groups.sum_rows(kernels_, by_id.data(), width)}}};
+    const ParameterSlice gradient{{{0, dense}},
+                                  {{groups.distinct, groups.sum_rows(kernels_, by_id.data(), width)}}};
     return {device_.download(losses), downloaded(device_, gradient)};
   }
 

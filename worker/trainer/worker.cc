@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "store/checkpoint/checkpoint.h"
-#include "store/model_file/initial_weights.h"
 #include "store/checkpoint/shard_file.h"
+#include "store/model_file/initial_weights.h"
 
 namespace lockstep {
 namespace {
