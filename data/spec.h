@@ -19,7 +19,7 @@ enum class Synthetic : std::uint8_t { kNone, kClicks, kSequences, kBytes };
 enum class Scaling : std::uint8_t { kNone, kStandard, kLog };
 enum class Split : std::uint8_t { kTail, kRandom, kGroup };
 
-// Which values are one feature, as docs/data.md tells. A model keeps the version that it was trained with.
+// Which values are one feature (docs/reference/data.md). A model keeps the version that it was trained with.
 enum class RuleVersion : std::uint8_t { kFirst = 1, kLatest = 2 };
 
 // How text files are written, as far as a job says.

@@ -3,7 +3,7 @@
     lockstep export runs/demo -o export
     python predict_with_numpy.py export clicks.csv
 
-It needs the packages numpy and xxhash, and follows docs/export.md and docs/models.md.
+It needs the packages numpy and xxhash, and follows docs/reference/export.md and docs/reference/models.md.
 """
 
 import csv

@@ -3,11 +3,11 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
-#include "api/output/export_folder.h"
 #include "api/evaluation/predictor.h"
+#include "api/output/export_folder.h"
+#include "base/json.h"
 
-// The JSON files of an export, which docs/export.md describes.
+// The JSON files of an export, which docs/reference/export.md describes.
 namespace lockstep {
 
 // `weights` is the path of the model's file or index.

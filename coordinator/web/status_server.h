@@ -11,8 +11,8 @@
 
 namespace lockstep {
 
-// Calls its argument with the overview (docs/monitoring.md), at once or later, from any thread. It is called
-// on the server's thread and must not block. An answer that comes after the server is gone does no harm.
+// Calls its argument with the overview (docs/guides/monitoring.md), at once or later, from any thread. It is
+// called on the server's thread and must not block. An answer after the server is gone does no harm.
 using OverviewSource = std::function<void(std::function<void(Json)>)>;
 
 struct StatusLimits {

@@ -1,8 +1,8 @@
 #pragma once
 
 // A parameter server for your own model: tables and dense tensors that live on servers, with their
-// optimizers. This header is installed as <lockstep/kv.h>; link with -llockstep. docs/clients.md is its
-// manual.
+// optimizers. This header is installed as <lockstep/kv.h>; link with -llockstep. Its manual is
+// docs/guides/parameter-server.md.
 //
 // Every class here is a handle that is cheap to copy, and any thread may use it. A mistake throws
 // std::invalid_argument before anything is changed. No call waits for longer than its client's timeout.

@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-// What collectives and products cost one device. docs/mesh.md states the rules.
+// What collectives and products cost one device. docs/reference/mesh.md states the rules.
 namespace lockstep::cost {
 
 // Each axis that a collective names is charged all of it.

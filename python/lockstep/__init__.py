@@ -1,6 +1,7 @@
 """Lockstep from Python: a parameter server for your own model, and Lockstep's own jobs and models.
 
-docs/clients.md is the manual. `lockstep.torch` has layers for PyTorch, which nothing else here needs.
+docs/guides/parameter-server.md is the manual.
+`lockstep.torch` has layers for PyTorch, which nothing else here needs.
 """
 
 from ._jobs import Job, run, submit

@@ -41,11 +41,20 @@ with scratch() as folder:
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     run(*compiler, "-std=c++20", *sanitizers, "sums.cc", "-o", "sums", *shlex.split(flags), cwd=folder)
     assert run(folder / "sums") == SEGMENT_SUMS
-    for page, expected in {"mesh": "8, and ", "clients": "-3 -4"}.items():
+    for page, expected in {"reference/mesh": "8, and ", "guides/parameter-server": "-3 -4"}.items():
         example = re.findall(r"```cpp\n(.*?)```", (SOURCE / f"docs/{page}.md").read_text(), re.S)[0]
         (folder / "example.cc").write_text(example)
-        run(*compiler, "-std=c++20", *sanitizers, "example.cc", "-o", page, *shlex.split(flags), cwd=folder)
-        assert run(folder / page, cwd=folder).startswith(expected)
+        run(
+            *compiler,
+            "-std=c++20",
+            *sanitizers,
+            "example.cc",
+            "-o",
+            "example",
+            *shlex.split(flags),
+            cwd=folder,
+        )
+        assert run(folder / "example", cwd=folder).startswith(expected)
 
     if (conda / "conda-meta").is_dir():
         modules = sorted(prefix.glob("lib/lockstep/lib/ucx/libuct_[ir]*.so.0"))

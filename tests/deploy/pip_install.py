@@ -27,7 +27,9 @@ with scratch() as folder:
     loaded = run("ldd", package / "_install/bin/lockstep", *modules)
     assert len(modules) == 2 and not re.search("not found|torch|[.]deps", loaded), loaded
 
-    example = re.findall(r"```python\n(.*?)```", (SOURCE / "docs/clients.md").read_text(), re.S)[0]
+    example = re.findall(
+        r"```python\n(.*?)```", (SOURCE / "docs/guides/parameter-server.md").read_text(), re.S
+    )[0]
     (folder / "example.py").write_text(example)
     run(tools / "mypy", "--strict", "example.py", cwd=folder)
     assert run(tools / "lockstep", "--version").startswith("lockstep ")

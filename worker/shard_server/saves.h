@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "worker/shard_server/protocol.h"
 #include "store/snapshot.h"
+#include "worker/shard_server/protocol.h"
 
-// A client's save on the disk; see docs/formats.md. All of these may block.
+// A client's save on the disk; see docs/reference/stored-formats.md. All of these may block.
 namespace lockstep::servers {
 
 // A new name for the folder, within a save's, that servers write into.

@@ -6,8 +6,8 @@
 #include "store/shard.h"
 
 // A parameter server for anyone's model. A Directory places the slots on Servers, and each client's Session
-// talks to those that hold what it names. docs/clients.md has the promises, and docs/design.md the way they
-// are kept.
+// talks to those that hold what it names. docs/guides/parameter-server.md has the promises, and
+// docs/internals/replication.md the way they are kept.
 namespace lockstep::servers {
 
 inline constexpr std::size_t kMostTensors = 4096;
