@@ -9,6 +9,7 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
+#include <random>
 #include <utility>
 
 namespace lockstep {
@@ -86,6 +87,11 @@ std::unique_ptr<WorkQueue> EventLoop::make_queue(const std::string& name) {
 }
 
 Files& EventLoop::files() { return real_files(); }
+
+std::uint64_t EventLoop::random() {
+  std::random_device source;
+  return (std::uint64_t{source()} << 32U) | source();
+}
 
 std::unique_ptr<EventLoop::Watch> EventLoop::watch(int descriptor) {
   return std::make_unique<DescriptorWatch>(asio_->context, descriptor);

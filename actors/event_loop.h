@@ -27,6 +27,7 @@ class EventLoop final : public Runtime {
   void after(Duration delay, Task task) override;
   std::unique_ptr<WorkQueue> make_queue(const std::string& name) override;
   Files& files() override;
+  std::uint64_t random() override;
 
   // Runs `task` once, when `descriptor` can be read; at once if it already can.
   // The descriptor stays the caller's, and must outlive the watch.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -22,7 +23,7 @@ class WorkQueue {
   virtual void push(Task task) = 0;
 };
 
-// All that actors know of the world: time, turns to run, threads and the disk.
+// All that actors know of the world: time, turns to run, threads, the disk and chance.
 // Tasks run one at a time, in the order posted.
 class Runtime {
  public:
@@ -34,6 +35,8 @@ class Runtime {
   virtual void after(Duration delay, Task task) = 0;
   virtual std::unique_ptr<WorkQueue> make_queue(const std::string& name) = 0;
   virtual Files& files() = 0;
+  // For ids that must not collide, and pauses that must not coincide. No result may depend on it.
+  virtual std::uint64_t random() = 0;
 };
 
 }  // namespace lockstep

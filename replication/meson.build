@@ -1,5 +1,5 @@
 replication_deps = [store_dep, transport_dep]
 replication_lib = static_library('replication',
-  'placing.cc', 'recovery.cc',
+  'failure_detector.cc', 'placing.cc', 'recovery.cc', 'uplink.cc',
   dependencies: replication_deps)
 replication_dep = declare_dependency(link_with: replication_lib, dependencies: replication_deps)

@@ -27,6 +27,7 @@ class OneThread final : public Runtime {
   std::unique_ptr<WorkQueue> make_queue(const std::string& /*name*/) override {
     return std::make_unique<Queue>(loop);
   }
+  std::uint64_t random() override { return 0; }
   Files& files() override { return loop.files(); }
 
  private:

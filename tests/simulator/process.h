@@ -21,6 +21,7 @@ class Process final : public Runtime {
   void after(Duration delay, Task task) override;
   std::unique_ptr<WorkQueue> make_queue(const std::string& name) override;
   Files& files() override { return *files_; }
+  std::uint64_t random() override { return scheduler_.dice().next(); }
 
   const std::string& name() const { return name_; }
   std::size_t host() const { return host_; }
