@@ -3,10 +3,10 @@
 #include <map>
 
 #include "devices/thread_pool.h"
-#include "tests/simulator/cluster.h"
-#include "tests/simulator/jobs.h"
 #include "tests/fuzz/spoiler.h"
 #include "tests/fuzz/targets.h"
+#include "tests/simulator/jobs/cluster.h"
+#include "tests/simulator/jobs/job_maker.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -29,7 +29,7 @@ struct Lie {
 constexpr std::uint8_t kFirstStandIn = 192;
 
 const JobOrder& job(std::size_t number) {
-  static const sim::JobMaker maker;
+  static const sim::jobs::JobMaker maker;
   static std::map<std::size_t, JobOrder> orders;
   if (!orders.contains(number)) {
     sim::Dice dice(number);
@@ -52,16 +52,17 @@ bool train(std::size_t number, std::function<void(Message&)> tamper) {
   sim::World world(number);
   world.fabric.tamper = std::move(tamper);
   std::optional<event::Ended> ended;
-  std::optional<sim::Cluster> cluster;
+  std::optional<sim::jobs::Cluster> cluster;
   int steps = 0;
   const auto hear = [&](const JobEvent& event) {
     if (const auto* end = std::get_if<event::Ended>(&event)) ended = *end;
-    const std::vector<sim::Process*> workers = cluster->workers();
+    const std::vector<sim::Process*> workers = cluster->members();
     if (!std::holds_alternative<event::Stepped>(event) || workers.empty()) return;
     if (++steps == 2) cluster->drain(*workers.front());
-    if (steps == 5) cluster->kill(*workers.back());
+    if (steps == 5) cluster->kill(*workers.back(), {});
   };
-  cluster.emplace(world, job(number), sim::Cluster::Settings{.hosts = 3}, sim::Cluster::Observer{hear});
+  cluster.emplace(world, job(number), sim::jobs::Cluster::Settings{.hosts = 3},
+                  sim::jobs::Cluster::Observer{hear});
   cluster->resume();
   ThreadPool(1).run([&] {
     while (!ended && world.scheduler.now() < Moment(kLongestRun) && world.scheduler.run_next()) continue;

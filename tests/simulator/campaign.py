@@ -17,18 +17,19 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = "build/tests/simulator/simulator"
+SYSTEMS = ("jobs",)
 SEEDS_PER_PROCESS = 50
 
 Verdict = dict[str, Any]
 
 
-def run_some(program: Path, seeds: range) -> list[Verdict]:
+def run_some(program: Path, system: str, seeds: range) -> list[Verdict]:
     """A seed that brings the process down has failed, and the rest go on in another."""
     verdicts: list[Verdict] = []
     while left := seeds[len(verdicts) :]:
         with tempfile.TemporaryDirectory() as scratch:
             done = subprocess.run(
-                [program, "seeds", str(left.start), str(len(left))],
+                [program, "seeds", system, str(left.start), str(len(left))],
                 capture_output=True,
                 text=True,
                 env=os.environ | {"TMPDIR": scratch},
@@ -41,10 +42,10 @@ def run_some(program: Path, seeds: range) -> list[Verdict]:
     return verdicts
 
 
-def run_all(program: Path, seeds: range) -> Iterator[Verdict]:
+def run_all(program: Path, system: str, seeds: range) -> Iterator[Verdict]:
     shares = [seeds[first : first + SEEDS_PER_PROCESS] for first in range(0, len(seeds), SEEDS_PER_PROCESS)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for verdicts in pool.map(lambda share: run_some(program, share), shares):
+        for verdicts in pool.map(lambda share: run_some(program, system, share), shares):
             yield from verdicts
 
 
@@ -52,32 +53,36 @@ def report(**fields: object) -> None:
     print(json.dumps(fields), flush=True)
 
 
-def campaign(seeds: range) -> bool:
+def campaign(system: str, seeds: range) -> bool:
     began = time.monotonic()
     counts: Counter[str] = Counter()
     failed = 0
-    for verdict in run_all(ROOT / PROGRAM, seeds):
+    for verdict in run_all(ROOT / PROGRAM, system, seeds):
         counts.update(verdict["counts"])
         if "violation" in verdict:
             failed += 1
             seed = verdict["seed"]
-            report(seed=seed, violation=verdict["violation"], replay=f"./dev simulate --replay {seed}")
+            report(
+                seed=seed, violation=verdict["violation"], replay=f"./dev simulate {system} --replay {seed}"
+            )
     seconds = round(time.monotonic() - began, 1)
-    report(seeds=len(seeds), failed=failed, seconds=seconds, counts=dict(sorted(counts.items())))
+    report(
+        system=system, seeds=len(seeds), failed=failed, seconds=seconds, counts=dict(sorted(counts.items()))
+    )
     return failed == 0
 
 
-def known_bugs() -> list[dict[str, str]]:
-    bugs: list[dict[str, str]] = tomllib.loads((ROOT / "tests/simulator/bugs.toml").read_text())["bug"]
+def known_bugs() -> list[dict[str, Any]]:
+    bugs: list[dict[str, Any]] = tomllib.loads((ROOT / "tests/simulator/bugs.toml").read_text())["bug"]
     for bug in bugs:
         if (ROOT / bug["file"]).read_text().count(bug["sound"]) != 1:
             sys.exit(f'tests/simulator/bugs.toml: error: "{bug["name"]}" no longer fits {bug["file"]}')
     return bugs
 
 
-def plant_bugs(seeds: range) -> bool:
+def plant_bugs(systems: list[str], seeds: range) -> bool:
     """Builds a scratch copy of the project with each known bug in turn, and runs the seeds on it."""
-    bugs = known_bugs()
+    bugs = [bug for bug in known_bugs() if set(bug["found_by"]) & set(systems)]
     all_found = True
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "lockstep")
@@ -104,17 +109,21 @@ def plant_bugs(seeds: range) -> bool:
             sound = file.read_text()
             file.write_text(sound.replace(bug["sound"], bug["broken"]))
             step("ninja", "-C", "build", f"-j{len(os.sched_getaffinity(0))}", "tests/simulator/simulator")
-            failures = [verdict for verdict in run_all(copy / PROGRAM, seeds) if "violation" in verdict]
-            first = {key: failures[0][key] for key in ("seed", "violation")} if failures else None
-            report(bug=bug["name"], seeds=len(seeds), failed=len(failures), first=first)
-            all_found = all_found and bool(failures)
+            for system in (each for each in bug["found_by"] if each in systems):
+                failures = [each for each in run_all(copy / PROGRAM, system, seeds) if "violation" in each]
+                first = {key: failures[0][key] for key in ("seed", "violation")} if failures else None
+                report(bug=bug["name"], system=system, seeds=len(seeds), failed=len(failures), first=first)
+                all_found = all_found and bool(failures)
             file.write_text(sound)
     return all_found
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev simulate", description=__doc__)
-    parser.add_argument("--seeds", type=int, help="how many (default: 10,000, or 1,000 for each planted bug)")
+    parser.add_argument("system", nargs="?", choices=SYSTEMS, help="what to simulate (default: each in turn)")
+    parser.add_argument(
+        "--seeds", type=int, help="how many of each (default: 10,000, or 1,000 for each planted bug)"
+    )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--replay", metavar="SEED", help="tell one seed's story")
@@ -126,11 +135,17 @@ def main() -> int:
         print(*(bug["name"] for bug in known_bugs()), sep="\n")
         return 0
     if arguments.replay is not None:
-        command = [ROOT / PROGRAM, "replay", arguments.replay, *["--messages"] * arguments.messages]
-        return subprocess.run(command, check=False).returncode
+        if arguments.system is None:
+            parser.error(f"--replay needs one of {', '.join(SYSTEMS)}")
+        words = ["replay", arguments.system, arguments.replay, *["--messages"] * arguments.messages]
+        return subprocess.run([ROOT / PROGRAM, *words], check=False).returncode
     count = arguments.seeds or (1000 if arguments.plant_bugs else 10_000)
     seeds = range(arguments.first, arguments.first + count)
-    return 0 if (plant_bugs if arguments.plant_bugs else campaign)(seeds) else 1
+    systems = [arguments.system] if arguments.system else list(SYSTEMS)
+    if arguments.plant_bugs:
+        return 0 if plant_bugs(systems, seeds) else 1
+    passed = [campaign(system, seeds) for system in systems]
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

@@ -139,25 +139,27 @@ Fabric::Fabric(Scheduler& scheduler)
 Fabric::~Fabric() = default;
 
 Network& Fabric::attach(Process& process) {
-  return *(ports_[process.name()] = std::make_unique<Port>(*this, process));
+  return *ports_[process.name()].emplace_back(std::make_unique<Port>(*this, process));
 }
 
 void Fabric::detach(const Process& process, Duration delay) {
-  Port& port = *ports_.at(process.name());
-  std::erase_if(listeners_, [&](const auto& listener) { return listener.second == &port; });
-  for (const auto& [id, connection] : std::exchange(port.connections, {})) {
-    lose_some(*connection.link, connection.end);
-    hang_up(connection.link, connection.end, "connection reset by peer", delay);
+  std::erase_if(listeners_, [&](const auto& listener) { return &listener.second->process == &process; });
+  for (const std::unique_ptr<Port>& port : ports_.at(process.name())) {
+    for (const auto& [id, connection] : std::exchange(port->connections, {})) {
+      lose_some(*connection.link, connection.end);
+      hang_up(connection.link, connection.end, "connection reset by peer", delay);
+    }
   }
 }
 
 bool Fabric::break_a_connection(const Process& process) {
-  const auto& connections = ports_.at(process.name())->connections;
-  if (connections.empty()) return false;
+  std::vector<LinkPtr> links;
+  for (const std::unique_ptr<Port>& port : ports_.at(process.name())) {
+    for (const auto& [id, connection] : port->connections) links.push_back(connection.link);
+  }
+  if (links.empty()) return false;
   Dice& dice = scheduler_.dice();
-  const LinkPtr link =
-      std::next(connections.begin(), static_cast<std::ptrdiff_t>(dice.below(connections.size())))
-          ->second.link;
+  const LinkPtr link = links[dice.below(links.size())];
   if (link->ends[1].port == nullptr) return false;
   for (const std::size_t end : {0, 1}) {
     lose_some(*link, end);

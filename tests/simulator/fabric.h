@@ -30,7 +30,7 @@ class Fabric {
   Fabric& operator=(const Fabric&) = delete;
   ~Fabric();
 
-  // It lives as long as this does.
+  // It lives as long as this does. A process may have several.
   Network& attach(Process& process);
   // For a process that has ended. Part of what it sent last is lost, and its peers hear after `delay`.
   void detach(const Process& process, Duration delay);
@@ -61,8 +61,8 @@ class Fabric {
   void lose_some(Link& link, std::size_t from);
 
   Scheduler& scheduler_;
-  std::map<std::string, std::unique_ptr<Port>> ports_;  // By the name of the process.
-  std::map<std::string, Port*> listeners_;              // By address.
+  std::map<std::string, std::vector<std::unique_ptr<Port>>> ports_;  // By the name of the process.
+  std::map<std::string, Port*> listeners_;                           // By address.
   std::set<std::pair<std::size_t, std::size_t>> cuts_;
   std::vector<std::pair<LinkPtr, std::size_t>> held_;
 };

@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "tests/simulator/simulation.h"
+#include "tests/simulator/jobs/simulation.h"
 
 namespace lockstep::sim {
 namespace {
@@ -15,9 +15,9 @@ namespace {
 using Words = std::vector<std::string>;
 
 Error usage() {
-  return bad_input(
-      {}, "these are not the simulator's arguments",
-      "use `seeds FIRST COUNT`, `replay SEED [--messages]` or `traffic JOB.toml [KEY=VALUE]...`");
+  return bad_input({}, "these are not the simulator's arguments",
+                   "use `seeds SYSTEM FIRST COUNT`, `replay SYSTEM SEED [--messages]` or `traffic JOB.toml "
+                   "[KEY=VALUE]...`");
 }
 
 std::uint64_t number(const std::string& word) {
@@ -37,8 +37,8 @@ bool report(std::uint64_t seed, const Verdict& verdict) {
 void report_traffic(const std::string& path, const Words& assignments) {
   std::vector<Override> overrides;
   for (const std::string& assignment : assignments) overrides.push_back({assignment, assignment});
-  const StepTraffic traffic = measure_traffic(read_job_file(path, overrides));
-  const auto as_json = [](const Traffic& each) {
+  const jobs::StepTraffic traffic = jobs::measure_traffic(read_job_file(path, overrides));
+  const auto as_json = [](const jobs::Traffic& each) {
     return Json{{"messages", each.messages}, {"bytes", each.bytes}};
   };
   std::cout << json_text({{"busiest_worker", as_json(traffic.busiest_worker)},
@@ -47,23 +47,35 @@ void report_traffic(const std::string& path, const Words& assignments) {
             << '\n';
 }
 
+using Simulation = std::function<Verdict(std::uint64_t seed, Scheduler::Detail)>;
+
+// The names are those of SYSTEMS in campaign.py.
+Simulation simulation_of(const std::string& system) {
+  if (system == "jobs") {
+    return [maker = std::make_shared<const jobs::JobMaker>()](std::uint64_t seed, Scheduler::Detail detail) {
+      return jobs::simulate(*maker, seed, detail);
+    };
+  }
+  throw usage();
+}
+
 bool run(const Words& words) {
   if (words.size() >= 2 && words[0] == "traffic") {
     report_traffic(words[1], {words.begin() + 2, words.end()});
     return true;
   }
-  const JobMaker jobs;
-  if (words.size() == 3 && words[0] == "seeds") {
+  using enum Scheduler::Detail;
+  if (words.size() == 4 && words[0] == "seeds") {
+    const Simulation simulate = simulation_of(words[1]);
     bool passed = true;
-    for (std::uint64_t seed = number(words[1]), left = number(words[2]); left > 0; ++seed, --left)
-      passed = report(seed, simulate(jobs, seed)) && passed;
+    for (std::uint64_t seed = number(words[2]), left = number(words[3]); left > 0; ++seed, --left)
+      passed = report(seed, simulate(seed, kNothing)) && passed;
     return passed;
   }
-  const bool messages = words.size() == 3 && words[2] == "--messages";
-  if ((words.size() == 2 || messages) && words[0] == "replay") {
-    const std::uint64_t seed = number(words[1]);
-    return report(seed,
-                  simulate(jobs, seed, messages ? Scheduler::Detail::kMessages : Scheduler::Detail::kStory));
+  const bool messages = words.size() == 4 && words[3] == "--messages";
+  if ((words.size() == 3 || messages) && words[0] == "replay") {
+    const std::uint64_t seed = number(words[2]);
+    return report(seed, simulation_of(words[1])(seed, messages ? kMessages : kStory));
   }
   throw usage();
 }

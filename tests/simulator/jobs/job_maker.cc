@@ -1,4 +1,4 @@
-#include "tests/simulator/jobs.h"
+#include "tests/simulator/jobs/job_maker.h"
 
 #include <fmt/format.h>
 
@@ -12,7 +12,7 @@
 #include "store/tables/id_groups.h"
 #include "store/tables/table.h"
 
-namespace lockstep::sim {
+namespace lockstep::sim::jobs {
 namespace {
 
 constexpr std::uint64_t kSamples = 203;
@@ -156,4 +156,4 @@ void check_sample_counts(const JobOrder& order, const StoredModel& model,
   }
 }
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "coordinator/job/job_order.h"
-#include "tests/simulator/fabric.h"
+#include "tests/simulator/nemesis.h"
 
 namespace lockstep {
 class Coordinator;
@@ -16,20 +16,11 @@ class Journal;
 class Worker;
 }  // namespace lockstep
 
-namespace lockstep::sim {
-
-struct World {
-  explicit World(std::uint64_t seed, Scheduler::Detail detail = Scheduler::Detail::kNothing)
-      : scheduler(seed, detail) {}
-
-  Scheduler scheduler;
-  Disk disk{scheduler};
-  Fabric fabric{scheduler};
-};
+namespace lockstep::sim::jobs {
 
 // The real coordinator and workers of one job in a simulated world, and the supervisor that starts them
 // again.
-class Cluster {
+class Cluster final : public Target {
  public:
   struct Settings {
     std::size_t hosts = 1;  // The coordinator is on the first, and workers are on any.
@@ -48,23 +39,19 @@ class Cluster {
   Cluster(World& world, JobOrder order, Settings settings, Observer observer);
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
-  ~Cluster();
+  ~Cluster() override;
 
   // As `lockstep run --resume`, after the end of all that runs now.
   void resume(Duration pause = {});
-  // Its peers hear of it after `notice`. A coordinator is started again from the journal.
-  void kill(Process& process, Duration notice = {});
-  void drain(Process& worker);
-  // How many more or fewer workers the supervisor keeps running than the job asks for.
-  void add_workers(std::ptrdiff_t count);
-  void resize_job(std::uint64_t workers);
-  void stop_job();
 
-  const Settings& settings() const { return settings_; }
-  // Null while there is none.
-  Process* coordinator() const;
-  std::vector<Process*> workers() const;
-  std::vector<Process*> processes() const;
+  Process* coordinator() const override;
+  std::vector<Process*> members() const override;
+  std::vector<Process*> processes() const override;
+  // A coordinator is started again from the journal.
+  void kill(Process& process, Duration notice) override;
+  void drain(Process& worker) override;
+  void add_members(std::ptrdiff_t count) override;
+  void suffer(Fault own, Nemesis& nemesis) override;
 
  private:
   struct Node {
@@ -87,6 +74,9 @@ class Cluster {
   void restaff();
   void hear(const JobEvent& event);
   void halt(Node& node, Duration notice);
+  void resize_job(std::uint64_t workers);
+  void stop_job();
+  void corrupt_a_checkpoint(Nemesis& nemesis);
   Duration restart_time() const;
   std::string address() const { return "coordinator:" + std::to_string(runs_); }
 
@@ -101,6 +91,7 @@ class Cluster {
   std::size_t workers_started_ = 0;
   std::ptrdiff_t workers_wanted_;
   bool running_ = false;
+  bool crash_looping_ = false;  // Until the job ends, all workers die whenever training begins.
 };
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs

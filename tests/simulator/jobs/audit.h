@@ -5,9 +5,10 @@
 #include <set>
 #include <string>
 
-#include "tests/simulator/nemesis.h"
+#include "tests/simulator/jobs/cluster.h"
+#include "tests/simulator/verdict.h"
 
-namespace lockstep::sim {
+namespace lockstep::sim::jobs {
 
 // All that a run's result is.
 struct Record {
@@ -17,7 +18,7 @@ struct Record {
 };
 
 // Holds a simulated job to what Lockstep promises, and keeps the first promise that it breaks.
-class Audit {
+class Audit : public Findings {
  public:
   // With a `reference`, the job must repeat it.
   Audit(World& world, const JobOrder& order, const Record* reference);
@@ -28,9 +29,7 @@ class Audit {
   bool is_over();
   void check_the_end();
 
-  const std::string& violation() const { return violation_; }
   const Record& record() const { return record_; }
-  const std::map<std::string, std::uint64_t>& counts() const { return counts_; }
 
  private:
   // What has happened since training last began.
@@ -63,16 +62,12 @@ class Audit {
   void check_resume(const std::optional<Checkpoint>& checkpoint, const std::vector<std::string>& damage);
   bool is_excused(const Error& error) const;
   bool repeats_reference() const { return reference_ != nullptr && !order_.job.train.staleness.async; }
-  void violate(const std::string& promise);
-  void note(const char* count, const std::string& line);
 
   World& world_;
   const JobOrder& order_;
   const Record* reference_;
   std::uint64_t fewest_workers_;
   Record record_;
-  std::string violation_;
-  std::map<std::string, std::uint64_t> counts_;
   std::optional<Checkpoint> last_checkpoint_;  // Once the job is done.
   std::uint64_t step_ = 0;
   Moment stirred_at_;
@@ -88,4 +83,4 @@ class Audit {
   bool stop_was_asked_ = false;
 };
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs

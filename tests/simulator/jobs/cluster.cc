@@ -1,13 +1,14 @@
-#include "tests/simulator/cluster.h"
+#include "tests/simulator/jobs/cluster.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "coordinator/job/coordinator.h"
+#include "job/timetable.h"
 #include "worker/trainer/worker.h"
 
-namespace lockstep::sim {
+namespace lockstep::sim::jobs {
 
 namespace {
 
@@ -143,7 +144,7 @@ void Cluster::start_worker() {
                                          [this, &node](const Worker::Left& left) {
                                            if (left.error && observer_.on_error_exit)
                                              observer_.on_error_exit(*node.process, *left.error);
-                                           kill(*node.process);
+                                           kill(*node.process, {});
                                          });
   node.worker->tell(Worker::Join{});
   expect_to_join(node);
@@ -153,7 +154,7 @@ void Cluster::start_worker() {
 void Cluster::expect_to_join(Node& worker) {
   worker.joined = false;
   world_.scheduler.after(kJoinTime, [this, &worker, coordinator = coordinator_] {
-    if (coordinator == coordinator_ && !worker.joined) kill(*worker.process);
+    if (coordinator == coordinator_ && !worker.joined) kill(*worker.process, {});
   });
 }
 
@@ -165,8 +166,10 @@ void Cluster::hear(const JobEvent& event) {
     if (settings_.kills_dropped_workers) halt(node, {});
     restaff();
   }
-  if (std::holds_alternative<event::Ended>(event)) running_ = false;
+  if (std::holds_alternative<event::Ended>(event)) running_ = crash_looping_ = false;
   observer_.on_event(event);
+  if (!crash_looping_ || !std::holds_alternative<event::Began>(event)) return;
+  for (Process* worker : members()) kill(*worker, {});
 }
 
 void Cluster::halt(Node& node, Duration notice) {
@@ -197,16 +200,45 @@ void Cluster::drain(Process& worker) {
   restaff();
 }
 
-void Cluster::add_workers(std::ptrdiff_t count) {
+void Cluster::add_members(std::ptrdiff_t count) {
   workers_wanted_ += count;
   restaff();
+}
+
+void Cluster::suffer(Fault own, Nemesis& nemesis) {
+  if (own == Fault::kCorruptCheckpoint) return corrupt_a_checkpoint(nemesis);
+  if (own == Fault::kResizeJob) {
+    const std::uint64_t size = world_.scheduler.dice().between(1, 7);
+    nemesis.announce(own, std::to_string(size));
+    return resize_job(size);
+  }
+  nemesis.announce(own, "");
+  if (own == Fault::kCrashLoop) crash_looping_ = true;
+  if (own == Fault::kKillRun) resume();
+  if (own == Fault::kStopAndDrainAll) {
+    for (Process* worker : members()) drain(*worker);
+  }
+  if (own == Fault::kStopAndDrainAll || own == Fault::kStopJob) stop_job();
+}
+
+void Cluster::corrupt_a_checkpoint(Nemesis& nemesis) {
+  const std::unique_ptr<Files> files = world_.disk.mount(0);
+  const CheckpointDir checkpoints(*files, order_.job.output.dir);
+  const std::vector<std::uint64_t> steps = checkpoints.steps();
+  // The job's last is the model's source, and its damage is for a resume to find.
+  if (steps.empty() || steps.back() == Timetable(order_.job.train, order_.sample_count).total_steps()) return;
+  const std::string folder = checkpoints.folder(steps.back());
+  const std::vector<std::string> names = files->list(folder);
+  const std::string path = folder + "/" + names[world_.scheduler.dice().below(names.size())];
+  nemesis.announce(Fault::kCorruptCheckpoint, path);
+  world_.disk.corrupt(path);
 }
 
 void Cluster::resize_job(std::uint64_t workers) {
   if (coordinator() == nullptr || !coordinator_->coordinator) return;
   coordinator_->coordinator->tell(JobDriver::Resize{workers});
   // Never fewer, since a coordinator that dies may forget the new size.
-  add_workers(std::max<std::ptrdiff_t>(0, static_cast<std::ptrdiff_t>(workers) - workers_wanted_));
+  add_members(std::max<std::ptrdiff_t>(0, static_cast<std::ptrdiff_t>(workers) - workers_wanted_));
 }
 
 void Cluster::stop_job() {
@@ -218,7 +250,7 @@ Process* Cluster::coordinator() const {
   return coordinator_ != nullptr && coordinator_->process->is_alive() ? coordinator_->process.get() : nullptr;
 }
 
-std::vector<Process*> Cluster::workers() const {
+std::vector<Process*> Cluster::members() const {
   std::vector<Process*> all = processes();
   std::erase(all, coordinator());
   return all;
@@ -232,4 +264,4 @@ std::vector<Process*> Cluster::processes() const {
   return all;
 }
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs

@@ -1,11 +1,12 @@
-#include "tests/simulator/simulation.h"
+#include "tests/simulator/jobs/simulation.h"
+#include "job/timetable.h"
 
 #include <fmt/format.h>
 
 #include "devices/thread_pool.h"
-#include "tests/simulator/audit.h"
+#include "tests/simulator/jobs/audit.h"
 
-namespace lockstep::sim {
+namespace lockstep::sim::jobs {
 namespace {
 
 using namespace std::chrono_literals;
@@ -23,13 +24,15 @@ void train(World& world, const JobOrder& order, Cluster::Settings settings, Audi
   };
   observer.on_event = [&, audited = observer.on_event](const JobEvent& event) {
     audited(event);
-    if (nemesis) nemesis->on_event(event);
+    if (nemesis && std::holds_alternative<event::Stepped>(event)) nemesis->on_step();
     const auto* ended = std::get_if<event::Ended>(&event);
     if (ended != nullptr && ended->how != How::kDone) cluster->resume(ended->error ? 2s : 0s);
   };
   cluster.emplace(world, order, settings, observer);
   if (with_faults) {
-    nemesis.emplace(world, *cluster, order,
+    nemesis.emplace(world, *cluster,
+                    Nemesis::Settings{faults(), settings.hosts, order.job.cluster.stall_after,
+                                      Timetable(order.job.train, order.sample_count).total_steps()},
                     [&](Fault fault, const std::string& target) { audit.witness(fault, target); });
   }
   cluster->resume();
@@ -59,21 +62,19 @@ Verdict disturbed(const JobMaker& jobs, std::uint64_t seed, Scheduler::Detail de
   const Record reference = undisturbed(order, seed);
   Audit audit(world, order, &reference);
   train(world, order, settings, audit, true);
-  Verdict verdict{audit.violation(), world.scheduler.trace(), audit.counts()};
-  verdict.counts["events"] = world.scheduler.events();
-  return verdict;
+  return audit.verdict();
 }
 
 }  // namespace
 
+std::vector<Fault> faults() {
+  using enum Fault;
+  return common_faults_and(
+      {kCrashLoop, kKillRun, kCorruptCheckpoint, kResizeJob, kStopJob, kStopAndDrainAll});
+}
+
 Verdict simulate(const JobMaker& jobs, std::uint64_t seed, Scheduler::Detail detail) {
-  Verdict verdict;
-  try {
-    ThreadPool(1).run([&] { verdict = disturbed(jobs, seed, detail); });
-  } catch (...) {
-    verdict.violation = current_error().cause();
-  }
-  return verdict;
+  return judged([&] { return disturbed(jobs, seed, detail); });
 }
 
 StepTraffic measure_traffic(Job job) {
@@ -104,11 +105,11 @@ StepTraffic measure_traffic(Job job) {
     throw ended && ended->error ? *ended->error : failure("the job did not finish");
 
   StepTraffic result{{}, traffic[cluster.coordinator()], all_bytes, ended->checkpoint->fingerprint};
-  for (const Process* worker : cluster.workers()) {
+  for (const Process* worker : cluster.members()) {
     result.busiest_worker = {std::max(result.busiest_worker.messages, traffic[worker].messages),
                              std::max(result.busiest_worker.bytes, traffic[worker].bytes)};
   }
   return result;
 }
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs

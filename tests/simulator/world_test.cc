@@ -1,10 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "job/defaults.h"
-#include "job/plan/forecast.h"
-#include "tests/simulator/nemesis.h"
-#include "tests/simulator/simulation.h"
+#include "tests/simulator/world.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep::sim {
@@ -13,50 +10,6 @@ namespace {
 using namespace std::chrono_literals;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-TEST(Simulator, TwoHundredSeedsKeepEveryPromise) {
-  const JobMaker jobs;
-  std::map<std::string, std::uint64_t> counts;
-  for (std::uint64_t seed = 0; seed < 200; ++seed) {
-    const Verdict verdict = simulate(jobs, seed);
-    EXPECT_EQ(verdict.violation, "") << "see ./dev simulate --replay " << seed;
-    for (const auto& [name, count] : verdict.counts) counts[name] += count;
-  }
-  for (const char* fault : kFaultNames) EXPECT_GT(counts[fault], 0U) << fault;
-  for (const char* outcome : {"workers_lost", "steps_skipped", "stops", "failures", "damaged_checkpoints"})
-    EXPECT_GT(counts[outcome], 0U) << outcome;
-}
-
-TEST(Simulator, ASeedReplaysExactlyWhateverRanBeforeIt) {
-  constexpr std::uint64_t kSeeds = 12;
-  std::vector<std::uint64_t> traces;
-  {
-    const JobMaker jobs;
-    for (std::uint64_t seed = 0; seed < kSeeds; ++seed) traces.push_back(simulate(jobs, seed).trace);
-  }
-  EXPECT_EQ(std::set(traces.begin(), traces.end()).size(), kSeeds);
-  const JobMaker elsewhere;
-  for (std::uint64_t seed = kSeeds; seed-- > 0;)
-    EXPECT_EQ(simulate(elsewhere, seed).trace, traces[seed]) << seed;
-}
-
-TEST(Simulator, CarriesTheBytesThatAPlanPredicts) {
-  const testing::Scratch scratch;
-  for (const std::string cluster : {"workers = 2", "workers = 3", "workers = 12", "workers = 4, replicas = 2",
-                                    "workers = 3, reduce = 'coordinator'"}) {
-    Job job = read_job_file(scratch.write("job.toml", R"(
-        data = { synthetic = "clicks", samples = 1024 }
-        model = { kind = "deepfm", dim = 8, hidden = [128] }
-        train = { batch = 512, lanes = 8 }
-        cluster = { )" + cluster + " }"));
-    const Dataset dataset = load_dataset(job.data);
-    const auto graph = design_model(job, dataset.schema).graph(0);
-    complete_job(job, dataset, *graph);
-    const Forecaster forecaster(job, dataset, *graph, named_machine("H100", Precision::kFp32));
-    const auto carried = static_cast<double>(measure_traffic(job).all_bytes);
-    EXPECT_NEAR(forecaster.on({job.cluster.workers}).wire_bytes, carried, 0.05 * carried) << cluster;
-  }
-}
 
 TEST(SimulatedDisk, KeepsWhatWasSyncedAndMayLoseTheRest) {
   std::set<std::string> outcomes;

@@ -1,4 +1,4 @@
-#include "tests/simulator/audit.h"
+#include "tests/simulator/jobs/audit.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,9 +8,9 @@
 
 #include "job/timetable.h"
 #include "replication/horizon.h"
-#include "tests/simulator/jobs.h"
+#include "tests/simulator/jobs/job_maker.h"
 
-namespace lockstep::sim {
+namespace lockstep::sim::jobs {
 namespace {
 
 using namespace std::chrono_literals;
@@ -34,7 +34,11 @@ bool same(const event::Stepped& a, const event::Stepped& b) {
 }  // namespace
 
 Audit::Audit(World& world, const JobOrder& order, const Record* reference)
-    : world_(world), order_(order), reference_(reference), fewest_workers_(order.job.cluster.min_workers) {}
+    : Findings(world.scheduler),
+      world_(world),
+      order_(order),
+      reference_(reference),
+      fewest_workers_(order.job.cluster.min_workers) {}
 
 Cluster::Observer Audit::observer() {
   return {
@@ -50,18 +54,8 @@ Cluster::Observer Audit::observer() {
           }};
 }
 
-void Audit::violate(const std::string& promise) {
-  world_.scheduler.narrate("VIOLATION " + promise);
-  if (violation_.empty()) violation_ = promise;
-}
-
-void Audit::note(const char* count, const std::string& line) {
-  ++counts_[count];
-  world_.scheduler.narrate(line);
-}
-
 void Audit::witness(Fault fault, const std::string& target) {
-  ++counts_[kFaultNames[static_cast<std::size_t>(fault)]];
+  count(name_of(fault));
   stirred_at_ = world_.scheduler.now();
   if (fault == Fault::kCorruptCheckpoint) {
     corrupted_.insert(target);
@@ -88,7 +82,7 @@ bool Audit::is_over() {
   const Moment now = world_.scheduler.now();
   if (now - stirred_at_ > kLongestStandstill) violate(fmt::format("the job hangs after step {}", step_));
   if (now.time_since_epoch() > kLongestJob) violate("the job goes round in circles");
-  return !violation_.empty() || last_checkpoint_;
+  return !violation().empty() || last_checkpoint_;
 }
 
 const char* Audit::bar_to_going_back() const {
@@ -222,7 +216,7 @@ void Audit::check_damage(const std::string& warning) {
 }
 
 void Audit::check_the_end() {
-  if (!violation_.empty()) return;
+  if (!violation().empty()) return;
   if (!last_checkpoint_) return violate("nothing is left to happen, and the job is not done");
   if (last_checkpoint_->progress.step != Timetable(order_.job.train, order_.sample_count).total_steps())
     return violate("the job is done before its last step");
@@ -245,4 +239,4 @@ void Audit::check_the_end() {
   check_sample_counts(order_, read_model_file(*files, path), skipped);
 }
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs

@@ -4,10 +4,10 @@
 #include <string>
 
 #include "coordinator/job/job_order.h"
-#include "tests/simulator/dice.h"
 #include "store/model_file/model_file.h"
+#include "tests/simulator/dice.h"
 
-namespace lockstep::sim {
+namespace lockstep::sim::jobs {
 
 // Where jobs write, on the simulated disk.
 inline constexpr const char* kRunFolder = "/run";
@@ -33,4 +33,4 @@ class JobMaker {
 void check_sample_counts(const JobOrder& order, const StoredModel& model,
                          const std::set<std::uint64_t>& skipped);
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs

@@ -1,20 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <string>
+#include <vector>
 
-#include "tests/simulator/jobs.h"
-#include "tests/simulator/scheduler.h"
+#include "tests/simulator/jobs/job_maker.h"
+#include "tests/simulator/nemesis.h"
+#include "tests/simulator/verdict.h"
 
-namespace lockstep::sim {
+namespace lockstep::sim::jobs {
 
-struct Verdict {
-  std::string violation;  // Empty if the seed passed.
-  std::uint64_t trace = 0;
-  // How often each fault struck, and each kind of recovery followed.
-  std::map<std::string, std::uint64_t> counts;
-};
+// The faults that strike a job.
+std::vector<Fault> faults();
 
 // Picks a job and a cluster from the seed, trains it undisturbed on one worker, and then again under faults.
 Verdict simulate(const JobMaker& jobs, std::uint64_t seed,
@@ -37,4 +33,4 @@ struct StepTraffic {
 // are stamped with the second.
 StepTraffic measure_traffic(Job job);
 
-}  // namespace lockstep::sim
+}  // namespace lockstep::sim::jobs
