@@ -17,16 +17,17 @@ Connection::Connection(EventLoop& loop, const TlsContext& tls, UcxLinks& ucx, Th
       on_activity_(std::move(on_activity)),
       tls_(loop, tls, on_activity_),
       traffic_left_(threshold) {
-  say(control::Greeting{.media = ucx.media()});
+  const Media& media = ucx.media();
+  say(control::Greeting{kProtocolVersion, media.locality, media.rdma, media.tcp});
 }
 
 Connection::~Connection() {
   if (ucx_ && !peer_closed_) ucx_->keep_offer_good();
 }
 
-void Connection::send(Message message) {
+void Connection::send(const Message& message) {
   if (closed_) return;
-  for (Bytes& part : encode(std::move(message))) send_part(std::move(part));
+  for (Bytes& part : encode(message)) send_part(std::move(part));
   tls_.flush();
 }
 
@@ -72,7 +73,7 @@ void Connection::send_part(Bytes part) {
 }
 
 void Connection::say(const control::Control& control) {
-  tls_.send({.is_control = true, .bytes = control::encode(control)});
+  tls_.send({.is_control = true, .bytes = pack(control)});
   tls_.flush();
 }
 
@@ -80,7 +81,7 @@ void Connection::say(const control::Control& control) {
 std::optional<Bytes> Connection::next_part() {
   while (std::optional<TlsLink::Frame> frame = tls_.receive()) {
     if (frame->is_control) {
-      std::visit([this](const auto& body) { hear(body); }, control::decode(frame->bytes));
+      std::visit([this](const auto& body) { hear(body); }, unpack<control::Control>(frame->bytes));
       continue;
     }
     if (!greeted_) throw failure("it spoke before its greeting");
@@ -111,7 +112,7 @@ void Connection::hear(const control::Greeting& greeting) {
   }
   if (std::exchange(greeted_, true)) throw failure("it sent a second greeting");
   log_debug(fmt::format("connected with {} over TLS", name_));
-  medium_ = best_common_medium(ucx_links_.media(), greeting.media);
+  medium_ = best_common_medium(ucx_links_.media(), {greeting.locality, greeting.rdma, greeting.tcp});
   count({});
 }
 
@@ -125,6 +126,7 @@ void Connection::count(const Bytes& part) {
 
 // Having said goodbye, it takes no offer up: the peer may have heard that, and withdrawn it.
 void Connection::hear(const control::Offer& offer) {
+  if (offer.address.empty()) throw failure("its offer has no address");
   if (closed_ || !medium_) return;
   if (role_ == Role::kDialler ? !ucx_ || ucx_->is_connected() : ucx_ != nullptr)
     throw failure("it made an offer out of turn");

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "transport/control.h"
+#include "transport/messages/codec.h"
+#include "transport/messages/control.capnp.h"
 #include "transport/tls/tls_link.h"
 #include "transport/ucx/ucx_links.h"
 
@@ -36,7 +37,7 @@ class Connection {
 
   // To dial with, or to answer. Messages may be sent before that.
   TlsLink& link() { return tls_; }
-  void send(Message message);
+  void send(const Message& message);
   // Says goodbye after what was sent, and drops what comes from now on.
   void close();
   // Ends it with no more words.

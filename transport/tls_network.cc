@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "base/log.h"
-#include "transport/sockets/call_pipe.h"
 #include "transport/connection.h"
+#include "transport/sockets/call_pipe.h"
 
 namespace lockstep {
 namespace {
@@ -77,7 +77,7 @@ class TlsNetwork final : public Network {
   }
 
   void send(PeerId peer, Message message) override {
-    if (Connection* connection = find(peer)) connection->send(std::move(message));
+    if (Connection* connection = find(peer)) connection->send(message);
   }
 
   void close(PeerId peer) override {

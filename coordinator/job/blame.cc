@@ -18,7 +18,7 @@ const char* name_of(Wait::For what) {
 }  // namespace
 
 std::optional<Blame> blame_for_deadlock(std::span<const Wait> waits, std::span<const std::string> names) {
-  const auto earliest = std::ranges::min_element(waits, &Wait::before);
+  const auto earliest = std::ranges::min_element(waits, message::is_earlier);
   if (earliest == waits.end() || earliest->what == Wait::For::kNothing) return std::nullopt;
   struct Edge {
     std::uint32_t waiter;
@@ -26,7 +26,7 @@ std::optional<Blame> blame_for_deadlock(std::span<const Wait> waits, std::span<c
   };
   std::vector<Edge> edges;
   for (std::uint32_t rank = 0; rank < waits.size(); ++rank) {
-    if (earliest->before(waits[rank])) continue;
+    if (is_earlier(*earliest, waits[rank])) continue;
     edges.push_back({rank, waits[rank].first});
     if (waits[rank].last != waits[rank].first) edges.push_back({rank, waits[rank].last});
   }
@@ -50,7 +50,7 @@ std::string awaited_from(std::uint32_t rank, std::span<const Wait> waits, std::u
   for (std::uint32_t waiter = 0; waiter < waits.size(); ++waiter) {
     const Wait& wait = waits[waiter];
     if (waiter != rank && (wait.first == rank || wait.last == rank) && wait.step >= step &&
-        wait.before(earliest))
+        is_earlier(wait, earliest))
       earliest = wait;
   }
   return earliest.what == Wait::For::kNothing ? "" : fmt::format("its {}", name_of(earliest.what));

@@ -1,12 +1,12 @@
 #include <filesystem>
 #include <optional>
 
-#include "base/storage/files.h"
 #include "base/json.h"
+#include "base/storage/files.h"
 #include "job/job.h"
 #include "tests/fuzz/targets.h"
 #include "transport/messages/codec.h"
-#include "transport/control.h"
+#include "transport/messages/control.capnp.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -61,20 +61,21 @@ std::vector<std::string> message_seeds() {
 bool read_control(std::string_view input) {
   Bytes frame;
   try {
-    frame = control::encode(control::decode(bytes_of(input)));
+    frame = pack<control::Control>(unpack<control::Control>(bytes_of(input)));
   } catch (const Error&) {
     return false;
   }
-  demand(control::encode(control::decode(frame)).text() == frame.text(),
+  demand(pack<control::Control>(unpack<control::Control>(frame)).text() == frame.text(),
          "what is read can be written and read again");
   return true;
 }
 
 std::vector<std::string> control_seeds() {
   std::vector<std::string> frames;
-  for (const control::Control& each : std::vector<control::Control>{
-           control::Greeting{.media = {"here", true, false}}, control::Offer{"an address"}, control::Heard{}})
-    frames.emplace_back(control::encode(each).text());
+  for (const control::Control& each :
+       std::vector<control::Control>{control::Greeting{kProtocolVersion, "here", true, false},
+                                     control::Offer{"an address"}, control::Heard{}})
+    frames.emplace_back(pack<control::Control>(each).text());
   return frames;
 }
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <limits>
 
-#include "transport/messages/fields.h"
+#include "transport/messages/layouts.capnp.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -18,9 +18,8 @@ class Places {
   void operator()(const char* /*name*/, T& value) {
     if constexpr (std::is_arithmetic_v<T>) {
       changes.emplace_back([&] { value = spoilt(value); });
-    } else if constexpr (std::is_same_v<T, message::Wait::For>) {
-      changes.emplace_back(
-          [&] { value = static_cast<T>(amount_ % (static_cast<unsigned>(T::kNothing) + 1)); });
+    } else if constexpr (std::is_enum_v<T>) {
+      changes.emplace_back([&] { value = static_cast<T>(amount_ % wire::Layout<T>::kCount); });
     } else if constexpr (requires { value.begin(); }) {
       if constexpr (requires { value.resize(0); }) changes.emplace_back([&] { resize(value); });
       for (auto& element : value) {
@@ -29,8 +28,19 @@ class Places {
         if (std::is_arithmetic_v<typename T::value_type>) break;
       }
     } else {
-      codec::fields(*this, value);
+      wire::Layout<T>::each_field(
+          value, [this](const char* name, wire::Place /*place*/, auto& member) { (*this)(name, member); });
     }
+  }
+
+  template <class T>
+  void operator()(const char* name, std::optional<T>& value) {
+    if (value) (*this)(name, *value);
+  }
+
+  template <class... Bodies>
+  void operator()(const char* name, std::variant<Bodies...>& value) {
+    std::visit([&](auto& body) { (*this)(name, body); }, value);
   }
 
   void operator()(const char* /*name*/, Error& /*error*/) {}
@@ -99,7 +109,7 @@ class Places {
 
 void spoil(Message& message, std::size_t place, std::uint32_t how) {
   Places places(how);
-  std::visit([&](auto& body) { codec::fields(places, body); }, message);
+  places("", message);
   if (!places.changes.empty()) places.changes[place % places.changes.size()]();
 }
 

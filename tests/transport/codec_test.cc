@@ -3,11 +3,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cmath>
+#include <cstdio>
 #include <numeric>
 #include <random>
 
 #include "tests/support/scratch.h"
+#include "transport/messages/layouts.capnp.h"
 
 namespace lockstep {
 namespace {
@@ -23,145 +24,131 @@ Array<T> counting(std::size_t count) {
   return array;
 }
 
-ExactSum sum_of(float value) {
-  ExactSum sum;
-  sum.add({&value, 1});
-  return sum;
-}
-
-// One of each kind, with no member left at its default.
-std::vector<Message> examples() {
-  const Duty duty{1, 2, "member", "key", {"a", "b"}, "host", true, false, true, true};
-  const Standing standing{duty, true, false, true, "cause"};
-  const Generation generation{~std::uint64_t{0}, 2};
-  const std::vector ids{counting<std::uint64_t>(3), counting<std::uint64_t>(0),
-                        counting<std::uint64_t>(5000)};
-  const std::vector rows{counting<float>(9001), counting<float>(7)};
-  const ParameterSlice portion{{{256, rows[0]}, {512, rows[1]}}, {{ids[0], rows[1]}, {ids[2], rows[0]}}};
-  const Tally tally{3, 4, 5, 0.1, 6};
-  const Verdict verdict{tally, 0.3F, 0.7F, true};
-  const auto slots = [](std::size_t count) { return counting<std::uint16_t>(count); };
-  const Pull pull{generation, 3, 4, ids, true};
-  return {Hello{"name", "address", "host", "build", "processor", "device", true, "gpu", {"a", "b"}},
-          Heartbeat{
-              generation, true, "stuck", 0.25, {Wait::For::kCopy, 3, 4, 5}, {6, 7, 0.5}, {8, 1, 2, 3, 4, 5}},
-          Drain{},
-          Dismiss{"cause"},
-          Fence{generation},
-          Fenced{generation, 3, 4, tally, 5, slots(6), slots(7), {verdict, verdict}},
-          Start{generation,
-                std::string("a\0\xff", 3),
-                "model",
-                "samples",
-                {"x:1", "", "y:2"},
-                3,
-                4,
-                slots(5),
-                slots(6),
-                slots(7),
-                tally,
-                true,
-                {verdict},
-                "folder",
-                true},
-          Fetch{generation, 3, slots(4)},
-          Parcel{generation, 3, slots(4), portion, {portion, {}}},
-          Ready{generation, counting<std::uint8_t>(128)},
-          Assign{generation, 3, 4, 5, counting<std::uint32_t>(2), counting<std::uint8_t>(128)},
-          pull,
-          Pulled{generation, 3, 4, {counting<float>(5)}, rows},
-          Push{generation, 3, 4, 5, 6, portion, true, sum_of(0.1F), {pull}},
-          Copy{generation, 3, 4, portion},
-          Reduced{generation, 3, sum_of(1e30F), sum_of(NAN), sum_of(2), {4, 5}},
-          Commit{generation, verdict},
-          Save{generation, 3, "folder"},
-          Saved{generation, 3, 4, {5, 6}, {7, 8}, "failure"},
-          Failed{generation, bad_input({"job.toml", 3}, "cause", "remedy")},
-          PeerLost{generation, 3, "cause"},
-          duty,
-          standing,
-          Enlist{"name", 1, "host", "build", "processor", "device", 2, "dialled", standing, 3, 4, {"a", "b"}},
-          Request{1, "verb", "arguments", {portion, {}}},
-          Reply{1, "body", {portion}}};
-}
-
-struct Anything {
+// Gives each member of a value, at any depth, a value of its own.
+class Filler {
+ public:
   template <class T>
-  operator T() const;
+  void fill(T& value) {
+    const std::uint64_t number = ++count_;
+    if constexpr (std::is_same_v<T, bool>) {
+      value = number % 2 == 0;
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      value = static_cast<T>(number * 0x0101010101010101);
+    } else if constexpr (std::is_enum_v<T>) {
+      value = static_cast<T>(number % wire::Layout<T>::kCount);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = std::string("\0\xff", 2) + std::to_string(number);
+    } else if constexpr (std::is_same_v<T, Error>) {
+      value = bad_input({"job.toml", number}, "cause", "remedy");
+    } else if constexpr (requires { value.bytes(); }) {
+      value = counting<std::remove_reference_t<decltype(value[0])>>(number % 3 == 0 ? 9001 : number % 7);
+    } else if constexpr (requires { value.begin(); }) {
+      if constexpr (requires { value.resize(0); }) value.resize(2);
+      for (auto& element : value) fill(element);
+    } else {
+      wire::Layout<T>::each_field(value, [this](const char*, wire::Place, auto& member) { fill(member); });
+    }
+  }
+
+  template <class T>
+  void fill(std::optional<T>& value) {
+    if constexpr (std::is_same_v<T, Error>) {
+      fill(value.emplace(failure("")));
+    } else {
+      fill(value.emplace(T{}));
+    }
+  }
+
+  template <class... Bodies>
+  void fill(std::variant<Bodies...>& value) {
+    const std::size_t chosen = ++count_ % sizeof...(Bodies);
+    std::size_t index = 0;
+    ((index++ == chosen ? fill(value.template emplace<Bodies>()) : void()), ...);
+  }
+
+  template <class... Bodies>
+  std::vector<Message> one_of_each(const std::variant<Bodies...>* /*kinds*/) {
+    std::vector<Message> messages;
+    (fill(std::get<Bodies>(messages.emplace_back(Bodies{}))), ...);
+    return messages;
+  }
+
+  explicit Filler(std::uint64_t seed) : count_(seed) {}
+
+ private:
+  std::uint64_t count_;
 };
 
-// An aggregate's members as the compiler sees them, so that one which the codec forgets is still compared.
-template <class T>
-auto members(const T& value) {
-  using A = Anything;
-  if constexpr (std::is_same_v<T, Start>) {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o);
-  } else if constexpr (std::is_same_v<T, Enlist>) {
-    const auto& [a, b, c, d, e, f, g, h, i, j, k, l] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j, k, l);
-  } else if constexpr (requires { T{A{}, A{}, A{}, A{}, A{}, A{}, A{}, A{}, A{}}; }) {
-    const auto& [a, b, c, d, e, f, g, h, i] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i);
-  } else if constexpr (requires { T{A{}, A{}, A{}, A{}, A{}, A{}, A{}, A{}}; }) {
-    const auto& [a, b, c, d, e, f, g, h] = value;
-    return std::tie(a, b, c, d, e, f, g, h);
-  } else if constexpr (requires { T{A{}, A{}, A{}, A{}, A{}, A{}, A{}}; }) {
-    const auto& [a, b, c, d, e, f, g] = value;
-    return std::tie(a, b, c, d, e, f, g);
-  } else if constexpr (requires { T{A{}, A{}, A{}, A{}, A{}, A{}}; }) {
-    const auto& [a, b, c, d, e, f] = value;
-    return std::tie(a, b, c, d, e, f);
-  } else if constexpr (requires { T{A{}, A{}, A{}, A{}, A{}}; }) {
-    const auto& [a, b, c, d, e] = value;
-    return std::tie(a, b, c, d, e);
-  } else if constexpr (requires { T{A{}, A{}, A{}, A{}}; }) {
-    const auto& [a, b, c, d] = value;
-    return std::tie(a, b, c, d);
-  } else if constexpr (requires { T{A{}, A{}, A{}}; }) {
-    const auto& [a, b, c] = value;
-    return std::tie(a, b, c);
-  } else if constexpr (requires { T{A{}, A{}}; }) {
-    const auto& [a, b] = value;
-    return std::tie(a, b);
-  } else if constexpr (requires { T{A{}}; }) {
-    const auto& [a] = value;
-    return std::tie(a);
-  } else {
-    return std::tuple();
-  }
+std::vector<Message> examples(std::uint64_t seed = 0) {
+  return Filler(seed).one_of_each(static_cast<const Message*>(nullptr));
 }
 
 template <class T>
-bool same(const T& left, const T& right) {
-  if constexpr (std::is_same_v<T, Error>) {
-    return left.kind() == right.kind() && std::string_view(left.what()) == right.what();
+std::string shown(const T& value);
+
+template <class T>
+std::string shown(const std::optional<T>& value) {
+  return value ? shown(*value) : "none";
+}
+
+template <class... Bodies>
+std::string shown(const std::variant<Bodies...>& value) {
+  return std::to_string(value.index()) + std::visit([](const auto& body) { return shown(body); }, value);
+}
+
+// Equal only for equal values.
+template <class T>
+std::string shown(const T& value) {
+  std::string text = "(";
+  if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+    text.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  } else if constexpr (std::is_same_v<T, Error>) {
+    text += shown(value.kind()) + value.what();
+  } else if constexpr (requires { value.bytes(); }) {
+    text += value.bytes().text();
   } else if constexpr (std::ranges::range<T>) {
-    return std::ranges::equal(left, right, [](const auto& a, const auto& b) { return same(a, b); });
-  } else if constexpr (std::equality_comparable<T>) {
-    return left == right;
+    for (const auto& element : value) text += shown(element);
   } else {
-    const auto others = members(right);
-    return std::apply(
-        [&](const auto&... a) {
-          return std::apply([&](const auto&... b) { return (same(a, b) && ...); }, others);
-        },
-        members(left));
+    wire::Layout<T>::each_field(value,
+                                [&](const char*, wire::Place, const auto& member) { text += shown(member); });
   }
+  return text + ")";
 }
 
 TEST(Codec, EveryKindOfMessageComesBackTheSame) {
-  const std::vector<Message> messages = examples();
-  ASSERT_EQ(messages.size(), std::variant_size_v<Message>);
-  for (const Message& message : messages) {
-    const std::vector<Bytes> parts = encode(message);
-    EXPECT_EQ(payload_count(parts[0]), parts.size() - 1);
-    const Message decoded = decode(parts);
-    ASSERT_EQ(decoded.index(), message.index());
-    std::visit(
-        [&]<class T>(const T& body) { EXPECT_TRUE(same(body, std::get<T>(decoded))) << message.index(); },
-        message);
+  for (std::uint64_t seed = 0; seed < 16; ++seed) {
+    for (const Message& message : examples(seed)) {
+      const std::vector<Bytes> parts = encode(message);
+      EXPECT_EQ(payload_count(parts[0]), parts.size() - 1);
+      EXPECT_TRUE(shown(decode(parts)) == shown(message)) << "kind " << message.index() << ", seed " << seed;
+    }
   }
+}
+
+// What Cap'n Proto's own tool writes for a value in its text format, which `type` of `schema` is.
+Bytes written_by_capnp(const std::string& schema, const std::string& type, const std::string& text) {
+  const std::string command = "echo '" + text +
+                              "' | " LOCKSTEP_CAPNP " convert text:binary " LOCKSTEP_SCHEMAS "/" + schema +
+                              " " + type;
+  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"),
+                                                   pclose);  // NOLINT(cert-env33-c)
+  const Bytes bytes = Bytes::allocate(4096);
+  return bytes.slice(0, std::fread(bytes.data(), 1, bytes.size(), pipe.get()));
+}
+
+TEST(Codec, TheBytesAreCapnProtosOwn) {
+  const control::Control greeting = control::Greeting{7, "here", false, true};
+  const Bytes theirs = written_by_capnp("control.capnp", "Control",
+                                        R"((greeting = (version = 7, locality = "here", tcp = true)))");
+  EXPECT_EQ(pack(greeting).text(), theirs.text());
+  EXPECT_EQ(unpack<control::Control>(theirs), greeting);
+  EXPECT_EQ(pack<control::Control>(control::Switched{}).text(),
+            written_by_capnp("control.capnp", "Control", "(switched = ())").text());
+  EXPECT_THAT(
+      error_of([] {
+        unpack<control::Control>(written_by_capnp("control.capnp", "Control", "(offer = (key = [1]))"));
+      }),
+      HasSubstr("wrong length"));
 }
 
 TEST(Codec, LargeArraysAreNotCopiedAndSmallOnesRideInTheHeader) {
@@ -175,7 +162,7 @@ TEST(Codec, ManySmallArraysDoNotSwellTheHeader) {
   const Pulled pulled{.rows = std::vector(1000, counting<float>(1000))};
   const std::vector<Bytes> parts = encode(pulled);
   EXPECT_LT(parts[0].size(), 300000);
-  EXPECT_TRUE(same(std::get<Pulled>(decode(parts)), pulled));
+  EXPECT_TRUE(shown(std::get<Pulled>(decode(parts))) == shown(pulled));
 }
 
 TEST(Codec, PayloadsMustMatchTheHeader) {

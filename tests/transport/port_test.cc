@@ -6,8 +6,9 @@
 #include <thread>
 
 #include "tests/transport/nodes.h"
+#include "transport/messages/codec.h"
+#include "transport/messages/control.capnp.h"
 #include "transport/sockets/call_pipe.h"
-#include "transport/control.h"
 #include "transport/tls/tls_link.h"
 
 namespace lockstep::testing {
@@ -123,15 +124,15 @@ TEST_F(PortTest, AListenerWithACertificateInPlaceOfTheTokenHearsNothing) {
 }
 
 TEST_F(PortTest, AnotherVersionIsNamedAndNeverHeard) {
-  const auto old =
-      say({{true, control::encode(control::Greeting{.version = 1})}, {false, encode(message::Drain{})[0]}});
+  const auto old = say({{true, pack<control::Control>(control::Greeting{.version = 1})},
+                        {false, encode(message::Drain{})[0]}});
   run_until([&] { return old->end().has_value(); });
   expect_nothing_heard();
 
   std::unique_ptr<TlsLink> link;
   const Listener later(loop, SocketAddress::resolve(kAnyPort), 10s, 1, [&](Call call) {
     link = std::make_unique<TlsLink>(loop, tls, [] {});
-    link->send({true, control::encode(control::Greeting{.version = 99})});
+    link->send({true, pack<control::Control>(control::Greeting{.version = 99})});
     link->answer(std::move(call));
   });
   client.call(later.address().text());
@@ -139,7 +140,7 @@ TEST_F(PortTest, AnotherVersionIsNamedAndNeverHeard) {
 }
 
 TEST_F(PortTest, AMalformedFrameEndsTheConnection) {
-  const TlsLink::Frame greeting{true, control::encode(control::Greeting{})};
+  const TlsLink::Frame greeting{true, pack<control::Control>(control::Greeting{kProtocolVersion})};
   for (const bool is_control : {false, true}) {
     const auto link = say({greeting, {is_control, Bytes::copy_of("garbage", 7)}});
     EXPECT_THAT(cause_of_end(server), HasSubstr("malformed"));

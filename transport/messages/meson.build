@@ -1,5 +1,11 @@
+schemas = ['common.capnp', 'control.capnp', 'job.capnp', 'servers.capnp', 'cluster.capnp']
+
+generated = ['message.capnp.h', 'layouts.capnp.h', 'instances.capnp.h']
+foreach schema : schemas
+  generated += schema + '.h'
+endforeach
 capnp = find_program('capnp', dirs: program_dirs)
-capnp_plugin = find_program('capnpc-c++', dirs: program_dirs)
-protocol = custom_target('protocol', input: 'protocol.capnp', output: ['protocol.capnp.h', 'protocol.capnp.c++'],
-  command: [capnp, 'compile', '--src-prefix=@CURRENT_SOURCE_DIR@', '--import-path=' + prefix / 'include',
-            '--output=' + capnp_plugin.full_path() + ':@OUTDIR@', '@INPUT@'])
+message_headers = custom_target('messages', input: schemas, output: generated,
+  command: [find_program('python3', dirs: program_dirs), files('generate.py'), capnp,
+            fs.parent(fs.parent(capnp.full_path())) / 'include', '@OUTDIR@', '@INPUT@'])
+alias_target('message-headers', message_headers)

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/bytes.h"
+#include "transport/messages/control.capnp.h"
 #include "transport/ucx/ucx_worker.h"
 
 namespace lockstep {
@@ -21,10 +22,7 @@ class UcxLink {
   using Key = std::array<unsigned char, 16>;
 
   // What the peer needs in order to send here. It must reach no one else.
-  struct Offer {
-    std::string address;
-    Key key{};
-  };
+  using Offer = control::Offer;
 
   // `on_activity` runs on the loop whenever receive() or end() may have news, and may destroy the link.
   UcxLink(EventLoop& loop, std::shared_ptr<const UcxContext> context, Duration linger, Task on_activity);

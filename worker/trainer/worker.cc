@@ -96,10 +96,9 @@ void Worker::on(Beat /*beat*/) {
 
 message::Wait Worker::wait() const {
   if (!session_.owner) return {};
-  const auto earlier = [](const message::Wait& one, const message::Wait& other) { return one.before(other); };
   return std::min({session_.mover->wait(), session_.trainer->wait(), session_.reducer->wait(session_.rank),
                    session_.owner->wait()},
-                  earlier);
+                  message::is_earlier);
 }
 
 void Worker::on(NetworkEvent event) {
