@@ -61,6 +61,12 @@ std::optional<Message> Connection::receive() {
   return std::nullopt;
 }
 
+std::optional<Refusal> Connection::refusal() const {
+  if (tls_.holds_another_token()) return Refusal::kAnotherToken;
+  if (speaks_another_version_) return Refusal::kAnotherVersion;
+  return std::nullopt;
+}
+
 void Connection::progress() {
   tls_.progress();
   if (ucx_) ucx_->progress();
@@ -107,8 +113,9 @@ std::optional<Message> Connection::assemble(Bytes part) {
 
 void Connection::hear(const control::Greeting& greeting) {
   if (greeting.version != kProtocolVersion) {
-    throw failure(
-        fmt::format("{} {}, and this build speaks {}", kAnotherVersion, greeting.version, kProtocolVersion));
+    speaks_another_version_ = true;
+    throw failure(fmt::format("it speaks protocol version {}, and this build speaks {}", greeting.version,
+                              kProtocolVersion));
   }
   if (std::exchange(greeted_, true)) throw failure("it sent a second greeting");
   log_debug(fmt::format("connected with {} over TLS", name_));

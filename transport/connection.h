@@ -7,6 +7,7 @@
 
 #include "transport/messages/codec.h"
 #include "transport/messages/control.capnp.h"
+#include "transport/messages/network.h"
 #include "transport/tls/tls_link.h"
 #include "transport/ucx/ucx_links.h"
 
@@ -47,6 +48,7 @@ class Connection {
   std::optional<Message> receive();
   // Why it is over, once it is and receive() has returned nothing.
   const std::optional<std::string>& end() const { return end_; }
+  std::optional<Refusal> refusal() const;
 
   // Whether the peer has proved its token, and speaks this version.
   bool trusted() const { return greeted_; }
@@ -77,6 +79,7 @@ class Connection {
   Task on_activity_;
   TlsLink tls_;
   bool greeted_ = false;
+  bool speaks_another_version_ = false;
   bool closed_ = false;
   bool peer_closed_ = false;
   std::optional<std::string> end_;

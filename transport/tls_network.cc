@@ -185,8 +185,9 @@ class TlsNetwork final : public Network {
     if (end || connection.trusted()) strangers_.erase(peer);
     if (!end) return;
     const bool wanted = connection.wanted();
+    Disconnected last_word{peer, *end, connection.refusal()};
     connections_.erase(peer);
-    if (wanted) receiver_(Disconnected{peer, *end});
+    if (wanted) receiver_(std::move(last_word));
   }
 
   static constexpr unsigned kHandshakeTicks = 10;

@@ -28,7 +28,7 @@ Remote::Remote(const ClusterAddress& cluster) : address_(cluster.coordinator) {
   network_->deliver_to([this](NetworkEvent event) {
     if (const auto* gone = std::get_if<Disconnected>(&event); gone != nullptr && gone->peer == peer_) {
       peer_ = 0;
-      cause_ = gone->cause;
+      end_ = *gone;
       loop_.stop();
     } else if (auto* received = std::get_if<Received>(&event)) {
       auto* reply = std::get_if<message::Reply>(&received->message);
@@ -53,7 +53,7 @@ void Remote::pause() {
 
 std::optional<std::string> Remote::exchange(const message::Request& request, Duration limit) {
   if (peer_ == 0) peer_ = network_->connect(address_);
-  cause_ = fmt::format("it did not answer within {:g} s", seconds(limit));
+  end_ = {0, fmt::format("it did not answer within {:g} s", seconds(limit))};
   network_->send(peer_, request);
   run_for(limit);
   if (!reply_) network_->close(std::exchange(peer_, 0));
@@ -70,11 +70,11 @@ Json Remote::ask(const std::string& verb, const Json& arguments) {
       if (reply.contains("error")) throw error_from(reply.at("error"));
       return reply.at("result");
     }
-    if (is_refusal(cause_)) throw refusal(address_, cause_);
-    const std::string trouble = fmt::format("cannot reach the coordinator at {}: {}", address_, cause_);
+    if (end_.refusal) throw refusal(address_, end_);
+    const std::string trouble = fmt::format("cannot reach the coordinator at {}: {}", address_, end_.cause);
     if (!failing_since && patient_) log_line(fmt::format("warning: {}; trying again", trouble));
     // A connection that broke after a long wait has not used up its retries, but one that timed out has.
-    if (!failing_since) failing_since = cause_.starts_with("it did not answer") ? asked_at : loop_.now();
+    if (!failing_since) failing_since = end_.peer == 0 ? asked_at : loop_.now();
     if (!patient_ && loop_.now() - *failing_since > kRetryTime)
       throw failure(trouble,
                     "see that it is running, and that --coordinator is the address that it listens on");

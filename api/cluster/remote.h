@@ -34,7 +34,7 @@ class Remote {
   std::uint64_t last_request_ = 0;
   std::uint64_t turn_ = 0;
   std::optional<std::string> reply_;
-  std::string cause_;
+  Disconnected end_;
   Duration pause_ = std::chrono::milliseconds(10);
   bool patient_ = false;
 };

@@ -91,8 +91,8 @@ void WorkerDaemon::lose(const std::string& cause) {
   network_.close(std::exchange(coordinator_, 0));
   const bool was_welcome = std::exchange(welcomed_, false);
   const bool name_may_come_free = cause == kNameInUse && seconds_alone_ < kMostSilentSeconds;
-  if (is_refusal(cause) || (cause == kNameInUse && !name_may_come_free))
-    return on_leaving_(refusal(settings_.coordinator, cause));
+  if (cause == kNameInUse && !name_may_come_free)
+    return on_leaving_(refusal(settings_.coordinator, {0, cause}));
   if (std::exchange(last_cause_, cause) != cause || was_welcome) {
     note(fmt::format("warning: {} the coordinator at {}: {}; trying again",
                      was_welcome ? "lost" : "cannot join", settings_.coordinator, cause));
@@ -102,11 +102,12 @@ void WorkerDaemon::lose(const std::string& cause) {
 
 void WorkerDaemon::on(NetworkEvent event) {
   if (std::visit([](const auto& typed) { return typed.peer; }, event) != coordinator_) return;
-  if (const auto* gone = std::get_if<Disconnected>(&event)) return lose(gone->cause);
+  if (const auto* gone = std::get_if<Disconnected>(&event))
+    return gone->refusal ? on_leaving_(refusal(settings_.coordinator, *gone)) : lose(gone->cause);
   Message& message = std::get<Received>(event).message;
   if (const auto* dismiss = std::get_if<message::Dismiss>(&message)) {
     if (dismiss->cause == kNameInUse) return lose(kNameInUse);
-    return on_leaving_(refusal(settings_.coordinator, dismiss->cause));
+    return on_leaving_(refusal(settings_.coordinator, {0, dismiss->cause}));
   }
   silent_seconds_ = failed_dials_ = 0;
   if (!std::exchange(welcomed_, true)) note("joined the coordinator at " + settings_.coordinator);

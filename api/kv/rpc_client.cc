@@ -44,10 +44,10 @@ void RpcClient::dial() {
   for (const auto& [id, errand] : for_directory_) ask_directory(id, errand);
 }
 
-void RpcClient::lose_directory(const std::string& cause) {
+void RpcClient::lose_directory(const std::string& cause, bool refused) {
   control_.close(std::exchange(directory_, 0));
   const std::string text = fmt::format("cannot reach the coordinator at {}: {}", address_, cause);
-  if (is_refusal(cause)) throw bad_input({}, text);
+  if (refused) throw bad_input({}, text);
   set_holdup(text);
 }
 
@@ -58,7 +58,8 @@ void RpcClient::set_holdup(std::string holdup) {
 
 void RpcClient::on(FromDirectory from) {
   if (std::visit([](const auto& typed) { return typed.peer; }, from.event) != directory_) return;
-  if (const auto* gone = std::get_if<Disconnected>(&from.event)) return lose_directory(gone->cause);
+  if (const auto* gone = std::get_if<Disconnected>(&from.event))
+    return lose_directory(gone->cause, gone->refusal.has_value());
   silence_ = 0;
   Message& message = std::get<Received>(from.event).message;
   if (auto* reply = std::get_if<message::Reply>(&message)) {

@@ -69,7 +69,7 @@ class RpcClient : public Actor<RpcClient> {
   using Errands = std::map<std::uint64_t, Errand>;
 
   void dial();
-  void lose_directory(const std::string& cause);
+  void lose_directory(const std::string& cause, bool refused = false);
   void route_by(View view);
   void take(View view);
   void take(const Add& add);

@@ -26,9 +26,11 @@ inline bool is_node_name(std::string_view name) {
   });
 }
 
-inline Error refusal(const std::string& coordinator, const std::string& cause) {
-  return bad_input({}, "the coordinator at " + coordinator + " refuses: " + cause,
-                   cause == kAnotherToken ? "give --token-file the file `token` from its state folder" : "");
+inline Error refusal(const std::string& coordinator, const Disconnected& end) {
+  return bad_input({}, "the coordinator at " + coordinator + " refuses: " + end.cause,
+                   end.refusal == Refusal::kAnotherToken
+                       ? "give --token-file the file `token` from its state folder"
+                       : "");
 }
 
 // The name of the token that a job's processes share.

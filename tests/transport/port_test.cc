@@ -75,7 +75,8 @@ TEST_F(PortTest, AWrongTokenOrNameIsToldSoAndNeverHeard) {
        {Token::generate(), Token::from_text(token.text(), {}, "another"), token.derive(Token::kAdmin, "")}) {
     const Node stranger(loop, wrong);
     stranger.call(address, message::Dismiss{});
-    EXPECT_EQ(cause_of_end(stranger), kAnotherToken);
+    EXPECT_EQ(cause_of_end(stranger), "it holds another token");
+    EXPECT_EQ(stranger.ends[0].refusal, Refusal::kAnotherToken);
   }
   expect_nothing_heard();
 }
@@ -137,6 +138,7 @@ TEST_F(PortTest, AnotherVersionIsNamedAndNeverHeard) {
   });
   client.call(later.address().text());
   EXPECT_THAT(cause_of_end(client), HasSubstr("it speaks protocol version 99"));
+  EXPECT_EQ(client.ends[0].refusal, Refusal::kAnotherVersion);
 }
 
 TEST_F(PortTest, AMalformedFrameEndsTheConnection) {
@@ -199,7 +201,8 @@ TEST_F(PortTest, ACallThatNamesAChildsKeyIsHandedOver) {
                              Token::from_text(key.text(), {})}) {
     const Node stranger(loop, wrong);
     stranger.call(address);
-    EXPECT_EQ(cause_of_end(stranger), kAnotherToken);
+    EXPECT_EQ(cause_of_end(stranger), "it holds another token");
+    EXPECT_EQ(stranger.ends[0].refusal, Refusal::kAnotherToken);
   }
   EXPECT_EQ(parent.received.size(), 1);
   EXPECT_EQ(child.received.size(), kCalls);

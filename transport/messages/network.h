@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -17,21 +18,17 @@ struct Received {
   Message message;
 };
 
+// The ends of a connection that dialling again cannot mend.
+enum class Refusal : std::uint8_t { kAnotherToken, kAnotherVersion };
+
 // The last word of a peer that was dialled, or that had proved its token.
 struct Disconnected {
   PeerId peer = 0;
-  std::string cause;
+  std::string cause;  // For people.
+  std::optional<Refusal> refusal;
 };
 
-// Causes, or how they begin.
 inline constexpr const char* kConnectionLost = "the connection was lost";
-inline constexpr const char* kAnotherToken = "it holds another token";
-inline constexpr const char* kAnotherVersion = "it speaks protocol version";
-
-// Whether a connection ended for a reason that dialling again cannot mend.
-inline bool is_refusal(const std::string& cause) {
-  return cause == kAnotherToken || cause.starts_with(kAnotherVersion);
-}
 
 using NetworkEvent = std::variant<Received, Disconnected>;
 

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "base/text.h"
-#include "transport/sockets/batching_socket.h"
 #include "transport/messages/codec.h"
 #include "transport/messages/network.h"
+#include "transport/sockets/batching_socket.h"
 
 namespace lockstep {
 namespace {
@@ -23,14 +23,14 @@ constexpr std::size_t kRecordBytes = BatchingSocket::kRecordBytes;
 // What a link reads or writes before others get their turn.
 constexpr std::size_t kTurnBytes = std::size_t{1} << 20;
 
-std::string describe_handshake(const ErrorCode& code) {
-  if (code.category() != asio::error::get_ssl_category()) return "it closed the connection in the handshake";
+bool is_from_tls(const ErrorCode& code) { return code.category() == asio::error::get_ssl_category(); }
+
+bool shows_wrong_key(const ErrorCode& code) {
   const int reason = ERR_GET_REASON(static_cast<unsigned long>(code.value()));
   // The first is a listener's finding, and the others are its alerts, of which OpenSSL has used both.
-  const bool wrong_key = reason == SSL_R_BINDER_DOES_NOT_VERIFY ||
-                         reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR ||
-                         reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER;
-  return wrong_key ? kAnotherToken : "it does not speak Lockstep's protocol: " + code.message();
+  return is_from_tls(code) &&
+         (reason == SSL_R_BINDER_DOES_NOT_VERIFY || reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR ||
+          reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER);
 }
 
 }  // namespace
@@ -134,9 +134,11 @@ void TlsLink::shake_hands() {
   code =
       stream_->tls.handshake(dials_ ? asio::ssl::stream_base::client : asio::ssl::stream_base::server, code);
   if (code == asio::error::would_block) return await_socket(kInput);
-  if (code) return fail(describe_handshake(code));
+  if (shows_wrong_key(code)) return refuse_token();
+  if (code && !is_from_tls(code)) return fail("it closed the connection in the handshake");
+  if (code) return fail("it does not speak Lockstep's protocol: " + code.message());
   // To OpenSSL, a handshake by a pre-shared key is the reuse of a session.
-  if (SSL_session_reused(stream_->tls.native_handle()) != 1) return fail(kAnotherToken);
+  if (SSL_session_reused(stream_->tls.native_handle()) != 1) return refuse_token();
   stage_ = Stage::kSecure;
 }
 
@@ -217,6 +219,11 @@ void TlsLink::await_socket(Need need) {
                                awaited_[need] = false;
                                take_turn();
                              });
+}
+
+void TlsLink::refuse_token() {
+  holds_another_token_ = true;
+  fail("it holds another token");
 }
 
 void TlsLink::fail(std::string cause) {

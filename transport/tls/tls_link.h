@@ -40,6 +40,7 @@ class TlsLink {
 
   // Why the link broke, once it has. Frames that came before can still be received.
   const std::optional<std::string>& end() const { return end_; }
+  bool holds_another_token() const { return holds_another_token_; }
   SocketAddress local_address() const;
 
   // For when the loop no longer runs.
@@ -60,6 +61,7 @@ class TlsLink {
   void decrypt_some();
   void finish_reading();
   void await_socket(Need need);
+  void refuse_token();
   void fail(std::string cause);
 
   EventLoop& loop_;
@@ -67,6 +69,7 @@ class TlsLink {
   std::unique_ptr<Stream> stream_;
   Stage stage_ = Stage::kConnecting;
   std::optional<std::string> end_;
+  bool holds_another_token_ = false;
 
   bool dials_ = false;
   std::deque<SocketAddress> untried_;

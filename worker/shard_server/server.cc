@@ -32,10 +32,10 @@ void Server::dial() {
   send(control_, directory_, settings_.enrol);
 }
 
-void Server::lose_directory(const std::string& cause) {
+void Server::lose_directory(const std::string& cause, bool refused) {
   control_.close(std::exchange(directory_, 0));
   if (draining_) return left_({});
-  if (is_refusal(cause)) throw bad_input({settings_.directory}, "cannot join: " + cause);
+  if (refused) throw bad_input({settings_.directory}, "cannot join: " + cause);
   if (!std::exchange(complained_, true))
     log_line(fmt::format("warning: waiting for the coordinator at {}: {}", settings_.directory, cause));
 }
@@ -62,7 +62,8 @@ void Server::on(Tick /*tick*/) {
 
 void Server::on(FromDirectory from) {
   if (std::visit([](const auto& typed) { return typed.peer; }, from.event) != directory_) return;
-  if (const auto* gone = std::get_if<Disconnected>(&from.event)) return lose_directory(gone->cause);
+  if (const auto* gone = std::get_if<Disconnected>(&from.event))
+    return lose_directory(gone->cause, gone->refusal.has_value());
   silence_ = 0;
   complained_ = false;
   auto* request = std::get_if<message::Request>(&std::get<Received>(from.event).message);

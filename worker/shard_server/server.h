@@ -51,7 +51,7 @@ class Server : public Actor<Server> {
 
  private:
   void dial();
-  void lose_directory(const std::string& cause);
+  void lose_directory(const std::string& cause, bool refused = false);
   void obey(const Pulse& /*pulse*/) {}
   void obey(const Leave& leave);
   void obey(const Reach& reach);
