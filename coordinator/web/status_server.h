@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-// Calls its argument with the overview (docs/guides/monitoring.md), at once or later, from any thread. It is
+// Calls its argument with the overview (docs/reference/http.md), at once or later, from any thread. It is
 // called on the server's thread and must not block. An answer after the server is gone does no harm.
 using OverviewSource = std::function<void(std::function<void(Json)>)>;
 

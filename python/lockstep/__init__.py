@@ -1,6 +1,6 @@
 """Lockstep from Python: a parameter server for your own model, and Lockstep's own jobs and models.
 
-docs/guides/parameter-server.md is the manual.
+docs/reference/client-api.md is the reference.
 `lockstep.torch` has layers for PyTorch, which nothing else here needs.
 """
 

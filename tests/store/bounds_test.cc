@@ -1,4 +1,4 @@
-// Bounded tables, against the rules as docs/guides/embedding-tables.md gives them.
+// Bounded tables, against the rules as docs/reference/job-file.md gives them.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
