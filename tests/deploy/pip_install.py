@@ -32,6 +32,7 @@ with scratch() as folder:
     )[0]
     (folder / "example.py").write_text(example)
     run(tools / "mypy", "--strict", "example.py", cwd=folder)
+    run(tools / "python", "example.py", cwd=folder)
     assert run(tools / "lockstep", "--version").startswith("lockstep ")
     for test in sorted(SOURCE.glob("tests/python/*_test.py")):
         run(tools / "python", test, cwd=folder, timeout=600)

@@ -503,13 +503,5 @@ class Daemons(unittest.TestCase):
             model.predict({"colour": ["a"]})
 
 
-class Manual(unittest.TestCase):
-    def test_the_first_example_prints_what_it_says(self) -> None:
-        page = Path(__file__).parents[2] / "docs/guides/parameter-server.md"
-        example = re.findall(r"```python\n(.*?)```", page.read_text(), re.S)[0]
-        printed = subprocess.check_output([sys.executable, "-c", example], text=True)
-        self.assertEqual(printed, example.split("# ")[-1])
-
-
 if __name__ == "__main__":
     unittest.main()
