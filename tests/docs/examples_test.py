@@ -29,7 +29,8 @@ SKIPPED = 77
 # A Python block runs in the environment that has what it imports. `./dev test` makes both.
 PYTHON_WITH = {"torch": SOURCE / ".deps-torch/bin/python", "pandas": SOURCE / ".deps-test/bin/python"}
 # A TOML block need show only the keys that it is about.
-DEFAULT_JOB = {"data": {"train": "clicks.csv", "label": "clicked"}, "model": {"kind": "deepfm"}}
+DEFAULT_DATA = {"train": "clicks.csv", "label": "clicked"}
+DEFAULT_MODEL = {"kind": "deepfm"}
 DISPLAY_ONLY = {"", "text", "yaml", "json", "capnp"}
 LOOPBACK_ADDRESS = re.compile(r"127\.0\.0\.1:\d+")
 DECIMAL = re.compile(r"(-?\d+\.\d+)")
@@ -47,9 +48,10 @@ def toml_of(value: object) -> str:
 
 def whole_job(fragment: str) -> str:
     job = tomllib.loads(fragment)
-    for table, defaults in DEFAULT_JOB.items():
-        if not job.get(table, {}).keys() & {"train", "synthetic"}:
-            job[table] = defaults | job.get(table, {})
+    data = job.get("data", {})
+    if "synthetic" not in data and data.get("train", DEFAULT_DATA["train"]) == DEFAULT_DATA["train"]:
+        job["data"] = DEFAULT_DATA | data
+    job["model"] = DEFAULT_MODEL | job.get("model", {})
     return "".join(f"{key} = {toml_of(value)}\n" for key, value in job.items())
 
 
