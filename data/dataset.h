@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "data/sampling/samples.h"
-#include "data/schema/schema.h"
+#include "data/samples.h"
+#include "data/schema.h"
 #include "data/spec.h"
 
 namespace lockstep {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "data/rows/input.h"
-#include "data/sampling/samples.h"
+#include "data/samples.h"
 
 namespace lockstep::data {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "ops/graph/layer.h"
 #include "ops/kernels/precision.h"
 

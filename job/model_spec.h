@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "job/job.h"
 #include "ops/graph/graph.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "api/evaluation/scores.h"
-#include "data/sampling/samples.h"
+#include "data/samples.h"
 #include "job/job.h"
 #include "ops/graph/program.h"
 #include "store/model_file/model_file.h"

@@ -6,7 +6,7 @@
 #include <iterator>
 #include <numeric>
 
-#include "data/sampling/samples.h"
+#include "data/samples.h"
 
 namespace lockstep {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "api/evaluation/ranking.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "ops/kernels/matrix.h"
 
 namespace lockstep {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/id_sample.h"
-#include "data/sampling/samples.h"
+#include "data/samples.h"
 #include "store/model_file/model_file.h"
 
 namespace lockstep {

@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 #include "devices/thread_pool.h"
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 
 namespace lockstep {
 namespace {

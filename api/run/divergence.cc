@@ -9,7 +9,7 @@
 #include "api/output/metrics_log.h"
 #include "data/sampling/sample_order.h"
 #include "job/defaults.h"
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 
 namespace lockstep {
 namespace {

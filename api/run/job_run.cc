@@ -9,7 +9,7 @@
 #include "api/run/training_log.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 
 namespace lockstep {
 namespace {

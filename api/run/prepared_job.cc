@@ -9,7 +9,7 @@
 #include "data/row_stream.h"
 #include "job/defaults.h"
 #include "job/idle_keys.h"
-#include "store/model_file/initial_weights.h"
+#include "job/init/initial_weights.h"
 
 namespace lockstep {
 namespace {

@@ -9,7 +9,7 @@
 #include "api/run/resume_rules.h"
 #include "base/log.h"
 #include "data/cache/category_texts.h"
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/weight_files.h"
 

@@ -1,6 +1,6 @@
 #include "api/run/training_log.h"
 
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 
 namespace lockstep {
 

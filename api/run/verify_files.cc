@@ -7,7 +7,7 @@
 
 #include "api/output/export_folder.h"
 #include "api/run/run_folder.h"
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 #include "store/model_file/weight_files.h"
 
 namespace lockstep {

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "coordinator/job/step_rules.h"
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 #include "replication/horizon.h"
 
 namespace lockstep {

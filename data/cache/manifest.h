@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "data/dataset.h"
 #include "data/fault.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 
 namespace lockstep::data {
 

@@ -10,7 +10,7 @@
 #include "data/schema/columns.h"
 #include "data/dataset.h"
 #include "data/rows/rows.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 
 namespace lockstep::data {
 

@@ -9,7 +9,7 @@
 #include "base/numeric/philox.h"
 #include "data/values/cells.h"
 #include "data/schema/labels.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {

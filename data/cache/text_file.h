@@ -7,7 +7,7 @@
 
 #include "base/hash.h"
 #include "data/files/file.h"
-#include "data/sampling/samples.h"
+#include "data/samples.h"
 
 // The cache's file for a text: its bytes as they are, which are cut into samples only when they are read.
 namespace lockstep::data {

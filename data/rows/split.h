@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/sampling/permutation.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "data/spec.h"
 
 namespace lockstep::data {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/formats/layout.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "data/spec.h"
 
 namespace lockstep::data {

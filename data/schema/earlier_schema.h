@@ -4,7 +4,7 @@
 
 #include "data/schema/columns.h"
 #include "data/formats/layout.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "data/spec.h"
 
 // How a job that starts from an earlier model reads its data. Each throws where the job contradicts the

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "data/rows/rows.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 
 // How the values of entries are scaled: those of libsvm, and the weights of bags' items. An entry that is
 // absent is 0, and 0 stays 0.

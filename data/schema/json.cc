@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/cache/manifest.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 
 namespace lockstep {
 namespace {

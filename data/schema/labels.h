@@ -9,7 +9,7 @@
 
 #include "data/values/cells.h"
 #include "data/fault.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "data/spec.h"
 
 namespace lockstep::data {

@@ -1,4 +1,4 @@
-#include "data/schema/schema.h"
+#include "data/schema.h"
 
 #include <algorithm>
 

@@ -9,7 +9,7 @@
 #include "data/dataset.h"
 #include "data/schema/moments.h"
 #include "data/rows/rows.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 
 namespace lockstep::data {
 

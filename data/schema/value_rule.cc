@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "data/schema/schema.h"
+#include "data/schema.h"
 #include "data/values/spelling.h"
 #include "data/values/times.h"
 #include "data/files/unicode.h"

@@ -9,7 +9,7 @@
 #include "api/output/progress.h"
 #include "api/evaluation/scores.h"
 #include "api/output/tensorboard.h"
-#include "data/sampling/samples.h"
+#include "data/samples.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/sampling/samples.h"
-#include "data/schema/schema.h"
+#include "data/samples.h"
+#include "data/schema.h"
 #include "devices/device.h"
 #include "ops/graph/feed.h"
 #include "ops/graph/weights.h"

@@ -7,7 +7,7 @@
 #include "base/version.h"
 #include "store/checkpoint/checkpoint.h"
 #include "store/checkpoint/shard_file.h"
-#include "store/model_file/initial_weights.h"
+#include "job/init/initial_weights.h"
 
 namespace lockstep {
 namespace {

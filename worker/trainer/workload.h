@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "data/sampling/samples.h"
+#include "data/samples.h"
 #include "job/model_spec.h"
 #include "job/timetable.h"
 #include "ops/mesh/device_group.h"

@@ -1,4 +1,4 @@
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "store/model_file/initial_weights.h"
+#include "job/init/initial_weights.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "devices/thread_pool.h"
 #include "store/gradient.h"
-#include "store/model_file/initial_source.h"
+#include "job/init/initial_source.h"
 #include "store/shard.h"
 
 namespace lockstep {

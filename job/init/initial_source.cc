@@ -1,4 +1,4 @@
-#include "store/model_file/initial_source.h"
+#include "job/init/initial_source.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "job/timetable.h"
-#include "store/checkpoint/early_stop.h"
+#include "job/early_stop.h"
 #include "store/checkpoint/shard_file.h"
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"

@@ -4,7 +4,7 @@
 #include <map>
 #include <span>
 
-#include "store/model_file/initial_weights.h"
+#include "job/init/initial_weights.h"
 #include "base/parameter_slice.h"
 
 namespace lockstep {
