@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "data/sampling/sample_order.h"
 #include "job/timetable.h"
+#include "store/optimizers/kinds.h"
 
 namespace lockstep {
 namespace {
@@ -42,15 +43,13 @@ void choose_text(Job& job) {
   }
 }
 
-bool is_adam(OptimizerKind kind) { return kind == OptimizerKind::kAdam || kind == OptimizerKind::kAdamW; }
-
 // An adaptive optimizer moves every weight by about its rate, and the moves of a wide layer add up. So towers
 // take smaller steps than tables, whose rows are few to a sample and seldom touched.
-double default_rate(OptimizerKind kind, const ModelSettings& settings, bool for_tables) {
+double default_rate(StepSize size, const ModelSettings& settings, bool for_tables) {
   const ModelKind model = settings.kind;
   const bool shallow = model == ModelKind::kLinear || model == ModelKind::kFm;
-  if (kind == OptimizerKind::kSgd) return 0.05;
-  if (!is_adam(kind)) return shallow || for_tables ? 0.05 : 0.01;
+  if (size == StepSize::kProportional) return 0.05;
+  if (size == StepSize::kShrinking) return shallow || for_tables ? 0.05 : 0.01;
   if (shallow) return model == ModelKind::kLinear ? 0.01 : 0.005;
   if (for_tables) return 0.004;
   return is_transformer(model) ? 0.256 / static_cast<double>(std::max<std::uint64_t>(settings.width, 128))
@@ -59,22 +58,22 @@ double default_rate(OptimizerKind kind, const ModelSettings& settings, bool for_
 
 // The moves of a sample's many features add up too: as a random walk if each is a rate long, and for SGD in
 // proportion to their count.
-double rate_share(OptimizerKind kind, double breadth) {
+double rate_share(StepSize size, double breadth) {
   double share = 1;
   while (breadth * share * share > kMostNarrowBreadth) share /= 2;
-  return kind == OptimizerKind::kSgd ? share * share : share;
+  return size == StepSize::kProportional ? share * share : share;
 }
 
 void default_optimizer(Job& job, double breadth, bool for_tables) {
   OptimizerSettings& optimizer = for_tables ? job.table_optimizer : job.optimizer;
   const std::string table = for_tables ? "optimizer.tables." : "optimizer.";
+  const OptimizerKind& kind = optimizer_kind(optimizer.kind);
   if (!job.sets(table + "rate"))
     optimizer.rate =
-        default_rate(optimizer.kind, job.model, for_tables) * rate_share(optimizer.kind, breadth);
-  // These two are PyTorch's.
-  if (!job.sets(table + "epsilon")) optimizer.epsilon = is_adam(optimizer.kind) ? 1e-8 : 1e-10;
-  if (!job.sets(table + "weight_decay") && optimizer.kind == OptimizerKind::kAdamW)
-    optimizer.weight_decay = 0.01;
+        default_rate(kind.step_size, job.model, for_tables) * rate_share(kind.step_size, breadth);
+  if (!job.sets(table + "betas") && kind.betas) optimizer.betas = *kind.betas;
+  if (!job.sets(table + "epsilon")) optimizer.epsilon = kind.epsilon;
+  if (!job.sets(table + "weight_decay") && kind.weight_decay > 0) optimizer.weight_decay = kind.weight_decay;
 }
 
 // One pass, unless the data is too small to learn from in one. Table rows overfit soon after their first.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -12,15 +11,15 @@
 #include "data/schema.h"
 #include "ops/graph/layer.h"
 #include "ops/kernels/precision.h"
+#include "store/optimizers/settings.h"
+#include "store/staleness.h"
+#include "store/tables/table_options.h"
 
 namespace lockstep {
 
 enum class ModelKind : std::uint8_t { kLinear, kFm, kDeepFm, kDlrm, kMlp, kGraph, kEncoder, kGpt };
-enum class OptimizerKind : std::uint8_t { kSgd, kAdagrad, kAdam, kAdamW, kFtrl, kRowwiseAdagrad };
-enum class Schedule : std::uint8_t { kConstant, kCosine, kLinear };
 enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
 enum class Reduce : std::uint8_t { kSharded, kCoordinator };
-enum class TableMemory : std::uint8_t { kDevice, kHost };
 enum class BagPooling : std::uint8_t { kSum, kMean };
 
 struct ModelSettings {
@@ -39,13 +38,7 @@ struct ModelSettings {
   std::optional<std::string> init;
 };
 
-// Counts that are 0 are not set.
-struct TableSettings {
-  std::uint64_t min_count = 0;
-  std::uint64_t expire_after = 0;
-  std::uint64_t max_rows = 0;
-  std::uint64_t max_counted = 0;
-  std::optional<TableMemory> memory;
+struct TableSettings : TableOptions {
   std::optional<BagPooling> pooling;
   std::vector<std::vector<std::string>> shared;
 };
@@ -53,12 +46,6 @@ struct TableSettings {
 struct EarlyStop {
   std::optional<std::string> metric;
   std::uint64_t patience = 0;  // 0 if it is not set.
-};
-
-// How many steps old the weights are that a step reads.
-struct Staleness {
-  std::uint64_t steps = 0;
-  bool async = false;  // Whatever the owners hold at the time, which no other run can repeat.
 };
 
 struct TrainSettings {
@@ -71,21 +58,6 @@ struct TrainSettings {
   std::uint64_t eval_every = 0;  // 0 if it is not set.
   EarlyStop early_stop;
   std::optional<double> negative_rate;  // The fraction of negatives that the data kept.
-};
-
-struct OptimizerSettings {
-  OptimizerKind kind = OptimizerKind::kAdam;
-  double rate = 0;
-  double momentum = 0;
-  std::array<double, 2> betas = {0.9, 0.999};
-  double epsilon = 0;
-  double weight_decay = 0;
-  double l1 = 0;
-  double l2 = 0;
-  double clip = 0;  // 0 for none. For the tables, 0 leaves them under the dense clip.
-  std::uint64_t warmup = 0;
-  Schedule schedule = Schedule::kConstant;
-  double final_rate = 0;
 };
 
 // Every so many steps or, if that is 0, every so often.
@@ -163,7 +135,6 @@ std::map<std::string, std::string> job_as_values(const Job& job);
 
 std::string name_of(ModelKind kind);
 std::string name_of(Problem task);
-std::string name_of(OptimizerKind kind);
 std::string name_of(Precision precision);
 
 }  // namespace lockstep

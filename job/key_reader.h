@@ -68,6 +68,10 @@ class KeyReader {
   static void read(const Source& from, DataSpec& data, keys::SplitWord);
   static std::size_t choose(const Source& from, keys::Words words);
 
+  static void read(const Source& from, std::string& word, keys::Words words) {
+    word = words[choose(from, words)];
+  }
+
   template <class Choice>
     requires std::is_enum_v<Choice> || std::is_same_v<Choice, bool>
   static void read(const Source& from, Choice& choice, keys::Words words) {

@@ -9,6 +9,7 @@
 #include "job/job.h"
 #include "ops/graph/declaration.h"
 #include "ops/kernels/segment_kernels.h"
+#include "store/optimizers/kinds.h"
 
 // The one list of a job file's keys. The reader and the writer both walk it.
 namespace lockstep::keys {
@@ -31,14 +32,12 @@ struct Folder {};
 struct SplitWord {};
 inline constexpr std::string_view kGroupPrefix = "group:";
 
-// An enum's words, in its order.
+// The words that a key may have; for an enum, in its order.
 using Words = std::span<const std::string_view>;
 inline constexpr std::string_view kModelKinds[] = {"linear", "fm",    "deepfm",  "dlrm",
                                                    "mlp",    "graph", "encoder", "gpt"};
 inline constexpr std::string_view kTasks[] = {"binary", "multiclass", "regression", "next_byte"};
 inline constexpr std::string_view kPrecisions[] = {"fp32", "tf32", "bf16"};
-inline constexpr std::string_view kOptimizers[] = {"sgd",   "adagrad", "adam",
-                                                   "adamw", "ftrl",    "rowwise_adagrad"};
 inline constexpr std::string_view kSchedules[] = {"constant", "cosine", "linear"};
 inline constexpr std::string_view kFormats[] = {"csv", "libsvm", "text", "parquet", "libffm", "jsonl"};
 inline constexpr std::string_view kScalings[] = {"none", "standard", "log"};
@@ -135,18 +134,18 @@ void visit_model(Visitor& visit, Model& model) {
 
 template <class Visitor, class Optimizer>
 void visit_optimizer(Visitor& visit, const std::string& table, Optimizer& optimizer) {
-  using enum OptimizerKind;
   visit.only_if(true);
-  visit(table + "kind", optimizer.kind, Words(kOptimizers));
+  visit(table + "kind", optimizer.kind, optimizer_names());
   visit(table + "rate", optimizer.rate, Real{});
-  const std::string reason = "with " + name_of(optimizer.kind);
-  visit.only_if(optimizer.kind == kSgd, reason);
+  const OptimizerKind& kind = optimizer_kind(optimizer.kind);
+  const std::string reason = "with " + optimizer.kind;
+  visit.only_if(kind.has_momentum, reason);
   visit(table + "momentum", optimizer.momentum, Real{1});
-  visit.only_if(optimizer.kind == kAdam || optimizer.kind == kAdamW, reason);
+  visit.only_if(kind.betas.has_value(), reason);
   visit(table + "betas", optimizer.betas, Real{1});
-  visit.only_if(optimizer.kind != kSgd, reason);
+  visit.only_if(kind.has_epsilon(), reason);
   visit(table + "epsilon", optimizer.epsilon, Real{.positive = true});
-  visit.only_if(optimizer.kind == kFtrl, reason);
+  visit.only_if(kind.has_penalties, reason);
   visit(table + "l1", optimizer.l1, Real{});
   visit(table + "l2", optimizer.l2, Real{});
   visit.only_if(true);

@@ -66,13 +66,13 @@ void check_whole(const Job& job) {
 // [optimizer.tables] starts as a copy of [optimizer]. With another kind, it keeps only what any kind means
 // alike.
 void inherit_table_optimizer(Job& job, const std::optional<std::string>& table_kind) {
-  const bool same_kind = !table_kind || *table_kind == name_of(job.optimizer.kind);
+  const bool same_kind = !table_kind || *table_kind == job.optimizer.kind;
   job.table_optimizer =
       same_kind ? job.optimizer
                 : OptimizerSettings{.warmup = job.optimizer.warmup, .schedule = job.optimizer.schedule};
   job.table_optimizer.clip = 0;
   std::vector<std::string> inherited = {"warmup", "schedule"};
-  if (same_kind) inherited.insert(inherited.end(), {"kind", "rate", "epsilon", "weight_decay"});
+  if (same_kind) inherited.insert(inherited.end(), {"kind", "rate", "betas", "epsilon", "weight_decay"});
   for (const std::string& key : inherited) {
     if (job.sets("optimizer." + key))
       job.data.origins["optimizer.tables." + key] = job.origin_of("optimizer." + key);

@@ -161,8 +161,5 @@ std::string name_of(Problem task) { return std::string(keys::kTasks[static_cast<
 std::string name_of(Precision precision) {
   return std::string(keys::kPrecisions[static_cast<std::size_t>(precision)]);
 }
-std::string name_of(OptimizerKind kind) {
-  return std::string(keys::kOptimizers[static_cast<std::size_t>(kind)]);
-}
 
 }  // namespace lockstep

@@ -76,7 +76,7 @@ Shard::Shard(Setup setup)
                {DenseBlocks(device(), 1), std::vector<std::vector<TableRows>>(tables_.size())});
 }
 
-Table Shard::new_table(std::size_t table, const TableSettings& bounds) const {
+Table Shard::new_table(std::size_t table, const TableOptions& bounds) const {
   const TableSpec& spec = setup_.layout.tables[table];
   return {table_kernels_, spec.width, setup_.table_optimizer.state_floats(spec.width),
           kernel::RowInit{stream_key(setup_.seed, "table/" + spec.name), spec.init_scale}, bounds};

@@ -9,6 +9,7 @@
 #include "ops/graph/weights.h"
 #include "store/dense_blocks.h"
 #include "store/optimizers/optimizer.h"
+#include "store/staleness.h"
 #include "store/tables/table.h"
 
 namespace lockstep {
@@ -27,7 +28,7 @@ class Shard {
     Optimizer dense_optimizer;
     Optimizer table_optimizer;
     Staleness staleness;
-    TableSettings tables;
+    TableOptions tables;
   };
 
   struct Verdict {
@@ -87,7 +88,7 @@ class Shard {
   Device& device() const { return setup_.kernels->device(); }
   Device& table_device() const { return table_kernels_->device(); }
   bool tables_lie_apart() const { return table_kernels_ != setup_.kernels; }
-  Table new_table(std::size_t table, const TableSettings& bounds) const;
+  Table new_table(std::size_t table, const TableOptions& bounds) const;
   // In the tables' memory.
   Array<float> stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const;
   void commit_table(std::size_t table, std::span<const ParameterSlice> gradient,

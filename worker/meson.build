@@ -1,4 +1,4 @@
-worker_deps = [replication_dep, mesh_dep]
+worker_deps = [job_dep, replication_dep, mesh_dep]
 worker_lib = static_library('worker',
   'engine.cc', 'trainer/batch_feed.cc', 'trainer/dense_routes.cc', 'trainer/exchange.cc', 'trainer/lane_work.cc',
   'trainer/mesh_step.cc', 'trainer/mover.cc', 'trainer/owner.cc', 'trainer/reducer.cc', 'trainer/self_test.cc',

@@ -6,8 +6,8 @@
 #include "api/evaluation/scores.h"
 #include "data/samples.h"
 #include "job/job.h"
+#include "job/stored_model.h"
 #include "ops/graph/program.h"
-#include "store/model_file/model_file.h"
 
 namespace lockstep {
 

@@ -8,7 +8,7 @@
 
 #include "data/id_sample.h"
 #include "data/samples.h"
-#include "store/model_file/model_file.h"
+#include "job/stored_model.h"
 
 namespace lockstep {
 

@@ -90,17 +90,21 @@ void check_floats(const Spec& spec, std::size_t ids, std::size_t floats) {
 
 Spec spec_of(const std::string& name, bool dense, std::size_t width, const Options& options) {
   const Optimizer& rule = options.optimizer;
-  const double default_decay = rule.kind == "adamw" ? 0.01 : 0;
+  const OptimizerKind& kind = optimizer_kind(rule.kind, {Spec{name, dense}.title()});
+  const auto [beta1, beta2] = kind.betas.value_or(OptimizerSettings().betas);
+  const auto given_or = [](double given, double usual) {
+    return given == Optimizer::kDefaultDecay ? usual : given;
+  };
   return {name,
           dense,
           width,
           rule.kind,
           rule.rate,
           rule.momentum,
-          rule.beta1,
-          rule.beta2,
+          given_or(rule.beta1, beta1),
+          given_or(rule.beta2, beta2),
           rule.epsilon,
-          rule.weight_decay == Optimizer::kDefaultDecay ? default_decay : rule.weight_decay,
+          given_or(rule.weight_decay, kind.weight_decay),
           rule.l1,
           rule.l2,
           options.lanes,

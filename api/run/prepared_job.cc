@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "base/text.h"
-#include "api/output/progress.h"
 #include "api/evaluation/validation.h"
+#include "api/output/progress.h"
+#include "base/text.h"
 #include "data/row_stream.h"
 #include "job/defaults.h"
 #include "job/idle_keys.h"
@@ -158,13 +158,12 @@ std::vector<std::string> PreparedJob::description() const {
       tables > 0
           ? fmt::format(", {} over about {}", counted(tables, "table"), counted(dataset.distinct_ids, "id"))
           : ""));
-  lines.push_back(
-      fmt::format("training: {}{} of {} in {}, {} at {:g}", job.train.early_stop.metric ? "up to " : "",
-                  counted(timetable().total_steps(), "step"), counted(job.train.batch, "sample"),
-                  counted(job.train.lanes, "lane"), name_of(job.optimizer.kind), job.optimizer.rate));
+  lines.push_back(fmt::format("training: {}{} of {} in {}, {} at {:g}",
+                              job.train.early_stop.metric ? "up to " : "",
+                              counted(timetable().total_steps(), "step"), counted(job.train.batch, "sample"),
+                              counted(job.train.lanes, "lane"), job.optimizer.kind, job.optimizer.rate));
   if (tables > 0)
-    lines.back() +=
-        fmt::format(" (tables: {} at {:g})", name_of(job.table_optimizer.kind), job.table_optimizer.rate);
+    lines.back() += fmt::format(" (tables: {} at {:g})", job.table_optimizer.kind, job.table_optimizer.rate);
   if (const std::optional<Ancestry>& start = model.ancestry) {
     lines.push_back(fmt::format("starting from: {}, {} optimizer state", job.model.init.value_or(""),
                                 start->dense_updates + start->table_updates > 0 ? "with its" : "with no"));

@@ -5,12 +5,12 @@
 #include <optional>
 #include <string>
 
-#include "base/storage/folder_lock.h"
-#include "base/json.h"
+#include "api/output/run_files.h"
 #include "api/run/earlier_run.h"
 #include "api/run/prepared_job.h"
-#include "api/output/run_files.h"
-#include "store/model_file/model_file.h"
+#include "base/json.h"
+#include "base/storage/folder_lock.h"
+#include "job/stored_model.h"
 
 namespace lockstep {
 

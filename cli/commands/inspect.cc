@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "data/schema/columns.h"
-#include "store/model_file/model_file.h"
+#include "job/stored_model.h"
 
 namespace lockstep {
 namespace {

@@ -7,10 +7,10 @@
 #include <string>
 
 #include "base/hash.h"
-#include "data/schema/columns.h"
 #include "data/dataset.h"
 #include "data/rows/rows.h"
 #include "data/schema.h"
+#include "data/schema/columns.h"
 
 namespace lockstep::data {
 

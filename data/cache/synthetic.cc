@@ -7,9 +7,9 @@
 
 #include "base/hash.h"
 #include "base/numeric/philox.h"
-#include "data/values/cells.h"
-#include "data/schema/labels.h"
 #include "data/schema.h"
+#include "data/schema/labels.h"
+#include "data/values/cells.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {

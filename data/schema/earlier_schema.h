@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "data/schema/columns.h"
 #include "data/formats/layout.h"
 #include "data/schema.h"
+#include "data/schema/columns.h"
 #include "data/spec.h"
 
 // How a job that starts from an earlier model reads its data. Each throws where the job contradicts the

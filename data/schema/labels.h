@@ -7,10 +7,10 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "data/values/cells.h"
 #include "data/fault.h"
 #include "data/schema.h"
 #include "data/spec.h"
+#include "data/values/cells.h"
 
 namespace lockstep::data {
 

@@ -5,11 +5,11 @@
 #include <span>
 #include <vector>
 
-#include "data/schema/columns.h"
 #include "data/dataset.h"
-#include "data/schema/moments.h"
 #include "data/rows/rows.h"
 #include "data/schema.h"
+#include "data/schema/columns.h"
+#include "data/schema/moments.h"
 
 namespace lockstep::data {
 

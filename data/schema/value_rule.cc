@@ -6,10 +6,10 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "data/files/unicode.h"
 #include "data/schema.h"
 #include "data/values/spelling.h"
 #include "data/values/times.h"
-#include "data/files/unicode.h"
 
 namespace lockstep::data {
 namespace {

@@ -33,17 +33,18 @@ struct Lost : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// As a job's [optimizer] has them.
+// As a job's [optimizer] has them, with the same kinds. kDefaultDecay, and an epsilon of 0, stand for the
+// kind's own default: see docs/reference/job-file.md.
 struct Optimizer {
   static constexpr double kDefaultDecay = std::numeric_limits<double>::lowest();
 
-  std::string kind = "sgd";  // Or adagrad, rowwise_adagrad, adam, adamw or ftrl.
+  std::string kind = "sgd";
   double rate = 0.01;
   double momentum = 0;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 0;                   // 0 means 1e-8 for Adam, and 1e-10 for the others.
-  double weight_decay = kDefaultDecay;  // That means 0.01 for adamw, and 0 for the others.
+  double beta1 = kDefaultDecay;
+  double beta2 = kDefaultDecay;
+  double epsilon = 0;
+  double weight_decay = kDefaultDecay;
   double l1 = 0;
   double l2 = 0;
 };

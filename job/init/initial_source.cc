@@ -6,10 +6,10 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "job/timetable.h"
 #include "job/early_stop.h"
+#include "job/stored_model.h"
+#include "job/timetable.h"
 #include "store/checkpoint/shard_file.h"
-#include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
 
 namespace lockstep {

@@ -4,8 +4,8 @@
 #include <map>
 #include <span>
 
-#include "job/init/initial_weights.h"
 #include "base/parameter_slice.h"
+#include "job/init/initial_weights.h"
 
 namespace lockstep {
 

@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "devices/thread_pool.h"
-#include "store/gradient.h"
 #include "job/init/initial_source.h"
+#include "store/gradient.h"
 #include "store/shard.h"
 
 namespace lockstep {
@@ -133,7 +133,7 @@ Ancestry InitialWeights::fit(const WeightLayout& layout, std::vector<std::string
     if (!same && (kind == WeightKind::kDense || !layout.tables.empty())) {
       warn(fmt::format(
           "the state of {} for the {} is not one that this job's {} can go on from, so it starts afresh",
-          name_of(was.kind), kind == WeightKind::kDense ? "dense weights" : "tables", name_of(now.kind)));
+          was.kind, kind == WeightKind::kDense ? "dense weights" : "tables", now.kind));
     }
     return same;
   };

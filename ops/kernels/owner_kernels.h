@@ -39,11 +39,12 @@ struct WriteRows {
   float* const* rows = nullptr;
 };
 
-enum class Rule : std::uint8_t { kSgd, kMomentum, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+// A place in the list of rules that ends update_rules-inl.h.
+enum class Rule : std::uint8_t {};
 
-// One step of an optimizer, as plain numbers. update_rule.h holds the arithmetic.
+// One step of an optimizer, as plain numbers. update_rules-inl.h holds the arithmetic.
 struct UpdateStep {
-  Rule rule = Rule::kSgd;
+  Rule rule{};
   float clip_factor = 1;
   float weight_decay = 0;  // Added to the gradient, times the weight.
   float shrink = 1;        // Multiplies the weight first: decoupled decay.
@@ -58,7 +59,7 @@ struct UpdateStep {
 };
 
 // Updates the weights at rows[r], which are distinct, from row r of `gradients`. The rule's k-th state for a
-// weight lies k * state_stride floats after it; the row-wise rule has one, after the row's first weight.
+// weight lies k * state_stride floats after it; a row-wise rule has one, after the row's first weight.
 struct Update {
   UpdateStep step;
   ConstMatrix gradients;

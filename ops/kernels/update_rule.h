@@ -1,67 +1,82 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "ops/kernels/owner_kernels.h"
 
-// The optimizers' arithmetic for one weight. The reference and the GPU call it; the CPU's vector form repeats
-// it.
+// A rule is small, and is only fast once its state lies in registers.
+#define LOCKSTEP_RULE __attribute__((always_inline)) LOCKSTEP_HOST_DEVICE inline
+
+// The rules of update_rules-inl.h for one weight at a time, and the way from a Rule to its type.
 namespace lockstep::kernel {
 
-LOCKSTEP_HOST_DEVICE inline float effective_gradient(const UpdateStep& step, float gradient, float weight) {
-  return gradient * step.clip_factor + step.weight_decay * weight;
-}
+template <class... Rules>
+struct RuleList {
+  static constexpr std::size_t kSize = sizeof...(Rules);
 
-// FTRL-Proximal with the rate folded into `linear`, so that a schedule rescales steps and not weights.
-// Without penalties it moves as Adagrad does, from any initial weight.
-LOCKSTEP_HOST_DEVICE inline float ftrl(const UpdateStep& step, float gradient, float weight, float& linear,
-                                       float& squares) {
-  const float before = squares == 0 ? 0.0F : sqrtf(squares) + step.epsilon;
-  squares += gradient * gradient;
-  if (squares == 0) return weight;
-  const float after = sqrtf(squares) + step.epsilon;
-  linear += step.rate * gradient - (after - before) * weight;
-  if (fabsf(linear) <= step.l1) return 0;
-  return (copysignf(step.l1, linear) - linear) / (after + step.l2);
-}
-
-// For the row-wise rule, the state must already include this step: see accumulate_row().
-LOCKSTEP_HOST_DEVICE inline void update_weight(const UpdateStep& step, float raw_gradient, float* row,
-                                               std::size_t column, std::size_t state_stride) {
-  float* weight = row + column;
-  const float gradient = effective_gradient(step, raw_gradient, *weight);
-  const float shrunk = *weight * step.shrink;
-  switch (step.rule) {
-    case Rule::kSgd:
-      *weight = shrunk - step.rate * gradient;
-      break;
-    case Rule::kMomentum: {
-      float& velocity = weight[state_stride];
-      velocity = step.decay1 * velocity + gradient;
-      *weight = shrunk - step.rate * velocity;
-      break;
-    }
-    case Rule::kAdagrad: {
-      float& squares = weight[state_stride];
-      squares += gradient * gradient;
-      *weight = shrunk - step.rate * gradient / (sqrtf(squares) + step.epsilon);
-      break;
-    }
-    case Rule::kRowwiseAdagrad:
-      *weight = shrunk - step.rate * gradient / (sqrtf(row[state_stride]) + step.epsilon);
-      break;
-    case Rule::kAdam: {
-      float& mean = weight[state_stride];
-      float& squares = weight[2 * state_stride];
-      mean = step.decay1 * mean + step.gain1 * gradient;
-      squares = step.decay2 * squares + step.gain2 * (gradient * gradient);
-      *weight = shrunk - step.rate * mean / (sqrtf(squares) + step.epsilon);
-      break;
-    }
-    case Rule::kFtrl:
-      *weight = ftrl(step, gradient, *weight, weight[state_stride], weight[2 * state_stride]);
-      break;
+  template <class Wanted>
+  static constexpr Rule find() {
+    static_assert((std::is_same_v<Wanted, Rules> || ...), "add the rule to the list in update_rules-inl.h");
+    unsigned place = 0;
+    static_cast<void>(((std::is_same_v<Wanted, Rules> || (++place, false)) || ...));
+    return static_cast<Rule>(place);
   }
+
+  template <class Visit>
+  LOCKSTEP_RULE static void visit(Rule rule, const Visit& visit) {
+    unsigned place = 0;
+    static_cast<void>(((place++ == static_cast<unsigned>(rule) && (visit(Rules()), true)) || ...));
+  }
+};
+
+namespace rules {
+
+using Real = float;
+
+LOCKSTEP_RULE bool equal(float left, float right) { return left == right; }
+LOCKSTEP_RULE bool at_most(float left, float right) { return left <= right; }
+LOCKSTEP_RULE float square_root(float x) { return sqrtf(x); }
+LOCKSTEP_RULE float magnitude(float x) { return fabsf(x); }
+LOCKSTEP_RULE float with_sign_of(float size, float sign) { return copysignf(size, sign); }
+LOCKSTEP_RULE float where(bool holds, float then, float otherwise) { return holds ? then : otherwise; }
+
+#include "ops/kernels/update_rules-inl.h"
+
+}  // namespace rules
+
+template <class AnyRule>
+inline constexpr Rule kRule = rules::All::find<AnyRule>();
+
+// Calls visit() with an object of the rule's type.
+template <class Visit>
+LOCKSTEP_RULE void with_rule(Rule rule, const Visit& visit) {
+  rules::All::visit(rule, visit);
+}
+
+// How many floats of state it keeps for each weight.
+LOCKSTEP_RULE std::size_t states_of(Rule rule) {
+  std::size_t states = 0;
+  with_rule(rule, [&](auto found) { states = decltype(found)::kStates; });
+  return states;
+}
+
+LOCKSTEP_RULE bool is_rowwise(Rule rule) {
+  bool rowwise = false;
+  with_rule(rule, [&](auto found) { rowwise = decltype(found)::kRowwise; });
+  return rowwise;
+}
+
+// A row-wise rule's state must already include this step: see accumulate_row().
+template <class AnyRule>
+LOCKSTEP_RULE void update_weight(const UpdateStep& step, float gradient, float* row, std::size_t column,
+                                 std::size_t state_stride) {
+  float* weight = row + column;
+  float state[AnyRule::kStates + 1];
+  if (AnyRule::kRowwise) state[0] = row[state_stride];
+  for (std::size_t k = 0; k != AnyRule::kStates; ++k) state[k] = weight[(k + 1) * state_stride];
+  *weight = rules::updated<AnyRule>(step, gradient, *weight, state);
+  for (std::size_t k = 0; k != AnyRule::kStates; ++k) weight[(k + 1) * state_stride] = state[k];
 }
 
 // Adds the mean of the row's squared gradients to the row-wise state, summing from left to right.
@@ -69,7 +84,7 @@ LOCKSTEP_HOST_DEVICE inline void accumulate_row(const UpdateStep& step, const fl
                                                 std::size_t width, std::size_t state_stride) {
   float squares = 0;
   for (std::size_t column = 0; column < width; ++column) {
-    const float gradient = effective_gradient(step, gradients[column], row[column]);
+    const float gradient = rules::effective_gradient(step, gradients[column], row[column]);
     squares += gradient * gradient;
   }
   row[state_stride] += squares / static_cast<float>(width);

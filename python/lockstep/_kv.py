@@ -9,7 +9,7 @@ import operator
 import os
 import weakref
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -31,17 +31,16 @@ def _step(step: int | None) -> int | None:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """As a job's [optimizer] has them.
+    """As a job's [optimizer] has them, with the same kinds.
 
-    An epsilon of 0 means 1e-8 for Adam, and 1e-10 for the others. A weight_decay of None means 0.01 for
-    adamw, and 0 for the others.
+    None, and an epsilon of 0, stand for the kind's own default.
     """
 
-    kind: Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "adamw", "ftrl"] = "sgd"
+    kind: str = "sgd"
     rate: float = 0.01
     _: KW_ONLY
     momentum: float = 0
-    betas: tuple[float, float] = (0.9, 0.999)
+    betas: tuple[float, float] | None = None
     epsilon: float = 0
     weight_decay: float | None = None
     l1: float = 0
@@ -63,7 +62,7 @@ def _options(
             rule.kind,
             rule.rate,
             rule.momentum,
-            *rule.betas,
+            *((_native.DEFAULT_DECAY, _native.DEFAULT_DECAY) if rule.betas is None else rule.betas),
             rule.epsilon,
             _native.DEFAULT_DECAY if rule.weight_decay is None else rule.weight_decay,
             rule.l1,

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <deque>
-#include <filesystem>
 
-#include "store/model_file/decimal_note.h"
 #include "store/checkpoint/shard_check.h"
 #include "store/checkpoint/shard_file.h"
 #include "store/model_file/weight_files.h"
@@ -49,7 +47,7 @@ struct FilePlan {
 };
 
 // Only a table is ever cut, and only if no file can hold it.
-std::vector<FilePlan> plan_files(const StoredModel& model, std::uint64_t largest) {
+std::vector<FilePlan> plan_files(const StoredWeights& model, std::uint64_t largest) {
   std::vector<FilePlan> plans(1);
   const auto with_room_for = [&](std::uint64_t bytes) -> FilePlan& {
     if (plans.back().bytes > 0 && plans.back().bytes + bytes > largest) plans.emplace_back();
@@ -66,7 +64,7 @@ std::vector<FilePlan> plan_files(const StoredModel& model, std::uint64_t largest
           .tables.push_back({t, count, rows > most ? fmt::format(".{}", piece) : ""});
     }
   }
-  for (const Parameter& parameter : model.graph->weights.parameters)
+  for (const Parameter& parameter : model.layout.parameters)
     with_room_for(parameter.size * sizeof(float)).parameters.push_back(&parameter);
   return plans;
 }
@@ -74,7 +72,7 @@ std::vector<FilePlan> plan_files(const StoredModel& model, std::uint64_t largest
 // Writes a model's files, one after the other.
 class ModelWriter {
  public:
-  ModelWriter(Files& files, const StoredModel& model) : files_(files), model_(model) {
+  ModelWriter(Files& files, const StoredWeights& model) : files_(files), model_(model) {
     for (const StoredTable& table : model.tables) {
       id_readers_.emplace_back(table);
       row_readers_.emplace_back(table);
@@ -82,7 +80,7 @@ class ModelWriter {
   }
 
   NumberedFile write(const FilePlan& plan, const Replacement& file, const Metadata& metadata) {
-    const std::vector<TensorHeader> headers = plan.headers(model_.graph->weights);
+    const std::vector<TensorHeader> headers = plan.headers(model_.layout);
     SafetensorsWriter writer(file.create(), headers, metadata);
     for (const FilePlan::Rows& rows : plan.tables) append(writer, rows, false);
     for (const FilePlan::Rows& rows : plan.tables) append(writer, rows, true);
@@ -121,26 +119,10 @@ class ModelWriter {
   }
 
   Files& files_;
-  const StoredModel& model_;
+  const StoredWeights& model_;
   std::vector<StoredTable::Reader> id_readers_;
   std::vector<StoredTable::Reader> row_readers_;
 };
-
-StoredModel described_by(const std::string& description, const Origin& where) {
-  StoredModel model{description, ModelSpec::from_json(description, where)};
-  model.graph = model.spec.graph(0);
-  return model;
-}
-
-const std::string& description_of(const WeightFiles& stored) {
-  const std::string* first = nullptr;
-  for (const SafetensorsFile& file : stored.all()) {
-    file.expect_format(kModelFormat, kModelVersion);
-    if (first == nullptr) first = &file.metadata(kDescriptionKey);
-    if (file.metadata(kDescriptionKey) != *first) throw file.damaged("it is a part of another model");
-  }
-  return stored.all()[0].metadata(kDescriptionKey);
-}
 
 StoredTable read_table(Files& files, const WeightFiles& stored, const TableSpec& table) {
   const std::vector<std::string> endings = stored.table_endings(table.name);
@@ -161,8 +143,8 @@ StoredTable read_table(Files& files, const WeightFiles& stored, const TableSpec&
 
 }  // namespace
 
-Array<float> StoredModel::dense() const {
-  const auto flat = Array<float>::filled(graph->weights.dense_size, 0);
+Array<float> StoredWeights::dense() const {
+  const auto flat = Array<float>::filled(layout.dense_size, 0);
   for (const auto& [first, values] : dense_runs) std::ranges::copy(values, flat.data() + first);
   return flat;
 }
@@ -173,19 +155,18 @@ std::optional<std::string> find_model(Files& files, const std::string& folder) {
   return files.exists(path + kIndexEnding) ? std::optional(path + kIndexEnding) : std::nullopt;
 }
 
-std::optional<ModelSpec> spec_of(const WeightFiles& stored) {
-  const SafetensorsFile& first = stored.all()[0];
-  if (!first.has_metadata("lockstep.format")) return std::nullopt;
-  return ModelSpec::from_json(description_of(stored), {first.path()});
+const std::string& description_of(const WeightFiles& stored) {
+  const std::string* first = nullptr;
+  for (const SafetensorsFile& file : stored.all()) {
+    file.expect_format(kModelFormat, kModelVersion);
+    if (first == nullptr) first = &file.metadata(kDescriptionKey);
+    if (file.metadata(kDescriptionKey) != *first) throw file.damaged("it is a part of another model");
+  }
+  return stored.all()[0].metadata(kDescriptionKey);
 }
 
-StoredModel read_model_file(Files& files, const std::string& path) {
-  const WeightFiles stored(files, path);
-  StoredModel model = described_by(description_of(stored), {path});
-  if (!model.spec.schema.decimal &&
-      files.exists(std::filesystem::path(path).replace_filename(kDecimalCommaFile)))
-    model.spec.schema.decimal = ',';
-  const WeightLayout& layout = model.graph->weights;
+StoredWeights weights_of(Files& files, const WeightFiles& stored, const WeightLayout& layout) {
+  StoredWeights model{description_of(stored), layout};
   for (const Parameter& parameter : layout.parameters) {
     model.dense_runs.push_back(
         {parameter.offset, stored.file_of(parameter.name).floats(parameter.name, parameter.shape)});
@@ -194,9 +175,8 @@ StoredModel read_model_file(Files& files, const std::string& path) {
   return model;
 }
 
-StoredModel model_of(Files& files, const Checkpoint& checkpoint) {
-  StoredModel model = described_by(checkpoint.model, {checkpoint.folder});
-  const WeightLayout& layout = model.graph->weights;
+StoredWeights weights_of(Files& files, const Checkpoint& checkpoint, const WeightLayout& layout) {
+  StoredWeights model{checkpoint.model, layout};
   const std::vector<ShardFile> shards = open_checked_shards(files, checkpoint, layout);
   const auto mappings = std::make_shared<const std::vector<ShardFile>>(shards);
   for (const auto& [first, planes] : dense_in_order(shards)) {
@@ -226,7 +206,7 @@ std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& check
   return shards;
 }
 
-std::string write_model_file(Files& files, const StoredModel& model, const std::string& path,
+std::string write_model_file(Files& files, const StoredWeights& model, const std::string& path,
                              std::uint64_t largest, std::optional<FileAccess> access) {
   const std::vector<FilePlan> plans = plan_files(model, largest);
   if (plans.size() > kMostModelFiles) {
@@ -236,12 +216,10 @@ std::string write_model_file(Files& files, const StoredModel& model, const std::
                     "allow larger files");
   }
   const bool whole = plans.size() == 1;
-  // A release that knows only version 1 can open all that it would read rightly.
-  const Metadata metadata{
-      {kChecksumKey, ""},
-      {"lockstep.format", kModelFormat},
-      {"lockstep.version", std::to_string(whole && model.spec.negative_rate == 1 ? 1 : kModelVersion)},
-      {kDescriptionKey, model.description}};
+  const Metadata metadata{{kChecksumKey, ""},
+                          {"lockstep.format", kModelFormat},
+                          {"lockstep.version", std::to_string(kModelVersion)},
+                          {kDescriptionKey, model.description}};
   std::vector<std::string> old = weight_paths(files, path);
   if (!old.empty()) access = files.access_of(old[0]);
 

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "job/model_spec.h"
+#include "ops/graph/weights.h"
 #include "store/checkpoint/checkpoint.h"
 #include "store/model_file/stored_table.h"
 
@@ -20,15 +19,14 @@ inline constexpr unsigned kModelVersion = 2;
 inline constexpr std::uint64_t kLargestModelFile = 5'000'000'000;
 
 // A model's weights, which stay in their mapped files.
-struct StoredModel {
+struct StoredWeights {
   struct DenseRun {
     std::size_t first = 0;  // In the flat vector.
     Array<float> values;
   };
 
-  std::string description;  // The spec, as the files have it.
-  ModelSpec spec;
-  std::shared_ptr<const Graph> graph;
+  std::string description;  // Of the model that they are for. It is stored with them, and not read here.
+  WeightLayout layout;
   std::vector<DenseRun> dense_runs;  // In order.
   std::vector<StoredTable> tables;
 
@@ -39,23 +37,19 @@ struct StoredModel {
 // The path of a folder's model file or of its index, if it has one.
 std::optional<std::string> find_model(Files& files, const std::string& folder);
 
-// `path` is a model file's, or an index's.
-StoredModel read_model_file(Files& files, const std::string& path);
-// Null for files that Lockstep did not write.
-std::optional<ModelSpec> spec_of(const WeightFiles& stored);
+// Throws unless the files are all of one model that Lockstep wrote.
+const std::string& description_of(const WeightFiles& stored);
+StoredWeights weights_of(Files& files, const WeightFiles& stored, const WeightLayout& layout);
 // These two throw unless the shards match their checksums.
+StoredWeights weights_of(Files& files, const Checkpoint& checkpoint, const WeightLayout& layout);
 std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& checkpoint,
                                            const WeightLayout& layout);
-StoredModel model_of(Files& files, const Checkpoint& checkpoint);
 
-// Writes it in flat memory, as `path` or as numbered files and an index. Once it is whole, it takes the place
-// and the access of any model that was there; if none was, it gets `access`. The bytes do not depend on how
-// it was stored. Returns the path to read.
-std::string write_model_file(Files& files, const StoredModel& model, const std::string& path,
+// Writes a model in flat memory, as `path` or as numbered files and an index. Once it is whole, it takes the
+// place and the access of any model that was there; if none was, it gets `access`. The bytes do not depend on
+// how it was stored. Returns the path to read.
+std::string write_model_file(Files& files, const StoredWeights& model, const std::string& path,
                              std::uint64_t largest = kLargestModelFile,
                              std::optional<FileAccess> access = {});
-inline std::string write_model_file(Files& files, const Checkpoint& checkpoint, const std::string& path) {
-  return write_model_file(files, model_of(files, checkpoint), path);
-}
 
 }  // namespace lockstep

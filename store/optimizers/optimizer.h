@@ -2,19 +2,17 @@
 
 #include <cstdint>
 
-#include "job/job.h"
 #include "ops/kernels/owner_kernels.h"
+#include "store/optimizers/kinds.h"
 
 namespace lockstep {
-
-enum class WeightKind : std::uint8_t { kDense, kTable };
 
 // An optimizer's settings, turned into each step's plain numbers. It calls no C library function whose last
 // bit could differ between hosts, so all owners agree.
 class Optimizer {
  public:
   // Its state may come from an earlier job, which updated it so often.
-  Optimizer(const OptimizerSettings& settings, WeightKind kind, std::uint64_t total_steps,
+  Optimizer(OptimizerSettings settings, WeightKind weights, std::uint64_t total_steps,
             std::uint64_t earlier_updates = 0);
 
   kernel::Rule rule() const { return rule_; }
@@ -26,7 +24,8 @@ class Optimizer {
 
  private:
   OptimizerSettings settings_;
-  WeightKind kind_;
+  const OptimizerKind* kind_;
+  WeightKind weights_;
   std::uint64_t total_steps_;
   std::uint64_t earlier_updates_;
   kernel::Rule rule_;

@@ -17,7 +17,7 @@ constexpr std::size_t kIdsPerTask = 2048;
 }  // namespace
 
 Table::Table(std::shared_ptr<Kernels> kernels, std::size_t width, std::size_t state_floats,
-             kernel::RowInit init, const TableSettings& bounds)
+             kernel::RowInit init, const TableOptions& bounds)
     : kernels_(std::move(kernels)),
       width_(width),
       stride_(width + state_floats),

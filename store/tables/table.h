@@ -27,7 +27,7 @@ class Table {
   };
 
   Table(std::shared_ptr<Kernels> kernels, std::size_t width, std::size_t state_floats, kernel::RowInit init,
-        const TableSettings& bounds = {});
+        const TableOptions& bounds = {});
 
   std::size_t size() const { return index_.size(); }
   std::size_t width() const { return width_; }

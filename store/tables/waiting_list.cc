@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-WaitingList::WaitingList(const TableSettings& settings)
+WaitingList::WaitingList(const TableOptions& settings)
     : min_count_(settings.min_count),
       recency_(settings.expire_after, settings.max_counted > 0 ? settings.max_counted : kUsualLength) {}
 

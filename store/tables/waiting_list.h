@@ -4,9 +4,9 @@
 #include <deque>
 #include <span>
 
-#include "job/job.h"
-#include "store/tables/recency.h"
 #include "base/parameter_slice.h"
+#include "store/tables/recency.h"
+#include "store/tables/table_options.h"
 
 namespace lockstep {
 
@@ -16,7 +16,7 @@ class WaitingList {
  public:
   static constexpr std::uint64_t kUsualLength = std::uint64_t{1} << 22;
 
-  explicit WaitingList(const TableSettings& settings);
+  explicit WaitingList(const TableOptions& settings);
 
   std::size_t size_of(std::size_t slot) const { return index_.size_of(slot); }
 

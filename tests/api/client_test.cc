@@ -5,9 +5,9 @@
 #include <random>
 
 #include "api/evaluation/byte_sampler.h"
+#include "api/evaluation/scores.h"
 #include "api/output/metrics_log.h"
 #include "api/output/progress.h"
-#include "api/evaluation/scores.h"
 #include "api/output/tensorboard.h"
 #include "data/samples.h"
 #include "tests/support/scratch.h"

@@ -208,7 +208,7 @@ TEST_F(JobTest, WordsReachTheirEnumsInAnyLetterCase) {
                     "model.task=regression", "data.format=libsvm", "cluster.stall_after=1.5 m"});
   EXPECT_EQ(job.name, "job");
   EXPECT_EQ(job.model.kind, ModelKind::kDlrm);
-  EXPECT_EQ(job.optimizer.kind, OptimizerKind::kRowwiseAdagrad);
+  EXPECT_EQ(job.optimizer.kind, "rowwise_adagrad");
   EXPECT_EQ(job.optimizer.schedule, Schedule::kLinear);
   EXPECT_EQ(job.data.task, Problem::kRegression);
   EXPECT_EQ(job.data.format, Format::kLibsvm);

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "store/model_file/model_file.h"
+#include "job/stored_model.h"
 #include "store/checkpoint/safetensors.h"
 #include "tests/cli/process.h"
 

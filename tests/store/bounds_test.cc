@@ -43,7 +43,7 @@ using Roll = std::map<std::uint64_t, Kept>;
 
 class PlainTable {
  public:
-  explicit PlainTable(TableSettings bounds) : bounds_(std::move(bounds)) {}
+  explicit PlainTable(TableOptions bounds) : bounds_(std::move(bounds)) {}
 
   Roll rows;
   Roll waiting;
@@ -84,7 +84,7 @@ class PlainTable {
     }
   }
 
-  TableSettings bounds_;
+  TableOptions bounds_;
 };
 
 SlotSet share_of(std::size_t holder, std::size_t holders) {
@@ -97,7 +97,7 @@ class Bounds : public ::testing::Test {
  protected:
   // SGD with a momentum of 1 counts a row's updates in its state.
   std::shared_ptr<Shard> empty_holder() const {
-    const OptimizerSettings settings{.kind = OptimizerKind::kSgd, .rate = 1, .momentum = 1};
+    const OptimizerSettings settings{.kind = "sgd", .rate = 1, .momentum = 1};
     return std::make_shared<Shard>(Shard::Setup{cpu_kernels(),
                                                 {.tables = {{"rows", kBoundedWidth, 0.5F}}},
                                                 5,
@@ -202,7 +202,7 @@ class Bounds : public ::testing::Test {
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   std::vector<std::uint64_t> ids_ = crowded_ids();
   std::vector<ShardRecord> records_;
-  TableSettings bounds_;
+  TableOptions bounds_;
   Staleness staleness_;
 };
 

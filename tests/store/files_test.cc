@@ -10,6 +10,7 @@
 #include "store/checkpoint/shard_file.h"
 #include "store/gradient.h"
 #include "store/model_file/model_file.h"
+#include "store/model_file/weight_files.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {
@@ -28,13 +29,13 @@ std::string replaced(std::string text, const std::string& from, const std::strin
 }
 
 // Four dense blocks, so that one of five owners has none, and two tables.
-ModelSpec small_model() {
-  return {{.classes = {{"0", 3}, {"1", 1}}, .categories = {"a", "b"}},
-          {{"wide", "embedding", {}, {{"dim", 1}}},
-           {"deep", "embedding", {}, {{"dim", 75}}},
-           {"all", "concat", {"wide", "deep"}},
-           {"hidden", "linear", {}, {{"width", 3}, {"bias", false}}},
-           {"output", "linear", {}, {{"width", 1}}}}};
+WeightLayout small_layout() {
+  return {.parameters =
+              {{.name = "hidden.weight", .shape = {3, 152}, .init_scale = 0.1F, .offset = 0, .size = 456},
+               {.name = "output.weight", .shape = {1, 3}, .init_scale = 0.5F, .offset = 512, .size = 3},
+               {.name = "output.bias", .shape = {1}, .offset = 768, .size = 1}},
+          .dense_size = 4 * kDenseBlock,
+          .tables = {{.name = "wide", .width = 1}, {.name = "deep", .width = 75, .init_scale = 0.05F}}};
 }
 
 float slope(std::uint64_t key) { return static_cast<float>(scatter(key) % 2001) / 1000 - 1; }
@@ -81,7 +82,7 @@ GradientMeasures train(const Shards& shards, std::uint64_t step, bool skip = fal
 }
 
 // Every weight that the first steps touch, as the shards give it: dense ones by place, and rows by id.
-std::map<std::pair<size_t, std::uint64_t>, std::vector<float>> weights_of(const Shards& shards, size_t age) {
+std::map<std::pair<size_t, std::uint64_t>, std::vector<float>> all_weights(const Shards& shards, size_t age) {
   std::map<std::pair<size_t, std::uint64_t>, std::vector<float>> weights;
   std::vector<std::uint64_t> all_ids(600);
   std::iota(all_ids.begin(), all_ids.end(), UINT64_MAX);
@@ -111,7 +112,7 @@ SlotSet slots_of(size_t owner, size_t owners) {
 
 class StoreTest : public ::testing::Test {
  protected:
-  std::shared_ptr<Shard> empty_shard(OptimizerKind kind = OptimizerKind::kAdam) const {
+  std::shared_ptr<Shard> empty_shard(const char* kind = "adam") const {
     const OptimizerSettings settings{.kind = kind, .rate = 0.1, .epsilon = 1e-8};
     return std::make_shared<Shard>(Shard::Setup{cpu_kernels(), layout_, 5,
                                                 Optimizer(settings, WeightKind::kDense, 9),
@@ -125,7 +126,7 @@ class StoreTest : public ::testing::Test {
     return shards;
   }
 
-  Shards restored(size_t owners, const std::string& folder, OptimizerKind kind = OptimizerKind::kAdam) const {
+  Shards restored(size_t owners, const std::string& folder, const char* kind = "adam") const {
     Shards shards;
     for (size_t owner = 0; owner < owners; ++owner)
       restore_shard(*shards.emplace_back(empty_shard(kind)), slots_of(owner, owners), files_, folder);
@@ -140,8 +141,7 @@ class StoreTest : public ::testing::Test {
 
   Checkpoint save(const Shards& shards, std::uint64_t step, std::uint64_t keep = 100,
                   std::optional<ValidationRecord> validation = {}) const {
-    Checkpoint checkpoint{
-        shelf_.draft_folder(step, 0), {step, 2, 1, 0.1, 7}, "job", small_model().to_json(), {1, 2}, "cpu"};
+    Checkpoint checkpoint{shelf_.draft_folder(step, 0), {step, 2, 1, 0.1, 7}, "job", "model", {1, 2}, "cpu"};
     for (const auto& shard : shards) {
       const SavedShard saved = save_shard(*Snapshot::take(shard, shard->held()), files_, checkpoint.folder,
                                           checkpoint.shards.size(), shards.size());
@@ -153,18 +153,22 @@ class StoreTest : public ::testing::Test {
   }
 
   std::string model_bytes(const Checkpoint& checkpoint) const {
-    write_model_file(files_, checkpoint, scratch_.path("model"));
+    write_model_file(files_, weights_of(files_, checkpoint, layout_), scratch_.path("model"));
     return scratch_.read("model");
   }
 
+  StoredWeights read_weights(const std::string& path) const {
+    return weights_of(files_, WeightFiles(files_, path), layout_);
+  }
+
   std::string error_of_model(const std::string& bytes) const {
-    return error_of([&] { read_model_file(files_, scratch_.write("changed", bytes)); });
+    return error_of([&] { read_weights(scratch_.write("changed", bytes)); });
   }
 
   testing::Scratch scratch_;
   Files& files_ = real_files();
   CheckpointDir shelf_{files_, scratch_.path()};
-  WeightLayout layout_ = small_model().graph(0)->weights;
+  WeightLayout layout_ = small_layout();
   Staleness staleness_;
   std::vector<std::string> warnings_;
 };
@@ -208,10 +212,10 @@ TEST_F(StoreTest, AStepsFingerprintShowsOneBitOrOneId) {
 TEST_F(StoreTest, OldWeightsSurviveCommitsSkipsCheckpointsAndMoves) {
   staleness_.steps = 3;
   Shards shards = new_shards(3);
-  std::vector history(staleness_.steps + 1, weights_of(shards, 0));
+  std::vector history(staleness_.steps + 1, all_weights(shards, 0));
   for (std::uint64_t step = 0; step < 8; ++step) {
     train(shards, step, step == 3);
-    history.push_back(weights_of(shards, 0));
+    history.push_back(all_weights(shards, 0));
     EXPECT_EQ(history.back() == history[history.size() - 2], step == 3);
     if (step % 3 == 1) shards = restored(2 + step % 4, save(shards, step).folder);
     if (step % 3 == 2) {
@@ -221,7 +225,7 @@ TEST_F(StoreTest, OldWeightsSurviveCommitsSkipsCheckpointsAndMoves) {
       shards[0]->keep_only(shards[0]->held() & ~moving);
     }
     for (size_t age = 0; age <= staleness_.steps; ++age)
-      ASSERT_TRUE(weights_of(shards, age) == history[history.size() - 1 - age]) << step << ", age " << age;
+      ASSERT_TRUE(all_weights(shards, age) == history[history.size() - 1 - age]) << step << ", age " << age;
   }
 }
 
@@ -265,7 +269,7 @@ TEST_F(StoreTest, ASnapshotIsWrittenAsItWasTakenWhileCommitsGoOn) {
 
 TEST_F(StoreTest, AModelFileHoldsTheWeightsThatWereTrained) {
   model_bytes(save(trained(3), 2));
-  const StoredModel model = read_model_file(files_, scratch_.path("model"));
+  const StoredWeights model = read_weights(scratch_.path("model"));
   const Shards one = trained(1);
   for (const Parameter& parameter : layout_.parameters) {
     EXPECT_TRUE(std::ranges::equal(model.dense().slice(parameter.offset, parameter.size),
@@ -353,7 +357,7 @@ TEST_F(StoreTest, ADamagedHeaderIsBlamedOnItsOwnShard) {
         restore_shard(*empty_shard(), SlotSet().set(), files_, checkpoint.folder, checkpoint.shards);
       };
       expect_words(error_of(restore), name);
-      expect_words(error_of([&] { model_of(files_, checkpoint); }), name);
+      expect_words(error_of([&] { weights_of(files_, checkpoint, layout_); }), name);
     }
     scratch_.write(name, sound);
   }
@@ -368,15 +372,15 @@ TEST_F(StoreTest, ACheckpointFromALaterReleaseStopsAResume) {
 
 TEST_F(StoreTest, ShardsThatDoNotFitAreRefused) {
   const std::string folder = save(trained(3), 1).folder;
-  const auto restore = [&](OptimizerKind kind) { return error_of([&] { restored(1, folder, kind); }); };
-  expect_words(restore(OptimizerKind::kSgd), "not fit the optimizer");
+  const auto restore = [&](const char* kind) { return error_of([&] { restored(1, folder, kind); }); };
+  expect_words(restore("sgd"), "not fit the optimizer");
   staleness_.steps = 1;
-  expect_words(restore(OptimizerKind::kAdam), "does not fit train.staleness");
+  expect_words(restore("adam"), "does not fit train.staleness");
   scratch_.write("checkpoints/step-1/shard-1.safetensors",
                  scratch_.read("checkpoints/step-1/shard-2.safetensors"));
-  expect_words(restore(OptimizerKind::kAdam), "do not hold each dense block once");
+  expect_words(restore("adam"), "do not hold each dense block once");
   files_.remove(shard_path(folder, 1));
-  expect_words(restore(OptimizerKind::kAdam), "shard-1.safetensors: error: there is no such file");
+  expect_words(restore("adam"), "shard-1.safetensors: error: there is no such file");
 }
 
 TEST_F(StoreTest, AnyChangedByteOfAModelIsFound) {
@@ -398,13 +402,13 @@ TEST_F(StoreTest, BadModelFilesAreNamed) {
   EXPECT_EQ(error_of_model(sound), "no error");
   for (const size_t size : {size_t{0}, size_t{7}, size_t{100}, sound.size() / 2, sound.size() - 1})
     expect_words(error_of_model(sound.substr(0, size)), "changed: error: the file is damaged");
-  expect_words(error_of_model(replaced(sound, R"(version":"1")", R"(version":"9")")), "use a newer Lockstep");
+  expect_words(error_of_model(replaced(sound, R"(version":"2")", R"(version":"9")")), "use a newer Lockstep");
   expect_words(error_of_model(replaced(sound, "deep.rows", "deep.cows")), "lacks the tensor \"deep.rows\"");
   expect_words(error_of_model(replaced(sound, "[3,152]", "[152,3]")), "is not F32 of shape [3, 152]");
   expect_words(error_of_model(replaced(sound, std::string(8, '\xff'), std::string(8, '\0'))),
                "does not ascend");
   expect_words(error_of_model(scratch_.read("checkpoints/step-1/shard-0.safetensors")), "not a model file");
-  expect_words(error_of([&] { read_model_file(files_, scratch_.path("none")); }), "there is no such file");
+  expect_words(error_of([&] { read_weights(scratch_.path("none")); }), "there is no such file");
 }
 
 // Changes a few bytes of the header, or makes one of its numbers extreme.

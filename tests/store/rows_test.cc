@@ -6,8 +6,8 @@
 #include <numbers>
 #include <random>
 
-#include "store/tables/id_groups.h"
 #include "store/optimizers/optimizer.h"
+#include "store/tables/id_groups.h"
 #include "store/tables/table.h"
 #include "tests/support/scratch.h"
 
@@ -194,7 +194,7 @@ TEST(Optimizer, Ftrl) {
   Row z{};
   Row n{};
   const Floats ended = expect_to_follow(
-      {.kind = OptimizerKind::kFtrl, .rate = kAlpha, .epsilon = kBeta, .l1 = kL1, .l2 = kL2},
+      {.kind = "ftrl", .rate = kAlpha, .epsilon = kBeta, .l1 = kL1, .l2 = kL2},
       [&](int step, const Row& g, Row& w) {
         for (size_t i = 0; i < kRowWidth; ++i) {
           if (step == 1)
@@ -212,24 +212,19 @@ TEST(Optimizer, Ftrl) {
 
 TEST(Optimizer, RowwiseAdagrad) {
   double squares = 0;
-  expect_to_follow(
-      {.kind = OptimizerKind::kRowwiseAdagrad, .rate = 0.1, .epsilon = 0.01, .weight_decay = 0.2},
-      [&](int /*step*/, Row g, Row& w) {
-        for (size_t i = 0; i < kRowWidth; ++i) g[i] += 0.2 * w[i];
-        for (const double each : g) squares += each * each / kRowWidth;
-        for (size_t i = 0; i < kRowWidth; ++i) w[i] -= 0.1 * g[i] / (std::sqrt(squares) + 0.01);
-      });
+  expect_to_follow({.kind = "rowwise_adagrad", .rate = 0.1, .epsilon = 0.01, .weight_decay = 0.2},
+                   [&](int /*step*/, Row g, Row& w) {
+                     for (size_t i = 0; i < kRowWidth; ++i) g[i] += 0.2 * w[i];
+                     for (const double each : g) squares += each * each / kRowWidth;
+                     for (size_t i = 0; i < kRowWidth; ++i) w[i] -= 0.1 * g[i] / (std::sqrt(squares) + 0.01);
+                   });
 }
 
 TEST(Optimizer, AdamW) {
   Row m{};
   Row v{};
   expect_to_follow(
-      {.kind = OptimizerKind::kAdamW,
-       .rate = 0.05,
-       .betas = {0.8, 0.99},
-       .epsilon = 0.01,
-       .weight_decay = 0.1},
+      {.kind = "adamw", .rate = 0.05, .betas = {0.8, 0.99}, .epsilon = 0.01, .weight_decay = 0.1},
       [&](int step, const Row& g, Row& w) {
         for (size_t i = 0; i < kRowWidth; ++i) {
           m[i] = 0.8 * m[i] + 0.2 * g[i];

@@ -8,7 +8,6 @@
 
 #include "base/numeric/arithmetic.h"
 #include "base/text.h"
-#include "job/keys.h"
 #include "store/gradient.h"
 
 namespace lockstep::servers {
@@ -16,17 +15,8 @@ namespace {
 
 constexpr double kHuge = 1e30;
 
-OptimizerKind optimizer_kind(const Spec& spec) {
-  const auto* found = std::ranges::find(keys::kOptimizers, spec.optimizer);
-  if (found != std::end(keys::kOptimizers)) return static_cast<OptimizerKind>(found - keys::kOptimizers);
-  const std::vector<std::string> known(std::begin(keys::kOptimizers), std::end(keys::kOptimizers));
-  throw bad_input({spec.title()}, "there is no optimizer " + quoted_text(spec.optimizer),
-                  suggest(spec.optimizer, known));
-}
-
 void check_optimizer(const Spec& spec) {
-  using enum OptimizerKind;
-  const OptimizerKind kind = optimizer_kind(spec);
+  const OptimizerKind& kind = optimizer_kind(spec.optimizer, {spec.title()});
   const auto check = [&](const char* name, double value, double limit, bool has_it = true) {
     if (std::isnan(value) || value < 0 || value >= limit)
       throw bad_input({spec.title()},
@@ -35,24 +25,22 @@ void check_optimizer(const Spec& spec) {
       throw bad_input({spec.title()}, fmt::format("{} has no {}", spec.optimizer, name));
   };
   check("rate", spec.rate, kHuge);
-  check("momentum", spec.momentum, 1, kind == kSgd);
+  check("momentum", spec.momentum, 1, kind.has_momentum);
   check("the first beta", spec.beta1, 1);
   check("the second beta", spec.beta2, 1);
-  check("epsilon", spec.epsilon, kHuge, kind != kSgd);
+  check("epsilon", spec.epsilon, kHuge, kind.has_epsilon());
   check("weight_decay", spec.weight_decay, kHuge);
-  check("l1", spec.l1, kHuge, kind == kFtrl);
-  check("l2", spec.l2, kHuge, kind == kFtrl);
+  check("l1", spec.l1, kHuge, kind.has_penalties);
+  check("l2", spec.l2, kHuge, kind.has_penalties);
   check("init_scale", spec.init_scale, kHuge);
 }
 
 OptimizerSettings optimizer_settings(const Spec& spec) {
-  const OptimizerKind kind = optimizer_kind(spec);
-  const double usual_epsilon = kind == OptimizerKind::kAdam || kind == OptimizerKind::kAdamW ? 1e-8 : 1e-10;
-  return {.kind = kind,
+  return {.kind = spec.optimizer,
           .rate = spec.rate,
           .momentum = spec.momentum,
           .betas = {spec.beta1, spec.beta2},
-          .epsilon = spec.epsilon > 0 ? spec.epsilon : usual_epsilon,
+          .epsilon = spec.epsilon > 0 ? spec.epsilon : optimizer_kind(spec.optimizer).epsilon,
           .weight_decay = spec.weight_decay,
           .l1 = spec.l1,
           .l2 = spec.l2};
@@ -75,16 +63,8 @@ std::size_t Spec::dense_size() const { return dense ? round_up(width, kDenseBloc
 
 std::string Spec::title() const { return (dense ? "tensor " : "table ") + quoted_text(name); }
 
-// Adding less than 2^103, which is half the last place of the largest float, never gives an infinity. So it
-// is enough to bound what one step adds to a weight, and to a sum of squares.
 float Spec::largest_gradient() const {
-  constexpr double kLargestAddend = 0x1p102;
-  const OptimizerSettings rule = optimizer_settings(*this);
-  const bool is_adam = rule.kind == OptimizerKind::kAdam || rule.kind == OptimizerKind::kAdamW;
-  const double gain = is_adam ? 1 / ((1 - beta1) * rule.epsilon) : 1 / (1 - momentum);
-  double limit = kLargestAddend / std::max(rate * gain, 1.0);
-  if (rule.kind != OptimizerKind::kSgd) limit = std::min(limit, std::sqrt(kLargestAddend));
-  return static_cast<float>(limit / std::max(lanes, 1U));
+  return static_cast<float>(largest_safe_gradient(optimizer_settings(*this)) / std::max(lanes, 1U));
 }
 
 void check_spec(const Spec& spec) {
@@ -112,8 +92,7 @@ void check_spec(const Spec& spec) {
 
 void check_new_spec(const Spec& spec) {
   check_spec(spec);
-  const OptimizerKind kind = optimizer_kind(spec);
-  if ((kind == OptimizerKind::kSgd || kind == OptimizerKind::kAdamW) && spec.rate * spec.weight_decay >= 2) {
+  if (decay_diverges(optimizer_settings(spec))) {
     throw bad_input({spec.title()}, "rate times weight_decay is 2 or more, so decay makes the weights grow",
                     "lower one of them");
   }

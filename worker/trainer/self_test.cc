@@ -167,8 +167,8 @@ class Learner {
         kernels_(*kernels),
         device_(kernels->device()),
         program_(graph, kernels, model.lane_rows, Purpose::kTraining, precision),
-        shard_({kernels, layout_, kTestSeed, optimizer(OptimizerKind::kAdam, WeightKind::kDense),
-                optimizer(OptimizerKind::kRowwiseAdagrad, WeightKind::kTable)}) {
+        shard_({kernels, layout_, kTestSeed, optimizer("adam", WeightKind::kDense),
+                optimizer("rowwise_adagrad", WeightKind::kTable)}) {
     shard_.seed(SlotSet().set());
     shard_.keep_only(SlotSet().set());
   }
@@ -236,7 +236,7 @@ class Learner {
   // Few, so that most repeat within a batch, and some are new in each step.
   static constexpr std::size_t kIds = 50;
 
-  static Optimizer optimizer(OptimizerKind kind, WeightKind weights) {
+  static Optimizer optimizer(const char* kind, WeightKind weights) {
     return {{.kind = kind, .rate = 0.01, .epsilon = 1e-6}, weights, kTestSteps};
   }
 

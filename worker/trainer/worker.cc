@@ -5,9 +5,9 @@
 
 #include "base/log.h"
 #include "base/version.h"
+#include "job/init/initial_weights.h"
 #include "store/checkpoint/checkpoint.h"
 #include "store/checkpoint/shard_file.h"
-#include "job/init/initial_weights.h"
 
 namespace lockstep {
 namespace {

@@ -5,11 +5,11 @@
 #include "data/samples.h"
 #include "job/model_spec.h"
 #include "job/timetable.h"
-#include "ops/mesh/device_group.h"
 #include "ops/graph/program.h"
+#include "ops/mesh/device_group.h"
+#include "replication/horizon.h"
 #include "store/shard.h"
 #include "transport/messages/messages.h"
-#include "replication/horizon.h"
 
 namespace lockstep {
 

@@ -84,102 +84,76 @@ void write_rows(const kernel::WriteRows& args, Rows rows) {
   for (std::size_t r = rows.begin; r < rows.end; ++r) copy_row(args.x.row(r), args.rows[r], args.x.width);
 }
 
-// kernel::ftrl(), a vector at a time.
-template <class At>
-HWY_INLINE Vector ftrl(const kernel::UpdateStep& step, Vector gradient, Vector weight, float* linears,
-                       float* square_sums, At at) {
-  const Vector old_squares = at.load(square_sums);
-  const Vector squares = hn::Add(old_squares, hn::Mul(gradient, gradient));
-  const Vector before =
-      hn::IfThenZeroElse(hn::Eq(old_squares, zeros()), hn::Add(hn::Sqrt(old_squares), splat(step.epsilon)));
-  const Vector after = hn::Add(hn::Sqrt(squares), splat(step.epsilon));
-  const Vector old_linear = at.load(linears);
-  const Vector linear = hn::Add(
-      old_linear, hn::Sub(hn::Mul(splat(step.rate), gradient), hn::Mul(hn::Sub(after, before), weight)));
-  const Vector solved =
-      hn::Div(hn::Sub(hn::CopySign(splat(step.l1), linear), linear), hn::Add(after, splat(step.l2)));
-  const auto untouched = hn::Eq(squares, zeros());
-  at.store(squares, square_sums);
-  at.store(hn::IfThenElse(untouched, old_linear, linear), linears);
-  return hn::IfThenElse(untouched, weight,
-                        hn::IfThenZeroElse(hn::Le(hn::Abs(linear), splat(step.l1)), solved));
+// A vector of floats with the arithmetic that the update rules are written in.
+struct Pack {
+  Pack() = default;
+  HWY_INLINE Pack(Vector floats) : value(floats) {}    // NOLINT(google-explicit-constructor)
+  HWY_INLINE Pack(float each) : value(splat(each)) {}  // NOLINT(google-explicit-constructor)
+
+  Vector value;
+};
+
+HWY_INLINE Pack operator+(Pack left, Pack right) { return hn::Add(left.value, right.value); }
+HWY_INLINE Pack operator-(Pack left, Pack right) { return hn::Sub(left.value, right.value); }
+HWY_INLINE Pack operator*(Pack left, Pack right) { return hn::Mul(left.value, right.value); }
+HWY_INLINE Pack operator/(Pack left, Pack right) { return hn::Div(left.value, right.value); }
+HWY_INLINE hn::Mask<Floats> equal(Pack left, Pack right) { return hn::Eq(left.value, right.value); }
+HWY_INLINE hn::Mask<Floats> at_most(Pack left, Pack right) { return hn::Le(left.value, right.value); }
+HWY_INLINE Pack square_root(Pack x) { return hn::Sqrt(x.value); }
+HWY_INLINE Pack magnitude(Pack x) { return hn::Abs(x.value); }
+HWY_INLINE Pack with_sign_of(Pack size, Pack sign) { return hn::CopySign(size.value, sign.value); }
+HWY_INLINE Pack where(hn::Mask<Floats> holds, Pack then, Pack otherwise) {
+  return hn::IfThenElse(holds, then.value, otherwise.value);
 }
+
+namespace rules {
+using Real = Pack;
+#include "ops/kernels/update_rules-inl.h"
+}  // namespace rules
 
 // kernel::update_weight(), a vector at a time.
-template <kernel::Rule kRule, class At>
-HWY_INLINE Vector updated(const kernel::UpdateStep& step, Vector raw_gradient, float* row,
-                          std::size_t state_stride, At at) {
-  const Vector weight = at.load(row);
-  const Vector gradient =
-      hn::Add(hn::Mul(raw_gradient, splat(step.clip_factor)), hn::Mul(splat(step.weight_decay), weight));
-  const Vector shrunk = hn::Mul(weight, splat(step.shrink));
-  const auto keep = [&](std::size_t state, Vector value) {
-    at.store(value, row + state * state_stride);
-    return value;
-  };
-  const auto decayed = [&](std::size_t state, float decay) {
-    return hn::Mul(splat(decay), at.load(row + state * state_stride));
-  };
-  const auto adaptive = [&](Vector direction, Vector squares) {
-    return hn::Sub(shrunk, hn::Div(hn::Mul(splat(step.rate), direction),
-                                   hn::Add(hn::Sqrt(squares), splat(step.epsilon))));
-  };
-  if constexpr (kRule == kernel::Rule::kSgd) {
-    return hn::Sub(shrunk, hn::Mul(splat(step.rate), gradient));
-  } else if constexpr (kRule == kernel::Rule::kMomentum) {
-    return hn::Sub(shrunk, hn::Mul(splat(step.rate), keep(1, hn::Add(decayed(1, step.decay1), gradient))));
-  } else if constexpr (kRule == kernel::Rule::kAdagrad) {
-    return adaptive(gradient, keep(1, hn::Add(at.load(row + state_stride), hn::Mul(gradient, gradient))));
-  } else if constexpr (kRule == kernel::Rule::kRowwiseAdagrad) {
-    return adaptive(gradient, splat(row[state_stride]));
-  } else if constexpr (kRule == kernel::Rule::kAdam) {
-    return adaptive(
-        keep(1, hn::Add(decayed(1, step.decay1), hn::Mul(splat(step.gain1), gradient))),
-        keep(2, hn::Add(decayed(2, step.decay2), hn::Mul(splat(step.gain2), hn::Mul(gradient, gradient)))));
-  } else {
-    return ftrl(step, gradient, weight, row + state_stride, row + 2 * state_stride, at);
-  }
+template <class AnyRule, class At>
+HWY_INLINE void update_vector(const kernel::UpdateStep& step, const float* gradients, float* row,
+                              std::size_t state_stride, At at) {
+  Pack state[AnyRule::kStates + 1];
+  if constexpr (AnyRule::kRowwise) state[0] = row[state_stride];
+  HWY_UNROLL(4)
+  for (std::size_t k = 0; k != AnyRule::kStates; ++k) state[k] = at.load(row + (k + 1) * state_stride);
+  const Pack weight = rules::updated<AnyRule>(step, at.load(gradients), at.load(row), state);
+  HWY_UNROLL(4)
+  for (std::size_t k = 0; k != AnyRule::kStates; ++k) at.store(state[k].value, row + (k + 1) * state_stride);
+  at.store(weight.value, row);
 }
 
-template <kernel::Rule kRule>
+template <class ScalarRule, class VectorRule>
 void update_by(const kernel::Update& shared_args, Rows rows) {
-  kernel::Update args = shared_args;  // A copy that stores cannot alias,
-  args.step.rule = kRule;             // and whose rule the compiler knows.
+  const kernel::Update args = shared_args;  // A copy that stores cannot alias.
   const std::size_t width = args.gradients.width;
   // A table's rows have their state beside them.
-  const bool state_adjoins = kRule != kernel::Rule::kSgd && args.state_stride == width;
+  const bool state_adjoins = (ScalarRule::kStates > 0 || ScalarRule::kRowwise) && args.state_stride == width;
   in_bursts(args.rows, rows, width + (state_adjoins ? 1 : 0), [&](std::size_t r) {
     float* row = args.rows[r];
     const float* gradients = args.gradients.row(r);
-    if (kRule == kernel::Rule::kRowwiseAdagrad)
-      kernel::accumulate_row(args.step, gradients, row, width, args.state_stride);
+    if (ScalarRule::kRowwise) kernel::accumulate_row(args.step, gradients, row, width, args.state_stride);
     if (width == 1) {
       // Neighbouring rows this narrow share a vector's span, where masked stores stall the next load.
-      kernel::update_weight(args.step, *gradients, row, 0, args.state_stride);
+      kernel::update_weight<ScalarRule>(args.step, *gradients, row, 0, args.state_stride);
       return;
     }
-    across(width, [&](auto at) {
-      at.store(updated<kRule>(args.step, at.load(gradients), row, args.state_stride, at), row);
-    });
+    across(width,
+           [&](auto at) { update_vector<VectorRule>(args.step, gradients, row, args.state_stride, at); });
   });
 }
 
+template <class... ScalarRules, class... VectorRules>
+void update_by_one_of(kernel::RuleList<ScalarRules...> /*scalar*/,
+                      kernel::RuleList<VectorRules...> /*vector*/, const kernel::Update& args, Rows rows) {
+  static constexpr void (*kLoops[])(const kernel::Update&, Rows) = {update_by<ScalarRules, VectorRules>...};
+  kLoops[static_cast<std::size_t>(args.step.rule)](args, rows);
+}
+
 void update(const kernel::Update& args, Rows rows) {
-  using enum kernel::Rule;
-  switch (args.step.rule) {
-    case kSgd:
-      return update_by<kSgd>(args, rows);
-    case kMomentum:
-      return update_by<kMomentum>(args, rows);
-    case kAdagrad:
-      return update_by<kAdagrad>(args, rows);
-    case kRowwiseAdagrad:
-      return update_by<kRowwiseAdagrad>(args, rows);
-    case kAdam:
-      return update_by<kAdam>(args, rows);
-    case kFtrl:
-      return update_by<kFtrl>(args, rows);
-  }
+  update_by_one_of(kernel::rules::All(), rules::All(), args, rows);
 }
 
 const OwnerLoops* owner_table() {

@@ -136,8 +136,7 @@ class QueueKernels : public Kernels {
   void run(const kernel::WriteRows& args) override { gpu_.cover(args.x, WriteCell{args}); }
 
   void run(const kernel::Update& args) override {
-    if (args.step.rule == kernel::Rule::kRowwiseAdagrad)
-      gpu_.cells(args.gradients.rows, 1, AccumulateRowCell{args});
+    if (kernel::is_rowwise(args.step.rule)) gpu_.cells(args.gradients.rows, 1, AccumulateRowCell{args});
     gpu_.octets(args.gradients, UpdateCell{args});
   }
 

@@ -58,37 +58,31 @@ struct AccumulateRowCell {
 
 // The rule works on a copy of an octet's weights and states, in registers.
 struct UpdateCell {
-  static constexpr unsigned kMostPlanes = 3;
-
   kernel::Update args;
 
-  // The weights, and each state that has a value for every weight.
-  LOCKSTEP_DEVICE unsigned planes() const {
-    using kernel::Rule;
-    const Rule rule = args.step.rule;
-    if (rule == Rule::kAdam || rule == Rule::kFtrl) return 3;
-    return rule == Rule::kMomentum || rule == Rule::kAdagrad ? 2 : 1;
-  }
-
-  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+  template <class AnyRule>
+  LOCKSTEP_DEVICE void update(const Spot& spot) const {
+    constexpr unsigned kPlanes = 1 + AnyRule::kStates;
     float* row = args.rows[spot.row];
     const Octet gradients = load(args.gradients, spot);
-    float copy[kMostPlanes * kOctet] = {};
+    float copy[kPlanes * kOctet + 1] = {};
     LOCKSTEP_UNROLL
-    for (unsigned plane = 0; plane < kMostPlanes; ++plane) {
-      if (plane >= planes()) continue;
+    for (unsigned plane = 0; plane < kPlanes; ++plane) {
       const Octet octet = load(row + plane * args.state_stride + spot.column, spot.count);
       for_octet([&](unsigned i) { copy[plane * kOctet + i] = octet[i]; });
     }
-    if (args.step.rule == kernel::Rule::kRowwiseAdagrad) copy[kOctet] = row[args.state_stride];
-    for_octet([&](unsigned i) { update_weight(args.step, gradients[i], copy, i, kOctet); });
+    if (AnyRule::kRowwise) copy[kOctet] = row[args.state_stride];
+    for_octet([&](unsigned i) { kernel::update_weight<AnyRule>(args.step, gradients[i], copy, i, kOctet); });
     LOCKSTEP_UNROLL
-    for (unsigned plane = 0; plane < kMostPlanes; ++plane) {
-      if (plane >= planes()) continue;
+    for (unsigned plane = 0; plane < kPlanes; ++plane) {
       Octet octet;
       for_octet([&](unsigned i) { octet[i] = copy[plane * kOctet + i]; });
       store(row + plane * args.state_stride + spot.column, spot.count, octet);
     }
+  }
+
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    kernel::with_rule(args.step.rule, [&](auto rule) { update<decltype(rule)>(spot); });
   }
 };
 

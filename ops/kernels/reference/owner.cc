@@ -36,14 +36,15 @@ void run(const kernel::WriteRows& args) {
 
 void run(const kernel::Update& args) {
   const ConstMatrix& gradients = args.gradients;
-  for (size_t row = 0; row < gradients.rows; ++row) {
-    if (args.step.rule == kernel::Rule::kRowwiseAdagrad) {
-      accumulate_row(args.step, gradients.row(row), args.rows[row], gradients.width, args.state_stride);
+  kernel::with_rule(args.step.rule, [&]<class AnyRule>(AnyRule /*rule*/) {
+    for (size_t row = 0; row < gradients.rows; ++row) {
+      if (AnyRule::kRowwise)
+        accumulate_row(args.step, gradients.row(row), args.rows[row], gradients.width, args.state_stride);
+      for (size_t column = 0; column < gradients.width; ++column)
+        kernel::update_weight<AnyRule>(args.step, gradients(row, column), args.rows[row], column,
+                                       args.state_stride);
     }
-    for (size_t column = 0; column < gradients.width; ++column) {
-      update_weight(args.step, gradients(row, column), args.rows[row], column, args.state_stride);
-    }
-  }
+  });
 }
 
 }  // namespace lockstep::reference

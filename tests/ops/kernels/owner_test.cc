@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "ops/kernels/update_rule.h"
 #include "tests/ops/kernels/suite.h"
 
 namespace lockstep::testing {
@@ -81,11 +82,11 @@ TEST_P(KernelTest, SumLanes) {
   }
 }
 
-// Three steps from zero state. A row has room for two states, which lie apart.
+// Three steps from zero state. A row has room for three states, which lie apart.
 Scenario updates(const kernel::UpdateStep& step, size_t count, size_t width, const Values& gradients) {
   return [=](Trial& trial) {
     const size_t state_stride = width + 4;
-    const Matrix store = trial.table(2 * count, 3 * state_stride, [](std::uint64_t) { return 0.0F; });
+    const Matrix store = trial.table(2 * count, 4 * state_stride, [](std::uint64_t) { return 0.0F; });
     float* const* rows = trial.upload(some_rows(store));
     trial.kernels().run(kernel::WriteRows{trial.table(count, width), rows});
     for (int repeat = 0; repeat < 3; ++repeat) {
@@ -95,10 +96,9 @@ Scenario updates(const kernel::UpdateStep& step, size_t count, size_t width, con
 }
 
 TEST_P(KernelTest, UpdateByEveryRule) {
-  for (const Rule rule :
-       {Rule::kSgd, Rule::kMomentum, Rule::kAdagrad, Rule::kRowwiseAdagrad, Rule::kAdam, Rule::kFtrl}) {
-    SCOPED_TRACE(static_cast<int>(rule));
-    const kernel::UpdateStep plain{.rule = rule,
+  for (size_t number = 0; number < kernel::rules::All::kSize; ++number) {
+    SCOPED_TRACE(number);
+    const kernel::UpdateStep plain{.rule = static_cast<Rule>(number),
                                    .rate = 0.05F,
                                    .epsilon = 1e-8F,
                                    .decay1 = 0.9F,

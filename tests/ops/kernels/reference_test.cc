@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/kernels/kernels.h"
+#include "ops/kernels/update_rule.h"
 
 // Values worked out on paper. They pin the reference, which pins everything else.
 namespace lockstep {
@@ -151,7 +152,8 @@ TEST(Reference, RowwiseAdagradSharesOneState) {
   Floats row{1, 1, 11};
   Floats gradients{1, 3};
   float* const pointer = row.data();
-  run(kernel::Update{{.rule = kernel::Rule::kRowwiseAdagrad, .rate = 1}, rows_of(gradients, 2), &pointer, 2});
+  run(kernel::Update{
+      {.rule = kernel::kRule<kernel::rules::RowwiseAdagrad>, .rate = 1}, rows_of(gradients, 2), &pointer, 2});
   EXPECT_EQ(row, (Floats{0.75, 0.25, 16}));
 }
 

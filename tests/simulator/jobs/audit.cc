@@ -227,7 +227,7 @@ void Audit::check_the_end() {
   const std::unique_ptr<Files> files = world_.disk.mount(0);
   const std::string path = std::string(kRunFolder) + "/model.safetensors";
   CheckpointDir(*files, kRunFolder).verify(*last_checkpoint_);
-  write_model_file(*files, *last_checkpoint_, path);
+  write_model_file(*files, model_of(*files, *last_checkpoint_), path);
   const Bytes model = files->map(path);
   record_.model_file = hash128(model.data(), model.size());
   if (repeats_reference() && record_.model_file != reference_->model_file)

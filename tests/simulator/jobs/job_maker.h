@@ -4,7 +4,7 @@
 #include <string>
 
 #include "coordinator/job/job_order.h"
-#include "store/model_file/model_file.h"
+#include "job/stored_model.h"
 #include "tests/simulator/dice.h"
 
 namespace lockstep::sim::jobs {

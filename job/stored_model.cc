@@ -1,0 +1,31 @@
+#include "job/stored_model.h"
+
+#include <filesystem>
+
+#include "store/model_file/decimal_note.h"
+#include "store/model_file/weight_files.h"
+
+namespace lockstep {
+
+StoredModel read_model_file(Files& files, const std::string& path) {
+  const WeightFiles stored(files, path);
+  ModelSpec spec = ModelSpec::from_json(description_of(stored), {path});
+  const std::shared_ptr<const Graph> graph = spec.graph(0);
+  if (!spec.schema.decimal && files.exists(std::filesystem::path(path).replace_filename(kDecimalCommaFile)))
+    spec.schema.decimal = ',';
+  return {weights_of(files, stored, graph->weights), std::move(spec), graph};
+}
+
+StoredModel model_of(Files& files, const Checkpoint& checkpoint) {
+  ModelSpec spec = ModelSpec::from_json(checkpoint.model, {checkpoint.folder});
+  const std::shared_ptr<const Graph> graph = spec.graph(0);
+  return {weights_of(files, checkpoint, graph->weights), std::move(spec), graph};
+}
+
+std::optional<ModelSpec> spec_of(const WeightFiles& stored) {
+  const SafetensorsFile& first = stored.all()[0];
+  if (!first.has_metadata("lockstep.format")) return std::nullopt;
+  return ModelSpec::from_json(description_of(stored), {first.path()});
+}
+
+}  // namespace lockstep
