@@ -3,8 +3,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "base/version.h"
 #include "api/export/export.h"
+#include "base/version.h"
 #include "data/schema/columns.h"
 #include "data/schema/value_rule.h"
 #include "job/layer_json.h"
@@ -95,10 +95,8 @@ Json describe_for_export(const StoredModel& model, const std::string& weights) {
   if (schema.task != Problem::kNextByte) {
     for (const LabelClass& each : schema.classes) classes.push_back(each.name);
   }
-  const bool has_new_rule =
-      schema.rule != RuleVersion::kFirst && std::string_view(kind_of_input(schema)) == "table";
   return {{"format", kExportFormat},
-          {"version", has_new_rule || schema.entry_scaling != Scaling::kNone ? 2 : 1},
+          {"version", kExportVersion},
           {"written_by", "lockstep " + version()},
           {"build", build_name()},
           {"weights", std::filesystem::path(weights).filename().string()},

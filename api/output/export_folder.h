@@ -3,14 +3,15 @@
 #include <string>
 #include <vector>
 
-#include "base/storage/folder_lock.h"
 #include "base/json.h"
+#include "base/storage/folder_lock.h"
 
 // An export's folder. Its description lists its other files with their checksums, and so says which of the
 // folder's files are Lockstep's.
 namespace lockstep {
 
 inline constexpr const char* kExportFormat = "lockstep-export";
+inline constexpr unsigned kExportVersion = 2;
 inline constexpr const char* kDescriptionFile = "model.json";
 inline constexpr const char* kSamplesFile = "samples.json";
 inline constexpr const char* kTablesFolder = "tables";

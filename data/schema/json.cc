@@ -10,7 +10,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A schema is written as the first version that has all that it needs.
 constexpr int kSchemaVersion = 3;
 constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
 constexpr std::array<std::string_view, 4> kTasks{"binary", "multiclass", "regression", "next_byte"};
@@ -64,7 +63,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnReport, name, role, detail, distinct, m
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hash128, low, high)
 
 std::string Schema::to_json() const {
-  Json json{{"version", 1},
+  Json json{{"version", kSchemaVersion},
             {"format", name_of(format, kFormats)},
             {"task", name_of(task, kTasks)},
             {"label", label},
@@ -88,14 +87,11 @@ std::string Schema::to_json() const {
   if (missing) json["missing"] = *missing;
   if (dialect.separator) json["separator"] = *dialect.separator;
   if (decimal) json["decimal"] = std::string(1, *decimal);
-  const std::size_t first_keys = json.size();
   if (!bags.empty()) json["bags"] = bags;
   if (!shared.empty()) json["shared"] = shared;
   if (!weight.empty()) json["weight"] = weight;
   if (!group.empty()) json["group"] = group;
   if (has_fields) json["has_fields"] = true;
-  if (json.size() > first_keys) json["version"] = 2;
-  const std::size_t second_keys = json.size();
   if (rule != RuleVersion::kFirst) json["rule"] = rule;
   if (dialect.encoding) json["encoding"] = *dialect.encoding;
   if (dialect.quote) json["quote"] = *dialect.quote;
@@ -109,7 +105,6 @@ std::string Schema::to_json() const {
                                       {"shift", scaled.shift},
                                       {"factor", scaled.factor}});
   }
-  if (json.size() > second_keys) json["version"] = kSchemaVersion;
   return dump(json);
 }
 

@@ -249,7 +249,7 @@ void CheckpointDir::move_into_place(const std::string& draft, std::uint64_t step
 Checkpoint CheckpointDir::publish(Checkpoint checkpoint, std::uint64_t keep) const {
   const Json content = content_of(checkpoint);
   const Json manifest = {{"format", kFormat},
-                         {"version", checkpoint.validation ? kCheckpointVersion : 1},
+                         {"version", kCheckpointVersion},
                          {"checksum", checksum_of(content).hex()},
                          {"content", content}};
   files_->replace(manifest_path(checkpoint.folder), manifest.dump(2) + "\n");

@@ -366,7 +366,7 @@ TEST_F(StoreTest, ADamagedHeaderIsBlamedOnItsOwnShard) {
 TEST_F(StoreTest, ACheckpointFromALaterReleaseStopsAResume) {
   for (const std::uint64_t step : {1, 2}) save(trained(1), step);
   const std::string name = "checkpoints/step-2/manifest.json";
-  scratch_.write(name, replaced(scratch_.read(name), "\"version\": 1", "\"version\": 9"));
+  scratch_.write(name, replaced(scratch_.read(name), "\"version\": 2", "\"version\": 9"));
   expect_words(error_of([&] { shelf_.latest_sound(warnings_); }), "use a newer Lockstep");
 }
 
