@@ -66,7 +66,7 @@ struct Schema {
   std::string weight;                       // The column of sample weights, if there is one.
   std::string group;                        // The column of groups, if there is one.
   bool has_fields = false;                  // Whether entries are written as libffm's.
-  Scaling entry_scaling = Scaling::kNone;   // See data/schema/entry_scaling.h.
+  Scaling entry_scaling = Scaling::kNone;   // See data/statistics/entry_scaling.h.
   std::vector<ScaledIndex> scaled_indices;  // By id.
   bool centres_labels = false;              // Whether samples hold each label less the mean.
   bool allows_unseen = false;

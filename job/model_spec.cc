@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "job/keys.h"
+#include "job/keys/keys.h"
 #include "job/layer_json.h"
 
 namespace lockstep {

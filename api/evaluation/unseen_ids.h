@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "data/id_sample.h"
+#include "data/checks/id_sample.h"
 #include "data/samples.h"
 #include "job/stored_model.h"
 

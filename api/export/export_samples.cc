@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "api/export/export.h"
+#include "data/loading/row_stream.h"
+#include "data/statistics/entry_scaling.h"
 #include "data/values/cells.h"
-#include "data/schema/entry_scaling.h"
-#include "data/row_stream.h"
 
 namespace lockstep {
 namespace {

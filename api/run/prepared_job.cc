@@ -6,7 +6,7 @@
 #include "api/evaluation/validation.h"
 #include "api/output/progress.h"
 #include "base/text.h"
-#include "data/row_stream.h"
+#include "data/loading/row_stream.h"
 #include "job/defaults.h"
 #include "job/idle_keys.h"
 #include "job/init/initial_weights.h"

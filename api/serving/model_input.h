@@ -3,7 +3,7 @@
 #include <vector>
 
 #include <lockstep/model.h>
-#include "data/row_stream.h"
+#include "data/loading/row_stream.h"
 
 // What callers hand to Model::predict(), as typed columns. No value is copied.
 namespace lockstep {

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "cli/commands/views.h"
 #include "coordinator/queue/records.h"
-#include "job/document.h"
+#include "job/keys/document.h"
 #include "transport/tls/token.h"
 
 namespace lockstep::service {

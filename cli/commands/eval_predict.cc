@@ -5,16 +5,16 @@
 #include <charconv>
 #include <cmath>
 
+#include "api/evaluation/predictor.h"
+#include "api/evaluation/reports.h"
+#include "api/evaluation/unseen_ids.h"
+#include "api/output/output_file.h"
+#include "api/output/progress.h"
+#include "api/run/run_folder.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "api/output/output_file.h"
-#include "api/evaluation/predictor.h"
-#include "api/output/progress.h"
-#include "api/evaluation/reports.h"
-#include "api/run/run_folder.h"
-#include "api/evaluation/unseen_ids.h"
-#include "data/row_stream.h"
+#include "data/loading/row_stream.h"
 
 namespace lockstep {
 namespace {

@@ -4,14 +4,14 @@
 
 #include <set>
 
+#include "api/evaluation/reports.h"
+#include "api/run/local_cluster.h"
+#include "api/run/prepared_job.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "api/run/local_cluster.h"
-#include "api/run/prepared_job.h"
-#include "api/evaluation/reports.h"
 #include "devices/thread_pool.h"
-#include "job/keys.h"
+#include "job/keys/keys.h"
 #include "job/plan/forecast.h"
 
 namespace lockstep {

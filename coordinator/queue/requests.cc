@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "coordinator/queue/coordinator_daemon.h"
-#include "job/keys.h"
+#include "job/keys/keys.h"
 
 namespace lockstep::service {
 namespace {

@@ -6,15 +6,15 @@
 
 #include "base/text.h"
 #include "data/cache/build_sequences.h"
-#include "data/rows/codes.h"
-#include "data/schema/earlier_schema.h"
-#include "data/id_sample.h"
-#include "data/rows/input.h"
-#include "data/cache/lookalikes.h"
 #include "data/cache/sample_file.h"
-#include "data/rows/scan.h"
-#include "data/schema/statistics.h"
 #include "data/cache/synthetic.h"
+#include "data/checks/id_sample.h"
+#include "data/checks/lookalikes.h"
+#include "data/rows/codes.h"
+#include "data/rows/input.h"
+#include "data/rows/scan.h"
+#include "data/statistics/earlier_schema.h"
+#include "data/statistics/statistics.h"
 
 namespace lockstep::data {
 namespace {

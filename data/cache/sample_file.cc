@@ -8,11 +8,11 @@
 
 #include "base/numeric/arithmetic.h"
 #include "base/storage/files.h"
-#include "data/schema/entry_scaling.h"
-#include "data/schema/labels.h"
-#include "data/sampling/sample_order.h"
-#include "data/schema/statistics.h"
 #include "data/cache/text_file.h"
+#include "data/sampling/sample_order.h"
+#include "data/schema/labels.h"
+#include "data/statistics/entry_scaling.h"
+#include "data/statistics/statistics.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {

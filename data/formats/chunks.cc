@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/formats/arrow.h"
-#include "data/formats/parquet_file.h"
+#include "data/formats/arrow_module.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {

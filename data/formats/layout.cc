@@ -9,13 +9,13 @@
 #include <tuple>
 
 #include "base/text.h"
-#include "data/formats/arrow.h"
 #include "data/files/encoding.h"
+#include "data/files/unicode.h"
+#include "data/formats/arrow.h"
+#include "data/formats/arrow_module.h"
 #include "data/formats/json_lines.h"
 #include "data/formats/libsvm.h"
-#include "data/formats/parquet_file.h"
 #include "data/formats/text_reader.h"
-#include "data/files/unicode.h"
 
 namespace lockstep::data {
 namespace {

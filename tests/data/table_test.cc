@@ -7,11 +7,11 @@
 
 #include "data/cache/cache.h"
 #include "data/cache/category_texts.h"
-#include "data/values/cells.h"
-#include "data/rows/helpers.h"
-#include "data/formats/parquet_writer.h"
 #include "data/files/part_files.h"
-#include "data/row_stream.h"
+#include "data/formats/parquet_writer.h"
+#include "data/loading/row_stream.h"
+#include "data/rows/helpers.h"
+#include "data/values/cells.h"
 #include "tests/data/fixture.h"
 
 namespace lockstep::testing {

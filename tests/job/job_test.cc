@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <set>
 
-#include "job/keys.h"
+#include "job/keys/keys.h"
 #include "job/model_spec.h"
 #include "job/timetable.h"
 #include "tests/support/scratch.h"

@@ -1,4 +1,4 @@
-#include "data/schema/earlier_schema.h"
+#include "data/statistics/earlier_schema.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "data/schema/labels.h"
-#include "data/schema/statistics.h"
+#include "data/statistics/statistics.h"
 
 namespace lockstep::data {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/schema/entry_scaling.h"
+#include "data/statistics/entry_scaling.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
-#include "data/schema/statistics.h"
+#include "data/statistics/statistics.h"
 
 namespace lockstep::data {
 namespace {

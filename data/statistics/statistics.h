@@ -9,7 +9,7 @@
 #include "data/rows/rows.h"
 #include "data/schema.h"
 #include "data/schema/columns.h"
-#include "data/schema/moments.h"
+#include "data/statistics/moments.h"
 
 namespace lockstep::data {
 

@@ -1,4 +1,4 @@
-#include "data/cache/lookalikes.h"
+#include "data/checks/lookalikes.h"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "base/text.h"
-#include "data/rows/scan.h"
 #include "data/files/unicode.h"
+#include "data/rows/scan.h"
 
 namespace lockstep::data {
 

@@ -1,4 +1,4 @@
-#include "data/id_sample.h"
+#include "data/checks/id_sample.h"
 
 #include <fmt/format.h>
 
@@ -8,8 +8,8 @@
 #include "base/numeric/arithmetic.h"
 #include "base/scatter.h"
 #include "base/text.h"
-#include "data/cache/lookalikes.h"
-#include "data/cache/respellings.h"
+#include "data/checks/lookalikes.h"
+#include "data/checks/respellings.h"
 #include "data/rows/scan.h"
 
 namespace lockstep::data {

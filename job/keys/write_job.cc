@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "job/keys.h"
+#include "job/keys/keys.h"
 #include "job/layer_json.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "data/cache/respellings.h"
+#include "data/checks/respellings.h"
 
 #include <fmt/format.h>
 
@@ -6,9 +6,9 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "data/files/unicode.h"
 #include "data/values/cells.h"
 #include "data/values/times.h"
-#include "data/files/unicode.h"
 
 namespace lockstep::data {
 namespace {

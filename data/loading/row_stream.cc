@@ -1,13 +1,13 @@
-#include "data/row_stream.h"
+#include "data/loading/row_stream.h"
 
 #include <algorithm>
 
 #include "base/log.h"
 #include "base/text.h"
+#include "data/cache/sample_file.h"
+#include "data/files/part_files.h"
 #include "data/formats/chunks.h"
 #include "data/rows/input.h"
-#include "data/files/part_files.h"
-#include "data/cache/sample_file.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/schema/statistics.h"
+#include "data/statistics/statistics.h"
 
 #include <fmt/format.h>
 
@@ -10,10 +10,10 @@
 #include <map>
 
 #include "base/hash.h"
-#include "data/values/cells.h"
 #include "data/schema/distinct.h"
-#include "data/schema/entry_scaling.h"
 #include "data/schema/labels.h"
+#include "data/statistics/entry_scaling.h"
+#include "data/values/cells.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/dataset.h"
 #include "job/defaults.h"
-#include "job/key_reader.h"
+#include "job/keys/key_reader.h"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "job/document.h"
-#include "job/keys.h"
+#include "job/keys/document.h"
+#include "job/keys/keys.h"
 
 namespace lockstep {
 

@@ -1,4 +1,4 @@
-#include "data/formats/parquet_file.h"
+#include "data/formats/arrow_module.h"
 
 #include <dlfcn.h>
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/checks/id_sample.h"
 #include "data/dataset.h"
-#include "data/id_sample.h"
 #include "data/values/value.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "job/document.h"
+#include "job/keys/document.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/text.h"
-#include "job/toml.h"
+#include "job/keys/toml.h"
 
 namespace lockstep {
 namespace {

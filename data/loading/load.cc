@@ -9,12 +9,12 @@
 #include "base/text.h"
 #include "data/cache/build.h"
 #include "data/cache/cache.h"
-#include "data/schema/earlier_schema.h"
-#include "data/files/encoding.h"
-#include "data/rows/packing.h"
-#include "data/files/part_files.h"
 #include "data/cache/sample_file.h"
+#include "data/files/encoding.h"
+#include "data/files/part_files.h"
+#include "data/rows/packing.h"
 #include "data/rows/text_index.h"
+#include "data/statistics/earlier_schema.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include "job/key_reader.h"
+#include "job/keys/key_reader.h"
 
 #include <fmt/format.h>
 #include <glob.h>
