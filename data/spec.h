@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -13,14 +14,16 @@
 namespace lockstep {
 
 enum class Problem : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte };
-// The last three are ways to write the first two, so a Schema never has them.
-enum class Format : std::uint8_t { kCsv, kLibsvm, kText, kParquet, kLibffm, kJsonLines };
+// What a sample is made of: a table's row in any file format, libsvm's entries, or the bytes of a text.
+enum class Format : std::uint8_t { kCsv, kLibsvm, kText };
 enum class Synthetic : std::uint8_t { kNone, kClicks, kSequences, kBytes };
 enum class Scaling : std::uint8_t { kNone, kStandard, kLog };
 enum class Split : std::uint8_t { kTail, kRandom, kGroup };
 
 // Which values are one feature (docs/reference/data.md). A model keeps the version that it was trained with.
 enum class RuleVersion : std::uint8_t { kFirst = 1, kLatest = 2 };
+
+inline constexpr std::string_view kPlainText = "text";
 
 // How text files are written, as far as a job says.
 struct Dialect {
@@ -66,8 +69,8 @@ struct DataSpec {
   double holdout = 0;
   Validation valid;
   Split split = Split::kTail;
-  std::string split_column;  // For Split::kGroup.
-  std::optional<Format> format;
+  std::string split_column;           // For Split::kGroup.
+  std::optional<std::string> format;  // The name of a FileFormat.
   Dialect dialect;
   std::optional<char> decimal;  // '.' or ','.
   std::optional<std::string> label;
@@ -105,7 +108,7 @@ struct DataSpec {
     return rule_of_init.value_or(edition == kFirstEdition ? RuleVersion::kFirst : RuleVersion::kLatest);
   }
   bool is_synthetic() const { return synthetic != Synthetic::kNone; }
-  bool is_text() const { return is_synthetic() ? synthetic == Synthetic::kBytes : format == Format::kText; }
+  bool is_text() const { return is_synthetic() ? synthetic == Synthetic::kBytes : format == kPlainText; }
   bool has_context() const { return is_text() || synthetic == Synthetic::kSequences; }
   bool is_split() const { return holdout > 0 || valid.fraction > 0; }
 

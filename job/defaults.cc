@@ -31,7 +31,7 @@ void choose_text(Job& job) {
                     fmt::format("{} is set, but this model reads plain text, which has no columns", key),
                     R"(remove it, or for a table use a kind such as "encoder" or "mlp")");
   }
-  job.data.format = Format::kText;
+  job.data.format = kPlainText;
   const auto is_table = [](const std::string& path) {
     const std::string name = lower(path.substr(path.rfind('/') + 1)) + ".";
     return name.find(".csv.") != std::string::npos || name.find(".tsv.") != std::string::npos;

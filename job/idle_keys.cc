@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "data/formats/file_format.h"
 #include "data/schema/labels.h"
 #include "job/layer_json.h"
 #include "job/timetable.h"
@@ -35,11 +36,13 @@ class IdleKeys {
       warn(key, is_libsvm, "has no effect on libsvm data");
     // They may yet be for the test or validation files.
     const bool has_other_files = !given.test.empty() || !given.valid.files.empty();
-    const bool is_parquet = dataset_.spec.format == Format::kParquet && !has_other_files;
-    const bool is_json = dataset_.spec.format == Format::kJsonLines && !has_other_files;
-    for (const char* key : {"data.separator", "data.quote", "data.escape", "data.columns"})
-      warn(key, is_parquet || is_json, is_json ? "has no effect on JSON Lines" : "has no effect on Parquet");
-    warn("data.encoding", is_parquet, "has no effect on Parquet");
+    if (dataset_.spec.format && !has_other_files) {
+      const data::FileFormat& format = data::file_format(*dataset_.spec.format);
+      const std::string idle = fmt::format("has no effect on {}", format.title);
+      for (const char* key : {"data.separator", "data.quote", "data.escape", "data.columns"})
+        warn(key, format.holds == Format::kCsv && format.name != data::kCsv, idle);
+      warn("data.encoding", format.is_binary(), idle);
+    }
     warn("data.unseen", given.allows_unseen && schema_.categories.empty() && schema_.bags.empty(),
          "has no effect without categories or bags");
     warn("data.keep_text", given.keep_text && schema_.categories.empty() && schema_.bags.empty(),

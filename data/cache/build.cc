@@ -130,19 +130,20 @@ class DatasetBuilder {
                              .insists_on_separator = spec_.dialect.separator.has_value(),
                              .columns = spec_.columns,
                              .expected = spec_.label ? std::vector{*spec_.label} : plain_label_names()});
-    const Format format = files_.front().format;
-    schema() = {.format = is_table(format) ? Format::kCsv : Format::kLibsvm,
+    const FileFormat& format = file_format(files_.front().format);
+    schema() = {.format = format.holds,
                 .missing = spec_.missing,
                 .columns = spec_.columns,
                 .dialect = spec_.dialect,
                 .decimal = spec_.decimal,
-                .has_fields = format == Format::kLibffm,
+                .has_fields = format.name == kLibffm,
                 .allows_unseen = spec_.allows_unseen,
                 .rule = spec_.rule()};
     expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
-    manifest_.format =
-        std::ranges::count(files_, format, &Layout::format) == std::ssize(files_) ? format : schema().format;
-    plan_.columns = is_table(format) ? declare_columns(spec_, files_, earlier_) : libsvm_columns();
+    manifest_.format = std::ranges::count(files_, format.name, &Layout::format) == std::ssize(files_)
+                           ? format.name
+                           : plainest_format(schema());
+    plan_.columns = files_.front().is_table() ? declare_columns(spec_, files_, earlier_) : libsvm_columns();
     schema().shared = share_ids(spec_, plan_.columns);
     if (earlier_ != nullptr) follow_columns(*earlier_, spec_, files_.front(), plan_.columns);
     MarkHints marks{.given = spec_.decimal};
@@ -305,7 +306,7 @@ class DatasetBuilder {
   Hash128 read_more(const std::vector<std::string>& paths, std::uint64_t first_file) {
     const Layout& first = files_.front();
     MarkHints marks{.given = spec_.decimal};
-    if (first.format == Format::kCsv) marks.usual = first.style;
+    if (first.format == kCsv) marks.usual = first.style;
     Schema reading = schema();
     if (spec_.edition == kFirstEdition) reading.dialect = dialect();
     Input input = input_for(reading, paths, Labels::kRequired, marks);

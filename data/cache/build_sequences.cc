@@ -6,11 +6,11 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "data/files/byte_source.h"
-#include "data/files/encoding.h"
 #include "data/cache/sample_file.h"
 #include "data/cache/synthetic.h"
 #include "data/cache/text_file.h"
+#include "data/files/byte_source.h"
+#include "data/files/encoding.h"
 #include "data/files/unicode.h"
 
 namespace lockstep::data {
@@ -124,7 +124,7 @@ Manifest build_text(const DataSpec& spec, const std::string& folder, const ReadP
                                .context = spec.context,
                                .dialect = {spec.dialect.encoding},
                                .rule = spec.rule()},
-                    .format = Format::kText};
+                    .format = std::string(kPlainText)};
   const auto read_all = [&](const TakeBytes& take) {
     if (!spec.is_synthetic())
       return read_files(manifest.schema, spec.train, 0, progress, manifest.notes, take);

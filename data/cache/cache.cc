@@ -11,8 +11,8 @@
 #include <set>
 
 #include "base/storage/file_lock.h"
-#include "data/files/file.h"
 #include "data/cache/sample_file.h"
+#include "data/files/file.h"
 #include "data/rows/text_index.h"
 #include "devices/thread_pool.h"
 
@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same files and settings would give other samples, or another manifest.
-constexpr std::uint64_t kCacheVersion = 4;
+constexpr std::uint64_t kCacheVersion = 5;
 constexpr std::uint64_t kHashedAtOnce = std::uint64_t{16} << 20U;
 
 std::optional<fs::path> variable(const char* name) {

@@ -7,14 +7,9 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "data/values/category_text.h"
 
 namespace lockstep {
-
-// What an id was hashed from: it is category_id(column, text).
-struct CategoryText {
-  std::string_view column;
-  std::string_view text;
-};
 
 // A mapped file that tells the text of each id.
 class CategoryTexts {

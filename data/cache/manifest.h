@@ -27,7 +27,7 @@ struct Manifest {
   std::optional<Hash128> test;
   std::optional<Hash128> valid;
   std::optional<Hash128> texts;
-  Format format = Format::kCsv;  // Of all the training files, or else of the schema.
+  std::string format;  // The file format of all the training files, or else the plainest for the schema.
   std::uint64_t distinct_ids = 0;
   std::vector<ColumnReport> columns;
   std::vector<Note> notes;

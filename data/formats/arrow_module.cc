@@ -1,13 +1,15 @@
 #include "data/formats/arrow_module.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
-#include <array>
 #include <cstdlib>
 #include <filesystem>
 
 #include "base/text.h"
-#include "data/files/file.h"
+#include "data/files/unicode.h"
+#include "data/formats/arrow.h"
+#include "data/formats/parquet/module.h"
 
 namespace lockstep::data {
 namespace {
@@ -32,11 +34,11 @@ std::string module_path() {
   return path;
 }
 
-const ParquetModule& parquet_module() {
-  static const ParquetModule* const kModule = [] {
+const ArrowModule& arrow_module() {
+  static const ArrowModule* const kModule = [] {
     void* const library = dlopen(module_path().c_str(), RTLD_LAZY | RTLD_LOCAL);
-    const void* const entry = library == nullptr ? nullptr : dlsym(library, "lockstep_parquet_2");
-    if (entry != nullptr) return static_cast<const ParquetModule*>(entry);
+    const void* const entry = library == nullptr ? nullptr : dlsym(library, "lockstep_parquet_3");
+    if (entry != nullptr) return static_cast<const ArrowModule*>(entry);
     throw failure(std::string("the module for Parquet cannot be loaded: ") + dlerror(),
                   "install Lockstep again, or set LOCKSTEP_PARQUET_MODULE to its lockstep-parquet.so");
   }();
@@ -57,7 +59,7 @@ std::string printable_cause(const std::exception& cause) {
 class NamedWriter final : public ParquetWriter {
  public:
   NamedWriter(std::string path, std::size_t dim, bool with_texts) : path_(std::move(path)) {
-    const ParquetModule& module = parquet_module();
+    const ArrowModule& module = arrow_module();
     attempt([&] { writer_ = module.create(path_, dim, with_texts); });
   }
 
@@ -82,31 +84,83 @@ class NamedWriter final : public ParquetWriter {
   std::unique_ptr<ParquetWriter> writer_;
 };
 
+Error damaged_file(const Layout& file, std::uint64_t row, const std::exception& cause) {
+  return bad_input(
+      {file.path, row},
+      fmt::format("the {} file cannot be read: {}", file_format(file.format).title, printable_cause(cause)),
+      "copy or write it again");
+}
+
+std::unique_ptr<BatchReader> open_batches(const Layout& file, Int96 times) {
+  const ArrowModule& module = arrow_module();
+  try {
+    return module.open(file.format, file.path, times);
+  } catch (const std::exception& cause) {
+    throw damaged_file(file, 0, cause);
+  }
+}
+
+// Its lines are its rows, from 1.
+class ArrowChunks final : public ChunkSource {
+ public:
+  ArrowChunks(const Layout& file, std::vector<std::size_t> positions, RuleVersion rule)
+      : layout_(file),
+        file_(open_batches(file,
+                           rule == RuleVersion::kFirst ? Int96::kWrappedNanoseconds : Int96::kMicroseconds)),
+        width_(file.own_columns()),
+        positions_(std::move(positions)) {
+    std::erase_if(positions_, [this](std::size_t position) { return position >= width_; });
+  }
+
+  std::optional<Chunk> next() override {
+    try {
+      if (rows_ == 0) file_->select(positions_);
+      Released<ArrowSchema> schema;
+      const auto batch = std::make_shared<Released<ArrowArray>>();
+      if (!file_->next(schema, *batch)) return std::nullopt;
+      TypedColumns read = arrow_columns(schema, batch);
+      Chunk chunk{{}, rows_ + 1, TypedColumns(width_), static_cast<std::size_t>(batch->length)};
+      for (std::size_t at = 0; at < positions_.size(); ++at) {
+        if (!read.at(at)) throw std::runtime_error("a column has changed its type");
+        chunk.typed[positions_[at]] = std::move(read[at]);
+      }
+      rows_ += chunk.typed_rows;
+      return chunk;
+    } catch (const std::exception& cause) {
+      throw damaged_file(layout_, rows_ + 1, cause);
+    }
+  }
+  double fraction() const override { return file_->fraction(); }
+
+ private:
+  Layout layout_;
+  std::unique_ptr<BatchReader> file_;
+  std::size_t width_;
+  std::vector<std::size_t> positions_;
+  std::uint64_t rows_ = 0;
+};
+
 }  // namespace
 
-bool is_parquet(const std::string& path) {
-  const File file = File::open(path);
-  std::array<char, 5> start{};
-  std::array<char, 4> end{};
-  if (file.read(0, start.data(), start.size()) < start.size() || std::string_view(start.data(), 4) != "PAR1")
-    return false;
-  // A header may start so too. A file that was cut short lacks the closing mark, but starts with a page.
-  file.read(file.size() - end.size(), end.data(), end.size());
-  return start[4] == '\x15' || std::string_view(end.data(), end.size()) == "PAR1";
-}
-
-Error parquet_damage(Origin where, const std::exception& cause) {
-  return bad_input(std::move(where), "the Parquet file cannot be read: " + printable_cause(cause),
-                   "copy or write it again");
-}
-
-std::unique_ptr<ParquetFile> open_parquet(const std::string& path, Int96 times) {
-  const ParquetModule& module = parquet_module();
+void describe_with_arrow(Layout& layout, std::string_view /*head*/, const LayoutHints& /*hints*/) {
+  const std::unique_ptr<BatchReader> file = open_batches(layout, Int96::kMicroseconds);
+  Released<ArrowSchema> schema;
   try {
-    return module.open(path, times);
+    file->describe(schema);
   } catch (const std::exception& cause) {
-    throw parquet_damage({path}, cause);
+    throw damaged_file(layout, 0, cause);
   }
+  for (const ArrowSchema* column : std::span(schema.children, static_cast<std::size_t>(schema.n_children))) {
+    if (!is_utf8(column->name))
+      throw bad_input({layout.path}, fmt::format("the name {} is not UTF-8", quoted_text(column->name)));
+    layout.names.emplace_back(trim_cell(column->name));
+    layout.types.push_back(type_of(*column));
+  }
+}
+
+std::unique_ptr<ChunkSource> open_with_arrow(const Layout& layout, const std::vector<std::size_t>& positions,
+                                             RuleVersion rule) {
+  return std::make_unique<ArrowChunks>(layout, positions, rule);
 }
 
 }  // namespace lockstep::data

@@ -1,17 +1,17 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <string_view>
+#include <vector>
 
-#include "base/error.h"
-#include "data/formats/parquet/module.h"
+#include "data/formats/chunks.h"
 
+// A FileFormat's functions for the formats that Arrow's library decodes, in data/formats/parquet/readers.cc.
+// The first call loads the module.
 namespace lockstep::data {
 
-bool is_parquet(const std::string& path);
-
-// The first call loads the module. What the file throws later goes through parquet_damage().
-std::unique_ptr<ParquetFile> open_parquet(const std::string& path, Int96 times = Int96::kMicroseconds);
-Error parquet_damage(Origin where, const std::exception& cause);
+void describe_with_arrow(Layout& layout, std::string_view head, const LayoutHints& hints);
+std::unique_ptr<ChunkSource> open_with_arrow(const Layout& layout, const std::vector<std::size_t>& positions,
+                                             RuleVersion rule);
 
 }  // namespace lockstep::data

@@ -25,6 +25,10 @@ class ChunkSource {
   virtual double fraction() const = 0;
 };
 
+// For the formats of text, whose chunks are whole records.
+std::unique_ptr<ChunkSource> open_lines(const Layout& file, const std::vector<std::size_t>& positions,
+                                        RuleVersion rule);
+
 // Works on the chunks of one file side by side, and takes the results in order.
 class ChunkPipeline {
  public:

@@ -8,8 +8,8 @@
 
 #include "base/text.h"
 #include "data/formats/libsvm.h"
-#include "data/values/spelling.h"
 #include "data/formats/text_reader.h"
+#include "data/values/spelling.h"
 
 namespace lockstep::data {
 
@@ -86,7 +86,7 @@ bool is_json_lines(std::string_view head) {
 
 bool starts_with_array_of_objects(std::string_view head) { return opens_with(head, '[', "{"); }
 
-void find_json_columns(Layout& file) {
+void describe_json_lines(Layout& file, std::string_view /*head*/, const LayoutHints& /*hints*/) {
   TextReader reader(file.path, file.encoding);
   ondemand::parser parser;
   KeyPlaces keys;

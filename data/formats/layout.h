@@ -6,16 +6,13 @@
 #include <vector>
 
 #include "base/error.h"
-#include "data/values/cells.h"
 #include "data/formats/csv_records.h"
+#include "data/formats/file_format.h"
 #include "data/spec.h"
+#include "data/values/cells.h"
 #include "data/values/value.h"
 
 namespace lockstep::data {
-
-constexpr bool is_table(Format format) {
-  return format == Format::kCsv || format == Format::kParquet || format == Format::kJsonLines;
-}
 
 inline constexpr std::size_t kMostColumns = 65536;
 
@@ -24,7 +21,7 @@ inline constexpr const char* kQueryId = "qid";
 
 // What is known of a file before it is opened.
 struct LayoutHints {
-  std::optional<Format> format;
+  std::optional<std::string> format;
   Dialect dialect;
   bool insists_on_separator = false;           // Otherwise the usual ones are tried after it.
   std::vector<std::string> columns;            // For a file with no header.
@@ -43,7 +40,7 @@ struct Layout {
   };
 
   std::string path;
-  Format format = Format::kCsv;
+  std::string format{kCsv};
   std::string encoding;  // As encoding_of() gives it.
   CsvDialect dialect;
   std::vector<std::string> names;  // The file's own columns, and then its folders' keys.
@@ -56,6 +53,7 @@ struct Layout {
   NumberStyle style;                   // See choose_style().
   std::vector<ColumnType> types;       // By column, where the format has them.
 
+  bool is_table() const { return file_format(format).holds == Format::kCsv; }
   Origin header() const { return {path, header_line}; }
   std::size_t own_columns() const { return names.size() - folder_values.size(); }
   ColumnType::Kind kind_at(std::size_t position) const {

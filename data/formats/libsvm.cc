@@ -70,14 +70,14 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-Format format_of_text(std::string_view head) {
+std::string_view format_of_text(std::string_view head) {
   LibsvmLine line;
   for (int seen = 0; seen < kLinesForDetection && !head.empty(); seen += line.is_blank ? 0 : 1) {
     const std::string_view text = take_line(head);
     bool is_sound = false;
-    for (const Format format : {Format::kLibsvm, Format::kLibffm}) {
+    for (const std::string_view format : {kLibsvm, kLibffm}) {
       // One good entry is enough, so that a line that goes wrong later is reported in this format.
-      line.has_fields = format == Format::kLibffm;
+      line.has_fields = format == kLibffm;
       is_sound = !line.parse(text);
       if (!line.entries.empty() && (line.label.empty() || read_plain_number(line.label).is_finite()))
         return format;
@@ -87,13 +87,13 @@ Format format_of_text(std::string_view head) {
         text.find(':') == std::string_view::npos)
       break;
   }
-  return Format::kCsv;
+  return kCsv;
 }
 
-bool has_query_ids(std::string_view head) {
+void describe_libsvm(Layout& layout, std::string_view head, const LayoutHints& /*hints*/) {
   LibsvmLine line;
   while (line.is_blank && !head.empty()) line.parse(take_line(head));
-  return !line.query.empty();
+  if (!line.query.empty()) layout.names = {kQueryId};
 }
 
 }  // namespace lockstep::data

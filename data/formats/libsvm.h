@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "data/spec.h"
+#include "data/formats/layout.h"
 
 namespace lockstep::data {
 
@@ -31,7 +31,8 @@ struct LibsvmLine {
 std::string_view take_line(std::string_view& text);
 
 // CSV, libsvm or libffm, from a file's first lines.
-Format format_of_text(std::string_view head);
-bool has_query_ids(std::string_view head);
+std::string_view format_of_text(std::string_view head);
+// Its one column is kQueryId, if the first line has that.
+void describe_libsvm(Layout& layout, std::string_view head, const LayoutHints& hints);
 
 }  // namespace lockstep::data

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "data/cache/category_texts.h"
+#include "data/values/category_text.h"
 
 namespace lockstep {
 

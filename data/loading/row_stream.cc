@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kTableInMemory = "rows";
 
 void add_copied_columns(const std::vector<std::string>& names, data::Input& input) {
-  if (!names.empty() && !data::is_table(input.files.front().format))
+  if (!names.empty() && !input.files.front().is_table())
     throw bad_input({input.paths.front()}, "it has no columns to copy, as it is not a table");
   for (const std::string& name : names) input.plan.columns.push_back({name, data::Role::kCopied});
   // Before any row is written.

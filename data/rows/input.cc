@@ -30,11 +30,11 @@ bool may_hold_numbers(const Column& column) {
 void share_json_columns(std::span<Layout> files) {
   std::map<std::string, std::string> all;
   for (const Layout& file : files) {
-    if (file.format != Format::kJsonLines) continue;
+    if (file.format != kJsonLines) continue;
     for (const std::string& name : file.names) all.emplace(name_key(name), name);
   }
   for (Layout& file : files) {
-    if (file.format != Format::kJsonLines || file.names.size() >= all.size()) continue;
+    if (file.format != kJsonLines || file.names.size() >= all.size()) continue;
     std::map<std::string, std::string> lacking = all;
     for (const std::string& name : file.names) lacking.erase(name_key(name));
     for (const auto& [key, name] : lacking) file.names.push_back(name);
@@ -45,7 +45,7 @@ void share_json_columns(std::span<Layout> files) {
 void add_folder_keys(Layout& file) {
   const std::vector<FolderKey> keys = folder_keys(file.path);
   for (const FolderKey& key : std::views::reverse(keys)) {
-    if (!is_table(file.format) || any_has({&file, 1}, key.name)) continue;
+    if (!file.is_table() || any_has({&file, 1}, key.name)) continue;
     file.names.push_back(key.name);
     file.folder_values.push_back(key.value);
   }
@@ -77,11 +77,16 @@ std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const 
   return files;
 }
 
+std::string_view plainest_format(const Schema& schema) {
+  if (schema.format == Format::kLibsvm) return schema.has_fields ? kLibffm : kLibsvm;
+  return schema.format == Format::kText ? kPlainText : kCsv;
+}
+
 void expect_format(std::span<const Layout> files, const Schema& schema) {
-  const auto name = [](Format format) {
-    return is_table(format) ? "a table" : format == Format::kLibffm ? "libffm" : "libsvm";
+  const auto name = [](std::string_view format) {
+    return file_format(format).holds == Format::kCsv ? "a table" : format;
   };
-  const std::string_view wanted = name(schema.has_fields ? Format::kLibffm : schema.format);
+  const std::string_view wanted = name(plainest_format(schema));
   for (const Layout& file : files) {
     if (name(file.format) == wanted) continue;
     throw bad_input({file.path, 1},
@@ -92,9 +97,9 @@ void expect_format(std::span<const Layout> files, const Schema& schema) {
 
 void choose_styles(std::span<Layout> files, std::span<const Column> columns, MarkHints marks) {
   for (Layout& file : files) {
-    if (!is_table(file.format)) continue;
+    if (!file.is_table()) continue;
     const auto positions = find_columns(columns, file);
-    if (file.format != Format::kCsv) {
+    if (file.format != kCsv) {
       file.style = {'.', marks.given == '.'};
       continue;
     }
@@ -125,7 +130,7 @@ Input input_for(const Schema& schema, const std::vector<std::string>& paths, Lab
               paths};
   std::vector<Column>& columns = input.plan.columns;
   LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect), .columns = schema.columns};
-  if (schema.format == Format::kLibsvm) hints.format = schema.has_fields ? Format::kLibffm : schema.format;
+  if (schema.format == Format::kLibsvm) hints.format = plainest_format(schema);
   if (!with_label) hints.optional_column = schema.label;
   for (const Column& column : columns) hints.expected.push_back(column.name);
   input.files = detect_layouts(paths, hints);

@@ -30,6 +30,8 @@ Dialect dialect_under(RuleVersion rule, Dialect given);
 
 // With their folders' keys. Throws the fault of the first file that has one.
 std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints);
+// A file format in which samples of this schema can be written.
+std::string_view plainest_format(const Schema& schema);
 // Throws unless all hold what a model with this schema reads: tables, libsvm or libffm.
 void expect_format(std::span<const Layout> files, const Schema& schema);
 // Checks that each file has the columns, and tells its decimal mark. A file that does not show the mark

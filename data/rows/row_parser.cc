@@ -9,9 +9,9 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "data/values/bag_items.h"
 #include "data/formats/json_lines.h"
 #include "data/formats/libsvm.h"
+#include "data/values/bag_items.h"
 #include "data/values/spelling.h"
 
 namespace lockstep::data {
@@ -48,9 +48,8 @@ RowParser::RowParser(const ReadPlan& plan, const Layout& layout, std::uint64_t f
       categories_(count_of(Role::kCategory)) {
   const auto label = std::ranges::find(plan.columns, Role::kLabel, &Column::role);
   if (label != plan.columns.end()) label_ = &*label;
-  const auto positions = is_table(layout.format)
-                             ? find_columns(plan.columns, layout)
-                             : std::vector<std::optional<std::size_t>>(plan.columns.size(), 0);
+  const auto positions = layout.is_table() ? find_columns(plan.columns, layout)
+                                           : std::vector<std::optional<std::size_t>>(plan.columns.size(), 0);
   std::map<Role, std::size_t> slots;
   for (std::size_t index = 0; index < positions.size(); ++index) {
     const Column& column = plan.columns[index];
@@ -85,9 +84,9 @@ ParsedChunk RowParser::parse(Chunk& chunk, TextCounts* counts) const {
   for (std::size_t index = 0; index < shared; ++index) columns[index].expect_texts((*counts)[index]);
   if (chunk.text.empty()) {
     parse_typed(chunk, out);
-  } else if (layout_.format == Format::kCsv) {
+  } else if (layout_.format == kCsv) {
     parse_csv(chunk, out);
-  } else if (layout_.format == Format::kJsonLines) {
+  } else if (layout_.format == kJsonLines) {
     parse_json_lines(chunk, out);
   } else {
     parse_libsvm(chunk, out);
@@ -421,7 +420,7 @@ std::optional<Fault> RowParser::add_entries(const LibsvmLine& line, Place place,
 }
 
 void RowParser::parse_libsvm(const Chunk& chunk, ParsedChunk& out) const {
-  LibsvmLine line{.has_fields = layout_.format == Format::kLibffm};
+  LibsvmLine line{.has_fields = layout_.format == kLibffm};
   std::string_view text = chunk.text;
   for (Place place{file_, chunk.first_line}; !text.empty(); ++place.line) {
     const auto problem = line.parse(take_line(text));

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "data/formats/file_format.h"
 #include "job/job.h"
 #include "ops/graph/declaration.h"
 #include "ops/kernels/segment_kernels.h"
@@ -39,7 +40,6 @@ inline constexpr std::string_view kModelKinds[] = {"linear", "fm",    "deepfm", 
 inline constexpr std::string_view kTasks[] = {"binary", "multiclass", "regression", "next_byte"};
 inline constexpr std::string_view kPrecisions[] = {"fp32", "tf32", "bf16"};
 inline constexpr std::string_view kSchedules[] = {"constant", "cosine", "linear"};
-inline constexpr std::string_view kFormats[] = {"csv", "libsvm", "text", "parquet", "libffm", "jsonl"};
 inline constexpr std::string_view kScalings[] = {"none", "standard", "log"};
 inline constexpr std::string_view kSplits[] = {"tail", "random", "group:COLUMN"};
 inline constexpr std::string_view kBadRows[] = {"error", "skip"};
@@ -80,7 +80,7 @@ void visit_data(Visitor& visit, Data& data) {
   visit.only_if(!data.is_synthetic(), "on synthetic data");
   visit("data.train", data.train, Paths{});
   visit("data.test", data.test, Paths{});
-  visit("data.format", data.format, Words(kFormats));
+  visit("data.format", data.format, data::file_format_names());
   visit("data.encoding", data.dialect.encoding);
   if (!data.is_synthetic()) visit.only_if(!data.is_text(), "on text");
   visit_table_reading(visit, data);

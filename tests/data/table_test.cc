@@ -160,9 +160,8 @@ TEST_F(Tables, EachSplitGivesEachRowToOnePartAndValidationLeavesTheTestRows) {
   EXPECT_THAT(
       refusal("x,g,label\n1,a,1\n2,a,0\n", {.holdout = 0.5, .split = Split::kGroup, .split_column = "g"}),
       HasSubstr("has 1 group, and the split needs 2"));
-  const Dataset prose =
-      load(std::string(1000, 'a'),
-           {.holdout = 0.2, .valid = {.fraction = 0.1}, .format = Format::kText, .context = 10});
+  const Dataset prose = load(std::string(1000, 'a'),
+                             {.holdout = 0.2, .valid = {.fraction = 0.1}, .format = "text", .context = 10});
   EXPECT_THAT((Ids{prose.train->size(), prose.valid->size(), prose.test->size()}), ElementsAre(70, 10, 20));
 }
 

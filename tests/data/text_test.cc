@@ -15,7 +15,7 @@ using namespace std::string_literals;
 using Text = DataTest;
 
 DataSpec text_of(std::uint64_t context, double holdout = 0) {
-  return {.holdout = holdout, .format = Format::kText, .context = context};
+  return {.holdout = holdout, .format = "text", .context = context};
 }
 
 // kNoLabel is shown as "_".
@@ -100,8 +100,7 @@ TEST_F(Text, WhatCannotBeLearntFromIsRefused) {
   EXPECT_THAT(refusal("abcdefgh", text_of(4, 0.01)), HasSubstr("the holdout has 1 byte"));
   EXPECT_THAT(refusal("PK\x03\x04 and more", text_of(4)), HasSubstr("train.csv: error: it is a zip archive"));
   EXPECT_THAT(refusal("\x1F\x8B\x08 cut", text_of(4)), HasSubstr("the compressed file"));
-  EXPECT_THAT(refusal("abcdefgh", {.format = Format::kText, .task = Problem::kBinary}),
-              HasSubstr("next byte"));
+  EXPECT_THAT(refusal("abcdefgh", {.format = "text", .task = Problem::kBinary}), HasSubstr("next byte"));
   EXPECT_THAT(refusal("a,y\n1,0\n", {.task = Problem::kNextByte}), HasSubstr("needs text"));
 }
 

@@ -211,7 +211,7 @@ TEST_F(JobTest, WordsReachTheirEnumsInAnyLetterCase) {
   EXPECT_EQ(job.optimizer.kind, "rowwise_adagrad");
   EXPECT_EQ(job.optimizer.schedule, Schedule::kLinear);
   EXPECT_EQ(job.data.task, Problem::kRegression);
-  EXPECT_EQ(job.data.format, Format::kLibsvm);
+  EXPECT_EQ(job.data.format, "libsvm");
   EXPECT_EQ(job.cluster.stall_after, 90s);
 }
 
@@ -455,7 +455,7 @@ TEST_F(JobTest, AStoredModelWithoutItsClassesIsRefused) {
 
 TEST_F(JobTest, AModelAndItsDataMustMatch) {
   const std::string gpt = "data.train = 'a.csv'\nmodel.kind = 'gpt'\n";
-  EXPECT_EQ(read(gpt).data.format, Format::kText);
+  EXPECT_EQ(read(gpt).data.format, "text");
   EXPECT_NE(read(gpt).warnings.at(0).find("a.csv: it is read as plain text"), std::string::npos);
   EXPECT_EQ(read(gpt + "data.format = 'text'").warnings, Texts{});
   expect_error(gpt + "data.label = 'y'", 3, "data.label is set, but this model reads plain text");

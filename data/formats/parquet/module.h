@@ -13,13 +13,14 @@
 // it. The module uses nothing of the program, and throws std::runtime_error.
 namespace lockstep::data {
 
-// Its rows come as record batches of the Arrow C data interface.
-class ParquetFile {
+// A file whose rows come as record batches of the Arrow C data interface.
+class BatchReader {
  public:
-  virtual ~ParquetFile() = default;
+  virtual ~BatchReader() = default;
 
   virtual void describe(ArrowSchema& all_columns) const = 0;
-  virtual std::uint64_t rows() const = 0;
+  // How much of the file has been read.
+  virtual double fraction() const = 0;
   // Comes before next(). Only these columns are read, in ascending order.
   virtual void select(const std::vector<std::size_t>& positions) = 0;
   // False at the end.
@@ -29,12 +30,12 @@ class ParquetFile {
 // INT96 times span more years than 64 bits of nanoseconds do.
 enum class Int96 : std::uint8_t { kMicroseconds, kWrappedNanoseconds };
 
-struct ParquetModule {
-  std::unique_ptr<ParquetFile> (*open)(const std::string& path, Int96 times);
+struct ArrowModule {
+  std::unique_ptr<BatchReader> (*open)(std::string_view format, const std::string& path, Int96 times);
   std::unique_ptr<ParquetWriter> (*create)(const std::string& path, std::size_t dim, bool with_texts);
 };
 
 }  // namespace lockstep::data
 
 // Its number rises with any change to the types above.
-extern "C" __attribute__((visibility("default"))) const lockstep::data::ParquetModule lockstep_parquet_2;
+extern "C" __attribute__((visibility("default"))) const lockstep::data::ArrowModule lockstep_parquet_3;

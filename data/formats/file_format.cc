@@ -1,0 +1,66 @@
+#include "data/formats/file_format.h"
+
+#include <algorithm>
+#include <array>
+
+#include "data/files/file.h"
+#include "data/formats/arrow_module.h"
+#include "data/formats/chunks.h"
+#include "data/formats/csv_layout.h"
+#include "data/formats/json_lines.h"
+#include "data/formats/libsvm.h"
+
+namespace lockstep::data {
+namespace {
+
+// A CSV header may start with PAR1 too. A file that was cut short lacks the closing mark, but starts with a
+// page.
+bool is_parquet(std::string_view first, std::string_view last) {
+  return first.starts_with("PAR1\x15") ||
+         (first.size() > 4 && first.starts_with("PAR1") && last.ends_with("PAR1"));
+}
+
+constexpr FileFormat kFileFormats[] = {
+    {kCsv, "CSV", Format::kCsv, nullptr, describe_csv, open_lines},
+    {kLibsvm, "libsvm", Format::kLibsvm, nullptr, describe_libsvm, open_lines},
+    // It has no rows, and is read by data/cache/build_sequences.h.
+    {kPlainText, "plain text", Format::kText},
+    {"parquet", "Parquet", Format::kCsv, is_parquet, describe_with_arrow, open_with_arrow},
+    {kLibffm, "libffm", Format::kLibsvm, nullptr, describe_libsvm, open_lines},
+    {kJsonLines, "JSON Lines", Format::kCsv, nullptr, describe_json_lines, open_lines},
+};
+
+}  // namespace
+
+std::span<const std::string_view> file_format_names() {
+  static constexpr auto kNames = [] {
+    std::array<std::string_view, std::size(kFileFormats)> names;
+    std::ranges::transform(kFileFormats, names.begin(), &FileFormat::name);
+    return names;
+  }();
+  return kNames;
+}
+
+const FileFormat& file_format(std::string_view name) {
+  const auto* found = std::ranges::find(kFileFormats, name, &FileFormat::name);
+  require(found != std::end(kFileFormats), "a file format is known");
+  return *found;
+}
+
+const FileFormat* binary_format_of(const std::string& path) {
+  constexpr std::uint64_t kMarkBytes = 16;
+  const File file = File::open(path);
+  const auto bytes_at = [&](std::uint64_t offset) {
+    std::string bytes(kMarkBytes, '\0');
+    bytes.resize(file.read(offset, bytes.data(), bytes.size()));
+    return bytes;
+  };
+  const std::string first = bytes_at(0);
+  const std::string last = bytes_at(std::max(file.size(), kMarkBytes) - kMarkBytes);
+  const auto* found = std::ranges::find_if(kFileFormats, [&](const FileFormat& format) {
+    return format.is_binary() && format.recognises(first, last);
+  });
+  return found == std::end(kFileFormats) ? nullptr : found;
+}
+
+}  // namespace lockstep::data

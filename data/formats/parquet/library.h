@@ -1,0 +1,29 @@
+#pragma once
+
+#include <arrow/memory_pool.h>
+#include <arrow/result.h>
+
+#include <stdexcept>
+
+#include "data/formats/parquet/module.h"
+
+// What the module's own files share.
+namespace lockstep::data {
+
+inline void check(const arrow::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.message());
+}
+
+template <class Value>
+Value checked(arrow::Result<Value> result) {
+  check(result.status());
+  return std::move(result).ValueUnsafe();
+}
+
+// Arrow's own pools keep what is freed.
+inline arrow::MemoryPool* pool() { return arrow::system_memory_pool(); }
+
+std::unique_ptr<BatchReader> open_reader(std::string_view format, const std::string& path, Int96 times);
+std::unique_ptr<ParquetWriter> create_writer(const std::string& path, std::size_t dim, bool with_texts);
+
+}  // namespace lockstep::data
