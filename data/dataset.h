@@ -40,19 +40,7 @@ struct Dataset {
 // Told now and then, from the calling thread, how much of a file has been parsed. It may throw to stop.
 using ReadProgress = std::function<void(const std::string& path, double fraction)>;
 
-// Throws unless files can be read so. Loading a dataset checks it too.
-void check_dialect(const DataSpec& spec);
-
-Dataset load_dataset(const DataSpec& spec, const ReadProgress& progress = {});
-// The same with an earlier model's columns, scaling and classes, counts included. Weights and groups are the
-// job's own.
-Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const ReadProgress& progress = {});
-
 // Weights and groups come with the labels, from files that have them.
 enum class Labels : std::uint8_t { kRequired, kIgnored };
-
-// Every row of `paths`, in order, as the model with this schema reads it. A bad row is an error.
-std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
-                                              Labels labels, const ReadProgress& progress = {});
 
 }  // namespace lockstep

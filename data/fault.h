@@ -40,6 +40,13 @@ struct Fault {
   static auto fields(auto& self) { return std::tie(self.place, self.cause, self.remedy); }
 };
 
+// A warning about a place in the training files, or in the test and then the validation files, which are
+// numbered after them.
+struct Note {
+  Place place;
+  std::string text;
+};
+
 template <class Placed>
 void keep_earlier(std::optional<Placed>& kept, const std::optional<Placed>& other) {
   if (other && (!kept || other->place < kept->place)) kept = other;

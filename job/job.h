@@ -48,6 +48,8 @@ struct EarlyStop {
   std::uint64_t patience = 0;  // 0 if it is not set.
 };
 
+inline constexpr std::uint64_t kMaxBatch = std::uint64_t{1} << 22;
+
 struct TrainSettings {
   std::uint64_t batch = 0;
   std::uint64_t epochs = 0;  // One of these two is 0.

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "job/keys/keys.h"
 #include "job/layer_json.h"
 
 namespace lockstep {
@@ -99,8 +98,7 @@ ModelSpec ModelSpec::from_json(std::string_view text, const Origin& where) {
     spec.negative_rate = object.value("negative_rate", 1.0);
     spec.mean_weight = object.value("mean_weight", 1.0);
     spec.batch = object.value("batch", std::uint64_t{0});
-    if (spec.negative_rate <= 0 || spec.negative_rate > 1 || spec.mean_weight <= 0 ||
-        spec.batch > keys::kMaxBatch)
+    if (spec.negative_rate <= 0 || spec.negative_rate > 1 || spec.mean_weight <= 0 || spec.batch > kMaxBatch)
       throw bad_input(where, "the model's description has a rate, a weight or a batch that is out of range");
     if (const Json init = object.value("init", Json()); !init.is_null()) {
       spec.ancestry = {Hash128::from_hex(init.at("digest").get<std::string>()).value_or(Hash128{}),

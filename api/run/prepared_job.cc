@@ -6,6 +6,7 @@
 #include "api/evaluation/validation.h"
 #include "api/output/progress.h"
 #include "base/text.h"
+#include "data/loading/load.h"
 #include "data/loading/row_stream.h"
 #include "job/defaults.h"
 #include "job/idle_keys.h"

@@ -173,7 +173,7 @@ void RunFolder::write_model_notes() const {
     if (files.exists(earlier)) sources.push_back(earlier);
   }
   Replacement texts(files, path(kCategoryTextsFile));
-  save_category_texts(sources, texts.draft());
+  data::save_category_texts(sources, texts.draft());
   texts.commit();
 }
 

@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
+#include "data/loading/load.h"
 #include "data/loading/row_stream.h"
 
 namespace lockstep {

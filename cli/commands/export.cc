@@ -4,12 +4,13 @@
 #include <cctype>
 #include <filesystem>
 
+#include "api/evaluation/reports.h"
+#include "api/export/export.h"
+#include "api/run/run_folder.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "api/export/export.h"
-#include "api/evaluation/reports.h"
-#include "api/run/run_folder.h"
+#include "data/cache/category_texts.h"
 #include "data/formats/parquet_writer.h"
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/weight_files.h"
@@ -39,7 +40,7 @@ std::string parquet_name(const std::string& table) {
   return name + ".parquet";
 }
 
-void write_table(const StoredTable& table, const CategoryTexts* texts, const std::string& path) {
+void write_table(const StoredTable& table, const data::CategoryTexts* texts, const std::string& path) {
   const std::unique_ptr<ParquetWriter> writer = ParquetWriter::create(path, table.width(), texts != nullptr);
   StoredTable::Reader reader(table);
   std::vector<std::uint64_t> ids;
@@ -58,7 +59,7 @@ void write_table(const StoredTable& table, const CategoryTexts* texts, const std
 
 void write_tables(const StoredModel& model, const fs::path& source, const fs::path& folder,
                   Json& description) {
-  std::optional<CategoryTexts> texts;
+  std::optional<data::CategoryTexts> texts;
   if (real_files().exists(source / kCategoryTextsFile)) texts.emplace(source / kCategoryTextsFile);
   if (model.tables.empty()) log_line("warning: the model has no tables");
   for (std::size_t t = 0; t < model.tables.size(); ++t) {

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "data/cache/build_sequences.h"
+#include "data/cache/category_texts.h"
 #include "data/cache/sample_file.h"
 #include "data/cache/synthetic.h"
 #include "data/checks/id_sample.h"

@@ -11,9 +11,9 @@
 #include <set>
 
 #include "base/storage/file_lock.h"
+#include "data/cache/category_texts.h"
 #include "data/cache/sample_file.h"
 #include "data/files/file.h"
-#include "data/rows/text_index.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {

@@ -11,7 +11,7 @@
 #include "base/storage/files.h"
 #include "data/rows/text_index.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 constexpr std::array<char, 8> kTextsMagic{'L', 'K', 'C', 'A', 'T', 'S', '0', '1'};
@@ -28,13 +28,6 @@ struct TextEntry {
 struct TextsFooter {
   std::uint64_t count;
   Hash128 hash;  // Of all before it.
-};
-
-// In RowBlock::texts, it comes before each text.
-struct TextNote {
-  std::uint64_t id;
-  std::uint32_t column;
-  std::uint32_t size;
 };
 
 template <class Value>
@@ -58,14 +51,14 @@ TextEntry entry_at(std::string_view content, std::uint64_t count, std::uint64_t 
 // A nameless file that is appended to, and then read once.
 class Appender {
  public:
-  explicit Appender(data::File file) : file_(std::move(file)) {}
+  explicit Appender(File file) : file_(std::move(file)) {}
 
   std::uint64_t size() const { return written_ + buffer_.size(); }
   void add(std::string_view bytes) {
     buffer_ += bytes;
     if (buffer_.size() >= kBufferBytes) flushed();
   }
-  data::File& flushed() {
+  File& flushed() {
     file_.write(written_, buffer_.data(), buffer_.size());
     written_ += buffer_.size();
     buffer_.clear();
@@ -85,7 +78,7 @@ class Appender {
  private:
   static constexpr std::size_t kBufferBytes = std::size_t{1} << 17U;
 
-  data::File file_;
+  File file_;
   std::uint64_t written_ = 0;
   std::string buffer_;
 };
@@ -93,7 +86,7 @@ class Appender {
 class TextsWriter {
  public:
   TextsWriter(const std::string& folder, mode_t mode)
-      : file_(data::File::create_aside(folder, mode)), entries_(data::File::create_aside(folder)) {
+      : file_(File::create_aside(folder, mode)), entries_(File::create_aside(folder)) {
     file_.add(bytes_of(kTextsMagic));
   }
 
@@ -120,7 +113,7 @@ class TextsWriter {
     file_.add(bytes_of(hash));
     return hash;
   }
-  data::File& file() { return file_.flushed(); }
+  File& file() { return file_.flushed(); }
 
  private:
   Appender file_;
@@ -128,21 +121,7 @@ class TextsWriter {
   std::map<std::string, std::uint64_t, std::less<>> columns_;
 };
 
-// Returns the size of the whole notes that `bytes` starts with.
-template <class Take>
-std::size_t each_note(std::string_view bytes, const Take& take) {
-  std::size_t at = 0;
-  while (bytes.size() - at >= sizeof(TextNote)) {
-    const auto note = value_at<TextNote>(bytes, at);
-    if (bytes.size() - at - sizeof note < note.size) break;
-    take(note, bytes.substr(at + sizeof note, note.size));
-    at += sizeof note + note.size;
-  }
-  return at;
-}
-
-// The hash that a whole file ends with.
-std::optional<Hash128> sound_hash(const data::File& file) {
+std::optional<Hash128> sound_hash(const File& file) {
   const std::uint64_t size = file.size();
   std::array<char, 8> magic{};
   TextsFooter footer{};
@@ -161,7 +140,7 @@ Error damaged_texts(const std::string& path) {
 }  // namespace
 
 CategoryTexts::CategoryTexts(std::string path) : path_(std::move(path)) {
-  if (!sound_hash(data::File::open(path_))) throw damaged_texts(path_);
+  if (!sound_hash(File::open(path_))) throw damaged_texts(path_);
   content_ = real_files().map(path_);
   size_ = value_at<TextsFooter>(content_.text(), content_.size() - sizeof(TextsFooter)).count;
 }
@@ -214,23 +193,6 @@ void save_category_texts(const std::vector<std::string>& sources, const std::str
   writer.file().publish(path);
 }
 
-namespace data {
-
-void TextNotes::add(const NotedText& noted, RowBlock& block) {
-  if (!lines_.try_emplace(noted.id, noted.line).second) return;
-  block.texts += bytes_of(TextNote{noted.id, static_cast<std::uint32_t>(noted.column),
-                                   static_cast<std::uint32_t>(noted.text.size())});
-  block.texts += noted.text;
-}
-
-std::vector<NotedText> TextNotes::in(const RowBlock& block) const {
-  std::vector<NotedText> all;
-  each_note(block.texts, [&](const TextNote& note, std::string_view text) {
-    all.push_back({note.id, note.column, lines_.at(note.id), text});
-  });
-  return all;
-}
-
 std::string texts_path(const std::string& folder, const Hash128& digest) {
   return folder + "/" + digest.hex() + ".texts";
 }
@@ -276,5 +238,4 @@ bool texts_are_intact(const std::string& folder, const Hash128& digest) {
   }
 }
 
-}  // namespace data
-}  // namespace lockstep
+}  // namespace lockstep::data

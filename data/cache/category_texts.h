@@ -7,9 +7,12 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/hash.h"
+#include "data/rows/rows.h"
+#include "data/schema/columns.h"
 #include "data/values/category_text.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 // A mapped file that tells the text of each id.
 class CategoryTexts {
@@ -31,4 +34,12 @@ class CategoryTexts {
 // Writes all that the files `sources` hold as one such file, atomically.
 void save_category_texts(const std::vector<std::string>& sources, const std::string& path);
 
-}  // namespace lockstep
+// The cache's own such file, which is named by its digest.
+std::string texts_path(const std::string& folder, const Hash128& digest);
+
+// Writes the texts of all rows in bounded memory, and returns the file's digest.
+Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uint64_t distinct_ids,
+                    const std::string& folder);
+bool texts_are_intact(const std::string& folder, const Hash128& digest);
+
+}  // namespace lockstep::data

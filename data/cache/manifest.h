@@ -13,13 +13,6 @@
 
 namespace lockstep::data {
 
-// A warning about a place in the training files, or in the test and then the validation files, which are
-// numbered after them.
-struct Note {
-  Place place;
-  std::string text;
-};
-
 // All that reading some files gave. It holds no path.
 struct Manifest {
   Schema schema;

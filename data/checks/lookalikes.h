@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/cache/manifest.h"
+#include "data/fault.h"
 #include "data/rows/row_parser.h"
 
 namespace lockstep::data {

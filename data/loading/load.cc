@@ -1,4 +1,4 @@
-#include "data/dataset.h"
+#include "data/loading/load.h"
 
 #include <fmt/format.h>
 
@@ -9,11 +9,11 @@
 #include "base/text.h"
 #include "data/cache/build.h"
 #include "data/cache/cache.h"
+#include "data/cache/category_texts.h"
 #include "data/cache/sample_file.h"
 #include "data/files/encoding.h"
 #include "data/files/part_files.h"
 #include "data/rows/packing.h"
-#include "data/rows/text_index.h"
 #include "data/statistics/earlier_schema.h"
 
 namespace lockstep {

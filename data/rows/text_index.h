@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
-#include "base/hash.h"
-#include "data/schema/columns.h"
 #include "data/rows/rows.h"
 
 // The way from a chunk's categories to a file of data/cache/category_texts.h.
@@ -21,6 +20,28 @@ struct NotedText {
   std::string_view text;
 };
 
+// In RowBlock::texts, it comes before each text.
+struct TextNote {
+  std::uint64_t id;
+  std::uint32_t column;
+  std::uint32_t size;
+};
+
+// Returns the size of the whole notes that `bytes` starts with.
+template <class Take>
+std::size_t each_note(std::string_view bytes, const Take& take) {
+  std::size_t at = 0;
+  while (bytes.size() - at >= sizeof(TextNote)) {
+    TextNote note{};
+    std::memcpy(&note, bytes.data() + at, sizeof note);
+    if (bytes.size() - at - sizeof note < note.size) break;
+    take(note, bytes.substr(at + sizeof note, note.size));
+    at += sizeof note + note.size;
+  }
+  return at;
+}
+
+// The hash that a whole file ends with.
 // Fills RowBlock::texts, with each id once.
 class TextNotes {
  public:
@@ -32,12 +53,5 @@ class TextNotes {
  private:
   std::unordered_map<std::uint64_t, std::uint64_t> lines_;  // By id.
 };
-
-std::string texts_path(const std::string& folder, const Hash128& digest);
-
-// Writes the texts of all rows in bounded memory, and returns the file's digest.
-Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uint64_t distinct_ids,
-                    const std::string& folder);
-bool texts_are_intact(const std::string& folder, const Hash128& digest);
 
 }  // namespace lockstep::data

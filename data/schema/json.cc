@@ -1,14 +1,12 @@
-// The JSON forms of schemas and manifests. They share a file because the library is slow to compile.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "data/cache/manifest.h"
 #include "data/schema.h"
 
 namespace lockstep {
 namespace {
 
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
 constexpr int kSchemaVersion = 3;
 constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
@@ -25,20 +23,20 @@ std::string name_of(Enum value, std::span<const std::string_view> names) {
 }
 
 template <class Enum>
-Enum named(const Json& json, std::span<const std::string_view> names) {
+Enum named(const SortedJson& json, std::span<const std::string_view> names) {
   const auto found = std::ranges::find(names, json.get<std::string>());
   expect(found != names.end(), json.dump() + " is unknown");
   return static_cast<Enum>(found - names.begin());
 }
 
-std::optional<char> mark_at(const Json& json, const char* key) {
+std::optional<char> mark_at(const SortedJson& json, const char* key) {
   if (!json.contains(key)) return std::nullopt;
   const auto text = json.at(key).get<std::string>();
   expect(text.size() == 1, std::string(key) + " is not one character");
   return text[0];
 }
 
-std::optional<std::string> text_at(const Json& json, const char* key) {
+std::optional<std::string> text_at(const SortedJson& json, const char* key) {
   return json.contains(key) ? std::optional(json.at(key).get<std::string>()) : std::nullopt;
 }
 
@@ -53,28 +51,28 @@ void check_positions(const Schema& schema) {
   expect(!is_text || (schema.classes.size() == kByteValues && schema.vector_width == 0), "text is bytes");
 }
 
-std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string dump(const SortedJson& json) {
+  return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
+}
 
 }  // namespace
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BagColumn, name, divider, weight_divider)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LabelClass, name, count)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnReport, name, role, detail, distinct, missing)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hash128, low, high)
 
 std::string Schema::to_json() const {
-  Json json{{"version", kSchemaVersion},
-            {"format", name_of(format, kFormats)},
-            {"task", name_of(task, kTasks)},
-            {"label", label},
-            {"classes", classes},
-            {"label_mean", label_mean},
-            {"label_deviation", label_deviation},
-            {"numbers", Json::array()},
-            {"categories", categories},
-            {"positive", positive},
-            {"negative", negative},
-            {"columns", columns}};
+  SortedJson json{{"version", kSchemaVersion},
+                  {"format", name_of(format, kFormats)},
+                  {"task", name_of(task, kTasks)},
+                  {"label", label},
+                  {"classes", classes},
+                  {"label_mean", label_mean},
+                  {"label_deviation", label_deviation},
+                  {"numbers", SortedJson::array()},
+                  {"categories", categories},
+                  {"positive", positive},
+                  {"negative", negative},
+                  {"columns", columns}};
   for (const NumberColumn& number : numbers) {
     json["numbers"].push_back({{"name", number.name},
                                {"scaling", name_of(number.scaling, kScalings)},
@@ -110,7 +108,7 @@ std::string Schema::to_json() const {
 
 Schema Schema::from_json(std::string_view text, const Origin& where) {
   try {
-    const Json json = Json::parse(text);
+    const SortedJson json = SortedJson::parse(text);
     expect(json.at("version") >= 1 && json.at("version") <= kSchemaVersion,
            "it is from another version of Lockstep");
     Schema schema{.format = named<Format>(json.at("format"), kFormats),
@@ -123,7 +121,7 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     json.at("positive").get_to(schema.positive);
     json.at("negative").get_to(schema.negative);
     json.at("columns").get_to(schema.columns);
-    for (const Json& number : json.at("numbers")) {
+    for (const SortedJson& number : json.at("numbers")) {
       schema.numbers.push_back({number.at("name").get<std::string>(),
                                 named<Scaling>(number.at("scaling"), kScalings),
                                 number.at("shift").get<float>(), number.at("factor").get<float>(),
@@ -148,7 +146,7 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     schema.has_fields = json.value("has_fields", false);
     schema.centres_labels = json.value("centres_labels", false);
     schema.entry_scaling = named<Scaling>(json.value("entry_scaling", "none"), kScalings);
-    for (const Json& index : json.value("scaled_indices", Json::array())) {
+    for (const SortedJson& index : json.value("scaled_indices", SortedJson::array())) {
       schema.scaled_indices.push_back({index.at("id").get<std::uint64_t>(),
                                        {.scaling = named<Scaling>(index.at("scaling"), kScalings),
                                         .shift = index.at("shift").get<float>(),
@@ -167,35 +165,4 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
   }
 }
 
-namespace data {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, file, line)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Note, place, text)
-
-std::string Manifest::to_json() const {
-  Json json{{"schema", schema.to_json()}, {"train", train}, {"distinct_ids", distinct_ids},
-            {"columns", columns},         {"notes", notes}, {"skipped_stray_labels", skipped_stray_labels}};
-  if (test) json["test"] = *test;
-  if (valid) json["valid"] = *valid;
-  if (texts) json["texts"] = *texts;
-  json["format"] = format;
-  return dump(json);
-}
-
-Manifest Manifest::from_json(std::string_view text) {
-  const Json json = Json::parse(text);
-  Manifest manifest{.schema = Schema::from_json(json.at("schema").get<std::string>(), {})};
-  json.at("train").get_to(manifest.train);
-  json.at("distinct_ids").get_to(manifest.distinct_ids);
-  json.at("columns").get_to(manifest.columns);
-  json.at("notes").get_to(manifest.notes);
-  json.at("skipped_stray_labels").get_to(manifest.skipped_stray_labels);
-  if (json.contains("test")) manifest.test = json.at("test").get<Hash128>();
-  if (json.contains("valid")) manifest.valid = json.at("valid").get<Hash128>();
-  if (json.contains("texts")) manifest.texts = json.at("texts").get<Hash128>();
-  json.at("format").get_to(manifest.format);
-  return manifest;
-}
-
-}  // namespace data
 }  // namespace lockstep

@@ -53,7 +53,6 @@ inline constexpr std::string_view kBagPoolings[] = {"sum", "mean"};
 inline constexpr std::uint64_t kMaxBlocks = 80;
 inline constexpr std::uint64_t kMaxContext = std::uint64_t{1} << 16;
 inline constexpr std::uint64_t kMaxStaleness = 16;
-inline constexpr std::uint64_t kMaxBatch = std::uint64_t{1} << 22;
 inline constexpr std::uint64_t kMaxEpochs = 1'000'000;
 inline constexpr std::uint64_t kMaxWorkers = 1024;
 inline constexpr std::uint64_t kMaxDevices = 512;

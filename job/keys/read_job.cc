@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "base/text.h"
-#include "data/dataset.h"
+#include "data/loading/load.h"
 #include "job/defaults.h"
 #include "job/keys/key_reader.h"
 

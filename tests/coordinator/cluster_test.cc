@@ -7,6 +7,7 @@
 #include <future>
 
 #include "coordinator/job/coordinator.h"
+#include "data/loading/load.h"
 #include "job/defaults.h"
 #include "tests/coordinator/host_nccl.h"
 #include "tests/ops/kernels/cuda_on_host.h"

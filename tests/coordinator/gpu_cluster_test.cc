@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "coordinator/job/coordinator.h"
+#include "data/loading/load.h"
 #include "job/defaults.h"
 #include "tests/coordinator/fenced_device.h"
 #include "tests/support/scratch.h"

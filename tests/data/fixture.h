@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
+#include "data/loading/load.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep::testing {

@@ -103,14 +103,14 @@ TEST_F(Tables, SharedColumnsHashAlikeAndKeepTheirText) {
   EXPECT_EQ(to_vector(batch.ids), ids_of("item", {"7", ""}));
   EXPECT_EQ(to_vector(batch.bags[0].ids), ids_of("item", {"7", "b", "b"}));
   const Dataset other = load("item,label\nb,1\nc,0\n", {.keep_text = true});
-  save_category_texts({dataset.category_texts, other.category_texts}, scratch_.path("texts"));
-  const CategoryTexts texts(scratch_.path("texts"));
+  data::save_category_texts({dataset.category_texts, other.category_texts}, scratch_.path("texts"));
+  const data::CategoryTexts texts(scratch_.path("texts"));
   EXPECT_EQ(texts.size(), 4);
   for (const char* text : {"7", "", "b", "c"})
     EXPECT_EQ(texts.find(category_id("item", text)).value_or(CategoryText{"", "none"}).text, text);
   EXPECT_FALSE(texts.find(1).has_value());
   scratch_.write("texts", scratch_.read("texts").replace(9, 1, "!"));
-  EXPECT_THAT(error_of([&] { return CategoryTexts(scratch_.path("texts")); }), HasSubstr("damaged"));
+  EXPECT_THAT(error_of([&] { return data::CategoryTexts(scratch_.path("texts")); }), HasSubstr("damaged"));
   EXPECT_THAT(refusal("a,label\nb,1\nc,0\n", {.shared = {{"a", "label"}}}), HasSubstr("no category or bag"));
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "data/loading/load.h"
 #include "job/defaults.h"
 #include "job/model_spec.h"
 #include "tests/support/scratch.h"

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "data/loading/load.h"
 #include "data/sampling/sample_order.h"
 #include "job/defaults.h"
 #include "job/timetable.h"

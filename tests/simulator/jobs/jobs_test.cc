@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "data/loading/load.h"
 #include "job/defaults.h"
 #include "job/plan/forecast.h"
 #include "tests/simulator/jobs/simulation.h"

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/dataset.h"
+
+namespace lockstep {
+
+// Throws unless files can be read so. Loading a dataset checks it too.
+void check_dialect(const DataSpec& spec);
+
+Dataset load_dataset(const DataSpec& spec, const ReadProgress& progress = {});
+// The same with an earlier model's columns, scaling and classes, counts included. Weights and groups are the
+// job's own.
+Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const ReadProgress& progress = {});
+
+// Every row of `paths`, in order, as the model with this schema reads it. A bad row is an error.
+std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
+                                              Labels labels, const ReadProgress& progress = {});
+
+}  // namespace lockstep
