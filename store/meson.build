@@ -3,7 +3,8 @@ store_lib = static_library('store',
   'tables/waiting_list.cc',
   'optimizers/kinds.cc', 'optimizers/optimizer.cc',
   'dense_blocks.cc', 'gradient.cc', 'shard.cc', 'snapshot.cc',
-  'checkpoint/checkpoint.cc', 'checkpoint/safetensors.cc', 'checkpoint/shard_check.cc', 'checkpoint/shard_file.cc',
+  'checkpoint/checkpoint.cc', 'checkpoint/manifest.cc', 'checkpoint/publish.cc',
+  'checkpoint/safetensors.cc', 'checkpoint/shard_check.cc', 'checkpoint/shard_file.cc',
   'model_file/model_file.cc', 'model_file/stored_table.cc', 'model_file/weight_files.cc',
   dependencies: [kernels_dep, fuzz_guide_dep])
 store_dep = declare_dependency(link_with: store_lib, dependencies: kernels_dep)

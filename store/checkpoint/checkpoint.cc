@@ -7,48 +7,26 @@
 #include <charconv>
 #include <iterator>
 
-#include "base/json.h"
 #include "base/version.h"
+#include "store/checkpoint/manifest.h"
 #include "store/checkpoint/safetensors.h"
 #include "store/checkpoint/shard_check.h"
 
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kFormat = "lockstep-checkpoint";
+constexpr ManifestFormat kFormat{"lockstep-checkpoint", 2};
 constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kManifest = "manifest.json";
 
 std::string manifest_path(const std::string& folder) { return fmt::format("{}/{}", folder, kManifest); }
 
-bool fits_pattern(const std::string& name, const char* pattern) {
-  return ::fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
-}
-
-// The files in a folder that are named as a checkpoint's are. A manifest comes first.
-std::vector<std::string> checkpoint_files(Files& files, const std::string& folder) {
-  std::vector<std::string> names = files.list(folder);
-  std::erase_if(names, [](const std::string& name) { return name != kManifest && !is_shard_name(name); });
-  return names;
-}
-
 // One file that is still recognisable shows that a damaged checkpoint is Lockstep's.
 bool holds_a_checkpoint(Files& files, const std::string& folder) {
-  if (files.head_of(manifest_path(folder)).value_or("").find(kFormat) != std::string::npos) return true;
-  return std::ranges::any_of(checkpoint_files(files, folder), [&](const std::string& name) {
+  if (files.head_of(manifest_path(folder)).value_or("").find(kFormat.name) != std::string::npos) return true;
+  return std::ranges::any_of(published_files(files, folder, kManifest), [&](const std::string& name) {
     return has_lockstep_header(files, fmt::format("{}/{}", folder, name));
   });
-}
-
-void remove_checkpoint_files(Files& files, const std::string& folder) {
-  for (const std::string& name : checkpoint_files(files, folder))
-    files.remove(fmt::format("{}/{}", folder, name));
-  files.remove_if_empty(folder);
-}
-
-Hash128 checksum_of(const Json& content) {
-  const std::string text = content.dump();
-  return hash128(text.data(), text.size());
 }
 
 Json metrics_as_json(const StepMetrics& metrics) {
@@ -121,18 +99,7 @@ std::uint64_t best_step_of(const Checkpoint& checkpoint) {
                                                               : checkpoint.progress.step;
 }
 
-// Unlike damage, it must stop a resume: going back to an older checkpoint would discard this one.
-struct TooNew : Error {
-  explicit TooNew(const Error& error) : Error(error) {}
-};
-
 }  // namespace
-
-bool is_shard_name(const std::string& name) { return fits_pattern(name, "shard-+([0-9]).safetensors"); }
-
-std::string shard_path(const std::string& folder, std::size_t shard) {
-  return fmt::format("{}/shard-{}.safetensors", folder, shard);
-}
 
 std::string CheckpointDir::folder(std::uint64_t step) const {
   return fmt::format("{}/{}{}", root_, kPrefix, step);
@@ -167,7 +134,7 @@ std::vector<std::string> CheckpointDir::obstacles() const {
     const std::string place = folder(step);
     if (holds_a_checkpoint(*files_, place)) continue;
     if (files_->head_of(place)) paths.push_back(place);
-    for (const std::string& name : checkpoint_files(*files_, place))
+    for (const std::string& name : published_files(*files_, place, kManifest))
       paths.push_back(fmt::format("{}/{}", place, name));
   }
   return paths;
@@ -175,26 +142,15 @@ std::vector<std::string> CheckpointDir::obstacles() const {
 
 Checkpoint CheckpointDir::read(std::uint64_t step) const {
   const Origin where{manifest_path(folder(step))};
-  if (!files_->exists(where.file)) throw bad_input(where, "there is no such file");
+  const Json content = read_manifest(*files_, where.file, kFormat);
   try {
-    const Json manifest = parse_json(files_->map(where.file).text(), where);
-    if (manifest.at("format") != kFormat) throw bad_input(where, "it is not a checkpoint's manifest");
-    if (const unsigned version = manifest.at("version"); version > kCheckpointVersion) {
-      throw TooNew(bad_input(where,
-                             fmt::format("the checkpoint is of version {}, and this Lockstep reads up to {}",
-                                         version, kCheckpointVersion),
-                             "use a newer Lockstep"));
-    }
-    const Json& content = manifest.at("content");
-    if (manifest.at("checksum") != checksum_of(content).hex())
-      throw bad_input(where, "it does not match its checksum");
     if (content.at("step") != step)
       throw bad_input(where, "it is of another step than its folder's name says");
     Checkpoint checkpoint = checkpoint_from(content, folder(step));
     if (job_digest_ && checkpoint.job_digest != *job_digest_) throw bad_input(where, "it is of another job");
     return checkpoint;
   } catch (const Json::exception& error) {
-    throw bad_input(where, std::string("it cannot be read: ") + error.what());
+    throw unreadable_manifest(where.file, error);
   }
 }
 
@@ -209,7 +165,7 @@ std::optional<Checkpoint> CheckpointDir::if_sound(std::uint64_t step,
     verify(checkpoint);
     if (const std::uint64_t best = best_step_of(checkpoint); best != step) verify(read(best));
     return checkpoint;
-  } catch (const TooNew&) {
+  } catch (const ManifestTooNew&) {
     throw;
   } catch (const Error& error) {
     warnings.push_back(fmt::format("the checkpoint of step {} is damaged: {}: {}", step, error.where().text(),
@@ -229,32 +185,28 @@ std::optional<Checkpoint> CheckpointDir::latest_sound(std::vector<std::string>& 
 void CheckpointDir::discard(std::uint64_t step) const {
   const std::string place = folder(step);
   if (!holds_a_checkpoint(*files_, place)) return;
-  if (checkpoint_files(*files_, place) != files_->list(place)) return remove_checkpoint_files(*files_, place);
+  if (published_files(*files_, place, kManifest) != files_->list(place))
+    return unpublish(*files_, place, kManifest);
   files_->remove(discarded());
   files_->rename(place, discarded());
   files_->remove(discarded());
 }
 
-void CheckpointDir::move_into_place(const std::string& draft, std::uint64_t step) const {
-  discard(step);
-  const std::string place = folder(step);
-  if (!files_->exists(place)) return files_->rename(draft, place);
-  // The folder has other files, so the checkpoint's join them, with the manifest last.
-  if (const std::vector<std::string> names = checkpoint_files(*files_, place); !names.empty())
-    throw bad_input({place + "/" + names[0]}, "Lockstep did not write this file", "move it away");
-  for (std::vector<std::string> names = checkpoint_files(*files_, draft); !names.empty(); names.pop_back())
-    files_->rename(fmt::format("{}/{}", draft, names.back()), fmt::format("{}/{}", place, names.back()));
-}
-
 Checkpoint CheckpointDir::publish(Checkpoint checkpoint, std::uint64_t keep) const {
-  const Json content = content_of(checkpoint);
-  const Json manifest = {{"format", kFormat},
-                         {"version", kCheckpointVersion},
-                         {"checksum", checksum_of(content).hex()},
-                         {"content", content}};
-  files_->replace(manifest_path(checkpoint.folder), manifest.dump(2) + "\n");
   const std::uint64_t step = checkpoint.progress.step;
-  move_into_place(std::exchange(checkpoint.folder, folder(step)), step);
+  const std::string draft = std::exchange(checkpoint.folder, folder(step));
+  const Publication publication{.draft = draft,
+                                .parts = published_files(*files_, draft, {}),
+                                .folder = checkpoint.folder,
+                                .manifest_name = std::string(kManifest),
+                                .manifest = manifest_text(kFormat, content_of(checkpoint))};
+  lockstep::publish(*files_, publication, [&] {
+    discard(step);
+    if (const std::vector<std::string> names = published_files(*files_, checkpoint.folder, kManifest);
+        !names.empty())
+      throw bad_input({checkpoint.folder + "/" + names[0]}, "Lockstep did not write this file",
+                      "move it away");
+  });
   prune(step, keep);
   return checkpoint;
 }
@@ -305,8 +257,9 @@ void CheckpointDir::clear_after(std::uint64_t step) const {
   // Release 0.1.0 kept its drafts beside the checkpoints.
   for (const std::string& name : files_->list(root_)) {
     const std::string path = root_ + "/" + name;
-    if (fits_pattern(name, ".draft-+([0-9])-@(+([0-9])|old)") && holds_a_checkpoint(*files_, path))
-      remove_checkpoint_files(*files_, path);
+    if (::fnmatch(".draft-+([0-9])-@(+([0-9])|old)", name.c_str(), FNM_EXTMATCH) == 0 &&
+        holds_a_checkpoint(*files_, path))
+      unpublish(*files_, path, kManifest);
   }
 }
 

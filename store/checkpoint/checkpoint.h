@@ -10,10 +10,9 @@
 
 #include "base/hash.h"
 #include "base/storage/files.h"
+#include "store/checkpoint/publish.h"
 
 namespace lockstep {
-
-inline constexpr unsigned kCheckpointVersion = 2;
 
 // How far a job has come. With the shards, it is all the state that there is.
 struct Progress {
@@ -62,9 +61,6 @@ struct Checkpoint {
   Hash128 job_digest;
 };
 
-std::string shard_path(const std::string& folder, std::size_t shard);
-bool is_shard_name(const std::string& name);
-
 // The checkpoints/ folder of a run. Files that Lockstep did not write may lie anywhere in it, and stay.
 class CheckpointDir {
  public:
@@ -104,7 +100,6 @@ class CheckpointDir {
  private:
   std::string discarded() const { return root_ + "/.lockstep-discarded"; }
   std::vector<std::uint64_t> named_steps() const;
-  void move_into_place(const std::string& draft, std::uint64_t step) const;
   void discard(std::uint64_t step) const;
   void prune(std::uint64_t latest, std::uint64_t keep) const;
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/json.h"
+#include "store/checkpoint/manifest.h"
 
 namespace lockstep::servers {
 
@@ -52,11 +53,6 @@ constexpr unsigned kFileVersion = 1;
 template <class Body>
 constexpr const char* kFormatOf = std::is_same_v<Body, Roster> ? "lockstep-servers" : "lockstep-tensors";
 
-std::string checksum_text(const Json& content) {
-  const std::string text = json_text(content);
-  return hash128(text.data(), text.size()).hex();
-}
-
 }  // namespace
 
 template <class Body>
@@ -75,42 +71,20 @@ Body unpacked(std::string_view text) {
 
 template <class Body>
 std::string as_file(const Body& body) {
-  const Json content = body;
-  const Json whole = {{"format", kFormatOf<Body>},
-                      {"version", kFileVersion},
-                      {"checksum", checksum_text(content)},
-                      {"content", content}};
-  return json_text(whole, 2) + "\n";
+  return manifest_text({kFormatOf<Body>, kFileVersion}, body);
 }
 
 template <class Body>
 Body from_file(Files& files, const std::string& path) {
-  if (!files.exists(path)) throw bad_input({path}, "there is no such file");
   try {
-    const Json whole = parse_json(files.map(path).text(), {path});
-    if (whole.at("format") != kFormatOf<Body>) throw bad_input({path}, "Lockstep's servers did not write it");
-    if (const unsigned version = whole.at("version"); version > kFileVersion) {
-      throw bad_input(
-          {path}, fmt::format("it is of version {}, and this Lockstep reads up to {}", version, kFileVersion),
-          "use a newer Lockstep");
-    }
-    if (whole.at("checksum") != checksum_text(whole.at("content")))
-      throw bad_input({path}, "it does not match its checksum");
-    return whole.at("content").get<Body>();
+    return read_manifest(files, path, {kFormatOf<Body>, kFileVersion}).template get<Body>();
   } catch (const Json::exception& error) {
-    throw bad_input({path}, std::string("it cannot be read: ") + error.what());
+    throw unreadable_manifest(path, error);
   }
 }
 
 bool claims_to_be_catalogue(Files& files, const std::string& path) {
-  try {
-    const Json whole = parse_json(files.map(path).text(), {path});
-    return whole.at("format") == kFormatOf<Catalogue> && whole.at("version") <= kFileVersion;
-  } catch (const Error&) {
-    return false;
-  } catch (const Json::exception&) {
-    return false;
-  }
+  return is_manifest(files, path, {kFormatOf<Catalogue>, kFileVersion});
 }
 
 #define LOCKSTEP_ON_THE_WIRE(Body)          \

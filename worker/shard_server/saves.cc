@@ -12,10 +12,11 @@ namespace lockstep::servers {
 namespace {
 
 constexpr std::string_view kDraftPrefix = "shards-";
+constexpr const char* kCatalogueName = "tensors.json";
 constexpr std::size_t kDraftDigits = 16;
 constexpr std::size_t kRandomDigits = 10;
 
-std::string catalogue_path(const std::string& folder) { return folder + "/tensors.json"; }
+std::string catalogue_path(const std::string& folder) { return folder + "/" + kCatalogueName; }
 
 bool is_draft_name(const std::string& name) {
   return name.starts_with(kDraftPrefix) && name.size() == kDraftPrefix.size() + kDraftDigits &&
@@ -41,16 +42,13 @@ std::optional<Catalogue> sound_save(Files& files, const std::string& folder) {
 }
 
 // Whatever else has been put among the shards stays, with the folders that hold it.
-void remove_shards(Files& files, const std::string& draft) {
+void remove_shards(Files& files, const std::string& draft, std::string_view manifest_name) {
   for (const std::string& tensor : files.list(draft)) {
     const std::string folder = fmt::format("{}/{}", draft, tensor);
-    if (tensor.find_first_not_of("0123456789") != std::string::npos || !files.exists(folder + "/.")) continue;
-    for (const std::string& name : files.list(folder)) {
-      if (is_shard_name(name)) files.remove(fmt::format("{}/{}", folder, name));
-    }
-    files.remove_if_empty(folder);
+    if (tensor.find_first_not_of("0123456789") == std::string::npos && files.exists(folder + "/."))
+      unpublish(files, folder);
   }
-  files.remove_if_empty(draft);
+  unpublish(files, draft, manifest_name);
 }
 
 }  // namespace
@@ -79,19 +77,20 @@ void check_save_folder(Files& files, const std::string& folder, bool cluster_is_
 void publish_save(Files& files, const std::string& folder, const Catalogue& catalogue) {
   check_save_folder(files, folder, catalogue.tensors.empty());
   const std::string earlier = sound_save(files, folder).value_or(Catalogue{}).folder;
-  files.make_folders(folder);
-  // Each server's file is on the disk, but its name may not be until its folder is renamed.
+  // The earlier save stays whole until this one's manifest replaces its own, so the shards get a new folder.
   Catalogue published = catalogue;
   published.folder = draft_name();
-  for (std::size_t t = 0; t < catalogue.tensors.size(); ++t) {
-    files.make_folders(folder + "/" + published.folder);
-    files.rename(tensor_folder(folder + "/" + catalogue.folder, t),
-                 tensor_folder(folder + "/" + published.folder, t));
-  }
-  files.replace(catalogue_path(folder), as_file(published));
+  Publication publication{.draft = folder + "/" + catalogue.folder,
+                          .folder = folder,
+                          .subfolder = published.folder,
+                          .manifest_name = kCatalogueName,
+                          .manifest = as_file(published)};
+  for (std::size_t t = 0; t < catalogue.tensors.size(); ++t) publication.parts.push_back(std::to_string(t));
+  publish(files, publication);
   for (const std::string& name : files.list(folder)) {
+    // Only a draft whose publication was cut short has a manifest of Lockstep's.
     if (name != published.folder && (name == earlier || was_named_here(name)))
-      remove_shards(files, fmt::format("{}/{}", folder, name));
+      remove_shards(files, fmt::format("{}/{}", folder, name), name == earlier ? "" : kCatalogueName);
   }
 }
 
