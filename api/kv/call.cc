@@ -151,14 +151,13 @@ void cut_push(Call& call, Kernels& kernels, const IdGroups* groups = nullptr) {
   }
 }
 
-void aim(Call& call, std::shared_ptr<const Routing> routing, const Listed& tensor) {
-  call.tensor = &tensor;
+void aim(Call& call, std::shared_ptr<const Routing> routing) {
   call.routing = std::move(routing);
   call.parts.assign(call.routing->held.size(),
                     call.is(Access::Kind::kMeasure) ? std::optional(ParameterSlice()) : std::nullopt);
   auto& access = std::get<Access>(call.body);
   access.generation = call.routing->view.generation;
-  access.tensor = tensor.id;
+  access.tensor = call.tensor->id;
 }
 
 void expect_answer(bool fits) {
@@ -222,7 +221,8 @@ std::size_t Call::floats() const {
 std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Listed& tensor, Access access,
                                 std::span<const std::uint64_t> ids, std::span<const float> gradient) {
   auto call = std::make_shared<Call>(Call{access});
-  aim(*call, std::move(routing), tensor);
+  call->tensor = {routing, &tensor};
+  aim(*call, std::move(routing));
   const Spec& spec = tensor.spec;
   if (access.kind == Access::Kind::kPull) {
     if (!spec.dense) call->whole.tables.push_back({Array<std::uint64_t>::copy_of(ids)});
@@ -245,8 +245,7 @@ std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Li
 }
 
 void cut_again(Call& call, std::shared_ptr<const Routing> routing) {
-  const Listed& tensor = *routing->find(call.tensor->spec.name);
-  aim(call, std::move(routing), tensor);
+  aim(call, std::move(routing));
   if (call.is(Access::Kind::kPull)) cut_pull(call);
   if (call.is(Access::Kind::kPush)) with_kernels([&](Kernels& kernels) { cut_push(call, kernels); });
 }

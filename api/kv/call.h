@@ -28,8 +28,8 @@ struct Call {
   ParameterSlice whole;  // A pull's ids, a push's gradient, or first values.
 
   // Of an Access.
+  std::shared_ptr<const Listed> tensor;
   std::shared_ptr<const Routing> routing;
-  const Listed* tensor = nullptr;                    // In the routing.
   std::vector<std::optional<ParameterSlice>> parts;  // By rank: what that server is sent, if anything,
   std::vector<ParameterSlice> results;               // and what it gave.
   Array<std::uint8_t> owners;       // The rank of each id that is pulled, if there are several.

@@ -7,19 +7,18 @@
 namespace lockstep::servers {
 namespace {
 
-constexpr std::size_t kFailuresKept = 64;
-
 Status too_old() { return {Fault::kFailure, "a push could not be delivered for an hour, and was given up"}; }
 
 }  // namespace
 
 RpcClient::RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
-                     std::string directory, Desk& desk)
+                     std::string directory, Listener& listener)
     : Actor(runtime, std::move(supervisor)),
       control_(control),
       network_(network),
       address_(std::move(directory)),
-      desk_(desk),
+      listener_(listener),
+      client_(runtime.random()),
       routing_(std::make_shared<Routing>(View{})) {}
 
 void RpcClient::on(Open /*open*/) {
@@ -48,12 +47,7 @@ void RpcClient::lose_directory(const std::string& cause, bool refused) {
   control_.close(std::exchange(directory_, 0));
   const std::string text = fmt::format("cannot reach the coordinator at {}: {}", address_, cause);
   if (refused) throw bad_input({}, text);
-  set_holdup(text);
-}
-
-void RpcClient::set_holdup(std::string holdup) {
-  const std::scoped_lock lock(desk_.mutex);
-  desk_.holdup = std::move(holdup);
+  listener_.on_holdup(text);
 }
 
 void RpcClient::on(FromDirectory from) {
@@ -78,17 +72,13 @@ void RpcClient::take(const Leave& leave) {
 }
 
 void RpcClient::take(const Pulse& pulse) {
-  const std::scoped_lock lock(desk_.mutex);
-  desk_.holdup = pulse.note.empty() ? broken_link_ : pulse.note;
-  desk_.moves += pulse.moving ? 1 : 0;
-  desk_.saves += pulse.saving ? 1 : 0;
-  if (!std::exchange(desk_.greeted, true)) desk_.changed.notify_all();
+  listener_.on_holdup(pulse.note.empty() ? broken_link_ : pulse.note);
+  listener_.on_progress(pulse.moving, pulse.saving);
 }
 
 void RpcClient::route_by(View view) {
   routing_ = std::make_shared<Routing>(std::move(view));
-  const std::scoped_lock lock(desk_.mutex);
-  desk_.routing = routing_;
+  listener_.on_routing(routing_);
 }
 
 void RpcClient::take(const Add& add) {
@@ -147,10 +137,7 @@ void RpcClient::dispatch_to_servers(Errand errand) {
     if (errand.delivered) return static_cast<void>(for_servers_.emplace(++last_id_, std::move(errand)));
     return conclude(errand, {Fault::kLost, routing_->view.loss});
   }
-  if (call.routing != routing_) {
-    const std::scoped_lock lock(desk_.mutex);  // A caller that gives up reads its title.
-    cut_again(call, routing_);
-  }
+  if (call.routing != routing_) cut_again(call, routing_);
   call.results.assign(call.parts.size(), {});
   call.step = UINT64_MAX;
   call.rows = 0;
@@ -220,11 +207,7 @@ void RpcClient::hear(std::uint64_t id, std::optional<std::size_t> rank, const An
   if (found == errands.end()) return;
   Errand& errand = found->second;
   const std::shared_ptr<Call> call = errand.call;
-  if (!said.waiting.empty()) {
-    const std::scoped_lock lock(desk_.mutex);
-    call->news = said.waiting;
-    return;
-  }
+  if (!said.waiting.empty()) return listener_.on_news(*call, said.waiting);
   if (rank && errand.missing.erase(*rank) == 0) return;
   if (!rank || said.trouble) {
     if (rank) withdraw(id, errand);
@@ -264,18 +247,7 @@ void RpcClient::withdraw(std::uint64_t id, const Errand& errand) {
 }
 
 void RpcClient::conclude(Errand& errand, const Status& trouble) {
-  if (std::exchange(errand.delivered, true)) return;
-  {
-    const std::scoped_lock lock(desk_.mutex);
-    errand.call->trouble = trouble;
-    errand.call->done = true;
-    if (desk_.pushes.erase(errand.call) > 0) {
-      desk_.push_floats -= errand.call->floats();
-      std::erase_if(desk_.failed_pushes, [](const std::shared_ptr<Call>& call) { return call->heard; });
-      if (trouble && desk_.failed_pushes.size() < kFailuresKept) desk_.failed_pushes.push_back(errand.call);
-    }
-  }
-  desk_.changed.notify_all();
+  if (!std::exchange(errand.delivered, true)) listener_.on_done(errand.call, trouble);
 }
 
 void RpcClient::say_farewell() {

@@ -1,35 +1,29 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
 #include <set>
 
 #include "api/kv/call.h"
 
 namespace lockstep::servers {
 
-// What a client's own threads and its courier share.
-struct Desk {
-  std::mutex mutex;
-  std::condition_variable changed;
-
-  std::shared_ptr<const Routing> routing = std::make_shared<Routing>(View{});
-  bool greeted = false;
-  Status ended;        // No call can succeed any more.
-  std::string holdup;  // What keeps every call waiting, if anything is known to.
-  // Each grows while servers do that long work, which so does not count against a timeout.
-  std::uint64_t moves = 0;
-  std::uint64_t saves = 0;
-
-  std::set<std::shared_ptr<Call>> pushes;  // That are on their way,
-  std::size_t push_floats = 0;
-  std::vector<std::shared_ptr<Call>> failed_pushes;  // and the first few that have failed.
-};
-
 // The actor that takes a client's calls to the servers and the directory, and sends them again whenever a
 // connection or a generation ends. It has no deadlines: those are for whoever waits.
 class RpcClient : public Actor<RpcClient> {
  public:
+  // Whoever waits for the calls. It is told on the actor's thread.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void on_routing(std::shared_ptr<const Routing> routing) = 0;
+    // The directory is there, and says whether servers are busy with long work.
+    virtual void on_progress(bool moving, bool saving) = 0;
+    // What keeps every call waiting, if anything is known to.
+    virtual void on_holdup(std::string holdup) = 0;
+    // What this call is waiting for.
+    virtual void on_news(Call& call, std::string news) = 0;
+    virtual void on_done(const std::shared_ptr<Call>& call, const Status& status) = 0;
+  };
+
   struct Open {};
   struct Tick {};
   struct Start {
@@ -44,7 +38,7 @@ class RpcClient : public Actor<RpcClient> {
   };
 
   RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
-            std::string directory, Desk& desk);
+            std::string directory, Listener& listener);
 
   void on(Open open);
   void on(Tick tick);
@@ -86,13 +80,12 @@ class RpcClient : public Actor<RpcClient> {
             std::vector<ParameterSlice>& portions);
   void withdraw(std::uint64_t id, const Errand& errand);
   void conclude(Errand& errand, const Status& trouble = {});
-  void set_holdup(std::string holdup);
 
   Network& control_;
   Network& network_;
   std::string address_;
-  Desk& desk_;
-  std::uint64_t client_ = random_id();
+  Listener& listener_;
+  std::uint64_t client_;
 
   PeerId directory_ = 0;
   unsigned silence_ = 0;

@@ -17,6 +17,7 @@ constexpr Duration kWaitingSlice = std::chrono::milliseconds(100);
 // On their way at once.
 constexpr std::size_t kMostPushes = 1024;
 constexpr std::size_t kMostPushFloats = std::size_t{1} << 26;
+constexpr std::size_t kFailuresKept = 64;
 
 }  // namespace
 
@@ -27,7 +28,7 @@ std::shared_ptr<Session> Session::open(Settings settings, const Token& token) {
     if (doomed->process_ == getpid()) delete doomed;
   });
   Lock held = session->lock();
-  session->await(held, nullptr, kGreetingTime, [&] { return session->desk_.greeted; });
+  session->await(held, nullptr, kGreetingTime, [&] { return session->shared_.greeted; });
   return session;
 }
 
@@ -48,14 +49,14 @@ void Session::run(const Token& token) {
   try {
     const std::unique_ptr<Network> control = make_network(loop_, token, {.for_tensors = false});
     const std::unique_ptr<Network> network = make_network(loop_, token, {.linger = kLinger});
-    const auto courier = std::make_shared<RpcClient>(
+    const auto client = std::make_shared<RpcClient>(
         loop_, [this](const Crashed& crashed) { end(trouble_from(crashed.error)); }, *control, *network,
-        settings_.directory, desk_);
-    start_ = courier->address<RpcClient::Start>();
-    cancel_ = courier->address<RpcClient::Cancel>();
-    courier->tell(RpcClient::Open{});
+        settings_.directory, static_cast<Listener&>(*this));
+    start_ = client->address<RpcClient::Start>();
+    cancel_ = client->address<RpcClient::Cancel>();
+    client->tell(RpcClient::Open{});
     loop_.run();
-    courier->say_farewell();
+    client->say_farewell();
   } catch (...) {
     end(current_trouble());
   }
@@ -63,9 +64,45 @@ void Session::run(const Token& token) {
 
 void Session::end(const Status& why) {
   loop_.post([this] { loop_.stop(); });
-  const std::scoped_lock held(desk_.mutex);
-  if (!desk_.ended) desk_.ended = why;
-  desk_.changed.notify_all();
+  const std::scoped_lock held(shared_.mutex);
+  if (!shared_.ended) shared_.ended = why;
+  shared_.changed.notify_all();
+}
+
+void Session::on_routing(std::shared_ptr<const Routing> routing) {
+  const std::scoped_lock held(shared_.mutex);
+  shared_.routing = std::move(routing);
+}
+
+void Session::on_progress(bool moving, bool saving) {
+  const std::scoped_lock held(shared_.mutex);
+  shared_.moves += moving ? 1 : 0;
+  shared_.saves += saving ? 1 : 0;
+  if (!std::exchange(shared_.greeted, true)) shared_.changed.notify_all();
+}
+
+void Session::on_holdup(std::string holdup) {
+  const std::scoped_lock held(shared_.mutex);
+  shared_.holdup = std::move(holdup);
+}
+
+void Session::on_news(Call& call, std::string news) {
+  const std::scoped_lock held(shared_.mutex);
+  call.news = std::move(news);
+}
+
+void Session::on_done(const std::shared_ptr<Call>& call, const Status& status) {
+  {
+    const std::scoped_lock held(shared_.mutex);
+    call->trouble = status;
+    call->done = true;
+    if (shared_.pushes.erase(call) > 0) {
+      shared_.push_floats -= call->floats();
+      std::erase_if(shared_.failed_pushes, [](const std::shared_ptr<Call>& failed) { return failed->heard; });
+      if (status && shared_.failed_pushes.size() < kFailuresKept) shared_.failed_pushes.push_back(call);
+    }
+  }
+  shared_.changed.notify_all();
 }
 
 void Session::close() {
@@ -76,7 +113,7 @@ void Session::close() {
   };
   try {
     Lock held = lock();
-    const bool ended = static_cast<bool>(desk_.ended);
+    const bool ended = static_cast<bool>(shared_.ended);
     held.unlock();
     if (!ended) flush();
   } catch (...) {
@@ -90,20 +127,20 @@ Session::Lock Session::lock() {
   if (process_ != getpid())
     throw StatusError(
         {Fault::kBadInput, "a client cannot be used after a fork; connect again in this process"});
-  return Lock(desk_.mutex);
+  return Lock(shared_.mutex);
 }
 
 void Session::await(Lock& held, const Call* call, Duration limit, const std::function<bool()>& ready) {
   const bool is_change = call != nullptr && std::holds_alternative<Change>(call->body);
-  const auto progress = [&] { return desk_.moves + (is_change ? desk_.saves : 0); };
+  const auto progress = [&] { return shared_.moves + (is_change ? shared_.saves : 0); };
   std::uint64_t seen = progress();
   // Time is counted in slices, so that being suspended uses up only one.
   for (Duration waited{}; !ready();) {
-    if (desk_.ended) throw StatusError(desk_.ended);
+    if (shared_.ended) throw StatusError(shared_.ended);
     if (std::exchange(seen, progress()) != progress()) waited = {};
     if (waited >= limit) break;
     const Duration slice = std::min(kWaitingSlice, limit - waited);
-    if (desk_.changed.wait_for(held, slice, [&] { return ready() || desk_.ended; })) continue;
+    if (shared_.changed.wait_for(held, slice, [&] { return ready() || shared_.ended; })) continue;
     waited += slice;
     if (!settings_.while_waiting) continue;
     held.unlock();
@@ -111,7 +148,7 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
     held.lock();
   }
   if (ready()) return;
-  std::string cause = desk_.holdup;
+  std::string cause = shared_.holdup;
   if (cause.empty() && call != nullptr) cause = call->news;
   if (cause.empty())
     cause = call != nullptr ? "no answer came" : "no answer came from " + settings_.directory;
@@ -123,23 +160,23 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
 
 std::shared_ptr<const Routing> Session::routing() {
   const Lock held = lock();
-  if (desk_.ended) throw StatusError(desk_.ended);
-  return desk_.routing;
+  if (shared_.ended) throw StatusError(shared_.ended);
+  return shared_.routing;
 }
 
 void Session::start(const std::shared_ptr<Call>& call) {
   Lock held = lock();
-  if (desk_.ended) throw StatusError(desk_.ended);
+  if (shared_.ended) throw StatusError(shared_.ended);
   if (call->is(Access::Kind::kPush)) {
     const auto has_room = [&] {
-      return desk_.pushes.size() < kMostPushes && desk_.push_floats < kMostPushFloats;
+      return shared_.pushes.size() < kMostPushes && shared_.push_floats < kMostPushFloats;
     };
     if (!has_room()) {
-      const std::shared_ptr<Call> earlier = *desk_.pushes.begin();
+      const std::shared_ptr<Call> earlier = *shared_.pushes.begin();
       await(held, earlier.get(), settings_.timeout, has_room);
     }
-    desk_.pushes.insert(call);
-    desk_.push_floats += call->floats();
+    shared_.pushes.insert(call);
+    shared_.push_floats += call->floats();
   }
   held.unlock();
   start_({call});
@@ -147,7 +184,7 @@ void Session::start(const std::shared_ptr<Call>& call) {
 
 bool Session::is_done(const Call& call) {
   const Lock held = lock();
-  return call.done || desk_.ended;
+  return call.done || shared_.ended;
 }
 
 void Session::wait(Call& call) {
@@ -177,15 +214,15 @@ void Session::perform(const std::shared_ptr<Call>& call) {
 
 void Session::forget_lost_pushes() {
   const Lock held = lock();
-  std::erase_if(desk_.failed_pushes,
+  std::erase_if(shared_.failed_pushes,
                 [](const std::shared_ptr<Call>& call) { return call->trouble.fault == Fault::kLost; });
 }
 
 void Session::flush() {
   Lock held = lock();
-  for (const std::shared_ptr<Call>& call : std::set(desk_.pushes))
+  for (const std::shared_ptr<Call>& call : std::set(shared_.pushes))
     await(held, call.get(), settings_.timeout, [&] { return call->done; });
-  for (const std::shared_ptr<Call>& call : std::exchange(desk_.failed_pushes, {})) {
+  for (const std::shared_ptr<Call>& call : std::exchange(shared_.failed_pushes, {})) {
     if (!std::exchange(call->heard, true))
       throw StatusError(
           {call->trouble.fault, fmt::format("{} failed: {}", call->title(), call->trouble.text)});

@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <condition_variable>
+#include <mutex>
 #include <thread>
 
 #include "actors/event_loop.h"
@@ -16,9 +18,9 @@ struct StatusError : std::runtime_error {
   Fault fault;
 };
 
-// A client's connection to a cluster: a thread for its courier, and the waiting that its own threads do.
+// A client's connection to a cluster: a thread for its RpcClient, and the waiting that its own threads do.
 // Every call is safe from any thread, and throws StatusError.
-class Session {
+class Session final : private RpcClient::Listener {
  public:
   struct Settings {
     std::string directory;
@@ -28,7 +30,7 @@ class Session {
 
   // Returns once the directory has answered.
   static std::shared_ptr<Session> open(Settings settings, const Token& token);
-  ~Session();
+  ~Session() override;
 
   // Waits for pushes that are on their way, and ends the connection even if that throws.
   void close();
@@ -51,6 +53,24 @@ class Session {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
+  // Between the client's own threads and the RpcClient's.
+  struct Shared {
+    std::mutex mutex;
+    std::condition_variable changed;
+
+    std::shared_ptr<const Routing> routing = std::make_shared<Routing>(View{});
+    bool greeted = false;
+    Status ended;  // Once it is set, no call can succeed.
+    std::string holdup;
+    // Each grows while servers do that long work, which so does not count against a timeout.
+    std::uint64_t moves = 0;
+    std::uint64_t saves = 0;
+
+    std::set<std::shared_ptr<Call>> pushes;  // Those that are on their way.
+    std::size_t push_floats = 0;
+    std::vector<std::shared_ptr<Call>> failed_pushes;  // The first few.
+  };
+
   Session(Settings settings, const Token& token);
   void run(const Token& token);
   void end(const Status& why);
@@ -58,9 +78,15 @@ class Session {
   // `call` is what the wait is for, or null for the greeting.
   void await(Lock& held, const Call* call, Duration limit, const std::function<bool()>& ready);
 
+  void on_routing(std::shared_ptr<const Routing> routing) override;
+  void on_progress(bool moving, bool saving) override;
+  void on_holdup(std::string holdup) override;
+  void on_news(Call& call, std::string news) override;
+  void on_done(const std::shared_ptr<Call>& call, const Status& status) override;
+
   Settings settings_;
   pid_t process_;
-  Desk desk_;
+  Shared shared_;
   EventLoop loop_;
   Address<RpcClient::Start> start_;
   Address<RpcClient::Cancel> cancel_;

@@ -290,7 +290,7 @@ int serve_as_server(const ServerOptions& options) {
   const auto server = std::make_shared<servers::Server>(
       loop, *control, *network, engine,
       servers::Server::Settings{worker.coordinator,
-                                {servers::random_id(), name, host_name(), "", build_name(), options.replicas},
+                                {loop.random(), name, host_name(), "", build_name(), options.replicas},
                                 port.listen,
                                 folder_check(roots)},
       lifetime.on_leaving());

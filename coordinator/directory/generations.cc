@@ -151,7 +151,7 @@ void Directory::start() {
   for (const Fill::Loaded& loaded : fill_.loaded) settlement_.steps[loaded.id] = loaded.step;
   Serve serve;
   if (wish_ && wish_->change.kind == Change::Kind::kSave) {
-    wish_->catalogue = {draft_name()};
+    wish_->catalogue = {draft_name(runtime().random())};
     for (const Listed& listed : roster_.tensors)
       wish_->catalogue.tensors.push_back(
           {listed.spec, settlement_.steps.at(listed.id), std::vector<SavedFile>(staying_)});

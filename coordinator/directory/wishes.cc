@@ -85,7 +85,7 @@ void Directory::grant(const Status& trouble) {
 }
 
 void Directory::add(const Spec& spec, const std::vector<ParameterSlice>& start) {
-  adding_ = {random_id(), spec};
+  adding_ = {runtime().random(), spec};
   begin_phase(Phase::kAdding);
   for (const PeerId peer : ranks_) send(network_, peer, Add{adding_}, order_, start);
 }
@@ -133,7 +133,7 @@ void Directory::plan_tensors(bool whole) {
   const std::string folder = fmt::format("{}/{}", wish_->change.folder, catalogue.folder);
   for (std::size_t t = 0; t < catalogue.tensors.size(); ++t) {
     const auto& [spec, step, files] = catalogue.tensors[t];
-    tensors.push_back({random_id(), spec, wish_->key});
+    tensors.push_back({runtime().random(), spec, wish_->key});
     fill_.loaded.push_back({tensors.back().id, step, tensor_folder(folder, t), files});
   }
 }

@@ -75,7 +75,9 @@ class Disk::Mount final : public Files {
     return Bytes::copy_of(content.data(), content.size());
   }
 
-  bool exists(const std::string& path) override { return entries_.contains(path); }
+  bool exists(const std::string& path) override {
+    return path.ends_with("/.") ? is_folder(parent_of(path)) : entries_.contains(path);
+  }
 
   std::vector<std::string> list(const std::string& folder) override {
     std::vector<std::string> names;

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "tests/simulator/jobs/simulation.h"
+#include "tests/simulator/servers/simulation.h"
 
 namespace lockstep::sim {
 namespace {
@@ -51,6 +52,7 @@ using Simulation = std::function<Verdict(std::uint64_t seed, Scheduler::Detail)>
 
 // The names are those of SYSTEMS in campaign.py.
 Simulation simulation_of(const std::string& system) {
+  if (system == "servers") return servers::simulate;
   if (system == "jobs") {
     return [maker = std::make_shared<const jobs::JobMaker>()](std::uint64_t seed, Scheduler::Detail detail) {
       return jobs::simulate(*maker, seed, detail);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <random>
 
 #include "base/json.h"
 #include "store/checkpoint/manifest.h"
@@ -154,10 +153,5 @@ Slots as_list(const SlotSet& slots) {
 SlotSet as_set(const Slots& slots) { return slot_set(Array<std::uint16_t>::copy_of(slots)); }
 
 bool survives_the_wire(const std::string& text) { return Json::parse(json_text(text)) == text; }
-
-std::uint64_t random_id() {
-  std::random_device source;
-  return (std::uint64_t{source()} << 32U) | source();
-}
 
 }  // namespace lockstep::servers

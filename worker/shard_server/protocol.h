@@ -316,6 +316,4 @@ std::string difference(const Spec& held, const Spec& asked);
 // JSON holds only UTF-8.
 bool survives_the_wire(const std::string& text);
 
-std::uint64_t random_id();
-
 }  // namespace lockstep::servers

@@ -53,7 +53,9 @@ void remove_shards(Files& files, const std::string& draft, std::string_view mani
 
 }  // namespace
 
-std::string draft_name() { return name_from(random_id() >> (4 * (kDraftDigits - kRandomDigits))); }
+std::string draft_name(std::uint64_t random) {
+  return name_from(random >> (4 * (kDraftDigits - kRandomDigits)));
+}
 
 std::string tensor_folder(const std::string& draft, std::size_t tensor) {
   return fmt::format("{}/{}", draft, tensor);
@@ -79,7 +81,7 @@ void publish_save(Files& files, const std::string& folder, const Catalogue& cata
   const std::string earlier = sound_save(files, folder).value_or(Catalogue{}).folder;
   // The earlier save stays whole until this one's manifest replaces its own, so the shards get a new folder.
   Catalogue published = catalogue;
-  published.folder = draft_name();
+  published.folder = draft_name(hash64(catalogue.folder));
   Publication publication{.draft = folder + "/" + catalogue.folder,
                           .folder = folder,
                           .subfolder = published.folder,

@@ -9,7 +9,7 @@
 namespace lockstep::servers {
 
 // A new name for the folder, within a save's, that servers write into.
-std::string draft_name();
+std::string draft_name(std::uint64_t random);
 std::string tensor_folder(const std::string& draft, std::size_t tensor);
 
 // Throws bad_input if a save there would replace a file that is no save's, or a save by an empty one.

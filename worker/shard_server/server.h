@@ -41,6 +41,11 @@ class Server : public Actor<Server> {
   Server(Runtime& runtime, Network& control, Network& network, Engine& engine, Settings settings,
          const Address<std::optional<Error>>& left);
 
+  // Null unless it serves the tensor in that generation.
+  const TensorServer* tensor(std::uint64_t generation, TensorId id) const {
+    return serving_ && generation == generation_ && keepers_.contains(id) ? keepers_.at(id).get() : nullptr;
+  }
+
   void on(Open open);
   void on(Drain drain);
   void on(Tick tick);
