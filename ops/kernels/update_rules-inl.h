@@ -69,6 +69,23 @@ struct Ftrl : Keeps<2> {
   }
 };
 
+struct RmsProp : Keeps<1> {
+  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+    const Real squares = state[0] = step.decay2 * state[0] + step.gain2 * (gradient * gradient);
+    return adaptive_step(step, weight, gradient, squares);
+  }
+};
+
+// As in PyTorch, the velocity sums gradients that are already divided, and the learning rate is not in it.
+struct RmsPropWithMomentum : Keeps<2> {
+  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+    const Real squares = state[0] = step.decay2 * state[0] + step.gain2 * (gradient * gradient);
+    const Real velocity = state[1] =
+        step.decay1 * state[1] + gradient / (square_root(squares) + step.epsilon);
+    return weight - step.rate * velocity;
+  }
+};
+
 // Clipping and weight decay are the same for every rule.
 LOCKSTEP_RULE Real effective_gradient(const kernel::UpdateStep& step, Real gradient, Real weight) {
   return gradient * step.clip_factor + step.weight_decay * weight;
@@ -79,4 +96,5 @@ LOCKSTEP_RULE Real updated(const kernel::UpdateStep& step, Real gradient, Real w
   return AnyRule::next(step, effective_gradient(step, gradient, weight), weight * step.shrink, state);
 }
 
-using All = kernel::RuleList<Sgd, Momentum, Adagrad, RowwiseAdagrad, Adam, Ftrl>;
+using All =
+    kernel::RuleList<Sgd, Momentum, Adagrad, RowwiseAdagrad, Adam, Ftrl, RmsProp, RmsPropWithMomentum>;

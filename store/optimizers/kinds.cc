@@ -48,6 +48,12 @@ void prepare_adam(const OptimizerKind::Update& update, kernel::UpdateStep& step)
   step.gain2 = static_cast<float>(1 - beta2);
 }
 
+// The second beta is PyTorch's alpha. The first is not read, since no mean of the gradients is kept.
+void prepare_rmsprop(const OptimizerKind::Update& update, kernel::UpdateStep& step) {
+  step.decay2 = static_cast<float>(update.settings.betas[1]);
+  step.gain2 = static_cast<float>(1 - update.settings.betas[1]);
+}
+
 constexpr OptimizerKind kKinds[] = {
     {.name = "sgd", .has_momentum = true, .rule = by_momentum<rules::Sgd, rules::Momentum>},
     {.name = "adagrad", .step_size = StepSize::kShrinking, .epsilon = 1e-10, .rule = always<rules::Adagrad>},
@@ -74,6 +80,13 @@ constexpr OptimizerKind kKinds[] = {
      .step_size = StepSize::kShrinking,
      .epsilon = 1e-10,
      .rule = by_weights<rules::Adagrad, rules::RowwiseAdagrad>},
+    {.name = "rmsprop",
+     .step_size = StepSize::kSteady,
+     .has_momentum = true,
+     .betas = {{0, 0.99}},
+     .epsilon = 1e-8,
+     .rule = by_momentum<rules::RmsProp, rules::RmsPropWithMomentum>,
+     .prepare = prepare_rmsprop},
 };
 
 }  // namespace

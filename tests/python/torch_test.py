@@ -2,12 +2,14 @@
 
 import copy
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
 import unittest
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import lockstep
 import lockstep.torch
@@ -88,6 +90,55 @@ class Layers(unittest.TestCase):
                     optimizer.step()
                     optimizer.zero_grad()
                 self.assert_same_rows(table, theirs)
+
+    def test_rmsprop_follows_pytorchs_in_a_table_and_in_a_job(self) -> None:
+        for own, pytorchs in [
+            ({}, {}),
+            (
+                {"betas": (0, 0.9), "momentum": 0.8, "epsilon": 1e-3, "weight_decay": 0.1},
+                {"alpha": 0.9, "momentum": 0.8, "eps": 1e-3, "weight_decay": 0.1},
+            ),
+        ]:
+            with self.subTest("a table", **own):
+                theirs = torch.nn.Embedding(ROWS, WIDTH)
+                optimizer = torch.optim.RMSprop(theirs.parameters(), 0.01, **pytorchs)
+                table = self.table_like(theirs, lockstep.Optimizer("rmsprop", 0.01, **own))
+                for step in range(50):
+                    theirs.weight.grad = torch.randn(ROWS, WIDTH)
+                    table.push(torch.arange(ROWS), theirs.weight.grad, step=step)
+                    optimizer.step()
+                self.assert_same_rows(table, theirs)
+            with self.subTest("a job", **own):
+                self.assert_job_follows({"kind": "rmsprop", **own}, torch.optim.RMSprop, **pytorchs)
+
+    def assert_job_follows(
+        self, keys: dict[str, object], rule: type[torch.optim.Optimizer], **options
+    ) -> None:
+        """Trains a logistic regression on one batch, again and again."""
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.enterContext(mock.patch.dict(os.environ, LOCKSTEP_CACHE_DIR=str(folder / "cache")))
+        x = torch.randn(32, 2)
+        y = (x[:, 0] + torch.randn(32) > 0).float()
+        rows = (f"{a},{b},{label:.0f}\n" for (a, b), label in zip(x.tolist(), y.tolist(), strict=True))
+        (folder / "rows.csv").write_text("a,b,label\n" + "".join(rows))
+        (folder / "job.toml").write_text(
+            'data = {train = "rows.csv", scale = {"*" = "none"}}\n'
+            'model.kind = "linear"\ntrain = {batch = 32, steps = 30}\ncluster.device = "cpu"\n'
+        )
+
+        def scores(rate: float) -> torch.Tensor:
+            settings = {f"optimizer.{key}": value for key, value in (keys | {"rate": rate}).items()}
+            lockstep.run(folder / "job.toml", settings, out=folder / "run", workers=2, force=True)
+            return torch.tensor(lockstep.Model(folder / "run").predict_file(folder / "rows.csv")).logit()
+
+        inputs = torch.cat([x, torch.ones(32, 1)], 1)
+        weights = torch.linalg.lstsq(inputs, scores(0).float()).solution.requires_grad_()
+        optimizer = rule([weights], 0.01, **options)
+        for _ in range(30):
+            optimizer.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(inputs @ weights, y).backward()
+            optimizer.step()
+        torch.testing.assert_close(scores(0.01).float(), (inputs @ weights).detach(), atol=1e-4, rtol=0)
 
     def test_a_gradient_that_is_not_finite_is_never_pushed(self) -> None:
         theirs = torch.nn.Embedding(ROWS, WIDTH)
