@@ -20,6 +20,11 @@ bool is_parquet(std::string_view first, std::string_view last) {
          (first.size() > 4 && first.starts_with("PAR1") && last.ends_with("PAR1"));
 }
 
+// Feather is Arrow's file format. A stream, as Hugging Face's datasets store, starts with a message's mark.
+bool is_arrow(std::string_view first, std::string_view /*last*/) {
+  return first.starts_with(std::string_view("ARROW1\0", 7)) || first.starts_with("\xFF\xFF\xFF\xFF");
+}
+
 constexpr FileFormat kFileFormats[] = {
     {kCsv, "CSV", Format::kCsv, nullptr, describe_csv, open_lines},
     {kLibsvm, "libsvm", Format::kLibsvm, nullptr, describe_libsvm, open_lines},
@@ -28,6 +33,7 @@ constexpr FileFormat kFileFormats[] = {
     {"parquet", "Parquet", Format::kCsv, is_parquet, describe_with_arrow, open_with_arrow},
     {kLibffm, "libffm", Format::kLibsvm, nullptr, describe_libsvm, open_lines},
     {kJsonLines, "JSON Lines", Format::kCsv, nullptr, describe_json_lines, open_lines},
+    {"arrow", "Arrow", Format::kCsv, is_arrow, describe_with_arrow, open_with_arrow},
 };
 
 }  // namespace

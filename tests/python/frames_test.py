@@ -89,11 +89,20 @@ def in_other_types(table):
     ).rename_columns([name.upper() for name in table.column_names])
 
 
+def save_arrow(path, table, kind=pa.ipc.new_file, rows=50, compression=None):
+    with kind(path, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+        writer.write_table(table, max_chunksize=rows)
+    return path
+
+
 def save_every_way(table, folder):
     texts = with_texts_for_bytes(table)
     pq.write_table(table, folder / "arrow.parquet", row_group_size=50)
     pq.write_table(in_other_types(table), folder / "int96.parquet", use_deprecated_int96_timestamps=True)
     pl.from_arrow(texts).write_parquet(folder / "polars.parquet")
+    save_arrow(folder / "lz4.feather", in_other_types(table), compression="lz4")
+    save_arrow(folder / "stream.arrow", table, pa.ipc.new_stream, compression="zstd")
+    pl.from_arrow(texts).write_ipc(folder / "polars.arrow")
     texts.to_pandas().to_csv(folder / "pandas.csv", index=False)
     pd.DataFrame(texts.to_pylist()).to_csv(folder / "python.tsv.gz", sep="\t", index=False, na_rep="NA")
     pl.from_arrow(texts).write_ndjson(folder / "polars.jsonl")
@@ -150,6 +159,36 @@ class FramesTest(unittest.TestCase):
             for name, frame in in_memory(table).items():
                 with self.subTest(seed=seed, predicted_from=name):
                     assert_array_equal(model.predict(frame), answers)
+
+    def test_an_arrow_file_is_read_whole_or_refused(self):
+        rng = np.random.default_rng(0)
+        count = 20_000  # One batch of them comes in several slices.
+        table = pa.table(
+            {
+                "unread": pa.array([{"a": 1}] * count),
+                "word": rng.choice(["to", "be", None, "or not"], count),
+                "seen": [list(range(size)) for size in rng.integers(3, size=count)],
+                "label": rng.integers(2, size=count),
+            }
+        )
+        pq.write_table(table, self.folder / "rows.parquet")
+        expected = self.train(self.folder / "rows.parquet", ignore=["unread"]).read_bytes()
+        file = save_arrow(self.folder / "file", table, rows=count)
+        stream = save_arrow(self.folder / "stream", table, pa.ipc.new_stream, rows=9000)
+        for path in [file, stream]:
+            self.assertTrue(self.train(path, ignore=["unread"], format="arrow").read_bytes() == expected)
+        model = lockstep.Model(self.folder / "run")
+        offsets = table["word"].chunk(0).buffers()[1].to_pybytes()[:64]
+        for content, cause in [
+            (file.read_bytes()[:-9], "Not an Arrow file"),
+            (file.read_bytes().replace(offsets, offsets[:32] + b"\x7f" * 32), "[Oo]ffset"),
+            (stream.read_bytes()[:-100], "Expected to be able to read"),
+            (stream.read_bytes()[:-8], "may have been cut short"),
+            (stream.read_bytes() * 2, "more bytes follow"),
+        ]:
+            (self.folder / "damaged").write_bytes(content)
+            with self.assertRaisesRegex(ValueError, f"damaged.*the Arrow file cannot be read: .*{cause}"):
+                model.predict_file(self.folder / "damaged")
 
     def test_int96_holds_any_year(self):
         ends = [dt.datetime(1, 1, 1), dt.datetime(9999, 12, 31, 23, 59, 59)] * 8

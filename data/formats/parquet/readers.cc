@@ -1,5 +1,7 @@
 // The file formats that Arrow's library decodes.
 #include <arrow/c/bridge.h>
+#include <arrow/io/file.h>
+#include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
@@ -97,10 +99,91 @@ class ParquetReader final : public BatchReader {
   std::uint64_t read_ = 0;
 };
 
+// Arrow IPC, as a file or as a stream. It holds one of the file's batches at a time, and gives it in slices.
+class IpcReader final : public BatchReader {
+ public:
+  explicit IpcReader(const std::string& path)
+      : file_(checked(arrow::io::ReadableFile::Open(path, pool()))), size_(checked(file_->GetSize())) {
+    open({});
+  }
+
+  void describe(ArrowSchema& all_columns) const override {
+    check(arrow::ExportSchema(stream_ ? *stream_->schema() : *indexed_->schema(), &all_columns));
+  }
+
+  double fraction() const override {
+    if (stream_) return static_cast<double>(file_->Tell().ValueOr(size_)) / static_cast<double>(size_);
+    return static_cast<double>(batches_read_) / std::max(indexed_->num_record_batches(), 1);
+  }
+
+  void select(const std::vector<std::size_t>& positions) override {
+    open({positions.begin(), positions.end()});
+  }
+
+  bool next(ArrowSchema& schema, ArrowArray& batch) override {
+    constexpr std::int64_t kRowsAtOnce = 8192;
+    for (; !whole_ || given_ >= whole_->num_rows(); given_ = 0) {
+      whole_ = read_batch();
+      if (!whole_) return false;
+      // The bytes are used as they are, so every offset in them must be checked.
+      check(whole_->ValidateFull());
+    }
+    check(arrow::ExportRecordBatch(*whole_->Slice(given_, kRowsAtOnce), &batch, &schema));
+    given_ += kRowsAtOnce;
+    return true;
+  }
+
+ private:
+  std::string bytes_at(std::int64_t offset, std::int64_t count) const {
+    return checked(file_->ReadAt(offset, count))->ToString();
+  }
+
+  // With no columns named, it reads them all.
+  void open(std::vector<int> columns) {
+    arrow::ipc::IpcReadOptions options;
+    options.memory_pool = pool();
+    options.use_threads = false;
+    options.ensure_alignment = arrow::ipc::Alignment::kDataTypeSpecificAlignment;
+    options.included_fields = std::move(columns);
+    if (bytes_at(0, 1) == "A") {
+      indexed_ = checked(arrow::ipc::RecordBatchFileReader::Open(file_, options));
+      return;
+    }
+    check(file_->Seek(0));
+    stream_ = checked(arrow::ipc::RecordBatchStreamReader::Open(file_, options));
+  }
+
+  // Null at the end.
+  std::shared_ptr<arrow::RecordBatch> read_batch() {
+    if (indexed_) {
+      if (batches_read_ == indexed_->num_record_batches()) return nullptr;
+      return checked(indexed_->ReadRecordBatch(batches_read_++));
+    }
+    // The library takes a stream that stops between two batches, or goes on past its end, for a whole one.
+    constexpr std::string_view kEnd("\xFF\xFF\xFF\xFF\0\0\0\0", 8);
+    const std::int64_t start = checked(file_->Tell());
+    std::shared_ptr<arrow::RecordBatch> batch = checked(stream_->Next());
+    if (batch) return batch;
+    if (start == size_ || bytes_at(checked(file_->Tell()) - std::ssize(kEnd), std::ssize(kEnd)) != kEnd)
+      throw std::runtime_error("its stream has no end mark, so it may have been cut short");
+    if (checked(file_->Tell()) != size_) throw std::runtime_error("more bytes follow the end of its stream");
+    return nullptr;
+  }
+
+  std::shared_ptr<arrow::io::ReadableFile> file_;
+  std::int64_t size_;
+  std::shared_ptr<arrow::ipc::RecordBatchFileReader> indexed_;  // One of these two is null.
+  std::shared_ptr<arrow::RecordBatchReader> stream_;
+  int batches_read_ = 0;
+  std::shared_ptr<arrow::RecordBatch> whole_;
+  std::int64_t given_ = 0;  // Of its rows.
+};
+
 }  // namespace
 
 std::unique_ptr<BatchReader> open_reader(std::string_view format, const std::string& path, Int96 times) {
   if (format == "parquet") return std::make_unique<ParquetReader>(path, times);
+  if (format == "arrow") return std::make_unique<IpcReader>(path);
   throw std::runtime_error("the module has no reader for its format");
 }
 
