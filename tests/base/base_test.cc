@@ -2,17 +2,12 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include <cmath>
 #include <limits>
-#include <random>
 
 #include "base/block_cache.h"
-#include "base/numeric/exact_sum.h"
-#include "base/storage/files.h"
-#include "base/storage/folder_lock.h"
+#include "base/bytes.h"
 #include "base/hash.h"
 #include "base/json.h"
-#include "base/numeric/philox.h"
 #include "base/printable.h"
 #include "base/text.h"
 #include "tests/support/scratch.h"
@@ -20,59 +15,8 @@
 namespace lockstep {
 namespace {
 
-using ::testing::ElementsAre;
 using testing::error_of;
 using ::testing::HasSubstr;
-
-ExactSum sum_of(const std::vector<float>& values) {
-  ExactSum sum;
-  sum.add(values);
-  return sum;
-}
-
-// The three philox4x32-10 lines of Random123's kat_vectors.
-TEST(Philox, GivesThePublishedAnswers) {
-  EXPECT_THAT(philox(0, 0, 0, 0).word, ElementsAre(0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8));
-  EXPECT_THAT(philox(~0ULL, ~0U, ~0U, ~0ULL).word,
-              ElementsAre(0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd));
-  EXPECT_THAT(philox(0x299f31d0a4093822, 0x243f6a88, 0x85a308d3, 0x0370734413198a2e).word,
-              ElementsAre(0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1));
-}
-
-TEST(Philox, SignedUnitsReachMinusOneButNotOne) {
-  EXPECT_EQ(signed_unit(0x80000000), -1.0F);
-  EXPECT_EQ(signed_unit(0x7fffffff), 1.0F - 0x1p-23F);
-}
-
-TEST(ExactSum, OrderAndGroupingChangeNothing) {
-  std::seed_seq seed{3};
-  std::mt19937 random(seed);
-  std::vector<float> values(2000);
-  for (float& value : values) value = std::bit_cast<float>(static_cast<std::uint32_t>(random() % 0x7f800000));
-  const ExactSum whole = sum_of(values);
-  for (int round = 0; round < 20; ++round) {
-    std::shuffle(values.begin(), values.end(), random);
-    ExactSum total;
-    for (std::span<const float> rest = values; !rest.empty();) {
-      const std::size_t count = 1 + random() % rest.size();
-      ExactSum part;
-      part.add(rest.first(count));
-      total += part;
-      rest = rest.subspan(count);
-    }
-    ASSERT_EQ(total, whole);
-  }
-}
-
-TEST(ExactSum, LosesNothingAtEitherEndOfTheRange) {
-  using Limits = std::numeric_limits<float>;
-  EXPECT_EQ(sum_of({0x1p30F, 1, 0x1p-20F}).value(), 0x1p30 + 1 + 0x1p-20);
-  EXPECT_EQ(sum_of({Limits::max(), Limits::max()}).value(), 2.0 * Limits::max());
-  EXPECT_EQ(sum_of({Limits::denorm_min(), Limits::min()}).value(), 0x1p-149 + 0x1p-126);
-  ExactSum spoilt = sum_of({1});
-  spoilt += sum_of({Limits::infinity()});
-  EXPECT_TRUE(std::isnan(spoilt.value()));
-}
 
 TEST(Hash, IsXxh3WholeOrInPieces) {
   EXPECT_EQ(hash64(""), 0x2d06800538d394c2);
@@ -96,69 +40,6 @@ TEST(Hash, SumsCarryAndHexComesBack) {
 TEST(Error, NamesPlaceCauseAndRemedy) {
   EXPECT_STREQ(bad_input({"job.toml", 14}, "why", "how").what(), "job.toml:14: error: why\n  fix: how");
   EXPECT_STREQ(failure("why").what(), "error: why");
-}
-
-TEST(Files, WritesListsReplacesAndRemoves) {
-  const testing::Scratch scratch;
-  Files& files = real_files();
-  files.make_folders(scratch.path("a/b"));
-  const auto writer = files.create(scratch.path("a/z"));
-  writer->append("one", 3);
-  writer->append("two", 3);
-  writer->sync();
-  const Bytes before = files.map(scratch.path("a/z"));
-  files.replace(scratch.path("a/z"), "");
-  EXPECT_EQ(before.text(), "onetwo");
-  EXPECT_TRUE(files.map(scratch.path("a/z")).empty());
-  files.rename(scratch.path("a"), scratch.path("c"));
-  EXPECT_THAT(files.list(scratch.path("c")), ElementsAre("b", "z"));
-  files.remove(scratch.path("c"));
-  files.remove(scratch.path("c"));
-  EXPECT_FALSE(files.exists(scratch.path("c")));
-  EXPECT_TRUE(files.list(scratch.path("c")).empty());
-}
-
-TEST(Files, FailuresNameThePath) {
-  const testing::Scratch scratch;
-  const std::string missing = scratch.path("no/file");
-  EXPECT_THAT(error_of([&] { real_files().map(missing); }), HasSubstr(missing + ": error: cannot open it"));
-  EXPECT_THAT(error_of([&] { real_files().create(missing); }), HasSubstr(missing));
-  ASSERT_EQ(mkfifo(scratch.path("pipe").c_str(), 0600), 0);
-  EXPECT_THAT(error_of([&] { real_files().map(scratch.path("pipe")); }), HasSubstr("not a regular file"));
-}
-
-TEST(Replacement, IsNeverMoreReadableThanTheOldFileAndLeavesNoDraft) {
-  const testing::Scratch scratch;
-  Files& files = real_files();
-  const std::string path = scratch.write("file", "old");
-  ASSERT_EQ(chmod(path.c_str(), 0400), 0);
-  for (const bool committed : {false, true}) {
-    {
-      Replacement replacement(files, path);
-      replacement.create()->append("new", 3);
-      EXPECT_EQ(files.access_of(replacement.draft()).value_or(FileAccess{}).mode, 0400);
-      if (committed) replacement.commit();
-    }
-    EXPECT_EQ(scratch.read("file"), committed ? "new" : "old");
-    EXPECT_EQ(files.access_of(path).value_or(FileAccess{}).mode, 0400);
-    EXPECT_THAT(files.list(scratch.path()), ElementsAre("file"));
-  }
-}
-
-TEST(FolderLock, KeepsOthersOutAndKnowsWhenItsFolderHasGone) {
-  const testing::Scratch scratch;
-  const std::string folder = scratch.path("a/b");
-  const FolderLock::Options options{{}, "it is in use", "--out"};
-  std::optional<FolderLock> first(std::in_place, folder, options);
-  EXPECT_THAT(error_of([&] { const FolderLock refused(folder, options); }), HasSubstr("it is in use"));
-  real_files().rename(folder, scratch.path("moved"));
-  {
-    const FolderLock second(folder, options);
-    EXPECT_FALSE(first->is_held());
-    first.reset();
-    EXPECT_TRUE(second.is_held());
-  }
-  EXPECT_TRUE(real_files().list(folder).empty());
 }
 
 TEST(Json, IsRefusedIfNestedTooDeeplyOutsideItsStrings) {

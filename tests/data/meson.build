@@ -1,6 +1,10 @@
 test('data',
-     executable('data_test', 'inference_test.cc', 'reading_test.cc', 'samples_test.cc', 'text_test.cc',
-                'table_test.cc', 'values_test.cc', 'folders_test.cc', 'statistics_test.cc',
-                cpp_args: '-DPARQUET_FILES="@0@"'.format(meson.current_source_dir() / 'parquet'),
+     executable('data_test',
+                'cache/cache_test.cc', 'cache/synthetic_test.cc', 'cache/text_test.cc', 'checks/id_sample_test.cc',
+                'files/part_files_test.cc', 'formats/parquet_test.cc', 'formats/reading_test.cc',
+                'rows/many_files_test.cc', 'rows/table_test.cc', 'sampling/sample_order_test.cc',
+                'schema/distinct_test.cc', 'schema/inference_test.cc', 'statistics/statistics_test.cc',
+                'values/values_test.cc',
+                cpp_args: '-DPARQUET_FILES="@0@"'.format(meson.current_source_dir() / 'formats/parquet'),
                 dependencies: [data_dep, test_dep], override_options: test_options),
      depends: parquet_module, protocol: 'gtest', timeout: 300)

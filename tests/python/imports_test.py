@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-PARQUET = Path(__file__).resolve().parents[1] / "data/parquet/snappy.parquet"
+PARQUET = Path(__file__).resolve().parents[1] / "data/formats/parquet/snappy.parquet"
 JOB = f'[data]\ntrain = "{PARQUET}"\nlabel = "label"\n[model]\nkind = "deepfm"\n[train]\nsteps = 5\n'
 ROWS = 60
 

@@ -1,18 +1,13 @@
-// What a table may hold beside labels and plain features, Parquet, and the other ways in which rows are read.
 #include <fmt/format.h>
 
-#include <cmath>
 #include <random>
 #include <set>
 
-#include "data/cache/cache.h"
 #include "data/cache/category_texts.h"
-#include "data/files/part_files.h"
-#include "data/formats/parquet_writer.h"
 #include "data/loading/row_stream.h"
-#include "data/rows/helpers.h"
 #include "data/values/cells.h"
 #include "tests/data/fixture.h"
+#include "tests/data/ids.h"
 
 namespace lockstep::testing {
 namespace {
@@ -20,20 +15,7 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
 using Tables = DataTest;
-using Parquet = DataTest;
-using Ids = std::vector<std::uint64_t>;
-using Texts = std::vector<std::string>;
-
-Ids ids_of(std::string_view column, const Texts& texts) {
-  Ids ids;
-  ids.reserve(texts.size());
-  for (const std::string& text : texts) ids.push_back(category_id(column, text));
-  return ids;
-}
-
-std::string parquet_file(const std::string& name) { return PARQUET_FILES "/" + name; }
 
 // The fast paths read words and masks, so the cells vary in length, in their edges and in their place.
 TEST_F(Tables, RandomCellsAreReadAsThePlainFunctionsReadThem) {
@@ -244,141 +226,6 @@ TEST_F(Tables, RowsStreamInOrderUpToABadOne) {
   EXPECT_THAT(read({"a", " 1.5", "b", "NA", "", "12"}), ElementsAre(1.5, 0, 12));
   EXPECT_THAT(error_of([&] { read({"a", "1", "b", "c"}); }),
               HasSubstr("rows:2: error: \"c\" in column \"x\""));
-}
-
-class ManyFiles : public DataTest {
- protected:
-  ManyFiles() {
-    for (int file = 0; file < 12; ++file) {
-      spec_.train.push_back(scratch_.write(fmt::format("{}.csv", file),
-                                           "x,c,t,label\n" + lines(50, [&](int row) {
-                                             return fmt::format("{},c{},a|{},{}", row * file, row % 7, file,
-                                                                row == 9 && file == 10 ? ""
-                                                                : row % 2 == 0         ? "0"
-                                                                                       : "1");
-                                           })));
-    }
-  }
-  ~ManyFiles() override { data::call_helpers_with({}); }
-
-  Dataset load_afresh() const {
-    data::clear_cache(data::cache_folder());
-    return load_dataset(spec_);
-  }
-
-  DataSpec spec_{.bags = {{"t", "|"}}, .skip_bad_rows = true};
-};
-
-TEST_F(ManyFiles, HelpersChangeNoBitEvenIfTheyDieOrTheirWorkIsDamaged) {
-  const auto outcome = [&] {
-    const Dataset dataset = load_afresh();
-    return std::tuple(dataset.train_digest, dataset.schema.to_json(), dataset.warnings);
-  };
-  const auto alone = outcome();
-  std::uint64_t parsed = 0;
-  data::call_helpers_with([&](const std::string& exchange) {
-    std::ofstream(exchange + "/3.claim").close();
-    parsed = data::help_to_scan(exchange, [](const std::string& /*path*/) {});
-    std::filesystem::resize_file(exchange + "/4.rows", 500);
-    std::fstream(exchange + "/5.rows", std::ios::in | std::ios::out).seekp(300) << "damage";
-    // Only a helper's work can now give this file's rows.
-    const auto time = std::filesystem::last_write_time(spec_.train[6]);
-    std::filesystem::resize_file(spec_.train[6], 20);
-    std::filesystem::last_write_time(spec_.train[6], time);
-  });
-  EXPECT_EQ(outcome(), alone);
-  EXPECT_EQ(parsed, 11);
-  EXPECT_EQ(data::cache_size(data::cache_folder()).files, 2);
-}
-
-TEST_F(ManyFiles, TheFirstFaultIsReported) {
-  spec_.skip_bad_rows = false;
-  scratch_.write("11.csv", "x,c,t,label\n1\n");
-  EXPECT_THAT(error_of([&] { load_afresh(); }), HasSubstr("10.csv:11: error: the label is empty"));
-}
-
-TEST_F(ManyFiles, ClearingTheCacheSparesWhatIsInUseOrNotItsOwn) {
-  const std::string folder = data::cache_folder();
-  const std::string hash(32, 'a');
-  const Texts foreign{"notes.samples", hash + ".samples",        hash + ".manifest",
-                      hash + ".texts", "report.2024-01.partial", "2024-01.exchange/rates"};
-  std::filesystem::create_directory(folder + "/2024-01.exchange");
-  for (const std::string& name : foreign) scratch_.write("cache/" + name, "mine");
-  {
-    const Dataset dataset = load_dataset(spec_);
-    EXPECT_EQ(data::clear_cache(folder).files, 1);
-    EXPECT_EQ(open_samples(dataset.train->locator())->size(), 599);
-  }
-  const std::uint64_t bytes = data::cache_size(folder).bytes;
-  EXPECT_GT(bytes, 599 * 32);
-  EXPECT_EQ(data::clear_cache(folder).bytes, bytes);
-  for (const std::string& name : foreign) EXPECT_EQ(scratch_.read("cache/" + name), "mine") << name;
-}
-
-TEST_F(ManyFiles, CachedSamplesAreNoMoreReadableThanTheirSources) {
-  using std::filesystem::perms;
-  const auto readers = [&] {
-    const Dataset dataset = load_dataset(spec_);
-    return std::filesystem::status(dataset.train->locator()).permissions() &
-           (perms::group_all | perms::others_all);
-  };
-  const auto allow = [](const std::string& path, int mode) {
-    std::filesystem::permissions(path, static_cast<perms>(mode));
-  };
-  for (const std::string& path : spec_.train) allow(path, 0644);
-  allow(scratch_.path(""), 0700);
-  EXPECT_EQ(readers(), perms::none);
-  allow(scratch_.path(""), 0755);
-  allow(spec_.train[3], 0640);
-  EXPECT_EQ(readers() & perms::others_all, perms::none);
-  allow(spec_.train[3], 0600);
-  EXPECT_EQ(readers(), perms::none);
-}
-
-TEST_F(Parquet, GivesTheSamplesOfTheSameRowsInCsv) {
-  const Dataset text =
-      load_dataset({.train = {parquet_file("rows.csv")}, .bags = {{"genres", "|"}, {"seen", "|"}}});
-  EXPECT_THAT(text.schema.categories, ElementsAre("city", "day", "hour", "shop_id", "user_id"));
-  for (const char* name : {"snappy.parquet", "parts"}) {
-    const Dataset dataset = load_dataset({.train = with_part_files({parquet_file(name)})});
-    EXPECT_EQ(dataset.train_digest, text.train_digest) << name;
-    EXPECT_EQ(dataset.schema.canonical().to_json(), text.schema.canonical().to_json()) << name;
-    EXPECT_EQ(load_dataset(dataset.spec).train_digest, text.train_digest) << name;
-  }
-}
-
-TEST_F(Parquet, RefusesWhatItCannotReadRightly) {
-  const auto refused = [](const Texts& ignore) {
-    return error_of([&] { load_dataset({.train = {parquet_file("odd.parquet")}, .ignore = ignore}); });
-  };
-  EXPECT_THAT(refused({}), AllOf(HasSubstr("column \"place\" has the type"), HasSubstr("data.ignore")));
-  EXPECT_THAT(refused({"place"}), HasSubstr("column \"vector\" has the type"));
-  EXPECT_THAT(refused({"place", "vector"}), HasSubstr("odd.parquet:3: error: the label is empty"));
-  std::filesystem::copy(parquet_file("snappy.parquet"), scratch_.path("whole"));
-  std::string bytes = scratch_.read("whole");
-  EXPECT_THAT(refusal(bytes.substr(0, 3000)), HasSubstr("the Parquet file cannot be read"));
-  bytes[300] ^= 1;
-  EXPECT_THAT(refusal(bytes), AllOf(HasSubstr("the Parquet file cannot be read"), HasSubstr("CRC")));
-}
-
-TEST_F(Parquet, WritesIdsTextsAndRows) {
-  const std::unique_ptr<ParquetWriter> writer = ParquetWriter::create(scratch_.path("rows.parquet"), 2, true);
-  using MaybeText = std::optional<CategoryText>;
-  writer->add(Ids{0}, std::vector{0.5F, -1.0F}, std::vector<MaybeText>{CategoryText{"c", "a, b"}});
-  writer->add(Ids{~0ULL}, std::vector{3.0F, 0.1F}, std::vector<MaybeText>{std::nullopt});
-  writer->finish();
-  std::string written;
-  const Schema schema{.bags = {{"row"}}};
-  stream_rows(
-      schema, {scratch_.path("rows.parquet")}, {"id", "column", "text"},
-      [](const Samples& samples, std::span<const std::string_view> cells) {
-        EXPECT_EQ(to_vector(read_all(samples).bags[0].ids), ids_of("row", {"0.5", "-1", "3", "0.1"}));
-        return lines(static_cast<int>(cells.size()), [&](int at) { return std::string(cells[at]); });
-      },
-      [&](std::string_view text) { written += text; });
-  EXPECT_EQ(written, "0\nc\na, b\n18446744073709551615\n\n\n");
-  EXPECT_THAT(error_of([&] { ParquetWriter::create(scratch_.path("no/rows.parquet"), 2, false); }),
-              HasSubstr("rows.parquet: error: cannot write it"));
 }
 
 }  // namespace
