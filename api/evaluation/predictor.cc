@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "api/run/run_folder.h"
 #include "api/evaluation/unseen_ids.h"
+#include "api/output/run_files.h"
 #include "devices/thread_pool.h"
 #include "ops/graph/cached_program.h"
 #include "store/tables/id_groups.h"

@@ -1,9 +1,13 @@
 #include "api/output/run_files.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <filesystem>
 
+#include "api/output/export_folder.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
@@ -118,6 +122,24 @@ RunFiles RunFiles::in(const std::string& folder) {
   std::ranges::copy(shelf.obstacles(), std::back_inserter(found.foreign));
   std::ranges::copy(doubtful, std::back_inserter(found.own.empty() ? found.foreign : found.own));
   return found;
+}
+
+std::string model_path(const std::string& run) {
+  std::error_code ignored;
+  if (fs::is_regular_file(run, ignored)) return run;
+  if (!fs::is_directory(run, ignored)) throw bad_input({run}, "there is no such run");
+  if (const std::optional<std::string> path = find_model(real_files(), run)) {
+    check_export_description(run);
+    if (fs::exists(fs::path(run) / kReplacingFile, ignored))
+      log_line(
+          fmt::format("warning: {} is the earlier job's model; the job that replaces it is not done", *path));
+    return *path;
+  }
+  const std::string job = fs::path(run) / kJobFile;
+  throw bad_input({run}, fmt::format("this folder has no {}", kModelFile),
+                  fs::exists(job, ignored)
+                      ? fmt::format("finish the run: lockstep run {} --resume", job)
+                      : "give the folder that `lockstep run` or `lockstep export` wrote");
 }
 
 }  // namespace lockstep

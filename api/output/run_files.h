@@ -32,4 +32,8 @@ struct RunFiles {
   static RunFiles in(const std::string& folder);
 };
 
+// The model file or index of a run's or an export's folder, or the path itself if it is a file. Throws if an
+// export's description is damaged.
+std::string model_path(const std::string& run);
+
 }  // namespace lockstep

@@ -221,22 +221,4 @@ std::string folder_of_init(const std::string& init) {
              : init;
 }
 
-std::string model_path(const std::string& run) {
-  std::error_code ignored;
-  if (fs::is_regular_file(run, ignored)) return run;
-  if (!fs::is_directory(run, ignored)) throw bad_input({run}, "there is no such run");
-  if (const std::optional<std::string> path = find_model(real_files(), run)) {
-    check_export_description(run);
-    if (fs::exists(fs::path(run) / kReplacingFile, ignored))
-      log_line(
-          fmt::format("warning: {} is the earlier job's model; the job that replaces it is not done", *path));
-    return *path;
-  }
-  const std::string job = fs::path(run) / kJobFile;
-  throw bad_input({run}, fmt::format("this folder has no {}", kModelFile),
-                  fs::exists(job, ignored)
-                      ? fmt::format("finish the run: lockstep run {} --resume", job)
-                      : "give the folder that `lockstep run` or `lockstep export` wrote");
-}
-
 }  // namespace lockstep

@@ -59,8 +59,4 @@ class RunFolder {
 // The run that model.init names, or names a file or a checkpoint of.
 std::string folder_of_init(const std::string& init);
 
-// The model file or index of a run's or an export's folder, or the path itself if it is a file. Throws if an
-// export's description is damaged.
-std::string model_path(const std::string& run);
-
 }  // namespace lockstep
