@@ -98,6 +98,25 @@ TEST(Optimizer, RowwiseAdagrad) {
                    });
 }
 
+TEST(Optimizer, EveryKindFindsAMinimumWithItsDefaults) {
+  for (const std::string_view name : optimizer_names()) {
+    const OptimizerKind& kind = optimizer_kind(name);
+    OptimizerSettings settings{
+        .kind = std::string(name), .rate = 0.1, .epsilon = kind.epsilon, .schedule = Schedule::kLinear};
+    if (kind.betas) settings.betas = *kind.betas;
+    constexpr int kSteps = 500;
+    const Optimizer optimizer(settings, WeightKind::kTable, kSteps);
+    Table table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.2F});
+    const Array<std::uint64_t> id = array_of({1});
+    for (int step = 0; step < kSteps; ++step) {
+      const Array<float> gradient = table.read(id);
+      for (float& each : gradient) each -= 0.5F;
+      table.update(id, gradient, optimizer.at(step, step, 1));
+    }
+    for (const float weight : table.read(id)) EXPECT_NEAR(weight, 0.5, 0.01) << name;
+  }
+}
+
 TEST(Optimizer, AdamW) {
   Row m{};
   Row v{};
