@@ -8,13 +8,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 
-#include "base/storage/descriptor.h"
+#include "actors/stop_signals.h"
 #include "base/error.h"
+#include "base/storage/descriptor.h"
 
 namespace lockstep {
 namespace {
@@ -43,11 +45,11 @@ Descriptor memory_holding(const std::string& text) {
   if (getppid() != parent) _exit(1);
   setpgid(0, 0);  // Ctrl-C is for the parent, which saves first.
   // Each moves out of the way first, since it may have another's number.
-  for (int& descriptor : given) descriptor = fcntl(descriptor, F_DUPFD, ChildProcess::kSecondChannel + 1);
-  for (int number = kInput; number <= ChildProcess::kSecondChannel; ++number) {
+  for (int& descriptor : given) descriptor = fcntl(descriptor, F_DUPFD, ChildProcess::kExtraDescriptor + 1);
+  for (int number = kInput; number <= ChildProcess::kExtraDescriptor; ++number) {
     if (dup2(given[number - kInput], number) < 0) close(number);
   }
-  closefrom(ChildProcess::kSecondChannel + 1);
+  closefrom(ChildProcess::kExtraDescriptor + 1);
   dup2(STDERR_FILENO, STDOUT_FILENO);
   execv(arguments[0], arguments);
   _exit(127);
@@ -61,24 +63,14 @@ std::string describe_exit(int status) {
 
 }  // namespace
 
-const std::vector<int>& stop_signals() {
-  static const std::vector<int> signals = [] {
-    struct sigaction on_hangup{};
-    sigaction(SIGHUP, nullptr, &on_hangup);
-    return on_hangup.sa_handler == SIG_IGN ? std::vector{SIGINT, SIGTERM}
-                                           : std::vector{SIGINT, SIGTERM, SIGHUP};
-  }();
-  return signals;
-}
-
-ChildProcess::ChildProcess(std::vector<std::string> arguments, const std::string& input,
-                           std::array<int, 2> channels, const std::string& program) {
-  arguments.insert(arguments.begin(), program.empty() ? own_program() : program);
+ChildProcess::ChildProcess(const ChildCommand& command, int channel) {
+  std::vector<std::string> arguments = command.arguments;
+  arguments.insert(arguments.begin(), command.program.empty() ? own_program() : command.program);
   std::vector<char*> words;
   words.reserve(arguments.size() + 1);
   for (std::string& word : arguments) words.push_back(word.data());
   words.push_back(nullptr);
-  const Descriptor memory = memory_holding(input);
+  const Descriptor memory = memory_holding(command.input);
   const pid_t parent = getpid();
   // Until its exec the child has this process's handlers, which would take its signals for their own.
   const std::vector<int>& handled = stop_signals();
@@ -91,7 +83,7 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, const std::string
     if (pid_ == 0) static_cast<void>(std::signal(number, SIG_DFL));
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (pid_ == 0) become_child(parent, {memory.get(), channels[0], channels[1]}, words.data());
+  if (pid_ == 0) become_child(parent, {memory.get(), channel, command.extra_descriptor}, words.data());
   if (pid_ < 0) throw os_failure("start", "a child process");
 }
 
@@ -111,14 +103,14 @@ std::chrono::nanoseconds ChildProcess::time_starved() const {
   return std::chrono::nanoseconds(waiting);
 }
 
-std::optional<ChildProcess::Exit> ChildProcess::poll() {
+std::optional<ChildExit> ChildProcess::poll() {
   reap(WNOHANG);
   return exit_;
 }
 
-ChildProcess::Exit ChildProcess::wait() {
+ChildExit ChildProcess::wait() {
   reap(0);
-  return exit_.value_or(Exit{});
+  return exit_.value_or(ChildExit{});
 }
 
 void ChildProcess::reap(int options) {
@@ -126,8 +118,8 @@ void ChildProcess::reap(int options) {
   rusage usage{};
   if (exit_ || TEMP_FAILURE_RETRY(wait4(pid_, &status, options, &usage)) == 0) return;
   exit_ = {fmt::format("(pid {}) {}", pid_, describe_exit(status)),
-           static_cast<std::uint64_t>(usage.ru_maxrss) * 1024,
-           WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt};
+           WIFEXITED(status) ? std::optional(WEXITSTATUS(status)) : std::nullopt,
+           static_cast<std::uint64_t>(usage.ru_maxrss) * 1024};
 }
 
 }  // namespace lockstep

@@ -1,7 +1,7 @@
 api_lib = static_library('api',
   'output/export_folder.cc', 'output/log_file.cc', 'output/metrics_log.cc', 'output/output_file.cc',
   'output/progress.cc', 'output/run_files.cc', 'output/tensorboard.cc', 'devices/device_choice.cc',
-  'devices/device_probe.cc', 'devices/worker_process.cc', 'devices/worker_processes.cc',
+  'devices/device_probe.cc', 'devices/worker_process.cc',
   'evaluation/byte_sampler.cc', 'evaluation/predictor.cc', 'evaluation/ranking.cc', 'evaluation/reports.cc',
   'evaluation/scores.cc', 'evaluation/unseen_ids.cc', 'evaluation/validation.cc', 'run/divergence.cc',
   'run/job_run.cc', 'run/local_cluster.cc', 'run/narrator.cc', 'run/prepared_job.cc', 'run/resume_rules.cc',

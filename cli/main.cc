@@ -265,7 +265,7 @@ class CommandLine {
 
   void add_daemons() {
     CLI::App& coordinator = command("coordinator", "Keep a cluster's queue, and run its jobs",
-                                    [this] { status_ = service::serve_as_coordinator(coordinator_); });
+                                    [this] { status_ = serve_as_coordinator(coordinator_); });
     coordinator.add_option("--listen", coordinator_.listen, "0.0.0.0 is every interface, and [::] adds IPv6")
         ->type_name("HOST:PORT")
         ->capture_default_str();
@@ -283,15 +283,15 @@ class CommandLine {
       WorkerOptions& options = node_.worker;
       options.coordinator = cluster_.coordinator;
       options.token_file = cluster_.token_file;
-      status_ = member_ ? serve_as_member(options, Token::from_file(options.token_file))
-                        : service::serve_as_worker(node_);
+      status_ =
+          member_ ? serve_as_member(options, Token::from_file(options.token_file)) : serve_as_worker(node_);
     });
     worker.add_option("--device", node_.worker.device, "auto, cpu, cuda, cuda:N, or several as cuda:0,1")
         ->type_name("D");
     CLI::App& server = cluster_command("server", "Hold tables for clients' own models", [this] {
       node_.worker.coordinator = cluster_.coordinator;
       node_.worker.token_file = cluster_.token_file;
-      status_ = service::serve_as_server({node_, replicas_});
+      status_ = serve_as_server({node_, replicas_});
     });
     server.add_option("--replicas", replicas_, "With 2, every row is on two servers (default: 1)")
         ->type_name("N")
@@ -323,7 +323,7 @@ class CommandLine {
     // For the program's own children: no part of its interface.
     worker.add_flag("--member", member_)->group("");
     worker.add_flag("--trusted-member", node_.worker.trusted_network)->group("");
-    command("child", "", [this] { status_ = service::serve_as_child(data_.at(0)); })
+    command("child", "", [this] { status_ = serve_as_child(); })
         .group("")
         ->add_option("ROLE", data_)
         ->required();
@@ -333,7 +333,7 @@ class CommandLine {
     CLI::App& submit = cluster_command("submit", "Put a job in a cluster's queue, and print its id", [this] {
       submission_.source = job_source();
       submission_.earlier = earlier_run();
-      service::submit_job(cluster_, submission_, output_);
+      submit_job(cluster_, submission_, output_);
     });
     submit.add_flag("--wait", submission_.wait, "Wait for it to end, as `wait` does");
     submit.add_option("--priority", submission_.priority, "Higher goes first (default: 0)")->type_name("N");
@@ -343,31 +343,30 @@ class CommandLine {
   }
 
   void add_cluster_commands() {
-    cluster_command("jobs", "List a cluster's jobs", [this] { service::list_jobs(cluster_, output_); });
-    cluster_command("nodes", "List a cluster's workers", [this] { service::list_nodes(cluster_, output_); });
+    cluster_command("jobs", "List a cluster's jobs", [this] { list_jobs(cluster_, output_); });
+    cluster_command("nodes", "List a cluster's workers", [this] { list_nodes(cluster_, output_); });
     const auto job_command = [&](const char* name, const char* description, auto action) -> CLI::App& {
       CLI::App& added =
           cluster_command(name, description, [this, action] { action(cluster_, id_, output_); });
       added.add_option("ID", id_, "The job's, as `submit` printed it")->required()->type_name("");
       return added;
     };
-    job_command("status", "Show how a job is doing, or why it waits", service::show_job);
+    job_command("status", "Show how a job is doing, or why it waits", show_job);
     job_command("logs", "Print a job's log", [this](const auto& cluster, auto id, const auto& output) {
-      service::show_log(cluster, id, follow_, output);
+      show_log(cluster, id, follow_, output);
     }).add_flag("-f,--follow", follow_, "Go on until the job ends");
-    job_command("wait", "Wait for a job to end, and print its summary", service::wait_for_job);
-    job_command("cancel", "Stop a job, after a checkpoint", service::cancel_job);
-    job_command("resume", "Go on with a job that was cancelled or has failed", service::resume_job);
-    job_command("scale", "Change how many workers a job uses",
-                [this](const auto& cluster, auto id, const auto& output) {
-                  service::scale_job(cluster, id, scale_, output);
-                })
+    job_command("wait", "Wait for a job to end, and print its summary", wait_for_job);
+    job_command("cancel", "Stop a job, after a checkpoint", cancel_job);
+    job_command("resume", "Go on with a job that was cancelled or has failed", resume_job);
+    job_command(
+        "scale", "Change how many workers a job uses",
+        [this](const auto& cluster, auto id, const auto& output) { scale_job(cluster, id, scale_, output); })
         .add_option("N", scale_, "How many")
         ->required()
         ->type_name("")
         ->check(CLI::Range(1, 1024).description(""));
     cluster_command("drain", "Have a worker hand its job over and exit",
-                    [this] { service::drain_node(cluster_, node_name_, output_); })
+                    [this] { drain_node(cluster_, node_name_, output_); })
         .add_option("NODE", node_name_, "Its name, as `nodes` lists it")
         ->required()
         ->type_name("");
@@ -395,12 +394,12 @@ class CommandLine {
   RowQuery query_;
   PlanOptions plan_;
   VerifyOptions verify_;
-  service::CoordinatorOptions coordinator_;
-  service::WorkerDaemonOptions node_;
+  CoordinatorOptions coordinator_;
+  WorkerDaemonOptions node_;
   bool member_ = false;
   std::uint32_t replicas_ = 1;
-  service::ClusterAddress cluster_;
-  service::SubmitOptions submission_;
+  cluster::ClusterAddress cluster_;
+  SubmitOptions submission_;
   std::uint64_t id_ = 0;
   std::uint64_t scale_ = 0;
   bool follow_ = false;

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "transport/sockets/listener.h"
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 namespace {
 
 // Connecting a datagram socket sends nothing, but makes the system choose a route.
@@ -65,4 +65,4 @@ std::string outside_host_by_name(const std::string& coordinator) {
   return is_own_name(coordinator) ? every_interface(0).dialable().host() : "";
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

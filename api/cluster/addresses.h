@@ -5,7 +5,7 @@
 #include "transport/sockets/socket_address.h"
 
 // Which address a daemon listens on, and which it gives to others. These look names up, and may block.
-namespace lockstep::service {
+namespace lockstep::cluster {
 
 // Whoever listens on the machine's own name means to be reached, even where that resolves to loopback. So it
 // then stands for every interface.
@@ -28,4 +28,4 @@ PeerPort choose_port(const PeerPort& flags, const std::string& coordinator, cons
 // name.
 std::string outside_host_by_name(const std::string& coordinator);
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

@@ -2,11 +2,11 @@
 
 #include <string>
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 
 struct ClusterAddress {
   std::string coordinator;
   std::string token_file;
 };
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

@@ -4,22 +4,23 @@
 #include <fmt/format.h>
 
 #include <atomic>
-#include <csignal>
+#include <cmath>
 
-#include "base/log.h"
-#include "base/text.h"
-#include "actors/child_link.h"
+#include "actors/stop_signals.h"
+#include "api/cluster/submitted_job.h"
 #include "api/run/job_run.h"
 #include "api/run/narrator.h"
 #include "api/run/resume_rules.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "coordinator/job/coordinator.h"
-#include "coordinator/queue/daemon_log.h"
 #include "coordinator/queue/loss_curve.h"
 #include "coordinator/queue/names.h"
-#include "api/cluster/submitted_job.h"
+#include "data/rows/helpers.h"
+#include "transport/messages/child_messages.h"
 #include "transport/tls_network.h"
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 namespace {
 
 using namespace std::chrono_literals;
@@ -28,23 +29,27 @@ using How = event::Ended::How;
 // What each line of the job's log is stamped with.
 struct LogContext {
   std::atomic<std::uint64_t> step = 0;
-  static inline thread_local std::string node;
+  static inline thread_local std::string worker;
 };
 
 // What the job's process learns while it trains, for its summary.
 struct Findings {
   std::string device;
   std::size_t workers = 0;
-  std::string stopped_as = "stopped";
+  bool cancelled = false;
 };
 
+std::optional<double> if_finite(double value) {
+  return std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
 // The actor that stands between the job and the daemon.
-class Liaison : public Actor<Liaison> {
+class Reporter : public Actor<Reporter> {
  public:
   struct Report {};
 
-  Liaison(EventLoop& loop, const JobOrder& order, const Json& earlier, JobWatcher& watcher, LogContext& log,
-          Findings& findings, LocalOutcome& outcome)
+  Reporter(EventLoop& loop, const JobOrder& order, queue::JobProgress earlier, JobWatcher& watcher,
+           LogContext& log, Findings& findings, LocalOutcome& outcome)
       : Actor(loop,
               [&loop, &outcome](const Crashed& crashed) {
                 outcome.ended = {How::kFailed, {}, crashed.error};
@@ -56,32 +61,34 @@ class Liaison : public Actor<Liaison> {
         findings_(findings),
         outcome_(outcome),
         narrator_(first_step(order)),
-        curve_(earlier.value("curve", LossCurve::Points())),
+        curve_(earlier.curve),
         timetable_(order.job.train, order.sample_count),
-        progress_{{"total_steps", timetable_.total_steps()},
-                  {"workers", 0},
-                  {"steps", earlier.value("steps", first_step(order))},
-                  {"recoveries", earlier.value("recoveries", 0)},
-                  {"steps_redone", earlier.value("steps_redone", 0)}} {}
+        progress_(std::move(earlier)) {
+    if (!progress_.total_steps) progress_.steps = first_step(order);
+    progress_.total_steps = timetable_.total_steps();
+    progress_.workers = 0;
+  }
 
   void start(std::shared_ptr<Coordinator> coordinator) {
     coordinator_ = std::move(coordinator);
     tell(Report{});
   }
 
-  void on(const Json& order) {
-    if (order.contains("workers")) coordinator_->tell(JobDriver::Resize{order.at("workers")});
-    if (order.contains("fail")) on(event::Ended{How::kFailed, {}, error_from(order.at("fail"))});
-    if (!order.contains("stop")) return;
-    if (findings_.stopped_as == "stopped") findings_.stopped_as = order.at("stop");
-    coordinator_->tell(JobDriver::Stop{});
+  void on(const child::Order& order) {
+    if (const auto* resize = std::get_if<child::Resize>(&order))
+      coordinator_->tell(JobDriver::Resize{resize->workers});
+    if (const auto* fail = std::get_if<child::Fail>(&order)) on(event::Ended{How::kFailed, {}, fail->error});
+    if (const auto* stop = std::get_if<child::Stop>(&order)) {
+      findings_.cancelled = findings_.cancelled || stop->cancelled;
+      coordinator_->tell(JobDriver::Stop{});
+    }
   }
 
   void on(const JobEvent& event) {
     watcher_.hear(event, loop_.now());
     std::visit([&](const auto& typed) { hear(typed); }, event);
     narrator_.hear(event);
-    LogContext::node.clear();
+    LogContext::worker.clear();
   }
 
   void on(Report /*timer*/) {
@@ -91,7 +98,7 @@ class Liaison : public Actor<Liaison> {
 
  private:
   // Since the last report.
-  struct Stretch {
+  struct Interval {
     std::uint64_t steps = 0;
     std::uint64_t samples = 0;
     double loss = 0;
@@ -99,16 +106,16 @@ class Liaison : public Actor<Liaison> {
   };
 
   void report() {
-    if (const Stretch last = std::exchange(stretch_, {}); last.steps > 0) {
+    if (const Interval last = std::exchange(interval_, {}); last.steps > 0) {
       const auto steps = static_cast<double>(last.steps);
-      progress_.update({{"steps", log_.step.load()},
-                        {"samples", samples_},
-                        {"loss", last.loss / steps},
-                        {"step_ms", 1e3 * seconds(last.time) / steps},
-                        {"samples_per_s", static_cast<double>(last.samples) / seconds(last.time)},
-                        {"curve", curve_.points()}});
+      progress_.steps = log_.step;
+      progress_.samples = samples_;
+      progress_.loss = if_finite(last.loss / steps);
+      progress_.step_ms = 1e3 * seconds(last.time) / steps;
+      progress_.samples_per_s = if_finite(static_cast<double>(last.samples) / seconds(last.time));
+      progress_.curve = curve_.points();
     }
-    tell_parent("progress", {{"progress", progress_}, {"times", times_}, {"processor", processor_}});
+    child::report(child::Progressed{progress_, times_, processor_});
   }
 
   void hear(const event::Began& began) {
@@ -120,13 +127,12 @@ class Liaison : public Actor<Liaison> {
     log_.step = began.step;
     samples_ = timetable_.samples_before(began.step);
     stepped_at_ = loop_.now();
-    stretch_ = {};
-    progress_.update(
-        {{"workers", began.workers},
-         {"steps", began.step},
-         {"samples", samples_},
-         {"recoveries", progress_.at("recoveries").get<std::uint64_t>() + (began.recovery ? 1 : 0)},
-         {"steps_redone", progress_.at("steps_redone").get<std::uint64_t>() + began.steps_redone}});
+    interval_ = {};
+    progress_.workers = began.workers;
+    progress_.steps = began.step;
+    progress_.samples = samples_;
+    progress_.recoveries += began.recovery ? 1 : 0;
+    progress_.steps_redone += began.steps_redone;
     report();
   }
 
@@ -134,36 +140,36 @@ class Liaison : public Actor<Liaison> {
     watcher_.flush();  // The workers outlive this process, and will not do the step again.
     log_.step = stepped.progress.step;
     curve_.add(stepped.progress.step, stepped.loss);
-    ++stretch_.steps;
-    stretch_.loss += stepped.loss;
-    stretch_.samples += stepped.samples - std::exchange(samples_, stepped.samples);
+    ++interval_.steps;
+    interval_.loss += stepped.loss;
+    interval_.samples += stepped.samples - std::exchange(samples_, stepped.samples);
     const Moment now = loop_.now();
-    stretch_.time += now - std::exchange(stepped_at_, now);
+    interval_.time += now - std::exchange(stepped_at_, now);
   }
 
   void hear(const event::StepTimes& times) {
-    times_ = Json::array();
+    times_.clear();
     for (const event::StepTimes::Worker& worker : times.workers) {
-      times_.push_back({{"node", node_of(worker.name)},
-                        {"lanes", worker.lanes},
-                        {"data_ms", 1e3 * worker.data},
-                        {"pull_ms", 1e3 * worker.pull},
-                        {"compute_ms", 1e3 * worker.compute},
-                        {"reduce_ms", 1e3 * worker.reduce},
-                        {"waiting_ms", 1e3 * worker.waiting}});
+      times_.push_back({queue::worker_of(worker.name), worker.lanes, 1e3 * worker.data, 1e3 * worker.pull,
+                        1e3 * worker.compute, 1e3 * worker.reduce, 1e3 * worker.waiting});
     }
   }
 
   void hear(const event::Validated& /*validated*/) { stepped_at_ = loop_.now(); }
 
   void hear(const event::Waiting& waiting) {
-    progress_["workers"] = waiting.workers;
-    times_ = Json::array();
+    progress_.workers = waiting.workers;
+    times_.clear();
+  }
+
+  static void hear(const event::WorkerJoined& joined) {
+    LogContext::worker = queue::worker_of(joined.name);
+    child::report(child::Joined{joined.name});
   }
 
   static void hear(const event::WorkerLost& lost) {
-    LogContext::node = node_of(lost.name);
-    tell_parent("dropped", {{"member", lost.name}});
+    LogContext::worker = queue::worker_of(lost.name);
+    child::report(child::Dropped{lost.name});
   }
 
   static void hear(const event::Checkpointed& saved) {
@@ -173,13 +179,13 @@ class Liaison : public Actor<Liaison> {
   void hear(const event::Ended& ended) {
     outcome_.ended = ended;
     report();
-    tell_parent("trained");
+    child::report(child::Trained{});
     loop_.stop();
   }
 
   template <class Event>
   static void hear(const Event& event) {
-    if constexpr (requires { event.name; }) LogContext::node = node_of(event.name);
+    if constexpr (requires { event.name; }) LogContext::worker = queue::worker_of(event.name);
   }
 
   EventLoop& loop_;
@@ -188,91 +194,95 @@ class Liaison : public Actor<Liaison> {
   Findings& findings_;
   LocalOutcome& outcome_;
   Narrator narrator_;
-  LossCurve curve_;
+  queue::LossCurve curve_;
   Timetable timetable_;
   std::shared_ptr<Coordinator> coordinator_;
-  Json progress_;
-  Json times_ = Json::array();
+  queue::JobProgress progress_;
+  std::vector<queue::WorkerTimes> times_;
   std::string processor_;
-  Stretch stretch_;
+  Interval interval_;
   std::uint64_t samples_ = 0;
   Moment stepped_at_;
 };
 
-LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const Json& brief, LogContext& log,
+LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const child::Drive& drive, LogContext& log,
                               Findings& findings) {
-  const JobEntry entry = entry_from(brief.at("entry"));
   ClusterSettings& cluster = order.job.cluster;
-  order.id = brief.at("id");
-  order.trusted_network = brief.at("trusted_network");
-  cluster.workers = entry.wants.workers;
+  order.id = drive.job;
+  order.trusted_network = drive.trusted_network;
+  cluster.workers = drive.requirements.workers;
   cluster.min_workers = std::min(cluster.min_workers, cluster.workers);
 
   LocalOutcome outcome;
   EventLoop loop;
   const std::unique_ptr<Network> network =
-      make_network(loop, Token::from_text(brief.at("key"), {}, job_key_name(order.id)),
-                   {.trusted = order.trusted_network, .forwarded_calls = ChildProcess::kSecondChannel});
+      make_network(loop, Token::from_text(drive.key, {}, queue::job_key_name(order.id)),
+                   {.trusted = order.trusted_network, .forwarded_calls = ChildProcess::kExtraDescriptor});
   Engine engine(loop, cpu_kernels(), cluster.reduce == Reduce::kCoordinator ? available_cores() : 1);
-  const auto liaison =
-      std::make_shared<Liaison>(loop, order, entry.progress, watcher, log, findings, outcome);
-  const auto coordinator = std::make_shared<Coordinator>(
-      loop, *network, engine, open_journal(brief.at("journal")), liaison->address<JobEvent>());
+  const auto reporter =
+      std::make_shared<Reporter>(loop, order, drive.progress, watcher, log, findings, outcome);
+  const auto coordinator = std::make_shared<Coordinator>(loop, *network, engine, open_journal(drive.journal),
+                                                         reporter->address<JobEvent>());
   network->deliver_to(coordinator->address<NetworkEvent>());
-  const std::unique_ptr<Lines> orders =
-      listen_to_parent(loop, [&](const Json& line) { liaison->tell(line); });
+  const std::shared_ptr<void> orders = child::take_orders(loop, reporter->address<child::Order>());
   const EventLoop::Subscription signals =
-      loop.on_signals(stop_signals(), [&](int /*number*/) { liaison->tell(Json{{"stop", "stopped"}}); });
+      loop.on_signals(stop_signals(), [&](int /*number*/) { reporter->tell(child::Order(child::Stop{})); });
 
-  Json paths = Json::array({order.job.output.dir, order.samples});
+  std::vector<std::string> paths{order.job.output.dir, order.samples};
   if (order.job.model.init) paths.push_back(*order.job.model.init);
-  tell_parent("ready",
-              {{"paths", paths}, {"processor", order.checkpoint ? order.checkpoint->processor : ""}});
+  child::report(child::Ready{paths, order.checkpoint ? order.checkpoint->processor : ""});
   coordinator->tell(Coordinator::Open{std::move(order)});
-  liaison->start(coordinator);
+  reporter->start(coordinator);
   loop.run();
   return outcome;
 }
 
-EarlierRun earlier_run_for(const Submission& submission, const JobEntry& entry) {
-  if (entry.claimed) return EarlierRun::kTakeOver;
+EarlierRun earlier_run_for(const child::Drive& drive) {
+  if (drive.claimed) return EarlierRun::kTakeOver;
   // A start that was cut short may have written job.toml. Resuming destroys nothing, whoever did.
-  return entry.starts > 1 && !submission.force ? EarlierRun::kResume : earlier_run_of(submission);
+  return drive.starts > 1 && !drive.submission.force ? EarlierRun::kResume : earlier_run_of(drive.submission);
+}
+
+child::Ended::How reported_end(How how, bool cancelled) {
+  using Reported = child::Ended::How;
+  if (how == How::kStopped) return cancelled ? Reported::kCancelled : Reported::kStopped;
+  return how == How::kDone ? Reported::kDone : Reported::kFailed;
 }
 
 }  // namespace
 
-void drive_job(const Json& brief) {
+void drive_job(const child::Drive& drive) {
   static LogContext log;
   divert_log([](std::string_view text) {
-    tell_parent("log", Note{without_stints(text), 0, LogContext::node, log.step}.as_json());
+    child::report(child::Logged{queue::without_leases(text), LogContext::worker, log.step.load()});
   });
-  const JobEntry entry = entry_from(brief.at("entry"));
-  const Submission submission = submission_from(brief.at("job"));
-  Job job = read_submitted_job(submission, brief.at("roots"));
-  if (submission.resume || entry.claimed) keep_edition_of_run(job, job.output.dir);
+  data::call_helpers_with([](const std::string& folder) { child::report(child::Scanning{folder}); });
+  Job job = read_submitted_job(drive.submission, drive.roots);
+  if (drive.submission.resume || drive.claimed) keep_edition_of_run(job, job.output.dir);
   const PreparedJob prepared = prepare_job(std::move(job));
-  refuse_too_large_for(brief.at("rooms"), prepared);
+  refuse_too_large_for(drive.memories, prepared);
   // The process before this one is killed with its daemon, but may take a moment to go.
-  RunFolder folder(prepared, earlier_run_for(submission, entry), entry.starts > 1 ? 10s : 0s);
+  RunFolder folder(prepared, earlier_run_for(drive), drive.starts > 1 ? 10s : 0s);
 
   Findings findings;
   RunResult result = carry_out(prepared, folder, [&](const JobOrder& order, JobWatcher& watcher) {
-    return train_on_cluster(order, watcher, brief, log, findings);
+    return train_on_cluster(order, watcher, drive, log, findings);
   });
   if (result.error)
-    result.error = Error(result.error->kind(), result.error->where(), without_stints(result.error->cause()),
-                         result.error->remedy());
+    result.error = Error(result.error->kind(), result.error->where(),
+                         queue::without_leases(result.error->cause()), result.error->remedy());
   Json& summary = result.summary;
-  if (summary.at("state") == "stopped") summary["state"] = findings.stopped_as;
+  const child::Ended::How how = reported_end(result.how, findings.cancelled);
+  if (how == child::Ended::How::kCancelled) summary["state"] = "cancelled";
   if (result.error) summary["error"] = result.error->cause();
   if (!findings.device.empty()) summary.update({{"workers", findings.workers}, {"device", findings.device}});
-  for (const char* count : {"recoveries", "steps_redone"})
-    summary[count] = summary.at(count).get<std::uint64_t>() + entry.progress.value(count, std::uint64_t{0});
+  for (const auto& [count, earlier] :
+       {std::pair("recoveries", drive.progress.recoveries), {"steps_redone", drive.progress.steps_redone}})
+    summary[count] = summary.at(count).get<std::uint64_t>() + earlier;
   summary.erase("peak_bytes");
-  summary.update({{"id", brief.at("id")}, {"name", entry.name}, {"out", entry.out}});
+  summary.update({{"id", drive.job}, {"name", drive.name}, {"out", drive.out}});
   write_summary(folder, result);
-  tell_parent("ended", {{"summary", summary}, {"error", result.error ? as_json(*result.error) : Json()}});
+  child::report(child::Ended{how, json_text(summary), result.error});
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 namespace {
 
 namespace fs = std::filesystem;
@@ -73,4 +73,4 @@ std::string Roots::root_of_folder(const std::string& folder, const Origin& where
   return root;
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

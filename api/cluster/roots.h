@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 
 // The folders that a daemon lets jobs read and write.
 class Roots {
@@ -28,4 +28,4 @@ class Roots {
 // An absolute path with no link in it, not even one whose target is missing.
 std::string resolved(const std::string& path);
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

@@ -5,17 +5,18 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "actors/child_link.h"
 #include "api/cluster/roots.h"
 #include "api/run/resume_rules.h"
 #include "api/run/run_folder.h"
+#include "base/json.h"
 #include "job/plan/footprint.h"
 #include "store/model_file/weight_files.h"
+#include "transport/messages/child_messages.h"
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 namespace {
 
-Wants wants_of(const Job& job) {
+queue::Requirements requirements_of(const Job& job) {
   const ClusterSettings& cluster = job.cluster;
   constexpr const char* kDevices[] = {"", "cpu", "cuda"};
   return {cluster.workers,
@@ -23,7 +24,7 @@ Wants wants_of(const Job& job) {
           kDevices[static_cast<std::size_t>(cluster.device)],
           "",
           cluster.mixed,
-          job.train.precision};
+          static_cast<std::uint8_t>(job.train.precision)};
 }
 
 std::vector<std::pair<const char*, const std::vector<std::string>*>> file_lists(const DataSpec& data) {
@@ -31,7 +32,7 @@ std::vector<std::pair<const char*, const std::vector<std::string>*>> file_lists(
 }
 
 // Files that appear later must not join a job that has been accepted.
-void pin_files(Submission& submission, const DataSpec& data) {
+void pin_files(queue::Submission& submission, const DataSpec& data) {
   for (const auto& [key, files] : file_lists(data)) {
     if (!files->empty())
       submission.overrides.push_back(
@@ -48,9 +49,12 @@ void check_init(const Roots& roots, const std::string& init, const Origin& where
 
 }  // namespace
 
-Job read_submitted_job(const Submission& submission, const std::vector<std::string>& root_folders) {
+Job read_submitted_job(const queue::Submission& submission, const std::vector<std::string>& root_folders) {
   setenv("HOME", submission.home.c_str(), 1);
-  Job job = parse_job(submission.text, submission.path, submission.folder, submission.overrides);
+  std::vector<Override> overrides;
+  overrides.reserve(submission.overrides.size());
+  for (const auto& [assignment, flag] : submission.overrides) overrides.push_back({assignment, flag});
+  Job job = parse_job(submission.text, submission.path, submission.folder, overrides);
   const Roots roots(root_folders, "the coordinator");
   for (const auto& [key, files] : file_lists(job.data)) {
     for (const std::string& path : *files) roots.root_of(path, job.origin_of(key));
@@ -63,16 +67,16 @@ Job read_submitted_job(const Submission& submission, const std::vector<std::stri
   return job;
 }
 
-EarlierRun earlier_run_of(const Submission& submission) {
+EarlierRun earlier_run_of(const queue::Submission& submission) {
   if (submission.resume) return EarlierRun::kResume;
   return submission.force ? EarlierRun::kReplace : EarlierRun::kRefuse;
 }
 
-void refuse_too_large_for(const Json& rooms, const PreparedJob& prepared) {
+void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories, const PreparedJob& prepared) {
   const ClusterSettings& cluster = prepared.job.cluster;
   std::optional<Error> refusal;
-  for (const Json& sizes : rooms) {
-    const Room room{sizes.at(0), sizes.at(1)};
+  for (const queue::WorkerMemory& memory : memories) {
+    const Room room{memory.host_bytes, memory.gpu_bytes};
     if (cluster.device == (room.gpu > 0 ? DeviceChoice::kCpu : DeviceChoice::kCuda)) continue;
     refusal = why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
                                 {.workers = cluster.workers,
@@ -84,25 +88,22 @@ void refuse_too_large_for(const Json& rooms, const PreparedJob& prepared) {
   if (refusal) throw Error(*refusal);
 }
 
-void check_submission(const Json& brief) {
-  Submission submission = submission_from(brief.at("job"));
-  Job job = read_submitted_job(submission, brief.at("roots"));
+void check_submission(const child::Check& check) {
+  queue::Submission submission = check.submission;
+  Job job = read_submitted_job(submission, check.roots);
   if (submission.resume) keep_edition_of_run(job, job.output.dir);
   refuse_earlier_run(job, earlier_run_of(submission));
   pin_files(submission, job.data);
-  tell_parent("parsed", {{"name", job.name},
-                         {"out", resolved(job.output.dir)},
-                         {"wants", as_json(wants_of(job))},
-                         {"job", as_json(submission)},
-                         {"warnings", job.warnings}});
+  child::report(
+      child::Parsed{job.name, resolved(job.output.dir), requirements_of(job), submission, job.warnings});
 
   const PreparedJob prepared = prepare_job(job);
-  refuse_too_large_for(brief.at("rooms"), prepared);
+  refuse_too_large_for(check.memories, prepared);
   std::vector<std::string> damage;
   if (const auto checkpoint =
           submission.resume ? CheckpointDir(real_files(), job.output.dir).latest_sound(damage) : std::nullopt)
     refuse_changed_past(prepared, *checkpoint, "resume", "undo the change, or use another --out");
-  tell_parent("sound", {{"warnings", prepared.warnings()}});
+  child::report(child::Checked{prepared.warnings()});
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

@@ -1,21 +1,22 @@
 #pragma once
 
+#include "api/run/earlier_run.h"
 #include "api/run/prepared_job.h"
-#include "coordinator/queue/records.h"
+#include "transport/messages/children.capnp.h"
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 
 // For the coordinator's children. Reads the job as its user's shell would have, refuses any path outside the
 // roots, and points this process's data cache at a folder that workers can see.
-Job read_submitted_job(const Submission& submission, const std::vector<std::string>& root_folders);
+Job read_submitted_job(const queue::Submission& submission, const std::vector<std::string>& root_folders);
 
-EarlierRun earlier_run_of(const Submission& submission);
+EarlierRun earlier_run_of(const queue::Submission& submission);
 
 // Throws bad_input if the cluster has workers of the job's kind, and it fits on none of them.
-void refuse_too_large_for(const Json& rooms, const PreparedJob& prepared);
+void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories, const PreparedJob& prepared);
 
-// The roles of a child, each with its brief.
-void check_submission(const Json& brief);
-void drive_job(const Json& brief);
+// What the coordinator's children do.
+void check_submission(const child::Check& check);
+void drive_job(const child::Drive& drive);
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

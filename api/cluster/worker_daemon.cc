@@ -3,214 +3,192 @@
 #include <fmt/format.h>
 
 #include <csignal>
-#include <random>
 
-#include "api/devices/worker_process.h"
-#include "base/version.h"
-#include "coordinator/queue/daemon_log.h"
 #include "coordinator/queue/names.h"
-#include "coordinator/queue/records.h"
-#include "job/plan/machine.h"
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 namespace {
 
 using namespace std::chrono_literals;
+using replication::Uplink;
 
-// The wait doubles up to two seconds, and is spread so that a cluster does not call all at once.
-Duration back_off(unsigned failures) {
-  const Duration longest = std::min<Duration>(50ms * (1U << std::min(failures, 6U)), 2s);
-  return longest / 2 + longest / 2000 * (std::random_device()() % 1000);
-}
+constexpr Duration kLongestPause = 2s;
+// The name may be held by this daemon's dead predecessor, until the coordinator has missed a few heartbeats.
+// These are counted, and not timed, since the coordinator may have been away or suspended for any time.
+constexpr unsigned kMostNameRejections = 12;
 
 }  // namespace
 
-WorkerDaemon::WorkerDaemon(EventLoop& loop, Network& network, Settings settings,
+WorkerDaemon::WorkerDaemon(queue::DaemonHost& host, Network& network, Settings settings,
                            const Address<std::optional<Error>>& on_leaving)
-    : Actor(loop, [on_leaving](const Crashed& crashed) { on_leaving(crashed.error); }),
-      loop_(loop),
+    : Actor(host.runtime(), [on_leaving](const Crashed& crashed) { on_leaving(crashed.error); }),
+      host_(host),
       network_(network),
       settings_(std::move(settings)),
       on_leaving_(on_leaving),
-      self_{.name = settings_.name,
-            .instance = std::random_device()(),
-            .host = host_name(),
-            .build = build_name(),
-            .processor = settings_.device.processor,
-            .device = settings_.device.kind,
-            .threads = static_cast<std::uint32_t>(settings_.threads),
-            .host_bytes = host_memory(),
-            .gpu_bytes = settings_.device.gpu_bytes,
-            .classes = class_list(settings_.device.classes)},
-      resolver_(loop.make_queue("resolver")) {}
+      resolver_(runtime().make_queue("resolver")),
+      uplink_(std::make_shared<Uplink>(
+          runtime(), [this](const Crashed& crashed) { leave(crashed.error); }, network,
+          Uplink::Settings{settings_.coordinator, queue::kSilenceLimit, queue::kTickEvery, kLongestPause},
+          Uplink::Handlers{
+              [this] { greet(); }, [this] { obey(); },
+              [this](const Disconnected& end, bool was_connected) { lose(end, was_connected); }})) {
+  settings_.self.instance = runtime().random();
+}
 
-void WorkerDaemon::note(const std::string& message) const {
-  write_log({message, standing_.running ? standing_.duty.job : 0, settings_.name});
+void WorkerDaemon::log(const std::string& message) const {
+  host_.log({message, status_.running ? status_.assignment.job : 0, settings_.self.name});
 }
 
 void WorkerDaemon::on(Open /*open*/) {
   network_.deliver_to(address<NetworkEvent>());
   hold_port();
-  tell(Dial{});
-  after(1s, Tick{});
+  uplink_->open();
 }
 
 void WorkerDaemon::on(Drain /*drain*/) {
-  if (!std::exchange(standing_.draining, true)) note("draining");
+  if (!std::exchange(status_.draining, true)) log("draining");
   obey();
 }
 
-void WorkerDaemon::on(Tick /*tick*/) {
-  seconds_alone_ = welcomed_ ? 0 : seconds_alone_ + 1;
-  if (coordinator_ != 0 && ++silent_seconds_ > kMostSilentSeconds)
-    lose(fmt::format("it has said nothing for {} s", kMostSilentSeconds));
-  obey();
-  after(1s, Tick{});
+void WorkerDaemon::leave(const std::optional<Error>& error) {
+  uplink_->close();
+  on_leaving_(error);
 }
 
-void WorkerDaemon::on(Dial /*dial*/) {
-  offload(*resolver_, [name = settings_.coordinator] {
-    try {
-      const SocketAddress address = SocketAddress::resolve(name);
-      return Resolved{address.is_loopback() ? "" : address.host()};
-    } catch (const Error& error) {
-      return Resolved{.failure = error.cause()};
-    }
+void WorkerDaemon::greet() {
+  offload(*resolver_, [&host = host_, dial = ++dials_, address = settings_.coordinator] {
+    return Resolved{dial, host.outside_host_of(address)};
   });
 }
 
 void WorkerDaemon::on(const Resolved& resolved) {
-  if (!resolved.failure.empty()) return lose(resolved.failure);
-  coordinator_ = network_.connect(settings_.coordinator);
-  silent_seconds_ = 0;
-  self_.dialled_host = resolved.outside_host;
-  network_.send(coordinator_, self_);
+  if (resolved.dial != dials_ || uplink_->state() != Uplink::State::kDialling) return;
+  // The coordinator goes by this status, so a lease that has not been taken up is void.
+  if (wanted_.lease != status_.assignment.lease) wanted_ = status_.assignment;
+  queue::Registration registration = settings_.self;
+  registration.dialled_host = resolved.outside_host;
+  registration.status = status_;
+  uplink_->send(std::move(registration));
+  registered_ = true;
 }
 
-void WorkerDaemon::lose(const std::string& cause) {
-  network_.close(std::exchange(coordinator_, 0));
-  const bool was_welcome = std::exchange(welcomed_, false);
-  const bool name_may_come_free = cause == kNameInUse && seconds_alone_ < kMostSilentSeconds;
-  if (cause == kNameInUse && !name_may_come_free)
-    return on_leaving_(refusal(settings_.coordinator, {0, cause}));
-  if (std::exchange(last_cause_, cause) != cause || was_welcome) {
-    note(fmt::format("warning: {} the coordinator at {}: {}; trying again",
-                     was_welcome ? "lost" : "cannot join", settings_.coordinator, cause));
+void WorkerDaemon::lose(const Disconnected& end, bool was_connected) {
+  registered_ = false;
+  if (end.refusal) return leave(queue::refusal(settings_.coordinator, end));
+  if (std::exchange(last_cause_, end.cause) != end.cause || was_connected) {
+    log(fmt::format("warning: {} the coordinator at {}: {}; trying again",
+                    was_connected ? "lost" : "cannot join", settings_.coordinator, end.cause));
   }
-  after(back_off(failed_dials_++), Dial{});
+}
+
+void WorkerDaemon::be_rejected(const queue::Rejection& rejection) {
+  if (rejection.name_in_use && ++name_rejections_ < kMostNameRejections)
+    return uplink_->reconnect(rejection.cause);
+  leave(queue::refusal(settings_.coordinator, {0, rejection.cause}));
 }
 
 void WorkerDaemon::on(NetworkEvent event) {
-  if (std::visit([](const auto& typed) { return typed.peer; }, event) != coordinator_) return;
-  if (const auto* gone = std::get_if<Disconnected>(&event))
-    return gone->refusal ? on_leaving_(refusal(settings_.coordinator, *gone)) : lose(gone->cause);
-  Message& message = std::get<Received>(event).message;
-  if (const auto* dismiss = std::get_if<message::Dismiss>(&message)) {
-    if (dismiss->cause == kNameInUse) return lose(kNameInUse);
-    return on_leaving_(refusal(settings_.coordinator, {0, dismiss->cause}));
+  // The uplink would take a rejection for a welcome, and dial again with no pause.
+  if (const auto* received = std::get_if<Received>(&event); received != nullptr && uplink_->carries(event)) {
+    if (const auto* rejection = std::get_if<queue::Rejection>(&received->message))
+      return be_rejected(*rejection);
   }
-  silent_seconds_ = failed_dials_ = 0;
-  if (!std::exchange(welcomed_, true)) note("joined the coordinator at " + settings_.coordinator);
-  if (auto* duty = std::get_if<message::Duty>(&message)) {
-    wanted_ = std::move(*duty);
-    if (wanted_.drain) return on(Drain{});
-    obey();
+  const bool was_connected = uplink_->state() == Uplink::State::kConnected;
+  std::optional<Message> message = uplink_->receive(std::move(event));
+  if (!message) return;
+  name_rejections_ = 0;
+  if (!was_connected) log("joined the coordinator at " + settings_.coordinator);
+  if (auto* assignment = std::get_if<queue::Assignment>(&*message)) {
+    wanted_ = std::move(*assignment);
+    wanted_.drain ? on(Drain{}) : obey();
   }
 }
 
 void WorkerDaemon::obey() {
-  const bool leaves = wanted_.release || standing_.draining;
-  help_to_read(wanted_.job == 0 && !wanted_.paths.empty() && !leaves ? wanted_.paths.front() : "");
-  if (child_) {
-    const bool nobody_to_hand_to = standing_.draining && seconds_alone_ > kMostSilentSeconds;
-    const bool at_once = wanted_.stint != standing_.duty.stint || wanted_.dropped || nobody_to_hand_to;
-    if (at_once || (leaves && signalled_ == 0)) child_->signal(signalled_ = at_once ? SIGKILL : SIGTERM);
-  } else if (wanted_.stint != standing_.duty.stint) {
-    standing_ = {.duty = wanted_, .draining = standing_.draining};
-    if (wanted_.job != 0 && !leaves && !wanted_.dropped) start_child();
+  const bool leaves = wanted_.release || status_.draining;
+  const bool has_new_lease = wanted_.lease != status_.assignment.lease;
+  help_to_read(leaves ? "" : wanted_.scan_folder);
+  if (member_.process) {
+    const bool nobody_to_hand_to = status_.draining && uplink_->time_alone() > queue::kSilenceLimit;
+    const bool at_once = has_new_lease || wanted_.dropped || nobody_to_hand_to;
+    if (at_once || (leaves && member_.signal == 0))
+      member_.process->signal(member_.signal = at_once ? SIGKILL : SIGTERM);
+  } else if (has_new_lease) {
+    status_ = {.assignment = wanted_, .draining = status_.draining};
+    if (wanted_.job != 0 && !leaves && !wanted_.dropped) start_member();
   }
-  report();
-  if (standing_.draining && !child_) on_leaving_({});
+  send_status();
+  if (status_.draining && !member_.process) leave({});
 }
 
-// The job does not depend on it, so a failure is only noted.
-void WorkerDaemon::help_to_read(const std::string& exchange) {
-  if (std::exchange(exchange_, exchange) == exchange) return;
+// The job does not depend on it, so a failure is only logged.
+void WorkerDaemon::help_to_read(const std::string& scan_folder) {
+  if (std::exchange(scan_folder_, scan_folder) == scan_folder) return;
   reader_.reset();
-  if (exchange.empty()) return;
-  const auto warn = [this](const std::string& cause) {
-    note("warning: cannot help to read a job's files: " + cause);
+  if (scan_folder.empty()) return;
+  const auto warn = [this](const Error& error) {
+    log("warning: cannot help to read a job's files: " + error.cause());
+  };
+  const auto on_report = [warn](const child::Report& report) {
+    if (const auto* failed = std::get_if<child::Failed>(&report)) warn(failed->error);
   };
   try {
-    reader_ = std::make_unique<ChildLink>(
-        loop_, "read", settings_.name,
-        Json{{"paths", Json::array({exchange})}, {"roots", settings_.roots}, {"threads", settings_.threads}},
-        [warn](const Json& event) {
-          if (event.contains("error")) warn(error_from(event.at("error")).cause());
-        },
-        [this](const std::string& /*how*/) { reader_.reset(); });
+    reader_ = child::start(
+        host_.supervisor(), child::Read{scan_folder, settings_.roots, settings_.self.threads},
+        settings_.self.name, {on_report, [this](const ChildExit& /*exit*/) { reader_.reset(); }});
   } catch (const Error& error) {
-    warn(error.cause());
+    warn(error);
   }
 }
 
 // Between jobs, so that another worker with the same --listen fails as it starts, and not in a job.
 void WorkerDaemon::hold_port() {
-  if (settings_.port.listen.empty()) return;
-  held_port_.emplace(loop_, SocketAddress::resolve(settings_.port.listen), 1s, 1,
-                     [](const Call& /*dropped*/) {});
+  if (!settings_.port.listen.empty()) held_port_ = host_.hold_port(settings_.port.listen);
 }
 
-void WorkerDaemon::start_child() {
-  const message::Duty& duty = standing_.duty;
-  const Json brief = {{"member", duty.member},
-                      {"coordinator", settings_.coordinator},
-                      {"outside_host", duty.outside_host},
-                      {"listen", settings_.port.listen},
-                      {"advertise", settings_.port.advertise},
-                      {"trusted_network", duty.trusted_network},
-                      {"paths", duty.paths},
-                      {"roots", settings_.roots},
-                      {"key_name", job_key_name(duty.job)},
-                      {"key", duty.key},
-                      {"device", settings_.device.name},
-                      {"threads", settings_.threads}};
-  signalled_ = 0;
-  last_word_ = Json::object();
+void WorkerDaemon::start_member() {
+  const child::Work work{status_.assignment,       settings_.coordinator, settings_.port.listen,
+                         settings_.port.advertise, settings_.roots,       settings_.device,
+                         settings_.self.threads};
   held_port_.reset();
   try {
-    child_ = std::make_unique<ChildLink>(
-        loop_, "work", fmt::format("job-{}", duty.job), brief, [this](const Json& event) { hear(event); },
-        [this](const std::string& how) { on_exit(how); });
-    standing_.running = true;
-    note("serving the job");
+    member_.process = child::start(host_.supervisor(), work, fmt::format("job-{}", work.assignment.job),
+                                   {[this](const child::Report& report) { hear(report); },
+                                    [this](const ChildExit& exit) { on_exit(exit); }});
+    status_.running = true;
+    log("serving the job");
   } catch (const Error& error) {
-    standing_.cause = "could not start: " + error.cause();
+    status_.cause = "could not start: " + error.cause();
     hold_port();
   }
 }
 
-void WorkerDaemon::hear(const Json& event) {
-  if (event.at("event") == "log") return note(event.at("message"));
-  last_word_ = event;
+void WorkerDaemon::hear(const child::Report& report) {
+  if (const auto* logged = std::get_if<child::Logged>(&report)) return log(logged->message);
+  member_.last_word = report;
 }
 
-void WorkerDaemon::on_exit(const std::string& how) {
-  child_.reset();
-  const std::string said = last_word_.value("event", "");
-  standing_.refuses = said == "refused";
-  if (last_word_.contains("error")) {
-    standing_.cause = (standing_.refuses ? "" : "failed: ") + error_from(last_word_.at("error")).cause();
-  } else if (said != "left" && signalled_ == 0) {
-    standing_.cause = how;
+void WorkerDaemon::on_exit(const ChildExit& exit) {
+  const Member member = std::exchange(member_, {});
+  const child::Report* last_word = member.last_word ? &*member.last_word : nullptr;
+  if (const auto* unable = std::get_if<child::Unable>(last_word)) {
+    status_.refuses = true;
+    status_.cause = unable->error.cause();
+  } else if (const auto* failed = std::get_if<child::Failed>(last_word)) {
+    status_.cause = "failed: " + failed->error.cause();
+  } else if (std::get_if<child::Left>(last_word) == nullptr && member.signal == 0) {
+    status_.cause = exit.how;
   }
-  note(standing_.cause.empty() ? "left the job" : "warning: left the job: " + standing_.cause);
-  standing_.running = false;
-  report();
+  log(status_.cause.empty() ? "left the job" : "warning: left the job: " + status_.cause);
+  status_.running = false;
+  send_status();
   hold_port();
   obey();
 }
 
-void WorkerDaemon::report() { network_.send(coordinator_, standing_); }
+void WorkerDaemon::send_status() {
+  if (registered_) uplink_->send(status_);
+}
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

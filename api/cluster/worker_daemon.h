@@ -3,23 +3,21 @@
 #include <memory>
 #include <optional>
 
-#include "actors/child_link.h"
 #include "api/cluster/addresses.h"
-#include "api/devices/device_probe.h"
-#include "transport/messages/network.h"
-#include "transport/sockets/listener.h"
+#include "coordinator/queue/daemon_host.h"
+#include "replication/uplink.h"
+#include "transport/messages/child_messages.h"
 
-namespace lockstep::service {
+namespace lockstep::cluster {
 
 // The actor of a worker's daemon. It stays in touch with the coordinator, and runs a child process for the
 // job that it is given. Losing the coordinator does not disturb that child.
 class WorkerDaemon : public Actor<WorkerDaemon> {
  public:
   struct Settings {
-    std::string name;
+    queue::Registration self;  // The daemon adds its instance, the dialled host and its status.
     std::string coordinator;
-    DeviceReport device;
-    std::size_t threads = 0;
+    std::string device;  // As --device takes it.
     std::vector<std::string> roots;
     PeerPort port;  // With no name to look up in `listen`.
   };
@@ -27,58 +25,59 @@ class WorkerDaemon : public Actor<WorkerDaemon> {
   struct Open {};
   // Hand the job over, and leave.
   struct Drain {};
-
-  // From its own timers and offloaded work.
-  struct Tick {};
-  struct Dial {};
+  // From its own offloaded work.
   struct Resolved {
-    std::string outside_host;  // Empty if it is loopback.
-    std::string failure;
+    std::uint64_t dial = 0;
+    std::string outside_host;
   };
 
-  WorkerDaemon(EventLoop& loop, Network& network, Settings settings,
+  WorkerDaemon(queue::DaemonHost& host, Network& network, Settings settings,
                const Address<std::optional<Error>>& on_leaving);
 
   void on(Open);
   void on(Drain);
-  void on(Tick);
-  void on(Dial);
   void on(const Resolved& resolved);
   void on(NetworkEvent event);
 
  private:
-  void lose(const std::string& cause);
+  // The process of the present lease.
+  struct Member {
+    std::unique_ptr<Child> process;
+    int signal = 0;  // The last that it was sent.
+    std::optional<child::Report> last_word;
+  };
+
+  void greet();
+  void lose(const Disconnected& end, bool was_connected);
+  void be_rejected(const queue::Rejection& rejection);
+  void leave(const std::optional<Error>& error);
   void obey();
   void hold_port();
-  void start_child();
-  void help_to_read(const std::string& exchange);
-  void hear(const Json& event);
-  void on_exit(const std::string& how);
-  void report();
-  void note(const std::string& message) const;
+  void start_member();
+  void help_to_read(const std::string& scan_folder);
+  void hear(const child::Report& report);
+  void on_exit(const ChildExit& exit);
+  void send_status();
+  void log(const std::string& message) const;
 
-  EventLoop& loop_;
+  queue::DaemonHost& host_;
   Network& network_;
   Settings settings_;
   Address<std::optional<Error>> on_leaving_;
-  message::Enlist self_;
-  message::Standing& standing_ = self_.standing;
   std::unique_ptr<WorkQueue> resolver_;
 
-  PeerId coordinator_ = 0;
-  bool welcomed_ = false;
-  unsigned silent_seconds_ = 0;
-  unsigned seconds_alone_ = 0;
-  unsigned failed_dials_ = 0;
+  std::shared_ptr<replication::Uplink> uplink_;
+  std::uint64_t dials_ = 0;
+  bool registered_ = false;  // On the present connection.
+  unsigned name_rejections_ = 0;
   std::string last_cause_;
 
-  message::Duty wanted_;
-  std::unique_ptr<ChildLink> child_;
-  std::optional<Listener> held_port_;
-  int signalled_ = 0;  // What the child has been sent.
-  Json last_word_;
-  std::string exchange_;
-  std::unique_ptr<ChildLink> reader_;
+  queue::Assignment wanted_;
+  queue::WorkerStatus status_;
+  Member member_;
+  std::shared_ptr<void> held_port_;
+  std::string scan_folder_;
+  std::unique_ptr<Child> reader_;
 };
 
-}  // namespace lockstep::service
+}  // namespace lockstep::cluster

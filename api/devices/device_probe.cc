@@ -5,8 +5,9 @@
 
 #include <charconv>
 
+#include "actors/event_loop.h"
 #include "base/text.h"
-#include "actors/child_link.h"
+#include "transport/messages/child_messages.h"
 
 namespace lockstep {
 namespace {
@@ -46,27 +47,27 @@ ArithmeticClasses classes_of(const std::shared_ptr<Kernels>& kernels, const std:
 // A probe's child, and what it has said so far.
 struct Probe {
   DeviceReport report;
-  std::unique_ptr<ChildLink> child;
+  std::unique_ptr<Child> process;
 
   bool has_answered() const { return report.error || !report.kind.empty(); }
 
-  void hear(const Json& event) {
-    if (event.at("event") == "log") return report.warnings.push_back(event.at("message"));
-    if (event.contains("error")) {
-      report.error = error_from(event.at("error"));
-      return;
-    }
-    event.at("kind").get_to(report.kind);
-    event.at("processor").get_to(report.processor);
-    event.at("library").get_to(report.library);
-    event.at("gpu_bytes").get_to(report.gpu_bytes);
-    event.at("precisions").get_to(report.precisions);
-    event.at("classes").get_to(report.classes);
-    event.at("test_seconds").get_to(report.test_seconds);
+  void hear(const child::Report& said) {
+    if (const auto* logged = std::get_if<child::Logged>(&said)) report.warnings.push_back(logged->message);
+    if (const auto* failed = std::get_if<child::Failed>(&said)) report.error = failed->error;
+    const auto* probed = std::get_if<child::Probed>(&said);
+    if (probed == nullptr) return;
+    report.kind = probed->kind;
+    report.processor = probed->processor;
+    report.library = probed->library;
+    report.gpu_bytes = probed->gpu_bytes;
+    for (const std::uint8_t precision : probed->precisions) report.precisions.push_back(Precision{precision});
+    for (std::size_t i = 0; i < probed->classes.size(); ++i)
+      report.classes[static_cast<Precision>(i)] = probed->classes[i];
+    report.test_seconds = probed->test_seconds;
   }
 
   void end(const std::string& how) {
-    child.reset();
+    process.reset();
     if (!has_answered())
       report.error = failure(fmt::format("the process that tests {} {}", report.name, how));
   }
@@ -96,18 +97,18 @@ TestedDevices open_devices(const std::string& name) {
 
 std::vector<DeviceReport> probe_devices(const std::vector<std::string>& names) {
   EventLoop loop;
+  const std::unique_ptr<Supervisor> supervisor = make_supervisor(loop);
   std::vector<Probe> probes(names.size());
   std::size_t running = probes.size();
   for (std::size_t i = 0; i < names.size(); ++i) {
     Probe& probe = probes[i];
     probe.report.name = names[i];
-    probe.child = std::make_unique<ChildLink>(
-        loop, "probe", names[i], Json{{"device", names[i]}},
-        [&probe](const Json& event) { probe.hear(event); },
-        [&](const std::string& how) {
-          probe.end(how);
-          if (--running == 0) loop.stop();
-        });
+    const auto on_exit = [&](const ChildExit& exit) {
+      probe.end(exit.how);
+      if (--running == 0) loop.stop();
+    };
+    probe.process = child::start(*supervisor, child::Probe{names[i]}, names[i],
+                                 {[&probe](const child::Report& said) { probe.hear(said); }, on_exit});
   }
   loop.after(kProbeTime, [&] { loop.stop(); });
   loop.run();
@@ -120,17 +121,18 @@ std::vector<DeviceReport> probe_devices(const std::vector<std::string>& names) {
   return reports;
 }
 
-void serve_as_probe(const Json& brief) {
+void serve_as_probe(const std::string& name) {
   keep_nccl_on_loopback();
-  const TestedDevices tested = open_devices(brief.at("device"));
+  const TestedDevices tested = open_devices(name);
   const Kernels& kernels = *tested.group.kernels(0);
-  Json said = {{"kind", kernels.device().kind()}, {"processor", kernels.processor()},
-               {"library", kernels.library()},    {"gpu_bytes", kernels.device().own_bytes()},
-               {"classes", tested.classes},       {"test_seconds", tested.test_seconds}};
+  child::Probed probed{
+      kernels.device().kind(),    kernels.processor(), kernels.library(), kernels.device().own_bytes(), {},
+      class_list(tested.classes), tested.test_seconds};
   for (const auto& [precision, its_class] : tested.classes) {
-    if (kernels.precision_for(precision) == precision) said["precisions"].push_back(precision);
+    if (kernels.precision_for(precision) == precision)
+      probed.precisions.push_back(static_cast<std::uint8_t>(precision));
   }
-  tell_parent("probed", said);
+  child::report(probed);
 }
 
 }  // namespace lockstep

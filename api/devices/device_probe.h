@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "base/error.h"
 #include "ops/mesh/device_group.h"
 #include "worker/trainer/self_test.h"
 
@@ -44,6 +44,6 @@ struct DeviceReport {
 // driver that crashes or hangs.
 std::vector<DeviceReport> probe_devices(const std::vector<std::string>& names);
 // What that child does.
-void serve_as_probe(const Json& brief);
+void serve_as_probe(const std::string& name);
 
 }  // namespace lockstep

@@ -7,9 +7,9 @@
 #include <climits>
 #include <csignal>
 
-#include "base/log.h"
+#include "actors/stop_signals.h"
 #include "api/devices/device_probe.h"
-#include "api/devices/worker_processes.h"
+#include "base/log.h"
 #include "transport/tls_network.h"
 #include "worker/trainer/worker.h"
 

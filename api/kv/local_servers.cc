@@ -8,10 +8,10 @@
 #include <future>
 #include <thread>
 
+#include "actors/supervisor.h"
 #include "base/log.h"
-#include "actors/child_process.h"
-#include "devices/thread_pool.h"
 #include "coordinator/directory/directory.h"
+#include "devices/thread_pool.h"
 #include "transport/tls_network.h"
 
 namespace lockstep {
@@ -68,8 +68,8 @@ class LocalServers::Host {
       network->deliver_to(directory->address<NetworkEvent>());
       address_ = network->listen("127.0.0.1:0");
       directory->tell(servers::Directory::Tick{});
-      for (std::unique_ptr<ChildProcess>& child : children_) child = start_server();
-      look_after(*directory, loop_.now() + kServersStartWithin);
+      for (std::size_t seat = 0; seat < children_.size(); ++seat) start_server(seat);
+      await_servers(*directory, loop_.now() + kServersStartWithin);
       loop_.run();
       children_.clear();
     } catch (...) {
@@ -79,43 +79,46 @@ class LocalServers::Host {
     }
   }
 
-  std::unique_ptr<ChildProcess> start_server() {
+  void start_server(std::size_t seat) {
     const std::size_t threads = std::max<std::size_t>(1, available_cores() / children_.size());
-    return std::make_unique<ChildProcess>(
-        std::vector<std::string>{"server", "--coordinator", address_, "--token-file",
-                                 ChildProcess::kInputPath, "--root", "/", "--name",
-                                 fmt::format("server-{}", ++launched_), "--replicas",
-                                 std::to_string(replicas_), "--threads", std::to_string(threads)},
-        token_.text(), std::array{-1, -1}, program_);
+    children_[seat] =
+        supervisor_->start({{"server", "--coordinator", address_, "--token-file", ChildProcess::kInputPath,
+                             "--root", "/", "--name", fmt::format("server-{}", ++launched_), "--replicas",
+                             std::to_string(replicas_), "--threads", std::to_string(threads)},
+                            token_.text(),
+                            program_},
+                           {[this, seat](const ChildExit& exit) { replace(seat, exit); }});
+    publish_pids();
   }
 
-  void look_after(const servers::Directory& directory, Moment deadline) {
-    std::vector<pid_t> pids;
-    pids.reserve(children_.size());
-    for (std::unique_ptr<ChildProcess>& child : children_) {
-      if (const std::optional<ChildProcess::Exit> exit = child ? child->poll() : std::nullopt) {
-        if (!started_) throw failure(fmt::format("{} server {}", program_, exit->how));
-        // One that chose to exit would do so again.
-        child = exit->how.find("killed") != std::string::npos ? start_server() : nullptr;
-      }
-      if (child) pids.push_back(child->pid());
+  void replace(std::size_t seat, const ChildExit& exit) {
+    if (!started_) throw failure(fmt::format("{} server {}", program_, exit.how));
+    if (!exit.status) return start_server(seat);
+    children_[seat].reset();  // One that chose to exit would do so again.
+    publish_pids();
+  }
+
+  void publish_pids() {
+    const std::scoped_lock lock(mutex_);
+    pids_.clear();
+    for (const std::unique_ptr<Child>& child : children_) {
+      if (child) pids_.push_back(child->pid());
     }
-    {
-      const std::scoped_lock lock(mutex_);
-      pids_ = std::move(pids);
-    }
-    if (!started_ && loop_.now() > deadline) throw failure("the servers did not start within a minute");
-    if (!started_ && directory.view().names.size() == children_.size()) {
+  }
+
+  void await_servers(const servers::Directory& directory, Moment deadline) {
+    if (loop_.now() > deadline) throw failure("the servers did not start within a minute");
+    if (directory.view().names.size() == children_.size()) {
       started_ = true;
-      serving_.set_value();
+      return serving_.set_value();
     }
-    loop_.after(started_ ? servers::kTick : std::chrono::milliseconds(5),
-                [this, &directory, deadline] { look_after(directory, deadline); });
+    loop_.after(std::chrono::milliseconds(5),
+                [this, &directory, deadline] { await_servers(directory, deadline); });
   }
 
   std::string program_ = lockstep_program();
   Token token_ = Token::generate();
-  std::vector<std::unique_ptr<ChildProcess>> children_;
+  std::vector<std::unique_ptr<Child>> children_;
   std::size_t replicas_;
   std::size_t launched_ = 0;
   std::string address_;
@@ -125,6 +128,7 @@ class LocalServers::Host {
   std::mutex mutex_;
   std::vector<pid_t> pids_;
   EventLoop loop_;
+  std::unique_ptr<Supervisor> supervisor_ = make_supervisor(loop_);
   std::thread thread_;
 };
 

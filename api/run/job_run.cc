@@ -119,7 +119,7 @@ RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
     }
   }
   return {summarise(prepared, outcome, test), test, outcome.ended.error,
-          outcome.ended.how == How::kStopped ? outcome.signal : 0};
+          outcome.ended.how == How::kStopped ? outcome.signal : 0, outcome.ended.how};
 }
 
 void write_summary(const RunFolder& folder, const RunResult& result) {

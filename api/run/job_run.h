@@ -3,10 +3,10 @@
 #include <functional>
 #include <optional>
 
-#include "base/json.h"
+#include "api/evaluation/scores.h"
 #include "api/run/local_cluster.h"
 #include "api/run/run_folder.h"
-#include "api/evaluation/scores.h"
+#include "base/json.h"
 
 // What a run does in its folder, wherever its workers are.
 namespace lockstep {
@@ -16,6 +16,7 @@ struct RunResult {
   std::optional<Metrics> test;
   std::optional<Error> error;
   int signal = 0;  // That stopped it.
+  event::Ended::How how = event::Ended::How::kDone;
 };
 
 // Describes the job, has `train` take it as far as it goes, and if that is the end, writes and tests the

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "api/cluster/remote.h"
+#include "api/cluster/cluster_client.h"
 #include "api/evaluation/reports.h"
 #include "api/output/progress.h"
 #include "base/log.h"
@@ -15,158 +15,154 @@
 #include "job/keys/document.h"
 #include "transport/tls/token.h"
 
-namespace lockstep::service {
+namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The coordinator's answer about one job.
-struct Status {
-  Json answer;
+using cluster::Client;
+using cluster::ClusterAddress;
+using queue::JobListing;
 
-  const Json& listing() const { return answer.at(answer.contains("listing") ? "listing" : "status"); }
-  bool has_ended() const { return answer.contains("listing"); }
-  void report_to(const Output& output) const { report(output, answer.at("status"), job_as_text(listing())); }
-};
+void report_status(const Output& output, const JobListing& job) {
+  report(output, shown_status(job), job_as_text(shown(job)));
+}
 
-Status until_ended(Remote& remote, std::uint64_t id) {
+JobListing until_ended(Client& client, std::uint64_t id) {
   StatusLine line;
   std::string said;
-  for (;; remote.pause()) {
-    const Status status{remote.ask("status", {{"id", id}})};
-    if (status.has_ended()) return status;
-    remote.be_patient();
+  for (;; client.pause()) {
+    auto job = client.ask<JobListing>(queue::GetJob{id});
+    if (has_ended(job.state)) return job;
+    client.be_patient();
     if (!line.due()) continue;
-    const Json& job = status.listing();
-    const std::string reason = job.at("reason");
-    if (!reason.empty()) {
+    const queue::JobProgress& progress = job.progress;
+    if (const std::string reason = job.activity ? job.activity->waits_because : ""; !reason.empty()) {
       if (std::exchange(said, reason) != reason)
-        log_line(fmt::format("job {} is {}: {}", id, job.at("state").get<std::string>(), reason));
-    } else if (job.at("loss").is_number()) {
-      line.show(fmt::format("step {}/{}", job.at("steps").dump(), job.at("total_steps").dump()),
-                job.at("steps").get<double>() / job.at("total_steps").get<double>(),
-                fmt::format("loss {:.4f}", job.at("loss").get<double>()));
+        log_line(fmt::format("job {} is {}: {}", id, name_of(job.state), reason));
+    } else if (progress.loss && progress.total_steps) {
+      line.show(fmt::format("step {}/{}", progress.steps, *progress.total_steps),
+                static_cast<double>(progress.steps) / static_cast<double>(*progress.total_steps),
+                fmt::format("loss {:.4f}", *progress.loss));
     }
   }
 }
 
-void wait_for(Remote& remote, std::uint64_t id, const Output& output) {
-  const Status status = until_ended(remote, id);
-  status.report_to(output);
-  if (!status.answer.at("error").is_null()) throw error_from(status.answer.at("error"));
-  if (status.listing().at("state") != name_of(JobState::kDone))
+void wait_for(Client& client, std::uint64_t id, const Output& output) {
+  const JobListing job = until_ended(client, id);
+  report_status(output, job);
+  if (job.error) throw Error(*job.error);
+  if (job.state != queue::JobState::kDone)
     throw failure(fmt::format("job {} was cancelled", id),
                   fmt::format("`lockstep resume {}` goes on with it", id));
 }
 
-Json submission_of(const SubmitOptions& options) {
+queue::Submission submission_of(const SubmitOptions& options) {
   const JobSource& source = options.source;
   const char* home = std::getenv("HOME");
-  const Submission submission{fs::absolute(source.path),
-                              read_job_text(source.path),
-                              source.overrides,
-                              fs::current_path(),
-                              home == nullptr ? "" : home,
-                              options.earlier == EarlierRun::kResume,
-                              options.earlier == EarlierRun::kReplace};
-  if (submission.text.size() > kMaxSubmissionBytes)
+  queue::Submission submission{.path = fs::absolute(source.path),
+                               .text = read_job_text(source.path),
+                               .folder = fs::current_path(),
+                               .home = home == nullptr ? "" : home,
+                               .resume = options.earlier == EarlierRun::kResume,
+                               .force = options.earlier == EarlierRun::kReplace};
+  for (const Override& each : source.overrides) submission.overrides.push_back({each.assignment, each.flag});
+  if (submission.text.size() > queue::kMaxSubmissionBytes)
     throw bad_input({source.path}, fmt::format("a job that is submitted may hold at most {} MiB",
-                                               kMaxSubmissionBytes >> 20U));
-  parse_document(submission.text, source.path, "/");  // It names the line of text that JSON could not carry.
-  return as_json(submission);
+                                               queue::kMaxSubmissionBytes >> 20U));
+  // The queue stores it as JSON, which holds only UTF-8. The parser names the line of any other text.
+  parse_document(submission.text, source.path, "/");
+  try {
+    static_cast<void>(Json::array({options.key, stored(submission)}).dump());
+  } catch (const Json::type_error&) {
+    throw bad_input({}, "a path or a flag is not UTF-8, which a cluster requires", "rename it");
+  }
+  return submission;
 }
 
 }  // namespace
 
-void submit_job(const ClusterAddress& cluster, const SubmitOptions& options, const Output& output) {
-  const Json request = {{"key", options.key.empty() ? Token::generate().text() : options.key},
-                        {"priority", options.priority},
-                        {"job", submission_of(options)}};
-  try {
-    static_cast<void>(request.dump());
-  } catch (const Json::type_error&) {
-    throw bad_input({}, "a path or a flag is not UTF-8, which a cluster requires", "rename it");
-  }
-  Remote remote(cluster);
-  const Json accepted = remote.ask("submit", request);
-  const std::uint64_t id = accepted.at("id");
-  for (const std::string warning : accepted.at("warnings")) log_line("warning: " + warning);
-  if (!options.key.empty() && accepted.at("repeated") == true)
-    log_line(fmt::format("job {} has this key already", id));
-  if (!options.wait)
-    return report(output, {{"id", id}, {"out", accepted.at("out")}}, fmt::format("{}\n", id));
+void submit_job(const ClusterAddress& address, const SubmitOptions& options, const Output& output) {
+  const queue::Submit submit{options.key.empty() ? Token::generate().text() : options.key, options.priority,
+                             submission_of(options)};
+  Client client(address);
+  const auto accepted = client.ask<queue::Accepted>(submit);
+  const std::uint64_t id = accepted.id;
+  for (const std::string& warning : accepted.warnings) log_line("warning: " + warning);
+  if (!options.key.empty() && accepted.repeated) log_line(fmt::format("job {} has this key already", id));
+  if (!options.wait) return report(output, {{"id", id}, {"out", accepted.out}}, fmt::format("{}\n", id));
   if (output.json) {
     log_line(fmt::format("submitted as job {}", id));
   } else {
     output.stream << id << '\n' << std::flush;
   }
-  remote.be_patient();
-  wait_for(remote, id, output);
+  client.be_patient();
+  wait_for(client, id, output);
 }
 
-void list_jobs(const ClusterAddress& cluster, const Output& output) {
-  const Json jobs = Remote(cluster).ask("jobs");
+void list_jobs(const ClusterAddress& address, const Output& output) {
+  const Json jobs = shown(Client(address).ask<queue::JobList>(queue::ListJobs{}));
   report(output, jobs, jobs_as_text(jobs));
 }
 
-void list_nodes(const ClusterAddress& cluster, const Output& output) {
-  const Json nodes = Remote(cluster).ask("nodes");
+void list_nodes(const ClusterAddress& address, const Output& output) {
+  const Json nodes = shown(Client(address).ask<queue::WorkerList>(queue::ListWorkers{}));
   report(output, nodes, nodes_as_text(nodes));
 }
 
-void show_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output) {
-  Status{Remote(cluster).ask("status", {{"id", id}})}.report_to(output);
+void show_job(const ClusterAddress& address, std::uint64_t id, const Output& output) {
+  report_status(output, Client(address).ask<JobListing>(queue::GetJob{id}));
 }
 
-void show_log(const ClusterAddress& cluster, std::uint64_t id, bool follow, const Output& output) {
-  Remote remote(cluster);
+void show_log(const ClusterAddress& address, std::uint64_t id, bool follow, const Output& output) {
+  Client client(address);
   Json lines = Json::array();
   for (std::uint64_t offset = 0;;) {
-    const Json piece = remote.ask("logs", {{"id", id}, {"number", offset}});
-    const std::string text = piece.at("text");
-    offset = piece.at("next");
+    const auto [text, next, ended] = client.ask<queue::LogPiece>(queue::ReadLog{id, offset});
+    offset = next;
     if (!output.json && !(output.stream << printable(text) << std::flush)) return;
     for (std::size_t begin = 0, end = 0; output.json && begin < text.size(); begin = end + 1) {
       end = std::min(text.find('\n', begin), text.size());
       lines.push_back(text.substr(begin, end - begin));
     }
     if (!text.empty()) continue;
-    if (!follow || piece.at("ended") == true) break;
-    remote.be_patient();
-    remote.pause();
+    if (!follow || ended) break;
+    client.be_patient();
+    client.pause();
   }
   report(output, lines, "");
 }
 
-void wait_for_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output) {
-  Remote remote(cluster);
-  wait_for(remote, id, output);
+void wait_for_job(const ClusterAddress& address, std::uint64_t id, const Output& output) {
+  Client client(address);
+  wait_for(client, id, output);
 }
 
-void cancel_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output) {
-  Remote remote(cluster);
-  remote.ask("cancel", {{"id", id}});
-  until_ended(remote, id).report_to(output);
+void cancel_job(const ClusterAddress& address, std::uint64_t id, const Output& output) {
+  Client client(address);
+  client.ask<JobListing>(queue::CancelJob{id});
+  report_status(output, until_ended(client, id));
 }
 
-void resume_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output) {
-  Status{Remote(cluster).ask("resume", {{"id", id}})}.report_to(output);
+void resume_job(const ClusterAddress& address, std::uint64_t id, const Output& output) {
+  report_status(output, Client(address).ask<JobListing>(queue::ResumeJob{id}));
 }
 
-void scale_job(const ClusterAddress& cluster, std::uint64_t id, std::uint64_t workers, const Output& output) {
-  report(output, Remote(cluster).ask("scale", {{"id", id}, {"number", workers}}),
+void scale_job(const ClusterAddress& address, std::uint64_t id, std::uint64_t workers, const Output& output) {
+  report(output, shown(Client(address).ask<JobListing>(queue::ScaleJob{id, workers})),
          fmt::format("job {} will use {}\n", id, counted(workers, "worker")));
 }
 
-void drain_node(const ClusterAddress& cluster, const std::string& name, const Output& output) {
-  Remote remote(cluster);
-  const auto is_draining = [&](const Json& node) {
-    return node.at("name") == name && node.at("state") == "draining";
+void drain_node(const ClusterAddress& address, const std::string& name, const Output& output) {
+  Client client(address);
+  const auto is_draining = [&](const queue::WorkerListing& worker) {
+    return worker.name == name && worker.draining;
   };
-  for (Json nodes = remote.ask("drain", {{"node", name}});
-       std::any_of(nodes.begin(), nodes.end(), is_draining); nodes = remote.ask("nodes"))
-    remote.pause();
+  for (auto list = client.ask<queue::WorkerList>(queue::DrainWorker{name});
+       std::ranges::any_of(list.workers, is_draining);
+       list = client.ask<queue::WorkerList>(queue::ListWorkers{}))
+    client.pause();
   report(output, {{"name", name}, {"state", "left"}}, name + " has left\n");
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep

@@ -10,7 +10,7 @@
 #include "cli/commands/commands.h"
 
 // What each command of a cluster does. Those that return a number return the exit status.
-namespace lockstep::service {
+namespace lockstep {
 
 struct CoordinatorOptions {
   std::string listen = "127.0.0.1:7700";
@@ -26,7 +26,7 @@ int serve_as_coordinator(const CoordinatorOptions& options);
 struct WorkerDaemonOptions {
   WorkerOptions worker;
   std::vector<std::string> roots;
-  PeerPort port;
+  cluster::PeerPort port;
 };
 int serve_as_worker(const WorkerDaemonOptions& options);
 
@@ -37,7 +37,7 @@ struct ServerOptions {
 int serve_as_server(const ServerOptions& options);
 
 // A daemon's child.
-int serve_as_child(const std::string& role);
+int serve_as_child();
 
 struct SubmitOptions {
   JobSource source;
@@ -46,17 +46,18 @@ struct SubmitOptions {
   std::string key;
   bool wait = false;
 };
-void submit_job(const ClusterAddress& cluster, const SubmitOptions& options, const Output& output);
+void submit_job(const cluster::ClusterAddress& address, const SubmitOptions& options, const Output& output);
 
-void list_jobs(const ClusterAddress& cluster, const Output& output);
-void list_nodes(const ClusterAddress& cluster, const Output& output);
-void show_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
-void show_log(const ClusterAddress& cluster, std::uint64_t id, bool follow, const Output& output);
+void list_jobs(const cluster::ClusterAddress& address, const Output& output);
+void list_nodes(const cluster::ClusterAddress& address, const Output& output);
+void show_job(const cluster::ClusterAddress& address, std::uint64_t id, const Output& output);
+void show_log(const cluster::ClusterAddress& address, std::uint64_t id, bool follow, const Output& output);
 // Throws unless the job ends as done.
-void wait_for_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
-void cancel_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
-void resume_job(const ClusterAddress& cluster, std::uint64_t id, const Output& output);
-void scale_job(const ClusterAddress& cluster, std::uint64_t id, std::uint64_t workers, const Output& output);
-void drain_node(const ClusterAddress& cluster, const std::string& name, const Output& output);
+void wait_for_job(const cluster::ClusterAddress& address, std::uint64_t id, const Output& output);
+void cancel_job(const cluster::ClusterAddress& address, std::uint64_t id, const Output& output);
+void resume_job(const cluster::ClusterAddress& address, std::uint64_t id, const Output& output);
+void scale_job(const cluster::ClusterAddress& address, std::uint64_t id, std::uint64_t workers,
+               const Output& output);
+void drain_node(const cluster::ClusterAddress& address, const std::string& name, const Output& output);
 
-}  // namespace lockstep::service
+}  // namespace lockstep

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/text.h"
 #include "api/output/progress.h"
-#include "coordinator/queue/records.h"
+#include "base/clock.h"
+#include "base/text.h"
 
-namespace lockstep::service {
+namespace lockstep {
 namespace {
 
 using Row = std::vector<std::string>;
@@ -111,4 +111,4 @@ std::string job_as_text(const Json& job) {
   return table(rows) + (times.size() > 1 ? "\n" + table(times) : "");
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep

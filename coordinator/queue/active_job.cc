@@ -5,8 +5,9 @@
 #include <csignal>
 
 #include "coordinator/queue/names.h"
+#include "transport/sockets/call_pipe.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
 constexpr unsigned kMostCrashes = 3;
@@ -17,8 +18,14 @@ constexpr unsigned kSecondsBetweenSaves = 30;
 
 }  // namespace
 
-void ActiveJob::note(const std::string& message, const std::string& node) const {
-  setting_.ledger.note({message, entry_.id, node, entry_.progress.value("steps", std::uint64_t{0})});
+ActiveJob::ActiveJob(const JobContext& context, StoredJob job)
+    : context_(context),
+      entry_(std::move(job.entry)),
+      submission_(std::move(job.submission)),
+      own_restarts_(kMostCrashes) {}
+
+void ActiveJob::log(const std::string& message, const std::string& worker) const {
+  context_.state.log({message, entry_.id, worker, entry_.progress.steps});
 }
 
 // It tries until the disk takes it, each time with the record as it then is.
@@ -28,18 +35,18 @@ void ActiveJob::save(const Task& then) {
   ++saves_;
   unsaved_seconds_ = 0;
   const auto self = shared_from_this();
-  setting_.ledger.with_store(
+  context_.state.with_store(
       [self, entry, then](QueueStore& store) -> Task {
         store.update(entry);
         return [self, then] {
           --self->saves_;
           if (then) then();
-          self->setting_.changed();
+          self->context_.changed();
         };
       },
       [self, then](const Error& error) {
-        self->note(fmt::format("warning: {}; trying again", error.cause()));
-        self->setting_.loop.after(std::chrono::seconds(2), [self, then] {
+        self->log(fmt::format("warning: {}; trying again", error.cause()));
+        self->context_.host.runtime().after(std::chrono::seconds(2), [self, then] {
           --self->saves_;
           // A later save has stored its end, and it may have been resumed since.
           if (!self->is_over()) self->save(then);
@@ -56,83 +63,74 @@ void ActiveJob::start() {
   if (phase_ != Phase::kWaiting || pausing_) return;
   phase_ = Phase::kStarting;
   if (entry_.state == JobState::kQueued) entry_.state = JobState::kRunning;
-  if (entry_.started == 0) entry_.started = unix_time();
+  if (entry_.started == 0) entry_.started = context_.host.unix_time();
   ++entry_.starts;
   if (entry_.salt.empty()) {
-    setting_.ledger.remove_journal(entry_.id);  // What it says of workers is stale.
-    entry_.salt = Token::generate().text();
+    context_.state.remove_journal(entry_.id);  // What it says of workers is stale.
+    Runtime& runtime = context_.host.runtime();
+    entry_.salt = fmt::format("{:016x}", runtime.random());
+    entry_.salt += fmt::format("{:016x}", runtime.random());
   }
   // Workers that began under another --network must not go on under this one.
-  key_ = setting_.token
-             .derive(job_key_name(entry_.id), fmt::format("{} {}", entry_.salt, setting_.trusted_network))
+  key_ = context_.token
+             .derive(job_key_name(entry_.id), fmt::format("{} {}", entry_.salt, context_.trusted_network))
              .text();
   save([this] {
-    if (phase_ == Phase::kStarting && !process_) launch();
+    if (phase_ == Phase::kStarting) launch();
   });
 }
 
 void ActiveJob::launch() {
-  note(entry_.claimed ? "taking the job up again" : "starting");
-  const Json brief = {{"id", entry_.id},
-                      {"job", Json::parse(submission_)},
-                      {"entry", as_json(entry_)},
-                      {"roots", setting_.roots},
-                      {"rooms", entry_.claimed ? Json::array() : setting_.rooms()},
-                      {"key", key_},
-                      {"trusted_network", setting_.trusted_network},
-                      {"journal", setting_.ledger.journal_of(entry_.id)}};
+  log(entry_.claimed ? "taking the job up again" : "starting");
+  const child::Drive drive{.job = entry_.id,
+                           .submission = submission_,
+                           .roots = context_.roots,
+                           .memories = entry_.claimed ? std::vector<WorkerMemory>() : context_.memories(),
+                           .name = entry_.name,
+                           .out = entry_.out,
+                           .requirements = entry_.requirements,
+                           .starts = entry_.starts,
+                           .claimed = entry_.claimed,
+                           .progress = entry_.progress,
+                           .key = key_,
+                           .trusted_network = context_.trusted_network,
+                           .journal = context_.state.journal_of(entry_.id)};
+  const auto on_report = [this](const child::Report& report) {
+    run_.silent_seconds = 0;
+    std::visit([this](const auto& body) { this->hear(body); }, report);
+  };
   phase_ = Phase::kReading;
-  outcome_ = nullptr;
-  exchange_.clear();
-  staffed_ = 0;
   try {
-    const Descriptor calls = calls_.emplace(setting_.loop).take_far_end();
-    process_ = std::make_unique<ChildLink>(
-        setting_.loop, "drive", fmt::format("job-{}", entry_.id), brief,
-        [this](const Json& event) { hear(event); }, [this](const std::string& how) { on_exit(how); },
-        calls.get());
+    run_.calls = context_.host.open_call_pipe();
+    const Descriptor calls = run_.calls ? run_.calls->take_far_end() : Descriptor();
+    run_.process = child::start(context_.host.supervisor(), drive, fmt::format("job-{}", entry_.id),
+                                {on_report, [this](const ChildExit& exit) { on_exit(exit); }}, calls.get());
   } catch (const Error& error) {
     fail(error);
   }
 }
 
 bool ActiveJob::take(Call& call) {
-  if (phase_ != Phase::kTraining || !calls_) return false;
-  calls_->forward(std::move(call));
+  if (phase_ != Phase::kTraining) return false;
+  run_.calls->forward(std::move(call));
   return true;
 }
 
-void ActiveJob::hear(const Json& event) {
-  const std::string kind = event.at("event");
-  silent_seconds_ = 0;
-  if (kind == "log") {
-    Note line = Note::from(event);
-    line.job = entry_.id;
-    setting_.ledger.note(line);
-  } else if (kind == "exchange") {
-    exchange_ = event.at("folder");
-    setting_.changed();
-  } else if (kind == "ready") {
-    become_ready(event);
-  } else if (kind == "progress") {
-    hear_progress(event);
-  } else if (kind == "dropped") {
-    setting_.dropped(entry_.id, event.at("member"));
-  } else if (kind == "trained") {
-    phase_ = Phase::kFinishing;
-    setting_.changed();
-  } else {
-    outcome_ = event;
-  }
+void ActiveJob::hear(const child::Logged& logged) {
+  context_.state.log({logged.message, entry_.id, logged.worker, logged.step});
 }
 
-void ActiveJob::become_ready(const Json& event) {
+void ActiveJob::hear(const child::Scanning& scanning) {
+  run_.scan_folder = scanning.folder;
+  context_.changed();
+}
+
+void ActiveJob::hear(const child::Ready& ready) {
   phase_ = Phase::kRecording;
-  paths_ = event.at("paths");
+  run_.paths = ready.paths;
   entry_.claimed = true;
   // If no checkpoint has fixed the kind of processor, a journal may have.
-  if (const std::string processor = event.at("processor"); !processor.empty())
-    entry_.wants.processor = processor;
+  if (!ready.processor.empty()) entry_.requirements.processor = ready.processor;
   save([this, start = entry_.starts] {
     if (phase_ != Phase::kRecording || entry_.starts != start) return;
     phase_ = Phase::kTraining;
@@ -140,77 +138,78 @@ void ActiveJob::become_ready(const Json& event) {
   });
 }
 
-void ActiveJob::hear_progress(const Json& event) {
-  const Json recoveries = entry_.progress.value("recoveries", Json(0));
-  entry_.progress.update(event.at("progress"));
-  times_ = event.at("times");
-  if (const std::uint64_t step = entry_.progress.at("steps"); step > furthest_) {
-    furthest_ = step;
-    crashes_ = 0;
-    deaths_.clear();
-  }
-  const std::string processor = event.at("processor");
+void ActiveJob::hear(const child::Progressed& progressed) {
+  const bool has_recovered = progressed.progress.recoveries != entry_.progress.recoveries;
+  entry_.progress = progressed.progress;
+  run_.times = progressed.times;
+  furthest_ = std::max(furthest_, entry_.progress.steps);
+  const std::string& processor = progressed.processor;
   const bool settles_processor =
-      !processor.empty() && std::exchange(entry_.wants.processor, processor) != processor;
-  if (settles_processor || recoveries != entry_.progress.at("recoveries") ||
-      unsaved_seconds_ > kSecondsBetweenSaves)
-    save();
+      !processor.empty() && std::exchange(entry_.requirements.processor, processor) != processor;
+  if (settles_processor || has_recovered || unsaved_seconds_ > kSecondsBetweenSaves) save();
 }
 
-void ActiveJob::on_exit(const std::string& how) {
-  process_.reset();
-  calls_.reset();
-  times_ = Json::array();
-  entry_.progress["workers"] = 0;
-  if (outcome_.is_null()) {
+void ActiveJob::hear(const child::Dropped& dropped) {
+  run_.members.erase(dropped.member);
+  context_.dropped(entry_.id, dropped.member);
+}
+
+void ActiveJob::hear(child::Trained /*trained*/) {
+  phase_ = Phase::kFinishing;
+  context_.changed();
+}
+
+void ActiveJob::on_exit(const ChildExit& exit) {
+  using How = child::Ended::How;
+  const std::optional<child::Ended> ended = std::exchange(run_, {}).ended;
+  entry_.progress.workers = 0;
+  if (!ended) {
     phase_ = Phase::kWaiting;
-    if (++crashes_ >= kMostCrashes) {
+    if (!own_restarts_.allows_restart(furthest_)) {
       return fail(failure(
-          fmt::format("the job's process on the coordinator {}, {} times over", how, kMostCrashes),
+          fmt::format("the job's process on the coordinator {}, {} times over", exit.how, kMostCrashes),
           "see whether that machine ran out of memory; `lockstep resume` goes on from the last checkpoint"));
     }
-    note("warning: the job's process " + how);
+    log("warning: the job's process " + exit.how);
     return pausing_ ? requeue() : start();
   }
-  const Json summary = outcome_.value("summary", Json());
-  const std::string state = summary.is_null() ? "failed" : summary.at("state");
-  if (state == "stopped" && entry_.state != JobState::kCancelling) return requeue();
-  if (state != "stopped") entry_.summary = summary;
-  entry_.error = outcome_.value("error", Json());
-  if (state == "failed") return end(JobState::kFailed);
-  end(state == "done" ? JobState::kDone : JobState::kCancelled);
+  if (ended->how == How::kStopped) return requeue();
+  entry_.summary = ended->summary;
+  entry_.error = ended->error;
+  if (ended->how == How::kFailed) return end(JobState::kFailed);
+  end(ended->how == How::kDone ? JobState::kDone : JobState::kCancelled);
 }
 
 void ActiveJob::requeue() {
   if (entry_.state == JobState::kCancelling) return end(JobState::kCancelled);
-  process_.reset();
+  run_ = {};
   phase_ = Phase::kWaiting;
   entry_.state = JobState::kQueued;
   entry_.salt.clear();
   key_.clear();
-  note("back in the queue");
+  log("back in the queue");
   save();
 }
 
 void ActiveJob::end(JobState state) {
-  process_.reset();
+  run_ = {};
   phase_ = Phase::kEnding;
   end_ = state;
-  entry_.ended = unix_time();
+  entry_.ended = context_.host.unix_time();
   entry_.salt.clear();
   key_.clear();
-  note(entry_.error.is_null() ? name_of(state) : error_from(entry_.error).what());
+  log(entry_.error ? entry_.error->what() : name_of(state));
   save([this, state] {
     entry_.state = state;
-    setting_.ledger.remove_journal(entry_.id);
+    context_.state.remove_journal(entry_.id);
   });
-  setting_.changed();
+  context_.changed();
 }
 
 // Workers may hold steps that no checkpoint has, if a process before this one answered them.
 void ActiveJob::stop() {
   if (phase_ == Phase::kTraining)
-    return process_->say({{"stop", entry_.state == JobState::kCancelling ? "cancelled" : "stopped"}});
+    return child::send(*run_.process, child::Stop{entry_.state == JobState::kCancelling});
   if (phase_ < Phase::kTraining && (pausing_ || phase_ == Phase::kWaiting || !entry_.claimed)) requeue();
 }
 
@@ -227,41 +226,41 @@ void ActiveJob::pause() {
 void ActiveJob::fail(const Error& error) {
   if (phase_ == Phase::kTraining) {
     phase_ = Phase::kFinishing;
-    return process_->say({{"fail", as_json(error)}});
+    return child::send(*run_.process, child::Fail{error});
   }
-  entry_.error = as_json(error);
+  entry_.error = error;
   end(JobState::kFailed);
 }
 
 void ActiveJob::scale(std::uint64_t workers, const Task& recorded) {
-  note(fmt::format("scaling from {} to {} workers", entry_.wants.workers, workers));
-  entry_.wants.workers = workers;
+  log(fmt::format("scaling from {} to {} workers", entry_.requirements.workers, workers));
+  entry_.requirements.workers = workers;
   save(recorded);
 }
 
-void ActiveJob::staff(std::size_t workers) {
-  workers = std::max<std::size_t>(workers, entry_.wants.least());
-  if (phase_ == Phase::kTraining && std::exchange(staffed_, workers) != workers)
-    process_->say({{"workers", workers}});
+void ActiveJob::resize(std::size_t workers) {
+  workers = std::max<std::size_t>(workers, least_workers(entry_.requirements));
+  if (phase_ == Phase::kTraining && std::exchange(run_.size, workers) != workers)
+    child::send(*run_.process, child::Resize{workers});
 }
 
-void ActiveJob::refused_by(const std::string& node, const std::string& cause) {
-  refusals_[node] = cause;
-  note(fmt::format("warning: {} cannot serve this job: {}", node, cause), node);
+void ActiveJob::refused_by(const std::string& worker, const std::string& cause) {
+  refusals_[worker] = cause;
+  log(fmt::format("warning: {} cannot serve this job: {}", worker, cause), worker);
 }
 
-void ActiveJob::worker_died(const std::string& node, const std::string& how) {
-  note(fmt::format("warning: the job's process on {} {}", node, how), node);
-  if (++deaths_[node] >= kMostDeaths)
-    refused_by(node,
+void ActiveJob::worker_died(const std::string& worker, const std::string& how) {
+  log(fmt::format("warning: the job's process on {} {}", worker, how), worker);
+  if (!worker_restarts_.try_emplace(worker, kMostDeaths).first->second.allows_restart(furthest_))
+    refused_by(worker,
                fmt::format("the job's process ended {} times, and the last time it {}", kMostDeaths, how));
 }
 
 void ActiveJob::tick() {
   ++unsaved_seconds_;
-  if (phase_ != Phase::kTraining || ++silent_seconds_ != kMostSecondsUnheard) return;
-  note(fmt::format("warning: the job's process has said nothing for {} s", kMostSecondsUnheard));
-  process_->signal(SIGKILL);
+  if (phase_ != Phase::kTraining || ++run_.silent_seconds != kMostSecondsUnheard) return;
+  log(fmt::format("warning: the job's process has said nothing for {} s", kMostSecondsUnheard));
+  run_.process->signal(SIGKILL);
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

@@ -1,35 +1,38 @@
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "actors/child_link.h"
-#include "coordinator/queue/ledger.h"
-#include "transport/sockets/call_pipe.h"
+#include "coordinator/queue/state_folder.h"
+#include "transport/messages/child_messages.h"
 #include "transport/tls/token.h"
 
-namespace lockstep::service {
+namespace lockstep {
+struct Call;
+}
+
+namespace lockstep::queue {
 
 // What every job of one coordinator shares.
-struct JobSetting {
-  EventLoop& loop;
-  Ledger& ledger;
+struct JobContext {
+  DaemonHost& host;
+  StateFolder& state;
   Token token;
   bool trusted_network = false;
   std::vector<std::string> roots;
   Task changed;  // Workers may have to be shared anew.
   std::function<void(std::uint64_t job, const std::string& member)> dropped;
-  std::function<Json()> rooms;
+  std::function<std::vector<WorkerMemory>()> memories;
 };
 
 // A job that has not ended: its record, and while it runs, the child process that drives it.
 // Nothing is acted on before it is on the disk, so a coordinator that is killed anywhere takes it up safely.
 class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
  public:
-  ActiveJob(const JobSetting& setting, StoredJob stored)
-      : setting_(setting), entry_(std::move(stored.entry)), submission_(std::move(stored.submission)) {}
+  ActiveJob(const JobContext& context, StoredJob job);
 
   const JobEntry& entry() const { return entry_; }
-  std::size_t bytes() const { return submission_.size(); }
+  std::size_t bytes() const { return bytes_of(submission_); }
   // Its end is on the disk, and it can be forgotten.
   bool is_over() const { return has_ended(entry_.state); }
   bool wants_workers() const { return phase_ < Phase::kFinishing; }
@@ -37,26 +40,29 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   bool takes_workers() const { return phase_ == Phase::kTraining; }
   // The token that its processes share. It changes each time that the job leaves the queue.
   const std::string& key() const { return key_; }
-  bool trusts_network() const { return setting_.trusted_network; }
+  bool trusts_network() const { return context_.trusted_network; }
   // Hands a worker's call to the job's process, and returns whether there is one to answer it.
   bool take(Call& call);
   // What its workers must be able to see.
-  const std::vector<std::string>& paths() const { return paths_; }
+  const std::vector<std::string>& paths() const { return run_.paths; }
   // While it reads many files, the folder through which its workers take some. Otherwise empty.
-  std::string exchange() const { return phase_ == Phase::kReading ? exchange_ : ""; }
-  const Json& times() const { return times_; }
+  std::string scan_folder() const { return phase_ == Phase::kReading ? run_.scan_folder : ""; }
+  const std::vector<WorkerTimes>& times() const { return run_.times; }
+  // Whether this process of a worker has joined the job's own, and has not been dropped since.
+  bool has_member(const std::string& member) const { return run_.members.contains(member); }
   // What keeps it from training, other than a lack of workers.
   std::string hindrance() const;
 
-  // By node: why it cannot serve this job.
+  // By worker: why it cannot serve this job.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
-  void refused_by(const std::string& node, const std::string& cause);
-  void forgive(const std::string& node) { refusals_.erase(node); }
-  void worker_died(const std::string& node, const std::string& how);
+  void refused_by(const std::string& worker, const std::string& cause);
+  void forgive(const std::string& worker) { refusals_.erase(worker); }
+  void worker_died(const std::string& worker, const std::string& how);
 
   // Does nothing unless it is waiting.
   void start();
-  void staff(std::size_t workers);
+  // Tells its process how many workers it has been given.
+  void resize(std::size_t workers);
   // Each calls `recorded` once it is on the disk.
   void cancel(const Task& recorded);
   void scale(std::uint64_t workers, const Task& recorded);
@@ -68,48 +74,61 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
 
  private:
   enum class Phase : std::uint8_t {
-    kWaiting,
-    kStarting,
-    kReading,
-    kRecording,
+    kWaiting,    // It has no process.
+    kStarting,   // Its start is on its way to the disk.
+    kReading,    // Its process reads the data.
+    kRecording,  // Its claim to the output folder is on its way to the disk.
     kTraining,
-    kFinishing,
-    kEnding
+    kFinishing,  // Its process writes the results.
+    kEnding,     // Its end is on its way to the disk.
+  };
+
+  // The job's present process, and what that has reported.
+  struct Run {
+    std::unique_ptr<Child> process;
+    std::shared_ptr<CallForwarder> calls;
+    std::string scan_folder;
+    std::vector<std::string> paths;
+    std::set<std::string> members;
+    std::vector<WorkerTimes> times;
+    std::optional<child::Ended> ended;
+    std::size_t size = 0;  // As resize() last told it.
+    unsigned silent_seconds = 0;
   };
 
   void launch();
-  void hear(const Json& event);
-  void become_ready(const Json& event);
-  void hear_progress(const Json& event);
-  void on_exit(const std::string& how);
+  void hear(const child::Logged& logged);
+  void hear(const child::Scanning& scanning);
+  void hear(const child::Ready& ready);
+  void hear(const child::Progressed& progressed);
+  void hear(const child::Joined& joined) { run_.members.insert(joined.member); }
+  void hear(const child::Dropped& dropped);
+  void hear(child::Trained);
+  void hear(const child::Ended& ended) { run_.ended = ended; }
+  void hear(const child::Failed& failed) { run_.ended = {child::Ended::How::kFailed, "", failed.error}; }
+  static void hear(const auto& /*of_another_role*/) {}
+  void on_exit(const ChildExit& exit);
   void stop();
   void end(JobState state);
   void requeue();
   void save(const Task& then = {});
-  void note(const std::string& message, const std::string& node = {}) const;
+  void log(const std::string& message, const std::string& worker = {}) const;
 
-  const JobSetting& setting_;
+  const JobContext& context_;
   JobEntry entry_;
-  std::string submission_;
+  Submission submission_;
   Phase phase_ = Phase::kWaiting;
   std::optional<JobState> end_;  // What it becomes once that is on the disk.
   std::string key_;
-  std::unique_ptr<ChildLink> process_;
-  std::optional<CallForwarder> calls_;
-  Json outcome_;  // The process's last word.
-  std::vector<std::string> paths_;
-  std::string exchange_;
-  Json times_ = Json::array();
-  std::size_t staffed_ = 0;
+  Run run_;
   bool pausing_ = false;
 
   std::map<std::string, std::string> refusals_;
-  std::map<std::string, unsigned> deaths_;  // These two, since it last got further.
-  unsigned crashes_ = 0;
+  RestartBudget own_restarts_;
+  std::map<std::string, RestartBudget> worker_restarts_;
   std::uint64_t furthest_ = 0;
-  unsigned silent_seconds_ = 0;
   unsigned unsaved_seconds_ = 0;
-  unsigned saves_ = 0;
+  unsigned saves_ = 0;  // That have not yet reached the disk.
 };
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

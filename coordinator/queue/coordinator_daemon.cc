@@ -7,50 +7,52 @@
 #include "base/text.h"
 #include "coordinator/queue/names.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMostActiveJobs = 10'000;
 constexpr std::size_t kMostActiveBytes = std::size_t{256} << 20;
-constexpr unsigned kMostIdleSeconds = 300;
+constexpr Duration kLongestIdleClient = 5min;
 // After a restart, workers that hold a job's state get this long to return before others take their place.
 constexpr unsigned kSecondsToGather = 3;
 
 }  // namespace
 
-CoordinatorDaemon::CoordinatorDaemon(EventLoop& loop, Network& network, Settings settings,
+CoordinatorDaemon::CoordinatorDaemon(DaemonHost& host, Network& network, Settings settings,
                                      std::shared_ptr<QueueStore> store,
                                      const Address<std::optional<Error>>& on_closed)
-    : Actor(loop, [on_closed](const Crashed& crashed) { on_closed(crashed.error); }),
+    : Actor(host.runtime(), [on_closed](const Crashed& crashed) { on_closed(crashed.error); }),
+      host_(host),
       network_(network),
       settings_(std::move(settings)),
       on_closed_(on_closed),
       unfinished_(store->unfinished()),
       ended_counts_(store->counts()),
-      ledger_(loop, settings_.state, std::move(store), [this](Task task) { tell(std::move(task)); }),
-      job_setting_{loop,
-                   ledger_,
-                   settings_.token,
-                   settings_.trusted_network,
-                   settings_.roots,
-                   [this] { share_soon(); },
-                   [this](std::uint64_t job, const std::string& member) {
-                     fleet_.replace(job, member);
-                     share_soon();
-                   },
-                   [this] { return fleet_.rooms(); }},
-      fleet_(network, ledger_, jobs_, settings_.outside_host, settings_.advertised),
-      intake_(loop, ledger_, settings_.roots,
-              {[this](const StoredJob& job) { admit(job); },
-               [this](StoredJob job) {
-                 ledger_.note({fmt::format("queued {}, with its output in {}", quoted_text(job.entry.name),
-                                           job.entry.out),
-                               job.entry.id});
-                 add(std::move(job));
+      state_(host, settings_.state, std::move(store), [this](Task task) { tell(std::move(task)); }),
+      context_{host,
+               state_,
+               settings_.token,
+               settings_.trusted_network,
+               settings_.roots,
+               [this] { schedule_soon(); },
+               [this](std::uint64_t job, const std::string& member) {
+                 pool_.replace(job, member);
+                 schedule_soon();
                },
-               job_setting_.rooms}) {}
+               [this] { return pool_.memories(); }},
+      pool_(network, context_, jobs_, settings_.outside_host, settings_.advertised),
+      admission_(host, state_, settings_.roots,
+                 {[this](const StoredJob& job) { admit(job); },
+                  [this](StoredJob job) {
+                    state_.log({fmt::format("queued {}, with its output in {}", quoted_text(job.entry.name),
+                                            job.entry.out),
+                                job.entry.id});
+                    add(std::move(job));
+                  },
+                  context_.memories}),
+      idle_clients_(kLongestIdleClient, kTickEvery) {}
 
 void CoordinatorDaemon::on(Open /*open*/) {
   for (StoredJob& job : std::exchange(unfinished_, {})) {
@@ -62,13 +64,13 @@ void CoordinatorDaemon::on(Open /*open*/) {
     job->start();
     seconds_to_gather_ = kSecondsToGather;
   }
-  after(1s, Tick{});
+  after(kTickEvery, Tick{});
 }
 
 void CoordinatorDaemon::on(Close /*close*/) {
   closing_ = true;
   for (const auto& [id, job] : jobs_) job->pause();
-  share_soon();
+  schedule_soon();
 }
 
 bool CoordinatorDaemon::forward(const std::string& key_name, Call& call) {
@@ -78,8 +80,8 @@ bool CoordinatorDaemon::forward(const std::string& key_name, Call& call) {
 
 void CoordinatorDaemon::admit(const StoredJob& job) const {
   const std::string& out = job.entry.out;
-  std::size_t bytes = job.submission.size();
-  std::string user = intake_.has_promised(out) ? "another job" : "";
+  std::size_t bytes = bytes_of(job.submission);
+  std::string user = admission_.has_promised(out) ? "another job" : "";
   for (const auto& [id, other] : jobs_) {
     bytes += other->bytes();
     if (other->entry().out == out) user = fmt::format("job {}", id);
@@ -98,9 +100,9 @@ void CoordinatorDaemon::admit(const StoredJob& job) const {
 
 void CoordinatorDaemon::add(StoredJob job) {
   const std::uint64_t id = job.entry.id;
-  const auto added = jobs_[id] = std::make_shared<ActiveJob>(job_setting_, std::move(job));
+  const auto added = jobs_[id] = std::make_shared<ActiveJob>(context_, std::move(job));
   if (closing_) added->pause();
-  share_soon();
+  schedule_soon();
 }
 
 std::vector<ActiveJob*> CoordinatorDaemon::in_order() const {
@@ -113,69 +115,67 @@ std::vector<ActiveJob*> CoordinatorDaemon::in_order() const {
   return jobs;
 }
 
-void CoordinatorDaemon::share_soon() {
-  if (!std::exchange(sharing_, true)) tell(Share{});
+void CoordinatorDaemon::schedule_soon() {
+  if (!std::exchange(schedule_is_due_, true)) tell(Schedule{});
 }
 
-void CoordinatorDaemon::on(Share /*share*/) {
-  sharing_ = false;
+void CoordinatorDaemon::on(Schedule /*due*/) {
+  schedule_is_due_ = false;
   std::erase_if(jobs_, [&](const auto& job) {
     if (job.second->is_over()) ++ended_counts_[static_cast<std::size_t>(job.second->entry().state)];
     return job.second->is_over();
   });
-  fleet_.tidy();
-  const std::vector<Offer> offers = fleet_.offers();
+  pool_.end_stale_leases();
+  const std::vector<Offer> offers = pool_.offers();
   std::vector<Demand> demands;
   for (ActiveJob* job : in_order()) {
-    const Demand demand{job->entry().id, &job->entry().wants, &job->refusals()};
+    const Demand demand{job->entry().id, &job->entry().requirements, &job->refusals()};
     if (job->takes_workers() && !job->refusals().empty() && refused_by_all(demand, offers)) {
-      const auto& [node, cause] = *job->refusals().begin();
-      job->fail(failure(fmt::format("no worker can serve this job; on {}, {}", node, cause),
+      const auto& [worker, cause] = *job->refusals().begin();
+      job->fail(failure(fmt::format("no worker can serve this job; on {}, {}", worker, cause),
                         "mend that; `lockstep resume` then goes on"));
-      share_soon();
+      schedule_soon();
     }
     if (job->wants_workers()) demands.push_back(demand);
   }
-  if (!closing_ && seconds_to_gather_ == 0) fleet_.carry_out(schedule(demands, offers));
-  fleet_.dispatch(seconds_to_gather_ == 0);
+  if (!closing_ && seconds_to_gather_ == 0) pool_.carry_out(schedule(demands, offers));
+  pool_.dispatch(seconds_to_gather_ == 0);
   if (closing_ && std::ranges::all_of(jobs_, [](const auto& job) { return job.second->is_idle(); }))
     on_closed_({});
 }
 
 void CoordinatorDaemon::on(Tick /*tick*/) {
-  const bool lost_one = fleet_.tick();
-  intake_.tick();
+  const bool pool_changed = pool_.tick();
+  admission_.tick();
   for (const auto& [id, job] : jobs_) job->tick();
-  std::erase_if(clients_, [&](auto& client) {
-    if (client.second > kMostIdleSeconds) network_.close(client.first);
-    return client.second > kMostIdleSeconds;
-  });
-  for (auto& [peer, seconds] : clients_) ++seconds;
-  if (seconds_to_gather_ == 1 || lost_one) share_soon();
+  for (const PeerId peer : idle_clients_.tick()) {
+    clients_.erase(peer);
+    network_.close(peer);
+  }
+  if (seconds_to_gather_ == 1 || pool_changed) schedule_soon();
   if (seconds_to_gather_ > 0) --seconds_to_gather_;
-  after(1s, Tick{});
+  after(kTickEvery, Tick{});
 }
 
 void CoordinatorDaemon::on(NetworkEvent event) {
-  if (const auto* gone = std::get_if<Disconnected>(&event)) {
-    if (clients_.erase(gone->peer) > 0 || !fleet_.has(gone->peer)) return;
-    fleet_.lose(gone->peer, gone->cause);
-    return share_soon();
+  const PeerId peer = std::visit([](const auto& typed) { return typed.peer; }, event);
+  auto* received = std::get_if<Received>(&event);
+  Message* message = received != nullptr ? &received->message : nullptr;
+  if (pool_.has(peer)) {
+    if (message == nullptr) pool_.lose(peer, std::get<Disconnected>(event).cause);
+    const auto* status = std::get_if<WorkerStatus>(message);
+    if (message == nullptr || (status != nullptr && pool_.hear(peer, *status))) schedule_soon();
+    return;
   }
-  auto& [peer, message] = std::get<Received>(event);
-  if (fleet_.has(peer)) {
-    const auto* standing = std::get_if<message::Standing>(&message);
-    if (standing != nullptr && fleet_.hear(peer, *standing)) share_soon();
-  } else if (const auto* request = std::get_if<message::Request>(&message)) {
-    serve(peer, *request);
-  } else if (auto* enlist = std::get_if<message::Enlist>(&message)) {
-    clients_.erase(peer);
-    fleet_.enlist(peer, std::move(*enlist));
-    share_soon();
-  } else {
-    clients_.erase(peer);
+  if (const auto* request = std::get_if<CommandRequest>(message)) return serve(peer, *request);
+  clients_.erase(peer);
+  idle_clients_.forget(peer);
+  if (auto* registration = std::get_if<Registration>(message)) {
+    pool_.enrol(peer, std::move(*registration));
+    schedule_soon();
+  } else if (message != nullptr) {
     network_.close(peer);
   }
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

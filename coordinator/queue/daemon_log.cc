@@ -7,10 +7,11 @@
 #include <cstdio>
 #include <ctime>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/printable.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
 // As RFC 3339 has it, in UTC.
@@ -25,36 +26,25 @@ std::string time_text() {
 
 }  // namespace
 
-Json Note::as_json() const {
-  Json json = {{"message", message}};
-  if (job != 0) json["job"] = job;
-  if (!node.empty()) json["node"] = node;
-  if (step) json["step"] = *step;
-  return json;
-}
+std::string LogRecord::as_text() const { return fmt::format("{} {}\n", time_text(), printable(message)); }
 
-Note Note::from(const Json& json) {
-  Note note{json.at("message"), json.value("job", std::uint64_t{0}), json.value("node", "")};
-  if (json.contains("step")) note.step = json.at("step").get<std::uint64_t>();
-  return note;
-}
-
-std::string Note::as_text() const { return fmt::format("{} {}\n", time_text(), printable(message)); }
-
-void write_log(const Note& note) {
+void write_log(const LogRecord& record) {
   constexpr std::string_view kWarning = "warning: ";
-  const bool warns = note.message.starts_with(kWarning);
+  const bool warns = record.message.starts_with(kWarning);
   const bool fails =
-      note.message.starts_with("error: ") || note.message.find(": error: ") != std::string::npos;
+      record.message.starts_with("error: ") || record.message.find(": error: ") != std::string::npos;
   Json line = {{"time", time_text()}, {"level", fails ? "error" : "info"}};
-  line.update(note.as_json());
-  if (warns) line.update({{"level", "warning"}, {"message", note.message.substr(kWarning.size())}});
+  line["message"] = record.message;
+  if (record.job != 0) line["job"] = record.job;
+  if (!record.worker.empty()) line["node"] = record.worker;
+  if (record.step) line["step"] = *record.step;
+  if (warns) line.update({{"level", "warning"}, {"message", record.message.substr(kWarning.size())}});
   const std::string text = printable(json_text(line)) + '\n';
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
 }
 
-void structure_the_log(const std::string& node) {
-  divert_log([node](std::string_view text) { write_log({std::string(text), 0, node}); });
+void structure_the_log(const std::string& worker) {
+  divert_log([worker](std::string_view text) { write_log({std::string(text), 0, worker}); });
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

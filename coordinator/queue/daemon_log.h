@@ -3,28 +3,23 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 
-#include "base/json.h"
-
-namespace lockstep::service {
+namespace lockstep::queue {
 
 // A line of a daemon's log.
-struct Note {
-  std::string message;  // Its level comes from how it starts, as on a terminal: "warning: ".
+struct LogRecord {
+  std::string message;  // As log_line() takes it, so a warning starts with "warning: ".
   std::uint64_t job = 0;
-  std::string node;
+  std::string worker;
   std::optional<std::uint64_t> step;
 
-  Json as_json() const;
-  static Note from(const Json& json);
   // With the time in front, and a line end.
   std::string as_text() const;
 };
 
 // Writes one JSON object to standard error.
-void write_log(const Note& note);
+void write_log(const LogRecord& record);
 // From now on, log_line() does too.
-void structure_the_log(const std::string& node = {});
+void structure_the_log(const std::string& worker = {});
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

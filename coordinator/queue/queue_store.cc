@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
 // `entry` is JSON. `finish` numbers the jobs that have ended in that order, and is null for the others.
@@ -36,8 +36,8 @@ std::uint64_t QueueStore::add(const StoredJob& job) {
   std::uint64_t id = 0;
   database_.transact([&] {
     id = database_.single_number("INSERT INTO jobs (key, state, entry) VALUES (?, ?, ?) RETURNING id",
-                                 {job.entry.key, name_of(job.entry.state), json_text(as_json(job.entry))});
-    database_.run("INSERT INTO submissions VALUES (?, ?)", {id, job.submission});
+                                 {job.entry.key, name_of(job.entry.state), json_text(stored(job.entry))});
+    database_.run("INSERT INTO submissions VALUES (?, ?)", {id, json_text(stored(job.submission))});
   });
   return id;
 }
@@ -46,7 +46,7 @@ void QueueStore::update(const JobEntry& entry) {
   database_.run(
       "UPDATE jobs SET state = ?, entry = ?, finish = iif(?, (SELECT ifnull(max(finish), 0) + 1 FROM jobs), "
       "NULL) WHERE id = ?",
-      {name_of(entry.state), json_text(as_json(entry)), std::uint64_t{has_ended(entry.state)}, entry.id});
+      {name_of(entry.state), json_text(stored(entry)), std::uint64_t{has_ended(entry.state)}, entry.id});
 }
 
 std::optional<StoredJob> QueueStore::find(std::uint64_t id) { return only(select("id = ?", {id})); }
@@ -74,16 +74,25 @@ std::vector<StoredJob> QueueStore::select(const char* sql, const std::vector<Dat
       fmt::format("SELECT id, key, state, entry, submission FROM jobs JOIN submissions USING (id) WHERE {}",
                   sql)
           .c_str(),
-      values, [&](Database::Row row) { jobs.push_back({entry_in(row), row.text(4)}); });
+      values, [&](Database::Row row) { jobs.push_back({entry_in(row), submission_in(row)}); });
   return jobs;
 }
 
+Error QueueStore::damaged(Database::Row row, const char* how) const {
+  return bad_input({path_}, fmt::format("the record of job {} is damaged: {}", row.number(0), how));
+}
+
+Submission QueueStore::submission_in(Database::Row row) const {
+  try {
+    return submission_from(parse_json(row.text(4), {path_}));
+  } catch (const Json::exception& error) {
+    throw damaged(row, error.what());
+  }
+}
+
 JobEntry QueueStore::entry_in(Database::Row row) const {
-  const auto damaged = [&](const char* how) {
-    return bad_input({path_}, fmt::format("the record of job {} is damaged: {}", row.number(0), how));
-  };
   const std::size_t state = state_number(row.text(2));
-  if (state == std::size(kStateNames)) throw damaged("its state is unknown");
+  if (state == std::size(kStateNames)) throw damaged(row, "its state is unknown");
   try {
     JobEntry entry = entry_from(parse_json(row.text(3), {path_}));
     entry.id = row.number(0);
@@ -91,8 +100,8 @@ JobEntry QueueStore::entry_in(Database::Row row) const {
     entry.state = static_cast<JobState>(state);
     return entry;
   } catch (const Json::exception& error) {
-    throw damaged(error.what());
+    throw damaged(row, error.what());
   }
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

@@ -8,13 +8,13 @@
 #include "coordinator/database.h"
 #include "coordinator/queue/records.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 
 inline constexpr unsigned kQueueVersion = 1;
 
 struct StoredJob {
   JobEntry entry;
-  std::string submission;  // As JSON.
+  Submission submission;
 };
 
 using StateCounts = std::array<std::uint64_t, std::size(kStateNames)>;
@@ -23,10 +23,11 @@ using StateCounts = std::array<std::uint64_t, std::size(kStateNames)>;
 class QueueStore {
  public:
   explicit QueueStore(const std::string& path);
+  virtual ~QueueStore() = default;
 
   // Returns its id, which no other job has had.
-  std::uint64_t add(const StoredJob& job);
-  void update(const JobEntry& entry);
+  virtual std::uint64_t add(const StoredJob& job);
+  virtual void update(const JobEntry& entry);
 
   std::optional<StoredJob> find(std::uint64_t id);
   std::optional<StoredJob> find(const std::string& key);
@@ -38,9 +39,11 @@ class QueueStore {
  private:
   std::vector<StoredJob> select(const char* sql, const std::vector<Database::Value>& values);
   JobEntry entry_in(Database::Row row) const;
+  Submission submission_in(Database::Row row) const;
+  Error damaged(Database::Row row, const char* how) const;
 
   std::string path_;
   Database database_;
 };
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

@@ -1,45 +1,162 @@
 #include "coordinator/queue/records.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
 Json time_or_null(double time) { return time > 0 ? Json(time) : Json(); }
 
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <class T>
+std::optional<T> optional_in(const Json& json, const char* key) {
+  return json.contains(key) && !json.at(key).is_null() ? std::optional(json.at(key).get<T>()) : std::nullopt;
+}
+
+Json as_object(const JobProgress& progress) {
+  return {{"steps", progress.steps},
+          {"samples", progress.samples},
+          {"workers", progress.workers},
+          {"recoveries", progress.recoveries},
+          {"steps_redone", progress.steps_redone},
+          {"total_steps", or_null(progress.total_steps)},
+          {"loss", or_null(progress.loss)},
+          {"step_ms", or_null(progress.step_ms)},
+          {"samples_per_s", or_null(progress.samples_per_s)}};
+}
+
+Json stored_progress(const JobProgress& progress) {
+  Json json = Json::object();
+  if (!progress.total_steps) return json;
+  json = as_object(progress);
+  json["curve"] = shown(progress.curve);
+  return json;
+}
+
+JobProgress progress_from(const Json& json) {
+  const auto count = [&](const char* key) { return json.value(key, std::uint64_t{0}); };
+  JobProgress progress{optional_in<std::uint64_t>(json, "total_steps"),
+                       count("steps"),
+                       count("samples"),
+                       count("workers"),
+                       count("recoveries"),
+                       count("steps_redone"),
+                       optional_in<double>(json, "loss"),
+                       optional_in<double>(json, "step_ms"),
+                       optional_in<double>(json, "samples_per_s")};
+  for (const Json& point : json.value("curve", Json::array()))
+    progress.curve.push_back({point.at(0), point.at(1)});
+  return progress;
+}
+
+Json stored_requirements(const Requirements& needs) {
+  return {{"workers", needs.workers}, {"min_workers", needs.min_workers},
+          {"device", needs.device},   {"processor", needs.processor},
+          {"mixed", needs.mixed},     {"precision", needs.precision}};
+}
+
+Requirements requirements_from(const Json& json) {
+  return {json.at("workers"),   json.at("min_workers"), json.at("device"),
+          json.at("processor"), json.at("mixed"),       json.value("precision", std::uint8_t{0})};
+}
+
+Json shown_times(const std::vector<WorkerTimes>& all) {
+  Json list = Json::array();
+  for (const WorkerTimes& times : all) {
+    list.push_back({{"node", times.worker},
+                    {"lanes", times.lanes},
+                    {"data_ms", times.data},
+                    {"pull_ms", times.pull},
+                    {"compute_ms", times.compute},
+                    {"reduce_ms", times.reduce},
+                    {"waiting_ms", times.waiting}});
+  }
+  return list;
+}
+
+Json summary_or_null(const std::string& summary) {
+  return summary.empty() ? Json() : parse_json(summary, {"summary.json"});
+}
+
 }  // namespace
 
-Json listing_of(const JobEntry& entry) {
-  Json listing = {{"id", entry.id},
-                  {"name", entry.name},
-                  {"state", name_of(entry.state)},
-                  {"reason", ""},
-                  {"priority", entry.priority},
-                  {"out", entry.out},
-                  {"submitted", entry.submitted},
-                  {"started", time_or_null(entry.started)},
-                  {"ended", time_or_null(entry.ended)},
-                  {"wanted_workers", entry.wants.workers}};
-  for (const char* count : {"steps", "samples", "workers", "recoveries", "steps_redone"})
-    listing[count] = entry.progress.value(count, Json(0));
-  for (const char* figure : {"total_steps", "loss", "step_ms", "samples_per_s"})
-    listing[figure] = entry.progress.value(figure, Json());
-  if (entry.summary.is_object()) {
-    for (const char* key : {"steps", "samples", "fingerprint", "train_loss", "valid", "best_step",
-                            "stopped_early", "test", "step_ms", "samples_per_s"}) {
-      if (entry.summary.contains(key)) listing[key] = entry.summary.at(key);
-    }
-  }
-  if (!entry.error.is_null()) listing["error"] = entry.error.at("cause");
+std::size_t bytes_of(const Submission& submission) {
+  std::size_t bytes =
+      submission.path.size() + submission.text.size() + submission.folder.size() + submission.home.size();
+  for (const Submission::Setting& setting : submission.overrides)
+    bytes += sizeof(setting) + setting.assignment.size() + setting.flag.size();
+  return bytes;
+}
+
+JobListing listing_of(const JobEntry& entry) {
+  JobListing listing{entry.id,       entry.name,    entry.state,
+                     entry.priority, entry.out,     entry.submitted,
+                     entry.started,  entry.ended,   entry.requirements.workers,
+                     entry.progress, entry.summary, entry.error};
+  listing.progress.curve = std::vector<LossPoint>();
   return listing;
 }
 
-Json status_of(const JobEntry& entry) {
-  return entry.summary.is_object() ? entry.summary : listing_of(entry);
+Json shown(const JobListing& job) {
+  Json json = {{"id", job.id},
+               {"name", job.name},
+               {"state", name_of(job.state)},
+               {"reason", job.activity ? job.activity->waits_because : ""},
+               {"priority", job.priority},
+               {"out", job.out},
+               {"submitted", job.submitted},
+               {"started", time_or_null(job.started)},
+               {"ended", time_or_null(job.ended)},
+               {"wanted_workers", job.wanted_workers}};
+  json.update(as_object(job.progress));
+  const Json summary = summary_or_null(job.summary);
+  for (const char* key : {"steps", "samples", "fingerprint", "train_loss", "valid", "best_step",
+                          "stopped_early", "test", "step_ms", "samples_per_s"}) {
+    if (summary.contains(key)) json[key] = summary.at(key);
+  }
+  if (job.error) json["error"] = job.error->cause();
+  if (job.activity)
+    json.update({{"nodes", job.activity->workers}, {"times", shown_times(job.activity->times)}});
+  return json;
 }
 
-Json as_json(const Submission& submission) {
+Json shown(const JobList& list) {
+  Json json = Json::array();
+  for (const JobListing& job : list.jobs) json.push_back(shown(job));
+  return json;
+}
+
+Json shown(const WorkerList& list) {
+  Json json = Json::array();
+  for (const WorkerListing& worker : list.workers) {
+    const char* unless_draining = worker.job == 0 ? "idle" : "busy";
+    json.push_back({{"name", worker.name},
+                    {"host", worker.host},
+                    {"device", worker.device},
+                    {"processor", worker.processor},
+                    {"threads", worker.threads},
+                    {"state", worker.draining ? "draining" : unless_draining},
+                    {"job", worker.job == 0 ? Json() : Json(worker.job)}});
+  }
+  return json;
+}
+
+Json shown(const std::vector<LossPoint>& curve) {
+  Json json = Json::array();
+  for (const LossPoint& point : curve) json.push_back(Json::array({point.step, point.loss}));
+  return json;
+}
+
+Json shown_status(const JobListing& job) {
+  return has_ended(job.state) && !job.summary.empty() ? summary_or_null(job.summary) : shown(job);
+}
+
+Json stored(const Submission& submission) {
   Json overrides = Json::array();
-  for (const Override& change : submission.overrides)
-    overrides.push_back(Json::array({change.assignment, change.flag}));
+  for (const Submission::Setting& setting : submission.overrides)
+    overrides.push_back(Json::array({setting.assignment, setting.flag}));
   return {{"path", submission.path},     {"text", submission.text}, {"overrides", overrides},
           {"folder", submission.folder}, {"home", submission.home}, {"resume", submission.resume},
           {"force", submission.force}};
@@ -48,53 +165,42 @@ Json as_json(const Submission& submission) {
 Submission submission_from(const Json& json) {
   Submission submission{json.at("path"),   json.at("text"), {}, json.at("folder"), json.at("home"),
                         json.at("resume"), json.at("force")};
-  for (const Json& change : json.at("overrides"))
-    submission.overrides.push_back({change.at(0), change.at(1)});
+  for (const Json& setting : json.at("overrides"))
+    submission.overrides.push_back({setting.at(0), setting.at(1)});
   return submission;
 }
 
-Json as_json(const Wants& wants) {
-  return {{"workers", wants.workers}, {"min_workers", wants.min_workers},
-          {"device", wants.device},   {"processor", wants.processor},
-          {"mixed", wants.mixed},     {"precision", wants.precision}};
-}
-
-Wants wants_from(const Json& json) {
-  return {json.at("workers"),   json.at("min_workers"), json.at("device"),
-          json.at("processor"), json.at("mixed"),       json.value("precision", Precision::kFp32)};
-}
-
-Json as_json(const JobEntry& entry) {
+Json stored(const JobEntry& entry) {
   return {{"priority", entry.priority},
           {"name", entry.name},
           {"out", entry.out},
-          {"wants", as_json(entry.wants)},
+          {"wants", stored_requirements(entry.requirements)},
           {"submitted", entry.submitted},
           {"started", entry.started},
           {"ended", entry.ended},
           {"starts", entry.starts},
           {"claimed", entry.claimed},
           {"salt", entry.salt},
-          {"progress", entry.progress},
-          {"summary", entry.summary},
-          {"error", entry.error}};
+          {"progress", stored_progress(entry.progress)},
+          {"summary", summary_or_null(entry.summary)},
+          {"error", entry.error ? as_json(*entry.error) : Json()}};
 }
 
 JobEntry entry_from(const Json& json) {
   JobEntry entry{.priority = json.at("priority"),
                  .name = json.at("name"),
                  .out = json.at("out"),
-                 .wants = wants_from(json.at("wants")),
+                 .requirements = requirements_from(json.at("wants")),
                  .submitted = json.at("submitted"),
                  .started = json.at("started"),
                  .ended = json.at("ended"),
                  .starts = json.at("starts"),
                  .claimed = json.at("claimed"),
-                 .salt = json.value("salt", "")};
-  entry.progress = json.at("progress");
-  entry.summary = json.at("summary");
-  entry.error = json.at("error");
+                 .salt = json.value("salt", ""),
+                 .progress = progress_from(json.at("progress"))};
+  if (const Json& summary = json.at("summary"); summary.is_object()) entry.summary = json_text(summary);
+  if (const Json& error = json.at("error"); !error.is_null()) entry.error = error_from(error);
   return entry;
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

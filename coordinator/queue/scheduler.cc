@@ -8,12 +8,12 @@
 
 #include "base/text.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
-bool is_its_kind(const Wants& wants, const Offer& offer) {
-  return (wants.device.empty() || wants.device == offer.device) &&
-         (wants.mixed || offer.processor.matches(wants.processor));
+bool is_its_kind(const Requirements& needs, const Offer& offer) {
+  return (needs.device.empty() || needs.device == offer.device) &&
+         (needs.mixed || offer.processor.matches(needs.processor));
 }
 
 // The workers that one job could use together, by their place among the offers.
@@ -26,12 +26,12 @@ struct Pool {
 
 // A job keeps one class of arithmetic, so of several it takes the one that it has, or else the best on offer.
 Pool best_pool(const Demand& demand, std::span<const Offer> offers) {
-  const Wants& wants = *demand.wants;
+  const Requirements& needs = *demand.needs;
   std::map<std::string, Pool> pools;
   for (std::size_t i = 0; i < offers.size(); ++i) {
     const Offer& offer = offers[i];
-    if (!is_its_kind(wants, offer) || demand.refusals->contains(offer.node)) continue;
-    Pool& pool = pools[wants.mixed ? std::string() : offer.processor.class_of(wants.precision)];
+    if (!is_its_kind(needs, offer) || demand.refusals->contains(offer.worker)) continue;
+    Pool& pool = pools[needs.mixed ? std::string() : offer.processor.class_of(Precision{needs.precision})];
     ++pool.size;
     pool.on_gpus = offer.device == "cuda";
     if (offer.job == demand.job && !offer.leaving) pool.held.push_back(i);
@@ -39,15 +39,15 @@ Pool best_pool(const Demand& demand, std::span<const Offer> offers) {
   }
   if (pools.empty()) return {};
   return std::ranges::max(pools | std::views::values, {}, [&](const Pool& pool) {
-    return std::tuple(pool.held.size(), pool.idle.size() >= wants.least(), pool.size >= wants.least(),
-                      pool.on_gpus, pool.idle.size(), pool.size);
+    return std::tuple(pool.held.size(), pool.idle.size() >= least_workers(needs),
+                      pool.size >= least_workers(needs), pool.on_gpus, pool.idle.size(), pool.size);
   });
 }
 
-std::string kind_of(const Wants& wants) {
-  if (!wants.mixed && !wants.processor.empty())
-    return " with the processor that it has run on, " + wants.processor;
-  return wants.device.empty() ? "" : " with the device " + wants.device;
+std::string kind_of(const Requirements& needs) {
+  if (!needs.mixed && !needs.processor.empty())
+    return " with the processor that it has run on, " + needs.processor;
+  return needs.device.empty() ? "" : " with the device " + needs.device;
 }
 
 }  // namespace
@@ -63,20 +63,20 @@ Decisions schedule(std::span<const Demand> in_order, std::vector<Offer> offers) 
   for (const Demand& demand : in_order) {
     if (idle == 0 && one_waits && !served.contains(demand.job)) continue;
     Pool pool = best_pool(demand, offers);
-    const std::uint64_t wanted = demand.wants->workers;
-    const bool can_train = pool.held.size() + pool.idle.size() >= demand.wants->least();
+    const std::uint64_t wanted = demand.needs->workers;
+    const bool can_train = pool.held.size() + pool.idle.size() >= least_workers(*demand.needs);
     // Two jobs that each held too few could otherwise wait for each other for ever.
     pool.held.resize(!can_train && one_waits ? 0 : std::min<std::size_t>(pool.held.size(), wanted));
     for (std::size_t i = 0; i < offers.size(); ++i) {
       if (offers[i].job == demand.job && !offers[i].leaving && !std::ranges::binary_search(pool.held, i))
-        decisions.releases.push_back(offers[i].node);
+        decisions.releases.push_back(offers[i].worker);
     }
-    if (!can_train && pool.size < demand.wants->least()) continue;
+    if (!can_train && pool.size < least_workers(*demand.needs)) continue;
     one_waits = one_waits || !can_train;
     pool.idle.resize(std::min<std::size_t>(pool.idle.size(), wanted - pool.held.size()));
     for (const std::size_t i : pool.idle) {
       offers[i].job = can_train ? demand.job : kKeptIdle;
-      if (can_train) decisions.grants.emplace_back(offers[i].node, demand.job);
+      if (can_train) decisions.grants.emplace_back(offers[i].worker, demand.job);
       --idle;
     }
   }
@@ -85,10 +85,10 @@ Decisions schedule(std::span<const Demand> in_order, std::vector<Offer> offers) 
 
 std::string why_waiting(const Demand& demand, std::span<const Offer> offers, std::size_t ahead) {
   const Pool pool = best_pool(demand, offers);
-  const std::uint64_t least = demand.wants->least();
+  const std::uint64_t least = least_workers(*demand.needs);
   if (pool.held.size() >= least) return "";
   if (offers.empty()) return "the cluster has no workers";
-  const std::string needs = fmt::format("it needs {}{}", counted(least, "worker"), kind_of(*demand.wants));
+  const std::string needs = fmt::format("it needs {}{}", counted(least, "worker"), kind_of(*demand.needs));
   if (pool.size < least) {
     const auto& refusals = *demand.refusals;
     return fmt::format("{}, and the cluster has {}{}", needs, pool.size,
@@ -106,7 +106,7 @@ std::string why_waiting(const Demand& demand, std::span<const Offer> offers, std
 
 bool refused_by_all(const Demand& demand, std::span<const Offer> offers) {
   return best_pool(demand, offers).size == 0 &&
-         std::ranges::any_of(offers, [&](const Offer& offer) { return is_its_kind(*demand.wants, offer); });
+         std::ranges::any_of(offers, [&](const Offer& offer) { return is_its_kind(*demand.needs, offer); });
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

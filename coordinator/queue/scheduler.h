@@ -10,10 +10,10 @@
 #include "coordinator/queue/records.h"
 
 // Which job each worker should serve. Nothing is taken from a job that can train.
-namespace lockstep::service {
+namespace lockstep::queue {
 
 struct Offer {
-  std::string node;
+  std::string worker;
   std::string device;
   Processor processor;
   std::uint64_t job = 0;  // That it serves; 0 if it is idle.
@@ -22,12 +22,12 @@ struct Offer {
 
 struct Demand {
   std::uint64_t job = 0;
-  const Wants* wants = nullptr;
-  const std::map<std::string, std::string>* refusals = nullptr;  // By node: why it cannot serve this job.
+  const Requirements* needs = nullptr;
+  const std::map<std::string, std::string>* refusals = nullptr;  // By worker: why it cannot serve this job.
 };
 
 struct Decisions {
-  std::vector<std::pair<std::string, std::uint64_t>> grants;  // A node, and its new job.
+  std::vector<std::pair<std::string, std::uint64_t>> grants;  // A worker, and its new job.
   std::vector<std::string> releases;
 };
 
@@ -42,4 +42,4 @@ std::string why_waiting(const Demand& demand, std::span<const Offer> offers, std
 // Whether there are workers of its kind, and all have refused it.
 bool refused_by_all(const Demand& demand, std::span<const Offer> offers);
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

@@ -8,222 +8,252 @@
 #include "base/version.h"
 #include "coordinator/queue/names.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
-constexpr std::size_t kMostNodes = 4096;
-// A name is free for a new process once its holder has missed this many beats.
-constexpr unsigned kSecondsToHoldName = 3;
+constexpr std::size_t kMostWorkers = 4096;
+// A name is free for a new process once its holder has been silent for this long.
+constexpr Duration kTimeToHoldName = std::chrono::seconds(3);
+// A job finds the members that stall, but not a process that froze before it joined. This is long enough for
+// a driver to compile the kernels for a GPU that is newer than the build.
+constexpr unsigned kSecondsToJoin = 300;
 
 }  // namespace
 
-// Stints are numbered from the clock, so that none repeats after a restart.
-WorkerPool::WorkerPool(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host,
-                       bool fixed)
+// Leases are numbered from the clock, so that none repeats after a restart.
+WorkerPool::WorkerPool(Network& network, const JobContext& context, ActiveJobs& jobs,
+                       std::string outside_host, bool fixed)
     : network_(network),
-      ledger_(ledger),
+      state_(context.state),
       jobs_(jobs),
       outside_host_(std::move(outside_host)),
       host_is_fixed_(fixed),
-      last_stint_(static_cast<std::uint64_t>(unix_time() * 1e6)) {}
+      detector_(kSilenceLimit, kTickEvery),
+      last_lease_(static_cast<std::uint64_t>(context.host.unix_time() * 1e6)) {}
 
-WorkerPool::Nodes::iterator WorkerPool::named(const std::string& name) {
-  return std::ranges::find(nodes_, name,
-                           [](const auto& node) -> const std::string& { return node.second.self.name; });
+WorkerPool::Workers::iterator WorkerPool::named(const std::string& name) {
+  return std::ranges::find(workers_, name,
+                           [](const auto& worker) -> const std::string& { return worker.second.self.name; });
 }
 
-ActiveJob* WorkerPool::job_of(const Node& node) const {
-  const auto found = jobs_.find(node.duty.job);
+ActiveJob* WorkerPool::job_of(const Worker& worker) const {
+  const auto found = jobs_.find(worker.assignment.job);
   return found == jobs_.end() ? nullptr : found->second.get();
 }
 
-void WorkerPool::enlist(PeerId peer, message::Enlist enlist) {
-  const auto turn_away = [&](const std::string& cause) {
-    ledger_.note({fmt::format("warning: turned {} away: {}", quoted_text(enlist.name), cause)});
-    network_.send(peer, message::Dismiss{cause});
-    network_.close(peer);
-  };
-  if (enlist.build != build_name())
-    return turn_away(fmt::format("the worker's build is {}, and the coordinator's is {}",
-                                 quoted_text(enlist.build), quoted_text(build_name())));
-  if (!is_node_name(enlist.name)) return turn_away(kNodeNameRule);
-  if (nodes_.size() >= kMostNodes)
-    return turn_away(fmt::format("a cluster has at most {} workers", with_commas(kMostNodes)));
-  if (const auto earlier = named(enlist.name); earlier != nodes_.end()) {
-    if (earlier->second.self.instance != enlist.instance &&
-        earlier->second.silent_seconds < kSecondsToHoldName)
-      return turn_away(kNameInUse);
-    lose(PeerId{earlier->first}, "it came back on another connection");
+std::optional<Rejection> WorkerPool::why_not(const Registration& registration) {
+  if (registration.build != build_name()) {
+    return Rejection{fmt::format("the worker's build is {}, and the coordinator's is {}",
+                                 quoted_text(registration.build), quoted_text(build_name()))};
   }
-  if (!host_is_fixed_ && !outside_host_.empty() && !enlist.dialled_host.empty())
-    outside_host_ = enlist.dialled_host;
-
-  Node& node = nodes_[peer] = {std::move(enlist)};
-  const message::Standing& standing = node.self.standing;
-  ledger_.note(
-      {fmt::format("joined from {} with {}", quoted_text(node.self.host), quoted_text(node.self.processor)),
-       0, node.self.name});
-  for (const auto& [id, job] : jobs_) job->forgive(node.self.name);
-  // Its process may hold the only copy of a job's latest state.
-  if (standing.running) node.duty = standing.duty;
-  node.duty.drain = standing.draining;
-  network_.send(peer, message::Heartbeat{});
-  node.sent.stint = UINT64_MAX;
+  if (!is_worker_name(registration.name)) return Rejection{kWorkerNameRule};
+  const auto earlier = named(registration.name);
+  if (earlier == workers_.end() && workers_.size() >= kMostWorkers)
+    return Rejection{fmt::format("a cluster has at most {} workers", with_commas(kMostWorkers))};
+  if (earlier != workers_.end() && earlier->second.self.instance != registration.instance &&
+      detector_.silence_of(earlier->first) < kTimeToHoldName)
+    return Rejection{"another worker has this name", true};
+  return std::nullopt;
 }
 
-bool WorkerPool::hear(PeerId peer, const message::Standing& standing) {
-  Node& node = nodes_.at(peer);
-  node.silent_seconds = 0;
-  const bool drains = standing.draining && !std::exchange(node.duty.drain, true);
-  if (drains) ledger_.note({"draining", 0, node.self.name});
-  if (node.duty.key.empty() || standing.duty.stint != node.duty.stint || standing.running) return drains;
-  if (ActiveJob* job = job_of(node); job != nullptr && job->takes_workers() && !standing.cause.empty()) {
-    if (standing.refuses) {
-      job->refused_by(node.self.name, standing.cause);
+void WorkerPool::enrol(PeerId peer, Registration registration) {
+  if (const std::optional<Rejection> rejection = why_not(registration)) {
+    state_.log(
+        {fmt::format("warning: turned {} away: {}", quoted_text(registration.name), rejection->cause)});
+    network_.send(peer, *rejection);
+    return network_.close(peer);
+  }
+  if (const auto earlier = named(registration.name); earlier != workers_.end())
+    lose(PeerId{earlier->first}, "it came back on another connection");
+  if (!host_is_fixed_ && !outside_host_.empty() && !registration.dialled_host.empty())
+    outside_host_ = registration.dialled_host;
+
+  Worker& worker = workers_[peer] = {std::move(registration)};
+  const WorkerStatus& status = worker.self.status;
+  state_.log({fmt::format("joined from {} with {}", quoted_text(worker.self.host),
+                          quoted_text(worker.self.processor)),
+              0, worker.self.name});
+  for (const auto& [id, job] : jobs_) job->forgive(worker.self.name);
+  // Its process may hold the only copy of a job's latest state.
+  if (status.running) worker.assignment = status.assignment;
+  worker.assignment.drain = status.draining;
+  network_.send(peer, message::Heartbeat{});
+  detector_.watch(peer);
+}
+
+bool WorkerPool::hear(PeerId peer, const WorkerStatus& status) {
+  Worker& worker = workers_.at(peer);
+  detector_.heard_from(peer);
+  worker.self.status = status;
+  const bool drains = status.draining && !std::exchange(worker.assignment.drain, true);
+  if (drains) state_.log({"draining", 0, worker.self.name});
+  if (status.draining) {
+    for (const Responder& respond : std::exchange(worker.await_drain, {})) respond(listing());
+  }
+  if (worker.assignment.key.empty() || status.assignment.lease != worker.assignment.lease || status.running)
+    return drains;
+  if (ActiveJob* job = job_of(worker); job != nullptr && job->takes_workers() && !status.cause.empty()) {
+    if (status.refuses) {
+      job->refused_by(worker.self.name, status.cause);
     } else {
-      job->worker_died(node.self.name, standing.cause);
+      job->worker_died(worker.self.name, status.cause);
     }
   }
-  free(node);
+  end_lease(worker);
   return true;
 }
 
 void WorkerPool::lose(PeerId peer, const std::string& cause) {
-  const Node node = std::move(nodes_.extract(peer).mapped());
+  const Worker worker = std::move(workers_.extract(peer).mapped());
   network_.close(peer);
-  const bool left = node.duty.drain && node.duty.job == 0;
-  ledger_.note({left ? "left" : fmt::format("warning: lost the worker {}: {}", node.self.name, cause),
-                node.duty.job, node.self.name});
+  detector_.forget(peer);
+  for (const Responder& respond : worker.await_drain) {
+    respond(Refused{
+        failure(fmt::format("lost the worker {} before it began to drain: {}", worker.self.name, cause),
+                "stop it on its own machine, or try again once it is back")});
+  }
+  const bool left = worker.assignment.drain && worker.assignment.job == 0;
+  state_.log({left ? "left" : fmt::format("warning: lost the worker {}: {}", worker.self.name, cause),
+              worker.assignment.job, worker.self.name});
+}
+
+bool WorkerPool::has_failed_to_join(Worker& worker) {
+  const ActiveJob* job = job_of(worker);
+  const bool is_absent = job != nullptr && job->takes_workers() && !job->has_member(worker.assignment.member);
+  worker.absent_seconds = is_absent ? worker.absent_seconds + 1 : 0;
+  return worker.absent_seconds == kSecondsToJoin;
 }
 
 bool WorkerPool::tick() {
-  const std::size_t before = nodes_.size();
-  for (auto next = nodes_.begin(); next != nodes_.end();) {
-    auto& [peer, node] = *next++;
-    if (++node.silent_seconds > kMostSilentSeconds) {
-      lose(PeerId{peer}, fmt::format("it has said nothing for {} s", kMostSilentSeconds));
-    } else {
-      network_.send(peer, message::Heartbeat{});
-    }
+  const std::vector<PeerId> silent = detector_.tick();
+  for (const PeerId peer : silent) lose(peer, detector_.cause());
+  bool changed = !silent.empty();
+  for (auto& [peer, worker] : workers_) {
+    network_.send(peer, message::Heartbeat{});
+    if (!has_failed_to_join(worker)) continue;
+    job_of(worker)->worker_died(worker.self.name, fmt::format("did not join in {} s", kSecondsToJoin));
+    worker.assignment.dropped = changed = true;
   }
-  return nodes_.size() < before;
+  return changed;
 }
 
-void WorkerPool::drain(const std::string& name) {
-  const auto node = named(name);
-  if (node == nodes_.end()) {
+void WorkerPool::drain(const std::string& name, const Responder& respond) {
+  const auto worker = named(name);
+  if (worker == workers_.end()) {
     std::vector<std::string> names;
-    names.reserve(nodes_.size());
-    for (const auto& [peer, each] : nodes_) names.push_back(each.self.name);
+    names.reserve(workers_.size());
+    for (const auto& [peer, each] : workers_) names.push_back(each.self.name);
     throw bad_input({}, "there is no worker " + quoted_text(name), names.empty() ? "" : suggest(name, names));
   }
-  if (!std::exchange(node->second.duty.drain, true)) ledger_.note({"draining", 0, name});
+  if (!std::exchange(worker->second.assignment.drain, true)) state_.log({"draining", 0, name});
+  if (worker->second.self.status.draining) return respond(listing());
+  worker->second.await_drain.push_back(respond);
 }
 
 void WorkerPool::replace(std::uint64_t job, const std::string& member) {
-  for (auto& [peer, node] : nodes_) {
-    if (node.duty.job == job && node.duty.member == member) node.duty.dropped = true;
+  for (auto& [peer, worker] : workers_) {
+    if (worker.assignment.job == job && worker.assignment.member == member) worker.assignment.dropped = true;
   }
 }
 
-void WorkerPool::free(Node& node) { node.duty = {.drain = node.duty.drain}; }
+void WorkerPool::end_lease(Worker& worker) { worker.assignment = {.drain = worker.assignment.drain}; }
 
-void WorkerPool::assign(Node& node, std::uint64_t job) {
-  node.duty = {.stint = ++last_stint_, .job = job, .member = member_name(node.self.name, last_stint_)};
+void WorkerPool::grant(Worker& worker, std::uint64_t job) {
+  worker.assignment = {
+      .lease = ++last_lease_, .job = job, .member = member_name(worker.self.name, last_lease_)};
+  worker.absent_seconds = 0;
 }
 
-void WorkerPool::tidy() {
-  for (auto& [peer, node] : nodes_) {
-    if (node.duty.job == 0) continue;
-    const ActiveJob* job = job_of(node);
-    const bool started = !node.duty.key.empty();
+void WorkerPool::end_stale_leases() {
+  for (auto& [peer, worker] : workers_) {
+    if (worker.assignment.job == 0) continue;
+    const ActiveJob* job = job_of(worker);
+    const bool started = !worker.assignment.key.empty();
     const bool unwanted = job == nullptr || !job->wants_workers() || job->entry().state == JobState::kQueued;
-    if (unwanted || (started ? node.duty.key != job->key() : node.duty.drain || node.duty.release))
-      free(node);
+    if (unwanted || (started ? worker.assignment.key != job->key()
+                             : worker.assignment.drain || worker.assignment.release))
+      end_lease(worker);
   }
 }
 
 std::vector<Offer> WorkerPool::offers() const {
-  std::vector<const Node*> usable;
-  for (const auto& [peer, node] : nodes_) {
-    if (!node.duty.drain) usable.push_back(&node);
+  std::vector<const Worker*> usable;
+  for (const auto& [peer, worker] : workers_) {
+    if (!worker.assignment.drain) usable.push_back(&worker);
   }
-  std::ranges::sort(usable, {}, [](const Node* node) {
-    return std::tie(node->duty.stint, node->self.host, node->self.name);
+  std::ranges::sort(usable, {}, [](const Worker* worker) {
+    return std::tie(worker->assignment.lease, worker->self.host, worker->self.name);
   });
   std::vector<Offer> offers;
   offers.reserve(usable.size());
-  for (const Node* node : usable)
-    offers.push_back({node->self.name,
-                      node->self.device,
-                      {node->self.processor, node->self.classes},
-                      node->duty.job,
-                      node->duty.release});
+  for (const Worker* worker : usable)
+    offers.push_back({worker->self.name,
+                      worker->self.device,
+                      {worker->self.processor, worker->self.classes},
+                      worker->assignment.job,
+                      worker->assignment.release});
   return offers;
 }
 
 void WorkerPool::carry_out(const Decisions& decisions) {
   for (const std::string& name : decisions.releases) {
-    Node& node = named(name)->second;
-    node.duty.release = true;
-    if (node.duty.key.empty()) free(node);
+    Worker& worker = named(name)->second;
+    worker.assignment.release = true;
+    if (worker.assignment.key.empty()) end_lease(worker);
   }
   for (const auto& [name, job] : decisions.grants) {
-    assign(named(name)->second, job);
+    grant(named(name)->second, job);
     jobs_.at(job)->start();
   }
 }
 
 void WorkerPool::dispatch(bool settled) {
-  std::map<ActiveJob*, std::size_t> staff;
-  for (auto& [peer, node] : nodes_) {
-    ActiveJob* job = job_of(node);
-    if (job != nullptr && settled) ++staff[job];
-    if (job != nullptr && job->takes_workers() && node.duty.key.empty()) {
-      node.duty.key = job->key();
-      node.duty.trusted_network = job->trusts_network();
-      node.duty.paths = job->paths();
-      node.duty.outside_host = outside_host_;
+  std::map<ActiveJob*, std::size_t> sizes;
+  for (auto& [peer, worker] : workers_) {
+    ActiveJob* job = job_of(worker);
+    if (job != nullptr && settled) ++sizes[job];
+    if (job != nullptr && job->takes_workers() && worker.assignment.key.empty()) {
+      worker.assignment.key = job->key();
+      worker.assignment.trusted_network = job->trusts_network();
+      worker.assignment.paths = job->paths();
+      worker.assignment.outside_host = outside_host_;
     }
-    message::Duty duty = node.duty.key.empty() ? message::Duty{.drain = node.duty.drain} : node.duty;
-    // A duty with a path and no job is to help with the reading.
-    if (job != nullptr && node.duty.key.empty() && !job->exchange().empty()) duty.paths = {job->exchange()};
-    if (std::exchange(node.sent, duty) != duty) network_.send(peer, duty);
+    Assignment assignment =
+        worker.assignment.key.empty() ? Assignment{.drain = worker.assignment.drain} : worker.assignment;
+    if (job != nullptr && worker.assignment.key.empty()) assignment.scan_folder = job->scan_folder();
+    if (std::exchange(worker.sent, assignment) != assignment) network_.send(peer, assignment);
   }
-  for (const auto& [job, workers] : staff) job->staff(workers);
+  for (const auto& [job, workers] : sizes) job->resize(workers);
 }
 
 std::vector<std::string> WorkerPool::serving(std::uint64_t job) const {
   std::vector<std::string> names;
-  for (const auto& [peer, node] : nodes_) {
-    if (node.duty.job == job) names.push_back(node.self.name);
+  for (const auto& [peer, worker] : workers_) {
+    if (worker.assignment.job == job) names.push_back(worker.self.name);
   }
   std::ranges::sort(names);
   return names;
 }
 
-Json WorkerPool::rooms() const {
+std::vector<WorkerMemory> WorkerPool::memories() const {
   std::set<std::pair<std::uint64_t, std::uint64_t>> sizes;
-  for (const auto& [peer, node] : nodes_) sizes.emplace(node.self.host_bytes, node.self.gpu_bytes);
-  return sizes;
+  for (const auto& [peer, worker] : workers_)
+    sizes.emplace(worker.self.memory.host_bytes, worker.self.memory.gpu_bytes);
+  std::vector<WorkerMemory> memories;
+  memories.reserve(sizes.size());
+  for (const auto& [host_bytes, gpu_bytes] : sizes) memories.push_back({host_bytes, gpu_bytes});
+  return memories;
 }
 
-Json WorkerPool::listing() const {
-  std::map<std::string, Json> by_name;
-  for (const auto& [peer, node] : nodes_) {
-    const message::Enlist& self = node.self;
-    const char* unless_draining = node.duty.job == 0 ? "idle" : "busy";
-    by_name[self.name] = {{"name", self.name},
-                          {"host", self.host},
-                          {"device", self.device},
-                          {"processor", self.processor},
-                          {"threads", self.threads},
-                          {"state", node.duty.drain ? "draining" : unless_draining},
-                          {"job", node.duty.job == 0 ? Json() : Json(node.duty.job)}};
+WorkerList WorkerPool::listing() const {
+  WorkerList list;
+  for (const auto& [peer, worker] : workers_) {
+    const Registration& self = worker.self;
+    list.workers.push_back({self.name, self.host, self.device, self.processor, self.threads,
+                            worker.assignment.drain, worker.assignment.job});
   }
-  Json list = Json::array();
-  for (auto& [name, node] : by_name) list.push_back(std::move(node));
+  std::ranges::sort(list.workers, {}, &WorkerListing::name);
   return list;
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

@@ -3,68 +3,75 @@
 #include <map>
 
 #include "coordinator/queue/active_job.h"
+#include "coordinator/queue/admission.h"
 #include "coordinator/queue/scheduler.h"
-#include "transport/messages/network.h"
+#include "replication/failure_detector.h"
 
-namespace lockstep::service {
+namespace lockstep::queue {
 
 using ActiveJobs = std::map<std::uint64_t, std::shared_ptr<ActiveJob>>;
 
-// The workers' daemons, as the coordinator knows them. Each side tells the other all that it wants or does,
-// every second and on any change, so a lost connection or a restart leaves nothing to reconcile.
+// The workers' daemons, as the coordinator knows them.
 class WorkerPool {
  public:
   // `outside_host` is this machine as others reach it; empty on loopback. Unless it is `fixed`, a worker that
   // calls from elsewhere knows better.
-  WorkerPool(Network& network, Ledger& ledger, ActiveJobs& jobs, std::string outside_host, bool fixed);
+  WorkerPool(Network& network, const JobContext& context, ActiveJobs& jobs, std::string outside_host,
+             bool fixed);
 
-  bool has(PeerId peer) const { return nodes_.contains(peer); }
-  void enlist(PeerId peer, message::Enlist enlist);
+  bool has(PeerId peer) const { return workers_.contains(peer); }
+  void enrol(PeerId peer, Registration registration);
   // Returns whether anything changed.
-  bool hear(PeerId peer, const message::Standing& standing);
+  bool hear(PeerId peer, const WorkerStatus& status);
   void lose(PeerId peer, const std::string& cause);
-  // Once a second. Returns whether it lost a worker.
+  // Once a second. Returns whether anything changed.
   bool tick();
 
-  void drain(const std::string& name);
+  // Responds once the worker has said that it drains, since a restart here would forget the request.
+  void drain(const std::string& name, const Responder& respond);
   // The job has dropped this process, which may be frozen.
   void replace(std::uint64_t job, const std::string& member);
 
-  // Ends the stints of jobs that no longer train.
-  void tidy();
+  // Ends the leases of jobs that no longer train.
+  void end_stale_leases();
   std::vector<Offer> offers() const;
   void carry_out(const Decisions& decisions);
-  // Sends each worker its duty, if that has changed. Once the fleet is `settled`, jobs hear how many they
-  // have.
+  // Sends each worker its assignment, if that has changed. Once the pool is `settled`, jobs hear how many
+  // they have.
   void dispatch(bool settled);
 
   std::vector<std::string> serving(std::uint64_t job) const;
-  Json listing() const;
-  // The sizes of memory that its workers have, as refuse_too_large_for() takes them.
-  Json rooms() const;
+  WorkerList listing() const;
+  // Each size that a worker has, once.
+  std::vector<WorkerMemory> memories() const;
 
  private:
-  struct Node {
-    message::Enlist self;
-    message::Duty duty;  // Its key is empty until the job is ready for workers.
-    message::Duty sent;
-    unsigned silent_seconds = 0;
+  struct Worker {
+    Registration self;      // With its latest status.
+    Assignment assignment;  // Its key is empty until the job is ready for workers.
+    std::optional<Assignment> sent;
+    unsigned absent_seconds =
+        0;  // For which the job has trained, and this lease's process has not been in it.
+    std::vector<Responder> await_drain;
   };
 
-  using Nodes = std::map<PeerId, Node>;
+  using Workers = std::map<PeerId, Worker>;
 
-  Nodes::iterator named(const std::string& name);
-  ActiveJob* job_of(const Node& node) const;
-  void assign(Node& node, std::uint64_t job);
-  static void free(Node& node);
+  Workers::iterator named(const std::string& name);
+  ActiveJob* job_of(const Worker& worker) const;
+  std::optional<Rejection> why_not(const Registration& registration);
+  bool has_failed_to_join(Worker& worker);
+  void grant(Worker& worker, std::uint64_t job);
+  static void end_lease(Worker& worker);
 
   Network& network_;
-  Ledger& ledger_;
+  StateFolder& state_;
   ActiveJobs& jobs_;
   std::string outside_host_;
   bool host_is_fixed_;
-  Nodes nodes_;
-  std::uint64_t last_stint_;
+  Workers workers_;
+  replication::FailureDetector detector_;
+  std::uint64_t last_lease_;
 };
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

@@ -1,5 +1,5 @@
-test('api', executable('api_test', 'child_process_test.cc', 'client_test.cc',
-                          dependencies: [api_dep, test_dep], override_options: test_options),
+test('api', executable('api_test', 'client_test.cc', 'cluster_test.cc',
+                          dependencies: [cluster_dep, test_dep], override_options: test_options),
      protocol: 'gtest', timeout: 300)
 test('segment', executable('segment_test', 'segment_test.cc', dependencies: [public_dep, test_dep],
                            override_options: test_options),

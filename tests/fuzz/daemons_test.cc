@@ -6,10 +6,10 @@
 #include <regex>
 
 #include "base/version.h"
-#include "tests/simulator/dice.h"
 #include "tests/cli/process.h"
 #include "tests/fuzz/spoiler.h"
 #include "tests/fuzz/targets.h"
+#include "tests/simulator/dice.h"
 #include "transport/tls_network.h"
 
 namespace lockstep::fuzz {
@@ -61,41 +61,26 @@ class Daemons : public ::testing::Test {
     return std::get<Body>(message);
   }
 
-  // Puts a value of any type in one place, or removes one.
-  void spoil_json(Json& json) {
-    if (json.is_structured() && !json.empty() && !dice_.one_in(8)) {
-      const auto child = std::next(json.begin(), static_cast<std::ptrdiff_t>(dice_.below(json.size())));
-      if (dice_.one_in(8)) return static_cast<void>(json.erase(child));
-      return spoil_json(*child);
+  queue::Command command(std::uint64_t round) {
+    const std::string name = "out-" + std::to_string(round);
+    const std::uint64_t job = dice_.between(1, 4);
+    if (dice_.one_in(5)) {
+      // Only the job's text is spoilt, so that its paths stay in the scratch folder.
+      std::string text = kJob;
+      if (dice_.one_in(2)) text.resize(dice_.below(text.size()));
+      return queue::Submit{dice_.pick<std::string>({name, name, "", "a\nb", "\xff"}),
+                           static_cast<std::int64_t>(dice_.next()),
+                           {scratch_.path("job.toml"),
+                            text,
+                            {{"output.dir=" + name, "--out"}},
+                            scratch_.path(),
+                            scratch_.path()}};
     }
-    static const Json kValues = Json::parse(
-        R"([null, true, 0, 1, 2, -1, 0.5, 1e300, 9223372036854775808, 18446744073709551615, "", "x", "a\u0000b", "[=",
-            "\n", [], [[]], [["x", "y"]], {}, {"id": 1}])");
-    json = kValues[dice_.below(kValues.size())];
-  }
-
-  message::Request request(std::uint64_t id) {
-    const std::string verb = dice_.pick(
-        {"submit", "submit", "jobs", "nodes", "status", "logs", "cancel", "resume", "scale", "drain", ""});
-    Json arguments = {{"id", dice_.between(1, 4)}, {"number", dice_.below(4)}, {"node", "impostor"}};
-    if (verb == "submit") {
-      const std::string name = "out-" + std::to_string(id);
-      arguments = {{"key", name},
-                   {"priority", 0},
-                   {"job",
-                    {{"path", scratch_.path("job.toml")},
-                     {"text", kJob},
-                     {"overrides", Json::array({Json::array({"output.dir=" + name, "--out"})})},
-                     {"folder", scratch_.path()},
-                     {"home", scratch_.path()},
-                     {"resume", false},
-                     {"force", false}}}};
-    }
-    if (!dice_.one_in(3)) spoil_json(arguments);
-    std::string text = arguments.dump();
-    if (dice_.one_in(10)) text.resize(dice_.below(text.size()));
-    if (dice_.one_in(50)) text = std::string(100'000, '[') + std::string(100'000, ']');
-    return {id, verb, text};
+    const auto sound = dice_.pick<queue::Command>(
+        {queue::ListJobs{}, queue::ListWorkers{}, queue::GetJob{job}, queue::ReadLog{job, dice_.below(4)},
+         queue::CancelJob{job}, queue::ResumeJob{job}, queue::ScaleJob{job, dice_.below(4)},
+         queue::DrainWorker{"nobody"}});
+    return spoilt(queue::CommandRequest{round, sound}).command;
   }
 
   testing::Scratch scratch_;
@@ -124,8 +109,8 @@ TEST_F(Daemons, TheCoordinatorAnswersEveryRequestAndThenTrains) {
   std::size_t results = 0;
   constexpr std::uint64_t kRounds = 200;
   for (std::uint64_t round = 1; round <= kRounds; ++round) {
-    const message::Standing standing{
-        {.stint = dice_.below(3), .job = dice_.below(5), .member = "impostor#1", .key = "k"},
+    const queue::WorkerStatus status{
+        {.lease = dice_.below(3), .job = dice_.below(5), .member = "impostor#1", .key = "k"},
         dice_.one_in(2),
         dice_.one_in(10),
         dice_.one_in(4),
@@ -133,16 +118,15 @@ TEST_F(Daemons, TheCoordinatorAnswersEveryRequestAndThenTrains) {
     if (round % 15 == 1) {
       network_->close(impostor);
       impostor = network_->connect(address);
-      auto enlist =
-          spoilt(message::Enlist{"impostor", 1, "host", build_name(), "cpu/any", "cpu", 1, "", standing});
-      network_->send(impostor, std::move(enlist));
+      auto registration = spoilt(
+          queue::Registration{"impostor", 1, "host", build_name(), "cpu/any", "cpu", 1, {}, {}, "", status});
+      network_->send(impostor, std::move(registration));
     }
-    network_->send(impostor,
-                   dice_.one_in(8) ? strays[dice_.below(strays.size())] : Message(spoilt(standing)));
-    network_->send(client, request(round));
-    const message::Reply reply =
-        await<message::Reply>([&](const auto& each) { return each.id == round; }).second;
-    results += Json::parse(reply.body).count("result");
+    network_->send(impostor, dice_.one_in(8) ? strays[dice_.below(strays.size())] : Message(spoilt(status)));
+    network_->send(client, queue::CommandRequest{round, command(round)});
+    const queue::CommandReply reply =
+        await<queue::CommandReply>([&](const auto& each) { return each.id == round; }).second;
+    results += std::holds_alternative<queue::Refused>(reply.outcome) ? 0 : 1;
   }
   EXPECT_GT(results, kRounds / 5);
   EXPECT_LT(results, kRounds);
@@ -157,25 +141,26 @@ TEST_F(Daemons, TheCoordinatorAnswersEveryRequestAndThenTrains) {
   EXPECT_EQ(daemon_->finish().status, 128 + SIGTERM);
 }
 
-TEST_F(Daemons, AWorkerOutlivesAnyDuty) {
+TEST_F(Daemons, AWorkerOutlivesAnyAssignment) {
   const std::string address = network_->listen("127.0.0.1:0");
   daemon_ = std::make_unique<Process>(
       scratch_, Words{"worker", "--threads", "1", "--coordinator", address, "--token-file", "token"});
-  const PeerId worker = await<message::Enlist>([](const auto& /*any*/) { return true; }).first;
+  const PeerId worker = await<queue::Registration>([](const auto& /*any*/) { return true; }).first;
 
   const std::vector<Message> strays = real_messages();
   for (std::uint64_t round = 1; round <= 60; ++round) {
-    auto duty = spoilt(message::Duty{round, 1, "member#1", kToken, {scratch_.path("rows.csv")}});
+    auto assignment = spoilt(queue::Assignment{round, 1, "member#1", kToken, {scratch_.path("rows.csv")}});
     // It dials nothing but this test, and is not sent away.
-    duty.outside_host.clear();
-    duty.drain = false;
-    network_->send(worker, duty);
-    await<message::Standing>([&](const auto& standing) { return standing.duty.stint == duty.stint; });
-    const Message& stray = strays[dice_.below(strays.size())];
-    if (!std::holds_alternative<message::Dismiss>(stray)) network_->send(worker, stray);
+    assignment.outside_host.clear();
+    assignment.scan_folder.clear();
+    assignment.drain = false;
+    network_->send(worker, assignment);
+    await<queue::WorkerStatus>(
+        [&](const auto& status) { return status.assignment.lease == assignment.lease; });
+    network_->send(worker, strays[dice_.below(strays.size())]);
   }
-  network_->send(worker, message::Duty{.drain = true});
-  await<message::Standing>([](const auto& standing) { return standing.draining; });
+  network_->send(worker, queue::Assignment{.drain = true});
+  await<queue::WorkerStatus>([](const auto& status) { return status.draining; });
   EXPECT_EQ(daemon_->finish().status, 0);
 }
 

@@ -412,7 +412,7 @@ auto with_root(const Bytes& bytes, Use use) {
   const kj::ArrayPtr words(reinterpret_cast<const capnp::word*>(bytes.data()),
                            bytes.size() / sizeof(capnp::word));
   // Each word is read about once, so pointers that overlap cannot make a small header cost much.
-  const capnp::ReaderOptions limits{.traversalLimitInWords = 2 * words.size(), .nestingLimit = 8};
+  const capnp::ReaderOptions limits{.traversalLimitInWords = 2 * words.size(), .nestingLimit = 16};
   try {
     capnp::FlatArrayMessageReader reader(words, limits);
     expect(reader.getEnd() == words.end(), "bytes follow its header");

@@ -1,3 +1,3 @@
-test('queue', executable('queue_test', 'cluster_test.cc', 'parts_test.cc',
-                           dependencies: [process_dep, commands_dep, test_dep], override_options: test_options),
-     depends: lockstep, protocol: 'gtest', timeout: 600)
+test('queue', executable('queue_test', 'queue_test.cc', dependencies: [queue_dep, test_dep],
+                         override_options: test_options),
+     protocol: 'gtest', timeout: 300)

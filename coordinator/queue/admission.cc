@@ -1,14 +1,16 @@
-#include "coordinator/queue/intake.h"
+#include "coordinator/queue/admission.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-namespace lockstep::service {
+namespace lockstep::queue {
 namespace {
 
 constexpr std::size_t kMostPending = 256;
 constexpr std::size_t kMostChecks = 4;
+// With its flags, which may list many files.
+constexpr std::size_t kLargestSubmission = 7 * kMaxSubmissionBytes;
 constexpr std::size_t kLongestKey = 256;
 // Data that shows no fault in this long is taken on trust. The job reads it whole when it starts.
 constexpr unsigned kSecondsForData = 10;
@@ -16,23 +18,21 @@ constexpr unsigned kSecondsToParse = 30;
 
 }  // namespace
 
-void Intake::submit(const Json& request, Answer answer) {
-  const std::string key = request.at("key");
+void Admission::submit(const Submit& submit, const Responder& respond) {
+  const std::string& key = submit.key;
+  if (bytes_of(submit.submission) > kLargestSubmission) throw bad_input({}, "the submission is too large");
   const auto printable = [](unsigned char letter) { return letter >= ' '; };
   if (key.empty() || key.size() > kLongestKey || !std::ranges::all_of(key, printable))
     throw bad_input({"--key"}, fmt::format("a key is 1 to {} bytes of plain text", kLongestKey));
   if (const auto found = pending_.find(key); found != pending_.end()) {
-    if (found->second.answers.size() >= kMostPending) throw failure("too many requests have this key");
-    return found->second.answers.push_back(std::move(answer));
+    if (found->second.responders.size() >= kMostPending) throw failure("too many requests have this key");
+    return found->second.responders.push_back(respond);
   }
   if (pending_.size() >= kMostPending)
     throw failure(fmt::format("the coordinator is checking {} other jobs", kMostPending), "try again");
 
-  Pending pending{{std::move(answer)},
-                  submission_from(request.at("job")),
-                  {.key = key, .priority = request.at("priority")}};
-  pending_.emplace(key, std::move(pending));
-  ledger_.with_store(
+  pending_.emplace(key, Pending{{respond}, {{.key = key, .priority = submit.priority}, submit.submission}});
+  state_.with_store(
       [this, key](QueueStore& store) -> Task {
         if (const auto earlier = store.find(key))
           return [this, key, entry = earlier->entry] { accept(key, entry, true); };
@@ -44,20 +44,19 @@ void Intake::submit(const Json& request, Answer answer) {
       [this, key](const Error& error) { refuse(key, error); });
 }
 
-void Intake::start_checks() {
+void Admission::start_checks() {
   while (checking_ < kMostChecks && !unchecked_.empty()) {
     const std::string key = std::move(unchecked_.front());
     unchecked_.pop_front();
     Pending& pending = pending_.at(key);
+    const auto on_exit = [this, key](const ChildExit& exit) {
+      refuse(key,
+             failure("the process that checks the job " + exit.how, "see whether the job fits in memory"));
+    };
     try {
-      pending.checker = std::make_unique<ChildLink>(
-          loop_, "check", "submission",
-          Json{{"job", as_json(pending.submission)}, {"roots", roots_}, {"rooms", hooks_.rooms()}},
-          [this, key](const Json& event) { hear(key, event); },
-          [this, key](const std::string& how) {
-            refuse(key,
-                   failure("the process that checks the job " + how, "see whether the job fits in memory"));
-          });
+      pending.checker = child::start(
+          host_.supervisor(), child::Check{pending.job.submission, roots_, hooks_.memories()}, "submission",
+          {[this, key](const child::Report& report) { hear(key, report); }, on_exit});
       ++checking_;
     } catch (const Error& error) {
       refuse(key, error);
@@ -65,21 +64,24 @@ void Intake::start_checks() {
   }
 }
 
-void Intake::hear(const std::string& key, const Json& event) {
+void Admission::hear(const std::string& key, const child::Report& report) {
   Pending& pending = pending_.at(key);
-  const std::string kind = event.at("event");
-  if (kind == "failed") return refuse(key, error_from(event.at("error")));
-  if (kind != "parsed" && kind != "sound") return;
-  pending.warnings = event.at("warnings");
-  if (kind == "sound") return store(key);
-  pending.parsed = true;
-  pending.entry.name = event.at("name");
-  pending.entry.out = event.at("out");
-  pending.entry.wants = wants_from(event.at("wants"));
-  pending.submission = submission_from(event.at("job"));
+  if (const auto* failed = std::get_if<child::Failed>(&report)) {
+    refuse(key, failed->error);
+  } else if (const auto* parsed = std::get_if<child::Parsed>(&report)) {
+    pending.parsed = true;
+    pending.warnings = parsed->warnings;
+    pending.job.entry.name = parsed->name;
+    pending.job.entry.out = parsed->out;
+    pending.job.entry.requirements = parsed->requirements;
+    pending.job.submission = parsed->submission;
+  } else if (const auto* checked = std::get_if<child::Checked>(&report)) {
+    pending.warnings = checked->warnings;
+    store(key);
+  }
 }
 
-void Intake::tick() {
+void Admission::tick() {
   std::vector<std::string> overdue;
   for (auto& [key, pending] : pending_) {
     if (pending.checker && ++pending.seconds > (pending.parsed ? kSecondsForData : kSecondsToParse))
@@ -95,24 +97,24 @@ void Intake::tick() {
   }
 }
 
-void Intake::end_check(Pending& pending) {
+void Admission::end_check(Pending& pending) {
   if (!std::exchange(pending.checker, nullptr)) return;
   --checking_;
   start_checks();
 }
 
-void Intake::store(const std::string& key) {
+void Admission::store(const std::string& key) {
   Pending& pending = pending_.at(key);
   end_check(pending);
-  pending.entry.submitted = unix_time();
-  StoredJob job{pending.entry, json_text(as_json(pending.submission))};
+  StoredJob job = std::move(pending.job);
+  job.entry.submitted = host_.unix_time();
   try {
     hooks_.admit(job);
   } catch (const Error& error) {
     return refuse(key, error);
   }
   promised_.insert(job.entry.out);
-  ledger_.with_store(
+  state_.with_store(
       [this, job](QueueStore& store) mutable -> Task {
         job.entry.id = store.add(job);
         return [this, job] {
@@ -127,18 +129,16 @@ void Intake::store(const std::string& key) {
       });
 }
 
-void Intake::accept(const std::string& key, const JobEntry& entry, bool repeated) {
+void Admission::accept(const std::string& key, const JobEntry& entry, bool repeated) {
   const Pending pending = std::move(pending_.extract(key).mapped());
-  for (const Answer& answer : pending.answers) {
-    answer.give(
-        {{"id", entry.id}, {"out", entry.out}, {"repeated", repeated}, {"warnings", pending.warnings}});
-  }
+  for (const Responder& respond : pending.responders)
+    respond(Accepted{entry.id, entry.out, repeated, pending.warnings});
 }
 
-void Intake::refuse(const std::string& key, const Error& error) {
+void Admission::refuse(const std::string& key, const Error& error) {
   Pending pending = std::move(pending_.extract(key).mapped());
-  for (const Answer& answer : pending.answers) answer.refuse(error);
+  for (const Responder& respond : pending.responders) respond(Refused{error});
   end_check(pending);
 }
 
-}  // namespace lockstep::service
+}  // namespace lockstep::queue

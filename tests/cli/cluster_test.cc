@@ -6,9 +6,9 @@
 
 #include <csignal>
 
+#include "api/cluster/cluster_client.h"
 #include "base/storage/descriptor.h"
 #include "base/version.h"
-#include "api/cluster/remote.h"
 #include "tests/cli/project.h"
 #include "transport/sockets/socket_address.h"
 #include "transport/tls_network.h"
@@ -291,9 +291,9 @@ TEST_F(Cluster, RefusesWhatIsBadAndGoesOnTraining) {
     ASSERT_EQ(connect(browser.get(), target.get(), target.size()), 0);
     send(browser.get(), noise.data(), noise.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   }
-  service::Remote remote({address, scratch.path("state/token")});
-  EXPECT_THAT(error_of([&] { remote.ask("status", {{"id", "one"}}); }), HasSubstr("malformed"));
-  EXPECT_THAT(error_of([&] { remote.ask("submit", std::string(8 << 20, 'x')); }), HasSubstr("too large"));
+  cluster::Client client({address, scratch.path("state/token")});
+  const queue::Submit huge{"key", 0, {.text = std::string(8 << 20, 'x')}};
+  EXPECT_THAT(error_of([&] { client.ask<queue::Accepted>(huge); }), HasSubstr("too large"));
 
   EXPECT_EQ(wait_for_training(id, 1).at("recoveries"), 0);
   EXPECT_EQ(ask({"jobs"}).size(), 1);
@@ -323,10 +323,10 @@ TEST_F(Cluster, TurnsAwayAWorkerOfAnotherBuild) {
   std::string cause;
   network->deliver_to([&](const NetworkEvent& event) {
     if (const auto* received = std::get_if<Received>(&event))
-      cause = std::get<message::Dismiss>(received->message).cause;
+      cause = std::get<queue::Rejection>(received->message).cause;
     loop.stop();
   });
-  network->send(network->connect(address), message::Enlist{.name = "old", .build = "0.0.1"});
+  network->send(network->connect(address), queue::Registration{.name = "old", .build = "0.0.1"});
   loop.run();
   EXPECT_THAT(cause, AllOf(HasSubstr("0.0.1"), HasSubstr(version())));
   EXPECT_EQ(ask({"nodes"}), Json::array());

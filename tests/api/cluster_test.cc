@@ -1,0 +1,64 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "api/cluster/addresses.h"
+#include "api/cluster/roots.h"
+#include "tests/support/scratch.h"
+
+namespace lockstep::cluster {
+namespace {
+
+using testing::error_of;
+using ::testing::HasSubstr;
+
+TEST(Roots, FollowEveryLinkAndCompareWholeNames) {
+  namespace fs = std::filesystem;
+  const testing::Scratch scratch;
+  scratch.write("root/data/a.csv", "");
+  scratch.write("root2/b.csv", "");
+  fs::create_directories(scratch.path("root/run/checkpoints/step-1"));
+  for (const auto& [link, target] : {std::pair("root/in", "data"),
+                                     {"root/out", "../root2"},
+                                     {"root/dangling", "../nowhere"},
+                                     {"root/loop", "loop"},
+                                     {"back", "root/data"}})
+    fs::create_symlink(target, scratch.path(link));
+  const Roots roots({scratch.path("root")}, "the test");
+  const auto verdict = [&](const char* path) {
+    return error_of([&] { roots.root_of_folder(scratch.path(path), {"job.toml", 3}); });
+  };
+  for (const char* inside : {"root/data/a.csv", "root/in/a.csv", "root/new/deeper/", "back/a.csv",
+                             "root/out/../root/data", "root/run"})
+    EXPECT_EQ(verdict(inside), "no error") << inside;
+  for (const char* outside : {"root2/b.csv", "root/..", "root/out/b.csv", "root/dangling", "root/dangling/x",
+                              "root/new/../../x", "root/new/../out"})
+    EXPECT_THAT(verdict(outside),
+                ::testing::AllOf(HasSubstr("job.toml:3"), HasSubstr("outside the roots of the test")))
+        << outside;
+  EXPECT_THAT(verdict("root/loop/x"), HasSubstr("go round"));
+  fs::create_symlink(scratch.path("root2/b.csv"), scratch.path("root/run/checkpoints/step-1/manifest.json"));
+  EXPECT_THAT(verdict("root/run"), HasSubstr("manifest.json, which leads to"));
+}
+
+TEST(Addresses, LoopbackStaysLoopbackAndAnAdvertisedHostMustBeOurs) {
+  EXPECT_EQ(listening_address("localhost:7").text(), "127.0.0.1:7");
+  EXPECT_EQ(listening_address("127.0.1.1:7").text(), "127.0.1.1:7");
+  const auto chosen = [](const PeerPort& flags) {
+    const PeerPort port = choose_port(flags, "localhost:7700", "");
+    return port.listen + " " + port.advertise;
+  };
+  EXPECT_EQ(chosen({}), "127.0.0.1:0 ");
+  EXPECT_EQ(chosen({.advertise = "127.0.0.2"}), "127.0.0.2:0 ");
+  EXPECT_EQ(chosen({.listen = "127.0.0.2:7"}), "127.0.0.2:7 ");
+  EXPECT_EQ(chosen({.listen = "0.0.0.0:7"}), "0.0.0.0:7 127.0.0.1");
+  EXPECT_EQ(chosen({"0.0.0.0:7", "192.0.2.1"}), "0.0.0.0:7 192.0.2.1");
+  for (const char* host : {"127.0.0.1:7", "[::1]:7"})
+    EXPECT_THAT(error_of([&] { check_port({.advertise = host}); }), HasSubstr("with no port"));
+  EXPECT_THAT(error_of([] { check_port({.advertise = "192.0.2.1"}); }), HasSubstr("not an address of this"));
+  EXPECT_THAT(error_of([] { check_port({.listen = "192.0.2.1:0"}); }), HasSubstr("the host is not this one"));
+  // Behind address translation, others dial a host that is not this machine's.
+  EXPECT_EQ(error_of([] { check_port({"127.0.0.1:0", "192.0.2.1"}); }), "no error");
+}
+
+}  // namespace
+}  // namespace lockstep::cluster
