@@ -130,9 +130,10 @@ void CoordinatorDaemon::on(Schedule /*due*/) {
   std::vector<Demand> demands;
   for (ActiveJob* job : in_order()) {
     const Demand demand{job->entry().id, &job->entry().requirements, &job->refusals()};
-    if (job->takes_workers() && !job->refusals().empty() && refused_by_all(demand, offers)) {
+    if (job->takes_workers() && !job->refusals().empty() && refused_by_too_many(demand, offers)) {
       const auto& [worker, cause] = *job->refusals().begin();
-      job->fail(failure(fmt::format("no worker can serve this job; on {}, {}", worker, cause),
+      const char* how_many = least_workers(*demand.needs) == 1 ? "no worker" : "too few workers";
+      job->fail(failure(fmt::format("{} can serve this job; on {}, {}", how_many, worker, cause),
                         "mend that; `lockstep resume` then goes on"));
       schedule_soon();
     }

@@ -104,9 +104,11 @@ std::string why_waiting(const Demand& demand, std::span<const Offer> offers, std
                      behind);
 }
 
-bool refused_by_all(const Demand& demand, std::span<const Offer> offers) {
-  return best_pool(demand, offers).size == 0 &&
-         std::ranges::any_of(offers, [&](const Offer& offer) { return is_its_kind(*demand.needs, offer); });
+bool refused_by_too_many(const Demand& demand, std::span<const Offer> offers) {
+  const std::map<std::string, std::string> none;
+  const std::uint64_t least = least_workers(*demand.needs);
+  return best_pool(demand, offers).size < least &&
+         best_pool({demand.job, demand.needs, &none}, offers).size >= least;
 }
 
 }  // namespace lockstep::queue

@@ -39,7 +39,7 @@ Decisions schedule(std::span<const Demand> in_order, std::vector<Offer> offers);
 // Empty if the job has the workers that it needs. `ahead` counts the waiting jobs before it.
 std::string why_waiting(const Demand& demand, std::span<const Offer> offers, std::size_t ahead);
 
-// Whether there are workers of its kind, and all have refused it.
-bool refused_by_all(const Demand& demand, std::span<const Offer> offers);
+// Whether the cluster has enough workers of its kind, and refusals have left it too few.
+bool refused_by_too_many(const Demand& demand, std::span<const Offer> offers);
 
 }  // namespace lockstep::queue

@@ -119,7 +119,7 @@ TEST_F(Scheduling, AJobKeepsOneKindOfProcessorUnlessItIsMixed) {
     EXPECT_EQ(decided(), expected);
   }
   EXPECT_THAT(why_waiting(demands[0], offers, 0), HasSubstr("the processor that it has run on, cpu/gone"));
-  EXPECT_FALSE(refused_by_all(demands[0], offers));
+  EXPECT_FALSE(refused_by_too_many(demands[0], offers));
 }
 
 TEST_F(Scheduling, AWorkerThatRefusedIsNotAskedAgain) {
@@ -128,9 +128,20 @@ TEST_F(Scheduling, AWorkerThatRefusedIsNotAskedAgain) {
   job({2});
   refusals["a"] = "no disk";
   EXPECT_EQ(decided(), "b=1");
-  EXPECT_FALSE(refused_by_all(demands[0], offers));
+  EXPECT_FALSE(refused_by_too_many(demands[0], offers));
   refusals["b"] = "no disk";
-  EXPECT_TRUE(refused_by_all(demands[0], offers));
+  EXPECT_TRUE(refused_by_too_many(demands[0], offers));
+}
+
+TEST_F(Scheduling, AJobDoesNotWaitForAMinimumThatRefusalsRuleOut) {
+  for (const char* name : {"a", "b", "c"}) worker(name);
+  job({2, 2});
+  job({4, 4});
+  refusals["a"] = "no disk";
+  EXPECT_FALSE(refused_by_too_many(demands[0], offers));
+  refusals["b"] = "no disk";
+  EXPECT_TRUE(refused_by_too_many(demands[0], offers));
+  EXPECT_FALSE(refused_by_too_many(demands[1], offers)) << "it waits for the cluster to grow";
 }
 
 TEST(LossCurve, StaysSmallAndCountsARedoneStepOnce) {
