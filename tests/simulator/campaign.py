@@ -17,7 +17,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = "build/tests/simulator/simulator"
-SYSTEMS = ("jobs", "servers")
+SYSTEMS = ("jobs", "servers", "queue")
 SEEDS_PER_PROCESS = 50
 
 Verdict = dict[str, Any]

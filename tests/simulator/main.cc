@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "tests/simulator/jobs/simulation.h"
+#include "tests/simulator/queue/simulation.h"
 #include "tests/simulator/servers/simulation.h"
 
 namespace lockstep::sim {
@@ -58,6 +59,7 @@ Simulation simulation_of(const std::string& system) {
       return jobs::simulate(*maker, seed, detail);
     };
   }
+  if (system == "queue") return queue::simulate;
   throw usage();
 }
 

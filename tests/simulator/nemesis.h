@@ -23,6 +23,9 @@ enum class Fault : std::uint8_t {
   kCrashLoop,
   kKillRun,
   kCorruptCheckpoint,
+  kKillChild,
+  kFreezeChild,
+  kStopCoordinator,
   // From here on, a fault may cost neither a member nor a step.
   kSlowMember,
   kLongTask,
