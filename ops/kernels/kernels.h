@@ -45,6 +45,10 @@ class Kernels {
   virtual void run(const kernel::Map& args) = 0;
   virtual void run(const kernel::MapBackward& args) = 0;
   virtual void run(const kernel::Combine& args) = 0;
+  virtual void run(const kernel::Select& args) = 0;
+  virtual void run(const kernel::BatchedProduct& args) = 0;
+  virtual void run(const kernel::Take& args) = 0;
+  virtual void run(const kernel::TakeBackward& args) = 0;
   virtual void run(const kernel::Rearrange& args) = 0;
   virtual void run(const kernel::Dropout& args) = 0;
   virtual void run(const kernel::Gather& args) = 0;

@@ -33,8 +33,8 @@ struct Noise {
   }
 };
 
-// kGelu is x (1 + tanh(kGeluLinear x + kGeluCubic x^3)) / 2.
-enum class Function : std::uint8_t { kIdentity, kRelu, kSigmoid, kTanh, kGelu };
+// kGelu is x (1 + tanh(kGeluLinear x + kGeluCubic x^3)) / 2. kTruncate rounds towards zero.
+enum class Function : std::uint8_t { kIdentity, kRelu, kSigmoid, kTanh, kGelu, kExp, kLog, kSqrt, kTruncate };
 inline constexpr float kGeluLinear = 0.7978845608028654F;  // sqrt(2 / pi)
 inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
@@ -130,7 +130,7 @@ struct Map {
   Matrix y;
 };
 
-// dx = dy * function'(x), worked out from y, or for a GELU from x.
+// dx = dy * function'(x), for an activation. It is worked out from y, or for a GELU from x.
 struct MapBackward {
   Function function = Function::kIdentity;
   ConstMatrix y;
@@ -139,8 +139,18 @@ struct MapBackward {
   ConstMatrix x;
 };
 
-// A NaN wins a minimum or a maximum, and the left side wins a tie. kEqual gives 1 or 0.
-enum class Operator : std::uint8_t { kAdd, kMultiply, kSubtract, kDivide, kMin, kMax, kEqual };
+// A NaN wins a minimum or a maximum, and the left side wins a tie. A comparison gives 1 or 0.
+enum class Operator : std::uint8_t {
+  kAdd,
+  kMultiply,
+  kSubtract,
+  kDivide,
+  kMin,
+  kMax,
+  kEqual,
+  kLess,
+  kLessEqual
+};
 
 // y = a op b, correctly rounded on every device. y may be a.
 struct Combine {
@@ -149,6 +159,74 @@ struct Combine {
   ConstMatrix b;
   Matrix y;
   float constant = 0;  // Every element of b, if its data is null.
+};
+
+// y = condition != 0 ? a : b.
+struct Select {
+  ConstMatrix condition;
+  ConstMatrix a;
+  ConstMatrix b;
+  Matrix y;
+};
+
+// Matrices of one shape, `step` elements apart.
+template <class T>
+struct MatrixBatch {
+  MatrixView<T> first;  // As it is stored.
+  std::size_t step = 0;
+  bool transposed = false;
+
+  MatrixView<T> operator[](std::size_t i) const {
+    return {first.data + i * step, first.rows, first.width, first.stride};
+  }
+  T& operator()(std::size_t i, std::size_t row, std::size_t column) const {
+    return transposed ? (*this)[i](column, row) : (*this)[i](row, column);
+  }
+};
+
+// y[i] = a[i] b[i] in fp32, for each i below `count`. At most one of a and b is transposed, and y is not.
+// A product's bits do not depend on the count.
+struct BatchedProduct {
+  std::size_t count = 0;
+  MatrixBatch<const float> a;
+  MatrixBatch<const float> b;
+  MatrixBatch<float> y;
+
+  std::size_t depth() const { return a.transposed ? a.first.rows : a.first.width; }
+};
+
+// A row of x is [groups, length, dim], a row of ids is [groups, picks], and a row of y is [groups, picks,
+// dim].
+struct TakeShape {
+  std::size_t groups = 1;
+  std::size_t length = 0;
+  std::size_t picks = 0;
+  std::size_t dim = 0;
+
+  // Which vector of x a pick of a row of ids names, or SIZE_MAX if its id is out of range.
+  LOCKSTEP_HOST_DEVICE std::size_t source(const float* ids, std::size_t pick) const {
+    const float id = ids[pick];
+    return id >= 0 && id < static_cast<float>(length) ? pick / picks * length + static_cast<std::size_t>(id)
+                                                      : SIZE_MAX;
+  }
+};
+
+// Each vector of y is the one of x that its id names, or zeros if the id is out of range.
+struct Take {
+  TakeShape shape;
+  ConstMatrix x;
+  ConstMatrix ids;
+  Matrix y;
+};
+
+// Each row of dx starts from zeros, and adds the vectors of `terms` rows of dy, in order, where they came
+// from.
+struct TakeBackward {
+  TakeShape shape;
+  std::size_t terms = 1;
+  ConstMatrix ids;
+  ConstMatrix dy;
+  Matrix dx;
 };
 
 // Copies a block of four dimensions between any two layouts: a transpose, a slice, or with a step of 0 in x,

@@ -98,6 +98,12 @@ class FencedKernels final : public Kernels {
   void run(const kernel::Map& a) override { pass(a, {a.x.data, a.y.data}); }
   void run(const kernel::MapBackward& a) override { pass(a, {a.dx.data}); }
   void run(const kernel::Combine& a) override { pass(a, {a.a.data, a.b.data, a.y.data}); }
+  void run(const kernel::Select& a) override { pass(a, {a.condition.data, a.a.data, a.b.data, a.y.data}); }
+  void run(const kernel::BatchedProduct& a) override {
+    pass(a, {a.a.first.data, a.b.first.data, a.y.first.data});
+  }
+  void run(const kernel::Take& a) override { pass(a, {a.x.data, a.ids.data, a.y.data}); }
+  void run(const kernel::TakeBackward& a) override { pass(a, {a.ids.data, a.dy.data, a.dx.data}); }
   void run(const kernel::Rearrange& a) override { pass(a, {a.x, a.y}); }
   void run(const kernel::Dropout& a) override { pass(a, {a.y.data}); }
   void run(const kernel::Gather& a) override { pass(a, {a.table.data, a.index, a.y.data}); }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "devices/thread_pool.h"
+#include "ops/kernels/cpu/batched_product.h"
 #include "ops/kernels/cpu/linear.h"
 #include "ops/kernels/cpu/product.h"
 #include "ops/kernels/cpu/rearrange.h"
@@ -47,6 +48,10 @@ class CpuKernels final : public Kernels {
   void run(const kernel::Map& args) override { by_rows(layers_.map, args, args.y); }
   void run(const kernel::MapBackward& args) override { by_rows(layers_.map_backward, args, args.dx); }
   void run(const kernel::Combine& args) override { by_rows(layers_.combine, args, args.y); }
+  void run(const kernel::Select& args) override { by_rows(layers_.select, args, args.y); }
+  void run(const kernel::BatchedProduct& args) override { cpu::batched_product(args); }
+  void run(const kernel::Take& args) override { by_rows(layers_.take, args, args.y); }
+  void run(const kernel::TakeBackward& args) override { by_rows(layers_.take_backward, args, args.dx); }
   void run(const kernel::Rearrange& args) override { cpu::rearrange(args); }
   void run(const kernel::Dropout& args) override { by_rows(layers_.dropout, args, args.y); }
   void run(const kernel::Gather& args) override { by_rows(layers_.gather, args, args.y); }

@@ -13,6 +13,7 @@
 
 #include "ops/kernels/cpu/functions-inl.h"
 #include "ops/kernels/cpu/simd.h"
+#include "ops/kernels/functions.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -42,6 +43,15 @@ HWY_INLINE void zip_rows(ConstMatrix a, ConstMatrix b, Matrix y, Rows rows, cons
   }
 }
 
+// Applies one of functions.h to each element. The compiler turns the loop back into vector instructions.
+template <float (*kFunction)(float)>
+HWY_INLINE HWY_FLATTEN Vector each_element(Vector x) {
+  HWY_ALIGN float elements[kWidth];
+  hn::Store(x, Floats(), elements);
+  for (float& element : elements) element = kFunction(element);
+  return hn::Load(Floats(), elements);
+}
+
 inline void map(const kernel::Map& args, Rows rows) {
   const auto apply = [&](const auto& function) { map_rows(args.x, args.y, rows, function); };
   switch (args.function) {
@@ -55,14 +65,20 @@ inline void map(const kernel::Map& args, Rows rows) {
       return apply([](Vector x) { return keep_nan(x, hn::CallTanh(Floats(), x)); });
     case kernel::Function::kGelu:
       return apply([](Vector x) { return gelu(x).value; });
+    case kernel::Function::kExp:
+      return apply([](Vector x) { return each_element<kernel::exponential>(x); });
+    case kernel::Function::kLog:
+      return apply([](Vector x) { return each_element<kernel::logarithm>(x); });
+    case kernel::Function::kSqrt:
+      return apply([](Vector x) { return hn::Sqrt(x); });
+    case kernel::Function::kTruncate:
+      return apply([](Vector x) { return hn::Trunc(x); });
   }
 }
 
 inline void map_backward(const kernel::MapBackward& args, Rows rows) {
   const auto apply = [&](const auto& function) { zip_rows(args.y, args.dy, args.dx, rows, function); };
   switch (args.function) {
-    case kernel::Function::kIdentity:
-      return map({args.function, args.dy, args.dx}, rows);
     case kernel::Function::kRelu:
       return apply([](Vector y, Vector dy) { return hn::IfThenElseZero(hn::Gt(y, zeros()), dy); });
     case kernel::Function::kSigmoid:
@@ -72,6 +88,8 @@ inline void map_backward(const kernel::MapBackward& args, Rows rows) {
     case kernel::Function::kGelu:
       return zip_rows(args.x, args.dy, args.dx, rows,
                       [](Vector x, Vector dy) { return hn::Mul(dy, gelu(x).slope); });
+    default:
+      return map({kernel::Function::kIdentity, args.dy, args.dx}, rows);
   }
 }
 
@@ -96,6 +114,19 @@ inline void combine(const kernel::Combine& args, Rows rows) {
       return apply([](Vector a, Vector b) { return keep_nan(b, hn::IfThenElse(hn::Gt(b, a), b, a)); });
     case kernel::Operator::kEqual:
       return apply([](Vector a, Vector b) { return hn::IfThenElseZero(hn::Eq(a, b), splat(1)); });
+    case kernel::Operator::kLess:
+      return apply([](Vector a, Vector b) { return hn::IfThenElseZero(hn::Lt(a, b), splat(1)); });
+    case kernel::Operator::kLessEqual:
+      return apply([](Vector a, Vector b) { return hn::IfThenElseZero(hn::Le(a, b), splat(1)); });
+  }
+}
+
+inline void select(const kernel::Select& args, Rows rows) {
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    across(args.y.width, [&](auto at) {
+      const auto fails = hn::Eq(at.load(args.condition.row(r)), zeros());
+      at.store(hn::IfThenElse(fails, at.load(args.b.row(r)), at.load(args.a.row(r))), args.y.row(r));
+    });
   }
 }
 

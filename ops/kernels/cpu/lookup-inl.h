@@ -39,6 +39,35 @@ HWY_INLINE Vector pair_products(Vector sum, Vector squares) {
   return hn::Mul(splat(0.5F), hn::Sub(hn::Mul(sum, sum), squares));
 }
 
+inline void take(const kernel::Take& args, Rows rows) {
+  const std::size_t dim = args.shape.dim;
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    for (std::size_t pick = 0; pick < args.ids.width; ++pick) {
+      const std::size_t source = args.shape.source(args.ids.row(r), pick);
+      if (source == SIZE_MAX) {
+        clear_row(args.y.row(r) + pick * dim, dim);
+      } else {
+        copy_row(args.x.row(r) + source * dim, args.y.row(r) + pick * dim, dim);
+      }
+    }
+  }
+}
+
+// The rows are those of dx.
+inline void take_backward(const kernel::TakeBackward& args, Rows rows) {
+  const std::size_t dim = args.shape.dim;
+  for (std::size_t r = rows.begin; r < rows.end; ++r) clear_row(args.dx.row(r), args.dx.width);
+  for (std::size_t r = rows.begin * args.terms; r < rows.end * args.terms; ++r) {
+    for (std::size_t pick = 0; pick < args.ids.width; ++pick) {
+      const std::size_t source = args.shape.source(args.ids.row(r), pick);
+      if (source == SIZE_MAX) continue;
+      float* sum = args.dx.row(r / args.terms) + source * dim;
+      across(dim,
+             [&](auto at) { at.store(hn::Add(at.load(sum), at.load(args.dy.row(r) + pick * dim)), sum); });
+    }
+  }
+}
+
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

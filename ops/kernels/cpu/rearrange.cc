@@ -20,6 +20,10 @@ void copy_tile(const float* x, float* y, Dimension rows, Dimension columns) {
       std::memcpy(y, x, columns.extent * sizeof(float));
       continue;
     }
+    if (columns.x_step == 0 && columns.y_step == 1) {
+      std::fill_n(y, columns.extent, *x);
+      continue;
+    }
     std::size_t column = 0;
     for (; adjoin && column + kQuad <= columns.extent; column += kQuad)
       std::memcpy(y + column, x + column, kQuad * sizeof(float));

@@ -17,8 +17,11 @@ struct LayerLoops {
   void (*map)(const kernel::Map&, Rows);
   void (*map_backward)(const kernel::MapBackward&, Rows);
   void (*combine)(const kernel::Combine&, Rows);
+  void (*select)(const kernel::Select&, Rows);
   void (*dropout)(const kernel::Dropout&, Rows);
   void (*gather)(const kernel::Gather&, Rows);
+  void (*take)(const kernel::Take&, Rows);
+  void (*take_backward)(const kernel::TakeBackward&, Rows);
   void (*pool_vectors)(const kernel::PoolVectors&, Rows);
   void (*pool_vectors_backward)(const kernel::PoolVectorsBackward&, Rows);
   void (*scale_vectors)(const kernel::ScaleVectors&, Rows);

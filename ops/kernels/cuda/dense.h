@@ -4,6 +4,7 @@
 
 #include "ops/kernels/cuda/noise.h"
 #include "ops/kernels/cuda/product.h"
+#include "ops/kernels/functions.h"
 #include "ops/kernels/layer_kernels.h"
 
 // The GPU's kernels for activations, dropout and losses.
@@ -110,6 +111,10 @@ struct MapCell {
     if (args.function == Function::kSigmoid) for_octet([&](unsigned i) { x[i] = sigmoid(x[i]); });
     if (args.function == Function::kTanh) for_octet([&](unsigned i) { x[i] = tanhf(x[i]); });
     if (args.function == Function::kGelu) for_octet([&](unsigned i) { x[i] = Gelu(x[i]).value(); });
+    if (args.function == Function::kExp) for_octet([&](unsigned i) { x[i] = kernel::exponential(x[i]); });
+    if (args.function == Function::kLog) for_octet([&](unsigned i) { x[i] = kernel::logarithm(x[i]); });
+    if (args.function == Function::kSqrt) for_octet([&](unsigned i) { x[i] = sqrtf(x[i]); });
+    if (args.function == Function::kTruncate) for_octet([&](unsigned i) { x[i] = truncf(x[i]); });
     store(args.y, spot, x);
   }
 };
@@ -159,10 +164,22 @@ struct CombineCell {
         return b < a || std::isnan(b) ? b : a;
       case kernel::Operator::kMax:
         return larger(a, b);
+      case kernel::Operator::kLess:
+        return a < b ? 1.0F : 0.0F;
+      case kernel::Operator::kLessEqual:
+        return a <= b ? 1.0F : 0.0F;
       case kernel::Operator::kEqual:
         break;
     }
     return a == b ? 1.0F : 0.0F;
+  }
+};
+
+struct SelectCell {
+  kernel::Select args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    args.y(row, column) = args.condition(row, column) != 0 ? args.a(row, column) : args.b(row, column);
   }
 };
 

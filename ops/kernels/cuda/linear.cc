@@ -129,4 +129,16 @@ void linear_backward(const Launcher& gpu, const kernel::LinearBackward& args) {
   multiply(gpu, weight_gradient_product(shape, x.view, dy.view, args.dweight));
 }
 
+// In column-major terms, y^T = b^T a^T.
+void batched_product(const Launcher& gpu, const kernel::BatchedProduct& args) {
+  if (args.count == 0) return;
+  const auto factor = [](const kernel::MatrixBatch<const float>& batch) {
+    return Operand<const void>{batch.first.data,   batch.first.width, batch.first.rows,
+                               batch.first.stride, batch.step,        batch.transposed};
+  };
+  const Matrix& y = args.y.first;
+  multiply(gpu,
+           {factor(args.b), factor(args.a), {y.data, y.width, y.rows, y.stride, args.y.step}, args.count});
+}
+
 }  // namespace lockstep::gpu

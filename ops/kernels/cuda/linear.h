@@ -11,5 +11,6 @@ size_t packed_bytes(const kernel::LinearShape& shape);
 void pack_weights(const Launcher& gpu, const kernel::LinearWeights& weights);
 void linear(const Launcher& gpu, const kernel::Linear& args);
 void linear_backward(const Launcher& gpu, const kernel::LinearBackward& args);
+void batched_product(const Launcher& gpu, const kernel::BatchedProduct& args);
 
 }  // namespace lockstep::gpu

@@ -37,8 +37,8 @@ using Launch = std::variant<
     Cells<SumRunCell<kernel::Element::kFloat32>>, Cells<SumRunCell<kernel::Element::kFloat16>>,
     Cells<SumRunCell<kernel::Element::kBFloat16>>, Cells<PoolCell>, Cells<PoolBackwardCell>,
     Cells<PairDotCell>, Cells<PairDotBackwardCell>, Cells<ScaleCell>, Cells<ShortSegmentCell>,
-    Cells<ReadCell>, Cells<WriteCell>, Cells<AccumulateRowCell>, Cells<RearrangeCell>, SortTiles,
-    Cells<MergeCell>, CountSegments, NumberSegments>;
+    Cells<ReadCell>, Cells<WriteCell>, Cells<AccumulateRowCell>, Cells<RearrangeCell>, Cells<SelectCell>,
+    Cells<TakeCell>, Cells<TakeBackwardCell>, SortTiles, Cells<MergeCell>, CountSegments, NumberSegments>;
 
 using Task = std::variant<Launch, Product>;
 

@@ -29,9 +29,20 @@ class QueueKernels : public Kernels {
   void run(const kernel::Map& args) override { gpu_.octets(args.y, MapCell{args}); }
   void run(const kernel::MapBackward& args) override { gpu_.octets(args.dx, MapBackwardCell{args}); }
   void run(const kernel::Combine& args) override { gpu_.octets(args.y, CombineCell{args}); }
+  void run(const kernel::Select& args) override { gpu_.cover(args.y, SelectCell{args}); }
+  void run(const kernel::BatchedProduct& args) override { batched_product(gpu_, args); }
+  void run(const kernel::Take& args) override { gpu_.cover(args.y, TakeCell{args}); }
+  void run(const kernel::TakeBackward& args) override {
+    gpu_.cells(args.dx.rows, args.shape.groups * args.shape.dim, TakeBackwardCell{args});
+  }
   void run(const kernel::Rearrange& args) override {
-    gpu_.cells(args.volumes.extent * args.planes.extent * args.rows.extent, args.columns.extent,
-               RearrangeCell{args});
+    const auto& [x, y, volumes, planes, rows, columns] = args;
+    if (volumes.extent * planes.extent == 1 && columns.x_step == 1 && columns.y_step == 1) {
+      return run(kernel::Map{kernel::Function::kIdentity,
+                             {x, rows.extent, columns.extent, rows.x_step},
+                             {y, rows.extent, columns.extent, rows.y_step}});
+    }
+    gpu_.cells(volumes.extent * planes.extent * rows.extent, columns.extent, RearrangeCell{args});
   }
   void run(const kernel::Dropout& args) override { gpu_.octets(args.y, DropoutCell{args}); }
 

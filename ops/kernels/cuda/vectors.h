@@ -46,6 +46,35 @@ LOCKSTEP_DEVICE inline float row_largest(const ConstMatrix& x, size_t row, size_
   return largest;
 }
 
+struct TakeCell {
+  kernel::Take args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    const size_t dim = args.shape.dim;
+    const size_t source = args.shape.source(args.ids.row(row), column / dim);
+    args.y(row, column) = source == SIZE_MAX ? 0.0F : args.x(row, source * dim + column % dim);
+  }
+};
+
+// A cell has one element of all the vectors of one group, so no two cells add to the same float.
+struct TakeBackwardCell {
+  kernel::TakeBackward args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    const kernel::TakeShape& shape = args.shape;
+    const size_t group = column / shape.dim;
+    float* dx = args.dx.row(row) + column % shape.dim;
+    for (size_t i = group * shape.length; i < (group + 1) * shape.length; ++i) dx[i * shape.dim] = 0;
+    for (size_t term = row * args.terms; term < (row + 1) * args.terms; ++term) {
+      for (size_t pick = group * shape.picks; pick < (group + 1) * shape.picks; ++pick) {
+        const size_t source = shape.source(args.ids.row(term), pick);
+        if (source != SIZE_MAX)
+          dx[source * shape.dim] += args.dy(term, pick * shape.dim + column % shape.dim);
+      }
+    }
+  }
+};
+
 // All but dot products: a thread for each element.
 struct PoolCell {
   kernel::PoolVectors args;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/numeric/philox.h"
+#include "ops/kernels/functions.h"
 #include "ops/kernels/reference/reference.h"
 
 namespace lockstep::reference {
@@ -34,6 +35,10 @@ double apply(Function function, double x) {
   if (function == Function::kSigmoid) return sigmoid(x);
   if (function == Function::kTanh) return std::tanh(x);
   if (function == Function::kGelu) return x * (1 + gelu_tanh(x)) / 2;
+  if (function == Function::kExp) return kernel::exponential(static_cast<float>(x));
+  if (function == Function::kLog) return kernel::logarithm(static_cast<float>(x));
+  if (function == Function::kSqrt) return std::sqrt(x);
+  if (function == Function::kTruncate) return std::trunc(x);
   return x;
 }
 
@@ -144,9 +149,25 @@ void run(const kernel::Combine& args) {
     if (args.op == kernel::Operator::kSubtract) return a - b;
     if (args.op == kernel::Operator::kDivide) return a / b;
     if (args.op == kernel::Operator::kEqual) return a == b ? 1.0F : 0.0F;
+    if (args.op == kernel::Operator::kLess) return a < b ? 1.0F : 0.0F;
+    if (args.op == kernel::Operator::kLessEqual) return a <= b ? 1.0F : 0.0F;
     if (std::isnan(b)) return b;
     return args.op == kernel::Operator::kMin ? std::min(a, b) : std::max(a, b);
   });
+}
+
+void run(const kernel::Select& args) {
+  fill(args.y, [&](size_t row, size_t column) {
+    return args.condition(row, column) != 0 ? args.a(row, column) : args.b(row, column);
+  });
+}
+
+void run(const kernel::BatchedProduct& args) {
+  for (size_t i = 0; i < args.count; ++i) {
+    fill(args.y[i], [&](size_t row, size_t column) {
+      return sum(0, args.depth(), [&](size_t k) { return double{args.a(i, row, k)} * args.b(i, k, column); });
+    });
+  }
 }
 
 void run(const kernel::Rearrange& args) {

@@ -13,11 +13,15 @@ void run(const kernel::LinearBackward& args);
 void run(const kernel::Map& args);
 void run(const kernel::MapBackward& args);
 void run(const kernel::Combine& args);
+void run(const kernel::Select& args);
+void run(const kernel::BatchedProduct& args);
 void run(const kernel::Rearrange& args);
 void run(const kernel::Dropout& args);
 void run(const kernel::Loss& args);
 
 void run(const kernel::Gather& args);
+void run(const kernel::Take& args);
+void run(const kernel::TakeBackward& args);
 void run(const kernel::PoolVectors& args);
 void run(const kernel::PoolVectorsBackward& args);
 void run(const kernel::ScaleVectors& args);

@@ -18,6 +18,10 @@ class ReferenceKernels final : public Kernels {
   void run(const kernel::Map& args) override { reference::run(args); }
   void run(const kernel::MapBackward& args) override { reference::run(args); }
   void run(const kernel::Combine& args) override { reference::run(args); }
+  void run(const kernel::Select& args) override { reference::run(args); }
+  void run(const kernel::BatchedProduct& args) override { reference::run(args); }
+  void run(const kernel::Take& args) override { reference::run(args); }
+  void run(const kernel::TakeBackward& args) override { reference::run(args); }
   void run(const kernel::Rearrange& args) override { reference::run(args); }
   void run(const kernel::Dropout& args) override { reference::run(args); }
   void run(const kernel::Gather& args) override { reference::run(args); }

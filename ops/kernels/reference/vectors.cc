@@ -48,6 +48,25 @@ void run(const kernel::Gather& args) {
   });
 }
 
+void run(const kernel::Take& args) {
+  const size_t dim = args.shape.dim;
+  fill(args.y, [&](size_t row, size_t column) {
+    const size_t source = args.shape.source(args.ids.row(row), column / dim);
+    return source == SIZE_MAX ? 0.0F : args.x(row, source * dim + column % dim);
+  });
+}
+
+void run(const kernel::TakeBackward& args) {
+  const size_t dim = args.shape.dim;
+  fill(args.dx, [](size_t, size_t) { return 0; });
+  for (size_t row = 0; row < args.dy.rows; ++row) {
+    for (size_t column = 0; column < args.dy.width; ++column) {
+      const size_t source = args.shape.source(args.ids.row(row), column / dim);
+      if (source != SIZE_MAX) args.dx(row / args.terms, source * dim + column % dim) += args.dy(row, column);
+    }
+  }
+}
+
 void run(const kernel::PoolVectors& args) {
   if (args.pooling == Pooling::kPairDots) return pair_dots(args);
   fill(args.y, [&](size_t row, size_t e) -> double {
