@@ -67,7 +67,6 @@ subdir('job')
 subdir('replication')
 subdir('worker')
 subdir('coordinator')
-subdir('job/plan')
 subdir('api')
 subdir('cli')
 

@@ -7,13 +7,11 @@
 #include <tbb/info.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
-#include <tbb/task_group.h>
 #endif
 
 #include <utility>
 
 #include "devices/cgroup.h"
-#include "devices/task_graph.h"
 
 namespace lockstep {
 
@@ -92,40 +90,6 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& bod
     return;
   }
   within_quota([&] { tbb::parallel_for(std::size_t{0}, count, run, tbb::simple_partitioner()); });
-}
-
-void TaskGraph::add(std::vector<std::size_t> earlier) {
-  std::ranges::sort(earlier);
-  earlier.erase(std::unique(earlier.begin(), earlier.end()), earlier.end());
-  for (const std::size_t task : earlier) followers_.at(task).push_back(waits_.size());
-  waits_.push_back(earlier.size());
-  followers_.emplace_back();
-}
-
-void TaskGraph::run(const std::function<void(std::size_t)>& body) const {
-  if (membership.runs_alone) return parallel_for(waits_.size(), body);
-  constexpr std::size_t kNone = SIZE_MAX;
-  std::vector<std::atomic<std::size_t>> waits(waits_.begin(), waits_.end());
-  within_quota([&, pool = membership] {
-    tbb::task_group group;
-    const std::function<void(std::size_t)> follow = [&](std::size_t first) {
-      for (std::size_t next = first; next != kNone;) {
-        const Task task(pool);
-        body(next);
-        // A thread takes the newest of its own tasks first, so in this order a lone one keeps to the numbers.
-        const std::vector<std::size_t>& followers = followers_[std::exchange(next, kNone)];
-        for (std::size_t i = followers.size(); i-- > 0;) {
-          if (waits[followers[i]].fetch_sub(1, std::memory_order_acq_rel) != 1) continue;
-          if (next != kNone) group.run([&follow, next] { follow(next); });
-          next = followers[i];
-        }
-      }
-    };
-    for (std::size_t task = waits_.size(); task-- > 0;) {
-      if (waits_[task] == 0) group.run([&follow, task] { follow(task); });
-    }
-    group.wait();
-  });
 }
 
 }  // namespace lockstep

@@ -101,7 +101,7 @@ std::uint64_t default_batch(const Job& job, const Dataset& dataset) {
 
 // More lanes let more workers compute, but each has a dense gradient of its own to write and add, which only
 // enough rows can pay for. A lane that is too tall no longer fits the cache.
-std::uint64_t default_lanes(std::uint64_t batch, const Graph& graph) {
+std::uint64_t default_lanes(std::uint64_t batch, const ModelGraph& graph) {
   constexpr double kHeavyFlops = 5e5;
   constexpr std::uint64_t kMostRows = 1024;
   const std::uint64_t fewest_rows = graph.flops() > kHeavyFlops ? 64 : 16;
@@ -238,7 +238,7 @@ double breadth_of(const Job& job, const Dataset& dataset) {
   return sum / static_cast<double>(batch.size) + static_cast<double>(dataset.schema.categories.size());
 }
 
-void complete_job(Job& job, const Dataset& dataset, const Graph& graph) {
+void complete_job(Job& job, const Dataset& dataset, const ModelGraph& graph) {
   job.data = dataset.spec;
   default_optimizers(job, breadth_of(job, dataset));
   TrainSettings& train = job.train;

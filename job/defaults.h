@@ -3,7 +3,7 @@
 #include "data/dataset.h"
 #include "job/job.h"
 #include "job/model_spec.h"
-#include "ops/graph/graph.h"
+#include "ops/model/model_graph.h"
 
 namespace lockstep {
 
@@ -24,6 +24,6 @@ inline constexpr double kMostNarrowBreadth = 64;
 
 // Writes in what was inferred from the data, and the rates, batch, length, stopping and lanes if the job
 // leaves them open. None of them depends on [cluster].
-void complete_job(Job& job, const Dataset& dataset, const Graph& graph);
+void complete_job(Job& job, const Dataset& dataset, const ModelGraph& graph);
 
 }  // namespace lockstep

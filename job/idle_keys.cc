@@ -12,7 +12,7 @@ namespace {
 
 class IdleKeys {
  public:
-  IdleKeys(Job& job, const Dataset& dataset, const Graph& graph)
+  IdleKeys(Job& job, const Dataset& dataset, const ModelGraph& graph)
       : job_(job), dataset_(dataset), schema_(dataset.schema), has_tables_(!graph.weights.tables.empty()) {}
 
   void find(const DataSpec& given) {
@@ -114,7 +114,7 @@ class IdleKeys {
 
 }  // namespace
 
-void warn_of_idle_keys(Job& job, const DataSpec& given, const Dataset& dataset, const Graph& graph) {
+void warn_of_idle_keys(Job& job, const DataSpec& given, const Dataset& dataset, const ModelGraph& graph) {
   IdleKeys(job, dataset, graph).find(given);
 }
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "data/schema.h"
-#include "ops/graph/layer.h"
 #include "ops/kernels/precision.h"
+#include "ops/layers/layer.h"
 #include "store/optimizers/settings.h"
 #include "store/staleness.h"
 #include "store/tables/table_options.h"

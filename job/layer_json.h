@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "ops/graph/layer.h"
+#include "ops/layers/layer.h"
 
 namespace lockstep {
 

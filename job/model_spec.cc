@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "job/layer_json.h"
+#include "ops/layers/build_model.h"
 
 namespace lockstep {
 namespace {
@@ -31,6 +32,8 @@ LayerSetting setting_from(const Json& value) {
   if (value.is_number_integer()) return value.get<std::int64_t>();
   if (value.is_number()) return value.get<double>();
   if (value.is_string()) return value.get<std::string>();
+  if (value.is_array() && !value.empty() && value[0].is_number())
+    return value.get<std::vector<std::int64_t>>();
   return value.get<std::vector<std::string>>();
 }
 
@@ -62,7 +65,7 @@ std::size_t output_count(const Schema& schema) {
   return schema.task == Problem::kMulticlass || schema.task == Problem::kNextByte ? schema.classes.size() : 1;
 }
 
-std::shared_ptr<const Graph> ModelSpec::graph(std::uint64_t seed) const {
+std::shared_ptr<const ModelGraph> ModelSpec::graph(std::uint64_t seed) const {
   Features features{schema.number_features(),
                     schema.categories,
                     schema.format == Format::kLibsvm,
@@ -70,7 +73,7 @@ std::shared_ptr<const Graph> ModelSpec::graph(std::uint64_t seed) const {
                     schema.task == Problem::kNextByte ? schema.classes.size() : 0,
                     schema.bags.size()};
   for (const BagColumn& column : schema.bags) features.categories.push_back(column.name);
-  return std::make_shared<Graph>(build_graph(layers, features, head_for(schema), seed));
+  return std::make_shared<ModelGraph>(build_model(layers, features, head_for(schema), seed));
 }
 
 std::string ModelSpec::to_json() const {

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "data/schema.h"
 #include "job/job.h"
-#include "ops/graph/graph.h"
+#include "ops/model/model_graph.h"
 
 namespace lockstep {
 
@@ -33,7 +33,7 @@ struct ModelSpec {
   std::uint64_t batch = 0;  // That it was trained with; 0 if it does not say.
 
   // The seed matters only for training.
-  std::shared_ptr<const Graph> graph(std::uint64_t seed) const;
+  std::shared_ptr<const ModelGraph> graph(std::uint64_t seed) const;
 
   std::string to_json() const;
   static ModelSpec from_json(std::string_view text, const Origin& where);

@@ -10,7 +10,7 @@ namespace lockstep {
 StoredModel read_model_file(Files& files, const std::string& path) {
   const WeightFiles stored(files, path);
   ModelSpec spec = ModelSpec::from_json(description_of(stored), {path});
-  const std::shared_ptr<const Graph> graph = spec.graph(0);
+  const std::shared_ptr<const ModelGraph> graph = spec.graph(0);
   if (!spec.schema.decimal && files.exists(std::filesystem::path(path).replace_filename(kDecimalCommaFile)))
     spec.schema.decimal = ',';
   return {weights_of(files, stored, graph->weights), std::move(spec), graph};
@@ -18,7 +18,7 @@ StoredModel read_model_file(Files& files, const std::string& path) {
 
 StoredModel model_of(Files& files, const Checkpoint& checkpoint) {
   ModelSpec spec = ModelSpec::from_json(checkpoint.model, {checkpoint.folder});
-  const std::shared_ptr<const Graph> graph = spec.graph(0);
+  const std::shared_ptr<const ModelGraph> graph = spec.graph(0);
   return {weights_of(files, checkpoint, graph->weights), std::move(spec), graph};
 }
 

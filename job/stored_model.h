@@ -12,7 +12,7 @@ namespace lockstep {
 // Stored weights, with the model that their description tells of.
 struct StoredModel : StoredWeights {
   ModelSpec spec;
-  std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const ModelGraph> graph;
 };
 
 // `path` is a model file's, or an index's.

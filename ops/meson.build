@@ -10,9 +10,19 @@ kernels_lib = static_library('kernels', reference_sources, cpu_sources, cuda_sou
 kernels_dep = declare_dependency(link_with: kernels_lib, dependencies: ops_deps)
 
 ops_lib = static_library('ops',
-  'graph/declaration.cc', 'graph/graph.cc', 'graph/plan.cc', 'graph/program.cc',
-  'layers/batch_ops.cc', 'layers/dense_ops.cc', 'layers/dropout.cc', 'layers/mixing_ops.cc',
-  'layers/sequence_ops.cc', 'graph/plan_cache.cc', 'graph/cached_program.cc',
+  'graph/graph.cc', 'graph/rewrite.cc', 'graph/shape.cc',
+  'primitives/elementwise.cc', 'primitives/product.cc', 'primitives/rearrange.cc', 'primitives/reduce.cc',
+  'primitives/softmax.cc', 'primitives/sources.cc', 'primitives/strided_copy.cc', 'primitives/take.cc',
+  'primitives/views.cc',
+  'fused/attention.cc', 'fused/dropout.cc', 'fused/feed.cc', 'fused/layer_norm.cc', 'fused/linear.cc',
+  'fused/lookup.cc', 'fused/loss.cc', 'fused/pool.cc', 'fused/scale_vectors.cc', 'fused/tokens.cc',
+  'compiler/aliases.cc', 'compiler/bf16_storage.cc', 'compiler/cost.cc', 'compiler/decompose.cc',
+  'compiler/executor.cc', 'compiler/fusion.cc', 'compiler/gradients.cc', 'compiler/pack_weights.cc',
+  'compiler/plan.cc', 'compiler/plan_cache.cc',
+  'model/cached_program.cc', 'model/compile.cc', 'model/model_graph.cc', 'model/program.cc',
+  'layers/build_model.cc', 'layers/declaration.cc', 'layers/dense_layers.cc', 'layers/elementwise_layers.cc',
+  'layers/input_layers.cc', 'layers/reduction_layers.cc', 'layers/result_layers.cc',
+  'layers/sequence_layers.cc', 'layers/shape_layers.cc',
   dependencies: kernels_dep)
 ops_dep = declare_dependency(link_with: ops_lib, dependencies: kernels_dep)
 

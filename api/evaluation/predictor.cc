@@ -7,7 +7,8 @@
 #include "api/evaluation/unseen_ids.h"
 #include "api/output/run_files.h"
 #include "devices/thread_pool.h"
-#include "ops/graph/cached_program.h"
+#include "ops/model/cached_program.h"
+#include "ops/model/compile.h"
 #include "store/tables/id_groups.h"
 #include "worker/trainer/batch_feed.h"
 
@@ -16,11 +17,11 @@ namespace {
 
 // Every batch is padded to one height, set by the model, so a sample's score does not depend on its
 // neighbours.
-std::size_t batch_rows_for(const Graph& graph, const Schema& schema) {
+std::size_t batch_rows_for(const ModelGraph& graph, const Schema& schema) {
   constexpr std::size_t kPositions = 512;
   if (schema.context > 0) return ceil_div(kPositions, schema.context);
   constexpr std::size_t kWorkspaceFloats = std::size_t{1} << 24;
-  return std::clamp<std::size_t>(kWorkspaceFloats / make_plan(graph, Purpose::kPrediction).floats_per_row, 16,
+  return std::clamp<std::size_t>(kWorkspaceFloats / compile(graph, {Purpose::kPrediction}).lanes.floats, 16,
                                  1024) /
          16 * 16;
 }
@@ -41,7 +42,14 @@ Predictor::Predictor(StoredModel model, Use use)
           cached_program(model_.spec.to_json(), model_.graph, kernels_, batch_rows_, Purpose::kPrediction)),
       weights_(program_->load(model_.dense())) {}
 
-Array<float> Predictor::score_batch(const Batch& batch) const {
+std::size_t Predictor::width_of(Columns columns) const {
+  std::size_t width = model_.graph->outputs();
+  for (const ModelGraph::Output& output : model_.graph->named_outputs)
+    width += columns == Columns::kAll ? output.width : 0;
+  return width;
+}
+
+Array<float> Predictor::score_batch(const Batch& batch, Columns columns) const {
   const WeightLayout& layout = model_.graph->weights;
   const BatchFeed floats(batch, schema(), layout, batch_rows_, kernels_->device());
   Feed feed = floats.feed();
@@ -59,17 +67,18 @@ Array<float> Predictor::score_batch(const Batch& batch) const {
     }
     feed.tables.push_back({found, ids.index.data()});
   }
-  auto scores = Array<float>::allocate(batch.size * model_.graph->outputs());
-  program_->predict(weights_, feed, packed_matrix(scores.data(), batch.size, model_.graph->outputs()));
+  const std::size_t width = width_of(columns);
+  auto scores = Array<float>::allocate(batch.size * width);
+  program_->predict(weights_, feed, packed_matrix(scores.data(), batch.size, width));
   if (model_.spec.negative_rate != 1) {
     const auto shift = static_cast<float>(std::log(model_.spec.negative_rate));
-    for (float& logit : scores) logit += shift;
+    for (std::size_t r = 0; r < batch.size; ++r) scores[r * width] += shift;  // The task is binary.
   }
   return scores;
 }
 
-void Predictor::score(const Samples& samples,
-                      const std::function<void(ConstMatrix, const Batch&)>& take) const {
+void Predictor::score(const Samples& samples, const std::function<void(ConstMatrix, const Batch&)>& take,
+                      Columns columns) const {
   const std::size_t wave = 8 * available_cores() * batch_rows_;
   for (std::uint64_t first = 0; first < samples.size(); first += wave) {
     const std::size_t count = std::min<std::uint64_t>(wave, samples.size() - first);
@@ -79,10 +88,10 @@ void Predictor::score(const Samples& samples,
       std::iota(numbers.begin(), numbers.end(), first + begin);
       auto& [batch, scores] = scored[begin / batch_rows_];
       batch = samples.read(numbers);
-      scores = score_batch(batch);
+      scores = score_batch(batch, columns);
     });
     for (const auto& [batch, scores] : scored)
-      take(packed_matrix(scores.data(), batch.size, model_.graph->outputs()), batch);
+      take(packed_matrix(scores.data(), batch.size, width_of(columns)), batch);
   }
 }
 

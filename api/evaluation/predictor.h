@@ -7,7 +7,7 @@
 #include "data/samples.h"
 #include "job/job.h"
 #include "job/stored_model.h"
-#include "ops/graph/program.h"
+#include "ops/model/program.h"
 
 namespace lockstep {
 
@@ -18,6 +18,8 @@ class Predictor {
   enum class Use : std::uint8_t { kManySamples, kOneAtATime };
   // Samples that were set aside from the training data lack the same share of negatives.
   enum class Source : std::uint8_t { kOwnFiles, kTrainingData };
+  // What a sample's row holds: its scores, or those and then the model's named outputs.
+  enum class Columns : std::uint8_t { kScores, kAll };
 
   explicit Predictor(StoredModel model, Use use = Use::kManySamples);
   explicit Predictor(const std::string& model_file, Use use = Use::kManySamples)
@@ -27,8 +29,8 @@ class Predictor {
   const Schema& schema() const { return model_.spec.schema; }
 
   // Scores on every core, and hands over the results in order, a piece at a time.
-  void score(const Samples& samples,
-             const std::function<void(ConstMatrix scores, const Batch& batch)>& take) const;
+  void score(const Samples& samples, const std::function<void(ConstMatrix scores, const Batch& batch)>& take,
+             Columns columns = Columns::kScores) const;
   // As append_answers() gives them, for each sample.
   std::vector<double> answers(const Samples& samples) const;
   // `now_and_then` may throw.
@@ -37,9 +39,11 @@ class Predictor {
   // The same, with the shares of unseen ids.
   Metrics test(const Samples& samples, Source source = Source::kOwnFiles) const;
   // Of no more samples than score() hands over at once; of one, for kOneAtATime.
-  Array<float> score_batch(const Batch& batch) const;
+  Array<float> score_batch(const Batch& batch, Columns columns = Columns::kScores) const;
 
  private:
+  std::size_t width_of(Columns columns) const;
+
   StoredModel model_;
   std::shared_ptr<Kernels> kernels_;
   std::size_t batch_rows_;

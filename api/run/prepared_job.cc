@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "api/evaluation/validation.h"
 #include "api/output/progress.h"
+#include "api/run/validation.h"
 #include "base/text.h"
 #include "data/loading/load.h"
 #include "data/loading/row_stream.h"

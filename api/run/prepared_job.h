@@ -16,7 +16,7 @@ struct PreparedJob {
   Job job;
   Dataset dataset;
   ModelSpec model;
-  std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const ModelGraph> graph;
 
   Timetable timetable() const { return {job.train, dataset.train->size()}; }
   // One that goes on from a checkpoint keeps the layers that it began with.

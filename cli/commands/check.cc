@@ -1,10 +1,11 @@
 #include <fmt/format.h>
 
+#include "api/evaluation/reports.h"
+#include "api/run/prepared_job.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "api/run/prepared_job.h"
-#include "api/evaluation/reports.h"
+#include "ops/graph/shape.h"
 
 namespace lockstep {
 namespace {
@@ -51,12 +52,19 @@ void check_job(const JobSource& source, const Output& output) {
   for (const std::string& line : prepared.description()) text += "# " + line + "\n";
   if (!prepared.dataset.columns.empty()) text += "#\n";
   for (const ColumnReport& column : prepared.dataset.columns) text += "# " + describe(column) + "\n";
+  Json layers = Json::array();
+  text += "#\n# Layers, and the shape of each for one sample:\n";
+  for (const auto& [name, op, shape] : prepared.graph->layers) {
+    text += fmt::format("# {:<28} {:<14} {}\n", quoted_text(name), op, ir::text_of(shape));
+    layers.push_back({{"name", name}, {"op", op}, {"shape", shape}});
+  }
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
   report(output,
          {{"job", job_as_json(prepared.job)},
           {"data", data_as_json(prepared)},
           {"steps", prepared.timetable().total_steps()},
           {"dense_weights", prepared.dense_weights()},
+          {"layers", layers},
           {"warnings", prepared.warnings()}},
          text);
 }

@@ -47,6 +47,11 @@ class PredictionText {
         by_class_(predictor.schema().task == Problem::kMulticlass) {
     std::vector<std::string> taken = {"prediction"};
     if (by_class_ && !json_) taken.emplace_back("probability");
+    for (const auto& [name, width] : predictor.model().graph->named_outputs) {
+      for (std::size_t i = 0; i < width; ++i)
+        named_.push_back(width == 1 ? name : fmt::format("{}.{}", name, i));
+    }
+    for (const std::string& name : named_) taken.push_back(lower(trim(name)));
     for (const std::string& name : copied_) {
       if (std::ranges::find(taken, lower(trim(name))) != taken.end())
         throw bad_input({"--copy " + name}, "the output already has a column of this name");
@@ -90,22 +95,26 @@ class PredictionText {
       append_csv_cell(header, name);
       header += ',';
     }
-    return header + (by_class_ ? "prediction,probability\n" : "prediction\n");
+    header += by_class_ ? "prediction,probability" : "prediction";
+    for (const std::string& name : named_) append_csv_cell(header += ',', name);
+    return header + '\n';
   }
 
   std::string text_of(const Samples& rows, std::span<const std::string_view> cells) const {
     std::string text;
-    predictor_.score(rows, [&](ConstMatrix scores, const Batch& /*batch*/) {
-      for (std::size_t r = 0; r < scores.rows; ++r) {
-        const Prediction prediction = interpret(predictor_.schema(), {scores.row(r), scores.width});
+    const auto append_rows = [&](ConstMatrix outputs, const Batch& /*batch*/) {
+      for (std::size_t r = 0; r < outputs.rows; ++r) {
+        const std::span row(outputs.row(r), outputs.width);
+        const Prediction prediction = interpret(predictor_.schema(), row.first(row.size() - named_.size()));
         if (json_) {
-          append_json(text, prediction, cells.first(copied_.size()));
+          append_json(text, prediction, row.last(named_.size()), cells.first(copied_.size()));
         } else {
-          append_csv(text, prediction, cells.first(copied_.size()));
+          append_csv(text, prediction, row.last(named_.size()), cells.first(copied_.size()));
         }
         cells = cells.subspan(copied_.size());
       }
-    });
+    };
+    predictor_.score(rows, append_rows, Predictor::Columns::kAll);
     return text;
   }
 
@@ -118,7 +127,7 @@ class PredictionText {
         std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general, precision).ptr);
   }
 
-  void append_csv(std::string& text, const Prediction& prediction,
+  void append_csv(std::string& text, const Prediction& prediction, std::span<const float> named,
                   std::span<const std::string_view> cells) const {
     for (const std::string_view cell : cells) {
       append_csv_cell(text, cell);
@@ -129,16 +138,18 @@ class PredictionText {
       text += ',';
     }
     append_number(text, prediction.value);
+    for (const float value : named) fmt::format_to(std::back_inserter(text), ",{}", value);
     text += '\n';
   }
 
   // After a comma.
-  void append_json(std::string& text, const Prediction& prediction,
+  void append_json(std::string& text, const Prediction& prediction, std::span<const float> named,
                    std::span<const std::string_view> cells) const {
-    text += cells.empty() ? "," : ",{";
+    const bool is_object = !cells.empty() || !named.empty();
+    text += is_object ? ",{" : ",";
     for (std::size_t i = 0; i < cells.size(); ++i)
       text += fmt::format("{}:{},", json_text(copied_[i]), json_text(cells[i]));
-    if (!cells.empty()) text += R"("prediction":)";
+    if (is_object) text += R"("prediction":)";
     if (by_class_) {
       text += json_text(predictor_.schema().classes[prediction.likeliest].name);
     } else if (std::isfinite(prediction.value)) {
@@ -146,11 +157,15 @@ class PredictionText {
     } else {
       text += "null";
     }
-    if (!cells.empty()) text += '}';
+    for (std::size_t i = 0; i < named.size(); ++i)
+      text += fmt::format(",{}:{}", json_text(named_[i]),
+                          std::isfinite(named[i]) ? fmt::to_string(named[i]) : "null");
+    if (is_object) text += '}';
   }
 
   const Predictor& predictor_;
   std::vector<std::string> copied_;
+  std::vector<std::string> named_;  // A column for each element of the model's named outputs.
   bool json_;
   bool by_class_;
 };

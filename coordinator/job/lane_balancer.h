@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "job/lanes.h"
 #include "transport/messages/messages.h"
-#include "worker/trainer/lanes.h"
 
 namespace lockstep {
 

@@ -13,16 +13,6 @@ float clip_factor(double limit, const ExactSum& squares) {
 
 }  // namespace
 
-std::vector<LaneSpan> share_lanes(std::uint32_t lanes, std::uint32_t workers) {
-  std::vector<LaneSpan> runs;
-  runs.reserve(workers);
-  for (std::uint32_t worker = 0; worker < workers; ++worker) {
-    runs.push_back(
-        {worker == 0 ? 0 : runs.back().end(), lanes / workers + (worker < lanes % workers ? 1 : 0)});
-  }
-  return runs;
-}
-
 StepVerdict judge_step(const Job& job, const ExactSum& loss, const ExactSum& dense_squares,
                        const ExactSum& table_squares) {
   ExactSum all_squares = dense_squares;

@@ -5,16 +5,12 @@
 
 #include "base/numeric/exact_sum.h"
 #include "job/job.h"
-#include "worker/trainer/lanes.h"
+#include "job/lanes.h"
 
 // The coordinator's decisions, as pure functions.
 namespace lockstep {
 
 inline constexpr std::uint64_t kMostSkipsInARow = 10;
-
-// A run of lanes for each worker, as even as can be. The longer runs come first, which keeps runs of a power
-// of two aligned. Workers beyond the lanes get none.
-std::vector<LaneSpan> share_lanes(std::uint32_t lanes, std::uint32_t workers);
 
 struct StepVerdict {
   bool skip = false;

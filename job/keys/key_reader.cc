@@ -44,21 +44,32 @@ std::vector<std::string> matching_files(const std::string& base, const std::stri
   return paths;
 }
 
+// None unless the value is a list of only this type.
+template <class Item>
+std::optional<std::vector<Item>> list_of(const Value& value) {
+  const auto* list = value.get<Value::List>();
+  if (list == nullptr) return std::nullopt;
+  std::vector<Item> items;
+  for (const Value& each : *list) {
+    const auto* item = each.get<Item>();
+    if (item == nullptr) return std::nullopt;
+    items.push_back(*item);
+  }
+  return items;
+}
+
 LayerSetting layer_setting(const std::string& key, const Value& value) {
   if (const auto* flag = value.get<bool>()) return *flag;
   if (const auto* whole = value.get<std::int64_t>()) return *whole;
   if (const auto* real = value.get<double>()) return *real;
   if (const auto* text = value.get<std::string>()) return *text;
-  const auto* list = value.get<Value::List>();
-  if (list == nullptr ||
-      !std::ranges::all_of(*list, [](const Value& item) { return item.get<std::string>() != nullptr; })) {
-    throw bad_input(value.where,
-                    fmt::format("a layer's {} must be a number, true, false, a name or a list of names",
-                                quoted_text(key)));
-  }
-  std::vector<std::string> texts;
-  for (const Value& item : *list) texts.push_back(*item.get<std::string>());
-  return texts;
+  if (auto texts = list_of<std::string>(value)) return *std::move(texts);
+  if (auto numbers = list_of<std::int64_t>(value)) return *std::move(numbers);
+  throw bad_input(
+      value.where,
+      fmt::format(
+          "a layer's {} must be a number, true, false, a name, or a list of names or of whole numbers",
+          quoted_text(key)));
 }
 
 }  // namespace

@@ -8,8 +8,8 @@
 
 #include "data/formats/file_format.h"
 #include "job/job.h"
-#include "ops/graph/declaration.h"
 #include "ops/kernels/segment_kernels.h"
+#include "ops/layers/layer.h"
 #include "store/optimizers/kinds.h"
 
 // The one list of a job file's keys. The reader and the writer both walk it.

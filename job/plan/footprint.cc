@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ops/kernels/launch_size.h"
-#include "ops/graph/plan.h"
+#include "ops/model/compile.h"
 #include "store/optimizers/optimizer.h"
 
 namespace lockstep {
@@ -63,7 +63,7 @@ Advice advice_for(const Job& job, const Footprint& need, WorkerShape shape, std:
 
 }  // namespace
 
-Footprint footprint_of(const Job& job, const Graph& graph, const std::vector<TableSize>& tables,
+Footprint footprint_of(const Job& job, const ModelGraph& graph, const std::vector<TableSize>& tables,
                        std::uint64_t TableSize::* rows, WorkerShape shape) {
   const auto workers = static_cast<double>(shape.workers);
   const double share = std::min(workers, static_cast<double>(job.cluster.replicas)) / workers;
@@ -84,9 +84,11 @@ Footprint footprint_of(const Job& job, const Graph& graph, const std::vector<Tab
   // other half.
   const std::uint64_t lanes = ceil_div(job.train.lanes, shape.workers);
   const std::uint64_t busy = std::min(shape.units(), lanes);
-  const Savings savings{.narrow = shape.gpu && in_bf16, .residuals = shape.gpu};
-  const std::size_t lane_floats = ceil_div(job.train.batch, job.train.lanes) *
-                                  make_plan(graph, Purpose::kTraining, savings).floats_per_row;
+  const Target target{.lane_rows = ceil_div(job.train.batch, job.train.lanes),
+                      .stores_bf16 = shape.gpu && in_bf16,
+                      .adds_residuals = shape.gpu,
+                      .has_one_stream = shape.gpu};
+  const std::size_t lane_floats = compile(graph, target).lanes.floats;
   const std::uint64_t each = std::bit_floor(ceil_div(lanes, busy));
   const std::uint64_t launch = std::min<std::uint64_t>(
       each, lanes_in_a_launch(lane_floats + graph.weights.dense_size, shape.gpu ? kGpuLanesPerLaunch : 1));
@@ -96,7 +98,7 @@ Footprint footprint_of(const Job& job, const Graph& graph, const std::vector<Tab
   return need;
 }
 
-std::optional<Error> why_it_cannot_fit(const Job& job, const Dataset& dataset, const Graph& graph,
+std::optional<Error> why_it_cannot_fit(const Job& job, const Dataset& dataset, const ModelGraph& graph,
                                        WorkerShape shape, Room room, std::uint64_t sharers) {
   const Footprint need =
       footprint_of(job, graph, table_sizes(job, dataset, graph), &TableSize::sure_rows, shape);

@@ -33,12 +33,12 @@ struct Footprint {
 };
 
 // Takes the rows of each table.
-Footprint footprint_of(const Job& job, const Graph& graph, const std::vector<TableSize>& tables,
+Footprint footprint_of(const Job& job, const ModelGraph& graph, const std::vector<TableSize>& tables,
                        std::uint64_t TableSize::* rows, WorkerShape shape);
 
 // An error that says what to change, if the job is sure to need more memory than there is. `sharers` workers
 // run in the one room.
-std::optional<Error> why_it_cannot_fit(const Job& job, const Dataset& dataset, const Graph& graph,
+std::optional<Error> why_it_cannot_fit(const Job& job, const Dataset& dataset, const ModelGraph& graph,
                                        WorkerShape shape, Room room, std::uint64_t sharers);
 
 }  // namespace lockstep

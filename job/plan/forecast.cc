@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "coordinator/job/step_rules.h"
 #include "data/sampling/sample_order.h"
-#include "ops/mesh/cost.h"
+#include "ops/mesh/link_cost.h"
 #include "store/optimizers/optimizer.h"
 
 namespace lockstep {
@@ -35,7 +34,7 @@ std::string Forecast::bound() const {
   return std::ranges::max(parts, {}, [](const auto& part) { return part.first; }).second;
 }
 
-Forecaster::Forecaster(const Job& job, const Dataset& dataset, const Graph& graph, Machine machine)
+Forecaster::Forecaster(const Job& job, const Dataset& dataset, const ModelGraph& graph, Machine machine)
     : job_(job),
       dataset_(dataset),
       graph_(graph),
@@ -46,7 +45,7 @@ Forecaster::Forecaster(const Job& job, const Dataset& dataset, const Graph& grap
       dense_bytes_(static_cast<double>(graph.weights.dense_size * sizeof(float))) {}
 
 // A layer is held up by its products or by its bytes, whichever take longer.
-Forecaster::Times Forecaster::times_of(const Work& work) const {
+Forecaster::Times Forecaster::times_of(const ir::Work& work) const {
   const Rates& rates = machine_.rates;
   const double products = work.product_flops / rates.product_flops +
                           work.rectified_flops / rates.rectified_flops +

@@ -36,7 +36,7 @@ struct Forecast {
 // Prices a job's step on a machine. All three must outlive it.
 class Forecaster {
  public:
-  Forecaster(const Job& job, const Dataset& dataset, const Graph& graph, Machine machine);
+  Forecaster(const Job& job, const Dataset& dataset, const ModelGraph& graph, Machine machine);
 
   const std::vector<LayerCost>& layers() const { return layers_; }
   const std::vector<TableSize>& tables() const { return tables_; }
@@ -52,14 +52,14 @@ class Forecaster {
     double memory = 0;
   };
 
-  Times times_of(const Work& work) const;
+  Times times_of(const ir::Work& work) const;
   void add_work(Forecast& forecast, WorkerShape shape, LaneSpan lanes) const;
   void add_traffic(Forecast& forecast, WorkerShape shape, const std::vector<LaneSpan>& shares) const;
   void add_memory(Forecast& forecast, WorkerShape shape, const std::vector<LaneSpan>& shares) const;
 
   const Job& job_;
   const Dataset& dataset_;
-  const Graph& graph_;
+  const ModelGraph& graph_;
   Machine machine_;
   std::vector<LayerCost> layers_;
   std::vector<TableSize> tables_;

@@ -8,7 +8,8 @@
 #include "devices/thread_pool.h"
 #include "job/plan/machine.h"
 #include "job/plan/step_model.h"
-#include "ops/graph/program.h"
+#include "ops/layers/build_model.h"
+#include "ops/model/program.h"
 #include "store/shard.h"
 #include "store/tables/id_groups.h"
 #include "transport/tls_network.h"
@@ -56,7 +57,7 @@ class Bench {
         lanes_(kernels_->lanes_per_launch()) {}
 
   struct Result {
-    Work work;  // Of one core or GPU.
+    ir::Work work;  // Of one core or GPU.
     double seconds = 0;
   };
 
@@ -66,8 +67,8 @@ class Bench {
     constexpr std::size_t kLaneRows = 4;
     layers.push_back(trial_layer(layers.size(), "mean"));
     layers.push_back(trial_layer(layers.size(), "linear", {{"width", std::int64_t{1}}}));
-    const auto graph = std::make_shared<const Graph>(
-        build_graph(layers, {.numbers = kPositions * dim, .positions = kPositions},
+    const auto graph = std::make_shared<const ModelGraph>(
+        build_model(layers, {.numbers = kPositions * dim, .positions = kPositions},
                     {kernel::Objective::kSquared, {0}}, 0));
     const Program program(graph, kernels_, kLaneRows, Purpose::kTraining, precision_);
     Device& device = kernels_->device();
@@ -89,12 +90,7 @@ class Bench {
                     });
                     device.finish();
                   })};
-    for (const LayerCost& layer : cost_by_layer(*graph, kLaneRows * lanes_)) {
-      result.work.product_flops += layer.lane.product_flops;
-      result.work.rectified_flops += layer.lane.rectified_flops;
-      result.work.attention_flops += layer.lane.attention_flops;
-      result.work.activation_bytes += layer.lane.activation_bytes;
-    }
+    for (const LayerCost& layer : cost_by_layer(*graph, kLaneRows * lanes_)) result.work += layer.lane;
     return result;
   }
 

@@ -1,12 +1,15 @@
 #include "job/plan/step_model.h"
 
 #include <algorithm>
+#include <set>
 
-#include "data/schema/columns.h"
 #include "data/sampling/sample_order.h"
-#include "store/tables/id_groups.h"
+#include "data/schema/columns.h"
+#include "job/batch_ids.h"
+#include "ops/model/compile.h"
+#include "ops/primitives/ops.h"
 #include "store/optimizers/optimizer.h"
-#include "worker/trainer/batch_feed.h"
+#include "store/tables/id_groups.h"
 
 namespace lockstep {
 namespace {
@@ -14,27 +17,6 @@ namespace {
 constexpr double kFloatBytes = sizeof(float);
 // A scaled number seldom strays beyond four deviations, at four buckets to each.
 constexpr std::uint64_t kUsualBuckets = 32;
-
-std::uint64_t weights_of(const Graph& graph, std::size_t node) {
-  const std::size_t end =
-      node + 1 < graph.nodes.size() ? graph.nodes[node + 1].first_weight : graph.weights.dense_size;
-  std::uint64_t count = 0;
-  for (const Parameter& parameter : graph.weights.parameters) {
-    if (parameter.offset >= graph.nodes[node].first_weight && parameter.offset < end) count += parameter.size;
-  }
-  return count;
-}
-
-// The backward pass has one product for the weights, and one for an input that learns.
-Work products_of(const Op& op, double rows, bool input_learns) {
-  const Products& products = op.products();
-  const double forward = op.flops() * rows;
-  const double backward = forward * (input_learns ? 2 : 1);
-  if (products.attention) return {.attention_flops = forward + backward};
-  const double rectified =
-      (products.rectified_input ? forward : 0) + (products.rectified_output ? backward : 0);
-  return {forward + backward - rectified, rectified};
-}
 
 struct IdCount {
   std::string space;
@@ -69,37 +51,30 @@ std::uint64_t distinct_in(const IdSource& source, std::span<const IdCount> colum
 
 }  // namespace
 
-std::vector<LayerCost> cost_by_layer(const Graph& graph, std::size_t lane_rows) {
-  const auto rows = static_cast<double>(lane_rows);
-  std::vector<LayerCost> costs;
-  costs.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) {
-    const Op& op = *node.op;
-    const Needs& needs = op.needs();
-    double in = 0;
-    double in_learning = 0;
-    for (const std::size_t input : node.inputs) {
-      const auto width = static_cast<double>(graph.nodes[input].op->shape().width());
-      in += width;
-      in_learning += graph.nodes[input].learns ? width : 0;
+std::vector<LayerCost> cost_by_layer(const ModelGraph& model, std::size_t lane_rows) {
+  const ir::Graph graph = compile(model, {.lane_rows = lane_rows}).graph;
+  std::map<std::size_t, LayerCost> by_layer;
+  std::set<ir::ValueId> kept;
+  for (const ir::Node& node : graph.nodes()) {
+    if (node.label.layer == ir::Label::kNoLayer) continue;
+    LayerCost& cost = by_layer[node.label.layer];
+    cost.lane += ir::work_of(graph, node, lane_rows);
+    if (node.as<ir::Input>() != nullptr) cost.weights += graph.type(node.outputs[0]).width();
+    for (const ir::ValueId input : node.inputs) {
+      if (!node.label.backward || input == ir::kAbsent || graph.type(input).level != ir::Level::kSample)
+        continue;
+      const ir::Label made = graph.producer(input).label;
+      if (!made.backward && made.layer != ir::Label::kNoLayer && kept.insert(input).second)
+        cost.kept_bytes += static_cast<double>(graph.type(input).width() * lane_rows) * kFloatBytes;
     }
-    const auto out = static_cast<double>(op.shape().width());
-    const auto saved = static_cast<double>(needs.saved);
-    const double kept = (needs.inputs ? in : 0) + (needs.result ? out : 0) + saved;
-    const double forward = (node.inputs.empty() ? out : in) + out + saved;
-    const double backward = node.learns ? kept + out + (node.inputs.empty() ? out : in_learning) : 0;
-
-    LayerCost cost{node.name, weights_of(graph, costs.size()), products_of(op, rows, in_learning > 0),
-                   kept * rows * kFloatBytes};
-    // A plan lays a concat's inputs where its result is.
-    cost.lane.activation_bytes = needs.joins_inputs ? 0 : (forward + backward) * rows * kFloatBytes;
-    cost.lane.weight_bytes = static_cast<double>(cost.weights) * kFloatBytes * (in_learning > 0 ? 3 : 2);
-    costs.push_back(std::move(cost));
   }
+  std::vector<LayerCost> costs;
+  costs.reserve(by_layer.size());
+  for (const auto& [layer, cost] : by_layer) costs.emplace_back(cost).name = model.layers[layer].name;
   return costs;
 }
 
-std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const Graph& graph) {
+std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const ModelGraph& graph) {
   const Timetable timetable(job.train, dataset.train->size());
   const Optimizer optimizer(job.table_optimizer, WeightKind::kTable, timetable.total_steps());
   // Part of an epoch meets at least its share of the ids.
@@ -120,7 +95,7 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
   return sizes;
 }
 
-BatchIds::BatchIds(const Job& job, const Samples& samples, const Graph& graph)
+BatchIds::BatchIds(const Job& job, const Samples& samples, const ModelGraph& graph)
     : layout_(graph.weights), lane_rows_(Timetable(job.train, samples.size()).lane_rows()) {
   const SampleOrder order{samples.size(), job.seed(), job.data.shuffle};
   batch_ = samples.read(order.at(0, 0, std::min(job.train.batch, samples.size())));

@@ -6,33 +6,23 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "job/lanes.h"
 #include "job/timetable.h"
-#include "ops/graph/graph.h"
-#include "worker/trainer/lanes.h"
+#include "ops/compiler/cost.h"
+#include "ops/model/model_graph.h"
 
 // What a job's step does, whatever runs it.
 namespace lockstep {
 
-// Forward and backward, over some lanes.
-struct Work {
-  double product_flops = 0;
-  double rectified_flops = 0;  // Products with an operand that has been through a ReLU.
-  double attention_flops = 0;
-  double activation_bytes = 0;  // Read and written.
-  double weight_bytes = 0;      // The same, of weights and their gradients.
-
-  double flops() const { return product_flops + rectified_flops + attention_flops; }
-  double bytes() const { return activation_bytes + weight_bytes; }
-};
-
 struct LayerCost {
   std::string name;
   std::uint64_t weights = 0;
-  Work lane;
+  ir::Work lane;          // Forward and backward.
   double kept_bytes = 0;  // Of a lane, from its forward pass until its backward pass.
 };
 
-std::vector<LayerCost> cost_by_layer(const Graph& graph, std::size_t lane_rows);
+// A layer whose work another's kernel does is counted with that one.
+std::vector<LayerCost> cost_by_layer(const ModelGraph& model, std::size_t lane_rows);
 
 struct TableSize {
   std::string name;
@@ -42,7 +32,7 @@ struct TableSize {
   std::size_t row_bytes = 0;  // With the optimizer's state.
 };
 
-std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const Graph& graph);
+std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const ModelGraph& graph);
 
 // The ids of the job's first batch.
 class BatchIds {
@@ -55,7 +45,7 @@ class BatchIds {
     double row_bytes = 0;
   };
 
-  BatchIds(const Job& job, const Samples& samples, const Graph& graph);
+  BatchIds(const Job& job, const Samples& samples, const ModelGraph& graph);
 
   Count of(LaneSpan lanes) const;
   double sample_bytes() const { return sample_bytes_; }

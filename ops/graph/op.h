@@ -4,140 +4,127 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "ops/graph/feed.h"
+#include "ops/graph/graph.h"
 #include "ops/kernels/kernels.h"
 
-namespace lockstep {
+namespace lockstep::ir {
 
-// One sample's value: `vectors` vectors of `dim` floats, end to end.
-struct Shape {
-  std::size_t vectors = 1;
-  std::size_t dim = 0;
-  bool rectified = false;  // It has been through a ReLU.
+// Some of a node's first 32 inputs and outputs, as a bit for each.
+struct Operands {
+  std::uint32_t inputs = 0;
+  std::uint32_t outputs = 0;
 
-  std::size_t width() const { return vectors * dim; }
+  bool has_input(size_t i) const { return i < 32 && (inputs >> i & 1U) != 0; }
+  bool has_output(size_t i) const { return i < 32 && (outputs >> i & 1U) != 0; }
 };
 
-// What decides how an op's weights are packed.
-struct Packing {
-  std::size_t lane_rows = 0;
-  bool training = false;
-  bool input_gradient = false;
-  Precision precision = Precision::kFp32;
-};
-
-// What an op asks of a plan.
-struct Needs {
-  bool inputs = true;  // Whether its backward pass reads its inputs,
-  bool result = true;  // and its result.
-  // Its kernels take a row for each vector, so the rows of its matrices must lie end to end.
-  bool by_vector = false;
-  std::size_t saved = 0;  // Floats for each sample that its forward pass leaves for its backward pass.
-  // Its result is its inputs side by side, so a plan may lay them there and copy nothing.
-  bool joins_inputs = false;
-  // Each input's gradient is its own, so a plan may make one of them the same memory.
-  bool shares_gradient = false;
-  // In bf16, it can write its result and its input's gradient narrow; see kernel::Narrow.
-  bool writes_narrow = false;
-  // In bf16, it rounds its input and its gradient anyway, and can read them narrow.
-  bool reads_narrow = false;
-  // Its result is the sum of its inputs, which a plan may leave to one of them.
-  bool adds_inputs = false;
-  // It can be that one; see kernel::Residual.
-  bool takes_residual = false;
-  // It can add its input's gradient to what another reader of that input has written.
-  bool adds_to_gradient = false;
-};
-
-// What sets the speed of an op's products.
-struct Products {
-  bool attention = false;
-  bool rectified_input = false;   // Zeros that the forward product may skip,
-  bool rectified_output = false;  // and those that the two backward ones may.
-};
-
-// What an op is given for one launch over some of a feed's lanes.
-struct Pass {
-  Kernels& kernels;
-  const Feed& feed;
-  std::size_t first_row = 0;  // In the feed.
-  std::size_t samples = 0;    // Rows that are not padding.
-  std::size_t lane_rows = 0;
-  bool training = false;
-  Precision precision = Precision::kFp32;
-  const float* one = nullptr;  // A 1 in the device's memory.
-
-  const float* weights = nullptr;   // The flat vector,
-  kernel::LaneGradients gradients;  // and each lane's gradient of it.
-  std::byte* packed = nullptr;      // This op's room; see Op::packed_bytes().
-
-  std::span<const Matrix> x;
-  Matrix y;
-  Matrix saved;
-  Matrix dy;                   // The op's to overwrite.
-  std::span<const Matrix> dx;  // Null data where nothing upstream learns.
-  kernel::Narrow narrow;
-  kernel::Residual residual;
-  bool adds_to_dx = false;
-
-  kernel::LaneGradients gradient_at(std::optional<std::size_t> offset) const {
-    return {offset ? gradients.first + *offset : nullptr, gradients.lane_stride};
-  }
-
-  // Does nothing when `to` is not wanted, or when the plan has laid it over `from`.
-  void copy(ConstMatrix from, Matrix to) const {
-    if (to.data != nullptr && to.data != from.data)
-      kernels.run(kernel::Map{kernel::Function::kIdentity, from, to});
-  }
-};
-
-// Zeroes a view, as a gather in which every row is padding.
-inline void clear(Kernels& kernels, Matrix view) {
-  if (view.width > 0) kernels.run(kernel::Gather{.table = {nullptr, 0, view.width, view.width}, .y = view});
+template <class... Places>
+constexpr std::uint32_t bits(Places... places) {
+  return ((1U << places) | ...);
 }
 
-// One kind of layer. Its constructor takes a Declaration, checks it, and sets the shape and the cost;
-// its passes launch kernels, each of which has a plain reference in reference/.
+// The facts about an op that passes and plans go by.
+struct Traits {
+  static constexpr size_t kEachElement = SIZE_MAX;
+
+  // Its kernel needs the rows of these matrices to lie end to end.
+  Operands packed;
+  // Its kernel can read or write these in bf16, because its products round them anyway.
+  Operands narrow;
+  // Its kernel writes over these inputs.
+  std::uint32_t overwrites = 0;
+  // Its first output takes the place of this input, which it overwrites.
+  std::optional<size_t> in_place;
+  // Its output is its input's columns from this one on, so it need not run if the two can share memory.
+  std::optional<size_t> view;
+  // Its output is its inputs side by side, so those that are written there need no copy.
+  bool joins = false;
+  bool differentiable = true;
+  // Cut its inputs and its output into this many equal parts: each part of the output reads only the same
+  // part of each input. Shared inputs do not count.
+  size_t parts = 1;
+};
+
+// `batch` matrix multiplications of [rows, depth] by [depth, columns].
+struct Multiplication {
+  // Which of a processor's rates it runs at. After a ReLU, a CPU skips the zeros.
+  enum class Kind : std::uint8_t { kDense, kRectified, kAttention };
+
+  std::uint64_t batch = 1;
+  std::uint64_t rows = 1;
+  std::uint64_t depth = 1;
+  std::uint64_t columns = 1;
+  Kind kind = Kind::kDense;
+
+  std::uint64_t flops() const { return 2 * batch * rows * depth * columns; }
+};
+
+// The lanes that one pass through a graph covers.
+struct LaneRange {
+  size_t lanes = 1;
+  size_t lane_rows = 1;
+  const Feed* feed = nullptr;
+  size_t first_row = 0;  // In the feed.
+  size_t samples = 0;    // The rows before the padding.
+  bool training = false;
+  Precision precision = Precision::kFp32;
+
+  // The first row in the feed's arrays that have no padding.
+  size_t first_sample() const { return std::min(first_row, feed->samples); }
+  // How many rows the matrix of a value has.
+  size_t rows_of(Level level) const {
+    return level == Level::kShared ? 1 : lanes * (level == Level::kLane ? 1 : lane_rows);
+  }
+};
+
+// What an op is given to run. A value is a matrix with a row for each lane or sample, and an absent one has
+// null data.
+struct Launch {
+  Kernels& kernels;
+  const LaneRange& range;
+  std::span<const Matrix> x;
+  std::span<const Matrix> y;
+  Operands narrow;                  // Those that lie in bf16.
+  const void* constants = nullptr;  // Op::constants(), in the device's memory.
+};
+
+// A node, as its gradient rule sees it.
+struct Derivation {
+  Values x;
+  Values y;
+  Values dy;                 // Absent for an output that the loss does not depend on.
+  std::vector<bool> wanted;  // By input.
+};
+
+// What a node does. The function that adds the node is its shape rule. Ops never change, so graphs share
+// them.
 class Op {
  public:
   virtual ~Op() = default;
 
-  Shape shape() const { return shape_; }
-  // Of one sample's forward pass, counting products only.
-  double flops() const { return flops_; }
-  const Products& products() const { return products_; }
-  const Needs& needs() const { return needs_; }
+  // Adds nodes for the gradient of each wanted input. One that is absent or left off the end is zero.
+  virtual Values gradients(const Derivation& node) const;
+  virtual void run(const Launch& launch) const = 0;
 
-  virtual void forward(const Pass& pass) const = 0;
-  virtual void backward(const Pass& pass) const = 0;
+  // Adds simpler nodes that define its first output, if it has such a definition.
+  virtual Value decompose(const Values& /*inputs*/) const { return {}; }
+  // If not, it is always replaced by decompose().
+  virtual bool has_kernel() const { return true; }
 
-  // Takes over the work of `next`, the only reader of its result, if one kernel can do both.
-  virtual bool absorb(const Op& /*next*/) { return false; }
-  // The offset of a [rows, width] weight that a later op may use too. That op writes its gradient first.
-  virtual std::optional<std::size_t> lend_weights(std::size_t /*rows*/, std::size_t /*width*/) { return {}; }
-
-  // Room for a form of its weights that is made once a step, by pack().
-  virtual std::size_t packed_bytes(Kernels& /*kernels*/, Packing /*packing*/) const { return 0; }
-  virtual void pack(Kernels& /*kernels*/, Packing /*packing*/, const float* /*weights*/,
-                    std::byte* /*room*/) const {}
-
- protected:
-  // A row for each of the result's vectors, or for what lies beside it in an input; see Needs::by_vector.
-  template <class T>
-  MatrixView<T> by_vector(MatrixView<T> matrix) const {
-    const std::size_t count = shape_.vectors;
-    if (count == 1) return matrix;
-    return {matrix.data, matrix.rows * count, matrix.width / count, matrix.width / count};
-  }
-  kernel::Residual by_vector(const kernel::Residual& residual) const {
-    return {by_vector(residual.other), by_vector(residual.sum)};
-  }
-
-  Shape shape_;
-  Needs needs_;
-  double flops_ = 0;
-  Products products_;
+  virtual Traits traits() const { return {}; }
+  // For one lane or sample.
+  virtual std::vector<Multiplication> multiplications() const { return {}; }
+  // What to keep on the device for launches of up to this size.
+  virtual Bytes constants(const LaneRange& /*largest*/) const { return {}; }
 };
 
-}  // namespace lockstep
+// Adds a node with one output to the graph of its first input.
+template <class Kind>
+Value emit(Kind op, const Values& inputs, ValueType type) {
+  return inputs[0].graph().add(std::make_shared<Kind>(std::move(op)), inputs, {std::move(type)})[0];
+}
+
+}  // namespace lockstep::ir

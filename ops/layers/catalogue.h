@@ -1,28 +1,34 @@
 #pragma once
 
-#include <memory>
 #include <string_view>
 #include <vector>
 
-#include "ops/graph/declaration.h"
+#include "ops/fused/fused.h"
+#include "ops/layers/declaration.h"
+#include "ops/primitives/primitives.h"
 
-namespace lockstep {
+namespace lockstep::layers {
 
-// An op that a layer can name.
-struct OpKind {
+// An op that a layer can name, and the function that adds its nodes.
+struct LayerKind {
+  enum class Role : std::uint8_t {
+    kPlain,
+    kSource,  // It has no input, and so does not read the layer before.
+    kLoss,    // Its function gives a term of each sample's loss. Later layers see its input in its place.
+    kOutput,  // Its function gives one of the model's named outputs.
+  };
+
   std::string_view name;
-  std::unique_ptr<Op> (*make)(Declaration&);
-  bool reads_batch = false;  // It has no input, and so does not read the layer before.
+  Value (*add)(Declaration&);
+  Role role = Role::kPlain;
 };
 
-template <class Kind, auto... kArguments>
-std::unique_ptr<Op> make_op(Declaration& declaration) {
-  return std::make_unique<Kind>(declaration, kArguments...);
-}
+std::vector<LayerKind> input_layers();
+std::vector<LayerKind> dense_layers();
+std::vector<LayerKind> elementwise_layers();
+std::vector<LayerKind> shape_layers();
+std::vector<LayerKind> reduction_layers();
+std::vector<LayerKind> sequence_layers();
+std::vector<LayerKind> result_layers();
 
-std::vector<OpKind> batch_ops();
-std::vector<OpKind> dense_ops();
-std::vector<OpKind> mixing_ops();
-std::vector<OpKind> sequence_ops();
-
-}  // namespace lockstep
+}  // namespace lockstep::layers

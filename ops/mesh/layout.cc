@@ -10,7 +10,6 @@ namespace {
 
 constexpr size_t kMostAxes = 16;
 constexpr size_t kMostDevices = size_t{1} << 20U;
-constexpr size_t kMostElements = size_t{1} << 40U;
 
 bool is_axis_name(const std::string& name) {
   return !name.empty() && std::ranges::all_of(name, [](char c) {
@@ -61,35 +60,6 @@ Layout fitted(const Grid& grid, const Shape& given, std::string_view spec, bool 
 }
 
 }  // namespace
-
-std::string text_of(const Shape& shape) {
-  std::string text = "[";
-  for (const size_t extent : shape) text.append(text.size() > 1 ? ", " : "").append(std::to_string(extent));
-  return text += ']';
-}
-
-size_t checked_count(const Shape& shape) {
-  size_t count = 1;
-  for (const size_t extent : shape) {
-    if (extent == 0) throw mistake("the shape {} has no elements", text_of(shape));
-    if (extent > kMostElements / count)
-      throw mistake("the shape {} has more than 2^40 elements", text_of(shape));
-    count *= extent;
-  }
-  return count;
-}
-
-size_t count_of(const Shape& shape, size_t first, size_t end) {
-  size_t count = 1;
-  for (size_t dim = first; dim < std::min(end, shape.size()); ++dim) count *= shape[dim];
-  return count;
-}
-
-Shape steps_of(const Shape& shape) {
-  Shape steps(shape.size(), 1);
-  for (size_t dim = shape.size(); dim-- > 1;) steps[dim - 1] = steps[dim] * shape[dim];
-  return steps;
-}
 
 AxisSet set_of(const AxisList& axes) {
   AxisSet set = 0;

@@ -1,36 +1,28 @@
 #pragma once
 
-#include <fmt/format.h>
 #include <lockstep/mesh.h>
 
 #include <cstddef>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "ops/graph/graph.h"
+
 // Which part of an array each device of a mesh holds.
 namespace lockstep::sharding {
 
-using mesh::Shape;
+using ir::AxisSet;
+using ir::checked_count;
+using ir::count_of;
+using ir::mistake;
+using ir::Shape;
+using ir::steps_of;
+using ir::text_of;
 using std::size_t;
 using AxisList = std::vector<size_t>;
-using AxisSet = std::uint32_t;  // A bit for each axis.
 
-template <class... Arguments>
-std::invalid_argument mistake(fmt::format_string<const Arguments&...> problem,
-                              const Arguments&... arguments) {
-  return std::invalid_argument(fmt::format(problem, arguments...));
-}
-
-// "[8, 4]".
-std::string text_of(const Shape& shape);
-// Throws if an extent is 0, or if there are too many elements.
-size_t checked_count(const Shape& shape);
-// Of dimensions [first, end).
-size_t count_of(const Shape& shape, size_t first = 0, size_t end = SIZE_MAX);
-Shape steps_of(const Shape& shape);
 AxisSet set_of(const AxisList& axes);
 
 // A mesh's axes, without its devices.

@@ -2,9 +2,11 @@
 #include <utility>
 
 #include "base/text.h"
-#include "ops/mesh/executable.h"
-#include "ops/mesh/values.h"
-#include "ops/graph/plan_cache.h"
+#include "ops/compiler/plan_cache.h"
+#include "ops/mesh/mapped_plan.h"
+#include "ops/mesh/roofline.h"
+#include "ops/mesh/trace.h"
+#include "ops/primitives/primitives.h"
 
 namespace lockstep::sharding {
 
@@ -24,7 +26,8 @@ struct TracedBody {
   ~TracedBody() { trace->close(); }
 
   void add_argument(const Layout& layout, mesh::Type type) {
-    arguments.push_back(trace->input(layout.shard, type, layout.axes));
+    const ir::ValueType shard{layout.shard, element_of(type), ir::Level::kLane, layout.axes, layout.axes};
+    arguments.push_back(ir::input(trace->graph(), shard, arguments.size()));
   }
 
   void add_arguments(const std::vector<mesh::ArrayType>& types) {
@@ -38,23 +41,23 @@ struct TracedBody {
   }
 
   void call(const Mapping& mapping) {
-    results = nodes_in(*trace, mapping.body(values_in(trace, arguments)));
+    results = unwrapped(*trace, mapping.body(wrapped(trace, arguments)));
     const std::vector<std::string>& specs = mapping.result_specs;
     if (specs.size() != 1 && specs.size() != results.size())
       throw mistake("the body gives {}, but the map has {}", counted(results.size(), "result"),
                     counted(specs.size(), "spec"));
     layouts.reserve(results.size());
-    for (NodeId& result : results) {
+    for (ir::Value& result : results) {
       try {
-        layouts.push_back(layout_of((*trace)[result], specs[specs.size() == 1 ? 0 : layouts.size()]));
+        layouts.push_back(layout_of(result.type(), specs[specs.size() == 1 ? 0 : layouts.size()]));
       } catch (const std::invalid_argument& cause) {
         throw mistake("result {}: {}", layouts.size(), cause.what());
       }
-      result = trace->vary(result, layouts.back().axes);
+      result = trace->varying(result, layouts.back().axes);
     }
   }
 
-  Layout layout_of(const Node& result, const std::string& spec) const {
+  Layout layout_of(const ir::ValueType& result, const std::string& spec) const {
     const Grid& grid = trace->grid();
     Layout layout = Layout::of_shard(grid, result.shape, spec);
     if (const AxisSet loose = grid.wide(result.differs & ~layout.axes); loose != 0) {
@@ -66,21 +69,20 @@ struct TracedBody {
   }
 
   std::shared_ptr<Trace> trace;
-  NodeIds arguments;
-  NodeIds results;
+  ir::Values arguments;
+  ir::Values results;
   std::vector<Layout> layouts;
 };
 
-std::shared_ptr<Executable> compile_map(const Mapping& mapping,
+std::shared_ptr<MappedPlan> compile_map(const Mapping& mapping,
                                         const std::vector<mesh::ShardedArray>& arguments) {
   const Devices& devices = *Access::shards(arguments[0]).devices;
   TracedBody body(devices.grid);
   for (const mesh::ShardedArray& argument : arguments)
     body.add_argument(*Access::shards(argument).layout, mesh::Type::kFloat32);
   body.call(mapping);
-  return std::make_shared<Executable>(
-      lower_to_steps(devices, body.trace->flow(body.results, arguments.size()), arguments.size()),
-      body.layouts);
+  return std::make_shared<MappedPlan>(devices, body.trace->extract(body.results, arguments.size()),
+                                      arguments.size(), body.layouts);
 }
 
 }  // namespace
@@ -110,7 +112,7 @@ std::vector<ShardedArray> ShardMap::operator()(const std::vector<ShardedArray>& 
     key += shards.layout->key;
   }
   return PlanCache::shared()
-      .get<Executable>(key, [&] { return compile_map(*state_, arguments); })
+      .get<MappedPlan>(key, [&] { return compile_map(*state_, arguments); })
       ->run(arguments);
 }
 
@@ -119,7 +121,7 @@ Roofline ShardMap::roofline(const std::vector<Axis>& axes, const std::vector<Arr
   TracedBody body{Grid(axes)};
   body.add_arguments(arguments);
   body.call(*state_);
-  return price(body.trace->grid(), body.trace->flow(body.results, arguments.size()), pinned, false);
+  return price(body.trace->grid(), body.trace->extract(body.results, arguments.size()), pinned, false);
 }
 
 Roofline ShardMap::backward_roofline(const std::vector<Axis>& axes, const std::vector<ArrayType>& arguments,
@@ -128,12 +130,13 @@ Roofline ShardMap::backward_roofline(const std::vector<Axis>& axes, const std::v
   body.add_arguments(arguments);
   body.call(*state_);
   Trace& trace = *body.trace;
-  NodeIds seeds = body.results;
-  for (NodeId& seed : seeds) seed = trace.input(trace[seed].shape, trace[seed].type, trace[seed].varies);
-  std::erase_if(body.arguments, [&](NodeId argument) { return trace[argument].type == Type::kInt32; });
-  const NodeId first = trace.size();
-  const NodeIds gradients = differentiate(trace, body.results, seeds, body.arguments);
-  return price(trace.grid(), trace.flow(gradients, first), pinned, true);
+  ir::Values seeds = body.results;
+  for (ir::Value& seed : seeds) seed = ir::input(trace.graph(), seed.type(), 0);
+  std::erase_if(body.arguments,
+                [](ir::Value argument) { return argument.type().element == ir::ElementType::kInteger; });
+  const size_t first = trace.graph().nodes().size();
+  const ir::Values gradients = trace.gradients(body.results, seeds, body.arguments);
+  return price(trace.grid(), trace.extract(gradients, first), pinned, true);
 }
 
 void set_plan_cache_capacity(size_t plans) { PlanCache::shared().set_capacity(plans); }

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <numeric>
 
-#include "ops/mesh/strided_copy.h"
-#include "ops/graph/plan_cache.h"
+#include "ops/compiler/plan_cache.h"
+#include "ops/primitives/strided_copy.h"
 
 namespace lockstep::sharding {
 namespace {
@@ -23,14 +23,14 @@ size_t banks_of(const DeviceGroup& group) {
 }
 
 // Between a shard and its place in the whole array, over the dimensions from `first` on.
-StridedCopy shard_copy(const Layout& layout, size_t first, bool to_shard) {
-  std::vector<StridedCopy::Dimension> dimensions(layout.shape.size() - first);
-  for (size_t dim = first; dim < layout.shape.size(); ++dim) {
-    const size_t whole = count_of(layout.shape, dim + 1);
-    const size_t part = count_of(layout.shard, dim + 1);
-    dimensions[dim - first] = {layout.shard[dim], to_shard ? whole : part, to_shard ? part : whole};
-  }
-  return StridedCopy(dimensions);
+ir::StridedCopy shard_copy(const Layout& layout, size_t first, bool to_shard) {
+  const auto from_first = [&](const Shape& shape) {
+    return Shape(shape.data() + first, shape.data() + shape.size());
+  };
+  const Shape block = from_first(layout.shard);
+  const Shape whole = steps_of(from_first(layout.shape));
+  const Shape part = steps_of(block);
+  return {block, to_shard ? whole : part, to_shard ? part : whole};
 }
 
 // Where that place is.
@@ -119,7 +119,7 @@ ShardedArray Mesh::place(std::span<const float> values, const Shape& shape, std:
       host_kernels().run(
           kernel::Rearrange{.x = &values[bank * count], .y = host.data(), .columns = {host.size(), 1, 1}});
     } else {
-      const StridedCopy copy = shard_copy(layout, 0, true);
+      const ir::StridedCopy copy = shard_copy(layout, 0, true);
       for (size_t i = 0; i < devices.shards_per_bank; ++i)
         copy.run(host_kernels(), &values[origin_of(devices.grid, layout, 0, bank + i)], &host[i * count]);
     }
@@ -155,7 +155,7 @@ std::vector<float> ShardedArray::at(const std::vector<size_t>& indices) const {
     return {part.begin(), part.end()};
   }
   std::vector<float> values(count_of(layout.shape, fixed));
-  const StridedCopy copy = shard_copy(layout, fixed, false);
+  const ir::StridedCopy copy = shard_copy(layout, fixed, false);
   for (size_t position = 0; position < grid.positions(open); ++position) {
     const size_t rank = first_rank + grid.offset(open, position);
     copy.run(host_kernels(), download_part(*state_, rank, place * count, count).data(),

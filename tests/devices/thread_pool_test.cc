@@ -13,7 +13,6 @@
 
 #include "base/error.h"
 #include "devices/cgroup.h"
-#include "devices/task_graph.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {
@@ -61,37 +60,6 @@ TEST(ThreadPool, PassesAnErrorToTheCaller) {
     parallel_for(50, [](size_t index) { require(index != 37, "the index is not 37"); });
   };
   EXPECT_THROW(ThreadPool(2).run(failing), Error);
-}
-
-TEST(TaskGraph, RunsEachTaskOnceAndAfterThoseItWaitsFor) {
-  constexpr size_t kTasks = 20000;  // With a chain too long for a stack.
-  const auto earlier = [](size_t task) {
-    return task < 3 ? std::vector<size_t>() : std::vector<size_t>{task - 3, task / 2, task / 2};
-  };
-  TaskGraph graph;
-  for (size_t task = 0; task < kTasks; ++task) graph.add(earlier(task));
-  for (const size_t threads : {1, 3}) {
-    std::vector<std::atomic<int>> visits(kTasks);
-    ThreadPool(threads).run([&] {
-      graph.run([&](size_t task) {
-        for (const size_t other : earlier(task)) EXPECT_EQ(visits[other], 1);
-        ++visits[task];
-      });
-    });
-    EXPECT_EQ(std::count(visits.begin(), visits.end(), 1), kTasks);
-  }
-}
-
-TEST(TaskGraph, RunsBranchesSideBySideAndStopsAtAnError) {
-  TaskGraph diamond;
-  for (const std::vector<size_t>& earlier : {std::vector<size_t>(), {0}, {0}, {1, 2}}) diamond.add(earlier);
-  std::latch both_here(2);
-  const auto body = [&](size_t task) {
-    EXPECT_NE(task, 3);
-    if (task > 0) both_here.arrive_and_wait();
-    require(task != 2, "the task is not 2");
-  };
-  EXPECT_THROW(ThreadPool(2).run([&] { diamond.run(body); }), Error);
 }
 
 TEST(Cgroup, FindsTheTightestLimitsOfVersion2) {

@@ -383,7 +383,7 @@ void expect_a_model(const Job& job, const Schema& schema) {
   const std::string stored = design_model(job, schema).to_json();
   const ModelSpec spec = ModelSpec::from_json(stored, {});
   EXPECT_EQ(spec.to_json(), stored);
-  const std::shared_ptr<const Graph> graph = spec.graph(1);
+  const std::shared_ptr<const ModelGraph> graph = spec.graph(1);
   EXPECT_EQ(graph->outputs(), schema.task == Problem::kMulticlass ? 3 : 1);
   const bool has_ids = !schema.categories.empty() || schema.format == Format::kLibsvm;
   EXPECT_TRUE(!has_ids || !graph->weights.tables.empty());
@@ -433,13 +433,24 @@ TEST_F(JobTest, NoGraphOnTextSeesItsLabels) {
   design(
       "{name = 'a', op = 'slice', width = 6}, {name = 'b', op = 'slice', input = 'x', width = 18}, {op = "
       "'concat', input = ['a', 'b']}");
+  // These all stay within a position.
+  design(
+      "{op = 'softmax'}, {op = 'reshape', shape = [4, 2, 3]}, {op = 'transpose', order = [0, 2, 1]}, "
+      "{name = 'a', op = 'max', axis = 2}, {name = 'w', op = 'weight', shape = [3, 5]}, "
+      "{name = 'b', op = 'matmul', input = ['a', 'w']}, {op = 'concat', input = ['b', 'x'], axis = 1}, "
+      "{op = 'slice', axis = 1, width = 7}, {op = 'rsqrt'}");
   const char* const swapped =
       "{name = 'a', op = 'slice', from = 6, width = 18}, {name = 'b', op = 'slice', input = 'x', width = 6}, "
       "{op = 'concat', input = ['a', 'b']}";
-  for (const char* layers : {swapped, "{name = 'a', op = 'attention', causal = false}",
-                             "{name = 'a', op = 'linear', width = 24}, {op = 'add', input = ['x', 'a']}",
-                             "{name = 'a', op = 'mean'}, {op = 'concat', input = ['a', 'a', 'a', 'a']}",
-                             "{name = 'a', op = 'linear', width = 4}, {op = 'vectors', dim = 6}"})
+  for (const char* layers :
+       {swapped, "{name = 'a', op = 'softmax', axis = 0}",
+        "{name = 'a', op = 'transpose', order = [1, 0]}, {op = 'reshape', shape = [4, 6]}",
+        "{name = 'a', op = 'einsum', input = ['x', 'x'], formula = 'qd,kd->qk'}",
+        "{name = 'i', op = 'range', count = 4}, {name = 'a', op = 'gather', input = ['x', 'i']}",
+        "{name = 'a', op = 'attention', causal = false}",
+        "{name = 'a', op = 'linear', width = 24}, {op = 'add', input = ['x', 'a']}",
+        "{name = 'a', op = 'mean'}, {op = 'concat', input = ['a', 'a', 'a', 'a']}",
+        "{name = 'a', op = 'linear', width = 4}, {op = 'vectors', dim = 6}"})
     EXPECT_NE(error_of([&] { design(layers); }).find("layer \"a\": it shows a position the bytes after it"),
               std::string::npos)
         << layers;

@@ -15,7 +15,7 @@ queue_simulator_dep = declare_dependency(dependencies: queue_simulator_deps, lin
 executable('simulator', 'main.cc', dependencies: queue_simulator_dep)
 
 test('simulator', executable('simulator_test', 'world_test.cc', 'jobs/jobs_test.cc', 'servers/servers_test.cc',
-                             dependencies: [simulator_dep, planner_dep, test_dep], override_options: test_options),
+                             dependencies: [simulator_dep, coordinator_dep, planner_dep, test_dep], override_options: test_options),
      protocol: 'gtest', timeout: 600)
 
 test('simulated-queue', executable('queue_test', 'queue/queue_test.cc', dependencies: [queue_simulator_dep, test_dep],

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "actors/event_loop.h"
-#include "worker/trainer/lanes.h"
+#include "job/lanes.h"
 
 namespace lockstep {
 namespace {

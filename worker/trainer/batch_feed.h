@@ -3,15 +3,11 @@
 #include "data/samples.h"
 #include "data/schema.h"
 #include "devices/device.h"
+#include "job/batch_ids.h"
 #include "ops/graph/feed.h"
 #include "ops/graph/weights.h"
 
 namespace lockstep {
-
-// The ids that a table is read with, sample by sample, and within one, column by column.
-Array<std::uint64_t> ids_of(const Batch& batch, const IdSource& source);
-// How many of them the first `samples` samples have.
-std::size_t ids_before(const Batch& batch, const IdSource& source, std::size_t samples);
 
 // The floats of a batch in a device's memory, padded to a number of places.
 class BatchFeed {

@@ -3,10 +3,10 @@
 #include <span>
 #include <vector>
 
+#include "base/parameter_slice.h"
+#include "job/lanes.h"
 #include "ops/mesh/carrier.h"
 #include "store/tables/placement.h"
-#include "base/parameter_slice.h"
-#include "worker/trainer/lanes.h"
 
 namespace lockstep {
 

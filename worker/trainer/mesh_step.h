@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "job/lanes.h"
 #include "worker/trainer/batch_feed.h"
-#include "worker/trainer/lanes.h"
 #include "worker/trainer/workload.h"
 
 namespace lockstep {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "devices/thread_pool.h"
-#include "ops/graph/program.h"
+#include "ops/model/program.h"
 #include "store/gradient.h"
 #include "store/tables/id_groups.h"
 #include "worker/trainer/workload.h"

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "actors/actor.h"
+#include "job/lanes.h"
 #include "ops/graph/weights.h"
 #include "ops/kernels/kernels.h"
 #include "store/tables/placement.h"
 #include "transport/messages/messages.h"
-#include "worker/trainer/lanes.h"
 
 namespace lockstep {
 

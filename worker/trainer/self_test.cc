@@ -6,7 +6,8 @@
 
 #include "base/numeric/philox.h"
 #include "devices/thread_pool.h"
-#include "ops/graph/program.h"
+#include "ops/layers/build_model.h"
+#include "ops/model/program.h"
 #include "store/gradient.h"
 #include "store/shard.h"
 #include "store/tables/id_groups.h"
@@ -160,7 +161,7 @@ class Learner {
     ParameterSlice gradient;
   };
 
-  Learner(const TestModel& model, const std::shared_ptr<const Graph>& graph,
+  Learner(const TestModel& model, const std::shared_ptr<const ModelGraph>& graph,
           const std::shared_ptr<Kernels>& kernels, Precision precision)
       : model_(model),
         layout_(graph->weights),
@@ -262,14 +263,14 @@ class Learner {
   Shard shard_;
 };
 
-std::shared_ptr<const Graph> graph_of(const TestModel& model) {
-  return std::make_shared<const Graph>(build_graph(model.layers, model.features, model.head, kTestSeed));
+std::shared_ptr<const ModelGraph> graph_of(const TestModel& model) {
+  return std::make_shared<const ModelGraph>(build_model(model.layers, model.features, model.head, kTestSeed));
 }
 
 // Both apply the device's gradient. Updates are exact, so both keep the same weights, and no error grows.
 void test_training(const TestModel& model, const std::shared_ptr<Kernels>& kernels, Precision precision,
                    Hasher& hasher) {
-  const std::shared_ptr<const Graph> graph = graph_of(model);
+  const std::shared_ptr<const ModelGraph> graph = graph_of(model);
   Learner device(model, graph, kernels, precision);
   Learner reference(model, graph, reference_kernels(), precision);
   for (std::uint64_t step = 0; step < kTestSteps; ++step) {

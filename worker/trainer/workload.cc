@@ -1,6 +1,6 @@
 #include "worker/trainer/workload.h"
 
-#include "ops/graph/cached_program.h"
+#include "ops/model/cached_program.h"
 
 namespace lockstep {
 namespace {

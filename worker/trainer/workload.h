@@ -5,8 +5,8 @@
 #include "data/samples.h"
 #include "job/model_spec.h"
 #include "job/timetable.h"
-#include "ops/graph/program.h"
 #include "ops/mesh/device_group.h"
+#include "ops/model/program.h"
 #include "replication/horizon.h"
 #include "store/shard.h"
 #include "transport/messages/messages.h"
@@ -34,7 +34,7 @@ struct Workload {
   std::shared_ptr<Kernels> kernels;  // Of the first device.
   Job job;
   ModelSpec model;
-  std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const ModelGraph> graph;
   std::shared_ptr<const Samples> samples;
   Timetable timetable;
   Horizon horizon;

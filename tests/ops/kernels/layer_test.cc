@@ -1,7 +1,9 @@
+#include <bit>
 #include <utility>
 #include <vector>
 
-#include "ops/graph/op.h"
+#include "ops/kernels/functions.h"
+#include "ops/primitives/matrices.h"
 #include "tests/ops/kernels/suite.h"
 
 namespace lockstep::testing {
@@ -75,7 +77,7 @@ Matrix rectified(Trial& trial, size_t width, const Values& values = ordinary) {
   for (size_t row = 0; row < x.rows; ++row) {
     const size_t place = (trial.first_row() + row) % 23;
     const Matrix one = x.row_range(row, row + 1);
-    if (place < 4) clear(trial.kernels(), one);
+    if (place < 4) ir::clear(trial.kernels(), one);
     if (place >= 8 && place < 12)
       trial.kernels().run(kernel::Map{Function::kIdentity, full.row_range(row, row + 1), one});
   }
@@ -210,6 +212,93 @@ TEST_P(KernelTest, Map) {
   }
 }
 
+TEST_P(KernelTest, MapBitForBit) {
+  const Values wide = [](std::uint64_t random) { return 110 * ordinary(random); };
+  const Values odd = sprinkled({kNan, kInfinity, -kInfinity, 0, -0.0F, kDenormal, 3e38F}, 2);
+  for (const Function function : {Function::kExp, Function::kLog, Function::kSqrt, Function::kTruncate}) {
+    for (const Values& values : {wide, odd}) {
+      check(kExact, [&](Trial& trial) {
+        trial.kernels().run(kernel::Map{function, trial.input(37, values), trial.output(37)});
+      });
+    }
+  }
+}
+
+TEST(Functions, AreWithinTwoUnitsInTheLastPlace) {
+  const auto expect_near = [](float actual, double exact, float x) {
+    const auto nearest = static_cast<float>(exact);
+    if (!std::isfinite(nearest)) return actual == nearest || (std::isnan(actual) && std::isnan(nearest));
+    const double unit = std::nextafter(std::abs(nearest), kInfinity) - std::abs(nearest);
+    EXPECT_LE(std::abs(actual - exact), 2 * unit) << x;
+    return true;
+  };
+  for (std::uint64_t bits = 0; bits >> 32U == 0 && !HasFailure();
+       bits += bits % (1U << 23U) == 0 ? 4099 : 4093) {
+    for (const float x :
+         {std::bit_cast<float>(static_cast<std::uint32_t>(bits)), bits % 2 == 0 ? kInfinity : -kInfinity}) {
+      EXPECT_TRUE(expect_near(kernel::exponential(x), std::exp(double{x}), x)) << x;
+      EXPECT_TRUE(expect_near(kernel::logarithm(x), std::log(double{x}), x)) << x;
+    }
+  }
+}
+
+TEST_P(KernelTest, SelectBitForBit) {
+  const Values values = sprinkled({kNan, kInfinity, 0.0F, -0.0F, kDenormal}, 2);
+  for (const size_t width : kWidths) {
+    check(kExact, [&](Trial& trial) {
+      trial.kernels().run(kernel::Select{trial.input(width, values), trial.input(width, values),
+                                         trial.input(width, values), trial.output(width)});
+    });
+  }
+}
+
+// Each place has a product of its own.
+TEST_P(KernelTest, BatchedProduct) {
+  const auto products = [](size_t rows, size_t depth, size_t columns) {
+    return [=](Trial& trial) {
+      const auto batch = [](Matrix all, size_t height, size_t width, bool transposed) {
+        if (transposed) std::swap(height, width);
+        return kernel::MatrixBatch<const float>{{all.data, height, width, width}, all.stride, transposed};
+      };
+      const Matrix a = trial.input(rows * depth);
+      const Matrix b = trial.input(depth * columns);
+      for (const int transposed : {0, 1, 2}) {
+        const Matrix y = trial.output(rows * columns);
+        trial.kernels().run(kernel::BatchedProduct{trial.rows(),
+                                                   batch(a, rows, depth, transposed == 1),
+                                                   batch(b, depth, columns, transposed == 2),
+                                                   {packed_matrix(y.data, rows, columns), y.stride}});
+      }
+    };
+  };
+  check({5}, products(3, 5, 2));
+  check({2, 2, 4}, {70}, products(1, 70, 33));
+  check({2, 1, 2}, {3}, products(260, 3, 1));
+  check({2, 1, 2}, {3}, products(258, 3, 515));
+}
+
+TEST_P(KernelTest, TakeAndItsGradientBitForBit) {
+  const Values ids = [](std::uint64_t random) {
+    return random % 50 == 0 ? kNan : static_cast<float>(random % 7) - 1;
+  };
+  for (const size_t dim : {1, 19}) {
+    const kernel::TakeShape shape{2, 5, 6, dim};
+    check(kExact, [&](Trial& trial) {
+      const Matrix picks = trial.input(12, ids);
+      const Matrix dy = trial.input(12 * dim, scattered);
+      trial.kernels().run(kernel::Take{shape, trial.input(10 * dim), picks, trial.output(12 * dim)});
+      trial.kernels().run(kernel::TakeBackward{shape, 1, picks, dy, trial.output(10 * dim)});
+      const kernel::LaneGradients sums = trial.gradients(10 * dim);
+      trial.kernels().run(
+          kernel::TakeBackward{shape,
+                               trial.lane_rows(),
+                               picks,
+                               dy,
+                               {sums.first, trial.rows() / trial.lane_rows(), 10 * dim, sums.lane_stride}});
+    });
+  }
+}
+
 TEST_P(KernelTest, MapBackward) {
   for (const Function function : kFunctions) {
     for (const size_t width : kWidths) {
@@ -225,7 +314,8 @@ TEST_P(KernelTest, MapBackward) {
 TEST_P(KernelTest, CombineBitForBit) {
   const Values values = sprinkled({kNan, kInfinity, 0.0F, -0.0F, kDenormal, -kDenormal, 1e-20F, 3e38F}, 2);
   using enum kernel::Operator;
-  for (const kernel::Operator op : {kAdd, kMultiply, kSubtract, kDivide, kMin, kMax, kEqual}) {
+  for (const kernel::Operator op :
+       {kAdd, kMultiply, kSubtract, kDivide, kMin, kMax, kEqual, kLess, kLessEqual}) {
     for (const size_t width : kWidths) {
       check(kExact, [&](Trial& trial) {
         const Matrix a = trial.input(width, values);

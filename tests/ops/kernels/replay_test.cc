@@ -3,7 +3,8 @@
 #include <vector>
 
 #include "ops/kernels/launch_size.h"
-#include "ops/graph/program.h"
+#include "ops/layers/build_model.h"
+#include "ops/model/program.h"
 #include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/ops/kernels/suite.h"
 
@@ -41,14 +42,14 @@ class Steps {
   static constexpr std::size_t kLaneRows = 3;
   static constexpr std::size_t kNumbers = 7;
 
-  static std::shared_ptr<const Graph> tower() {
+  static std::shared_ptr<const ModelGraph> tower() {
     std::vector<lockstep::Layer> layers;
     for (const std::int64_t width : {12, 5, 20, 20, 12})
       layers.push_back({std::to_string(layers.size()), "linear", {}, {{"width", width}}});
     layers.push_back({"dropout", "dropout", {}, {{"rate", 0.3}}});
     layers.push_back({"score", "linear", {}, {{"width", 1}}});
-    return std::make_shared<Graph>(
-        build_graph(layers, {.numbers = kNumbers}, {kernel::Objective::kSquared, {0}}, 7));
+    return std::make_shared<ModelGraph>(
+        build_model(layers, {.numbers = kNumbers}, {kernel::Objective::kSquared, {0}}, 7));
   }
 
   Array<float> random(std::size_t count, std::uint64_t seed) {
@@ -59,7 +60,7 @@ class Steps {
 
   Device& device_;
   std::size_t places_;
-  std::shared_ptr<const Graph> graph_;
+  std::shared_ptr<const ModelGraph> graph_;
   Program program_;
   Program::Weights weights_;
   Array<float> losses_ = device_.allocate<float>(places_);

@@ -4,7 +4,9 @@
 #include <numeric>
 #include <vector>
 
-#include "ops/graph/program.h"
+#include "ops/fused/ops.h"
+#include "ops/layers/build_model.h"
+#include "ops/model/compile.h"
 #include "tests/ops/kernels/suite.h"
 
 namespace lockstep::testing {
@@ -176,14 +178,14 @@ lockstep::Layer each(const char* name, std::int64_t width) {
   return {name, "linear", {}, {{"width", width}, {"each", true}}};
 }
 
-std::shared_ptr<const Graph> sequence_model(const std::vector<lockstep::Layer>& layers) {
-  return std::make_shared<Graph>(
-      build_graph(layers, {.numbers = kSequenceLength * kSequenceDim, .positions = kSequenceLength},
+std::shared_ptr<const ModelGraph> sequence_model(const std::vector<lockstep::Layer>& layers) {
+  return std::make_shared<ModelGraph>(
+      build_model(layers, {.numbers = kSequenceLength * kSequenceDim, .positions = kSequenceLength},
                   {kernel::Objective::kSquared, {0}}, 7));
 }
 
 // A pre-norm block, and a tower that reads a whole sequence as one row.
-std::shared_ptr<const Graph> block_and_tower() {
+std::shared_ptr<const ModelGraph> block_and_tower() {
   return sequence_model({each("in", kSequenceDim),
                          {"norm", "layer_norm"},
                          each("qkv", 3 * kSequenceDim),
@@ -198,24 +200,31 @@ std::shared_ptr<const Graph> block_and_tower() {
                          {"score", "linear", {}, {{"width", 1}}}});
 }
 
-TEST(NarrowPlan, NarrowsOnlyWhatProductsAloneRead) {
-  const std::shared_ptr<const Graph> graph = block_and_tower();
-  const Plan plan = make_plan(*graph, Purpose::kTraining, {.narrow = true});
-  std::string values;
-  std::string gradients;
-  for (size_t i = 0; i < plan.nodes.size(); ++i) {
-    if (plan.nodes[i].value.narrow) values.append(graph->nodes[i].name).append(" ");
-    for (const Slot& gradient : plan.nodes[i].gradients) {
-      if (gradient.narrow) gradients.append(graph->nodes[i].name).append(" ");
-    }
+// The layers that have such a node in one pass, in the order that it runs.
+std::string layers_with(const ModelGraph& model, const ir::Graph& graph, bool backward,
+                        const std::function<bool(const ir::Node&)>& chosen) {
+  std::string names;
+  for (const ir::Node& node : graph.nodes()) {
+    if (node.label.backward == backward && chosen(node))
+      names.append(model.layers[node.label.layer].name).append(" ");
   }
-  EXPECT_EQ(values, "norm qkv attention up flat ");
-  EXPECT_EQ(gradients, "qkv attention up flat ");
-  EXPECT_LT(plan.floats_per_row, make_plan(*graph, Purpose::kTraining).floats_per_row);
+  return names;
+}
+
+TEST(NarrowPlan, NarrowsOnlyWhatProductsAloneRead) {
+  const std::shared_ptr<const ModelGraph> model = block_and_tower();
+  const ir::Plan plan = compile(*model, {.stores_bf16 = true});
+  const auto writes_bf16 = [&](const ir::Node& node) {
+    return node.outputs[0] != ir::kAbsent &&
+           plan.graph.type(node.outputs[0]).element == ir::ElementType::kBFloat16;
+  };
+  EXPECT_EQ(layers_with(*model, plan.graph, false, writes_bf16), "norm qkv attention up flat ");
+  EXPECT_EQ(layers_with(*model, plan.graph, true, writes_bf16), "odd flat out attention ");
+  EXPECT_LT(plan.lanes.floats, compile(*model, {}).lanes.floats);
 }
 
 // Of four lanes of three places, launched so many at a time.
-Array<float> block_gradient(const std::shared_ptr<const Graph>& graph,
+Array<float> block_gradient(const std::shared_ptr<const ModelGraph>& graph,
                             const std::shared_ptr<Kernels>& kernels, Precision precision, size_t lanes) {
   constexpr size_t kPlaces = 12;
   Device& device = kernels->device();
@@ -238,7 +247,7 @@ Array<float> block_gradient(const std::shared_ptr<const Graph>& graph,
   return device.download(sum);
 }
 
-void expect_gradients_near(const Graph& graph, const Array<float>& actual, const Array<float>& exact,
+void expect_gradients_near(const ModelGraph& graph, const Array<float>& actual, const Array<float>& exact,
                            double share) {
   for (const Parameter& parameter : graph.weights.parameters) {
     double error = 0;
@@ -253,7 +262,7 @@ void expect_gradients_near(const Graph& graph, const Array<float>& actual, const
 
 TEST_P(KernelTest, ANarrowProgramFollowsTheReference) {
   if (!kernels()->keeps_narrow()) GTEST_SKIP() << "this back end keeps floats";
-  const std::shared_ptr<const Graph> graph = block_and_tower();
+  const std::shared_ptr<const ModelGraph> graph = block_and_tower();
   const Array<float> narrow = block_gradient(graph, kernels(), Precision::kBf16, 4);
   EXPECT_TRUE(std::ranges::equal(narrow, block_gradient(graph, kernels(), Precision::kBf16, 2)));
   expect_gradients_near(*graph, narrow, block_gradient(graph, reference_kernels(), Precision::kFp32, 4),
@@ -261,7 +270,7 @@ TEST_P(KernelTest, ANarrowProgramFollowsTheReference) {
 }
 
 // Sums as gpt and the encoder have them, and then some that no kernel may take over.
-std::shared_ptr<const Graph> residual_blocks() {
+std::shared_ptr<const ModelGraph> residual_blocks() {
   return sequence_model({each("in", kSequenceDim),
                          {"pre-norm", "layer_norm"},
                          each("dropped", kSequenceDim),
@@ -285,21 +294,21 @@ std::shared_ptr<const Graph> residual_blocks() {
 }
 
 TEST(ResidualPlan, LeavesASumToItsLaterTermIfNothingElseReadsThat) {
-  const std::shared_ptr<const Graph> graph = residual_blocks();
-  const Plan plan = make_plan(*graph, Purpose::kTraining, {.residuals = true});
-  std::string sums;
-  std::string gradients;
-  for (size_t i = 0; i < plan.nodes.size(); ++i) {
-    if (plan.nodes[i].residual) sums.append(graph->nodes[i].name).append(" ");
-    if (plan.nodes[i].adds_to_input_gradient) gradients.append(graph->nodes[i].name).append(" ");
-  }
-  EXPECT_EQ(sums, "dropped post-norm rectified odd ");
-  EXPECT_EQ(gradients, "pre-norm read-twice ");
+  const std::shared_ptr<const ModelGraph> model = residual_blocks();
+  const ir::Graph graph = compile(*model, {.adds_residuals = true}).graph;
+  const auto adds = [](const ir::Node& node) {
+    const auto* linear = node.as<ir::Linear>();
+    const auto* norm = node.as<ir::LayerNorm>();
+    return (linear != nullptr && linear->adds_residual) || (norm != nullptr && norm->adds_residual) ||
+           node.op->traits().in_place;
+  };
+  EXPECT_EQ(layers_with(*model, graph, false, adds), "dropped post-norm rectified one-of-three odd ");
+  EXPECT_EQ(layers_with(*model, graph, true, adds), "read-twice pre-norm ");
 }
 
 TEST_P(KernelTest, AProgramThatAddsResidualsFollowsTheReference) {
   if (!kernels()->adds_residuals()) GTEST_SKIP() << "this back end has a kernel for each sum";
-  const std::shared_ptr<const Graph> graph = residual_blocks();
+  const std::shared_ptr<const ModelGraph> graph = residual_blocks();
   const Array<float> fused = block_gradient(graph, kernels(), Precision::kFp32, 4);
   EXPECT_TRUE(std::ranges::equal(fused, block_gradient(graph, kernels(), Precision::kFp32, 2)));
   expect_gradients_near(*graph, fused, block_gradient(graph, reference_kernels(), Precision::kFp32, 4), 1e-4);

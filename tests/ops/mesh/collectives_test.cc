@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "devices/thread_pool.h"
-#include "ops/mesh/cost.h"
+#include "ops/mesh/link_cost.h"
 #include "tests/coordinator/fenced_device.h"
 #include "tests/ops/mesh/collective_cases.h"
 

@@ -2,7 +2,6 @@
 
 #include "base/numeric/philox.h"
 #include "devices/thread_pool.h"
-#include "ops/mesh/steps.h"
 #include "tests/ops/mesh/meshes.h"
 
 namespace lockstep::mesh {
@@ -124,6 +123,9 @@ TEST_P(MeshTest, ProductsMatchPlainLoops) {
            [&](auto& i) { return batched(i[0], i[2], i[1]); }, 1e-5F);
   x.expect([](auto& in) { return einsum("kbi, jkb -> ijb", in[2], in[3]); }, {3, 5, 2},
            [&](auto& i) { return batched(i[2], i[0], i[1]); }, 1e-5F);
+  x.expect([](auto& in) { return einsum("ki,kj->ji", transpose(in[0], {1, 0}), in[1]); }, {520, 3},
+           [&](auto& i) { return sum_over(7, [&](size_t k) { return x(0, {i[1], k}) * x(1, {k, i[0]}); }); },
+           1e-5F);
   x.expect([](auto& in) { return einsum("i,j->ij", in[4], in[4]); }, {7, 7},
            [&](auto& i) { return x(4, {i[0]}) * x(4, {i[1]}); }, 1e-6F);
 }
@@ -289,23 +291,6 @@ TEST(ShardMap, GivesTheSameBitsWithRematOnAnyThreadsAndWithShardsApart) {
   EXPECT_GT(cost(1).flops, cost(0).flops);
 }
 
-TEST(ShardMap, ARematWaitsForItsGradientBeforeItComputesAgain) {
-  const Mesh mesh = Mesh::cpu({{"x", 1}});
-  const ShardedArray x = mesh.place(Floats(4), {4}, "");
-  sharding::Trace trace{sharding::Grid(mesh.axes())};
-  const size_t input = trace.input({4}, Type::kFloat32, 0);
-  const size_t block = trace.open_block();
-  const size_t inner = trace.map(kernel::Function::kTanh, input);
-  trace.close_block(block);
-  const size_t outer = trace.map(kernel::Function::kRelu, inner);
-  const sharding::Flow flow = trace.flow(sharding::differentiate(trace, {outer}, {input}, {input}), 1);
-  const sharding::Steps plan = sharding::lower_to_steps(*sharding::Access::shards(x).devices, flow, 1);
-  // A gate and tanh; relu and its gradient; then a gate, tanh again and its gradient. Step i has slot i + 1.
-  ASSERT_EQ(plan.steps.size(), 7);
-  EXPECT_THAT(plan.steps[4].after, ::testing::Contains(4));
-  EXPECT_THAT(plan.steps[5].after, ::testing::Contains(5));
-}
-
 TEST(ShardMap, MatchesTheCpuOnCuda) {
   if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU, or a build without CUDA";
   const std::vector<Axis> axes{{"x", 1}, {"y", cuda_device_count() > 1 ? 2U : 1U}};
@@ -356,7 +341,7 @@ TEST(ShardMap, SaysWhatIsWrongWithABody) {
   expect("the spec \"x y\" does not fit a shard of shape []", [](auto& in) { return sum(in[0]); });
   expect("the shapes [4, 3] and [3, 4] do not broadcast",
          [](auto& in) { return in[0] + transpose(in[0], {1, 0}); });
-  expect("ij,jk->ik does not fit shards of shapes [4, 3] and [4, 3]: j has two lengths",
+  expect("ij,jk->ik does not fit the shapes [4, 3] and [4, 3]: j has two lengths",
          [](auto& in) { return matmul(in[0], in[0]); });
   expect("k is in only one term", [](auto& in) { return einsum("ij,ik->j", in[0], in[0]); });
   expect("is not of the form", [](auto& in) { return einsum("ij,ij", in[0], in[0]); });

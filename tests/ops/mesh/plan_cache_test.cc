@@ -1,4 +1,4 @@
-#include "ops/graph/plan_cache.h"
+#include "ops/compiler/plan_cache.h"
 
 #include <gtest/gtest.h>
 

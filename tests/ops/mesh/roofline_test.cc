@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-#include "ops/mesh/cost.h"
+#include "ops/mesh/link_cost.h"
 
 namespace lockstep::mesh {
 namespace {

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "data/samples.h"
+#include "ops/graph/weights.h"
+
+namespace lockstep {
+
+// The ids that a table is read with, sample by sample, and within one, column by column.
+Array<std::uint64_t> ids_of(const Batch& batch, const IdSource& source);
+// How many of them the first `samples` samples have.
+std::size_t ids_before(const Batch& batch, const IdSource& source, std::size_t samples);
+
+// How many category columns have one id for each sample. The batch is not empty.
+inline std::size_t plain_columns(const Batch& batch) { return batch.ids.size() / batch.size; }
+
+// Null unless the column is one of bags.
+inline const Bags* bags_in(const Batch& batch, std::size_t plain, std::size_t column) {
+  return column >= plain && column - plain < batch.bags.size() ? &batch.bags[column - plain] : nullptr;
+}
+
+}  // namespace lockstep

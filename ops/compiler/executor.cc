@@ -1,0 +1,55 @@
+#include "ops/compiler/executor.h"
+
+#include "devices/thread_pool.h"
+
+namespace lockstep::ir {
+
+Executable::Executable(std::shared_ptr<const Plan> plan, Device& device, size_t most_lanes)
+    : plan_(std::move(plan)) {
+  for (const Node& node : plan_->graph.nodes()) {
+    const Bytes host = node.op->constants({most_lanes, plan_->lane_rows});
+    constants_.push_back(host.empty() ? host : device.upload_bytes(host));
+  }
+}
+
+Frame::Frame(const Executable& executable, const Stage& stage, Kernels& kernels, const LaneRange& range,
+             std::span<float* const> buffers)
+    : executable_(executable), stage_(stage), kernels_(kernels), range_(range), buffers_(buffers) {
+  operands_.reserve(stage.operands.size());
+  for (const Slot& slot : stage.operands) operands_.push_back(matrix_at(slot));
+}
+
+Matrix Frame::matrix_at(const Slot& slot) const {
+  if (slot.buffer == kAbsent) return {};
+  return {buffers_[slot.buffer] + slot.offset + slot.lane_offset * range_.lanes, range_.rows_of(slot.level),
+          slot.width, slot.stride};
+}
+
+Launch Frame::launch_of(const Step& step) const {
+  const Node& node = executable_.plan().graph.nodes()[step.node];
+  const Matrix* inputs = &operands_[step.first_operand];
+  return {kernels_,
+          range_,
+          {inputs, node.inputs.size()},
+          {inputs + node.inputs.size(), node.outputs.size()},
+          step.narrow,
+          executable_.constants_[step.node].data()};
+}
+
+void Frame::run_step(const Step& step) const {
+  executable_.plan().graph.nodes()[step.node].op->run(launch_of(step));
+}
+
+void Frame::run_wave(size_t wave) const {
+  const std::span steps(&stage_.steps[stage_.wave_starts[wave]],
+                        stage_.wave_starts[wave + 1] - stage_.wave_starts[wave]);
+  if (steps.size() > 1 && !kernels_.has_one_stream())
+    return parallel_for(steps.size(), [&](size_t i) { run_step(steps[i]); });
+  for (const Step& step : steps) run_step(step);
+}
+
+void Frame::run() const {
+  for (size_t wave = 0; wave < stage_.waves(); ++wave) run_wave(wave);
+}
+
+}  // namespace lockstep::ir

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "ops/compiler/plan.h"
+
+namespace lockstep::ir {
+
+// A plan, with what its ops keep on one device. Safe from any thread.
+class Executable {
+ public:
+  Executable(std::shared_ptr<const Plan> plan, Device& device, size_t most_lanes);
+
+  const Plan& plan() const { return *plan_; }
+
+ private:
+  friend class Frame;
+
+  std::shared_ptr<const Plan> plan_;
+  std::vector<Bytes> constants_;  // By node.
+};
+
+// One pass through one stage of an executable's plan. All that it is given must outlive it.
+class Frame {
+ public:
+  // `buffers` are the two workspaces, and then the caller's.
+  Frame(const Executable& executable, const Stage& stage, Kernels& kernels, const LaneRange& range,
+        std::span<float* const> buffers);
+
+  void run_wave(size_t wave) const;
+  void run() const;
+
+  // What the stage's step would be given to run.
+  Launch launch_of(const Step& step) const;
+  Matrix result(size_t number) const { return matrix_at(executable_.plan().results[number].slot); }
+
+ private:
+  Matrix matrix_at(const Slot& slot) const;
+  void run_step(const Step& step) const;
+
+  const Executable& executable_;
+  const Stage& stage_;
+  Kernels& kernels_;
+  LaneRange range_;
+  std::span<float* const> buffers_;
+  std::vector<Matrix> operands_;
+};
+
+}  // namespace lockstep::ir

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+
+#include "ops/graph/graph.h"
+#include "ops/kernels/layer_kernels.h"
+
+// Each pass gives a graph with the same results.
+namespace lockstep::ir {
+
+// decompose.cc
+
+// Replaces the ops that have no kernel by their definitions.
+Graph lower(const Graph& graph);
+// Replaces every op that has a definition. Tests hold the fused kernels to this.
+Graph decompose_all(const Graph& graph);
+
+// fusion.cc. None of these changes the order of a sum.
+
+// Lets a kernel go on to the activation and the dropout that follow it. It comes before differentiate().
+Graph fuse_epilogues(const Graph& graph);
+// Lets a backward kernel add to the gradient that other readers have left. With `residuals`, which is for
+// Kernels that add_residuals(), a layer's kernel also does the sum that follows it.
+Graph fuse_sums(const Graph& graph, bool residuals);
+
+// pack_weights.cc
+
+struct PackingTarget {
+  size_t lane_rows = 1;
+  bool training = false;
+  Precision precision = Precision::kFp32;
+  std::function<size_t(const kernel::LinearShape&)> packed_bytes;
+};
+
+// Fixes how each linear layer multiplies, and packs its weight for that. It comes before differentiate(),
+// which must then be asked for all of the graph's inputs.
+Graph pack_weights(const Graph& graph, const PackingTarget& target);
+
+// bf16_storage.cc
+
+// Keeps in bf16 what only kernels that would round it anyway read.
+Graph store_in_bf16(Graph graph);
+
+}  // namespace lockstep::ir

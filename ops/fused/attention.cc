@@ -1,0 +1,98 @@
+#include <cmath>
+
+#include "ops/fused/ops.h"
+
+namespace lockstep::ir {
+namespace {
+
+kernel::AttentionShape in_precision(kernel::AttentionShape shape, const LaneRange& range) {
+  shape.precision = range.precision;
+  return shape;
+}
+
+// The scores and the weighted values, counted as one. Causal attention skips almost half of each.
+Multiplication multiplication_of(const kernel::AttentionShape& shape) {
+  const size_t depth = shape.causal ? shape.positions + 1 : 2 * shape.positions;
+  return {shape.heads, shape.positions, depth, shape.head_dim, Multiplication::Kind::kAttention};
+}
+
+class AttentionBackward final : public Op {
+ public:
+  enum In : std::uint8_t { kDy, kX, kY, kLogSums };
+
+  explicit AttentionBackward(const kernel::AttentionShape& shape) : shape_(shape) {}
+
+  void run(const Launch& launch) const override {
+    const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, shape_.positions); };
+    const Operands& narrow = launch.narrow;
+    launch.kernels.run(kernel::AttentionBackward{
+        in_precision(shape_, launch.range),
+        rows(launch.x[kX]),
+        rows(launch.x[kY]),
+        rows(launch.x[kLogSums]),
+        rows(launch.x[kDy]),
+        rows(launch.y[0]),
+        {narrow.has_input(kX), narrow.has_input(kY), narrow.has_input(kDy), narrow.has_output(0)}});
+  }
+
+  Traits traits() const override {
+    return {.packed = packed_if_many(shape_.positions, {bits(kDy, kX, kY, kLogSums), 1}),
+            .narrow = {bits(kDy, kX, kY), 1}};
+  }
+  std::vector<Multiplication> multiplications() const override {
+    return std::vector(2, multiplication_of(shape_));
+  }
+
+ private:
+  kernel::AttentionShape shape_;
+};
+
+}  // namespace
+
+Value attention(Value x, size_t heads, bool causal) {
+  const auto op = std::make_shared<Attention>();
+  op->shape = {x.vectors(), heads, x.dim() / (3 * heads), causal};
+  x = per_sample(x);
+  return x.graph().add(op, {x},
+                       {result_type({x}, vectors_of(x.vectors(), op->shape.width())),
+                        result_type({x}, {x.vectors(), heads})})[0];
+}
+
+Value Attention::decompose(const Values& inputs) const {
+  const size_t count = shape.positions;
+  const Value qkv = reshape(inputs[0], {count, 3, shape.heads, shape.head_dim});
+  const auto part = [&](size_t i) {
+    return reshape(slice(qkv, 1, i, i + 1), {count, shape.heads, shape.head_dim});
+  };
+  const Value queries = part(0);
+  Value scores =
+      product({"qhe", "khe", "hqk"}, queries, part(1)) / std::sqrt(static_cast<float>(shape.head_dim));
+  if (shape.causal) {
+    const Value keys = iota(qkv.graph(), count);
+    const Value visible = combine(Operator::kLessEqual, keys, reshape(keys, {count, 1}));
+    scores = where(visible, scores, scalar(qkv.graph(), -INFINITY));
+  }
+  const Value weights = softmax(scores, 2);
+  return product({"hqk", "khe", "qhe"}, weights, part(2));
+}
+
+void Attention::run(const Launch& launch) const {
+  const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, shape.positions); };
+  launch.kernels.run(kernel::Attention{in_precision(shape, launch.range),
+                                       rows(launch.x[0]),
+                                       rows(launch.y[0]),
+                                       rows(launch.y[1]),
+                                       {launch.narrow.has_input(0), launch.narrow.has_output(0)}});
+}
+
+Traits Attention::traits() const {
+  return {.packed = packed_if_many(shape.positions, {1, bits(0, 1)}), .narrow = {1, 1}};
+}
+
+std::vector<Multiplication> Attention::multiplications() const { return {multiplication_of(shape)}; }
+
+Values Attention::gradients(const Derivation& node) const {
+  return {emit(AttentionBackward(shape), {node.dy[0], node.x[0], node.y[0], node.y[1]}, node.x[0].type())};
+}
+
+}  // namespace lockstep::ir

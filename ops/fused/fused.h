@@ -1,0 +1,82 @@
+#pragma once
+
+#include "ops/graph/graph.h"
+#include "ops/kernels/layer_kernels.h"
+#include "ops/kernels/segment_kernels.h"
+
+// The functions that add fused ops to a graph. These have kernels of their own, forward and backward, and
+// give a value for each sample. Where they take a weight, it must be one of the model's parameters itself.
+namespace lockstep::ir {
+
+// feed.cc
+
+Value dense_features(Graph& graph, const Shape& shape);
+// A sample's labels, as one row. Padding has zeros.
+Value labels(Graph& graph, size_t count);
+// What each sample's loss counts for. Padding has 0.
+Value sample_weight(Graph& graph);
+// The gradient with respect to each sample's loss, from which the backward pass starts.
+Value loss_gradient(Graph& graph);
+bool is_loss_gradient(Value x);
+
+// lookup.cc. A table is an input with no elements, since its rows and their gradients are in the feed.
+
+Value table_input(Graph& graph);
+
+struct LookupShape {
+  size_t table = 0;
+  size_t vectors = 1;
+  size_t dim = 0;
+};
+
+enum class Ids : std::uint8_t {
+  kOnePerColumn,
+  kBagPerColumn,
+  kEntries,  // One bag for each sample, as in libsvm.
+};
+
+Value lookup(Value table, LookupShape shape, Ids ids, kernel::Reduction reduction);
+
+// tokens.cc. The dense features are `count` ids. `positions` may be absent.
+
+Value embed_tokens(Value table, Value positions, size_t count);
+
+// linear.cc. x is `vectors` vectors, each as wide as a row of the weight. `bias` may be absent.
+
+Value linear(Value x, size_t vectors, Value weight, Value bias, const Shape& result);
+
+// scale_vectors.cc
+
+// Row i of the weight, times element i of x.
+Value scale_vectors(Value x, Value weight);
+Value add_bias(Value x, Value bias);
+
+// pool.cc. x is vectors of `dim` elements.
+
+Value pool(kernel::Pooling pooling, Value x, size_t dim);
+
+// dropout.cc
+
+Value dropout(Value x, double rate, std::uint64_t stream);
+
+// layer_norm.cc
+
+Value layer_norm(Value x, Value weight, Value bias);
+
+// attention.cc. A vector of x is the queries of all heads, then their keys, then their values.
+
+Value attention(Value x, size_t heads, bool causal);
+
+// loss.cc. Each sample's loss against its `positions` labels, times its weight.
+
+Value task_loss(kernel::Objective objective, Value scores, size_t positions);
+// The same loss, from an op that writes nothing for padding. So it can be bound to an array of the samples
+// alone.
+Value without_padding(Value loss);
+
+// [dim] for one vector, and [vectors, dim] for more.
+inline Shape vectors_of(size_t vectors, size_t dim) {
+  return vectors == 1 ? Shape{dim} : Shape{vectors, dim};
+}
+
+}  // namespace lockstep::ir

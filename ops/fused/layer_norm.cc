@@ -1,0 +1,66 @@
+#include "ops/fused/ops.h"
+
+namespace lockstep::ir {
+
+Value layer_norm(Value x, Value weight, Value bias) {
+  const auto norm = std::make_shared<LayerNorm>();
+  norm->vectors = x.vectors();
+  x = per_sample(x);
+  return x.graph().add(norm, {x, weight, bias, {}}, {x.type(), {}})[0];
+}
+
+Value LayerNorm::decompose(const Values& inputs) const {
+  const Value x = reshape(inputs[kX], {vectors, inputs[kX].dim()});
+  const Value centred = x - mean(x, 1);
+  const Value deviation = map(Function::kSqrt, mean(centred * centred, 1) + kernel::kNormEpsilon);
+  return centred / deviation * inputs[kWeight] + inputs[kBias];
+}
+
+void LayerNorm::run(const Launch& launch) const {
+  const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, vectors); };
+  launch.kernels.run(kernel::LayerNorm{launch.x[kWeight].data,
+                                       launch.x[kBias].data,
+                                       rows(launch.x[kX]),
+                                       rows(launch.y[kY]),
+                                       noise_at(noise, launch.range),
+                                       {.y = launch.narrow.has_output(kY)},
+                                       {rows(launch.x[kOther]), rows(launch.y[kSum])}});
+}
+
+Traits LayerNorm::traits() const {
+  return {.packed = packed_if_many(vectors, {bits(kX, kOther), bits(kY, kSum)}),
+          .narrow = {0, adds_residual ? 0 : bits(kY)},
+          .parts = vectors};
+}
+
+Values LayerNorm::gradients(const Derivation& node) const {
+  const auto backward = std::make_shared<LayerNormBackward>();
+  backward->vectors = vectors;
+  backward->noise = noise;
+  return node.y[kY].graph().add(
+      backward, {node.dy[kY], node.x[kX], node.x[kWeight], {}},
+      {type_if(node.wanted[kX], node.x[kX]), gradient_type(node.x[kWeight]), gradient_type(node.x[kBias])});
+}
+
+void LayerNormBackward::run(const Launch& launch) const {
+  const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, vectors); };
+  launch.kernels.run(kernel::LayerNormBackward{launch.x[kWeight].data,
+                                               launch.range.lane_rows * vectors,
+                                               rows(launch.x[kX]),
+                                               rows(launch.x[kDy]),
+                                               rows(launch.y[0]),
+                                               by_lane(launch.y[1]),
+                                               by_lane(launch.y[2]),
+                                               noise_at(noise, launch.range),
+                                               {.dx = launch.narrow.has_output(0)},
+                                               accumulates});
+}
+
+Traits LayerNormBackward::traits() const {
+  return {.packed = packed_if_many(vectors, {bits(kDy, kX, kOther), 1}),
+          .narrow = {0, accumulates ? 0U : 1U},
+          .overwrites = drops() ? bits(kDy) : 0,
+          .in_place = accumulates ? std::optional<size_t>(kOther) : std::nullopt};
+}
+
+}  // namespace lockstep::ir

@@ -1,0 +1,198 @@
+#include "ops/layers/declaration.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "base/numeric/philox.h"
+#include "base/text.h"
+#include "ops/primitives/primitives.h"
+
+namespace lockstep::layers {
+namespace {
+
+// NaN if the setting is no number.
+double number_in(const LayerSetting& setting) {
+  if (const auto* whole = std::get_if<std::int64_t>(&setting)) return static_cast<double>(*whole);
+  const auto* real = std::get_if<double>(&setting);
+  return real == nullptr ? NAN : *real;
+}
+
+}  // namespace
+
+Error mistake_in(const Layer& layer, const std::string& cause, std::string remedy) {
+  return bad_input(layer.where, fmt::format("layer {}: {}", quoted_text(layer.name), cause),
+                   std::move(remedy));
+}
+
+Value floats(Value x) { return ir::cast(x, ir::ElementType::kFloat32); }
+
+std::uint64_t Declaration::stream(const std::string& purpose) const {
+  return stream_key(context_.seed, purpose + "/" + layer_.name);
+}
+
+Value Declaration::input() const { return floats(inputs(1)[0]); }
+
+const Values& Declaration::inputs(size_t count) const {
+  if (inputs_.size() == count) return inputs_;
+  throw mistake(fmt::format("{} takes {}, not {}", layer_.op, counted(count, "input"), inputs_.size()),
+                count == 1 ? "join them with a concat layer first" : R"(list them with input = ["a", "b"])");
+}
+
+const Values& Declaration::inputs_from(size_t at_least) const {
+  if (inputs_.size() >= at_least) return inputs_;
+  throw mistake(fmt::format("{} takes at least {}", layer_.op, counted(at_least, "input")),
+                R"(list them with input = ["a", "b"])");
+}
+
+bool Declaration::has(const std::string& key) { return find(key, false) != nullptr; }
+
+const LayerSetting* Declaration::find(const std::string& key, bool required) {
+  if (std::ranges::find(asked_, key) == asked_.end()) asked_.push_back(key);
+  if (const auto found = layer_.settings.find(key); found != layer_.settings.end()) return &found->second;
+  if (!required) return nullptr;
+  // It is more likely misspelt than forgotten.
+  for (const auto& [other, value] : layer_.settings) {
+    const std::string remedy = suggest(other, std::span(&key, 1));
+    if (remedy.ends_with('?')) throw mistake(fmt::format("unknown key {}", quoted_text(other)), remedy);
+  }
+  throw mistake(fmt::format("{} needs the key {}", layer_.op, quoted_text(key)));
+}
+
+size_t Declaration::count(const std::string& key, std::optional<size_t> fallback, size_t least) {
+  const LayerSetting* setting = find(key, !fallback);
+  if (setting == nullptr) return fallback.value_or(0);
+  const auto* value = std::get_if<std::int64_t>(setting);
+  if (value == nullptr || std::cmp_less(*value, least) || std::cmp_greater(*value, kMaxLayerWidth)) {
+    throw mistake(
+        fmt::format("{} must be a whole number from {} to {}", key, least, with_commas(kMaxLayerWidth)));
+  }
+  return static_cast<size_t>(*value);
+}
+
+double Declaration::number(const std::string& key, std::optional<double> fallback, double limit) {
+  const LayerSetting* setting = find(key, !fallback);
+  if (setting == nullptr) return fallback.value_or(0);
+  if (const double value = number_in(*setting); value >= 0 && value < limit) return value;
+  throw mistake(fmt::format("{} must be a number from 0 to below {}", key, limit));
+}
+
+float Declaration::real(const std::string& key, std::optional<float> fallback) {
+  const LayerSetting* setting = find(key, !fallback);
+  if (setting == nullptr) return fallback.value_or(0);
+  if (const double value = number_in(*setting); std::abs(value) <= std::numeric_limits<float>::max())
+    return static_cast<float>(value);
+  throw mistake(key + " must be a number from -3.4e38 to 3.4e38");
+}
+
+bool Declaration::flag(const std::string& key, bool fallback) {
+  const LayerSetting* setting = find(key, false);
+  if (setting == nullptr) return fallback;
+  if (const auto* value = std::get_if<bool>(setting)) return *value;
+  throw mistake(key + " must be true or false");
+}
+
+std::vector<std::string> Declaration::texts(const std::string& key) {
+  const LayerSetting* setting = find(key, false);
+  if (setting == nullptr) return {};
+  if (const auto* one = std::get_if<std::string>(setting)) return {*one};
+  const auto* many = std::get_if<std::vector<std::string>>(setting);
+  if (many == nullptr || many->empty()) throw mistake(key + " must be a name or a list of names");
+  return *many;
+}
+
+std::string Declaration::text(const std::string& key) {
+  if (const auto* value = std::get_if<std::string>(find(key, true))) return *value;
+  throw mistake(key + " must be a text in quotes");
+}
+
+std::vector<size_t> Declaration::counts(const std::string& key, size_t least) {
+  const auto* list = std::get_if<std::vector<std::int64_t>>(find(key, true));
+  const auto fits = [&](std::int64_t each) {
+    return std::cmp_greater_equal(each, least) && std::cmp_less_equal(each, kMaxLayerWidth);
+  };
+  if (list != nullptr && list->size() <= kMaxRank && std::ranges::all_of(*list, fits))
+    return {list->begin(), list->end()};
+  throw mistake(fmt::format("{} must be a list of 1 to {} whole numbers, each from {} to {}", key, kMaxRank,
+                            least, with_commas(kMaxLayerWidth)));
+}
+
+size_t Declaration::axis(Value x, std::optional<std::int64_t> fallback) {
+  const LayerSetting* setting = find("axis", !fallback);
+  const LayerSetting given = setting == nullptr ? LayerSetting(fallback.value_or(0)) : *setting;
+  const auto* axis = std::get_if<std::int64_t>(&given);
+  const auto rank = static_cast<std::int64_t>(x.shape().size());
+  if (axis != nullptr && *axis >= -rank && *axis < rank) return static_cast<size_t>((*axis + rank) % rank);
+  throw mistake(fmt::format("its input has the shape {}, so axis must be a whole number from {} to {}",
+                            ir::text_of(x.shape()), -rank, rank - 1));
+}
+
+float Declaration::init(double fallback) {
+  constexpr double kLimit = 100;
+  return static_cast<float>(number("init", fallback, kLimit));
+}
+
+Value Declaration::parameter(const std::string& suffix, const Shape& shape, float init_scale) {
+  WeightLayout& layout = context_.layout;
+  const size_t size = std::accumulate(shape.begin(), shape.end(), size_t{1}, [](size_t count, size_t extent) {
+    return std::min(count, kMaxDenseWeights + 1) * extent;
+  });
+  const size_t offset = layout.dense_size;
+  layout.dense_size += round_up(size, kDenseBlock);
+  if (layout.dense_size > kMaxDenseWeights) {
+    throw mistake(fmt::format("the model has more than {} dense weights", with_commas(kMaxDenseWeights)),
+                  "use narrower layers");
+  }
+  layout.parameters.push_back({layer_.name + "." + suffix, shape, init_scale, {}, offset, size});
+  return ir::input(graph(), {shape}, kWeightsBuffer, offset);
+}
+
+Value Declaration::weight(const Shape& shape, float init_scale, std::optional<float> start) {
+  if (!has("tie")) {
+    weight_ = parameter("weight", shape, init_scale);
+    if (start) context_.layout.parameters.back().start.assign(weight_.width(), *start);
+    return weight_;
+  }
+  const std::vector<std::string> names = texts("tie");
+  if (names.size() > 1) throw mistake("tie must name one layer");
+  weight_ = context_.weight_of(names[0]);
+  if (weight_ && weight_.shape() == shape) return weight_;
+  throw mistake(fmt::format("tie must name a layer whose weight is {}, and {} has {}", ir::text_of(shape),
+                            quoted_text(names[0]),
+                            weight_ ? "one of " + ir::text_of(weight_.shape()) : "none"));
+}
+
+Value Declaration::bias(size_t width, float init_scale) {
+  const Value bias = parameter("bias", {width}, init_scale);
+  if (gives_scores_ && head().start.size() == width) context_.layout.parameters.back().start = head().start;
+  return bias;
+}
+
+size_t Declaration::table(size_t width, float init_scale, const IdSource& source) {
+  std::vector<IdSource>& sources = context_.layout.sources;
+  const auto number = static_cast<size_t>(std::ranges::find(sources, source) - sources.begin());
+  if (number == sources.size()) sources.push_back(source);
+  context_.layout.tables.push_back({layer_.name, width, init_scale, number});
+  return context_.layout.tables.size() - 1;
+}
+
+void Declaration::expect_scores(Value x, const std::string& what) const {
+  const size_t needed = head().positions * head().start.size();
+  if (x.width() == needed) return;
+  throw mistake(fmt::format("{} is {} wide, but this task needs {}", what, x.width(), needed),
+                fmt::format("end with op = \"linear\"{} and width = {}",
+                            head().positions > 1 ? ", each = true" : "", head().start.size()));
+}
+
+void Declaration::refuse_unread_settings() const {
+  for (const auto& [key, value] : layer_.settings) {
+    if (std::ranges::find(asked_, key) != asked_.end()) continue;
+    throw mistake(fmt::format("{} has no key {}", layer_.op, quoted_text(key)), suggest(key, asked_));
+  }
+}
+
+}  // namespace lockstep::layers

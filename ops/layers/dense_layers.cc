@@ -1,0 +1,55 @@
+// The layers that multiply matrices, and the others of a multilayer perceptron.
+
+#include <cmath>
+
+#include "ops/layers/catalogue.h"
+
+namespace lockstep::layers {
+namespace {
+
+Value linear(Declaration& layer) {
+  const Value x = layer.input();
+  const bool each = layer.flag("each", false);
+  const size_t width = layer.count("width");
+  const size_t inputs = each ? x.dim() : x.width();
+  const float scale = layer.init(1 / std::sqrt(static_cast<double>(inputs)));
+  const Value weight = layer.weight({width, inputs}, scale);
+  const Value bias = layer.flag("bias", true) ? layer.bias(width, scale) : Value();
+  const Shape result = each ? ir::with_extent(x.shape(), x.shape().size() - 1, width) : Shape{width};
+  return ir::linear(x, x.width() / inputs, weight, bias, result);
+}
+
+Value bias(Declaration& layer) {
+  const Value x = layer.input();
+  return ir::add_bias(x, layer.bias(x.width(), 0));
+}
+
+Value vectors(Declaration& layer) {
+  const Value x = layer.input();
+  const size_t dim = layer.count("dim");
+  return ir::scale_vectors(x, layer.weight({x.width(), dim}, layer.init(0.05)));
+}
+
+Value dropout(Declaration& layer) {
+  const Value x = layer.input();
+  return ir::dropout(x, layer.number("rate", {}, 1), layer.stream("dropout"));
+}
+
+Value matmul(Declaration& layer) {
+  const Value left = floats(layer.inputs(2)[0]);
+  return ir::matmul(left, floats(layer.inputs(2)[1]));
+}
+
+Value einsum(Declaration& layer) {
+  const Value left = floats(layer.inputs(2)[0]);
+  return ir::product(ir::parse_einsum(layer.text("formula")), left, floats(layer.inputs(2)[1]));
+}
+
+}  // namespace
+
+std::vector<LayerKind> dense_layers() {
+  return {{"linear", linear},   {"bias", bias},     {"vectors", vectors},
+          {"dropout", dropout}, {"matmul", matmul}, {"einsum", einsum}};
+}
+
+}  // namespace lockstep::layers

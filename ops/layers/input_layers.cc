@@ -1,0 +1,125 @@
+// The layers that have no input: those that read the batch, and weights and constants.
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/text.h"
+#include "ops/layers/catalogue.h"
+
+namespace lockstep::layers {
+namespace {
+
+constexpr double kDefaultInit = 0.05;
+
+Shape shape_of_numbers(const Declaration& layer) {
+  const Features& features = layer.features();
+  if (features.numbers == 0) throw layer.mistake("the data has no number columns");
+  return ir::vectors_of(features.positions, features.numbers / features.positions);
+}
+
+Value numbers(Declaration& layer) { return ir::dense_features(layer.graph(), shape_of_numbers(layer)); }
+
+// The category columns that `patterns` name, in that order, each once; with no pattern, all of them.
+IdSource chosen_columns(const Declaration& layer, const std::vector<std::string>& patterns) {
+  const std::vector<std::string>& names = layer.features().categories;
+  IdSource chosen;
+  for (const std::string& pattern : patterns) {
+    bool matched = false;
+    for (std::uint32_t column = 0; column < names.size(); ++column) {
+      if (lower(pattern) != lower(names[column]) &&
+          fnmatch(pattern.c_str(), names[column].c_str(), FNM_CASEFOLD) != 0)
+        continue;
+      matched = true;
+      if (std::ranges::find(chosen, column) == chosen.end()) chosen.push_back(column);
+    }
+    if (!matched) {
+      throw layer.mistake(fmt::format("no category column matches {}", quoted_text(pattern)),
+                          suggest(pattern, names));
+    }
+  }
+  if (patterns.empty()) {
+    chosen.resize(names.size());
+    std::iota(chosen.begin(), chosen.end(), 0);
+  }
+  return chosen;
+}
+
+IdSource category_columns(Declaration& layer) {
+  if (layer.features().categories.empty()) {
+    throw layer.mistake("the data has no category columns",
+                        layer.features().entries ? "read libsvm entries with op = \"bag\"" : "");
+  }
+  return chosen_columns(layer, layer.texts("columns"));
+}
+
+kernel::Reduction chosen_reduction(Declaration& layer) {
+  const std::vector<std::string> known{"sum", "mean", "max"};
+  const std::vector<std::string> words = layer.texts("reduce");
+  const auto found = std::ranges::find(known, words.empty() ? "sum" : lower(words[0]));
+  if (words.size() > 1 || found == known.end())
+    throw layer.mistake(R"(reduce must be "sum", "mean" or "max")");
+  return static_cast<kernel::Reduction>(found - known.begin());
+}
+
+// If one column holds bags, every cell is pooled, a plain one as a bag of one.
+Value embedding(Declaration& layer) {
+  const IdSource columns = category_columns(layer);
+  const size_t dim = layer.count("dim");
+  const size_t table = layer.table(dim, layer.init(kDefaultInit), columns);
+  const bool has_bags =
+      std::ranges::max(columns) >= layer.features().categories.size() - layer.features().bags;
+  return ir::lookup(ir::table_input(layer.graph()), {table, columns.size(), dim},
+                    has_bags ? ir::Ids::kBagPerColumn : ir::Ids::kOnePerColumn, chosen_reduction(layer));
+}
+
+Value buckets(Declaration& layer) {
+  IdSource columns(ir::count_of(shape_of_numbers(layer)));
+  std::iota(columns.begin(), columns.end(), layer.features().categories.size());
+  const size_t dim = layer.count("dim");
+  const size_t table = layer.table(dim, layer.init(kDefaultInit), columns);
+  return ir::lookup(ir::table_input(layer.graph()), {table, columns.size(), dim}, ir::Ids::kOnePerColumn,
+                    kernel::Reduction::kSum);
+}
+
+Value bag(Declaration& layer) {
+  if (!layer.features().entries) {
+    throw layer.mistake("only libsvm data has entries",
+                        "read columns of categories or bags with op = \"embedding\"");
+  }
+  const kernel::Reduction reduction = chosen_reduction(layer);
+  const bool pairs = layer.flag("pairs", false);
+  if (pairs && reduction != kernel::Reduction::kSum) throw layer.mistake(R"(pairs needs reduce = "sum")");
+  const size_t dim = layer.count("dim");
+  const size_t table = layer.table(dim, layer.init(kDefaultInit), {});
+  return ir::lookup(ir::table_input(layer.graph()), {table, pairs ? 2U : 1U, dim}, ir::Ids::kEntries,
+                    pairs ? kernel::Reduction::kSumAndPairs : reduction);
+}
+
+Value weight(Declaration& layer) {
+  const Shape shape = layer.counts("shape");
+  if (!layer.has("value")) return layer.weight(shape, layer.init(kDefaultInit));
+  if (layer.has("init"))
+    throw layer.mistake("a weight starts at value, or at random within init, but not both");
+  return layer.weight(shape, 0, layer.real("value"));
+}
+
+Value constant(Declaration& layer) {
+  const Shape shape = layer.has("shape") ? layer.counts("shape") : Shape{1};
+  return ir::fill(layer.graph(), {shape}, layer.real("value"));
+}
+
+Value range(Declaration& layer) { return ir::iota(layer.graph(), layer.count("count")); }
+
+}  // namespace
+
+std::vector<LayerKind> input_layers() {
+  constexpr auto kSource = LayerKind::Role::kSource;
+  return {{"numbers", numbers, kSource}, {"embedding", embedding, kSource}, {"buckets", buckets, kSource},
+          {"bag", bag, kSource},         {"weight", weight, kSource},       {"constant", constant, kSource},
+          {"range", range, kSource}};
+}
+
+}  // namespace lockstep::layers

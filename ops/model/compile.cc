@@ -1,0 +1,93 @@
+#include "ops/model/compile.h"
+
+#include <algorithm>
+
+#include "ops/compiler/cost.h"
+#include "ops/compiler/gradients.h"
+#include "ops/compiler/passes.h"
+#include "ops/fused/fused.h"
+#include "ops/graph/rewrite.h"
+#include "ops/primitives/ops.h"
+
+namespace lockstep {
+namespace {
+
+// Whether two matrix multiplications lie at one depth, as in a model with towers. Other graphs have too
+// little to gain from running side by side.
+bool has_branches(const ir::Graph& graph) {
+  constexpr double kLeastFlops = 4096;  // For a sample.
+  std::vector<std::size_t> depths(graph.nodes().size());
+  std::vector<std::size_t> products(depths.size() + 1);  // By depth.
+  for (std::size_t place = 0; place < depths.size(); ++place) {
+    const ir::Node& node = graph.nodes()[place];
+    for (const ir::ValueId input : node.inputs) {
+      if (input == ir::kAbsent || graph.type(input).level == ir::Level::kShared) continue;
+      depths[place] =
+          std::max(depths[place], depths[graph.place_of(input)] + (node.op->traits().view ? 0 : 1));
+    }
+    if (ir::work_of(graph, node, 1).flops() >= kLeastFlops && ++products[depths[place]] == 2) return true;
+  }
+  return false;
+}
+
+// For a parameter or a table that the loss does not depend on. A table's lookup writes the zeros into the
+// feed.
+ir::Value zero_gradient(ir::Graph& graph, ir::Value weight) {
+  if (weight.width() > 0)
+    return ir::fill(graph, {weight.shape(), ir::ElementType::kFloat32, ir::Level::kLane}, 0);
+  const ir::Value rows(graph, graph.nodes()[ir::uses_of(graph)[weight.id()][0].node].outputs[0]);
+  return ir::differentiate(graph, {rows}, {ir::fill(graph, rows.type(), 0)}, {weight})[0];
+}
+
+// Returns where each result goes.
+std::vector<std::optional<ir::Binding>> add_gradients(ir::Graph& graph, std::size_t dense_size) {
+  const ir::Values weights = graph.values(ir::inputs_of(graph));
+  std::vector<std::optional<ir::Binding>> bindings(1 + weights.size());
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const std::size_t offset = graph.producer(weights[i].id()).as<ir::Input>()->offset;
+    if (weights[i].width() > 0) bindings[1 + i] = {kGradientsBuffer, offset, dense_size};
+  }
+  const ir::Value loss(graph, graph.results[0]);
+  const ir::Values gradients = ir::differentiate(graph, {loss}, {ir::loss_gradient(graph)}, weights);
+  graph.results[0] = ir::without_padding(loss).id();
+  bindings[0] = {kLossesBuffer, 0, 1};
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    graph.results.push_back((gradients[i] ? gradients[i] : zero_gradient(graph, weights[i])).id());
+  return bindings;
+}
+
+}  // namespace
+
+Target Target::on(Kernels& kernels, Purpose purpose, std::size_t lane_rows, Precision wanted) {
+  const Precision precision = kernels.precision_for(wanted);
+  return {purpose,
+          lane_rows,
+          precision,
+          precision == Precision::kBf16 && kernels.keeps_narrow(),
+          kernels.adds_residuals(),
+          kernels.has_one_stream(),
+          [&kernels](const kernel::LinearShape& shape) { return kernels.packed_bytes(shape); }};
+}
+
+ir::Plan compile(const ModelGraph& model, const Target& target) {
+  const bool training = target.purpose == Purpose::kTraining;
+  ir::Graph graph = *model.graph;
+  if (training) {
+    graph.results = {graph.results[ModelGraph::kLoss]};
+  } else {
+    graph.results.erase(graph.results.begin() + ModelGraph::kLoss);
+    graph = ir::pruned(graph);
+  }
+  graph = ir::pack_weights(ir::fuse_epilogues(graph),
+                           {target.lane_rows, training, target.precision, target.packed_bytes});
+
+  // A prediction's batches keep the threads busy by themselves.
+  ir::PlanOptions options{.lane_rows = target.lane_rows,
+                          .side_by_side = training && !target.has_one_stream && has_branches(graph)};
+  if (training) options.bindings = add_gradients(graph, model.weights.dense_size);
+  graph = ir::fuse_sums(ir::pruned(ir::lower(graph)), target.adds_residuals);
+  if (target.stores_bf16) graph = ir::store_in_bf16(std::move(graph));
+  return ir::make_plan(graph, options);
+}
+
+}  // namespace lockstep
