@@ -1,21 +1,21 @@
 """Runs every static check on the project, or on the paths given, from the project's root."""
 
+import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 # Each may include only itself and those before it.
-LIBRARIES = [
-    name
-    for name in re.findall(r"^subdir\('(\w+)'\)", Path("meson.build").read_text(), re.M)
-    if name != "tests"
-]
+SUBDIRS = re.findall(r"^subdir\('(\w+)'\)", Path("meson.build").read_text(), re.M)
+LIBRARIES = ["include", *(name for name in SUBDIRS if name != "tests")]
 FOLDERS = [*LIBRARIES, "tests", "bench", "examples", "deps", ".ci"]
 CPP_SUFFIXES = {".h", ".cc", ".cu", ".cuh"}
 
@@ -29,16 +29,32 @@ def run(command: list[str], files: list[Path]) -> bool:
     return result.returncode == 0
 
 
-def includes_keep_order(files: list[Path]) -> bool:
-    faults = []
+def project_includes(files: list[Path]) -> Iterator[tuple[Path, int, Path]]:
+    """Each include of a project file by a library's file: that file, the line, and what it includes."""
     for file in files:
         if file.parts[0] not in LIBRARIES:
             continue
-        allowed = LIBRARIES[: LIBRARIES.index(file.parts[0]) + 1]
         for number, line in enumerate(file.read_text().splitlines(), start=1):
-            included = re.match(r'\s*#\s*include\s*["<]([\w.]+)/', line)
-            if included and included[1] in [*FOLDERS, ".."] and included[1] not in allowed:
-                faults.append(f"{file}:{number}: error: {file.parts[0]}/ may not include {included[1]}/")
+            included = re.match(r'\s*#\s*include\s*["<]([\w.]+/[^">]*)', line)
+            if included and Path(included[1]).parts[0] in [*FOLDERS, ".."]:
+                yield file, number, Path(included[1])
+
+
+def includes_keep_order(files: list[Path]) -> bool:
+    """Libraries keep the order of meson.build, and the subfolders of one have no cycle."""
+    faults = []
+    uses: defaultdict[Path, dict[Path, str]] = defaultdict(dict)
+    for file, number, included in project_includes(files):
+        library = file.parts[0]
+        if included.parts[0] not in LIBRARIES[: LIBRARIES.index(library) + 1]:
+            faults.append(f"{file}:{number}: error: {library}/ may not include {included.parts[0]}/")
+        elif included.parent != file.parent:
+            uses[file.parent][included.parent] = f"{file}:{number}"
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError as cycle:
+        for used, user in itertools.pairwise(cycle.args[1]):
+            faults.append(f"{uses[user][used]}: error: {user}/ includes {used}/, which is part of a cycle")
     for fault in faults:
         print(fault)
     return not faults
