@@ -22,7 +22,7 @@ Job = dict[str, Any]
 class Model:
     def __init__(self, job: Job, start: Weights) -> None:
         self.job = job
-        self.blocks = [f"blocks.{i}." for i in range(job["model"]["blocks"])]
+        self.blocks = [f"blocks.{i}." for i in range(job["model"].get("blocks", 0))]
         self.weights = {name: tensor.requires_grad_() for name, tensor in start.items()}
 
     def linear(self, name: str, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-// Compares training with PyTorch's, whose results make_expected.py and make_transformers.py stored.
+// Compares training with PyTorch's, whose results the make_*.py scripts stored.
 
 #include <gtest/gtest.h>
 
@@ -83,6 +83,12 @@ TEST(Parity, TransformersMatchPyTorch) {
     EXPECT_LT(coarse.loss, 0.01) << kind;
     EXPECT_LT(coarse.weight, 0.01) << kind;
   }
+}
+
+TEST(Parity, GatedExpertsWithASharedWeightMatchPyTorch) {
+  const Differences largest = compare("experts", {"cluster.workers=2"}, "experts");
+  EXPECT_LT(largest.loss, kLossTolerance);
+  EXPECT_LT(largest.weight, kWeightTolerance / 10);
 }
 
 TEST(Parity, CatchesASlightlyWrongSetting) {
