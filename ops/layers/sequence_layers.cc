@@ -26,6 +26,13 @@ Value layer_norm(Declaration& layer) {
   return ir::layer_norm(x, gain, layer.bias(x.dim(), 0));
 }
 
+Value rms_norm(Declaration& layer) {
+  const Value x = layer.input();
+  const auto epsilon = static_cast<float>(layer.number("epsilon", kernel::kNormEpsilon, 1));
+  const Value mean_square = ir::mean(x * x, x.shape().size() - 1);
+  return x / ir::map(kernel::Function::kSqrt, mean_square + epsilon) * layer.weight({x.dim()}, 0, 1);
+}
+
 Value attention(Declaration& layer) {
   const Value x = layer.input();
   const size_t heads = layer.count("heads", 1);
@@ -46,7 +53,10 @@ Value attention(Declaration& layer) {
 }  // namespace
 
 std::vector<LayerKind> sequence_layers() {
-  return {{"tokens", tokens, LayerKind::Role::kSource}, {"layer_norm", layer_norm}, {"attention", attention}};
+  return {{"tokens", tokens, LayerKind::Role::kSource},
+          {"layer_norm", layer_norm},
+          {"rms_norm", rms_norm},
+          {"attention", attention}};
 }
 
 }  // namespace lockstep::layers

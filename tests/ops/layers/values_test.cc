@@ -103,5 +103,20 @@ TEST_P(ProgramTest, ProductsAndGathers) {
   }
 }
 
+TEST_P(ProgramTest, RmsNorm) {
+  const Layers layers{{"x", "vectors", {}, {{"dim", 2}}},
+                      {"norm", "rms_norm", {}, {{"epsilon", 0.5}}},
+                      {"shown", "output"},
+                      {"scores", "linear", {}, {{"width", 1}}}};
+  Bench(layers, kernels_).expect_finite_differences();
+
+  Bench bench(layers, kernels_, Objective::kSquared, {1, 1, 1});
+  bench.numbers() = {1, 0, -1};
+  std::ranges::copy(Floats{1, 4, 1, 1, 1, 0}, bench.parameter(0).begin());
+  std::ranges::copy(Floats{3, 6}, bench.parameter(1).begin());
+  // The vectors are [1, 4], [0, 0] and [-1, 0], so the roots are 3, that of a half, and 1.
+  EXPECT_THAT(bench.predict(7), ::testing::ElementsAre(::testing::_, 1, 8, 0, 0, -3, 0));
+}
+
 }  // namespace
 }  // namespace lockstep::testing
