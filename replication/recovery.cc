@@ -1,57 +1,77 @@
 #include "replication/recovery.h"
 
 #include <algorithm>
-#include <map>
+#include <set>
 
-#include "store/tables/placement.h"
-
-namespace lockstep {
+namespace lockstep::replication {
 namespace {
 
-using Verdicts = std::map<std::uint64_t, message::Verdict>;  // By the step that they lead to.
+// The members' reports of one shard.
+using Holders = std::map<PeerId, const message::ShardReport*>;
+using Usable = std::map<PeerId, SlotSet>;
 
-std::optional<std::vector<message::Verdict>> way_to(std::uint64_t step, const message::Fenced& report,
-                                                    const Verdicts& known) {
-  if (step < report.tally.step || step > report.reach) return std::nullopt;
-  std::vector<message::Verdict> way;
-  for (std::uint64_t at = report.tally.step; at < step; ++at) {
-    const auto verdict = known.find(at + 1);
-    if (verdict == known.end()) return std::nullopt;
-    way.push_back(verdict->second);
+bool can_reach(const message::ShardReport& report, std::uint64_t step) {
+  return report.step <= step && step <= report.reach;
+}
+
+// Moves that were cut short leave a member with more slots of some shards than of others.
+Usable slots_of_every_shard(std::span<const KnownShard> shards,
+                            const std::map<std::uint64_t, Holders>& holders, const Reports& reports) {
+  Usable usable;
+  for (const auto& [peer, report] : reports) {
+    SlotSet slots = shards.empty() ? SlotSet() : ~SlotSet();
+    for (const KnownShard& shard : shards) {
+      const Holders& of_shard = holders.at(shard.id);
+      slots &= of_shard.contains(peer) ? slot_set(of_shard.at(peer)->held) : SlotSet();
+    }
+    if (slots.any()) usable.emplace(peer, slots);
   }
-  return way;
+  return usable;
+}
+
+std::uint64_t choose_step(const KnownShard& shard, const Holders& holders, const Usable& usable) {
+  if (usable.empty()) return shard.committed;
+  std::set<std::uint64_t, std::greater<>> steps;
+  std::uint64_t common_reach = UINT64_MAX;
+  for (const auto& [peer, slots] : usable) {
+    steps.insert(holders.at(peer)->step);
+    common_reach = std::min(common_reach, holders.at(peer)->reach);
+  }
+  if (!shard.has_steps) return *steps.begin();
+  steps.insert({common_reach, shard.committed});
+  const auto has_every_slot = [&](std::uint64_t step) {
+    SlotSet covered;
+    for (const auto& [peer, slots] : usable) {
+      if (can_reach(*holders.at(peer), step)) covered |= slots;
+    }
+    return covered.all();
+  };
+  const auto latest = std::ranges::find_if(steps, has_every_slot);
+  return latest != steps.end() ? *latest : *steps.begin();
 }
 
 }  // namespace
 
-std::optional<Recovery> find_recovery(std::span<const message::Fenced> reports, std::uint32_t ran,
-                                      std::span<const message::Verdict> verdicts) {
-  for (const message::Fenced& report : reports) ran = std::max(ran, report.ran);
-  // Training has gone on without the others, and in a job that is not repeatable it took another path.
-  const auto is_current = [&](const message::Fenced& report) { return report.started >= std::max(ran, 1U); };
-
-  Verdicts known;
-  std::map<std::uint64_t, message::Tally, std::greater<>> steps;
-  for (const message::Verdict& verdict : verdicts) {
-    known.emplace(verdict.after.step, verdict);
-    steps.emplace(verdict.after.step, verdict.after);
-  }
-  for (const message::Fenced& report : reports) {
-    if (!is_current(report)) continue;
-    for (const message::Verdict& verdict : report.verdicts) known.emplace(verdict.after.step, verdict);
-    steps.insert_or_assign(report.tally.step, report.tally);
+Recovery find_recovery(std::span<const KnownShard> shards, const Reports& reports) {
+  std::map<std::uint64_t, Holders> holders;
+  for (const KnownShard& shard : shards) holders.try_emplace(shard.id);
+  for (const auto& [peer, report] : reports) {
+    for (const message::ShardReport& shard : report.shards) holders[shard.id][peer] = &shard;
   }
 
-  for (const auto& [step, tally] : steps) {
-    Recovery recovery{tally};
-    SlotSet covered;
-    for (const message::Fenced& report : reports) {
-      recovery.catch_up.push_back(is_current(report) ? way_to(step, report, known) : std::nullopt);
-      if (recovery.catch_up.back()) covered |= slot_set(report.held);
-    }
-    if (covered.all()) return recovery;
+  Recovery recovery{.usable = slots_of_every_shard(shards, holders, reports)};
+  for (const KnownShard& shard : shards) {
+    const Holders& of_shard = holders.at(shard.id);
+    const std::uint64_t step = choose_step(shard, of_shard, recovery.usable);
+    recovery.steps.push_back({shard.id, step});
+    if (!shard.has_steps) continue;
+    std::erase_if(recovery.usable,
+                  [&](const auto& entry) { return !can_reach(*of_shard.at(entry.first), step); });
   }
-  return std::nullopt;
+  SlotSet covered;
+  for (const auto& [peer, slots] : recovery.usable) covered |= slots;
+  recovery.is_complete = shards.empty() || covered.all();
+  return recovery;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::replication

@@ -1,24 +1,35 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <span>
 #include <vector>
 
-#include "transport/messages/messages.h"
+#include "store/tables/placement.h"
+#include "transport/messages/network.h"
 
-namespace lockstep {
+// Which steps fenced members can go on from, and whose state is of use.
+namespace lockstep::replication {
 
-// A step that fenced workers can go on from.
-struct Recovery {
-  message::Tally tally;
-  // For each report: the verdicts that take that worker's state there, or nothing if none can.
-  std::vector<std::optional<std::vector<message::Verdict>>> catch_up;
+using Reports = std::map<PeerId, message::Fenced>;
+
+// What the coordinator knows of a shard that must be recovered.
+struct KnownShard {
+  std::uint64_t id = 0;
+  // Without steps, each holder applies pushes by itself, and any holder's state is of use.
+  bool has_steps = true;
+  std::uint64_t committed = 0;  // As far as the coordinator remembers.
 };
 
-// The latest step at which the workers can have every slot between them. A step is committed only when every
-// holder has its gradient, so one that any of them applied, all can finish.
-// `ran` and `verdicts` are what the coordinator remembers, which after a restart is nothing.
-std::optional<Recovery> find_recovery(std::span<const message::Fenced> reports, std::uint32_t ran,
-                                      std::span<const message::Verdict> verdicts);
+struct Recovery {
+  std::vector<message::ShardStep> steps;  // In the order of the known shards.
+  // For each member whose state is of use: the slots of which it can have every shard at its step.
+  std::map<PeerId, SlotSet> usable;
+  bool is_complete = true;  // Every slot has a holder.
+};
 
-}  // namespace lockstep
+// A step is committed only once every holder has its gradient. So all can finish a step that any of them has
+// applied, and also one that all have the gradient of. Each shard goes to the latest such step at which every
+// slot has a holder. The caller leaves out the reports of members that are out of date.
+Recovery find_recovery(std::span<const KnownShard> shards, const Reports& reports);
+
+}  // namespace lockstep::replication

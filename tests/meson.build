@@ -12,7 +12,7 @@ test_dep = declare_dependency(dependencies: [
 # Test code is not timed, and compiles far sooner unoptimised.
 test_options = ['optimization=0']
 
-foreach folder : ['base', 'actors', 'transport', 'devices', 'ops', 'data', 'store', 'job', 'worker', 'coordinator',
+foreach folder : ['base', 'actors', 'transport', 'devices', 'ops', 'data', 'store', 'job', 'replication', 'worker', 'coordinator',
                   'job/plan', 'simulator', 'api', 'cli', 'fake_gpu', 'coordinator/queue', 'coordinator/web', 'python',
                   'parity', 'fuzz', 'deploy', 'docs']
   subdir(folder)

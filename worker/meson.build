@@ -1,7 +1,8 @@
 worker_deps = [job_dep, replication_dep, mesh_dep]
 worker_lib = static_library('worker',
-  'engine.cc', 'trainer/batch_feed.cc', 'trainer/dense_routes.cc', 'trainer/exchange.cc', 'trainer/lane_work.cc',
-  'trainer/mesh_step.cc', 'trainer/mover.cc', 'trainer/owner.cc', 'trainer/reducer.cc', 'trainer/self_test.cc',
+  'activity_monitor.cc', 'engine.cc',
+  'trainer/batch_feed.cc', 'trainer/dense_routes.cc', 'trainer/exchange.cc', 'trainer/lane_work.cc',
+  'trainer/mesh_step.cc', 'trainer/owner.cc', 'trainer/reducer.cc', 'trainer/self_test.cc',
   'trainer/shard_state.cc', 'trainer/trainer.cc', 'trainer/worker.cc', 'trainer/workload.cc',
   dependencies: worker_deps)
 worker_dep = declare_dependency(link_with: worker_lib, dependencies: worker_deps)

@@ -40,22 +40,22 @@ bool all_within(std::span<const float> values, float limit) {
   return carries >> 31U == 0;
 }
 
-void expect_finite(const Spec& spec, std::span<const float> values, const char* what) {
+void expect_finite(const TensorSpec& spec, std::span<const float> values, const char* what) {
   if (!all_within(values, std::numeric_limits<float>::max()))
-    throw bad_input({spec.title()}, fmt::format("{} an infinity or a NaN", what));
+    throw bad_input({title_of(spec)}, fmt::format("{} an infinity or a NaN", what));
 }
 
-void check_gradient(const Spec& spec, std::span<const float> values, float limit) {
+void check_gradient(const TensorSpec& spec, std::span<const float> values, float limit) {
   if (all_within(values, limit)) return;
   expect_finite(spec, values, "the gradient has");
   throw bad_input(
-      {spec.title()},
+      {title_of(spec)},
       fmt::format("the gradient has a value beyond {:.2g}, which could add up to an infinity", limit),
       "clip it, or lower the rate if training has diverged");
 }
 
-DensePiece in_blocks(const Spec& spec, std::span<const float> values) {
-  const auto blocks = Array<float>::allocate(spec.dense_size());
+DensePiece in_blocks(const TensorSpec& spec, std::span<const float> values) {
+  const auto blocks = Array<float>::allocate(dense_size_of(spec));
   std::fill(std::ranges::copy(values, blocks.begin()).out, blocks.end(), 0.0F);
   return {0, blocks};
 }
@@ -70,10 +70,10 @@ void copy_floats(const float* from, std::size_t count, float* to) {
 }
 
 // Adds the rows of each id in order, in one pass over the gradient.
-Array<float> summed_rows(const Spec& spec, const IdGroups& groups, std::span<const float> gradient) {
+Array<float> summed_rows(const TensorSpec& spec, const IdGroups& groups, std::span<const float> gradient) {
   constexpr std::size_t kCheckedFloats = 4096;  // They stay in the first cache for the copy.
   const std::size_t width = spec.width;
-  const float limit = spec.largest_gradient();
+  const float limit = largest_gradient(spec);
   const auto sums = Array<float>::allocate(groups.distinct.size() * width);
   const auto begun = Array<bool>::filled(groups.distinct.size(), false);
   const float* row = gradient.data();
@@ -97,10 +97,10 @@ Array<float> summed_rows(const Spec& spec, const IdGroups& groups, std::span<con
 
 void cut_pull(Call& call) {
   const Routing& routing = *call.routing;
-  const Spec& spec = call.tensor->spec;
+  const TensorSpec& spec = call.tensor->spec;
   if (spec.dense) {
     for (std::size_t rank = 0; rank < call.parts.size(); ++rank) {
-      if (!dense_ranges(routing.owned[rank], spec.dense_size()).empty()) call.parts[rank].emplace();
+      if (!dense_ranges(routing.owned[rank], dense_size_of(spec)).empty()) call.parts[rank].emplace();
     }
     return;
   }
@@ -131,11 +131,11 @@ void cut_pull(Call& call) {
 // With `groups`, the rows lie by owner.
 void cut_push(Call& call, Kernels& kernels, const IdGroups* groups = nullptr) {
   const Routing& routing = *call.routing;
-  const Spec& spec = call.tensor->spec;
+  const TensorSpec& spec = call.tensor->spec;
   for (std::size_t rank = 0; rank < call.parts.size(); ++rank) {
     ParameterSlice part;
     if (spec.dense) {
-      part.dense = dense_in(call.whole.dense, dense_ranges(routing.held[rank], spec.dense_size()));
+      part.dense = dense_in(call.whole.dense, dense_ranges(routing.held[rank], dense_size_of(spec)));
     } else if (const TableRows& all = call.whole.tables[0];
                groups != nullptr && routing.held[rank] == routing.owned[rank]) {
       const std::size_t first = groups->owner_starts[rank];
@@ -146,7 +146,7 @@ void cut_push(Call& call, Kernels& kernels, const IdGroups* groups = nullptr) {
       part.tables.push_back(rows_in(kernels, all, routing.held[rank]));
     }
     // Every server must hear of every lane.
-    if (spec.stepped() || (spec.dense ? !part.dense.empty() : !part.tables[0].ids.empty()))
+    if (has_lanes(spec) || (spec.dense ? !part.dense.empty() : !part.tables[0].ids.empty()))
       call.parts[rank] = std::move(part);
   }
 }
@@ -161,11 +161,11 @@ void aim(Call& call, std::shared_ptr<const Routing> routing) {
 }
 
 void expect_answer(bool fits) {
-  if (!fits) throw failure("a server's answer does not fit the pull");
+  if (!fits) throw failure("a server's response does not fit the pull");
 }
 
 void assemble_dense(const Call& call, std::span<float> values) {
-  const std::size_t size = call.tensor->spec.dense_size();
+  const std::size_t size = dense_size_of(call.tensor->spec);
   for (std::size_t rank = 0; rank < call.results.size(); ++rank)
     expect_answer(has_shape(call.results[rank], dense_ranges(call.routing->owned[rank], size), 1, {}));
   for (const ParameterSlice& result : call.results) {
@@ -179,8 +179,9 @@ void assemble_dense(const Call& call, std::span<float> values) {
 
 Routing::Routing(View from)
     : view(std::move(from)),
-      placement(view.names.empty() ? Placement(1, 0)
-                                   : Placement(view.names.size(), view.owners, view.copies, 0)) {
+      placement(view.names.empty()
+                    ? Placement(1, 0)
+                    : Placement(view.names.size(), view.owners.span(), view.copies.span(), 0)) {
   if (view.addresses.size() != view.names.size() || view.names.size() > kMostServers)
     throw failure("the coordinator sent a view that does not fit its servers");
   owned.reserve(view.names.size());
@@ -192,7 +193,7 @@ Routing::Routing(View from)
   for (std::size_t t = 0; t < view.tensors.size(); ++t) by_name[view.tensors[t].spec.name] = t;
 }
 
-const Listed* Routing::find(const std::string& name) const {
+const TensorEntry* Routing::find(const std::string& name) const {
   const auto found = by_name.find(name);
   return found == by_name.end() ? nullptr : &view.tensors[found->second];
 }
@@ -201,7 +202,7 @@ std::string Call::title() const {
   if (const auto* barrier = std::get_if<Barrier>(&body))
     return barrier->name.empty() ? "the barrier" : "the barrier " + quoted_text(barrier->name);
   if (const auto* change = std::get_if<Change>(&body)) {
-    const std::array<std::string, 5> titles{"the list of tensors", "the making of " + change->spec.title(),
+    const std::array<std::string, 5> titles{"the list of tensors", "the making of " + title_of(change->spec),
                                             "the dropping of " + quoted_text(change->spec.name),
                                             "the save to " + change->folder,
                                             "the load from " + change->folder};
@@ -209,7 +210,7 @@ std::string Call::title() const {
   }
   const auto& access = std::get<Access>(body);
   constexpr std::array kVerbs{"pull of", "push to", "look at"};
-  return fmt::format("the {} {}{}", kVerbs.at(static_cast<std::size_t>(access.kind)), tensor->spec.title(),
+  return fmt::format("the {} {}{}", kVerbs.at(static_cast<std::size_t>(access.kind)), title_of(tensor->spec),
                      access.at_step ? fmt::format(" for step {}", access.step) : "");
 }
 
@@ -218,12 +219,13 @@ std::size_t Call::floats() const {
   return whole.tables.empty() ? 0 : whole.tables[0].values.size() + 2 * whole.tables[0].ids.size();
 }
 
-std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Listed& tensor, Access access,
-                                std::span<const std::uint64_t> ids, std::span<const float> gradient) {
+std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const TensorEntry& tensor,
+                                Access access, std::span<const std::uint64_t> ids,
+                                std::span<const float> gradient) {
   auto call = std::make_shared<Call>(Call{access});
   call->tensor = {routing, &tensor};
   aim(*call, std::move(routing));
-  const Spec& spec = tensor.spec;
+  const TensorSpec& spec = tensor.spec;
   if (access.kind == Access::Kind::kPull) {
     if (!spec.dense) call->whole.tables.push_back({Array<std::uint64_t>::copy_of(ids)});
     cut_pull(*call);
@@ -231,7 +233,7 @@ std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Li
   if (access.kind != Access::Kind::kPush) return call;
   with_kernels([&](Kernels& kernels) {
     if (spec.dense) {
-      check_gradient(spec, gradient, spec.largest_gradient());
+      check_gradient(spec, gradient, largest_gradient(spec));
       call->whole.dense.push_back(in_blocks(spec, gradient));
       return cut_push(*call, kernels);
     }
@@ -270,13 +272,13 @@ void assemble(const Call& call, std::span<float> values) {
   }
 }
 
-ParameterSlice first_values(const Spec& spec, std::span<const std::uint64_t> ids,
+ParameterSlice first_values(const TensorSpec& spec, std::span<const std::uint64_t> ids,
                             std::span<const float> values) {
   if (values.empty()) return {};
   expect_finite(spec, values, "its first values have");
   if (spec.dense) return {{in_blocks(spec, values)}};
   if (distinct_ids(ids, Placement(1, 0)).distinct.size() != ids.size())
-    throw bad_input({spec.title()}, "its first rows have one id twice");
+    throw bad_input({title_of(spec)}, "its first rows have one id twice");
   return {{}, {{Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(values)}}};
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <variant>
 
-#include "worker/shard_server/protocol.h"
+#include "worker/shard_server/requests.h"
 
 // A client's calls, cut into a part for each server and put together again. None of this touches the network.
 namespace lockstep::servers {
@@ -14,7 +15,7 @@ struct Routing {
   explicit Routing(View from);
 
   // Null if there is none.
-  const Listed* find(const std::string& name) const;
+  const TensorEntry* find(const std::string& name) const;
 
   View view;
   Placement placement;  // Of no use while the view has no servers.
@@ -25,10 +26,10 @@ struct Routing {
 
 struct Call {
   std::variant<Access, Change, Barrier> body;
-  ParameterSlice whole;  // A pull's ids, a push's gradient, or first values.
+  ParameterSlice whole;  // A pull's ids, or a push's gradient.
 
   // Of an Access.
-  std::shared_ptr<const Listed> tensor;
+  std::shared_ptr<const TensorEntry> tensor;
   std::shared_ptr<const Routing> routing;
   std::vector<std::optional<ParameterSlice>> parts;  // By rank: what that server is sent, if anything,
   std::vector<ParameterSlice> results;               // and what it gave.
@@ -38,8 +39,8 @@ struct Call {
 
   // Guarded by the session's mutex. Once it is done, only the caller touches the results.
   bool done = false;
-  bool heard = false;  // Its trouble has been thrown.
-  Status trouble;
+  bool heard = false;  // Its error has been thrown.
+  Status status;
   std::string news;
 
   bool is(Access::Kind kind) const {
@@ -52,15 +53,16 @@ struct Call {
 };
 
 // Repeated ids add in order. It throws bad_input if a sum is not finite. `tensor` is in the routing.
-std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Listed& tensor, Access access,
-                                std::span<const std::uint64_t> ids, std::span<const float> gradient);
+std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const TensorEntry& tensor,
+                                Access access, std::span<const std::uint64_t> ids,
+                                std::span<const float> gradient);
 // For another routing, which has the same tensor.
 void cut_again(Call& call, std::shared_ptr<const Routing> routing);
 // Writes what a pull gave. It throws if that does not fit.
 void assemble(const Call& call, std::span<float> values);
 
 // What a new tensor starts with. It throws bad_input unless ids are distinct and values are finite.
-ParameterSlice first_values(const Spec& spec, std::span<const std::uint64_t> ids,
+ParameterSlice first_values(const TensorSpec& spec, std::span<const std::uint64_t> ids,
                             std::span<const float> values);
 
 }  // namespace lockstep::servers

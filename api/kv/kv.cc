@@ -10,6 +10,7 @@
 #include "api/kv/session.h"
 #include "base/numeric/arithmetic.h"
 #include "base/text.h"
+#include "worker/shard_server/stored_files.h"
 
 namespace lockstep {
 inline namespace v1 {
@@ -18,8 +19,8 @@ namespace kv {
 using servers::Access;
 using servers::Call;
 using servers::Change;
-using servers::Fault;
-using servers::Spec;
+using servers::Status;
+using servers::TensorSpec;
 
 struct LocalCluster::State : LocalServers {
   using LocalServers::LocalServers;
@@ -32,7 +33,7 @@ struct Client::State {
 
 struct Stored::State {
   std::shared_ptr<const Client::State> client;
-  Spec spec;
+  TensorSpec spec;
   Options options;
 };
 
@@ -56,11 +57,11 @@ struct Ticket::State {
 
 namespace {
 
-[[noreturn]] void throw_publicly(const servers::Status& trouble) {
-  if (trouble.fault == Fault::kBadInput) throw std::invalid_argument(trouble.text);
-  if (trouble.fault == Fault::kLost) throw Lost(trouble.text);
-  if (trouble.fault == Fault::kUnreachable) throw Timeout(trouble.text);
-  throw std::runtime_error(trouble.text);
+[[noreturn]] void throw_publicly(const servers::Status& status) {
+  if (status.code == Status::Code::kBadInput) throw std::invalid_argument(status.text);
+  if (status.code == Status::Code::kLost) throw Lost(status.text);
+  if (status.code == Status::Code::kTimeout) throw Timeout(status.text);
+  throw std::runtime_error(status.text);
 }
 
 // Turns Lockstep's own exceptions into those that the header names.
@@ -68,29 +69,29 @@ template <class Work>
 auto publicly(const Work& work) {
   try {
     return work();
-  } catch (const servers::StatusError& troubled) {
-    throw_publicly({troubled.fault, troubled.what()});
+  } catch (const servers::StatusError& error) {
+    throw_publicly({error.code, error.what()});
   } catch (const Error& error) {
-    throw_publicly(servers::trouble_from(error));
+    throw_publicly(servers::status_of(error));
   }
 }
 
-void refuse_unless(bool holds, const Spec& spec, const char* otherwise) {
-  if (!holds) throw std::invalid_argument(fmt::format("{}: {}", spec.title(), otherwise));
+void refuse_unless(bool holds, const TensorSpec& spec, const char* otherwise) {
+  if (!holds) throw std::invalid_argument(fmt::format("{}: {}", title_of(spec), otherwise));
 }
 
-void check_floats(const Spec& spec, std::size_t ids, std::size_t floats) {
+void check_floats(const TensorSpec& spec, std::size_t ids, std::size_t floats) {
   const std::size_t rows = spec.dense ? 1 : ids;
   refuse_unless(rows <= servers::kMostFloats / spec.width, spec, "one call may have at most 2^30 floats");
   if (floats == rows * spec.width) return;
-  throw std::invalid_argument(fmt::format("{}: {} {}, not {}", spec.title(),
+  throw std::invalid_argument(fmt::format("{}: {} {}, not {}", title_of(spec),
                                           spec.dense ? "it has" : "a row for each id makes",
                                           counted(rows * spec.width, "float"), with_commas(floats)));
 }
 
-Spec spec_of(const std::string& name, bool dense, std::size_t width, const Options& options) {
+TensorSpec spec_of(const std::string& name, bool dense, std::size_t width, const Options& options) {
   const Optimizer& rule = options.optimizer;
-  const OptimizerKind& kind = optimizer_kind(rule.kind, {Spec{name, dense}.title()});
+  const OptimizerKind& kind = optimizer_kind(rule.kind, {servers::title_of({name, dense})});
   const auto [beta1, beta2] = kind.betas.value_or(OptimizerSettings().betas);
   const auto given_or = [](double given, double usual) {
     return given == Optimizer::kDefaultDecay ? usual : given;
@@ -116,7 +117,7 @@ Spec spec_of(const std::string& name, bool dense, std::size_t width, const Optio
           options.max_rows};
 }
 
-Options options_of(const Spec& spec) {
+Options options_of(const TensorSpec& spec) {
   return {{spec.optimizer, spec.rate, spec.momentum, spec.beta1, spec.beta2, spec.epsilon, spec.weight_decay,
            spec.l1, spec.l2},
           spec.lanes,
@@ -130,15 +131,15 @@ Options options_of(const Spec& spec) {
 
 std::shared_ptr<Call> call_on(const Stored::State& stored, const Access& access, Table::Ids ids = {},
                               std::span<const float> gradient = {}) {
-  const Spec& spec = stored.spec;
+  const TensorSpec& spec = stored.spec;
   const std::shared_ptr<const servers::Routing> routing = stored.client->session->routing();
-  const servers::Listed* listed = routing->find(spec.name);
-  if (listed == nullptr) throw Lost(spec.title() + " was dropped");
-  if (listed->spec != spec)
-    throw Lost(
-        fmt::format("{} was replaced by one with {}", spec.title(), servers::difference(listed->spec, spec)));
+  const servers::TensorEntry* entry = routing->find(spec.name);
+  if (entry == nullptr) throw Lost(title_of(spec) + " was dropped");
+  if (entry->spec != spec)
+    throw Lost(fmt::format("{} was replaced by one with {}", title_of(spec),
+                           servers::difference(entry->spec, spec)));
   if (!routing->view.loss.empty()) throw Lost(routing->view.loss);
-  return servers::make_call(routing, *listed, access, ids, gradient);
+  return servers::make_call(routing, *entry, access, ids, gradient);
 }
 
 void start_piece(Ticket::State& ticket, const Stored::State& stored, const Access& access, Table::Ids ids,
@@ -153,7 +154,7 @@ void start_piece(Ticket::State& ticket, const Stored::State& stored, const Acces
 Ticket started_pull(const Stored::State& stored, Table::Ids ids, std::span<float> values,
                     std::optional<std::uint64_t> step) {
   check_floats(stored.spec, ids.size(), values.size());
-  refuse_unless(!step || stored.spec.stepped(), stored.spec, "it has no lanes, and so no steps");
+  refuse_unless(!step || has_lanes(stored.spec), stored.spec, "it has no lanes, and so no steps");
   const Access access{.kind = Access::Kind::kPull, .at_step = step.has_value(), .step = step.value_or(0)};
   // A long pull goes in pieces, so that one travels while the next is read.
   constexpr std::size_t kFewestFloats = std::size_t{1} << 17;
@@ -169,14 +170,14 @@ Ticket started_pull(const Stored::State& stored, Table::Ids ids, std::span<float
 
 Ticket started_push(const Stored::State& stored, Table::Ids ids, std::span<const float> gradient,
                     std::optional<Turn> turn) {
-  const Spec& spec = stored.spec;
+  const TensorSpec& spec = stored.spec;
   check_floats(spec, ids.size(), gradient.size());
-  refuse_unless(!turn || spec.stepped(), spec, "it has no lanes, and so no steps");
-  refuse_unless(turn || !spec.stepped(), spec, "it has lanes, so a push names its step and its lane");
+  refuse_unless(!turn || has_lanes(spec), spec, "it has no lanes, and so no steps");
+  refuse_unless(turn || !has_lanes(spec), spec, "it has lanes, so a push names its step and its lane");
   const auto [step, lane] = turn.value_or(Turn{});
   if (turn && lane >= spec.lanes)
     throw std::invalid_argument(
-        fmt::format("{}: it has {}, and so no lane {}", spec.title(), counted(spec.lanes, "lane"), lane));
+        fmt::format("{}: it has {}, and so no lane {}", title_of(spec), counted(spec.lanes, "lane"), lane));
   const Access access{.kind = Access::Kind::kPush, .at_step = turn.has_value(), .step = step, .lane = lane};
   const auto ticket = std::make_shared<Ticket::State>(stored.client);
   start_piece(*ticket, stored, access, ids, gradient, {});
@@ -192,23 +193,22 @@ std::shared_ptr<Call> measured(const Stored::State& stored) {
 }
 
 // Returns the view that follows from it.
-std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change change,
-                                            ParameterSlice start = {}) {
+std::shared_ptr<const servers::Routing> ask(const Client::State& client, Change change) {
   return publicly([&] {
-    client.session->perform(std::make_shared<Call>(Call{std::move(change), std::move(start)}));
+    client.session->perform(std::make_shared<Call>(Call{std::move(change)}));
     return client.session->routing();
   });
 }
 
 std::shared_ptr<const Stored::State> created(const std::shared_ptr<const Client::State>& client,
-                                             const Spec& spec, Table::Ids ids,
+                                             const TensorSpec& spec, Table::Ids ids,
                                              std::span<const float> values) {
   ParameterSlice start = publicly([&] {
     servers::check_new_spec(spec);
     if (!ids.empty() || !values.empty()) check_floats(spec, ids.size(), values.size());
     return servers::first_values(spec, ids, values);
   });
-  ask(*client, {.kind = Change::Kind::kCreate, .spec = spec}, std::move(start));
+  ask(*client, {.kind = Change::Kind::kCreate, .spec = spec, .first_values = std::move(start)});
   return std::make_shared<Stored::State>(Stored::State{client, spec, options_of(spec)});
 }
 
@@ -222,21 +222,21 @@ std::vector<std::string> names_in(const servers::Routing& routing) {
 std::shared_ptr<const Stored::State> opened(const std::shared_ptr<const Client::State>& client,
                                             const std::string& name, bool dense) {
   const std::shared_ptr<const servers::Routing> routing = ask(*client, {});
-  const servers::Listed* listed = routing->find(name);
-  if (listed == nullptr) {
+  const servers::TensorEntry* entry = routing->find(name);
+  if (entry == nullptr) {
     const std::vector<std::string> names = names_in(*routing);
-    throw std::invalid_argument(fmt::format("there is no {}; {}", Spec{name, dense}.title(),
+    throw std::invalid_argument(fmt::format("there is no {}; {}", servers::title_of({name, dense}),
                                             names.empty() ? "the cluster has none" : suggest(name, names)));
   }
-  refuse_unless(listed->spec.dense == dense, listed->spec,
+  refuse_unless(entry->spec.dense == dense, entry->spec,
                 dense ? "it is not a dense tensor" : "it is not a table");
-  return std::make_shared<Stored::State>(Stored::State{client, listed->spec, options_of(listed->spec)});
+  return std::make_shared<Stored::State>(Stored::State{client, entry->spec, options_of(entry->spec)});
 }
 
 std::string absolute_folder(const std::string& folder) {
   std::string path = folder.empty() ? folder : std::filesystem::absolute(folder).string();
-  if (path.empty() || path.find('\0') != std::string::npos || !servers::survives_the_wire(path))
-    throw std::invalid_argument("a folder's path is UTF-8, and is not empty: " + quoted_text(folder));
+  if (path.empty() || path.find('\0') != std::string::npos)
+    throw std::invalid_argument("a folder's path is not empty, and has no zero byte: " + quoted_text(folder));
   return path;
 }
 
@@ -290,7 +290,7 @@ const std::string& Stored::name() const { return state_->spec.name; }
 const Options& Stored::options() const { return state_->options; }
 
 std::uint64_t Stored::step() const {
-  refuse_unless(state_->spec.stepped(), state_->spec, "it has no lanes, and so no steps");
+  refuse_unless(has_lanes(state_->spec), state_->spec, "it has no lanes, and so no steps");
   return measured(*state_)->step;
 }
 

@@ -7,73 +7,93 @@
 namespace lockstep::servers {
 namespace {
 
-Status too_old() { return {Fault::kFailure, "a push could not be delivered for an hour, and was given up"}; }
+Status too_old() {
+  return {Status::Code::kFailure, "a push could not be delivered for an hour, and was given up"};
+}
 
 }  // namespace
 
-RpcClient::RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
+RpcClient::RpcClient(Runtime& runtime, const Address<Crashed>& supervisor, Network& control, Network& network,
                      std::string directory, Listener& listener)
-    : Actor(runtime, std::move(supervisor)),
+    : Actor(runtime, supervisor),
       control_(control),
       network_(network),
-      address_(std::move(directory)),
       listener_(listener),
       client_(runtime.random()),
+      directory_(std::make_shared<replication::Uplink>(
+          runtime, supervisor, control, replication::Uplink::Settings{std::move(directory), kSilenceLimit},
+          uplink_handlers())),
       routing_(std::make_shared<Routing>(View{})) {}
+
+replication::Uplink::Handlers RpcClient::uplink_handlers() {
+  const auto greet = [this] {
+    directory_->send(ClientHello{client_});
+    for (const auto& [request, pending] : for_directory_) ask_directory(pending);
+  };
+  const auto beat = [this] {
+    mend_links();
+    directory_->send(message::Heartbeat{});
+  };
+  const auto lost = [this](const Disconnected& end, bool /*was_connected*/) {
+    const std::string text =
+        fmt::format("cannot reach the coordinator at {}: {}", directory_->coordinator(), end.cause);
+    if (end.refusal) throw bad_input({}, text);
+    listener_.on_holdup(text);
+  };
+  return {greet, beat, lost};
+}
 
 void RpcClient::on(Open /*open*/) {
   control_.deliver_to(
       [deliver = address<FromDirectory>()](NetworkEvent event) { deliver({std::move(event)}); });
   network_.deliver_to(address<NetworkEvent>());
-  on(Tick{});
+  directory_->open();
 }
 
-void RpcClient::on(Tick /*tick*/) {
-  after(kTick, Tick{});
-  mend_links();
-  if (directory_ == 0) return dial();
-  if (++silence_ > kSilentTicks) return lose_directory("it has fallen silent");
-  send(control_, directory_, Pulse{});
+void RpcClient::on(const Start& start) {
+  Pending pending{start.call, ++last_request_, runtime().now()};
+  if (std::holds_alternative<Access>(start.call->body)) return dispatch_to_servers(std::move(pending));
+  ask_directory(pending);
+  for_directory_.emplace(last_request_, std::move(pending));
 }
 
-void RpcClient::dial() {
-  silence_ = 0;
-  directory_ = control_.connect(address_);
-  send(control_, directory_, Greet{client_});
-  for (const auto& [id, errand] : for_directory_) ask_directory(id, errand);
-}
-
-void RpcClient::lose_directory(const std::string& cause, bool refused) {
-  control_.close(std::exchange(directory_, 0));
-  const std::string text = fmt::format("cannot reach the coordinator at {}: {}", address_, cause);
-  if (refused) throw bad_input({}, text);
-  listener_.on_holdup(text);
+void RpcClient::ask_directory(const Pending& pending) {
+  std::visit(
+      [&](auto request) {
+        request.request = pending.number;
+        directory_->send(std::move(request));
+      },
+      pending.call->body);
 }
 
 void RpcClient::on(FromDirectory from) {
-  if (std::visit([](const auto& typed) { return typed.peer; }, from.event) != directory_) return;
-  if (const auto* gone = std::get_if<Disconnected>(&from.event))
-    return lose_directory(gone->cause, gone->refusal.has_value());
-  silence_ = 0;
-  Message& message = std::get<Received>(from.event).message;
-  if (auto* reply = std::get_if<message::Reply>(&message)) {
-    // Only a server answers a greeting.
-    if (reply->id == 0) throw bad_input({}, address_ + " is not the address of a coordinator");
-    return hear(reply->id, std::nullopt, unpacked<Answer>(reply->body), reply->portions);
+  if (std::optional<Message> message = directory_->receive(std::move(from.event)))
+    from_directory(std::move(*message));
+}
+
+void RpcClient::from_directory(Message message) {
+  if (const auto* status = std::get_if<DirectoryStatus>(&message)) {
+    listener_.on_holdup(status->holdup.empty() ? broken_link_ : status->holdup);
+    listener_.on_progress(status->moving, status->saving);
+  } else if (const auto* response = std::get_if<Response>(&message)) {
+    if (auto found = for_directory_.extract(response->request)) conclude(found.mapped(), response->status);
+  } else if (const auto* news = std::get_if<StillWaiting>(&message)) {
+    pass_on(*news, for_directory_);
+  } else if (auto* view = std::get_if<View>(&message)) {
+    take_view(std::move(*view));
+  } else if (const auto* add = std::get_if<AddTensor>(&message)) {
+    check_spec(add->entry.spec);
+    View amended = routing_->view;
+    amended.tensors.push_back(add->entry);
+    route_by(std::move(amended));
+  } else if (const auto* drop = std::get_if<DropTensor>(&message)) {
+    drop_tensor(drop->tensor);
+  } else if (const auto* dismiss = std::get_if<message::Dismiss>(&message);
+             dismiss != nullptr && dismiss->reason == message::Dismiss::Reason::kDropped) {
+    throw failure("the coordinator turned this client away: " + dismiss->cause);
+  } else {
+    throw bad_input({}, directory_->coordinator() + " is not the address of a coordinator");
   }
-  const auto* request = std::get_if<message::Request>(&message);
-  if (request == nullptr || !dispatch<Pulse, View, Add, Drop, Leave>(
-                                *request, [&](auto&& body) { take(std::forward<decltype(body)>(body)); }))
-    throw bad_input({}, address_ + " is not the address of a coordinator");
-}
-
-void RpcClient::take(const Leave& leave) {
-  throw failure("the coordinator turned this client away: " + leave.cause);
-}
-
-void RpcClient::take(const Pulse& pulse) {
-  listener_.on_holdup(pulse.note.empty() ? broken_link_ : pulse.note);
-  listener_.on_progress(pulse.moving, pulse.saving);
 }
 
 void RpcClient::route_by(View view) {
@@ -81,25 +101,8 @@ void RpcClient::route_by(View view) {
   listener_.on_routing(routing_);
 }
 
-void RpcClient::take(const Add& add) {
-  check_spec(add.tensor.spec);
-  View view = routing_->view;
-  view.tensors.push_back(add.tensor);
-  route_by(std::move(view));
-}
-
-void RpcClient::take(const Drop& drop) {
-  View view = routing_->view;
-  std::erase_if(view.tensors, [&](const Listed& each) { return each.id == drop.tensor; });
-  route_by(std::move(view));
-  for (auto next = for_servers_.begin(); next != for_servers_.end();) {
-    if (const auto entry = next++; entry->second.call->tensor->id == drop.tensor)
-      dispatch_to_servers(std::move(for_servers_.extract(entry).mapped()));  // It finds the tensor gone.
-  }
-}
-
-void RpcClient::take(View view) {
-  for (const Listed& listed : view.tensors) check_spec(listed.spec);
+void RpcClient::take_view(View view) {
+  for (const TensorEntry& entry : view.tensors) check_spec(entry.spec);
   route_by(std::move(view));
   std::map<std::string, PeerId> links;
   for (const std::string& address : routing_->view.addresses) {
@@ -108,59 +111,56 @@ void RpcClient::take(View view) {
   }
   for (const auto& [address, peer] : std::exchange(links_, std::move(links))) network_.close(peer);
   broken_link_.clear();
-  for (auto& [id, errand] : std::exchange(for_servers_, {})) dispatch_to_servers(std::move(errand));
+  for (auto& [request, pending] : std::exchange(for_servers_, {})) dispatch_to_servers(std::move(pending));
 }
 
-void RpcClient::on(const Start& start) {
-  Errand errand{start.call, ++last_id_, runtime().now()};
-  if (std::holds_alternative<Access>(start.call->body)) return dispatch_to_servers(std::move(errand));
-  ask_directory(errand.number, errand);
-  for_directory_.emplace(errand.number, std::move(errand));
+void RpcClient::drop_tensor(std::uint64_t id) {
+  View amended = routing_->view;
+  std::erase_if(amended.tensors, [&](const TensorEntry& each) { return each.id == id; });
+  route_by(std::move(amended));
+  for (auto next = for_servers_.begin(); next != for_servers_.end();) {
+    if (const auto entry = next++; entry->second.call->tensor->id == id)
+      dispatch_to_servers(std::move(for_servers_.extract(entry).mapped()));  // It finds the tensor gone.
+  }
 }
 
-void RpcClient::ask_directory(std::uint64_t id, const Errand& errand) {
-  const Call& call = *errand.call;
-  if (const auto* barrier = std::get_if<Barrier>(&call.body)) return send(control_, directory_, *barrier, id);
-  Change change = std::get<Change>(call.body);
-  change.number = errand.number;
-  send(control_, directory_, change, id, std::vector(call.floats() > 0 ? 1 : 0, call.whole));
-}
-
-void RpcClient::dispatch_to_servers(Errand errand) {
-  Call& call = *errand.call;
-  const Listed* listed = routing_->find(call.tensor->spec.name);
-  if (listed == nullptr || listed->id != call.tensor->id)
-    return conclude(errand, {Fault::kLost, call.tensor->spec.title() + " was dropped or loaded meanwhile"});
-  errand.missing.clear();
+void RpcClient::dispatch_to_servers(Pending pending) {
+  Call& call = *pending.call;
+  const TensorEntry* entry = routing_->find(call.tensor->spec.name);
+  if (entry == nullptr || entry->id != call.tensor->id)
+    return conclude(pending,
+                    {Status::Code::kLost, title_of(call.tensor->spec) + " was dropped or loaded meanwhile"});
+  pending.missing.clear();
   if (!routing_->view.loss.empty()) {
     // If the lost server returns, its step will want this lane again.
-    if (errand.delivered) return static_cast<void>(for_servers_.emplace(++last_id_, std::move(errand)));
-    return conclude(errand, {Fault::kLost, routing_->view.loss});
+    if (pending.is_done) return static_cast<void>(for_servers_.emplace(++last_request_, std::move(pending)));
+    return conclude(pending, {Status::Code::kLost, routing_->view.loss});
   }
   if (call.routing != routing_) cut_again(call, routing_);
   call.results.assign(call.parts.size(), {});
   call.step = UINT64_MAX;
   call.rows = 0;
   for (std::size_t rank = 0; rank < call.parts.size(); ++rank) {
-    if (call.parts[rank]) errand.missing.insert(rank);
+    if (call.parts[rank]) pending.missing.insert(rank);
   }
-  if (errand.missing.empty() || is_too_old(errand))
-    return conclude(errand, errand.missing.empty() ? Status() : too_old());
-  for (const std::size_t rank : errand.missing) ask_server(last_id_ + 1, errand, rank);
-  for_servers_.emplace(++last_id_, std::move(errand));
+  if (pending.missing.empty() || is_too_old(pending))
+    return conclude(pending, pending.missing.empty() ? Status() : too_old());
+  for (const std::size_t rank : pending.missing) ask_server(last_request_ + 1, pending, rank);
+  for_servers_.emplace(++last_request_, std::move(pending));
 }
 
-bool RpcClient::is_too_old(const Errand& errand) const {
-  return errand.call->is(Access::Kind::kPush) && !errand.call->tensor->spec.stepped() &&
-         runtime().now() - errand.started_at > kLongestRetry;
+bool RpcClient::is_too_old(const Pending& pending) const {
+  return pending.call->is(Access::Kind::kPush) && !has_lanes(pending.call->tensor->spec) &&
+         runtime().now() - pending.started_at > kLongestRetry;
 }
 
-void RpcClient::ask_server(std::uint64_t id, const Errand& errand, std::size_t rank) {
-  Access access = std::get<Access>(errand.call->body);
+void RpcClient::ask_server(std::uint64_t request, const Pending& pending, std::size_t rank) {
+  Access access = std::get<Access>(pending.call->body);
   access.client = client_;
-  access.number = errand.number;
-  send(network_, links_.at(routing_->view.addresses[rank]), access, id,
-       {errand.call->parts[rank].value_or(ParameterSlice())});
+  access.number = pending.number;
+  access.request = request;
+  access.slice = pending.call->parts[rank].value_or(ParameterSlice());
+  network_.send(links_.at(routing_->view.addresses[rank]), std::move(access));
 }
 
 void RpcClient::mend_links() {
@@ -169,13 +169,13 @@ void RpcClient::mend_links() {
     if (link != 0) continue;
     link = network_.connect(routing_->view.addresses[rank]);
     for (auto entry = for_servers_.begin(); entry != for_servers_.end();) {
-      auto& [id, errand] = *entry;
-      if (is_too_old(errand)) {
-        conclude(errand, too_old());
+      auto& [request, pending] = *entry;
+      if (is_too_old(pending)) {
+        conclude(pending, too_old());
         entry = for_servers_.erase(entry);
         continue;
       }
-      if (errand.missing.contains(rank)) ask_server(id, errand, rank);
+      if (pending.missing.contains(rank)) ask_server(request, pending, rank);
       ++entry;
     }
   }
@@ -188,75 +188,76 @@ void RpcClient::on(NetworkEvent event) {
       std::ranges::find(addresses, peer, [&](const std::string& each) { return links_.at(each); });
   if (address == addresses.end()) return;
   const auto rank = static_cast<std::size_t>(address - addresses.begin());
-  if (const auto* gone = std::get_if<Disconnected>(&event)) {
+  if (const auto* end = std::get_if<Disconnected>(&event)) {
     links_[*address] = 0;
     broken_link_ =
-        fmt::format("cannot reach server {} at {}: {}", routing_->view.names[rank], *address, gone->cause);
+        fmt::format("cannot reach server {} at {}: {}", routing_->view.names[rank], *address, end->cause);
     return;
   }
-  auto* reply = std::get_if<message::Reply>(&std::get<Received>(event).message);
-  if (reply == nullptr) throw failure("a server sent something that is no answer");
   broken_link_.clear();
-  hear(reply->id, rank, unpacked<Answer>(reply->body), reply->portions);
+  Message& message = std::get<Received>(event).message;
+  if (auto* response = std::get_if<Response>(&message)) return from_server(rank, std::move(*response));
+  const auto* news = std::get_if<StillWaiting>(&message);
+  if (news == nullptr) throw failure("a server sent something that is no response");
+  pass_on(*news, for_servers_);
 }
 
-void RpcClient::hear(std::uint64_t id, std::optional<std::size_t> rank, const Answer& said,
-                     std::vector<ParameterSlice>& portions) {
-  Errands& errands = rank ? for_servers_ : for_directory_;
-  const auto found = errands.find(id);
-  if (found == errands.end()) return;
-  Errand& errand = found->second;
-  const std::shared_ptr<Call> call = errand.call;
-  if (!said.waiting.empty()) return listener_.on_news(*call, said.waiting);
-  if (rank && errand.missing.erase(*rank) == 0) return;
-  if (!rank || said.trouble) {
-    if (rank) withdraw(id, errand);
-    conclude(errand, said.trouble);
-    return static_cast<void>(errands.erase(found));
+void RpcClient::from_server(std::size_t rank, Response response) {
+  const auto found = for_servers_.find(response.request);
+  if (found == for_servers_.end() || found->second.missing.erase(rank) == 0) return;
+  Pending& pending = found->second;
+  if (is_error(response.status)) {
+    withdraw(response.request, pending);
+    conclude(pending, response.status);
+    return static_cast<void>(for_servers_.erase(found));
   }
-  if (!portions.empty()) call->results[*rank] = std::move(portions[0]);
-  call->step = std::min(call->step, said.step);
-  call->rows += said.rows;
-  if (!errand.missing.empty()) return;
-  const bool stepped = call->tensor->spec.stepped();
-  const TensorId tensor = call->tensor->id;
-  conclude(errand);
-  if (!stepped || !call->is(Access::Kind::kPush)) errands.erase(found);
+  const std::shared_ptr<Call> call = pending.call;
+  call->results[rank] = std::move(response.values);
+  call->step = std::min(call->step, response.step);
+  call->rows += response.rows;
+  if (!pending.missing.empty()) return;
+  conclude(pending);
+  const bool stepped = has_lanes(call->tensor->spec);
+  if (!stepped || !call->is(Access::Kind::kPush)) for_servers_.erase(found);
   if (!stepped) return;
-  std::erase_if(errands, [&](const auto& entry) {
+  std::erase_if(for_servers_, [&](const auto& entry) {
     const auto& access = std::get<Access>(entry.second.call->body);
-    return entry.second.delivered && access.tensor == tensor && access.step < said.step;
+    return entry.second.is_done && access.tensor == call->tensor->id && access.step < response.step;
   });
 }
 
+void RpcClient::pass_on(const StillWaiting& news, const PendingCalls& calls) {
+  if (const auto found = calls.find(news.request); found != calls.end())
+    listener_.on_news(*found->second.call, news.cause);
+}
+
 void RpcClient::on(const Cancel& cancel) {
-  for (Errands* errands : {&for_servers_, &for_directory_}) {
+  for (PendingCalls* calls : {&for_servers_, &for_directory_}) {
     const auto found =
-        std::ranges::find(*errands, cancel.call, [](const auto& entry) { return entry.second.call; });
-    if (found == errands->end()) continue;
+        std::ranges::find(*calls, cancel.call, [](const auto& entry) { return entry.second.call; });
+    if (found == calls->end()) continue;
     withdraw(found->first, found->second);
-    errands->erase(found);
+    calls->erase(found);
   }
 }
 
-void RpcClient::withdraw(std::uint64_t id, const Errand& errand) {
-  if (!std::holds_alternative<Access>(errand.call->body))
-    return send(control_, directory_, Withdraw{client_}, id);
-  for (const std::size_t rank : errand.missing)
-    send(network_, links_.at(routing_->view.addresses[rank]), Withdraw{client_}, id);
+void RpcClient::withdraw(std::uint64_t request, const Pending& pending) {
+  if (!std::holds_alternative<Access>(pending.call->body)) return directory_->send(Withdraw{request});
+  for (const std::size_t rank : pending.missing)
+    network_.send(links_.at(routing_->view.addresses[rank]), Withdraw{request});
 }
 
-void RpcClient::conclude(Errand& errand, const Status& trouble) {
-  if (!std::exchange(errand.delivered, true)) listener_.on_done(errand.call, trouble);
+void RpcClient::conclude(Pending& pending, const Status& status) {
+  if (!std::exchange(pending.is_done, true)) listener_.on_done(pending.call, status);
 }
 
-void RpcClient::say_farewell() {
-  const auto is_unfinished = [](const auto& entry) {
+void RpcClient::say_goodbye() {
+  const auto is_on_its_way = [](const auto& entry) {
     return entry.second.call->is(Access::Kind::kPush) && !entry.second.missing.empty();
   };
-  if (std::ranges::any_of(for_servers_, is_unfinished)) return;
-  send(control_, directory_, Farewell{client_});
-  for (const auto& [address, peer] : links_) send(network_, peer, Farewell{client_});
+  if (std::ranges::any_of(for_servers_, is_on_its_way)) return;
+  directory_->send(ClientGoodbye{client_});
+  for (const auto& [address, peer] : links_) network_.send(peer, ClientGoodbye{client_});
 }
 
 }  // namespace lockstep::servers

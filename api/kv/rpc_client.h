@@ -3,6 +3,7 @@
 #include <set>
 
 #include "api/kv/call.h"
+#include "replication/uplink.h"
 
 namespace lockstep::servers {
 
@@ -25,7 +26,6 @@ class RpcClient : public Actor<RpcClient> {
   };
 
   struct Open {};
-  struct Tick {};
   struct Start {
     std::shared_ptr<Call> call;
   };
@@ -37,65 +37,63 @@ class RpcClient : public Actor<RpcClient> {
     NetworkEvent event;
   };
 
-  RpcClient(Runtime& runtime, Address<Crashed> supervisor, Network& control, Network& network,
+  // `control` leads to the directory, and `network` to the servers.
+  RpcClient(Runtime& runtime, const Address<Crashed>& supervisor, Network& control, Network& network,
             std::string directory, Listener& listener);
 
   void on(Open open);
-  void on(Tick tick);
   void on(const Start& start);
   void on(const Cancel& cancel);
   void on(FromDirectory from);
   void on(NetworkEvent event);
 
-  void say_farewell();
+  // Unless a push is still on its way, it tells all that it will send nothing again.
+  void say_goodbye();
 
  private:
-  struct Errand {
+  struct Pending {
     std::shared_ptr<Call> call;
     std::uint64_t number = 0;
     Moment started_at;
-    std::set<std::size_t> missing;  // The ranks that are still to answer.
-    // Every server has had it. A lane's push is kept until its step is committed, since a new generation
-    // forgets it.
-    bool delivered = false;
+    std::set<std::size_t> missing;  // The ranks that are still to respond.
+    // The listener has been told. A lane's push is kept beyond that, until its step is committed, since a new
+    // generation forgets it.
+    bool is_done = false;
   };
   // By the id of its latest request. All are sent again in order, so that is also the order of their numbers.
-  using Errands = std::map<std::uint64_t, Errand>;
+  using PendingCalls = std::map<std::uint64_t, Pending>;
 
-  void dial();
-  void lose_directory(const std::string& cause, bool refused = false);
+  replication::Uplink::Handlers uplink_handlers();
+  void ask_directory(const Pending& pending);
+  void from_directory(Message message);
   void route_by(View view);
-  void take(View view);
-  void take(const Add& add);
-  void take(const Drop& drop);
-  void take(const Pulse& pulse);
-  void take(const Leave& leave);
-  void ask_directory(std::uint64_t id, const Errand& errand);
-  void dispatch_to_servers(Errand errand);
-  void ask_server(std::uint64_t id, const Errand& errand, std::size_t rank);
+  void take_view(View view);
+  void drop_tensor(std::uint64_t id);
+
+  void dispatch_to_servers(Pending pending);
+  void ask_server(std::uint64_t request, const Pending& pending, std::size_t rank);
+  void from_server(std::size_t rank, Response response);
   void mend_links();
   // Servers may have forgotten that they had it.
-  bool is_too_old(const Errand& errand) const;
-  void hear(std::uint64_t id, std::optional<std::size_t> rank, const Answer& said,
-            std::vector<ParameterSlice>& portions);
-  void withdraw(std::uint64_t id, const Errand& errand);
-  void conclude(Errand& errand, const Status& trouble = {});
+  bool is_too_old(const Pending& pending) const;
+
+  void pass_on(const StillWaiting& news, const PendingCalls& calls);
+  void withdraw(std::uint64_t request, const Pending& pending);
+  void conclude(Pending& pending, const Status& status = {});
 
   Network& control_;
   Network& network_;
-  std::string address_;
   Listener& listener_;
   std::uint64_t client_;
+  std::shared_ptr<replication::Uplink> directory_;
 
-  PeerId directory_ = 0;
-  unsigned silence_ = 0;
   std::shared_ptr<const Routing> routing_;
   std::map<std::string, PeerId> links_;  // By address; 0 while it is broken.
   std::string broken_link_;
 
-  std::uint64_t last_id_ = 0;
-  Errands for_directory_;
-  Errands for_servers_;
+  std::uint64_t last_request_ = 0;
+  PendingCalls for_directory_;
+  PendingCalls for_servers_;
 };
 
 }  // namespace lockstep::servers

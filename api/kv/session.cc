@@ -50,22 +50,22 @@ void Session::run(const Token& token) {
     const std::unique_ptr<Network> control = make_network(loop_, token, {.for_tensors = false});
     const std::unique_ptr<Network> network = make_network(loop_, token, {.linger = kLinger});
     const auto client = std::make_shared<RpcClient>(
-        loop_, [this](const Crashed& crashed) { end(trouble_from(crashed.error)); }, *control, *network,
+        loop_, [this](const Crashed& crashed) { end(status_of(crashed.error)); }, *control, *network,
         settings_.directory, static_cast<Listener&>(*this));
     start_ = client->address<RpcClient::Start>();
     cancel_ = client->address<RpcClient::Cancel>();
     client->tell(RpcClient::Open{});
     loop_.run();
-    client->say_farewell();
+    client->say_goodbye();
   } catch (...) {
-    end(current_trouble());
+    end(current_status());
   }
 }
 
 void Session::end(const Status& why) {
   loop_.post([this] { loop_.stop(); });
   const std::scoped_lock held(shared_.mutex);
-  if (!shared_.ended) shared_.ended = why;
+  if (!is_error(shared_.ended)) shared_.ended = why;
   shared_.changed.notify_all();
 }
 
@@ -94,12 +94,13 @@ void Session::on_news(Call& call, std::string news) {
 void Session::on_done(const std::shared_ptr<Call>& call, const Status& status) {
   {
     const std::scoped_lock held(shared_.mutex);
-    call->trouble = status;
+    call->status = status;
     call->done = true;
     if (shared_.pushes.erase(call) > 0) {
       shared_.push_floats -= call->floats();
       std::erase_if(shared_.failed_pushes, [](const std::shared_ptr<Call>& failed) { return failed->heard; });
-      if (status && shared_.failed_pushes.size() < kFailuresKept) shared_.failed_pushes.push_back(call);
+      if (is_error(status) && shared_.failed_pushes.size() < kFailuresKept)
+        shared_.failed_pushes.push_back(call);
     }
   }
   shared_.changed.notify_all();
@@ -108,12 +109,12 @@ void Session::on_done(const std::shared_ptr<Call>& call, const Status& status) {
 void Session::close() {
   if (process_ != getpid()) return;
   const auto stop = [this] {
-    end({Fault::kBadInput, "the client is closed"});
+    end({Status::Code::kBadInput, "the client is closed"});
     std::call_once(joined_, [this] { thread_.join(); });
   };
   try {
     Lock held = lock();
-    const bool ended = static_cast<bool>(shared_.ended);
+    const bool ended = is_error(shared_.ended);
     held.unlock();
     if (!ended) flush();
   } catch (...) {
@@ -126,7 +127,7 @@ void Session::close() {
 Session::Lock Session::lock() {
   if (process_ != getpid())
     throw StatusError(
-        {Fault::kBadInput, "a client cannot be used after a fork; connect again in this process"});
+        {Status::Code::kBadInput, "a client cannot be used after a fork; connect again in this process"});
   return Lock(shared_.mutex);
 }
 
@@ -136,11 +137,11 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
   std::uint64_t seen = progress();
   // Time is counted in slices, so that being suspended uses up only one.
   for (Duration waited{}; !ready();) {
-    if (shared_.ended) throw StatusError(shared_.ended);
+    if (is_error(shared_.ended)) throw StatusError(shared_.ended);
     if (std::exchange(seen, progress()) != progress()) waited = {};
     if (waited >= limit) break;
     const Duration slice = std::min(kWaitingSlice, limit - waited);
-    if (shared_.changed.wait_for(held, slice, [&] { return ready() || shared_.ended; })) continue;
+    if (shared_.changed.wait_for(held, slice, [&] { return ready() || is_error(shared_.ended); })) continue;
     waited += slice;
     if (!settings_.while_waiting) continue;
     held.unlock();
@@ -152,7 +153,7 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
   if (cause.empty() && call != nullptr) cause = call->news;
   if (cause.empty())
     cause = call != nullptr ? "no answer came" : "no answer came from " + settings_.directory;
-  throw StatusError({Fault::kUnreachable,
+  throw StatusError({Status::Code::kTimeout,
                      call == nullptr
                          ? cause
                          : fmt::format("waited {} s for {}: {}", seconds(limit), call->title(), cause)});
@@ -160,13 +161,13 @@ void Session::await(Lock& held, const Call* call, Duration limit, const std::fun
 
 std::shared_ptr<const Routing> Session::routing() {
   const Lock held = lock();
-  if (shared_.ended) throw StatusError(shared_.ended);
+  if (is_error(shared_.ended)) throw StatusError(shared_.ended);
   return shared_.routing;
 }
 
 void Session::start(const std::shared_ptr<Call>& call) {
   Lock held = lock();
-  if (shared_.ended) throw StatusError(shared_.ended);
+  if (is_error(shared_.ended)) throw StatusError(shared_.ended);
   if (call->is(Access::Kind::kPush)) {
     const auto has_room = [&] {
       return shared_.pushes.size() < kMostPushes && shared_.push_floats < kMostPushFloats;
@@ -184,7 +185,7 @@ void Session::start(const std::shared_ptr<Call>& call) {
 
 bool Session::is_done(const Call& call) {
   const Lock held = lock();
-  return call.done || shared_.ended;
+  return call.done || is_error(shared_.ended);
 }
 
 void Session::wait(Call& call) {
@@ -195,7 +196,7 @@ void Session::wait(Call& call) {
   }
   await(held, &call, settings_.timeout, [&] { return call.done; });
   call.heard = true;
-  if (call.trouble) throw StatusError(call.trouble);
+  if (is_error(call.status)) throw StatusError(call.status);
 }
 
 void Session::cancel(const std::shared_ptr<Call>& call) {
@@ -215,7 +216,7 @@ void Session::perform(const std::shared_ptr<Call>& call) {
 void Session::forget_lost_pushes() {
   const Lock held = lock();
   std::erase_if(shared_.failed_pushes,
-                [](const std::shared_ptr<Call>& call) { return call->trouble.fault == Fault::kLost; });
+                [](const std::shared_ptr<Call>& call) { return call->status.code == Status::Code::kLost; });
 }
 
 void Session::flush() {
@@ -224,8 +225,7 @@ void Session::flush() {
     await(held, call.get(), settings_.timeout, [&] { return call->done; });
   for (const std::shared_ptr<Call>& call : std::exchange(shared_.failed_pushes, {})) {
     if (!std::exchange(call->heard, true))
-      throw StatusError(
-          {call->trouble.fault, fmt::format("{} failed: {}", call->title(), call->trouble.text)});
+      throw StatusError({call->status.code, fmt::format("{} failed: {}", call->title(), call->status.text)});
   }
 }
 

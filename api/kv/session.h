@@ -12,10 +12,10 @@
 
 namespace lockstep::servers {
 
-// A call that failed, with the kind of its fault. One that has waited too long is kUnreachable.
+// A call that failed, with the code of its status.
 struct StatusError : std::runtime_error {
-  explicit StatusError(const Status& trouble) : std::runtime_error(trouble.text), fault(trouble.fault) {}
-  Fault fault;
+  explicit StatusError(const Status& status) : std::runtime_error(status.text), code(status.code) {}
+  Status::Code code;
 };
 
 // A client's connection to a cluster: a thread for its RpcClient, and the waiting that its own threads do.

@@ -155,14 +155,9 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
        .forward = [&](const std::string& key_name, Call& call) { return daemon->forward(key_name, call); }});
   const auto directory = std::make_shared<servers::Directory>(
       loop, [leave = lifetime.on_leaving()](const Crashed& crashed) { leave(crashed.error); }, *network,
-      servers::Directory::Settings{state + "/servers.json", folder_check(roots), log_line});
-  network->deliver_to([&](NetworkEvent event) {
-    const auto* received = std::get_if<Received>(&event);
-    if (received != nullptr && servers::is_for_directory(received->message))
-      return directory->tell(std::move(event));
-    if (received == nullptr) directory->tell(event);
-    daemon->tell(std::move(event));
-  });
+      servers::Directory::Settings{state + "/servers.json", folder_check(roots), log_line,
+                                   [&](NetworkEvent event) { daemon->tell(std::move(event)); }});
+  network->deliver_to(directory->address<NetworkEvent>());
   CoordinatorDaemon::Settings settings{state, roots.folders(), token, options.trusted_network,
                                        network->listen(address.text())};
   settings.advertised = !options.advertise.empty();
@@ -243,10 +238,8 @@ int serve_as_server(const ServerOptions& options) {
   Engine engine(loop, cpu_kernels(), worker.threads > 0 ? worker.threads : available_cores());
   const auto server = std::make_shared<servers::Server>(
       loop, *control, *network, engine,
-      servers::Server::Settings{worker.coordinator,
-                                {loop.random(), name, host_name(), "", build_name(), options.replicas},
-                                port.listen,
-                                folder_check(roots)},
+      servers::Server::Settings{name, worker.coordinator, port.listen, host_name(), options.replicas,
+                                folder_check(roots), log_line},
       lifetime.on_leaving());
   server->tell(servers::Server::Open{});
   return lifetime.run([&] { server->tell(servers::Server::Drain{}); });

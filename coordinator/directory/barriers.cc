@@ -6,7 +6,7 @@
 
 namespace lockstep::servers {
 
-void Barriers::arrive(Asker asker, const Barrier& barrier) {
+void Barriers::arrive(Caller caller, const Barrier& barrier) {
   if (barrier.count == 0 || barrier.count > kMostClients || barrier.name.size() > kLongestName) {
     throw bad_input({}, fmt::format("a barrier is for 1 to {} clients, and its name has at most {} bytes",
                                     with_commas(kMostClients), kLongestName));
@@ -18,23 +18,23 @@ void Barriers::arrive(Asker asker, const Barrier& barrier) {
     throw bad_input({}, fmt::format("others wait at the barrier {} for {} clients, not {}",
                                     quoted_text(barrier.name), meeting.count, barrier.count));
   }
-  meeting.arrived.push_back(asker);
+  meeting.arrived.push_back(caller);
   if (meeting.arrived.size() < meeting.count) return;
-  for (const Asker each : meeting.arrived) answer(network_, each);
+  for (const Caller each : meeting.arrived) respond(network_, each);
   meetings_.erase(barrier.name);
 }
 
-void Barriers::withdraw(Asker asker) {
+void Barriers::withdraw(Caller caller) {
   for (auto& [name, meeting] : meetings_)
-    std::erase_if(meeting.arrived, [&](Asker each) { return asker.covers(each); });
+    std::erase_if(meeting.arrived, [&](Caller each) { return caller.covers(each); });
   std::erase_if(meetings_, [](const auto& entry) { return entry.second.arrived.empty(); });
 }
 
 void Barriers::tick() {
   for (const auto& [name, meeting] : meetings_) {
-    const Answer news{.waiting =
-                          fmt::format("{} of {} clients have come", meeting.arrived.size(), meeting.count)};
-    for (const Asker each : meeting.arrived) answer(network_, each, news);
+    const std::string cause =
+        fmt::format("{} of {} clients have come", meeting.arrived.size(), meeting.count);
+    for (const Caller each : meeting.arrived) network_.send(each.peer, StillWaiting{each.request, cause});
   }
 }
 

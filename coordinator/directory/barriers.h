@@ -1,6 +1,8 @@
 #pragma once
 
-#include "worker/shard_server/protocol.h"
+#include <map>
+
+#include "worker/shard_server/requests.h"
 
 namespace lockstep::servers {
 
@@ -9,15 +11,15 @@ class Barriers {
  public:
   explicit Barriers(Network& network) : network_(network) {}
 
-  void arrive(Asker asker, const Barrier& barrier);
-  void withdraw(Asker asker);
+  void arrive(Caller caller, const Barrier& barrier);
+  void withdraw(Caller caller);
   // Tells each how many have come.
   void tick();
 
  private:
   struct Meeting {
     std::uint64_t count = 0;
-    std::vector<Asker> arrived;
+    std::vector<Caller> arrived;
   };
 
   Network& network_;

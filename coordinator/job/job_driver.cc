@@ -7,91 +7,51 @@
 #include "base/log.h"
 #include "coordinator/job/step_rules.h"
 #include "job/early_stop.h"
-#include "replication/horizon.h"
+#include "worker/activity_monitor.h"
+#include "worker/trainer/lookahead.h"
 
 namespace lockstep {
 namespace {
 
-using namespace std::chrono_literals;
 using How = event::Ended::How;
+using replication::kHeartbeatEvery;
 
-// How long a first start waits for the next of cluster.workers. A GPU's driver can be slow to start.
-constexpr Duration kJoinTime = 60s;
-// The same with cluster.min_workers, and how long a lost worker has to come back before its state is given
-// up.
-constexpr Duration kGatherTime = 2s;
 // A broken link most often means a dead worker, whose own connection soon says so more exactly.
-constexpr Duration kLinkGrace = 200ms;
-constexpr Duration kSaveRetry = 1s;
-constexpr unsigned kMostSaveFailures = 10;
-constexpr Duration kLeastWaitForRoom = 60s;
-
-// These count since the job last got further than it had been.
-constexpr unsigned kMostSetbacks = 10;
-constexpr unsigned kMostErrors = 3;
-constexpr unsigned kMostStrikes = 3;
-
-// A fault that keeps coming back gets time to pass.
-Duration pause_after(unsigned setbacks) {
-  return setbacks < 3 ? 0ms : 250ms * (1U << std::min(setbacks - 3, 4U));
-}
-
-Duration first_gather_time(const ClusterSettings& cluster) {
-  return cluster.min_workers > 0 ? kGatherTime : kJoinTime;
-}
-
-std::string in_words(const Error& error) {
-  const std::string where = error.where().text();
-  return where.empty() ? error.cause() : where + ": " + error.cause();
-}
+constexpr Duration kLinkGrace = std::chrono::milliseconds(200);
+constexpr Duration kJournalRetry = std::chrono::seconds(1);
+constexpr unsigned kMostJournalFailures = 60;
 
 }  // namespace
 
 JobDriver::JobDriver(Runtime& runtime, Network& network, Engine& engine, std::shared_ptr<Journal> journal,
-                     JobRecord record, const Address<JobEvent>& observer, Address<Release> membership)
+                     JobRecord record, const Address<JobEvent>& observer)
     : Actor(runtime, [this](const Crashed& crashed) { on(crashed); }),
       network_(network),
       engine_(engine),
       journal_(std::move(journal)),
       order_(std::move(record.order)),
-      total_steps_(Timetable(order_.job.train, order_.sample_count).total_steps()),
-      job_digest_(job_digest_of(order_)),
-      shelf_(runtime.files(), order_.job.output.dir, job_digest_),
       observer_(observer),
-      membership_(std::move(membership)),
-      processor_(order_.checkpoint ? order_.checkpoint->processor : record.generation.processor),
-      generation_(record.generation.number + 1),
-      expected_back_(record.generation.members.begin(), record.generation.members.end()),
-      opened_at_(runtime.now()),
-      gather_until_(opened_at_ +
-                    (expected_back_.empty() ? first_gather_time(order_.job.cluster) : kGatherTime)),
-      begun_(!expected_back_.empty()),
-      faulted_(begun_),
-      checkpoint_(order_.checkpoint),
-      save_ended_(opened_at_),
-      last_saved_(opened_at_) {
-  if (checkpoint_) step_ = furthest_ = checkpoint_->progress.step;
+      workers_(network, {.silence_limit = order_.job.cluster.stall_after, .drops_stuck_members = true},
+               membership_handlers()),
+      generations_(network, workers_, {order_.id, record.generation.number}),
+      staffing_(runtime, order_, record.generation, workers_, generations_),
+      checkpointer_(runtime, order_, observer),
+      history_(Lookahead(order_.job.train.staleness).window),
+      retries_(checkpointer_.latest_step()),
+      quiet_(order_.job.cluster.stall_after + 3 * kHeartbeatEvery),
+      on_disk_(kDiskAllowance * order_.job.cluster.stall_after),
+      state_(record.generation.members.empty() ? State::kStarting : State::kRecovering),
+      step_(checkpointer_.latest_step()) {}
+
+void JobDriver::dismiss_workers() {
+  state_ = State::kEnded;
+  loop_.reset();
+  workers_.close();
 }
 
-void JobDriver::on(Joined joined) {
-  if (ended_) return;
-  observer_(event::WorkerJoined{joined.hello.name});
-  if (joined.hello.draining) observer_(event::Draining{joined.hello.name});
-  expected_back_.erase(joined.hello.address);
-  if (!begun_) gather_until_ = runtime().now() + first_gather_time(order_.job.cluster);
-  candidates_.emplace(joined.peer, Candidate{std::move(joined.hello)});
-  if (!round_ && !plan_) {
-    ++unreported_;
-    quiet_ = {};
-    network_.send(joined.peer, message::Fence{generation()});
-  }
-  advance();
-}
-
-void JobDriver::on(const Lost& lost) {
-  if (ended_ || !candidates_.contains(lost.peer)) return;
-  lose(lost.peer, lost.cause);
-  advance();
+void JobDriver::on(Open /*open*/) {
+  generations_.fence();
+  after(kHeartbeatEvery, Tick{});
 }
 
 void JobDriver::on(Stop /*stop*/) {
@@ -100,7 +60,7 @@ void JobDriver::on(Stop /*stop*/) {
 }
 
 void JobDriver::on(Resize resize) {
-  if (ended_) return;
+  if (state_ == State::kEnded) return;
   ClusterSettings& cluster = order_.job.cluster;
   cluster.workers = std::clamp<std::uint64_t>(resize.workers, 1, kSlots);
   cluster.min_workers = std::min(cluster.min_workers, cluster.workers);
@@ -111,308 +71,178 @@ void JobDriver::on(Resize resize) {
       log_debug(unrecorded.what());
     }
   });
-  // Spares go first, then those that came last.
-  std::size_t surplus = staying() - std::min<std::size_t>(staying(), cluster.workers);
-  for (const bool owners_too : {false, true}) {
-    for (auto next = candidates_.rbegin(); next != candidates_.rend() && surplus > 0; ++next) {
-      message::Hello& hello = next->second.hello;
-      if (hello.draining || (!owners_too && round_ && round_->rank_of(next->first))) continue;
-      hello.draining = true;
-      --surplus;
-      observer_(event::Draining{hello.name});
-    }
-  }
+  for (const PeerId peer : staffing_.surplus()) workers_.drain(peer);
   advance();
 }
 
 void JobDriver::on(Tick /*tick*/) {
-  if (ended_) return;
-  if (round_) {
-    round_->balance_lanes();
-    round_->report_times();
-  }
+  if (state_ == State::kEnded) return;
+  after(kHeartbeatEvery, Tick{});
+  workers_.tick();
+  if (loop_) loop_->tick();
   watch_for_deadlock();
-  watch_the_disk();
+  // No other process can stand in for the coordinator's disk work, so all that it can do is say so.
+  const bool publishes =
+      checkpointer_.state() == Checkpointer::State::kPublishing && !checkpointer_.owes_validation(step_);
+  if (on_disk_.tick(publishes || generations_.phase() == Phase::kPlanned)) {
+    observer_(
+        event::Warning{fmt::format("still waiting for the disk under {} after {:g} s", order_.job.output.dir,
+                                   kDiskAllowance * seconds(order_.job.cluster.stall_after))});
+  }
   advance();
 }
 
-void JobDriver::on(Received received) {
-  const auto candidate = candidates_.find(received.peer);
-  if (ended_ || candidate == candidates_.end()) return;
-  if (std::holds_alternative<message::Drain>(received.message)) {
-    if (!std::exchange(candidate->second.hello.draining, true))
-      observer_(event::Draining{candidate->second.hello.name});
-    return advance();
-  }
-  if (!is_of(received.message, generation())) return;
-  const auto* beat = std::get_if<message::Heartbeat>(&received.message);
-  if (beat == nullptr || beat->active) quiet_ = {};
+replication::Membership::Handlers JobDriver::membership_handlers() {
+  return {.joined =
+              [this](PeerId peer, const message::Hello& hello) {
+                if (state_ == State::kEnded) return;
+                observer_(event::WorkerJoined{hello.name});
+                staffing_.on_joined(hello, state_ != State::kStarting);
+                generations_.on_joined(peer);
+                if (generations_.phase() == Phase::kFencing) quiet_.reset();
+              },
+          .draining =
+              [this](PeerId /*peer*/, const message::Hello& hello) {
+                if (state_ != State::kEnded) observer_(event::Draining{hello.name});
+              },
+          .released =
+              [this](PeerId peer, const message::Hello& hello) {
+                generations_.on_gone(peer);
+                observer_(event::WorkerLeft{hello.name});
+              },
+          .lost = [this](PeerId peer, const message::Hello& hello,
+                         const std::string& cause) { on_lost(peer, hello, cause); },
+          .refused =
+              [this](const message::Hello& hello, const std::string& cause) {
+                observer_(event::Warning{fmt::format("{} is turned away: {}", hello.name, cause)});
+              }};
+}
 
-  if (auto* report = std::get_if<message::Fenced>(&received.message)) {
-    if (round_ || plan_ || candidate->second.report) return;
-    // State from a generation that this journal never had is another run's.
-    candidate->second.report = report->started < generation_ ? std::move(*report) : message::Fenced{};
-    --unreported_;
-    return advance();
-  }
-  const std::optional<std::uint32_t> rank = round_ ? round_->rank_of(received.peer) : std::nullopt;
+void JobDriver::on_lost(PeerId peer, const message::Hello& hello, const std::string& cause) {
+  if (state_ == State::kEnded) return;
+  observer_(event::WorkerLost{hello.name, cause, step_, awaited_from(peer)});
+  const bool is_fencing = generations_.phase() == Phase::kFencing;
+  if (!is_fencing && !generations_.rank_of(peer)) return;
+  staffing_.wait_for_replacements();
+  if (!is_fencing) return set_back(fmt::format("{} was lost: {}", hello.name, cause));
+  const auto report = generations_.reports().find(peer);
+  const bool may_have_had_state = report == generations_.reports().end() || !report->second.shards.empty();
+  if (may_have_had_state && state_ == State::kRegrouping) state_ = State::kRecovering;
+  generations_.on_gone(peer);
+}
+
+std::string JobDriver::awaited_from(PeerId peer) const {
+  const bool owes_an_answer = generations_.awaited().contains(peer);
+  if (generations_.phase() == Phase::kFencing) return owes_an_answer ? "its report of what it holds" : "";
+  const std::optional<std::uint32_t> rank = generations_.rank_of(peer);
+  if (!rank || !loop_) return "";
+  if (std::string awaited = loop_->awaited_from(*rank); !awaited.empty()) return awaited;
+  if (owes_an_answer) return "its shards";
+  if (checkpointer_.awaits(*rank)) return "its part of the checkpoint";
+  return loop_->is_training() ? "its part of the step" : "";
+}
+
+void JobDriver::on(NetworkEvent event) {
+  if (!workers_.receive(event)) return advance();
+  auto& [peer, message] = std::get<Received>(event);
+  if (state_ != State::kEnded && is_of(message, generations_.generation())) hear(peer, std::move(message));
+}
+
+// At scale most messages change nothing that is worth a look at every member, so few end in advance().
+void JobDriver::hear(PeerId peer, Message message) {
+  const auto* beat = std::get_if<message::Heartbeat>(&message);
+  if (beat == nullptr || beat->active) quiet_.reset();
+  const std::optional<std::uint32_t> rank = loop_ ? generations_.rank_of(peer) : std::nullopt;
+  if (rank) loop_->hear(*rank, message);
+  if (generations_.receive(peer, message)) return advance();
   if (!rank) return;
-  if (auto* push = std::get_if<message::Push>(&received.message)) {
+  if (std::holds_alternative<message::Reduced>(message)) {
+    if (loop_->can_commit()) advance();
+  } else if (auto* push = std::get_if<message::Push>(&message)) {
     if (reducer_) reducer_->tell(Reducer::Piece{std::move(*push), true});
-  } else if (const auto* report = std::get_if<message::PeerLost>(&received.message)) {
-    after(kLinkGrace, LinkStillDown{received.peer, *report});
-  } else if (const auto* failed = std::get_if<message::Failed>(&received.message)) {
-    hear_error(received.peer, failed->error);
+  } else if (auto* saved = std::get_if<message::Saved>(&message)) {
+    if (!checkpointer_.collect(*rank, std::move(*saved))) return;
+    offload(engine_.disk(), checkpointer_.publication(staffing_.processor(),
+                                                      [weak = weak_from_this()] { return weak.expired(); }));
+  } else if (const auto* report = std::get_if<message::PeerLost>(&message)) {
+    after(kLinkGrace, LinkStillDown{peer, *report});
+  } else if (const auto* failed = std::get_if<message::Failed>(&message)) {
+    hear_error(peer, failed->error);
     advance();
-  } else {
-    round_->hear(*rank, received.message);
-    // At scale, most messages change nothing that is worth a look at every member.
-    if (std::holds_alternative<message::Reduced>(received.message) ? round_->can_commit() : beat == nullptr)
-      advance();
   }
 }
 
 void JobDriver::on(Reducer::Summed summed) {
-  if (!round_ || summed.push.generation != generation()) return;
-  quiet_ = {};
-  const PeerId owner = round_->members()[summed.push.owner].peer;
+  if (!loop_ || summed.push.generation != generations_.generation()) return;
+  quiet_.reset();
+  const PeerId owner = generations_.plan().members[summed.push.owner];
   network_.send(owner, std::move(summed.push));
 }
 
-void JobDriver::advance() {
-  if (ended_ || plan_) return;
-  if (!round_) return plan();
-  if (!round_->ready()) return;
-  if (unannounced_) announce();
-  if (const std::optional<Round::Draft> draft = round_->take_draft()) publish(*draft);
-  train();
-  if (!round_ && !ended_) plan();
-}
-
-void JobDriver::announce() {
-  event::Began began = std::exchange(unannounced_, {}).value_or(event::Began{});
-  began.steps_redone = step_ - std::min(step_, began.step);
-  began.recovery = begun_ && (faulted_ || began.steps_redone > 0);
-  if (!begun_) save_ended_ = runtime().now();
-  step_ = began.step;
-  ran_ = generation_;
-  begun_ = true;
-  faulted_ = false;
-  failed_saves_ = 0;
-  observer_(std::move(began));
-}
-
-bool JobDriver::is_done() const {
-  return step_ >= total_steps_ ||
-         (order_.validate && checkpoint_ && has_run_out_of_patience(order_.job.train, *checkpoint_));
-}
-
-// No later step is committed until a checkpoint holds the validation, so no fault can skip one or go past a
-// stop.
-bool JobDriver::owes_validation(std::uint64_t step) const {
-  const bool has_it = checkpoint_ && checkpoint_->progress.step == step && has_own_validation(*checkpoint_);
-  const bool is_due =
-      step == 0 ? validates_its_start(order_.job) : is_validated(order_.job.train, step, total_steps_);
-  return order_.validate && is_due && !has_it;
-}
-
-bool JobDriver::at_its_end() const {
-  return stopping_ || is_done() || round_->progress().skipped_in_a_row >= kMostSkipsInARow;
-}
-
-bool JobDriver::understaffed() const {
-  return round_->owners() < fewest_workers() || !round_->can_train() || staying() == 0;
-}
-
-// Commits what it can. Members change right after a commit, where the least work is in flight.
-void JobDriver::train() {
-  for (auto next = candidates_.begin(); next != candidates_.end();) {
-    if (const auto& [peer, candidate] = *next++; candidate.hello.draining && !round_->rank_of(peer))
-      let_go(PeerId{peer});
-  }
-  for (bool just_committed = false;; just_committed = true) {
-    if (at_its_end()) return wind_up();
-    if (understaffed()) return wait_for_workers();
-    const bool between_steps = just_committed || (save_due_ && round_->has_committed());
-    if (between_steps && wants_regroup() && (!saving_ || an_owner_drains())) return regroup();
-    if (owes_validation(step_)) return wind_up();
-    if (save_due_ && saving_) return;
-    if (save_due_) save();
-    said_waiting_.reset();
-    round_->begin_training();
-    if (!round_->can_commit()) return;
-    commit();
-  }
-}
-
-void JobDriver::commit() {
-  verdicts_.push_back(round_->commit());
-  if (verdicts_.size() > Horizon(order_.job.train.staleness).window + 1) verdicts_.erase(verdicts_.begin());
-  step_ = round_->progress().step;
-  failed_saves_ = 0;
-  if (step_ > furthest_) {
-    furthest_ = step_;
-    setbacks_ = errors_ = 0;
-    for (auto& [peer, candidate] : candidates_) candidate.strikes = 0;
-  }
-  const Cadence& cadence = order_.job.output.checkpoint_every;
-  save_due_ = cadence.steps > 0 ? step_ % cadence.steps == 0
-                                : !saving_ && runtime().now() - save_ended_ >= cadence.time;
-}
-
-void JobDriver::wait_for_workers() {
-  if (wants_regroup()) return regroup();
-  say_waiting(round_->can_train() ? std::min(staying(), round_->owners()) : 0);
-  if (!saved_or_given_up() || staying() > 0) return;
-  while (!candidates_.empty()) let_go(PeerId{candidates_.begin()->first});
-  gather_until_ = runtime().now() + kGatherTime;
-  regroup();
-}
-
-// At a validation, it ends the job only if the checkpoint cannot be written.
-void JobDriver::wind_up() {
-  if (!saved_or_given_up()) return;
-  const Progress& progress = round_->progress();
-  if (gives_up_saving()) {
-    end(How::kFailed,
-        failure(fmt::format("cannot write the checkpoint of step {}: {}", step_, save_failure_),
-                std::string(names_full_disk(save_failure_) ? "make room on the disk" : "mend that") +
-                    "; --resume goes on from the last checkpoint"));
-  } else if (progress.skipped_in_a_row >= kMostSkipsInARow) {
-    end(How::kFailed,
-        failure(
-            fmt::format(
-                "the gradient was not finite in {} steps in a row, up to step {}; none of them was applied",
-                kMostSkipsInARow, step_),
-            "lower optimizer.rate or set optimizer.clip, and look for huge values in the data"));
-  } else {
-    end(is_done() ? How::kDone : How::kStopped);
-  }
-}
-
-// Works towards a checkpoint of the present step.
-bool JobDriver::saved_or_given_up() {
-  if (saving_) return false;
-  save_due_ = false;
-  const bool saved = step_ == (checkpoint_ ? checkpoint_->progress.step : 0) && !owes_validation(step_);
-  if (saved || gives_up_saving()) return true;
-  if (failed_saves_ == 0 || runtime().now() >= save_ended_ + kSaveRetry) save();
-  return false;
-}
-
-// Someone can make room on a full disk, so a job that has steps left waits for that. At its end, it waits for
-// as long as it would take to do the unsaved steps again.
-bool JobDriver::gives_up_saving() const {
-  if (failed_saves_ < kMostSaveFailures) return false;
-  if (stopping_ || !names_full_disk(save_failure_)) return true;
-  const Duration patience = std::max(kLeastWaitForRoom, failing_since_ - last_saved_);
-  return round_ && at_its_end() ? save_ended_ - failing_since_ >= patience : staying() == 0;
-}
-
-void JobDriver::save() {
-  save_due_ = false;
-  saving_ = true;
-  save_began_ = runtime().now();
-  quiet_ = {};
-  observer_(event::Saving{step_});
-  // No name is used twice, even by another process: NFS may remember that an earlier draft is gone.
-  draft_ = shelf_.draft_folder(step_, static_cast<std::uint64_t>(save_began_.time_since_epoch().count()));
-  round_->save(draft_);
-}
-
-void JobDriver::publish(const Round::Draft& draft) {
-  Published outcome{draft.progress.step};
-  Checkpoint checkpoint{
-      draft_,    draft.progress, job_as_toml(order_.job), order_.model.to_json(), order_.data_digest,
-      processor_};
-  checkpoint.sample_count = order_.sample_count;
-  checkpoint.job_digest = job_digest_;
-  if (order_.validate && checkpoint_) checkpoint.validation = checkpoint_->validation;
-  for (const message::Saved& shard : draft.shards) {
-    if (outcome.failure.empty()) outcome.failure = shard.failure;
-    checkpoint.shards.push_back({shard.size, shard.checksum});
-    checkpoint.fingerprint += shard.fingerprint;
-  }
-  offload(engine_.disk(), [shelf = shelf_, keep = order_.job.output.keep, checkpoint = std::move(checkpoint),
-                           validate = owes_validation(draft.progress.step) ? order_.validate : Validator(),
-                           check_folder = order_.check_folder, weak = weak_from_this(),
-                           outcome = std::move(outcome)]() mutable {
-    try {
-      if (outcome.failure.empty() && validate)
-        checkpoint.validation = validate(checkpoint, [&] { return weak.expired(); });
-      if (check_folder) check_folder();
-      if (outcome.failure.empty()) outcome.checkpoint = shelf.publish(checkpoint, keep);
-    } catch (const Error& error) {
-      outcome.failure = in_words(error);
-    }
-    try {
-      if (check_folder) check_folder();
-      shelf.clear_drafts();
-    } catch (const Error& error) {
-      // A dropped worker may still be writing into its draft. The next checkpoint clears that.
-      log_debug(error.what());
-    }
-    return outcome;
-  });
-}
-
-void JobDriver::on(Published published) {
-  saving_ = false;
-  save_ended_ = runtime().now();
-  if (published.checkpoint) {
-    if (published.checkpoint->validation && owes_validation(published.step))
-      observer_(event::Validated{*published.checkpoint->validation});
-    checkpoint_ = std::move(published.checkpoint);
-    failed_saves_ = 0;
-    last_saved_ = save_began_;
-    observer_(event::Checkpointed{published.step, seconds(save_ended_ - save_began_)});
-  } else {
-    save_failure_ = published.failure;
-    if (failed_saves_ == 0) failing_since_ = save_ended_;
-    if (published.step != step_ || ++failed_saves_ == 1)
-      observer_(
-          event::Warning{fmt::format("the checkpoint of step {} failed: {}", published.step, save_failure_)});
-    if (failed_saves_ == kMostSaveFailures && !gives_up_saving())
-      observer_(event::Warning{fmt::format("waiting for room on the disk under {}", order_.job.output.dir)});
-  }
-  advance();
-}
-
 void JobDriver::hear_error(PeerId peer, const Error& error) {
-  Candidate& candidate = candidates_.at(peer);
   const std::string cause =
-      fmt::format("{} ({}, step {})", error.cause(), candidate.hello.name, round_->progress().step + 1);
+      fmt::format("{} ({}, step {})", error.cause(), workers_.at(peer).name, loop_->progress().step + 1);
   const Error named(error.kind(), error.where(), cause, error.remedy());
-  if (++errors_ == kMostErrors) return end(How::kFailed, named);
+  if (!retries_.allow_error()) return end(How::kFailed, named);
   // If the job fails on others as well, the fault is not this worker's.
-  if (++candidate.strikes > 1 && staying() > fewest_workers())
-    return drop(peer, "it failed twice: " + in_words(error));
+  if (retries_.strike(peer) > 1 && workers_.staying() > staffing_.fewest_workers())
+    return workers_.drop(peer, "it failed twice: " + in_words(error));
   observer_(event::Warning{in_words(named) + "; trying again"});
   set_back(in_words(named));
 }
 
 void JobDriver::on(const LinkStillDown& timer) {
-  if (!round_ || timer.report.generation != generation() || timer.report.rank >= round_->members().size())
-    return;
-  const PeerId target = round_->members()[timer.report.rank].peer;
-  if (!round_->rank_of(target) || !round_->rank_of(timer.reporter)) return;
-  Candidate& from = candidates_.at(timer.reporter);
-  if (target == timer.reporter) {
-    give_up_nccl(fmt::format("{} ({})", timer.report.cause, from.hello.name));
+  const auto& [reporter, report] = timer;
+  const std::vector<PeerId>& members = generations_.plan().members;
+  if (!loop_ || report.generation != generations_.generation() || report.rank >= members.size()) return;
+  const PeerId target = members[report.rank];
+  if (!generations_.rank_of(target) || !generations_.rank_of(reporter)) return;
+  if (target == reporter) {
+    give_up_nccl(fmt::format("{} ({})", report.cause, workers_.at(reporter).name));
     return advance();
   }
-  Candidate& to = candidates_.at(target);
-  const std::string cause =
-      fmt::format("{} cannot reach {}: {}", from.hello.name, to.hello.name, timer.report.cause);
-  ++from.strikes;
-  ++to.strikes;
-  if (std::max(from.strikes, to.strikes) >= kMostStrikes) {
-    drop(to.strikes >= from.strikes ? target : timer.reporter, cause);
+  const std::string cause = fmt::format("{} cannot reach {}: {}", workers_.at(reporter).name,
+                                        workers_.at(target).name, report.cause);
+  const unsigned of_reporter = retries_.strike(reporter);
+  const unsigned of_target = retries_.strike(target);
+  if (std::max(of_reporter, of_target) >= RetryBudget::kMostStrikes) {
+    workers_.drop(of_target >= of_reporter ? target : reporter, cause);
   } else {
     observer_(event::Warning{cause + "; connecting again"});
     set_back(cause);
   }
   advance();
+}
+
+// Silent and stuck workers are the membership's to find. This finds messages that never arrive.
+void JobDriver::watch_for_deadlock() {
+  const bool expects_steps = state_ == State::kRunning && !is_at_its_end() && !staffing_.is_understaffed() &&
+                             !checkpointer_.owes_validation(step_);
+  const bool expects_news = expects_steps || !generations_.awaited().empty() ||
+                            checkpointer_.state() == Checkpointer::State::kCollecting;
+  const bool is_busy = std::ranges::any_of(engine_.activity(), &Engine::Activity::busy);
+  if (!quiet_.tick(expects_news && !is_busy) || state_ == State::kEnded) return;
+  quiet_.reset();
+  const double limit = seconds(order_.job.cluster.stall_after);
+  const std::string how_long = fmt::format(" for {:g} s, though it sent heartbeats", limit);
+  if (!loop_) {
+    for (const PeerId peer : std::set(generations_.awaited()))
+      workers_.drop(peer, "it did not answer" + how_long);
+  } else if (loop_->uses_nccl()) {
+    give_up_nccl(fmt::format("NCCL moved nothing for {:g} s", limit));
+  } else {
+    const Blame culprit = blame();
+    workers_.drop(generations_.plan().members[culprit.rank], culprit.cause + how_long);
+  }
+}
+
+Blame JobDriver::blame() const {
+  for (std::uint32_t rank = 0; rank < generations_.plan().owner_count; ++rank) {
+    if (checkpointer_.awaits(rank)) return {rank, "it did not write its part of the checkpoint"};
+  }
+  if (std::optional<Blame> cut_off = loop_->blame_for_waits()) return *cut_off;
+  if (generations_.awaited().empty()) return {loop_->first_unreported(), "it did not report on the step"};
+  return {generations_.rank_of(*generations_.awaited().begin()).value_or(0), "it did not get ready"};
 }
 
 // With every member alive, the fault is the fabric's.
@@ -422,87 +252,242 @@ void JobDriver::give_up_nccl(const std::string& cause) {
   set_back(cause);
 }
 
-// Silent and stuck workers are the membership's to find. This finds messages that never arrive.
-void JobDriver::watch_for_deadlock() {
-  const bool expects_news = round_ ? !round_->ready() || round_->collecting() ||
-                                         !(at_its_end() || understaffed() || owes_validation(step_))
-                                   : !plan_ && unreported_ > 0;
-  const bool busy = std::ranges::any_of(engine_.activity(), &Engine::Activity::busy);
-  quiet_ = expects_news && !busy ? quiet_ + kHeartbeatEvery : Duration(0);
-  const Duration limit = order_.job.cluster.stall_after;
-  if (quiet_ <= limit + 3 * kHeartbeatEvery) return;
-  quiet_ = {};
-  const std::string how_long = fmt::format(" for {:g} s, though it sent heartbeats", seconds(limit));
-  if (round_ && round_->uses_nccl())
-    return give_up_nccl(fmt::format("NCCL moved nothing for {:g} s", seconds(limit)));
-  if (round_) {
-    const Blame blame = round_->blame();
-    return drop(round_->members()[blame.rank].peer, blame.cause + how_long);
-  }
-  for (auto next = candidates_.begin(); next != candidates_.end();) {
-    if (const auto& [peer, candidate] = *next++; !candidate.report)
-      drop(PeerId{peer}, "it did not answer" + how_long);
-  }
-}
-
-// No other process can stand in for the coordinator's disk work, so all that it can do is say so.
-void JobDriver::watch_the_disk() {
-  const bool waits = plan_ || (saving_ && !(round_ && round_->collecting()) && !owes_validation(step_));
-  const Duration before = std::exchange(on_disk_, waits ? on_disk_ + kHeartbeatEvery : Duration(0));
-  const Duration limit = kDiskAllowance * order_.job.cluster.stall_after;
-  if (before <= limit && on_disk_ > limit)
-    observer_(event::Warning{fmt::format("still waiting for the disk under {} after {:g} s",
-                                         order_.job.output.dir, seconds(limit))});
-}
-
-void JobDriver::drop(PeerId peer, const std::string& cause) {
-  membership_({peer, cause});
-  lose(peer, cause);
-}
-
-void JobDriver::lose(PeerId peer, const std::string& cause) {
-  const Candidate lost = std::move(candidates_.extract(peer).mapped());
-  const std::optional<std::uint32_t> rank = round_ ? round_->rank_of(peer) : std::nullopt;
-  const bool fencing = !round_ && !plan_;
-  std::string awaited = rank ? round_->awaited_from(*rank) : "";
-  if (fencing && !lost.report) {
-    awaited = "its report of what it holds";
-    --unreported_;
-  }
-  observer_(event::WorkerLost{lost.hello.name, cause, step_, awaited});
-  if (!fencing && !rank && (!plan_ || std::ranges::count(plan_->members, peer) == 0)) return;
-  gather_until_ = std::max(gather_until_, runtime().now() + kGatherTime);
-  faulted_ = faulted_ || !lost.report || lost.report->started > 0;
-  if (!fencing) set_back(fmt::format("{} was lost: {}", lost.hello.name, cause));
-}
-
-void JobDriver::let_go(PeerId peer) {
-  observer_(event::WorkerLeft{candidates_.at(peer).hello.name});
-  candidates_.erase(peer);
-  membership_({peer});
-}
-
 void JobDriver::set_back(const std::string& cause) {
-  if (++setbacks_ == kMostSetbacks) {
+  if (!retries_.allow_setback()) {
     return end(
         How::kFailed,
         failure(fmt::format("the job was set back {} times without getting past step {}; the last time, {}",
-                            kMostSetbacks, furthest_, cause),
+                            RetryBudget::kMostSetbacks, retries_.furthest_step(), cause),
                 "mend that, or save more often; --resume goes on from the last checkpoint"));
   }
-  faulted_ = true;
-  not_before_ = runtime().now() + pause_after(setbacks_);
+  if (state_ != State::kStarting) state_ = State::kRecovering;
+  staffing_.pause_for(retries_.pause());
   regroup();
+}
+
+void JobDriver::advance() {
+  if (state_ == State::kEnded) return;
+  if (generations_.phase() == Phase::kReady) generations_.activate();
+  if (generations_.phase() == Phase::kActive) {
+    if (state_ != State::kRunning) announce();
+    train();
+  }
+  if (state_ != State::kEnded && generations_.has_all_reports()) plan();
+}
+
+void JobDriver::regroup() {
+  if (state_ == State::kRunning) state_ = State::kRegrouping;
+  checkpointer_.abandon();
+  loop_.reset();
+  reducer_.reset();
+  quiet_.reset();
+  generations_.fence();
+}
+
+void JobDriver::plan() {
+  const std::uint32_t number = generations_.generation().number;
+  std::optional<JobRecovery> recovery = history_.recover(generations_.reports(), number);
+  if (recovery && !checkpointer_.allows_start_at(recovery->tally.step)) recovery.reset();
+  if (!recovery && stopping_) return staffing_.awaits_former_members() ? void() : end(How::kStopped);
+  if (!staffing_.has_waited_enough(recovery.has_value())) return;
+  if (!recovery) {
+    release_drained_workers();
+    if (workers_.staying() < staffing_.fewest_workers()) return say_waiting(workers_.staying());
+  }
+
+  const ClusterSettings& cluster = order_.job.cluster;
+  // After a fault, training comes first. The second copies are restored once it has made a step.
+  generations_.plan(
+      recovery ? recovery->slots : replication::Recovery(),
+      {.most_owners = cluster.workers,
+       .replicas = cluster.replicas,
+       .is_preferred = [this](const message::Hello& hello) { return staffing_.computes(hello); },
+       .may_put_off_moves = state_ == State::kRecovering && cluster.replicas > 1});
+  release_drained_workers();
+  staffing_.on_planned(state_ != State::kStarting);
+  GenerationRecord record{number, staffing_.processor()};
+  for (const PeerId peer : generations_.plan().members) record.members.push_back(workers_.at(peer).address);
+  // The queue puts this after any checkpoint that is being published. The first start trusts its order.
+  const bool searches = !recovery && (number > 1 || !order_.checkpoint);
+  offload(engine_.disk(), [journal = journal_, job = order_.id, record = std::move(record), searches,
+                           search = checkpointer_.search(),
+                           done = Journalled{number, std::move(recovery), order_.checkpoint}]() mutable {
+    if (searches) done.checkpoint = search(done.warnings);
+    try {
+      journal->record(job, record);
+    } catch (const Error& error) {
+      done.error = error;
+    }
+    return done;
+  });
+}
+
+void JobDriver::on(Journalled journalled) {
+  if (state_ == State::kEnded || journalled.generation != generations_.generation().number) return;
+  if (journalled.error) {
+    if (++journal_failures_ >= kMostJournalFailures && !names_full_disk(journalled.error->cause()))
+      throw Error(*journalled.error);
+    if (journal_failures_ == 1) observer_(event::Warning{journalled.error->cause() + "; trying again"});
+    staffing_.pause_for(kJournalRetry);
+    return regroup();
+  }
+  journal_failures_ = 0;
+  for (std::string& warning : journalled.warnings) observer_(event::Warning{std::move(warning)});
+  if (!journalled.recovery) checkpointer_.go_back_to(std::move(journalled.checkpoint));
+  start(journalled.recovery);
+}
+
+void JobDriver::start(const std::optional<JobRecovery>& recovery) {
+  message::JobStart job{job_as_toml(order_.job), order_.model.to_json(), order_.samples};
+  job.nccl = nccl_allowed_ && staffing_.suits_nccl();
+  if (recovery) {
+    job.tally = recovery->tally;
+  } else if (const std::optional<Checkpoint>& checkpoint = checkpointer_.latest()) {
+    job.checkpoint = checkpoint->folder;
+    job.tally = tally_of(checkpoint->progress);
+    // A job that failed for its skips gets as many again when it is resumed.
+    if (order_.checkpoint && order_.checkpoint->progress.step == job.tally.step)
+      job.tally.skipped_in_a_row %= kMostSkipsInARow;
+  }
+  history_.forget_after(recovery ? job.tally.step : 0);
+  generations_.start({.job = job}, [&](PeerId peer, message::Start& start) {
+    start.job.verdicts =
+        start.keep && recovery ? recovery->catch_up.at(peer) : std::vector<message::Verdict>();
+  });
+  quiet_.reset();
+
+  const replication::GenerationMachine::Plan& plan = generations_.plan();
+  std::vector<StepLoop::Member> members;
+  members.reserve(plan.members.size());
+  for (const PeerId peer : plan.members)
+    members.push_back({peer, workers_.at(peer).name, staffing_.computes(workers_.at(peer))});
+  loop_ = std::make_unique<StepLoop>(network_, order_, observer_, generations_.generation(),
+                                     std::move(members), plan.owner_count, progress_of(job.tally));
+  if (order_.job.cluster.reduce != Reduce::kCoordinator) return;
+  const WeightLayout layout = order_.model.graph(0)->weights;
+  reducer_ = std::make_shared<Reducer>(
+      runtime(), address<Crashed>(), engine_.owning(),
+      Reducer::Setup{engine_.kernels(), layout,
+                     Placement(plan.owner_count, plan.slots.owners, plan.slots.copies, layout.dense_size),
+                     static_cast<std::uint32_t>(order_.job.train.lanes),
+                     Lookahead(order_.job.train.staleness).window},
+      job.tally.step, address<Reducer::Summed>());
+}
+
+void JobDriver::announce() {
+  const std::uint64_t step = loop_->progress().step;
+  const std::uint64_t steps_redone = step_ - std::min(step_, step);
+  const State before = std::exchange(state_, State::kRunning);
+  step_ = step;
+  history_.on_activated(generations_.generation().number);
+  checkpointer_.on_began(before == State::kStarting);
+  observer_(event::Began{
+      .step = step,
+      .processor = staffing_.processor(),
+      .workers = generations_.plan().owner_count,
+      .recovery = before == State::kRecovering || (before == State::kRegrouping && steps_redone > 0),
+      .steps_redone = steps_redone,
+      .slots_moved = generations_.plan().slots.moves});
+}
+
+void JobDriver::release_drained_workers() {
+  for (const PeerId peer : generations_.free_to_leave()) workers_.release(peer);
+}
+
+void JobDriver::say_waiting(std::size_t workers) {
+  if (std::exchange(said_waiting_, workers) != workers)
+    observer_(event::Waiting{workers, staffing_.fewest_workers()});
+}
+
+// Commits what it can. Members change right after a commit, where the least work is in flight.
+void JobDriver::train() {
+  release_drained_workers();
+  for (bool just_committed = false;; just_committed = true) {
+    if (is_at_its_end()) return wind_up();
+    if (staffing_.is_understaffed()) return wait_for_workers();
+    const bool is_saving = checkpointer_.state() != Checkpointer::State::kIdle;
+    const bool between_steps = just_committed || (checkpointer_.is_due() && loop_->has_committed());
+    if (between_steps && staffing_.wants_new_generation() && (!is_saving || staffing_.an_owner_drains()))
+      return regroup();
+    if (checkpointer_.owes_validation(step_)) return wind_up();
+    if (checkpointer_.is_due() && is_saving) return;
+    if (checkpointer_.is_due()) save();
+    said_waiting_.reset();
+    loop_->begin_training();
+    if (!loop_->can_commit()) return;
+    history_.on_commit(loop_->commit());
+    step_ = loop_->progress().step;
+    retries_.on_commit(step_);
+    checkpointer_.on_commit(step_);
+  }
+}
+
+void JobDriver::wait_for_workers() {
+  using enum Checkpointer::Verdict;
+  if (staffing_.wants_new_generation()) return regroup();
+  say_waiting(staffing_.can_train() ? std::min(workers_.staying(), generations_.plan().owner_count) : 0);
+  const Checkpointer::Verdict verdict = work_towards_a_checkpoint();
+  if ((verdict != kSaved && verdict != kGiveUp) || workers_.staying() > 0) return;
+  while (!workers_.members().empty()) workers_.release(workers_.members().begin()->first);
+  staffing_.wait_for_replacements();
+  regroup();
+}
+
+// At a validation, it ends the job only if the checkpoint cannot be written.
+void JobDriver::wind_up() {
+  const Checkpointer::Verdict verdict = work_towards_a_checkpoint();
+  if (verdict == Checkpointer::Verdict::kGiveUp)
+    return end(How::kFailed, checkpointer_.why_it_gave_up(step_));
+  if (verdict != Checkpointer::Verdict::kSaved) return;
+  if (loop_->progress().skipped_in_a_row < kMostSkipsInARow)
+    return end(is_done() ? How::kDone : How::kStopped);
+  end(How::kFailed,
+      failure(fmt::format(
+                  "the gradient was not finite in {} steps in a row, up to step {}; none of them was applied",
+                  kMostSkipsInARow, step_),
+              "lower optimizer.rate or set optimizer.clip, and look for huge values in the data"));
+}
+
+Checkpointer::Verdict JobDriver::work_towards_a_checkpoint() {
+  const Checkpointer::Verdict verdict = checkpointer_.insist_on(step_, need_for_a_checkpoint());
+  if (verdict == Checkpointer::Verdict::kBegin) save();
+  return verdict;
+}
+
+Checkpointer::Need JobDriver::need_for_a_checkpoint() const {
+  if (stopping_) return Checkpointer::Need::kAtOnce;
+  if (loop_ && is_at_its_end()) return Checkpointer::Need::kToEnd;
+  return workers_.staying() == 0 ? Checkpointer::Need::kAtOnce : Checkpointer::Need::kToGoOn;
+}
+
+void JobDriver::save() {
+  quiet_.reset();
+  generations_.send_to_owners(
+      checkpointer_.begin(generations_.generation(), loop_->progress(), generations_.plan().owner_count));
+}
+
+void JobDriver::on(Checkpointer::Outcome outcome) {
+  checkpointer_.finish(std::move(outcome), step_, need_for_a_checkpoint());
+  advance();
+}
+
+bool JobDriver::is_done() const {
+  const std::optional<Checkpoint>& checkpoint = checkpointer_.latest();
+  return step_ >= loop_->total_steps() ||
+         (order_.validate && checkpoint && has_run_out_of_patience(order_.job.train, *checkpoint));
+}
+
+bool JobDriver::is_at_its_end() const {
+  return stopping_ || is_done() || loop_->progress().skipped_in_a_row >= kMostSkipsInARow;
 }
 
 // The report comes from the disk's queue, after the journal has it and nothing more is being published.
 void JobDriver::end(How how, std::optional<Error> error) {
-  if (std::exchange(ended_, true)) return;
-  plan_.reset();
-  round_.reset();
+  if (std::exchange(state_, State::kEnded) == State::kEnded) return;
+  loop_.reset();
   reducer_.reset();
   engine_.disk().push([journal = journal_, job = order_.id, &runtime = runtime(), weak = weak_from_this(),
-                       ended = event::Ended{how, checkpoint_, std::move(error)}] {
+                       ended = event::Ended{how, checkpointer_.latest(), std::move(error)}] {
     try {
       journal->finish(job, ended);
     } catch (const Error& unrecorded) {

@@ -19,7 +19,7 @@ constexpr Duration kHandshakeRetry = 50ms;
 
 // Such a message holds the path of the data's cache, which differs from one replay to the next.
 bool names_real_files(const Message& message) {
-  return std::visit([](const auto& typed) { return requires { typed.samples.c_str(); }; }, message);
+  return std::visit([](const auto& typed) { return requires { typed.job.samples; }; }, message);
 }
 
 std::string name_of(const Message& message) {

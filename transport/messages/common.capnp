@@ -78,3 +78,15 @@ struct ParameterSlice $definedIn("base/parameter_slice.h") {
   dense @0 :List(DensePiece);
   tables @1 :List(TableRows);
 }
+
+struct Generation {
+  # One placement of the slots on one set of members. Whatever is stamped with another is late, and is dropped.
+  group @0 :UInt64;  # A job's id, or a random number for one run of a directory.
+  number @1 :UInt32;
+}
+
+struct ShardFile {
+  # What a manifest records of one owner's file.
+  size @0 :UInt64;
+  checksum @1 :Hash128;
+}

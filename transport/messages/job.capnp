@@ -1,28 +1,19 @@
-# What a job's coordinator and workers say to each other. Steps count from 0, and "the state at step s" is the
-# one after s commits.
+# What a job's coordinator and workers say to each other in a step. Steps count from 0, and "the state at step
+# s" is the one after s commits.
 @0xd3989cd9b114d125;
 
 using Common = import "common.capnp";
 using Common.Counts;
-using Common.Error;
 using Common.ExactSum;
 using Common.Floats;
+using Common.Generation;
 using Common.Hash128;
 using Common.Ids;
 using Common.Octets;
 using Common.ParameterSlice;
-using Common.Ranks;
-using Common.Slots;
-using Common.TableRows;
 using Common.message;
 
 $Common.namespace("lockstep::message");
-
-struct Generation {
-  # One job on one set of workers. Whatever is stamped with another is late, and is dropped.
-  job @0 :UInt64;
-  number @1 :UInt32;
-}
 
 struct Tally {
   # A checkpoint's Progress.
@@ -76,96 +67,23 @@ struct Spent {
   waiting @5 :Float64;  # For others' gradients.
 }
 
-struct Hello $message {
-  # Worker to coordinator, first on each connection.
-  name @0 :Text;
-  address @1 :Text;  # Where other workers reach it, and what tells it from them.
-  host @2 :Text;
-  build @3 :Text;  # Workers of one job must agree on this.
-  processor @4 :Text;
-  device @5 :Text;
-  draining @6 :Bool;
-  gpu @7 :Text;            # What tells its GPU from any other, if it can use NCCL.
-  classes @8 :List(Text);  # Of its arithmetic, by precision. Workers that compute must agree on the job's.
+struct JobReport {
+  # What a fenced worker adds to the report of its shard.
+  started @0 :UInt32;          # The generation that last gave it its state; 0 if it has none.
+  ran @1 :UInt32;              # The last generation that it knows to have been activated.
+  tally @2 :Tally;             # Of its state.
+  verdicts @3 :List(Verdict);  # The last few that it applied.
 }
 
-struct Heartbeat $message {
-  # Worker to coordinator, while it lives.
-  generation @0 :Generation;
-  active @1 :Bool;       # It has worked, or heard from a peer, since the last one.
-  stuckIn @2 :Text;      # The task that has stood still longest, if any does.
-  stuckFor @3 :Float64;  # For how many seconds it has, less the allowance for a disk.
-  wait @4 :Wait;
-  pace @5 :Pace;
-  spent @6 :Spent;
-}
-
-struct Drain $message {
-  # Worker to coordinator: it wants to leave.
-}
-
-struct Dismiss $message {
-  # Coordinator to worker: exit. With a cause, it was dropped.
-  cause @0 :Text;
-}
-
-struct Fence $message {
-  # Coordinator to worker: stop all work of earlier generations, and say what you hold.
-  generation @0 :Generation;
-}
-
-struct Fenced $message {
-  # Worker to coordinator. What it holds cannot change until the next Start.
-  generation @0 :Generation;
-  started @1 :UInt32;  # The generation that last gave it its state; 0 if it has none.
-  ran @2 :UInt32;      # The last generation that it knows to have begun training.
-  tally @3 :Tally;     # Of its state.
-  reach @4 :UInt64;    # The step that the gradients it holds can take it to.
-  held @5 :Slots;
-  owned @6 :Slots;             # Those of `held` that it served.
-  verdicts @7 :List(Verdict);  # The last few that it applied.
-}
-
-struct Start $message {
-  # Coordinator to worker: bring your slots to the state at `tally.step`.
-  generation @0 :Generation;
-  job @1 :Text;              # TOML, with every default.
-  model @2 :Text;            # ModelSpec as JSON.
-  samples @3 :Text;          # Where the training samples are, as open_samples() takes it.
-  addresses @4 :List(Text);  # Of every member, by rank.
-  rank @5 :UInt32;
-  ownerCount @6 :UInt32;  # Members beyond these only hand their slots over.
-  owners @7 :Ranks;       # By slot.
-  copies @8 :Ranks;       # Each slot's second holder, if it has one.
-  sources @9 :Ranks;      # Whom to fetch each slot from. With no sources, all comes from `checkpoint`.
-  tally @10 :Tally;
-  keep @11 :Bool;  # Its own state is of use, once `verdicts` are applied.
-  verdicts @12 :List(Verdict);
-  checkpoint @13 :Text;  # A folder; empty for new weights.
-  nccl @14 :Bool;        # Dense weights and gradients are to go by NCCL.
-}
-
-struct Fetch $message {
-  # Worker to source: send the first few of these slots.
-  generation @0 :Generation;
-  asker @1 :UInt32;
-  slots @2 :Slots;
-}
-
-struct Parcel $message {
-  # Source to worker: all that there is of some slots.
-  generation @0 :Generation;
-  source @1 :UInt32;
-  slots @2 :Slots;
-  state @3 :ParameterSlice;
-  past @4 :List(ParameterSlice);  # What each recent commit overwrote, the latest first.
-  waiting @5 :List(TableRows);    # By table: the ids that are being counted, with no values.
-}
-
-struct Ready $message {
-  # Worker to coordinator: it holds all its slots.
-  generation @0 :Generation;
-  rendezvous @1 :Octets;  # From rank 0, for NCCL: where the members' communicators meet.
+struct JobStart {
+  # What a Start tells a worker of its job.
+  toml @0 :Text;     # With every default.
+  model @1 :Text;    # ModelSpec as JSON.
+  samples @2 :Text;  # Where the training samples are, as open_samples() takes it.
+  tally @3 :Tally;
+  verdicts @4 :List(Verdict);  # They take the state that it keeps to `tally`.
+  checkpoint @5 :Text;         # The folder to read if the Start has no sources; empty for new weights.
+  nccl @6 :Bool;               # Dense weights and gradients are to go by NCCL.
 }
 
 struct Assign $message {
@@ -233,34 +151,4 @@ struct Commit $message {
   # Coordinator to worker.
   generation @0 :Generation;
   verdict @1 :Verdict;
-}
-
-struct Save $message {
-  # Coordinator to owner: write the state at `step` into `folder`.
-  generation @0 :Generation;
-  step @1 :UInt64;
-  folder @2 :Text;
-}
-
-struct Saved $message {
-  # Owner to coordinator: its file is on the disk, or it has given up.
-  generation @0 :Generation;
-  step @1 :UInt64;
-  size @2 :UInt64;
-  checksum @3 :Hash128;
-  fingerprint @4 :Hash128;  # Of this owner's share of the state.
-  failure @5 :Text;
-}
-
-struct Failed $message {
-  # Worker to coordinator: it cannot go on with this generation.
-  generation @0 :Generation;
-  error @1 :Error;
-}
-
-struct PeerLost $message {
-  # Worker to coordinator: its link to another member broke. With its own rank, its communicator did.
-  generation @0 :Generation;
-  rank @1 :UInt32;
-  cause @2 :Text;
 }

@@ -1,5 +1,5 @@
-schemas = ['common.capnp', 'control.capnp', 'job.capnp', 'servers.capnp', 'daemons.capnp', 'commands.capnp',
-           'children.capnp']
+schemas = ['common.capnp', 'control.capnp', 'job.capnp', 'servers.capnp', 'replication.capnp',
+           'daemons.capnp', 'commands.capnp', 'children.capnp']
 
 generated = ['message.capnp.h', 'layouts.capnp.h', 'instances.capnp.h']
 foreach schema : schemas

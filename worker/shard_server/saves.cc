@@ -12,11 +12,11 @@ namespace lockstep::servers {
 namespace {
 
 constexpr std::string_view kDraftPrefix = "shards-";
-constexpr const char* kCatalogueName = "tensors.json";
+constexpr const char* kManifestName = "tensors.json";
 constexpr std::size_t kDraftDigits = 16;
 constexpr std::size_t kRandomDigits = 10;
 
-std::string catalogue_path(const std::string& folder) { return folder + "/" + kCatalogueName; }
+std::string manifest_path(const std::string& folder) { return folder + "/" + kManifestName; }
 
 bool is_draft_name(const std::string& name) {
   return name.starts_with(kDraftPrefix) && name.size() == kDraftPrefix.size() + kDraftDigits &&
@@ -33,7 +33,7 @@ bool was_named_here(const std::string& name) {
          name == name_from(std::stoull(name.substr(kDraftPrefix.size(), kRandomDigits), nullptr, 16));
 }
 
-std::optional<Catalogue> sound_save(Files& files, const std::string& folder) {
+std::optional<SaveManifest> sound_save(Files& files, const std::string& folder) {
   try {
     return read_save(files, folder);
   } catch (const Error&) {
@@ -62,63 +62,62 @@ std::string tensor_folder(const std::string& draft, std::size_t tensor) {
 }
 
 void check_save_folder(Files& files, const std::string& folder, bool cluster_is_empty) {
-  const std::string path = catalogue_path(folder);
+  const std::string path = manifest_path(folder);
   if (!files.exists(path)) return;
-  if (!claims_to_be_catalogue(files, path)) {
+  if (!is_save_manifest(files, path)) {
     throw bad_input({path}, "it is not part of a save that this Lockstep can read, and would be replaced",
                     "save to another folder, or move it");
   }
   if (!cluster_is_empty) return;
-  if (const std::optional<Catalogue> earlier = sound_save(files, folder);
+  if (const std::optional<SaveManifest> earlier = sound_save(files, folder);
       !earlier || !earlier->tensors.empty()) {
     throw bad_input({folder}, "the cluster has no tables or tensors, and would wipe the save that is there",
                     "load it first, or save to another folder");
   }
 }
 
-void publish_save(Files& files, const std::string& folder, const Catalogue& catalogue) {
-  check_save_folder(files, folder, catalogue.tensors.empty());
-  const std::string earlier = sound_save(files, folder).value_or(Catalogue{}).folder;
+void publish_save(Files& files, const std::string& folder, const SaveManifest& manifest) {
+  check_save_folder(files, folder, manifest.tensors.empty());
+  const std::string earlier = sound_save(files, folder).value_or(SaveManifest{}).folder;
   // The earlier save stays whole until this one's manifest replaces its own, so the shards get a new folder.
-  Catalogue published = catalogue;
-  published.folder = draft_name(hash64(catalogue.folder));
-  Publication publication{.draft = folder + "/" + catalogue.folder,
+  SaveManifest published = manifest;
+  published.folder = draft_name(hash64(manifest.folder));
+  Publication publication{.draft = folder + "/" + manifest.folder,
                           .folder = folder,
                           .subfolder = published.folder,
-                          .manifest_name = kCatalogueName,
-                          .manifest = as_file(published)};
-  for (std::size_t t = 0; t < catalogue.tensors.size(); ++t) publication.parts.push_back(std::to_string(t));
+                          .manifest_name = kManifestName,
+                          .manifest = save_manifest_text(published)};
+  for (std::size_t t = 0; t < manifest.tensors.size(); ++t) publication.parts.push_back(std::to_string(t));
   publish(files, publication);
   for (const std::string& name : files.list(folder)) {
     // Only a draft whose publication was cut short has a manifest of Lockstep's.
     if (name != published.folder && (name == earlier || was_named_here(name)))
-      remove_shards(files, fmt::format("{}/{}", folder, name), name == earlier ? "" : kCatalogueName);
+      remove_shards(files, fmt::format("{}/{}", folder, name), name == earlier ? "" : kManifestName);
   }
 }
 
-Catalogue read_save(Files& files, const std::string& folder) {
-  auto catalogue = from_file<Catalogue>(files, catalogue_path(folder));
+SaveManifest read_save(Files& files, const std::string& folder) {
+  auto manifest = read_save_manifest(files, manifest_path(folder));
   std::set<std::string> names;
-  bool sound = is_draft_name(catalogue.folder);
-  for (const Catalogue::Tensor& tensor : catalogue.tensors) {
+  bool sound = is_draft_name(manifest.folder);
+  for (const SaveManifest::Tensor& tensor : manifest.tensors) {
     check_spec(tensor.spec);
     sound = sound && names.insert(tensor.spec.name).second && !tensor.files.empty();
   }
-  if (!sound) throw bad_input({catalogue_path(folder)}, "it does not describe a save");
-  return catalogue;
+  if (!sound) throw bad_input({manifest_path(folder)}, "it does not describe a save");
+  return manifest;
 }
 
-SavedFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
-                     std::size_t servers) {
+message::ShardFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
+                              std::size_t servers) {
   const ShardRecord record = save_shard(snapshot, files, folder, rank, servers).record;
-  return {record.size, record.checksum.hex()};
+  return {record.size, record.checksum};
 }
 
-void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Loaded& from) {
+void load_slots(Shard& shard, const SlotSet& slots, Files& files, const TensorStart& from) {
   std::vector<ShardRecord> records;
   records.reserve(from.files.size());
-  for (const SavedFile& file : from.files)
-    records.push_back({file.size, Hash128::from_hex(file.checksum).value_or(Hash128{})});
+  for (const message::ShardFile& file : from.files) records.push_back({file.size, file.checksum});
   restore_shard(shard, slots, files, from.folder, records);
 }
 

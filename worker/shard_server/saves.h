@@ -3,7 +3,7 @@
 #include <string>
 
 #include "store/snapshot.h"
-#include "worker/shard_server/protocol.h"
+#include "worker/shard_server/stored_files.h"
 
 // A client's save on the disk; see docs/reference/stored-formats.md. All of these may block.
 namespace lockstep::servers {
@@ -14,14 +14,14 @@ std::string tensor_folder(const std::string& draft, std::size_t tensor);
 
 // Throws bad_input if a save there would replace a file that is no save's, or a save by an empty one.
 void check_save_folder(Files& files, const std::string& folder, bool cluster_is_empty);
-// Makes the catalogue's draft the save that `folder` holds, and removes the shards of earlier saves and
+// Makes the manifest's draft the save that `folder` holds, and removes the shards of earlier saves and
 // drafts.
-void publish_save(Files& files, const std::string& folder, const Catalogue& catalogue);
+void publish_save(Files& files, const std::string& folder, const SaveManifest& manifest);
 // Throws bad_input.
-Catalogue read_save(Files& files, const std::string& folder);
+SaveManifest read_save(Files& files, const std::string& folder);
 
-SavedFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
-                     std::size_t servers);
-void load_slots(Shard& shard, const SlotSet& slots, Files& files, const Fill::Loaded& from);
+message::ShardFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
+                              std::size_t servers);
+void load_slots(Shard& shard, const SlotSet& slots, Files& files, const TensorStart& from);
 
 }  // namespace lockstep::servers

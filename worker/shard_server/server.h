@@ -2,39 +2,38 @@
 
 #include <optional>
 
+#include "replication/replica.h"
 #include "store/snapshot.h"
-#include "worker/shard_server/filler.h"
+#include "worker/activity_monitor.h"
+#include "worker/shard_server/tensor_server.h"
 
 namespace lockstep::servers {
 
-// The actor that is one parameter server. It does as its directory says, and passes clients' requests to its
-// keepers. Without a directory it keeps what it has, and dials again.
-class Server : public Actor<Server> {
+// The actor that is one parameter server. It does as its directory says, and passes each client's request to
+// the server of its tensor. Without a directory it goes on serving, and dials again.
+class Server final : public Actor<Server>, private replication::Replica::Service {
  public:
   struct Settings {
+    std::string name;
     std::string directory;
-    Enrol enrol;  // It fills the address in.
     std::string listen;
+    std::string host;
+    std::uint32_t replicas = 1;
+    // Throws unless the server may use the folder. It may block.
     std::function<void(const std::string&)> check_folder;
+    std::function<void(const std::string&)> log;
   };
 
   struct Open {};
   // Hand the slots over, and leave.
   struct Drain {};
-  struct Tick {};
   struct FromDirectory {
     NetworkEvent event;
   };
-  // Something to do on this actor's thread, unless the directory has moved on from `order`.
-  struct Then {
-    Asker order;
+  // What follows offloaded work, unless the server has been fenced since.
+  struct Continuation {
+    message::Generation generation;
     Task task;
-  };
-  struct Fetched {
-    Asker asker;
-    Fetch fetch;
-    Status trouble;
-    Packed some;
   };
 
   // `control` leads to the directory, and `network` to clients and other servers.
@@ -42,62 +41,59 @@ class Server : public Actor<Server> {
          const Address<std::optional<Error>>& left);
 
   // Null unless it serves the tensor in that generation.
-  const TensorServer* tensor(std::uint64_t generation, TensorId id) const {
-    return serving_ && generation == generation_ && keepers_.contains(id) ? keepers_.at(id).get() : nullptr;
-  }
+  TensorServer* tensor(message::Generation generation, std::uint64_t id) const;
 
   void on(Open open);
   void on(Drain drain);
-  void on(Tick tick);
-  void on(FromDirectory from);
+  void on(FromDirectory from) { replica_.receive_from_coordinator(std::move(from.event)); }
   void on(NetworkEvent event);
-  void on(const Then& then);
-  void on(Fetched fetched);
+  void on(const Continuation& continuation);
+  void on(const message::Failed& failed) { replica_.fail(failed); }
 
  private:
-  void dial();
-  void lose_directory(const std::string& cause, bool refused = false);
-  void obey(const Pulse& /*pulse*/) {}
-  void obey(const Leave& leave);
-  void obey(const Reach& reach);
-  void obey(const Add& add, ParameterSlice start);
-  void obey(const Drop& drop) { keepers_.erase(drop.tensor); }
-  void obey(const Fence& fence);
-  void obey(const Settle& settle);
-  void obey(Fill fill);
-  void obey(const Serve& serve);
-  void start_serving(TensorId tensor);
-  // Runs `work` on the owning queue, and then `then` here.
-  void after_queue(Task work, Task then);
-  void save(const std::string& folder, std::vector<std::shared_ptr<Snapshot>> snapshots);
+  // What the present generation gives it.
+  struct Share {
+    std::uint32_t rank = 0;
+    std::uint32_t servers = 0;
+    SlotSet owned;
+    SlotSet held;
+    std::vector<std::uint64_t> tensors;  // In the order of a save.
+  };
 
-  void hear(Asker asker, const Access& access, std::vector<ParameterSlice>& portions);
-  void hear(Asker asker, const Fetch& fetch, std::vector<ParameterSlice>& portions);
-  void hear(Asker asker, const Withdraw& withdraw, std::vector<ParameterSlice>& portions);
-  void hear(Asker asker, const Farewell& farewell, std::vector<ParameterSlice>& portions);
+  message::Hello hello() override;
+  message::Heartbeat heartbeat() override;
+  void on_fence(message::Generation last) override;
+  void on_start(message::Start start) override;
+  void on_activate() override;
+  void from_coordinator(Message message) override;
+  void on_dismissed(const message::Dismiss& dismiss) override;
+  void on_coordinator_lost(const Disconnected& end) override;
+
+  // Runs `work` on the queue, and then here the task that it returns. An error in it fails the generation.
+  void run_on(WorkQueue& queue, std::function<Task()> work);
+  // Runs `then` here once all the work that the owning queue has now is done.
+  void after_queued_work(Task then);
+  void move_slots(const std::vector<TensorStart>& tensors,
+                  const std::vector<std::shared_ptr<Shard>>& new_shards);
+  void serve(std::uint64_t id);
+  void add(AddTensor add);
+  void save(const message::Save& save);
+  void write(const message::Save& save, std::vector<std::shared_ptr<Snapshot>> snapshots);
+  void leave(std::optional<Error> error);
 
   Network& control_;
-  Premises premises_;
+  TensorServer::Context context_;
   Settings settings_;
   Address<std::optional<Error>> left_;
+  std::uint64_t instance_;
+  std::string address_;
+  replication::Replica replica_;
+  ActivityMonitor activity_;
+  bool has_complained_ = false;  // Of having no directory.
 
-  PeerId directory_ = 0;
-  unsigned silence_ = 0;
-  bool complained_ = false;
-  bool draining_ = false;
-  std::array<Engine::Activity, Engine::kQueues> activity_;
-
-  Asker order_;  // The directory's last request.
-  std::uint64_t generation_ = 0;
-  bool serving_ = false;
-  Keepers keepers_;
-  std::map<TensorId, std::uint64_t> settled_steps_;
-  View view_;
-  std::uint32_t rank_ = 0;
-  SlotSet owned_;
-  SlotSet next_owned_;
-  SlotSet next_held_;
-  std::shared_ptr<Filler> filler_;
+  std::map<std::uint64_t, std::shared_ptr<TensorServer>> tensors_;
+  Share share_;
+  SlotSet last_owned_;
   std::vector<std::weak_ptr<Snapshot>> snapshots_;
 };
 

@@ -15,14 +15,14 @@ namespace {
 
 constexpr double kHuge = 1e30;
 
-void check_optimizer(const Spec& spec) {
-  const OptimizerKind& kind = optimizer_kind(spec.optimizer, {spec.title()});
+void check_optimizer(const TensorSpec& spec) {
+  const OptimizerKind& kind = optimizer_kind(spec.optimizer, {title_of(spec)});
   const auto check = [&](const char* name, double value, double limit, bool has_it = true) {
     if (std::isnan(value) || value < 0 || value >= limit)
-      throw bad_input({spec.title()},
+      throw bad_input({title_of(spec)},
                       fmt::format("{} is {}, and must be at least 0 and below {}", name, value, limit));
     if (value > 0 && !has_it)
-      throw bad_input({spec.title()}, fmt::format("{} has no {}", spec.optimizer, name));
+      throw bad_input({title_of(spec)}, fmt::format("{} has no {}", spec.optimizer, name));
   };
   check("rate", spec.rate, kHuge);
   check("momentum", spec.momentum, 1, kind.has_momentum);
@@ -35,7 +35,7 @@ void check_optimizer(const Spec& spec) {
   check("init_scale", spec.init_scale, kHuge);
 }
 
-OptimizerSettings optimizer_settings(const Spec& spec) {
+OptimizerSettings optimizer_settings(const TensorSpec& spec) {
   return {.kind = spec.optimizer,
           .rate = spec.rate,
           .momentum = spec.momentum,
@@ -59,17 +59,27 @@ void add_first_rows(Shard& shard, const TableRows& all) {
 
 }  // namespace
 
-std::size_t Spec::dense_size() const { return dense ? round_up(width, kDenseBlock) : 0; }
-
-std::string Spec::title() const { return (dense ? "tensor " : "table ") + quoted_text(name); }
-
-float Spec::largest_gradient() const {
-  return static_cast<float>(largest_safe_gradient(optimizer_settings(*this)) / std::max(lanes, 1U));
+std::size_t dense_size_of(const TensorSpec& spec) {
+  return spec.dense ? round_up(spec.width, kDenseBlock) : 0;
 }
 
-void check_spec(const Spec& spec) {
+std::string title_of(const TensorSpec& spec) {
+  return (spec.dense ? "tensor " : "table ") + quoted_text(spec.name);
+}
+
+float largest_gradient(const TensorSpec& spec) {
+  return static_cast<float>(largest_safe_gradient(optimizer_settings(spec)) / std::max(spec.lanes, 1U));
+}
+
+const TensorEntry* find_tensor(const std::vector<TensorEntry>& tensors, const std::string& name) {
+  const auto found =
+      std::ranges::find_if(tensors, [&](const TensorEntry& each) { return each.spec.name == name; });
+  return found == tensors.end() ? nullptr : &*found;
+}
+
+void check_spec(const TensorSpec& spec) {
   const auto demand = [&](bool holds, const std::string& otherwise) {
-    if (!holds) throw bad_input({spec.title()}, otherwise);
+    if (!holds) throw bad_input({title_of(spec)}, otherwise);
   };
   demand(!spec.name.empty() && spec.name.size() <= kLongestName &&
              std::ranges::all_of(spec.name, [](char letter) { return letter >= ' ' && letter <= '~'; }),
@@ -83,33 +93,33 @@ void check_spec(const Spec& spec) {
                      with_commas(kMostLanes)));
   demand(spec.staleness <= kMostStaleness,
          fmt::format("staleness is {}, and may be at most {}", spec.staleness, kMostStaleness));
-  demand(spec.stepped() || spec.staleness == 0, "staleness counts steps, so it needs lanes");
-  demand(spec.stepped() || spec.expire_after == 0, "expire_after counts steps, so it needs lanes");
+  demand(has_lanes(spec) || spec.staleness == 0, "staleness counts steps, so it needs lanes");
+  demand(has_lanes(spec) || spec.expire_after == 0, "expire_after counts steps, so it needs lanes");
   demand(!spec.dense || (spec.min_count | spec.expire_after | spec.max_rows) == 0,
          "only a table has min_count, expire_after and max_rows");
   check_optimizer(spec);
 }
 
-void check_new_spec(const Spec& spec) {
+void check_new_spec(const TensorSpec& spec) {
   check_spec(spec);
   if (decay_diverges(optimizer_settings(spec))) {
-    throw bad_input({spec.title()}, "rate times weight_decay is 2 or more, so decay makes the weights grow",
+    throw bad_input({title_of(spec)}, "rate times weight_decay is 2 or more, so decay makes the weights grow",
                     "lower one of them");
   }
   if (spec.epsilon > 0 && spec.epsilon < 1 / kHuge)
-    throw bad_input({spec.title()}, "epsilon is too small for float32", "use at least 1e-30");
+    throw bad_input({title_of(spec)}, "epsilon is too small for float32", "use at least 1e-30");
 }
 
-void check_start(const Spec& spec, const ParameterSlice& start) {
+void check_start(const TensorSpec& spec, const ParameterSlice& start) {
   if (start.dense.empty() && start.tables.empty()) return;
-  const bool fits = spec.dense ? has_shape(start, {{0, spec.dense_size()}}, 1, {})
+  const bool fits = spec.dense ? has_shape(start, {{0, dense_size_of(spec)}}, 1, {})
                                : has_shape(start, {}, 1, table_widths(layout_of(spec)));
-  if (!fits) throw bad_input({spec.title()}, "its first values are not of its shape");
+  if (!fits) throw bad_input({title_of(spec)}, "its first values are not of its shape");
 }
 
-WeightLayout layout_of(const Spec& spec) {
+WeightLayout layout_of(const TensorSpec& spec) {
   WeightLayout layout;
-  layout.dense_size = spec.dense_size();
+  layout.dense_size = dense_size_of(spec);
   if (spec.dense) {
     layout.parameters.push_back(
         {.name = spec.name, .shape = {spec.width}, .init_scale = spec.init_scale, .size = spec.width});
@@ -119,7 +129,8 @@ WeightLayout layout_of(const Spec& spec) {
   return layout;
 }
 
-Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, const ParameterSlice& start) {
+Shard::Setup shard_setup(const TensorSpec& spec, std::shared_ptr<Kernels> kernels,
+                         const ParameterSlice& start) {
   WeightLayout layout = layout_of(spec);
   for (const DensePiece& whole : start.dense)
     layout.parameters[0].start.assign(whole.values.begin(), whole.values.end());
@@ -135,7 +146,7 @@ Shard::Setup shard_setup(const Spec& spec, std::shared_ptr<Kernels> kernels, con
           {.min_count = spec.min_count, .expire_after = spec.expire_after, .max_rows = spec.max_rows}};
 }
 
-std::shared_ptr<Shard> new_shard(const Spec& spec, const std::shared_ptr<Kernels>& kernels,
+std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<Kernels>& kernels,
                                  const SlotSet& slots, const ParameterSlice& start) {
   check_spec(spec);
   check_start(spec, start);

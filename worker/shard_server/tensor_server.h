@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <list>
 #include <map>
 #include <memory>
 
 #include "worker/engine.h"
-#include "worker/shard_server/protocol.h"
+#include "worker/shard_server/requests.h"
+#include "worker/shard_server/tensor_shard.h"
 
 namespace lockstep {
 class Reducer;
@@ -14,30 +14,27 @@ class Reducer;
 
 namespace lockstep::servers {
 
-// What the actors of one server share.
-struct Premises {
-  Runtime& runtime;
-  Network& network;  // To clients and other servers.
-  Engine& engine;
-  Address<Crashed> supervisor;
-  // Throws unless the server may use the folder. It may block.
-  std::function<void(const std::string&)> check_folder;
-};
-
 // The actor that serves one server's slots of one tensor. Its shard is touched only by tasks of the owning
 // queue, or while there are none.
 class TensorServer : public Actor<TensorServer> {
  public:
-  struct Done {
-    Asker asker;
-    Answer answer;
-    std::vector<ParameterSlice> portions;
+  // What the tensors of one server share.
+  struct Context {
+    Runtime& runtime;
+    Network& network;  // To clients.
+    Engine& engine;
+    Address<Crashed> supervisor;
   };
 
-  TensorServer(const Premises& premises, Listed listed, std::shared_ptr<Shard> shard, std::uint64_t step);
+  // From its own offloaded work.
+  struct Done {
+    Caller caller;
+    Response response;
+  };
 
-  const Spec& spec() const { return listed_.spec; }
-  const std::shared_ptr<Shard>& shard() const { return shard_; }
+  TensorServer(const Context& context, TensorSpec spec, std::shared_ptr<Shard> shard, std::uint64_t step);
+
+  const std::shared_ptr<TensorShard>& state() const { return state_; }
   std::uint64_t step() const { return step_; }
   std::uint64_t reach() const { return reach_; }
 
@@ -46,58 +43,49 @@ class TensorServer : public Actor<TensorServer> {
   // Forgets the requests that wait. Sums that have begun still add to the reach.
   void fence();
   // Goes to that step, and forgets every later gradient.
-  void settle(std::uint64_t step);
+  void resume_at(std::uint64_t step);
   void commit(std::uint64_t step);
+  // Runs `task` on the owning queue, after all that was asked before and ahead of all that is asked later.
+  void in_turn(std::function<void(const std::shared_ptr<Shard>&)> task);
 
-  void access(Asker asker, const Access& access, std::vector<ParameterSlice> portions);
-  void withdraw(Asker asker);
-  void forget(std::uint64_t client) { pushes_.erase(client); }
+  void access(PeerId client, Access access);
+  void withdraw(Caller caller);
+  // Call it once a heartbeat.
   void tick();
-
-  Ledger ledger(const SlotSet& slots) const;
-  void take_up(const Ledger& ledger);
 
   void on(Done done);
 
  private:
   struct Request {
-    Asker asker;
+    Caller caller;
     Access access;
-    ParameterSlice portion;
     std::uint64_t needs = 0;  // It waits until so many steps are committed.
   };
 
-  // Slots move between servers that have had different pushes, so each has its own record.
-  struct Pushes {
-    std::array<std::uint64_t, kSlots> last{};
-    Moment heard_at;
-  };
-
-  void check(const Request& request) const;
+  void check(const Access& access) const;
   std::uint64_t needs_of(const Access& access) const;
   void carry_out(Request request);
   void pull(const Request& request);
   void push_now(Request request);
   void push_lane(Request request);
-  void measure(Asker asker);
-  void apply(Asker asker, ParameterSlice gradient);
+  void measure(Caller caller);
+  void apply(Caller caller, ParameterSlice gradient);
   void hold(std::uint64_t step, ParameterSlice sum);
-  // Runs `task` on the shard, and answers with what it leaves in its argument.
-  void work(Asker asker, bool brief, std::function<void(Shard&, Done&)> task);
-  bool is_brief(const ParameterSlice& portion) const;
-  std::string lack() const;
+  // Runs `task` on the shard, and responds with what it leaves in its argument.
+  void work(Caller caller, bool brief, std::function<void(Shard&, Response&)> task);
+  bool is_brief(const ParameterSlice& slice) const;
+  std::string what_is_lacking() const;
 
-  Premises premises_;
-  Listed listed_;
-  std::shared_ptr<Shard> shard_;
+  Context context_;
+  TensorSpec spec_;
+  std::shared_ptr<TensorShard> state_;
   ThreadPool this_thread_{1};
   std::size_t queued_ = 0;
 
   std::uint64_t step_;      // Committed; without lanes, the pushes applied.
-  std::uint64_t gathered_;  // Steps before this have every lane,
-  std::uint64_t reach_;     // and before this, their sum.
+  std::uint64_t gathered_;  // Steps before this have every lane.
+  std::uint64_t reach_;     // Steps before this have their sum.
   std::map<std::uint64_t, ParameterSlice> sums_;
-  std::map<std::uint64_t, Pushes> pushes_;  // By client.
 
   SlotSet owned_;
   SlotSet held_;

@@ -2,6 +2,7 @@
 
 #include "store/checkpoint/shard_file.h"
 #include "store/gradient.h"
+#include "worker/saved.h"
 
 namespace lockstep {
 namespace {
@@ -22,14 +23,14 @@ ParameterSlice part_for_copy(const Workload& workload, const ParameterSlice& gra
 }  // namespace
 
 Owner::Owner(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-             std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding,
-             std::uint64_t step, Post post, Address<Trainer::Applied> on_applied)
+             std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> state, std::uint64_t step,
+             Outbox outbox, Address<Trainer::Applied> on_applied)
     : Actor(runtime, std::move(supervisor)),
       engine_(engine),
       workload_(std::move(workload)),
-      holding_(std::move(holding)),
+      state_(std::move(state)),
       step_(step),
-      post_(std::move(post)),
+      outbox_(std::move(outbox)),
       on_applied_(std::move(on_applied)),
       sources_{workload_->rank} {
   std::map<std::uint32_t, SlotSet> copies;
@@ -47,13 +48,6 @@ Owner::~Owner() {
   if (const auto snapshot = snapshot_.lock()) snapshot->abandon();
 }
 
-void Owner::on(Run /*run*/) {
-  if (std::exchange(running_, true)) return;
-  offload(engine_.owning(), [workload = workload_, holding = holding_] {
-    holding->run(workload->placement.owned_by(workload->rank), workload->placement.held_by(workload->rank));
-  });
-}
-
 void Owner::on(LendTo lend) {
   exchange_ = std::move(lend.exchange);
   on_served_ = std::move(lend.on_served);
@@ -63,10 +57,10 @@ void Owner::on(LendTo lend) {
 
 void Owner::lend_weights() {
   if (!exchange_ || step_ >= workload_->timetable.total_steps()) return;
-  offload(engine_.owning(), [workload = workload_, holding = holding_, exchange = exchange_, step = step_] {
+  offload(engine_.owning(), [workload = workload_, state = state_, exchange = exchange_, step = step_] {
     DenseFloats runs{step};
     for (const DenseRange run : workload->placement.runs(workload->rank))
-      runs.arrays.push_back(holding->shard()->dense_weights(run));
+      runs.arrays.push_back(state->shard()->dense_weights(run));
     exchange({std::move(runs)});
   });
 }
@@ -74,10 +68,9 @@ void Owner::lend_weights() {
 void Owner::on(message::Pull pull) {
   expect(pull.asker < workload_->placement.owners() && pull.ids.size() == workload_->layout().tables.size(),
          "a pull that does not fit the job");
-  on(Run{});
   if (pull.step < step_) return;
-  if (pull.step - step_ <= workload_->horizon.window) return serve(std::move(pull));
-  expect(pull.step - step_ <= 2 * workload_->horizon.loading, "a pull for a distant step");
+  if (pull.step - step_ <= workload_->lookahead.window) return serve(std::move(pull));
+  expect(pull.step - step_ <= 2 * workload_->lookahead.loading, "a pull for a distant step");
   const std::pair key(pull.step, pull.asker);
   early_pulls_.emplace(key, std::move(pull));
 }
@@ -87,8 +80,8 @@ void Owner::on(message::Pull pull) {
 void Owner::serve(message::Pull pull) {
   const Staleness staleness = workload_->job.train.staleness;
   const std::size_t age = staleness.async ? 0 : step_ - (pull.step - std::min(pull.step, staleness.steps));
-  offload(engine_.owning(), [workload = workload_, holding = holding_, age, pull = std::move(pull)] {
-    Shard& shard = *holding->shard();
+  offload(engine_.owning(), [workload = workload_, state = state_, age, pull = std::move(pull)] {
+    Shard& shard = *state->shard();
     message::Pulled answer{pull.generation, pull.step, workload->rank};
     for (const DenseRange run : workload->placement.runs(workload->rank)) {
       if (!pull.tables_only)
@@ -105,33 +98,31 @@ void Owner::serve(message::Pull pull) {
 void Owner::on(Answered answered) {
   const std::uint64_t step = answered.answer.step;
   served_ = {step, (served_.step == step ? served_.pulls : 0) + 1};
-  post_.to_member(answered.asker, std::move(answered.answer));
+  outbox_.to_member(answered.asker, std::move(answered.answer));
   if (on_served_) on_served_(served_);
 }
 
 void Owner::expect_step_in_flight(std::uint64_t step) const {
-  expect(step >= step_ && step - step_ <= workload_->horizon.window,
+  expect(step >= step_ && step - step_ <= workload_->lookahead.window,
          "a gradient for a step that is not in flight");
 }
 
 void Owner::on(Reducer::Summed summed) {
   expect(summed.push.owner == workload_->rank, "a gradient for another owner");
   expect_step_in_flight(summed.push.step);
-  on(Run{});
-  offload(
-      engine_.owning(), [workload = workload_, holding = holding_, copies = copies_, parts = sources_.size(),
-                         send = address<Outgoing>(), push = std::move(summed.push)]() mutable {
-        for (const auto& [holder, slots] : *copies) {
-          send({holder, message::Copy{push.generation, push.step, push.owner,
-                                      part_for_copy(*workload, push.gradient, holder, slots)}});
-        }
-        const GradientMeasures measures = measure_gradient(
-            *workload->kernels, workload->layout(), push.gradient, has_fingerprint(workload->job, push.step));
-        holding->hold(push.step, std::move(push.gradient), parts);
-        return Held{push.step, push.owner,
-                    message::Reduced{push.generation, push.step, push.loss, measures.dense_squares,
-                                     measures.table_squares, measures.fingerprint}};
-      });
+  offload(engine_.owning(), [workload = workload_, state = state_, copies = copies_, parts = sources_.size(),
+                             send = address<Outgoing>(), push = std::move(summed.push)]() mutable {
+    for (const auto& [holder, slots] : *copies) {
+      send({holder, message::Copy{push.generation, push.step, push.owner,
+                                  part_for_copy(*workload, push.gradient, holder, slots)}});
+    }
+    const GradientMeasures measures = measure_gradient(*workload->kernels, workload->layout(), push.gradient,
+                                                       has_fingerprint(workload->job, push.step));
+    state->hold(push.step, std::move(push.gradient), parts);
+    return Held{push.step, push.owner,
+                message::Reduced{push.generation, push.step, push.loss, measures.dense_squares,
+                                 measures.table_squares, measures.fingerprint}};
+  });
 }
 
 void Owner::on(message::Copy copy) {
@@ -142,30 +133,29 @@ void Owner::on(message::Copy copy) {
     if (strip.copy == workload_->rank) ranges.push_back(strip.range);
   }
   expect(has_shape(copy.gradient, ranges, 1, table_widths(workload_->layout())), "a copy of the wrong size");
-  on(Run{});
-  offload(engine_.owning(), [workload = workload_, holding = holding_, parts = sources_.size(),
-                             copy = std::move(copy)]() mutable {
-    holding->hold(copy.step, uploaded(workload->device(), std::move(copy.gradient)), parts);
-    return Held{copy.step, copy.owner};
-  });
+  offload(engine_.owning(),
+          [workload = workload_, state = state_, parts = sources_.size(), copy = std::move(copy)]() mutable {
+            state->hold(copy.step, uploaded(workload->device(), std::move(copy.gradient)), parts);
+            return Held{copy.step, copy.owner};
+          });
 }
 
 void Owner::on(const Held& held) {
   Arrivals& arrivals = arrivals_.try_emplace(held.step, Arrivals{sources_}).first->second;
   expect(arrivals.missing.erase(held.owner) == 1, "a gradient twice");
   if (held.report) arrivals.report = held.report;
-  if (arrivals.missing.empty() && arrivals.report) post_.to_coordinator(*arrivals.report);
+  if (arrivals.missing.empty() && arrivals.report) outbox_.to_coordinator(*arrivals.report);
 }
 
 void Owner::on(const message::Commit& commit) {
-  offload(engine_.owning(), [holding = holding_, verdict = commit.verdict, applied = on_applied_] {
-    holding->commit(verdict);
+  offload(engine_.owning(), [state = state_, verdict = commit.verdict, applied = on_applied_] {
+    state->commit(verdict);
     applied({});
   });
   arrivals_.erase(step_++);
   lend_weights();
   // Peers first: their answers have further to go.
-  const std::uint64_t due = step_ + workload_->horizon.window;
+  const std::uint64_t due = step_ + workload_->lookahead.window;
   auto own = early_pulls_.extract({due, workload_->rank});
   while (!early_pulls_.empty() && early_pulls_.begin()->first.first == due)
     serve(std::move(early_pulls_.extract(early_pulls_.begin()).mapped()));
@@ -174,31 +164,26 @@ void Owner::on(const message::Commit& commit) {
 
 void Owner::on(message::Save save) {
   expect(save.step == step_, "a request to save another step");
-  on(Run{});
-  offload(engine_.owning(), [workload = workload_, holding = holding_, save = std::move(save)] {
-    return Frozen{save, Snapshot::take(holding->shard(), workload->placement.owned_by(workload->rank))};
+  offload(engine_.owning(), [workload = workload_, state = state_, save = std::move(save)] {
+    return Frozen{save, Snapshot::take(state->shard(), workload->placement.owned_by(workload->rank))};
   });
 }
 
 void Owner::on(Frozen frozen) {
   snapshot_ = frozen.snapshot;
-  offload(engine_.disk(),
-          [workload = workload_, &files = runtime().files(), frozen = std::move(frozen)]() mutable {
-            const std::shared_ptr<Snapshot> snapshot = std::move(frozen.snapshot);
-            const message::Save& save = frozen.save;
-            try {
-              const SavedShard saved =
-                  save_shard(*snapshot, files, save.folder, workload->rank, workload->placement.owners());
-              return message::Saved{save.generation, save.step, saved.record.size, saved.record.checksum,
-                                    saved.fingerprint};
-            } catch (...) {
-              const Error error = current_error();
-              const std::string where = error.where().text();
-              return message::Saved{.generation = save.generation,
-                                    .step = save.step,
-                                    .failure = where.empty() ? error.cause() : where + ": " + error.cause()};
-            }
-          });
+  offload(engine_.disk(), [workload = workload_, &files = runtime().files(),
+                           frozen = std::move(frozen)]() mutable {
+    const std::shared_ptr<Snapshot> snapshot = std::move(frozen.snapshot);
+    const message::Save& save = frozen.save;
+    try {
+      const SavedShard saved =
+          save_shard(*snapshot, files, save.folder, workload->rank, workload->placement.owners());
+      return message::Saved{
+          save.generation, save.step, {{saved.record.size, saved.record.checksum}}, saved.fingerprint};
+    } catch (...) {
+      return failed_save(save);
+    }
+  });
 }
 
 message::Wait Owner::wait() const {

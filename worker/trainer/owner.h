@@ -8,7 +8,7 @@
 #include "actors/actor.h"
 #include "store/snapshot.h"
 #include "worker/engine.h"
-#include "worker/trainer/post.h"
+#include "worker/trainer/outbox.h"
 #include "worker/trainer/reducer.h"
 #include "worker/trainer/shard_state.h"
 #include "worker/trainer/trainer.h"
@@ -21,8 +21,6 @@ namespace lockstep {
 // came before it.
 class Owner : public Actor<Owner> {
  public:
-  // Training has begun. Any other message says so too, and may come sooner.
-  struct Run {};
   // From now on, each step's dense weights go here as soon as they stand, and so does each answered pull.
   struct LendTo {
     Address<Exchange::Lent> exchange;
@@ -49,15 +47,14 @@ class Owner : public Actor<Owner> {
   };
 
   Owner(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-        std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> holding, std::uint64_t step,
-        Post post, Address<Trainer::Applied> on_applied);
+        std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> state, std::uint64_t step,
+        Outbox outbox, Address<Trainer::Applied> on_applied);
 
   ~Owner();
 
-  void on(Run);
   void on(LendTo lend);
   void on(message::Pull pull);
-  void on(Outgoing outgoing) const { post_.to_member(outgoing.rank, std::move(outgoing.message)); }
+  void on(Outgoing outgoing) const { outbox_.to_member(outgoing.rank, std::move(outgoing.message)); }
   void on(Answered answered);
   void on(Reducer::Summed summed);
   void on(message::Copy copy);
@@ -65,7 +62,7 @@ class Owner : public Actor<Owner> {
   void on(const message::Commit& commit);
   void on(message::Save save);
   void on(Frozen frozen);
-  void on(const message::Saved& saved) const { post_.to_coordinator(saved); }
+  void on(const message::Saved& saved) const { outbox_.to_coordinator(saved); }
 
   message::Wait wait() const;
 
@@ -82,14 +79,13 @@ class Owner : public Actor<Owner> {
 
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
-  std::shared_ptr<ShardState> holding_;
+  std::shared_ptr<ShardState> state_;
   std::uint64_t step_;  // That the shard's state is at, once the queue has caught up.
-  Post post_;
+  Outbox outbox_;
   Address<Trainer::Applied> on_applied_;
   Address<Exchange::Lent> exchange_;
   Address<Exchange::Served> on_served_;
-  Exchange::Served served_;  // A pull may be answered before there is an exchange to tell.
-  bool running_ = false;
+  Exchange::Served served_;          // A pull may be answered before there is an exchange to tell.
   std::set<std::uint32_t> sources_;  // The owners of all that it holds, itself too.
   std::shared_ptr<const std::map<std::uint32_t, SlotSet>> copies_;  // Its own slots, by second holder.
   std::map<std::pair<std::uint64_t, std::uint32_t>, message::Pull> early_pulls_;  // By step and asker.

@@ -1,11 +1,11 @@
 #include "worker/trainer/shard_state.h"
 
-#include "replication/horizon.h"
+#include "worker/trainer/lookahead.h"
 
 namespace lockstep {
 
 ShardState::ShardState(std::shared_ptr<Shard> shard, const message::Start& start)
-    : shard_(std::move(shard)), started_(start.generation.number), tally_(start.tally) {}
+    : shard_(std::move(shard)), started_(start.generation.number), tally_(start.job.tally) {}
 
 const std::shared_ptr<Shard>& ShardState::shard() const {
   if (spoilt_) throw failure("an earlier error has spoilt its shard");
@@ -25,18 +25,14 @@ message::Fenced ShardState::report(message::Generation fence) const {
   std::uint64_t reach = tally_.step;
   while (gradients_.contains(reach) && gradients_.at(reach).whole) ++reach;
   return {fence,
-          started_,
-          ran_,
-          tally_,
-          reach,
-          slot_list(shard_->held()),
+          {{kId, tally_.step, reach, slot_list(shard_->held())}},
           slot_list(owned_),
-          {verdicts_.begin(), verdicts_.end()}};
+          {started_, ran_, tally_, {verdicts_.begin(), verdicts_.end()}}};
 }
 
 void ShardState::resume(const message::Start& start) {
-  for (const message::Verdict& verdict : start.verdicts) commit(verdict);
-  if (tally_.step != start.tally.step)
+  for (const message::Verdict& verdict : start.job.verdicts) commit(verdict);
+  if (tally_.step != start.job.tally.step)
     throw failure("the coordinator starts from a step that this worker is not at");
   gradients_.clear();
   started_ = start.generation.number;
@@ -46,7 +42,7 @@ void ShardState::unpack(const SlotSet& slots, Shard::Contents contents) {
   change([&](Shard& shard) { shard.unpack(slots, std::move(contents)); });
 }
 
-void ShardState::run(const SlotSet& owned, const SlotSet& held) {
+void ShardState::activate(const SlotSet& owned, const SlotSet& held) {
   change([&](Shard& shard) { shard.keep_only(held); });
   ran_ = started_;
   owned_ = owned;
@@ -70,7 +66,7 @@ void ShardState::commit(const message::Verdict& verdict) {
     tally_ = verdict.after;
     // No other member can be further behind than this.
     verdicts_.push_back(verdict);
-    if (verdicts_.size() > Horizon(shard.setup().staleness).window + 1) verdicts_.pop_front();
+    if (verdicts_.size() > Lookahead(shard.setup().staleness).window + 1) verdicts_.pop_front();
   });
 }
 

@@ -3,11 +3,11 @@
 namespace lockstep {
 
 Trainer::Trainer(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-                 std::shared_ptr<const Workload> workload, std::uint64_t step, Post post)
+                 std::shared_ptr<const Workload> workload, std::uint64_t step, Outbox outbox)
     : Actor(runtime, std::move(supervisor)),
       engine_(engine),
       workload_(std::move(workload)),
-      post_(std::move(post)),
+      outbox_(std::move(outbox)),
       committed_(step),
       next_to_load_(step),
       gathered_(step),
@@ -19,7 +19,7 @@ void Trainer::account() {
   if (assigned_.empty()) return;
   if (computing_ > 0) {
     spending_.compute += time;
-  } else if (!steps_.empty() && steps_.begin()->first <= applied_ + workload_->horizon.window) {
+  } else if (!steps_.empty() && steps_.begin()->first <= applied_ + workload_->lookahead.window) {
     (steps_.begin()->second.work ? spending_.pull : spending_.data) += time;
   } else {
     (gathered_ > applied_ ? spending_.reduce : spending_.waiting) += time;
@@ -55,7 +55,7 @@ void Trainer::on(const message::Commit& commit) {
 
 void Trainer::load_ahead() {
   const std::uint64_t end =
-      std::min(committed_ + workload_->horizon.loading, workload_->timetable.total_steps());
+      std::min(committed_ + workload_->lookahead.loading, workload_->timetable.total_steps());
   for (; !assigned_.empty() && next_to_load_ < end; ++next_to_load_) {
     if (assigned_.size() > 1 && std::next(assigned_.begin())->first == next_to_load_)
       assigned_.erase(assigned_.begin());
@@ -79,12 +79,12 @@ void Trainer::on(Loaded loaded) {
 // A pull waits at its owner, which answers the moment that it has the state to read.
 void Trainer::pull_ahead(std::span<message::Push> pushes) {
   for (auto& [number, step] : steps_) {
-    if (!step.work || number > steps_.begin()->first + workload_->horizon.lead) break;
+    if (!step.work || number > steps_.begin()->first + workload_->lookahead.pulling) break;
     if (std::exchange(step.pulled, true)) continue;
     for (std::uint32_t owner = 0; owner < workload_->placement.owners(); ++owner) {
       message::Pull pull = step.work->pull_from(*workload_, owner);
       if (pushes.empty()) {
-        post_.to_member(owner, std::move(pull));
+        outbox_.to_member(owner, std::move(pull));
       } else {
         pushes[owner].pulls.push_back(std::move(pull));
       }
@@ -123,9 +123,9 @@ void Trainer::compute_if_ready(Step& step) {
 }
 
 void Trainer::on(message::Push push) const {
-  if (workload_->job.cluster.reduce == Reduce::kCoordinator) return post_.to_coordinator(std::move(push));
+  if (workload_->job.cluster.reduce == Reduce::kCoordinator) return outbox_.to_coordinator(std::move(push));
   const std::uint32_t owner = push.owner;
-  post_.to_member(owner, std::move(push));
+  outbox_.to_member(owner, std::move(push));
 }
 
 void Trainer::on(Computed computed) {

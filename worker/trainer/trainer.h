@@ -7,7 +7,7 @@
 #include "worker/engine.h"
 #include "worker/trainer/exchange.h"
 #include "worker/trainer/lane_work.h"
-#include "worker/trainer/post.h"
+#include "worker/trainer/outbox.h"
 
 namespace lockstep {
 
@@ -31,7 +31,7 @@ class Trainer : public Actor<Trainer> {
   struct Applied {};
 
   Trainer(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-          std::shared_ptr<const Workload> workload, std::uint64_t step, Post post);
+          std::shared_ptr<const Workload> workload, std::uint64_t step, Outbox outbox);
 
   void on(UseExchange use) { exchange_ = std::move(use.exchange); }
   void on(const message::Assign& assign);
@@ -68,7 +68,7 @@ class Trainer : public Actor<Trainer> {
 
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
-  Post post_;
+  Outbox outbox_;
   Address<Exchange::Computed> exchange_;
   std::map<std::uint64_t, LaneSpan> assigned_;  // By first step.
   std::uint64_t committed_;

@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "base/log.h"
-#include "base/version.h"
 #include "job/init/initial_weights.h"
 #include "store/checkpoint/checkpoint.h"
 #include "store/checkpoint/shard_file.h"
@@ -12,15 +11,13 @@
 namespace lockstep {
 namespace {
 
-using namespace std::chrono_literals;
-
-std::shared_ptr<ShardState> new_holding(const Workload& workload, const message::Start& start, Files& files) {
+std::shared_ptr<ShardState> new_state(const Workload& workload, const message::Start& start, Files& files) {
   const auto shard = std::make_shared<Shard>(workload.shard_setup());
   const SlotSet slots = workload.placement.held_by(start.rank);
-  if (!start.checkpoint.empty()) {
+  if (!start.job.checkpoint.empty()) {
     // The coordinator has checked it too, but earlier, and perhaps through another machine's cache.
-    const CheckpointDir shelf(files, std::filesystem::path(start.checkpoint).parent_path().parent_path());
-    restore_shard(*shard, slots, files, start.checkpoint, shelf.read(start.tally.step).shards);
+    const CheckpointDir shelf(files, std::filesystem::path(start.job.checkpoint).parent_path().parent_path());
+    restore_shard(*shard, slots, files, start.job.checkpoint, shelf.read(start.job.tally.step).shards);
   } else if (start.sources.empty() && workload.model.ancestry) {
     InitialWeights(files, workload.job).load(*shard, slots, *workload.model.ancestry);
   } else if (start.sources.empty()) {
@@ -31,7 +28,7 @@ std::shared_ptr<ShardState> new_holding(const Workload& workload, const message:
 
 // Making a rendezvous opens a socket and starts a thread, which last until all the members have joined.
 message::Ready readiness(const message::Start& start, const Engine::Fabric& fabric) {
-  if (!start.nccl || start.rank != 0 || !fabric.nccl) return {start.generation};
+  if (!start.job.nccl || start.rank != 0 || !fabric.nccl) return {start.generation};
   try {
     const std::string id = fabric.nccl->unique_id();
     return {start.generation, Array<std::uint8_t>(Bytes::copy_of(id.data(), id.size()))};
@@ -49,198 +46,165 @@ Worker::Worker(Runtime& runtime, Network& network, Engine& engine, Settings sett
       network_(network),
       engine_(engine),
       settings_(std::move(settings)),
-      on_leaving_(on_leaving) {}
+      on_leaving_(on_leaving),
+      replica_(
+          runtime, [this](const Crashed& crashed) { leave(crashed.error); }, network, network,
+          {settings_.coordinator}, *this),
+      activity_(engine) {}
 
 void Worker::on(Join /*join*/) {
   network_.deliver_to(address<NetworkEvent>());
   address_ = network_.listen(settings_.listen);
-  on(Dial{});
-  after(kHeartbeatEvery, Beat{});
+  replica_.open();
 }
 
-void Worker::on(Dial /*dial*/) {
-  if (left_) return;
-  coordinator_ = network_.connect(settings_.coordinator);
-  const Kernels& kernels = *engine_.kernels();
-  to_coordinator(message::Hello{settings_.name, address_, settings_.host, build_name(), kernels.processor(),
-                                kernels.device().kind(), draining_,
-                                engine_.fabric().nccl ? engine_.fabric().gpu : "", settings_.classes});
+message::Hello Worker::hello() {
+  return {.name = settings_.name,
+          .address = address_,
+          .host = settings_.host,
+          .processor = engine_.kernels()->processor(),
+          .gpu = engine_.fabric().nccl ? engine_.fabric().gpu : "",
+          .classes = settings_.classes};
 }
 
-void Worker::on(Drain /*drain*/) {
-  if (!std::exchange(draining_, true)) to_coordinator(message::Drain{});
-}
-
-void Worker::on(Beat /*beat*/) {
-  if (left_) return;
-  message::Heartbeat beat{generation_, std::exchange(heard_, false)};
-  const std::array<Engine::Activity, Engine::kQueues> queues = engine_.activity();
-  for (std::size_t i = 0; i < queues.size(); ++i) {
-    Pulse& pulse = pulses_[i];
-    const bool moved = std::exchange(pulse.count, queues[i].pulse) != queues[i].pulse;
-    pulse.still = queues[i].busy && !moved ? pulse.still + kHeartbeatEvery : Duration(0);
-    beat.active = beat.active || moved || queues[i].busy;
-    const double stuck_for = seconds(pulse.still) / (queues[i].on_disk ? kDiskAllowance : 1);
-    if (stuck_for <= beat.stuck_for) continue;
-    beat.stuck_for = stuck_for;
-    beat.stuck_in = queues[i].doing;
-  }
-  beat.wait = wait();
-  if (session_.trainer) {
-    beat.pace = session_.trainer->pace();
-    beat.spent = session_.trainer->spent();
-  }
-  to_coordinator(std::move(beat));
-  after(kHeartbeatEvery, Beat{});
-}
-
-message::Wait Worker::wait() const {
-  if (!session_.owner) return {};
-  return std::min({session_.mover->wait(), session_.trainer->wait(), session_.reducer->wait(session_.rank),
-                   session_.owner->wait()},
-                  message::is_earlier);
+message::Heartbeat Worker::heartbeat() {
+  message::Heartbeat beat = activity_.sample();
+  beat.active = std::exchange(heard_, false) || beat.active;
+  if (!actors_.owner) return beat;
+  beat.wait = std::min({replica_.wait(), actors_.trainer->wait(),
+                        actors_.reducer->wait(actors_.workload->rank), actors_.owner->wait()},
+                       message::is_earlier);
+  beat.pace = actors_.trainer->pace();
+  beat.spent = actors_.trainer->spent();
+  return beat;
 }
 
 void Worker::on(NetworkEvent event) {
-  if (left_) return;
-  if (const auto* gone = std::get_if<Disconnected>(&event))
-    return gone->peer == coordinator_ ? lost_coordinator(gone->cause) : lost_member(*gone);
-  auto& [peer, message] = std::get<Received>(event);
-  if (peer == coordinator_) return from_coordinator(std::move(message));
-  from_member(std::move(message), false);
-}
-
-void Worker::to_coordinator(Message message) {
-  if (coordinator_ != 0) network_.send(coordinator_, std::move(message));
-}
-
-void Worker::to_member(std::uint32_t rank, Message message) {
-  if (rank == session_.rank) return from_member(std::move(message), true);
-  PeerId& link = session_.links.at(rank);
-  if (link == 0) link = network_.connect(session_.addresses[rank]);
-  network_.send(link, std::move(message));
+  auto* received = std::get_if<Received>(&event);
+  const bool is_current = received != nullptr && is_of(received->message, replica_.generation());
+  heard_ = heard_ || is_current;
+  if (replica_.uplink().carries(event)) return replica_.receive_from_coordinator(std::move(event));
+  if (!replica_.receive_from_peer(event) && is_current) from_member(std::move(received->message), false);
 }
 
 void Worker::from_coordinator(Message message) {
-  welcomed_ = true;
-  alone_since_.reset();
-  if (const auto* dismiss = std::get_if<message::Dismiss>(&message)) {
-    if (dismiss->cause.empty()) return leave({});
-    return leave(failure("the coordinator dropped this worker: " + dismiss->cause));
-  }
-  if (const auto* order = std::get_if<message::Fence>(&message)) return fence(order->generation);
-  if (!is_of(message, generation_)) return;
-  heard_ = true;
-  if (auto* start = std::get_if<message::Start>(&message)) return begin(std::move(*start));
-  if (const auto* assign = std::get_if<message::Assign>(&message)) {
-    if (!session_.owner) {
-      end_session();
-      return drop_holding();
-    }
-    return take_lanes(*assign);
-  }
-  if (!session_.owner) return;
+  if (!actors_.owner) return;
   if (const auto* commit = std::get_if<message::Commit>(&message)) {
     tell_profiler(commit->verdict.after.step);
-    session_.owner->tell(*commit);
-    return session_.trainer->tell(*commit);
+    actors_.owner->tell(*commit);
+    return actors_.trainer->tell(*commit);
   }
-  if (auto* save = std::get_if<message::Save>(&message)) return session_.owner->tell(std::move(*save));
+  if (const auto* assign = std::get_if<message::Assign>(&message)) return take_lanes(*assign);
+  if (auto* save = std::get_if<message::Save>(&message)) return actors_.owner->tell(std::move(*save));
   if (std::holds_alternative<message::Push>(message)) from_member(std::move(message), false);
 }
 
 void Worker::from_member(Message message, bool local) {
-  if (!is_of(message, generation_)) return;
-  heard_ = true;
-  if (auto* fetch = std::get_if<message::Fetch>(&message)) {
-    if (session_.mover) return session_.mover->tell(std::move(*fetch));
-    // The asker had its Start first.
-    if (early_fetches_.size() < kSlots) early_fetches_.push_back(std::move(*fetch));
-    return;
-  }
-  if (!session_.owner) return;
-  if (auto* parcel = std::get_if<message::Parcel>(&message)) return session_.mover->tell(std::move(*parcel));
-  if (auto* pull = std::get_if<message::Pull>(&message)) return session_.owner->tell(std::move(*pull));
-  if (auto* answer = std::get_if<message::Pulled>(&message))
-    return session_.trainer->tell(std::move(*answer));
-  if (auto* copy = std::get_if<message::Copy>(&message)) return session_.owner->tell(std::move(*copy));
+  if (!actors_.owner) return;
+  if (auto* pull = std::get_if<message::Pull>(&message)) return actors_.owner->tell(std::move(*pull));
+  if (auto* answer = std::get_if<message::Pulled>(&message)) return actors_.trainer->tell(std::move(*answer));
+  if (auto* copy = std::get_if<message::Copy>(&message)) return actors_.owner->tell(std::move(*copy));
   if (auto* push = std::get_if<message::Push>(&message)) {
-    for (message::Pull& pull : std::exchange(push->pulls, {})) session_.owner->tell(std::move(pull));
-    session_.reducer->tell(Reducer::Piece{std::move(*push), local});
+    for (message::Pull& pull : std::exchange(push->pulls, {})) actors_.owner->tell(std::move(pull));
+    actors_.reducer->tell(Reducer::Piece{std::move(*push), local});
   }
 }
 
-void Worker::lost_coordinator(const std::string& cause) {
-  coordinator_ = 0;
-  end_session();
-  const Moment now = runtime().now();
-  if (!alone_since_) alone_since_ = now;
-  const Duration alone = now - *alone_since_;
-  if (!welcomed_ || alone >= settings_.patience)
-    return leave(failure("lost the coordinator at " + settings_.coordinator + ": " + cause));
-  after(std::clamp<Duration>(alone / 2, 20ms, 500ms), Dial{});
+void Worker::on_dismissed(const message::Dismiss& dismiss) {
+  if (dismiss.reason == message::Dismiss::Reason::kReleased) return leave({});
+  leave(failure("the coordinator dropped this worker: " + dismiss.cause));
 }
 
-void Worker::lost_member(const Disconnected& peer) {
-  const auto link = std::ranges::find(session_.links, peer.peer);
-  if (link == session_.links.end()) return;
-  to_coordinator(
-      message::PeerLost{generation_, static_cast<std::uint32_t>(link - session_.links.begin()), peer.cause});
+void Worker::on_coordinator_lost(const Disconnected& end) {
+  actors_ = {};
+  replica_.halt();
+  const replication::Uplink& uplink = replica_.uplink();
+  if (!uplink.has_ever_connected() || uplink.time_alone() >= settings_.patience)
+    leave(failure("lost the coordinator at " + settings_.coordinator + ": " + end.cause));
 }
 
-// The session's actors go, and with them their work that has not begun. So the report, which queues behind
-// the rest, describes a holding that can no longer change.
-void Worker::fence(message::Generation generation) {
-  end_session();
-  if (std::exchange(generation_, generation).job != generation.job) drop_holding();
-  if (!holding_) return to_coordinator(message::Fenced{generation});
-  offload(engine_.owning(), [holding = holding_, generation] { return holding->report(generation); });
+// The step's actors go, and with them their work that has not begun. So the report, which queues behind the
+// rest, describes a state that can no longer change.
+void Worker::on_fence(message::Generation last) {
+  actors_ = {};
+  const message::Generation generation = replica_.generation();
+  if (last.group != generation.group) drop_state();
+  if (!state_) return replica_.report({generation});
+  offload(engine_.owning(), [state = state_, generation] { return state->report(generation); });
 }
 
-void Worker::begin(message::Start start) {
-  if (!start.keep) drop_holding();
-  session_ = {start.rank, start.addresses, std::vector<PeerId>(start.addresses.size())};
-  // A job that cannot be set up fails by itself; the worker lives on.
-  engine_.loading().push([start = std::move(start), devices = engine_.devices(), fabric = engine_.fabric(),
-                          holding = holding_, &files = runtime().files(), prepared = address<Prepared>(),
-                          failed = address<message::Failed>()] {
+template <class Work>
+void Worker::attempt(WorkQueue& queue, Work work) {
+  queue.push([work = std::move(work), done = address<std::invoke_result_t<Work>>(),
+              failed = generation_supervisor()] {
     try {
-      const auto workload = std::make_shared<const Workload>(start, devices);
-      expect(holding || !start.keep, "an order to keep shards that are not here");
-      prepared({start, workload, holding ? holding : new_holding(*workload, start, files),
-                readiness(start, fabric)});
+      done(work());
     } catch (...) {
-      failed({start.generation, current_error()});
+      failed({current_error()});
     }
   });
 }
 
-void Worker::on(Prepared prepared) {
-  if (prepared.start.generation != generation_ || session_.addresses.empty()) return;
-  holding_ = prepared.holding;
-  const Workload& workload = *prepared.workload;
-  const std::uint64_t step = prepared.start.tally.step;
-  const Address<Crashed> supervisor = [failed = address<message::Failed>(), generation = generation_](
-                                          const Crashed& crashed) { failed({generation, crashed.error}); };
-  // The session's actors end with it, so they never use this after it has changed.
-  const Post post{[this](std::uint32_t rank, Message message) { to_member(rank, std::move(message)); },
-                  [this](Message message) { to_coordinator(std::move(message)); }};
-  session_.workload = prepared.workload;
-  session_.mover = std::make_shared<Mover>(runtime(), supervisor, engine_, prepared.workload, holding_, post,
-                                           std::move(prepared.ready));
-  session_.mover->tell(std::move(prepared.start));
-  for (message::Fetch& fetch : std::exchange(early_fetches_, {})) session_.mover->tell(std::move(fetch));
-  if (workload.rank >= workload.placement.owners()) return;
+Address<Crashed> Worker::generation_supervisor() {
+  return [failed = address<message::Failed>(), generation = replica_.generation()](const Crashed& crashed) {
+    failed({generation, crashed.error});
+  };
+}
 
-  session_.trainer = std::make_shared<Trainer>(runtime(), supervisor, engine_, prepared.workload, step, post);
-  session_.owner = std::make_shared<Owner>(runtime(), supervisor, engine_, prepared.workload, holding_, step,
-                                           post, session_.trainer->address<Trainer::Applied>());
-  session_.reducer = std::make_shared<Reducer>(
+void Worker::on_start(message::Start start) {
+  if (!start.keep) drop_state();
+  attempt(engine_.loading(), [start = std::move(start), devices = engine_.devices(),
+                              fabric = engine_.fabric(), state = state_, &files = runtime().files()] {
+    const auto workload = std::make_shared<const Workload>(start, devices);
+    expect(state || !start.keep, "an order to keep shards that are not here");
+    return Prepared{start, workload, state ? state : new_state(*workload, start, files),
+                    readiness(start, fabric)};
+  });
+}
+
+void Worker::on(Prepared prepared) {
+  if (prepared.start.generation != replica_.generation() ||
+      replica_.phase() != replication::Replica::Phase::kStarting)
+    return;
+  state_ = prepared.state;
+  if (prepared.start.rank < prepared.start.owner_count)
+    start_step_actors(prepared.workload, prepared.start.job.tally.step);
+  replica_.move_slots(
+      engine_.owning(), {{ShardState::kId, state_}},
+      [state = state_, start = std::move(prepared.start)] { state->resume(start); },
+      std::move(prepared.ready), generation_supervisor());
+}
+
+void Worker::start_step_actors(std::shared_ptr<const Workload> workload, std::uint64_t step) {
+  const Address<Crashed> supervisor = generation_supervisor();
+  const auto to_member = [this, own_rank = workload->rank](std::uint32_t rank, Message message) {
+    rank == own_rank ? from_member(std::move(message), true)
+                     : replica_.send_to_member(rank, std::move(message));
+  };
+  const Outbox outbox{to_member,
+                      [this](Message message) { replica_.send_to_coordinator(std::move(message)); }};
+  actors_.trainer = std::make_shared<Trainer>(runtime(), supervisor, engine_, workload, step, outbox);
+  actors_.owner = std::make_shared<Owner>(runtime(), supervisor, engine_, workload, state_, step, outbox,
+                                          actors_.trainer->address<Trainer::Applied>());
+  actors_.reducer = std::make_shared<Reducer>(
       runtime(), supervisor, engine_.owning(),
-      Reducer::Setup{workload.kernels, workload.layout(), workload.placement,
-                     static_cast<std::uint32_t>(workload.job.train.lanes), workload.horizon.window},
-      step, session_.owner->address<Reducer::Summed>(),
-      [gathered = session_.trainer->address<Trainer::Gathered>()] { gathered({}); });
+      Reducer::Setup{workload->kernels, workload->layout(), workload->placement,
+                     static_cast<std::uint32_t>(workload->job.train.lanes), workload->lookahead.window},
+      step, actors_.owner->address<Reducer::Summed>(),
+      [gathered = actors_.trainer->address<Trainer::Gathered>()] { gathered({}); });
+  actors_.workload = std::move(workload);
+}
+
+void Worker::on_activate() {
+  if (!actors_.owner) {
+    replica_.halt();
+    return drop_state();
+  }
+  attempt(engine_.owning(), [workload = actors_.workload, state = state_] {
+    state->activate(workload->placement.owned_by(workload->rank),
+                    workload->placement.held_by(workload->rank));
+    return message::Activated{workload->generation};
+  });
 }
 
 // On the queue that applies the commit, so that all of a step's work is between the two calls.
@@ -252,49 +216,41 @@ void Worker::tell_profiler(std::uint64_t committed) {
 }
 
 void Worker::take_lanes(const message::Assign& assign) {
-  session_.owner->tell(Owner::Run{});
-  if (!assign.lane_counts.empty() && !session_.exchange && engine_.fabric().nccl) {
+  if (!assign.lane_counts.empty() && !actors_.exchange && engine_.fabric().nccl) {
     // The likeliest cause is another's death, so it is reported as a broken link is.
-    const auto broken = [lost = address<message::PeerLost>(), generation = generation_, rank = session_.rank](
-                            const Crashed& crashed) { lost({generation, rank, crashed.error.cause()}); };
-    session_.exchange = std::make_shared<Exchange>(runtime(), broken, engine_, session_.workload,
-                                                   session_.trainer->address<DenseFloats>(),
-                                                   session_.reducer->address<Reducer::Piece>());
-    session_.trainer->tell(Trainer::UseExchange{session_.exchange->address<Exchange::Computed>()});
-    session_.owner->tell(Owner::LendTo{session_.exchange->address<Exchange::Lent>(),
-                                       session_.exchange->address<Exchange::Served>()});
+    const auto broken = [lost = address<message::PeerLost>(),
+                         workload = actors_.workload](const Crashed& crashed) {
+      lost({workload->generation, workload->rank, crashed.error.cause()});
+    };
+    actors_.exchange = std::make_shared<Exchange>(runtime(), broken, engine_, actors_.workload,
+                                                  actors_.trainer->address<DenseFloats>(),
+                                                  actors_.reducer->address<Reducer::Piece>());
+    actors_.trainer->tell(Trainer::UseExchange{actors_.exchange->address<Exchange::Computed>()});
+    actors_.owner->tell(Owner::LendTo{actors_.exchange->address<Exchange::Lent>(),
+                                      actors_.exchange->address<Exchange::Served>()});
   }
-  if (session_.exchange) session_.exchange->tell(assign);
-  session_.trainer->tell(assign);
+  if (actors_.exchange) actors_.exchange->tell(assign);
+  actors_.trainer->tell(assign);
 }
 
-// The holding stays: if the error touched it, it knows. But a broken GPU needs a new process, and to the
-// others that is a lost worker.
+// The state stays: if the error touched it, it knows. But a broken GPU needs a new process, and to the others
+// that is a lost worker.
 void Worker::on(const message::Failed& failed) {
-  if (left_) return;
   for (std::size_t rank = 0; rank < engine_.devices().size(); ++rank) {
     if (engine_.devices().device(rank).is_broken()) return leave(failed.error);
   }
-  if (failed.generation != generation_) return;
-  to_coordinator(failed);
-  end_session();
-}
-
-void Worker::end_session() {
-  early_fetches_.clear();
-  for (const PeerId link : std::exchange(session_, {}).links) {
-    if (link != 0) network_.close(link);
-  }
+  if (replica_.fail(failed)) actors_ = {};
 }
 
 // Freeing a large shard takes time.
-void Worker::drop_holding() {
-  if (holding_) engine_.owning().push([holding = std::exchange(holding_, {})]() mutable { holding.reset(); });
+void Worker::drop_state() {
+  if (state_) engine_.owning().push([state = std::exchange(state_, {})]() mutable { state.reset(); });
 }
 
 void Worker::leave(std::optional<Error> error) {
-  left_ = true;
-  end_session();
+  if (replica_.phase() == replication::Replica::Phase::kClosed) return;
+  actors_ = {};
+  replica_.close();
   on_leaving_({std::move(error)});
 }
 

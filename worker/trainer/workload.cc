@@ -8,7 +8,7 @@ namespace {
 constexpr const char* kStart = "the coordinator's job";
 
 Job completed_job(const message::Start& start) {
-  Job job = parse_stored_job(start.job, kStart);
+  Job job = parse_stored_job(start.job.toml, kStart);
   expect(job.train.batch > 0 && job.train.lanes > 0, "a job without its defaults");
   expect(start.rank < start.addresses.size() && start.owner_count <= start.addresses.size(),
          "a rank beyond the members");
@@ -28,15 +28,15 @@ Workload::Workload(const message::Start& start, const DeviceGroup& own_devices)
       rank(start.rank),
       kernels(own_devices.kernels(0)),
       job(completed_job(start)),
-      model(ModelSpec::from_json(start.model, {kStart})),
+      model(ModelSpec::from_json(start.job.model, {kStart})),
       graph(model.graph(job.seed())),
-      samples(open_samples(start.samples)),
+      samples(open_samples(start.job.samples)),
       timetable(job.train, samples->size()),
-      horizon(job.train.staleness),
+      lookahead(job.train.staleness),
       placement(start.owner_count, start.owners.span(), start.copies.span(), graph->weights.dense_size),
       devices(devices_for(job, own_devices)) {
   for (std::size_t each = 0; each < own_devices.size(); ++each) {
-    programs.push_back(cached_program(std::to_string(job.seed()) + " " + start.model, graph,
+    programs.push_back(cached_program(std::to_string(job.seed()) + " " + start.job.model, graph,
                                       own_devices.kernels(each), timetable.lane_rows(), Purpose::kTraining,
                                       job.train.precision));
   }

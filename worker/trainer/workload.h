@@ -7,9 +7,9 @@
 #include "job/timetable.h"
 #include "ops/mesh/device_group.h"
 #include "ops/model/program.h"
-#include "replication/horizon.h"
 #include "store/shard.h"
 #include "transport/messages/messages.h"
+#include "worker/trainer/lookahead.h"
 
 namespace lockstep {
 
@@ -37,11 +37,17 @@ struct Workload {
   std::shared_ptr<const ModelGraph> graph;
   std::shared_ptr<const Samples> samples;
   Timetable timetable;
-  Horizon horizon;
+  Lookahead lookahead;
   Placement placement;
   DeviceGroup devices;
   std::vector<std::shared_ptr<const Program>> programs;  // For each device with memory of its own.
 };
+
+// A hash is taken on the host, which from a GPU is too slow for every step.
+inline bool has_fingerprint(const Job& job, std::uint64_t step) {
+  constexpr std::uint64_t kStepsApartOnGpu = 32;
+  return job.cluster.device != DeviceChoice::kCuda || (step + 1) % kStepsApartOnGpu == 0;
+}
 
 // The pieces end to end, on their device. A single piece is not copied.
 Array<float> joined(Device& device, const std::vector<Array<float>>& pieces);

@@ -7,8 +7,8 @@
 #include <bit>
 
 #include "job/timetable.h"
-#include "replication/horizon.h"
 #include "tests/simulator/jobs/job_maker.h"
+#include "worker/trainer/lookahead.h"
 
 namespace lockstep::sim::jobs {
 namespace {
@@ -104,7 +104,7 @@ void Audit::hear(const event::Began& began) {
        fmt::format("training begins at step {} on {} workers", began.step, began.workers));
   // A coordinator that dies may have reported steps whose commits reached no worker.
   const std::uint64_t in_flight = harms_.contains(Fault::kKillCoordinator) && spell_.workers == 0
-                                      ? Horizon(order_.job.train.staleness).window + 1
+                                      ? Lookahead(order_.job.train.staleness).window + 1
                                       : 0;
   if (const char* bar = bar_to_going_back(); bar != nullptr && began.step + in_flight < step_)
     violate(fmt::format("the job went back from step {} to {}, though {}", step_, began.step, bar));

@@ -9,7 +9,6 @@ namespace lockstep::sim::servers {
 namespace {
 
 using namespace std::chrono_literals;
-using Failure = lockstep::servers::Fault;
 
 // Longer than a passing fault and the timeouts that follow it.
 constexpr Duration kTimeToCalm = 45s;
@@ -81,8 +80,7 @@ const char* Audit::bar_to_loss(bool lasting) const {
 
 void Audit::see_log(const std::string& line) {
   world_.scheduler.narrate("the directory logs: " + line);
-  if (mentions(line, "internal check") || mentions(line, "a peer sent") || mentions(line, "out of place"))
-    violate("an actor crashed: " + line);
+  if (mentions(line, "internal check") || mentions(line, "a peer sent")) violate("an actor crashed: " + line);
   if (!harmed_ && line.starts_with("warning"))
     violate("nothing had failed, and the directory logged " + line);
 }
@@ -94,7 +92,7 @@ void Audit::see_error_exit(const Process& process, const Error& error) {
   violate(process.name() + " crashed: " + error.cause());
 }
 
-void Audit::check_read(const Spec& spec, std::uint64_t step, std::uint32_t lane,
+void Audit::check_read(const TensorSpec& spec, std::uint64_t step, std::uint32_t lane,
                        std::span<const float> values) {
   count("reads");
   std::uint64_t hash = 0;
@@ -121,14 +119,14 @@ void Audit::check_counter(const std::string& counter, std::uint64_t floor, std::
   }
 }
 
-void Audit::check_step(const Spec& spec, std::uint64_t floor, std::uint64_t step) {
+void Audit::check_step(const TensorSpec& spec, std::uint64_t floor, std::uint64_t step) {
   if (step < floor) violate(fmt::format("{} went back from step {} to {}", spec.name, floor, step));
 }
 
 void Audit::check_error(const std::string& call, const Status& status) {
   note("calls_failed", fmt::format("{} fails: {}", call, status.text));
-  if (status.fault == Failure::kLost ? rows_were_lost_
-                                     : disk_was_full_ && mentions(status.text, "No space left"))
+  if (status.code == Status::Code::kLost ? rows_were_lost_
+                                         : disk_was_full_ && mentions(status.text, "No space left"))
     return;
   violate(fmt::format("{} failed: {}", call, status.text));
 }

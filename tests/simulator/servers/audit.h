@@ -8,7 +8,7 @@
 #include "tests/simulator/nemesis.h"
 #include "tests/simulator/servers/scenario.h"
 #include "tests/simulator/verdict.h"
-#include "worker/shard_server/protocol.h"
+#include "worker/shard_server/requests.h"
 
 namespace lockstep::sim::servers {
 
@@ -32,10 +32,11 @@ class Audit : public Findings {
   void see_error_exit(const Process& process, const Error& error);
 
   // What clients see of a tensor with lanes.
-  void check_read(const Spec& spec, std::uint64_t step, std::uint32_t lane, std::span<const float> values);
+  void check_read(const TensorSpec& spec, std::uint64_t step, std::uint32_t lane,
+                  std::span<const float> values);
   // What they see of a counter, or how many steps a tensor has had. `floor` is from when the call began.
   void check_counter(const std::string& counter, std::uint64_t floor, std::span<const float> pairs);
-  void check_step(const Spec& spec, std::uint64_t floor, std::uint64_t step);
+  void check_step(const TensorSpec& spec, std::uint64_t floor, std::uint64_t step);
   void check_error(const std::string& call, const Status& status);
 
   // Returns the number of the counter's next push.

@@ -16,7 +16,7 @@ void Client::ask(Change change, Task then) {
         {[then = std::move(then)](const Call& /*call*/) { then(); }});
 }
 
-void Client::measure(const Spec& spec, std::function<void(std::uint64_t)> then) {
+void Client::measure(const TensorSpec& spec, std::function<void(std::uint64_t)> then) {
   access(spec, {.kind = Access::Kind::kMeasure}, {}, {},
          {[this, spec, floor = audit_.floor_of(spec.name), then = std::move(then)](const Call& call) {
            audit_.check_step(spec, floor, call.step);
@@ -24,7 +24,7 @@ void Client::measure(const Spec& spec, std::function<void(std::uint64_t)> then) 
          }});
 }
 
-void Client::pull(const Spec& spec, const Ids& ids, std::optional<std::uint64_t> step,
+void Client::pull(const TensorSpec& spec, const Ids& ids, std::optional<std::uint64_t> step,
                   std::function<void(std::vector<float>)> then, Task if_over) {
   const auto deliver = [floats = spec.width * (spec.dense ? 1 : ids.size()),
                         then = std::move(then)](const Call& call) {
@@ -36,18 +36,18 @@ void Client::pull(const Spec& spec, const Ids& ids, std::optional<std::uint64_t>
          {deliver, std::move(if_over)});
 }
 
-void Client::push(const Spec& spec, const Ids& ids, const std::vector<float>& gradient, Access turn,
+void Client::push(const TensorSpec& spec, const Ids& ids, const std::vector<float>& gradient, Access turn,
                   Task then) {
   turn.kind = Access::Kind::kPush;
   access(spec, turn, ids, gradient, {[then = std::move(then)](const Call& /*call*/) { then(); }});
 }
 
-void Client::access(const Spec& spec, const Access& access, const Ids& ids,
+void Client::access(const TensorSpec& spec, const Access& access, const Ids& ids,
                     const std::vector<float>& gradient, Waiter waiter) {
   const auto* tensor = routing_->find(spec.name);
   if (tensor == nullptr) return audit_.violate(spec.name + " is gone, and nobody dropped it");
   if (!routing_->view.loss.empty())
-    return fail("a call on " + spec.name, {lockstep::servers::Fault::kLost, routing_->view.loss});
+    return fail("a call on " + spec.name, {Status::Code::kLost, routing_->view.loss});
   start(make_call(routing_, *tensor, access, ids, gradient), std::move(waiter));
 }
 
@@ -69,9 +69,9 @@ void Client::on_routing(std::shared_ptr<const Routing> routing) {
 void Client::on_done(const std::shared_ptr<Call>& call, const Status& status) {
   Waiter waiter = std::move(waiters_.at(call.get()));
   waiters_.erase(call.get());
-  if (status.fault == lockstep::servers::Fault::kBadInput && waiter.if_over)
+  if (status.code == Status::Code::kBadInput && waiter.if_over)
     return process_.post(std::move(waiter.if_over));
-  if (status) return fail(call->title(), status);
+  if (is_error(status)) return fail(call->title(), status);
   process_.post([call, then = std::move(waiter.then)] { then(*call); });
 }
 

@@ -30,12 +30,13 @@ class Client : private RpcClient::Listener {
 
   // Each of these ends in `then` or, with an error that the audit has seen, in on_error().
   void ask(Change change, Task then);
-  void measure(const Spec& spec, std::function<void(std::uint64_t step)> then);
+  void measure(const TensorSpec& spec, std::function<void(std::uint64_t step)> then);
   // `if_over` takes the place of the error of a pull for a step that is over.
-  void pull(const Spec& spec, const Ids& ids, std::optional<std::uint64_t> step,
+  void pull(const TensorSpec& spec, const Ids& ids, std::optional<std::uint64_t> step,
             std::function<void(std::vector<float>)> then, Task if_over = {});
-  void push(const Spec& spec, const Ids& ids, const std::vector<float>& gradient, Access turn, Task then);
-  void say_farewell() { rpc_->say_farewell(); }
+  void push(const TensorSpec& spec, const Ids& ids, const std::vector<float>& gradient, Access turn,
+            Task then);
+  void say_goodbye() { rpc_->say_goodbye(); }
 
   // Runs `then` after as long as some work of the user's takes.
   void after_work(Task then) { process_.after(process_.task_time(), std::move(then)); }
@@ -56,8 +57,8 @@ class Client : private RpcClient::Listener {
     Task if_over;
   };
 
-  void access(const Spec& spec, const Access& access, const Ids& ids, const std::vector<float>& gradient,
-              Waiter waiter);
+  void access(const TensorSpec& spec, const Access& access, const Ids& ids,
+              const std::vector<float>& gradient, Waiter waiter);
   void start(const std::shared_ptr<Call>& call, Waiter waiter);
   void fail(const std::string& call, const Status& status);
 

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "base/version.h"
-
 namespace lockstep::sim::servers {
 namespace {
 
@@ -55,11 +53,12 @@ void Cluster::run(Nemesis* nemesis) {
   start_directory();
   restaff();
   probe_servers();
-  auto seen = View().generation;
+  View seen;
   while (!operator_.is_done() && !audit_.has_failed() && world_.scheduler.run_next()) {
     const View& view = directory_->directory->view();
-    if (view.generation != View().generation && std::exchange(seen, view.generation) != view.generation)
-      audit_.see_view(view);
+    if (view.generation.number > 0 && (view.generation != seen.generation ||
+                                       view.names.size() != seen.names.size() || view.loss != seen.loss))
+      audit_.see_view(seen = view);
   }
 }
 
@@ -95,11 +94,11 @@ void Cluster::start_server() {
   Network& control = world_.fabric.attach(process);
   node.server = std::make_shared<Server>(
       process, control, world_.fabric.attach(process), *node.engine,
-      Server::Settings{kDirectoryAddress,
-                       {process.random(), process.name(), fmt::format("host-{}", process.host()), "",
-                        build_name(), scenario_.replicas},
-                       "any:0",
-                       allow_any_folder},
+      Server::Settings{process.name(), kDirectoryAddress, "any:0", fmt::format("host-{}", process.host()),
+                       scenario_.replicas, allow_any_folder,
+                       [this, &process](const std::string& line) {
+                         world_.scheduler.narrate(process.name() + " logs: " + line);
+                       }},
       [this, &process](const std::optional<Error>& error) {
         if (error && process.is_alive()) audit_.see_error_exit(process, *error);
         kill(process, {});
@@ -220,13 +219,13 @@ Process* Cluster::coordinator() const {
 std::vector<Process*> Cluster::members() const { return alive(&Node::server); }
 std::vector<Process*> Cluster::processes() const { return alive(&Node::process); }
 
-const Shard* Cluster::settled_shard(std::size_t rank, const Spec& spec) {
+const Shard* Cluster::settled_shard(std::size_t rank, const TensorSpec& spec) {
   const Routing& routing = operator_.routing();
   const Node& node = node_of(routing.view.names[rank]);
   const auto* tensor = node.server->tensor(routing.view.generation, routing.find(spec.name)->id);
   if (tensor == nullptr || std::ranges::any_of(node.engine->activity(), &Engine::Activity::busy))
     return nullptr;
-  return spec.lanes == 0 || tensor->step() == scenario_.steps ? tensor->shard().get() : nullptr;
+  return spec.lanes == 0 || tensor->step() == scenario_.steps ? tensor->state()->shard().get() : nullptr;
 }
 
 void Cluster::check_copies() {
@@ -234,7 +233,7 @@ void Cluster::check_copies() {
   for (std::size_t holder = 0; holder < routing.held.size(); ++holder) {
     for (std::size_t owner = 0; owner < routing.held.size(); ++owner) {
       const SlotSet slots = routing.owned[owner] & routing.held[holder];
-      for (const Spec& spec : scenario_.trained) {
+      for (const TensorSpec& spec : scenario_.trained) {
         const Shard* original = settled_shard(owner, spec);
         const Shard* copy = settled_shard(holder, spec);
         if (owner == holder || slots.none() || original == nullptr || copy == nullptr) continue;

@@ -64,7 +64,7 @@ class Cluster final : public Target, private Operator::Crew {
   template <class Has>
   std::vector<Process*> alive(const Has& has) const;
   // Null unless the server has done all its work on the tensor in the operator's view.
-  const Shard* settled_shard(std::size_t rank, const Spec& spec);
+  const Shard* settled_shard(std::size_t rank, const TensorSpec& spec);
 
   World& world_;
   const Scenario& scenario_;

@@ -48,9 +48,9 @@ void Operator::act() {
 }
 
 void Operator::create() {
-  std::vector<Spec> specs = scenario_.trained;
+  std::vector<TensorSpec> specs = scenario_.trained;
   specs.push_back(counter_spec(kSharedCounter, false));
-  for (const Spec& spec : specs) {
+  for (const TensorSpec& spec : specs) {
     if (routing().find(spec.name) == nullptr)
       return ask({.kind = Change::Kind::kCreate, .spec = spec}, ending_in());
   }

@@ -14,8 +14,8 @@ constexpr std::uint64_t kCounterRows = 6;
 // Several blocks, the last of them not full.
 constexpr std::uint64_t kDenseFloats = 1100;
 
-Spec pick_trained(Dice& dice, bool dense, std::uint32_t lanes) {
-  Spec spec{.name = dense ? "dense" : "rows", .dense = dense, .rate = 0.125, .lanes = lanes};
+TensorSpec pick_trained(Dice& dice, bool dense, std::uint32_t lanes) {
+  TensorSpec spec{.name = dense ? "dense" : "rows", .dense = dense, .rate = 0.125, .lanes = lanes};
   // A server hands work to another thread only from some size on.
   spec.width = dense ? dice.pick<std::uint64_t>({kDenseFloats, kDenseFloats, kDenseFloats, 16'500}) : 3;
   spec.optimizer = dice.pick({"sgd", "adagrad", "adam"});
@@ -49,14 +49,14 @@ Scenario Scenario::pick(Dice& dice) {
 std::string Scenario::describe() const {
   std::string text = fmt::format("{} servers on {} hosts, {} replicas, {} lanes, {} steps", servers, hosts,
                                  replicas, lanes, steps);
-  for (const Spec& spec : trained) {
+  for (const TensorSpec& spec : trained) {
     text += fmt::format("\n{}: width {}, {}, staleness {}, min_count {}, expire_after {}", spec.name,
                         spec.width, spec.optimizer, spec.staleness, spec.min_count, spec.expire_after);
   }
   return text;
 }
 
-Spec counter_spec(const std::string& name, bool dense) {
+TensorSpec counter_spec(const std::string& name, bool dense) {
   return {.name = name, .dense = dense, .width = dense ? kDenseFloats : 2, .optimizer = "sgd", .rate = 1};
 }
 

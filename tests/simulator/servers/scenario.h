@@ -8,7 +8,7 @@
 
 namespace lockstep::sim::servers {
 
-using lockstep::servers::Spec;
+using lockstep::servers::TensorSpec;
 
 // What one seed's cluster is, and what its clients do with it.
 struct Scenario {
@@ -22,14 +22,14 @@ struct Scenario {
 
   std::uint32_t lanes = 1;  // Each has a client.
   std::uint64_t steps = 1;
-  std::vector<Spec> trained;  // The tensors with lanes.
+  std::vector<TensorSpec> trained;  // The tensors with lanes.
   unsigned saves = 0;
   unsigned loads = 0;  // Beyond those that a loss calls for.
 };
 
 // A tensor without lanes that counts pushes. Its floats come in pairs, and push k adds 1 and k to each pair.
 // So a pair shows how many pushes it has had, and whether those were the first so many, once each.
-Spec counter_spec(const std::string& name, bool dense);
+TensorSpec counter_spec(const std::string& name, bool dense);
 std::vector<float> counter_gradient(std::size_t floats, std::uint64_t push);
 
 // The counting table that all clients share, and the rows of it that one of them pushes to.

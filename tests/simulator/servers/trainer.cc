@@ -14,19 +14,19 @@ std::string Trainer::shared_counter_of(std::uint64_t number) {
 void Trainer::on_view() {
   if (!routing().view.loss.empty() || std::exchange(begun_, true)) return;
   tasks_left_ = scenario_.trained.size() + 2;
-  for (const Spec& spec : scenario_.trained) take_up(spec);
+  for (const TensorSpec& spec : scenario_.trained) take_up(spec);
   count({shared_counter_of(settings_.number), counter_spec(kSharedCounter, false),
          counter_ids(settings_.number)},
         scenario_.steps, [this] { finish_a_task(); });
   use_own_counter();
 }
 
-void Trainer::take_up(const Spec& spec) {
+void Trainer::take_up(const TensorSpec& spec) {
   measure(spec, [this, &spec](std::uint64_t step) { train(spec, step); });
 }
 
 // The last pull waits for every step, so the trainer stays for as long as its pushes may be needed again.
-void Trainer::train(const Spec& spec, std::uint64_t step) {
+void Trainer::train(const TensorSpec& spec, std::uint64_t step) {
   const std::uint32_t lane = settings_.lane;
   const bool is_last = step >= scenario_.steps;
   if (is_last) step = scenario_.steps + spec.staleness;
@@ -66,7 +66,7 @@ void Trainer::count(const Counter& counter, std::uint64_t rounds, const Task& th
 }
 
 void Trainer::use_own_counter() {
-  const Spec spec = counter_spec(fmt::format("own-{}", settings_.number), true);
+  const TensorSpec spec = counter_spec(fmt::format("own-{}", settings_.number), true);
   const auto drop = [this, spec] {
     ask({.kind = Change::Kind::kDrop, .spec = spec}, [this, spec] {
       if (routing().find(spec.name) != nullptr) audit_.violate(spec.name + " is there after it was dropped");
@@ -79,7 +79,7 @@ void Trainer::use_own_counter() {
 
 void Trainer::finish_a_task() {
   if (--tasks_left_ > 0) return;
-  say_farewell();
+  say_goodbye();
   settings_.on_exit(true);
 }
 

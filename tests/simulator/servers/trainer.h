@@ -25,15 +25,15 @@ class Trainer final : public Client {
  private:
   struct Counter {
     std::string name;
-    Spec spec;
+    TensorSpec spec;
     Ids ids;
   };
 
   void on_view() override;
   void on_error(const Status& /*status*/) override { settings_.on_exit(false); }
 
-  void take_up(const Spec& spec);
-  void train(const Spec& spec, std::uint64_t step);
+  void take_up(const TensorSpec& spec);
+  void train(const TensorSpec& spec, std::uint64_t step);
   void count(const Counter& counter, std::uint64_t rounds, const Task& then);
   void use_own_counter();
   void finish_a_task();

@@ -1,9 +1,10 @@
-#include "coordinator/job/round.h"
+#include "coordinator/job/step_loop.h"
 
 #include <algorithm>
 
 #include "coordinator/job/step_rules.h"
-#include "replication/horizon.h"
+#include "replication/failure_detector.h"
+#include "worker/trainer/workload.h"
 
 namespace lockstep {
 namespace {
@@ -15,18 +16,11 @@ double loss_unit(const Schema& schema) {
   return schema.task == Problem::kRegression ? schema.label_deviation * schema.label_deviation : 1;
 }
 
-template <class Has>
-std::uint32_t first_without(std::size_t count, const Has& has) {
-  std::uint32_t rank = 0;
-  while (rank + 1 < count && has(rank)) ++rank;
-  return rank;
-}
-
 }  // namespace
 
-Round::Round(Network& network, const JobOrder& order, Address<JobEvent> observer,
-             message::Generation generation, std::vector<Member> members, std::size_t owners,
-             Progress progress)
+StepLoop::StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
+                   message::Generation generation, std::vector<Member> members, std::size_t owners,
+                   Progress progress)
     : network_(network),
       order_(order),
       observer_(std::move(observer)),
@@ -34,43 +28,26 @@ Round::Round(Network& network, const JobOrder& order, Address<JobEvent> observer
       generation_(generation),
       members_(std::move(members)),
       owners_(owners),
-      ready_(members_.size()),
-      unready_(members_.size()),
       waits_(members_.size()),
       spent_(members_.size()),
       reported_(members_.size()),
-      progress_(progress) {
-  for (std::uint32_t rank = 0; rank < members_.size(); ++rank) {
-    ranks_.emplace(members_[rank].peer, rank);
-    can_train_ = can_train_ || (rank < owners_ && members_[rank].computes);
-  }
-}
+      progress_(progress) {}
 
-std::optional<std::uint32_t> Round::rank_of(PeerId peer) const {
-  const auto found = ranks_.find(peer);
-  if (found == ranks_.end() || (ready() && found->second >= owners_)) return std::nullopt;
-  return found->second;
-}
-
-void Round::hear(std::uint32_t rank, const Message& message) {
+void StepLoop::hear(std::uint32_t rank, const Message& message) {
   if (const auto* reduced = std::get_if<message::Reduced>(&message)) {
     const bool in_flight = reduced->step >= progress_.step &&
-                           reduced->step - progress_.step <= Horizon(order_.job.train.staleness).window;
+                           reduced->step - progress_.step <= Lookahead(order_.job.train.staleness).window;
     if (balancer_ && in_flight) reduced_[reduced->step].emplace(rank, *reduced);
   } else if (const auto* beat = std::get_if<message::Heartbeat>(&message)) {
     waits_[rank] = by_rank(beat->wait);
     spent_[rank] = beat->spent;
     if (balancer_) balancer_->hear(rank, beat->pace);
-  } else if (const auto* saved = std::get_if<message::Saved>(&message)) {
-    if (draft_ && saved->step == draft_->progress.step) draft_->shards.emplace(rank, *saved);
-  } else if (const auto* ready = std::get_if<message::Ready>(&message); ready != nullptr && !ready_[rank]) {
-    if (rank == 0) rendezvous_ = ready->rendezvous;
-    ready_[rank] = true;
-    --unready_;
+  } else if (const auto* ready = std::get_if<message::Ready>(&message); ready != nullptr && rank == 0) {
+    rendezvous_ = ready->rendezvous;
   }
 }
 
-message::Wait Round::by_rank(message::Wait wait) const {
+message::Wait StepLoop::by_rank(message::Wait wait) const {
   if (wait.what == For::kGradient) {
     const auto later = shares_.upper_bound(wait.step);
     if (later == shares_.begin()) return {};
@@ -83,23 +60,16 @@ message::Wait Round::by_rank(message::Wait wait) const {
   return std::max(wait.first, wait.last) < members_.size() ? wait : message::Wait{};
 }
 
-void Round::broadcast(const Message& message) const {
-  for (std::size_t rank = 0; rank < owners_; ++rank) network_.send(members_[rank].peer, message);
-}
-
-void Round::begin_training() {
+void StepLoop::begin_training() {
   if (balancer_) return;
   std::vector<bool> computes(owners_);
   for (std::size_t rank = 0; rank < owners_; ++rank) computes[rank] = members_[rank].computes;
   balancer_ =
       std::make_unique<LaneBalancer>(static_cast<std::uint32_t>(order_.job.train.lanes), std::move(computes));
   assign(progress_.step);
-  // This tells them that their slots are safe to drop.
-  for (std::size_t rank = owners_; rank < members_.size(); ++rank)
-    network_.send(members_[rank].peer, message::Assign{generation_, progress_.step});
 }
 
-void Round::assign(std::uint64_t first_step) {
+void StepLoop::assign(std::uint64_t first_step) {
   while (shares_.size() > 1 && std::next(shares_.begin())->first <= progress_.step)
     shares_.erase(shares_.begin());
   const std::vector<LaneSpan>& shares = shares_[first_step] = balancer_->shares();
@@ -111,9 +81,14 @@ void Round::assign(std::uint64_t first_step) {
   }
 }
 
-void Round::balance_lanes() {
+void StepLoop::tick() {
+  balance_lanes();
+  report_times();
+}
+
+void StepLoop::balance_lanes() {
   // No worker has read this step yet, and each hears of the change before the commit that lets it.
-  const std::uint64_t first_step = progress_.step + Horizon(order_.job.train.staleness).loading;
+  const std::uint64_t first_step = progress_.step + Lookahead(order_.job.train.staleness).loading;
   if (!balancer_ || first_step >= timetable_.total_steps() || !balancer_->reconsider()) return;
   assign(first_step);
   event::LanesShared shared{first_step};
@@ -122,8 +97,8 @@ void Round::balance_lanes() {
   observer_(std::move(shared));
 }
 
-void Round::report_times() {
-  unreported_for_ += kHeartbeatEvery;
+void StepLoop::report_times() {
+  unreported_for_ += replication::kHeartbeatEvery;
   if (!balancer_ || unreported_for_ < std::chrono::seconds(1)) return;
   event::StepTimes times;
   for (std::size_t rank = 0; rank < owners_; ++rank) {
@@ -142,12 +117,12 @@ void Round::report_times() {
   observer_(std::move(times));
 }
 
-bool Round::can_commit() const {
+bool StepLoop::can_commit() const {
   const auto reports = reduced_.find(progress_.step);
   return reports != reduced_.end() && reports->second.size() == owners_;
 }
 
-message::Verdict Round::commit() {
+message::Verdict StepLoop::commit() {
   const std::uint64_t step = progress_.step++;
   const auto reports = reduced_.extract(step);
   const ExactSum loss = reports.mapped().begin()->second.loss;
@@ -181,49 +156,27 @@ message::Verdict Round::commit() {
                            judged.gradient_norm, judged.skip,
                            hashed ? std::optional(fingerprint) : std::nullopt});
   const message::Verdict verdict{tally_of(progress_), judged.dense_clip, judged.table_clip, judged.skip};
-  broadcast(message::Commit{generation_, verdict});
+  for (std::size_t rank = 0; rank < owners_; ++rank)
+    network_.send(members_[rank].peer, message::Commit{generation_, verdict});
   return verdict;
 }
 
-void Round::save(const std::string& folder) {
-  draft_ = Collection{progress_};
-  broadcast(message::Save{generation_, progress_.step, folder});
-}
-
-std::optional<Round::Draft> Round::take_draft() {
-  if (!draft_ || draft_->shards.size() < owners_) return std::nullopt;
-  Draft draft{draft_->progress};
-  for (auto& [rank, saved] : draft_->shards) draft.shards.push_back(std::move(saved));
-  draft_.reset();
-  return draft;
-}
-
-Blame Round::blame() const {
-  if (draft_ && ready()) {
-    return {first_without(owners_, [&](std::uint32_t rank) { return draft_->shards.contains(rank); }),
-            "it did not write its part of the checkpoint"};
-  }
+std::optional<Blame> StepLoop::blame_for_waits() const {
   std::vector<std::string> names;
   names.reserve(members_.size());
   for (const Member& member : members_) names.push_back(member.name);
-  if (std::optional<Blame> blame = blame_for_deadlock(waits_, names)) return *blame;
-  if (!ready())
-    return {first_without(members_.size(), [&](std::uint32_t rank) { return ready_[rank]; }),
-            "it did not get ready"};
-  const auto reports = reduced_.find(progress_.step);
-  return {first_without(owners_,
-                        [&](std::uint32_t rank) {
-                          return reports != reduced_.end() && reports->second.contains(rank);
-                        }),
-          "it did not report on the step"};
+  return blame_for_deadlock(waits_, names);
 }
 
-std::string Round::awaited_from(std::uint32_t rank) const {
-  if (std::string awaited = lockstep::awaited_from(rank, waits_, progress_.step); !awaited.empty())
-    return awaited;
-  if (!ready_[rank]) return "its shards";
-  if (draft_ && !draft_->shards.contains(rank)) return "its part of the checkpoint";
-  return balancer_ ? "its part of the step" : "";
+std::string StepLoop::awaited_from(std::uint32_t rank) const {
+  return lockstep::awaited_from(rank, waits_, progress_.step);
+}
+
+std::uint32_t StepLoop::first_unreported() const {
+  const auto reports = reduced_.find(progress_.step);
+  std::uint32_t rank = 0;
+  while (rank + 1 < owners_ && reports != reduced_.end() && reports->second.contains(rank)) ++rank;
+  return rank;
 }
 
 }  // namespace lockstep

@@ -22,9 +22,9 @@ inline message::Tally tally_of(const Progress& progress) {
           progress.epoch_samples};
 }
 
-// The coordinator's side of one generation, from its Start on: it shares out lanes, commits steps and
-// collects the files of a checkpoint. Its driver decides when.
-class Round {
+// The steps of one generation, as the coordinator sees them: it shares out the lanes, gathers the owners'
+// reports, and commits. Its driver decides when.
+class StepLoop {
  public:
   struct Member {
     PeerId peer = 0;
@@ -32,52 +32,36 @@ class Round {
     bool computes = false;
   };
 
-  // Every owner has answered a Save.
-  struct Draft {
-    Progress progress;
-    std::vector<message::Saved> shards;  // By rank.
-  };
-
   // Members beyond the first `owners` only hand their slots over.
-  Round(Network& network, const JobOrder& order, Address<JobEvent> observer, message::Generation generation,
-        std::vector<Member> members, std::size_t owners, Progress progress);
+  StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
+           message::Generation generation, std::vector<Member> members, std::size_t owners,
+           Progress progress);
 
   const Progress& progress() const { return progress_; }
-  const std::vector<Member>& members() const { return members_; }
-  std::size_t owners() const { return owners_; }
-  // Of a member that the round still needs.
-  std::optional<std::uint32_t> rank_of(PeerId peer) const;
-  bool ready() const { return unready_ == 0; }
-  bool can_train() const { return can_train_; }
+  std::uint64_t total_steps() const { return timetable_.total_steps(); }
+  bool is_training() const { return balancer_ != nullptr; }
   bool has_committed() const { return has_committed_; }
 
   void hear(std::uint32_t rank, const Message& message);
 
-  // Once all are ready. A second call does nothing.
+  // Once the generation is active. A second call does nothing.
   void begin_training();
   bool uses_nccl() const { return balancer_ && !rendezvous_.empty(); }
-  // These two, once a heartbeat.
-  void balance_lanes();
-  void report_times();
+  // Call it once a heartbeat.
+  void tick();
   bool can_commit() const;
   message::Verdict commit();
 
-  void save(const std::string& folder);
-  bool collecting() const { return draft_.has_value(); }
-  std::optional<Draft> take_draft();
-
-  // When nobody has anything to do, yet the round is not over.
-  Blame blame() const;
+  // By the members' heartbeats: who is cut off, and what another lacks from this one.
+  std::optional<Blame> blame_for_waits() const;
   std::string awaited_from(std::uint32_t rank) const;
+  // The first owner that has not reported on the next step.
+  std::uint32_t first_unreported() const;
 
  private:
-  struct Collection {
-    Progress progress;
-    std::map<std::uint32_t, message::Saved> shards;
-  };
-
   void assign(std::uint64_t first_step);
-  void broadcast(const Message& message) const;
+  void balance_lanes();
+  void report_times();
   message::Wait by_rank(message::Wait wait) const;
 
   Network& network_;
@@ -87,10 +71,6 @@ class Round {
   message::Generation generation_;
   std::vector<Member> members_;
   std::size_t owners_;
-  bool can_train_ = false;
-  std::map<PeerId, std::uint32_t> ranks_;
-  std::vector<bool> ready_;
-  std::size_t unready_;
   Array<std::uint8_t> rendezvous_;  // Empty without NCCL.
   std::vector<message::Wait> waits_;
   std::vector<message::Spent> spent_;
@@ -102,7 +82,6 @@ class Round {
   std::unique_ptr<LaneBalancer> balancer_;                                      // Once training has begun.
   std::map<std::uint64_t, std::vector<LaneSpan>> shares_;                       // By first step.
   std::map<std::uint64_t, std::map<std::uint32_t, message::Reduced>> reduced_;  // By step and rank.
-  std::optional<Collection> draft_;
 };
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 // How a worker's actors reach the rest of their generation.
-struct Post {
+struct Outbox {
   std::function<void(std::uint32_t rank, Message)> to_member;
   std::function<void(Message)> to_coordinator;
 };

@@ -8,7 +8,7 @@
 #include "store/tables/placement.h"
 
 // Who is to hold each slot in a new generation.
-namespace lockstep {
+namespace lockstep::replication {
 
 // A member, and what it holds now.
 struct Holder {
@@ -18,7 +18,7 @@ struct Holder {
 };
 
 // The lists are by slot, and hold ranks or Placement::kNobody.
-struct Placing {
+struct SlotPlan {
   std::vector<std::uint16_t> owners;
   std::vector<std::uint16_t> copies;
   std::vector<std::uint16_t> sources;
@@ -27,9 +27,9 @@ struct Placing {
 
 // Gives the first `owners` members even shares, and leaves slots where they are as far as that allows. A copy
 // goes to another host than its owner's, if there is one.
-Placing place_evenly(std::span<const Holder> members, std::size_t owners, std::size_t replicas);
+SlotPlan place_evenly(std::span<const Holder> members, std::size_t owners, std::size_t replicas);
 
 // Gives each slot to a member that has it, however uneven and unprotected that leaves them.
-std::optional<Placing> place_as_held(std::span<const Holder> members);
+std::optional<SlotPlan> place_as_held(std::span<const Holder> members);
 
-}  // namespace lockstep
+}  // namespace lockstep::replication

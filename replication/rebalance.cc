@@ -1,10 +1,10 @@
-#include "replication/placing.h"
+#include "replication/rebalance.h"
 
 #include <algorithm>
 #include <map>
 #include <numeric>
 
-namespace lockstep {
+namespace lockstep::replication {
 namespace {
 
 constexpr std::uint16_t kNobody = Placement::kNobody;
@@ -129,29 +129,29 @@ class CopyChooser {
 
 }  // namespace
 
-Placing place_evenly(std::span<const Holder> members, std::size_t owners, std::size_t replicas) {
+SlotPlan place_evenly(std::span<const Holder> members, std::size_t owners, std::size_t replicas) {
   const std::vector<Ranks> holders = holders_among(members.first(owners));
-  Placing placing{choose_owners(holders, owners), Ranks(kSlots, kNobody)};
+  SlotPlan plan{choose_owners(holders, owners), Ranks(kSlots, kNobody)};
   if (replicas > 1 && owners > 1)
-    placing.copies = CopyChooser(members.first(owners), holders, placing.owners).choose();
+    plan.copies = CopyChooser(members.first(owners), holders, plan.owners).choose();
   const std::vector<Ranks> sources = holders_among(members);
   for (std::size_t slot = 0; slot < kSlots; ++slot) {
-    placing.sources.push_back(sources[slot].empty() ? kNobody : sources[slot][0]);
-    for (const std::uint16_t rank : {placing.owners[slot], placing.copies[slot]})
-      placing.moves += rank != kNobody && !sources[slot].empty() && !members[rank].held[slot] ? 1 : 0;
+    plan.sources.push_back(sources[slot].empty() ? kNobody : sources[slot][0]);
+    for (const std::uint16_t rank : {plan.owners[slot], plan.copies[slot]})
+      plan.moves += rank != kNobody && !sources[slot].empty() && !members[rank].held[slot] ? 1 : 0;
   }
-  return placing;
+  return plan;
 }
 
-std::optional<Placing> place_as_held(std::span<const Holder> members) {
-  Placing placing;
+std::optional<SlotPlan> place_as_held(std::span<const Holder> members) {
+  SlotPlan plan;
   for (const Ranks& ranks : holders_among(members)) {
     if (ranks.empty()) return std::nullopt;
-    placing.owners.push_back(ranks[0]);
-    placing.copies.push_back(ranks.size() > 1 ? ranks[1] : kNobody);
+    plan.owners.push_back(ranks[0]);
+    plan.copies.push_back(ranks.size() > 1 ? ranks[1] : kNobody);
   }
-  placing.sources = placing.owners;
-  return placing;
+  plan.sources = plan.owners;
+  return plan;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::replication

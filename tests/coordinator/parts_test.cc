@@ -4,14 +4,11 @@
 #include <gtest/gtest.h>
 #include <sqlite3.h>
 
-#include <random>
-
 #include "coordinator/job/blame.h"
+#include "coordinator/job/commit_history.h"
 #include "coordinator/job/journal.h"
 #include "coordinator/job/lane_balancer.h"
-#include "replication/placing.h"
 #include "coordinator/job/processor.h"
-#include "replication/recovery.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {
@@ -23,100 +20,33 @@ using std::size_t;
 using testing::error_of;
 using ::testing::HasSubstr;
 
-// Makes the members hold what the placing says, drops those beyond `owners`, and returns the moves.
-size_t settle(std::vector<Holder>& members, size_t owners, size_t replicas) {
-  const Placing placing = place_evenly(members, owners, replicas);
-  const Placement placement(owners, placing.owners, placing.copies, 0);
-  for (size_t slot = 0; slot < kSlots; ++slot) {
-    EXPECT_TRUE(placing.sources[slot] == Placement::kNobody || members[placing.sources[slot]].held[slot]);
-    EXPECT_EQ(placing.copies[slot] != Placement::kNobody, replicas == 2 && owners > 1);
-  }
-  members.resize(owners);
-  for (size_t rank = 0; rank < owners; ++rank) {
-    members[rank] = {members[rank].host, placement.held_by(rank), placement.owned_by(rank)};
-    EXPECT_LE(members[rank].owned.count() - kSlots / owners, 1U);
-  }
-  return placing.moves;
-}
-
-TEST(Placing, MovesOnlyWhatANewcomerTakesOrALeaverHeld) {
-  for (const size_t replicas : {1, 2}) {
-    std::seed_seq seed{replicas};
-    std::mt19937 random(seed);
-    std::vector<Holder> members(4);
-    settle(members, members.size(), replicas);
-    for (int change = 0; change < 60; ++change) {
-      size_t needed = 0;
-      size_t moves = 0;
-      if (members.size() > 3 && random() % 2 == 0) {
-        std::swap(members[random() % members.size()], members.back());
-        needed = members.back().held.count();
-        moves = settle(members, members.size() - 1, replicas);
-      } else {
-        members.emplace_back();
-        moves = settle(members, members.size(), replicas);
-        needed = members.back().held.count();
-      }
-      // Keeping both owners and copies even can cost a few more.
-      ASSERT_LE(moves, replicas == 1 ? needed : needed + needed / 4)
-          << replicas << " replicas, change " << change;
-      for (const Holder& member : members)
-        ASSERT_LE(member.held.count(), replicas * kSlots / members.size() * 3 / 2);
-    }
-  }
-}
-
-TEST(Placing, PutsTheCopyOnAnotherHost) {
-  std::vector<Holder> members{{"a"}, {"a"}, {"a"}};
-  settle(members, 3, 2);
-  for (const char* host : {"b", "a", "c", "b"}) {
-    members.push_back({host});
-    settle(members, members.size(), 2);
-    for (const Holder& one : members) {
-      for (const Holder& other : members)
-        EXPECT_TRUE(&one == &other || one.host != other.host || (one.held & other.held).none());
-    }
-  }
-}
-
-TEST(Placing, AfterADeathTheCopiesServeAndTheSuccessorTakesNoMoreThanWasLost) {
-  std::vector<Holder> members(5);
-  settle(members, 5, 2);
-  const size_t lost = members[2].held.count();
-  members[2] = {};
-  const Placing as_held = place_as_held(members).value_or(Placing{});
-  const Placement placement(5, as_held.owners, as_held.copies, 0);
-  for (size_t rank = 0; rank < 5; ++rank) {
-    EXPECT_EQ(placement.held_by(rank), members[rank].held);
-    members[rank].owned = placement.owned_by(rank);
-  }
-  std::vector<Holder> two_lost = members;
-  two_lost[3] = {};
-  EXPECT_FALSE(place_as_held(two_lost));
-  EXPECT_LE(settle(members, 5, 2), lost + 2);
-}
-
 message::Verdict verdict_to(std::uint64_t step) { return {{step}}; }
 
 // It holds every slot of one parity, or with `parity` 2, all.
 Fenced report(size_t parity, std::uint64_t step, std::uint64_t reach, std::uint32_t generation = 4) {
   SlotSet held;
   for (size_t slot = 0; slot < kSlots; ++slot) held[slot] = parity == 2 || slot % 2 == parity;
-  return {{},    generation,      generation, {step},
-          reach, slot_list(held), {},         {verdict_to(step - 1), verdict_to(step)}};
+  return {.shards = {{0, step, reach, slot_list(held)}},
+          .job = {generation, generation, {step}, {verdict_to(step - 1), verdict_to(step)}}};
 }
 
 // The step, then how many verdicts each worker needs, or -1.
 std::vector<int> outcome(const std::vector<Fenced>& reports,
                          const std::vector<message::Verdict>& remembered = {}) {
-  const std::optional<Recovery> recovery = find_recovery(reports, 0, remembered);
+  CommitHistory history(2);
+  for (const message::Verdict& verdict : remembered) history.on_commit(verdict);
+  replication::Reports by_peer;
+  for (const Fenced& each : reports) by_peer.emplace(by_peer.size(), each);
+  const std::optional<JobRecovery> recovery = history.recover(by_peer, 5);
   if (!recovery) return {};
   std::vector<int> numbers{static_cast<int>(recovery->tally.step)};
-  for (const auto& way : recovery->catch_up) numbers.push_back(way ? static_cast<int>(way->size()) : -1);
+  for (const auto& [peer, each] : by_peer)
+    numbers.push_back(recovery->catch_up.contains(peer) ? static_cast<int>(recovery->catch_up.at(peer).size())
+                                                        : -1);
   return numbers;
 }
 
-TEST(Recovery, FinishesAStepThatAnyoneAppliedAndRedoesOneThatNobodyDid) {
+TEST(CommitHistory, FinishesAStepThatAnyoneAppliedAndRedoesOneThatNobodyDid) {
   using Numbers = std::vector<int>;
   EXPECT_EQ(outcome({report(0, 7, 8), report(1, 7, 8)}), (Numbers{7, 0, 0}));
   EXPECT_EQ(outcome({report(0, 7, 8), report(1, 8, 8)}), (Numbers{8, 1, 0}));
@@ -126,10 +56,11 @@ TEST(Recovery, FinishesAStepThatAnyoneAppliedAndRedoesOneThatNobodyDid) {
   EXPECT_EQ(outcome({report(0, 7, 7), report(1, 7, 7), report(1, 8, 8)}), (Numbers{7, 0, 0, -1}));
 }
 
-TEST(Recovery, NeedsEverySlotFromWorkersThatWereNotLeftBehind) {
+TEST(CommitHistory, NeedsEverySlotFromWorkersThatWereNotLeftBehind) {
   EXPECT_TRUE(outcome({}).empty());
   EXPECT_TRUE(outcome({report(0, 7, 7), report(0, 7, 7)}).empty());
   EXPECT_TRUE(outcome({report(0, 7, 7), report(1, 7, 7, 3)}).empty());
+  EXPECT_TRUE(outcome({report(2, 7, 7, 5)}).empty()) << "that generation is another run's";
   EXPECT_EQ(outcome({report(2, 5, 5), report(2, 9, 9, 3)}), (std::vector{5, 0, -1}));
 }
 

@@ -1,0 +1,185 @@
+#include "coordinator/job/checkpointer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "job/early_stop.h"
+#include "job/timetable.h"
+
+namespace lockstep {
+namespace {
+
+constexpr Duration kSaveRetry = std::chrono::seconds(1);
+constexpr unsigned kMostSaveFailures = 10;
+constexpr Duration kLeastWaitForRoom = std::chrono::seconds(60);
+
+}  // namespace
+
+std::string in_words(const Error& error) {
+  const std::string where = error.where().text();
+  return where.empty() ? error.cause() : where + ": " + error.cause();
+}
+
+Checkpointer::Checkpointer(Runtime& runtime, const JobOrder& order, Address<JobEvent> observer)
+    : runtime_(runtime),
+      order_(order),
+      observer_(std::move(observer)),
+      total_steps_(Timetable(order.job.train, order.sample_count).total_steps()),
+      job_digest_(job_digest_of(order)),
+      folder_(runtime.files(), order.job.output.dir, job_digest_),
+      latest_(order.checkpoint),
+      ended_at_(runtime.now()),
+      last_saved_at_(ended_at_) {}
+
+// No later step is committed until a checkpoint holds the validation, so no fault can skip one or go past a
+// stop.
+bool Checkpointer::owes_validation(std::uint64_t step) const {
+  const bool has_it = latest_ && latest_->progress.step == step && has_own_validation(*latest_);
+  const bool is_validation_step =
+      step == 0 ? validates_its_start(order_.job) : is_validated(order_.job.train, step, total_steps_);
+  return order_.validate && is_validation_step && !has_it;
+}
+
+// Not before the latest checkpoint, nor past a validation whose own checkpoint has been damaged.
+bool Checkpointer::allows_start_at(std::uint64_t step) const {
+  const std::uint64_t every = order_.job.train.eval_every;
+  return step >= latest_step() && (!order_.validate || step <= (latest_step() / every + 1) * every);
+}
+
+void Checkpointer::on_began(bool for_the_first_time) {
+  if (for_the_first_time) ended_at_ = runtime_.now();
+  failures_.count = 0;
+}
+
+void Checkpointer::on_commit(std::uint64_t step) {
+  failures_.count = 0;
+  const Cadence& cadence = order_.job.output.checkpoint_every;
+  is_due_ = cadence.steps > 0 ? step % cadence.steps == 0
+                              : state_ == State::kIdle && runtime_.now() - ended_at_ >= cadence.time;
+}
+
+void Checkpointer::go_back_to(std::optional<Checkpoint> checkpoint) {
+  latest_ = std::move(checkpoint);
+  is_due_ = false;
+}
+
+// The order's own checkpoint may lie outside the job's folder.
+std::function<std::optional<Checkpoint>(std::vector<std::string>&)> Checkpointer::search() const {
+  return [folder = folder_, given = order_.checkpoint](std::vector<std::string>& warnings) {
+    std::optional<Checkpoint> found = folder.latest_sound(warnings);
+    if (!given || given->folder == folder.folder(given->progress.step)) return found;
+    if (found && found->progress.step >= given->progress.step) return found;
+    folder.verify(*given);
+    return given;
+  };
+}
+
+message::Save Checkpointer::begin(message::Generation generation, const Progress& progress,
+                                  std::size_t owners) {
+  state_ = State::kCollecting;
+  is_due_ = false;
+  began_at_ = runtime_.now();
+  observer_(event::Saving{progress.step});
+  // No name is used twice, even by another process: NFS may remember that an earlier draft is gone.
+  draft_ = {
+      folder_.draft_folder(progress.step, static_cast<std::uint64_t>(began_at_.time_since_epoch().count())),
+      progress};
+  draft_.shards.resize(owners);
+  files_.clear();
+  return {generation, progress.step, draft_.folder};
+}
+
+bool Checkpointer::collect(std::uint32_t rank, message::Saved saved) {
+  if (!awaits(rank) || saved.step != draft_.progress.step) return false;
+  files_.emplace(rank, std::move(saved));
+  return files_.size() == draft_.shards.size();
+}
+
+void Checkpointer::abandon() {
+  if (state_ != State::kCollecting) return;
+  state_ = State::kIdle;
+  is_due_ = true;
+}
+
+std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::string& processor,
+                                                                 std::function<bool()> abandoned) {
+  state_ = State::kPublishing;
+  Checkpoint draft{draft_.folder,          draft_.progress,    job_as_toml(order_.job),
+                   order_.model.to_json(), order_.data_digest, processor};
+  draft.sample_count = order_.sample_count;
+  draft.job_digest = job_digest_;
+  if (order_.validate && latest_) draft.validation = latest_->validation;
+  Outcome outcome{draft.progress.step};
+  for (const auto& [rank, saved] : files_) {
+    if (saved.error && outcome.failure.empty())
+      outcome = {outcome.step, {}, in_words(*saved.error), saved.disk_is_full};
+    for (const message::ShardFile& file : saved.files) draft.shards.push_back({file.size, file.checksum});
+    draft.fingerprint += saved.fingerprint;
+  }
+  return [folder = folder_, keep = order_.job.output.keep, check_folder = order_.check_folder,
+          validate = owes_validation(outcome.step) ? order_.validate : Validator(), draft, outcome,
+          abandoned = std::move(abandoned)]() mutable {
+    try {
+      if (outcome.failure.empty() && validate) draft.validation = validate(draft, abandoned);
+      if (check_folder) check_folder();
+      if (outcome.failure.empty()) outcome.checkpoint = folder.publish(draft, keep);
+    } catch (const Error& error) {
+      outcome = {outcome.step, {}, in_words(error), names_full_disk(error.cause())};
+    }
+    try {
+      if (check_folder) check_folder();
+      folder.clear_drafts();
+    } catch (const Error& error) {
+      // A dropped worker may still be writing into its draft. The next checkpoint clears that.
+      log_debug(error.what());
+    }
+    return outcome;
+  };
+}
+
+void Checkpointer::finish(Outcome outcome, std::uint64_t present_step, Need need) {
+  state_ = State::kIdle;
+  ended_at_ = runtime_.now();
+  if (outcome.checkpoint) {
+    if (outcome.checkpoint->validation && owes_validation(outcome.step))
+      observer_(event::Validated{*outcome.checkpoint->validation});
+    latest_ = std::move(outcome.checkpoint);
+    failures_ = {};
+    last_saved_at_ = began_at_;
+    return observer_(event::Checkpointed{outcome.step, seconds(ended_at_ - began_at_)});
+  }
+  failures_ = {failures_.count, failures_.count == 0 ? ended_at_ : failures_.since, outcome.failure,
+               outcome.disk_is_full};
+  if (outcome.step != present_step || ++failures_.count == 1)
+    observer_(
+        event::Warning{fmt::format("the checkpoint of step {} failed: {}", outcome.step, outcome.failure)});
+  if (failures_.count == kMostSaveFailures && !gives_up(need))
+    observer_(event::Warning{fmt::format("waiting for room on the disk under {}", order_.job.output.dir)});
+}
+
+Checkpointer::Verdict Checkpointer::insist_on(std::uint64_t step, Need need) {
+  if (state_ != State::kIdle) return Verdict::kWait;
+  is_due_ = false;
+  if (gives_up(need)) return Verdict::kGiveUp;
+  if (step == latest_step() && !owes_validation(step)) return Verdict::kSaved;
+  return failures_.count == 0 || runtime_.now() >= ended_at_ + kSaveRetry ? Verdict::kBegin : Verdict::kWait;
+}
+
+// Someone can make room on a full disk, so a job that has steps left waits for that. At its end, it waits for
+// as long as it would take to do the unsaved steps again.
+bool Checkpointer::gives_up(Need need) const {
+  if (failures_.count < kMostSaveFailures) return false;
+  if (need == Need::kAtOnce || !failures_.disk_is_full) return true;
+  const Duration patience = std::max(kLeastWaitForRoom, failures_.since - last_saved_at_);
+  return need == Need::kToEnd && ended_at_ - failures_.since >= patience;
+}
+
+Error Checkpointer::why_it_gave_up(std::uint64_t step) const {
+  return failure(fmt::format("cannot write the checkpoint of step {}: {}", step, failures_.cause),
+                 std::string(failures_.disk_is_full ? "make room on the disk" : "mend that") +
+                     "; --resume goes on from the last checkpoint");
+}
+
+}  // namespace lockstep

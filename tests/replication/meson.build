@@ -1,0 +1,3 @@
+test('replication', executable('replication_test', 'rebalance_test.cc', 'recovery_test.cc',
+                               dependencies: [replication_dep, test_dep], override_options: test_options),
+     protocol: 'gtest')
