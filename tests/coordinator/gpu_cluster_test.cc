@@ -10,6 +10,7 @@
 #include "data/loading/load.h"
 #include "job/defaults.h"
 #include "tests/coordinator/fenced_device.h"
+#include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/support/scratch.h"
 #include "transport/tls_network.h"
 #include "worker/trainer/worker.h"
