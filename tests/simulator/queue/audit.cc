@@ -128,7 +128,9 @@ void Audit::check(const Sent& sent, GetJob get, const JobListing& listing) {
     violate(fmt::format("job {} was shown as {} before the disk had that", get.job, name_of(listing.state)));
 }
 
-void Audit::check(const Sent& sent, CancelJob cancel, const JobListing& /*listing*/) {
+void Audit::check(const Sent& sent, CancelJob cancel, const JobListing& listing) {
+  if (listing.state < JobState::kCancelling && listing.ended == 0)
+    violate(fmt::format("job {} was cancelled, and is still {}", cancel.job, name_of(listing.state)));
   if (!was_stored_since(sent, cancel.job,
                         [](const JobEntry& entry) { return entry.state >= JobState::kCancelling; }))
     violate(fmt::format("the cancelling of job {} was answered, and is not on the disk", cancel.job));

@@ -52,7 +52,10 @@ class Children::Model {
     process.kill();
     on_end(how);
     const ChildExit exit = how == End::kByItself ? ChildExit{"exited", 0} : ChildExit{"was killed"};
-    tell_parent([this, exit] { Supervisor::Handlers(handlers).on_exit(exit); });
+    // Giving back its memory and its GPU may take seconds.
+    children_.world_.scheduler.after(dice().spread(10us, dice().one_in(4) ? 8s : 10ms), [this, exit] {
+      tell_parent([this, exit] { Supervisor::Handlers(handlers).on_exit(exit); });
+    });
   }
 
   Process process;

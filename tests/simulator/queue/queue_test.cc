@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "tests/simulator/queue/cluster.h"
 #include "tests/simulator/queue/simulation.h"
 
 namespace lockstep::sim::queue {
@@ -19,6 +20,31 @@ TEST(SimulatedQueue, ThreeHundredSeedsKeepEveryPromise) {
        {"done", "failed", "cancelled", "jobs_taken_up_again", "members_dropped", "submissions_repeated",
         "commands_sent_again", "workers_drained", "orderly_stops"})
     EXPECT_GT(counts[outcome], 0U) << outcome;
+}
+
+// The coordinator then takes the dead daemon for a live one, however long the new one has waited.
+TEST(SimulatedQueue, AWorkerThatRestartsWhileTheCoordinatorIsSuspendedGetsItsNameBack) {
+  using namespace std::chrono_literals;
+  World world(0);
+  Audit audit(world.scheduler);
+  Children children(world, audit, [] {});
+  Cluster cluster(world, {2, 1, 10ms}, children, audit, [](const Process& /*any*/) {});
+  std::set<std::string> welcomed;
+  world.fabric.on_delivery = [&](const Delivery& delivery) {
+    if (delivery.type == Message(Assignment{}).index()) welcomed.insert(delivery.to.name());
+  };
+  const auto run_for = [&](Duration time) {
+    for (const Moment end = world.scheduler.now() + time; world.scheduler.now() < end;)
+      world.scheduler.run_next();
+  };
+  run_for(5s);
+  cluster.coordinator()->set_frozen(true);
+  cluster.kill(*cluster.members().at(0), 1h);
+  run_for(30s);
+  cluster.thaw_all();
+  run_for(30s);
+  EXPECT_EQ(audit.violation(), "");
+  EXPECT_EQ(welcomed.size(), 2);
 }
 
 TEST(SimulatedQueue, ASeedReplaysExactly) {

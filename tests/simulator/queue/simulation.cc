@@ -51,13 +51,16 @@ class Simulation {
  private:
   Dice& dice() { return world_.scheduler.dice(); }
 
+  // In a rush, commands about one job come closer together than the disk can record them.
   void plan_commands() {
-    for (std::uint64_t left = dice().between(1, 4); left > 0; --left) {
+    const bool is_rush = dice().one_in(4);
+    const std::size_t jobs = is_rush ? 1 : dice().between(2, 5);
+    for (std::uint64_t left = is_rush ? 4 : dice().between(1, 4); left > 0; --left) {
       User& user =
           users_.emplace_back(world_, audit_, fmt::format("user-{}", left), dice().below(settings_.hosts));
-      const Duration longest_pause = dice().spread(10ms, 20s);
+      const Duration longest_pause = is_rush ? 1ms : dice().spread(10ms, 20s);
       for (std::uint64_t commands = dice().between(3, 24); commands > 0; --commands) {
-        const Command command = random_command(dice(), settings_.workers);
+        const Command command = random_command(dice(), jobs, settings_.workers);
         const Duration pause = dice().spread(100us, longest_pause);
         user.plan(command, pause, dice().one_in(2));
       }

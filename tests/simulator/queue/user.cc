@@ -36,8 +36,8 @@ Submit submission_of(const std::string& key, const std::string& job_file, const 
   return {key, 0, {.text = job_file, .folder = out}};
 }
 
-Command random_command(Dice& dice, std::size_t workers) {
-  const std::uint64_t job = dice.between(1, dice.pick({1, 2, 5}));
+Command random_command(Dice& dice, std::size_t jobs, std::size_t workers) {
+  const std::uint64_t job = dice.between(1, jobs);
   if (dice.one_in(3)) {
     const char* kind = dice.one_in(3) ? dice.pick({"malformed", "slow", "diverging", "unservable"}) : "sound";
     std::string job_file = kind;

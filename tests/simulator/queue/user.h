@@ -35,6 +35,6 @@ class User {
 // `job_file` is as Children describes it.
 Submit submission_of(const std::string& key, const std::string& job_file, const std::string& out);
 // Users share a few jobs, keys and folders, so that their commands meet.
-Command random_command(Dice& dice, std::size_t workers);
+Command random_command(Dice& dice, std::size_t jobs, std::size_t workers);
 
 }  // namespace lockstep::sim::queue
