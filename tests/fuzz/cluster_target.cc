@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kJobs = 8;
-constexpr std::size_t kKinds = std::variant_size_v<Message>;
+constexpr std::size_t kKinds = std::variant_size_v<MessageVariant>;
 // A member that lies can hold a job up for good, so a run is cut short.
 constexpr Duration kLongestRun = 20s;
 

@@ -109,7 +109,7 @@ class Places {
 
 void spoil(Message& message, std::size_t place, std::uint32_t how) {
   Places places(how);
-  places("", message);
+  places("", static_cast<MessageVariant&>(message));
   if (!places.changes.empty()) places.changes[place % places.changes.size()]();
 }
 

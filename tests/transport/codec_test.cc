@@ -120,7 +120,8 @@ TEST(Codec, EveryKindOfMessageComesBackTheSame) {
     for (const Message& message : examples(seed)) {
       const std::vector<Bytes> parts = encode(message);
       EXPECT_EQ(payload_count(parts[0]), parts.size() - 1);
-      EXPECT_TRUE(shown(decode(parts)) == shown(message)) << "kind " << message.index() << ", seed " << seed;
+      EXPECT_TRUE(shown(MessageVariant(decode(parts))) == shown(MessageVariant(message)))
+          << "kind " << message.index() << ", seed " << seed;
     }
   }
 }

@@ -217,7 +217,7 @@ class Generator:
         return [
             *includes(node["displayName"].split(":")[0] for node in messages),
             "namespace lockstep {",
-            "using Message = std::variant<",
+            "using MessageVariant = std::variant<",
             ",\n".join(indented(self.full_name(node) for node in messages)) + ">;",
             "}",
         ]

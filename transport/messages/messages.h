@@ -2,8 +2,20 @@
 
 #include "transport/messages/message.capnp.h"
 
-// The schemas in this folder define every message, and the variant Message of them all.
 namespace lockstep {
+
+// Any struct that the schemas in this folder mark $message. Copying, moving and destroying so wide a variant
+// take seconds to compile, so they are compiled once, in messages.cc.
+struct Message : MessageVariant {
+  using MessageVariant::MessageVariant;
+
+  Message();
+  Message(const Message& other);
+  Message(Message&& other) noexcept;
+  Message& operator=(const Message& other);
+  Message& operator=(Message&& other) noexcept;
+  ~Message();
+};
 
 namespace message {
 
