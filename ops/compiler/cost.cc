@@ -71,17 +71,23 @@ Work work_of(const Graph& graph, const Node& node, size_t lane_rows) {
   if (traits.view || traits.joins) return {};
   Work work;
   Level level = Level::kShared;
-  for (const std::vector<ValueId>* operands : {&node.inputs, &node.outputs}) {
-    for (const ValueId id : *operands) {
+  const auto sample_bytes = [&](const std::vector<ValueId>& ids) {
+    double total = 0;
+    for (const ValueId id : ids) {
       if (id == kAbsent) continue;
       const ValueType& type = graph.type(id);
-      const auto bytes = static_cast<double>(type.width() * element_bytes(type.element));
-      if (type.level == Level::kSample) work.activation_bytes += bytes * static_cast<double>(lane_rows);
-      if (type.level != Level::kSample) work.weight_bytes += bytes;
+      (type.level == Level::kSample ? total : work.weight_bytes) +=
+          static_cast<double>(type.width() * element_bytes(type.element));
       level = std::max(level, type.level);
     }
-  }
+    return total;
+  };
+  const double read = sample_bytes(node.inputs);
+  const double written = sample_bytes(node.outputs);
   if (level == Level::kShared) return {};
+  // An op that seems only to read, or only to write, has as many bytes again in the feed.
+  const bool uses_feed = work.weight_bytes == 0 && std::min(read, written) == 0;
+  work.activation_bytes = (read + written) * (uses_feed ? 2 : 1) * static_cast<double>(lane_rows);
   for (const Multiplication& each : node.op->multiplications()) {
     using enum Multiplication::Kind;
     double& flops = each.kind == kDense       ? work.product_flops
