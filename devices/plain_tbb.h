@@ -3,10 +3,7 @@
 #include <sched.h>
 
 #include <cstddef>
-#include <deque>
 #include <future>
-#include <mutex>
-#include <utility>
 
 // What thread_pool.cc uses of oneTBB, on plain threads, for ThreadSanitizer. That cannot see how an
 // uninstrumented oneTBB hands work from thread to thread, so it would report every task, and suppressing
@@ -33,38 +30,6 @@ struct task_arena {
 namespace this_task_arena {
 void isolate(const auto& work) { work(); }
 }  // namespace this_task_arena
-
-class task_group {
- public:
-  void run(auto task) {
-    const std::scoped_lock lock(mutex_);
-    tasks_.push_back(std::async(std::launch::async, std::move(task)));
-  }
-
-  void wait() {
-    std::exception_ptr fault;
-    for (std::future<void> task = take(); task.valid(); task = take()) {
-      try {
-        task.get();
-      } catch (...) {
-        fault = std::current_exception();
-      }
-    }
-    if (fault) std::rethrow_exception(fault);
-  }
-
- private:
-  std::future<void> take() {
-    const std::scoped_lock lock(mutex_);
-    if (tasks_.empty()) return {};
-    std::future<void> task = std::move(tasks_.front());
-    tasks_.pop_front();
-    return task;
-  }
-
-  std::mutex mutex_;
-  std::deque<std::future<void>> tasks_;
-};
 
 struct simple_partitioner {};
 

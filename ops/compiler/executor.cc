@@ -1,5 +1,7 @@
 #include "ops/compiler/executor.h"
 
+#include <algorithm>
+
 #include "devices/thread_pool.h"
 
 namespace lockstep::ir {
@@ -15,8 +17,9 @@ Executable::Executable(std::shared_ptr<const Plan> plan, Device& device, size_t 
 Frame::Frame(const Executable& executable, const Stage& stage, Kernels& kernels, const LaneRange& range,
              std::span<float* const> buffers)
     : executable_(executable), stage_(stage), kernels_(kernels), range_(range), buffers_(buffers) {
-  operands_.reserve(stage.operands.size());
-  for (const Slot& slot : stage.operands) operands_.push_back(matrix_at(slot));
+  operands_.resize(stage.operands.size());
+  std::ranges::transform(stage.operands, operands_.begin(),
+                         [&](const Slot& slot) { return matrix_at(slot); });
 }
 
 Matrix Frame::matrix_at(const Slot& slot) const {
@@ -26,18 +29,13 @@ Matrix Frame::matrix_at(const Slot& slot) const {
 }
 
 Launch Frame::launch_of(const Step& step) const {
-  const Node& node = executable_.plan().graph.nodes()[step.node];
   const Matrix* inputs = &operands_[step.first_operand];
   return {kernels_,
           range_,
-          {inputs, node.inputs.size()},
-          {inputs + node.inputs.size(), node.outputs.size()},
+          {inputs, step.inputs},
+          {inputs + step.inputs, step.outputs},
           step.narrow,
           executable_.constants_[step.node].data()};
-}
-
-void Frame::run_step(const Step& step) const {
-  executable_.plan().graph.nodes()[step.node].op->run(launch_of(step));
 }
 
 void Frame::run_wave(size_t wave) const {

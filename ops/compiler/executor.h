@@ -37,7 +37,7 @@ class Frame {
 
  private:
   Matrix matrix_at(const Slot& slot) const;
-  void run_step(const Step& step) const;
+  void run_step(const Step& step) const { step.op->run(launch_of(step)); }
 
   const Executable& executable_;
   const Stage& stage_;

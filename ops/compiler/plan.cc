@@ -173,7 +173,7 @@ class Planner {
   void schedule(Stage& stage, bool shared) {
     for (size_t place = 0; place < graph_.nodes().size(); ++place) {
       if (!aliases_.elided[place] && is_shared(graph_.nodes()[place]) == shared)
-        stage.steps.push_back({place});
+        stage.steps.push_back({graph_.nodes()[place].op.get(), place});
     }
     std::vector<size_t> keys(graph_.nodes().size());
     std::iota(keys.begin(), keys.end(), 0);
@@ -215,9 +215,11 @@ class Planner {
       return narrow;
     };
     for (Step& step : stage.steps) {
+      const Node& node = graph_.nodes()[step.node];
       step.first_operand = stage.operands.size();
-      step.narrow.inputs = list(graph_.nodes()[step.node].inputs);
-      step.narrow.outputs = list(graph_.nodes()[step.node].outputs);
+      step.inputs = node.inputs.size();
+      step.outputs = node.outputs.size();
+      step.narrow = {list(node.inputs), list(node.outputs)};
     }
   }
 

@@ -24,8 +24,11 @@ struct Slot {
 
 // One node that has to run.
 struct Step {
+  const Op* op = nullptr;
   size_t node = 0;
-  size_t first_operand = 0;  // Its inputs, and then its outputs.
+  size_t first_operand = 0;  // Its inputs come first, and then its outputs.
+  size_t inputs = 0;
+  size_t outputs = 0;
   Operands narrow;
 };
 

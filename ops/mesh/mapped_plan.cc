@@ -106,7 +106,7 @@ std::vector<mesh::ShardedArray> MappedPlan::run(const std::vector<mesh::ShardedA
 void MappedPlan::run_banks(const Devices& devices, const std::vector<ir::Frame>& frames) const {
   if (frames.size() == 1) return frames[0].run();
   const std::vector<ir::Step>& steps = plan_->lanes.steps;  // Each is a wave of its own.
-  const auto exchange_at = [&](size_t step) { return plan_->graph.nodes()[steps[step].node].as<Exchange>(); };
+  const auto exchange_at = [&](size_t step) { return dynamic_cast<const Exchange*>(steps[step].op); };
   for (size_t begin = 0, end = 0; begin < steps.size(); begin = ++end) {
     while (end < steps.size() && exchange_at(end) == nullptr) ++end;
     if (begin < end) {

@@ -55,9 +55,7 @@ class Product final : public Op {
     };
     size_ = {extent(roles_.batch), extent(roles_.rows), extent(roles_.depth), extent(roles_.columns)};
     left_transposed_ = samples == Samples::kDepth || letters_[0] != kernel_letters()[0];
-    right_transposed_ = letters_[1] != (samples == Samples::kDepth ? roles_.depth + roles_.batch
-                                                                   : roles_.batch + roles_.depth) +
-                                           roles_.columns;
+    right_transposed_ = letters_[1] != kernel_letters()[1];
     for (size_t dim = 0; dim < letters_[2].size() && leads_each_side(dim); ++dim)
       parts_ *= extents[letters_[2][dim]];
   }
@@ -86,33 +84,18 @@ class Product final : public Op {
     return relettered(add_product(near, a, b, samples_), near[2], result);
   }
 
+  // Where samples are rows or depth, the batch's letters lie within each sample, so each index is a launch.
   void run(const Launch& launch) const override {
-    if (samples_ == Samples::kBatch) return run_each(launch);
-    // In the operands that have samples, the batch's letters lie within a row, so each is a launch.
-    const size_t lane_rows = launch.range.lane_rows;
-    const auto tall = [&](const Matrix& matrix, size_t rows, size_t width, size_t index) {
-      const size_t stride = rows == 1 ? matrix.stride : size_.batch * width;
-      return kernel::MatrixBatch<float>{{matrix.data + index * width, lane_rows * rows, width, stride},
-                                        lane_rows * matrix.stride};
-    };
-    for (size_t i = 0; i < size_.batch; ++i) {
-      if (samples_ == Samples::kRows) {
-        const Matrix right = stored(launch.x[1].data + i * size_.depth * size_.columns, size_.depth,
-                                    size_.columns, right_transposed_);
-        launch.kernels.run(
-            kernel::BatchedProduct{launch.range.lanes,
-                                   factor(tall(launch.x[0], size_.rows, size_.depth, i), false),
-                                   {right, 0, right_transposed_},
-                                   tall(launch.y[0], size_.rows, size_.columns, i)});
-      } else {
-        const Matrix result =
-            stored(launch.y[0].data + i * size_.rows * size_.columns, size_.rows, size_.columns, false);
-        launch.kernels.run(
-            kernel::BatchedProduct{launch.range.lanes,
-                                   factor(tall(launch.x[0], size_.depth, size_.rows, i), true),
-                                   factor(tall(launch.x[1], size_.depth, size_.columns, i), false),
-                                   {result, launch.y[0].stride}});
-      }
+    const bool apart = samples_ == Samples::kBatch;
+    const size_t count = apart ? launch.y[0].rows * size_.batch : launch.range.lanes;
+    for (size_t i = 0; i < (apart ? 1 : size_.batch); ++i) {
+      const Part part{launch.range.lane_rows, i};
+      ConstMatrix right = launch.x[1];
+      if (samples_ == Samples::kRows) right.stride = 0;
+      launch.kernels.run(kernel::BatchedProduct{
+          count, matrices(ConstMatrix(launch.x[0]), size_.rows, size_.depth, left_transposed_, part, !apart),
+          matrices(right, size_.depth, size_.columns, right_transposed_, part, samples_ == Samples::kDepth),
+          matrices(launch.y[0], size_.rows, size_.columns, false, part, samples_ == Samples::kRows)});
     }
   }
 
@@ -127,23 +110,24 @@ class Product final : public Op {
   std::vector<Multiplication> multiplications() const override { return {size_}; }
 
  private:
-  static Matrix stored(float* data, size_t rows, size_t columns, bool transposed) {
-    return transposed ? packed_matrix(data, columns, rows) : packed_matrix(data, rows, columns);
-  }
-  static kernel::MatrixBatch<const float> factor(const kernel::MatrixBatch<float>& batch, bool transposed) {
-    return {batch.first, batch.step, transposed};
-  }
+  struct Part {
+    size_t lane_rows = 0;
+    size_t index = 0;  // In the batch.
+  };
 
-  void run_each(const Launch& launch) const {
-    const auto batch = [&](const Matrix& matrix, size_t rows, size_t columns, bool transposed) {
-      return kernel::MatrixBatch<float>{stored(matrix.data, rows, columns, transposed),
-                                        size_.batch == 1 ? matrix.stride : rows * columns};
-    };
-    launch.kernels.run(kernel::BatchedProduct{
-        launch.y[0].rows * size_.batch,
-        factor(batch(launch.x[0], size_.rows, size_.depth, left_transposed_), left_transposed_),
-        factor(batch(launch.x[1], size_.depth, size_.columns, right_transposed_), right_transposed_),
-        batch(launch.y[0], size_.rows, size_.columns, false)});
+  // The matrices in an operand. With `stacked`, each is those of a lane's samples, one above the other.
+  template <class T>
+  kernel::MatrixBatch<T> matrices(MatrixView<T> operand, size_t height, size_t width, bool transposed,
+                                  Part part, bool stacked) const {
+    if (transposed) std::swap(height, width);
+    if (stacked) {
+      const size_t stride = height == 1 ? operand.stride : size_.batch * width;
+      return {{operand.data + part.index * width, part.lane_rows * height, width, stride},
+              part.lane_rows * operand.stride,
+              transposed};
+    }
+    const size_t step = samples_ == Samples::kBatch && size_.batch > 1 ? height * width : operand.stride;
+    return {{operand.data + part.index * height * width, height, width, width}, step, transposed};
   }
 
   // The order in which the kernel takes the operands' dimensions, and gives the result's.

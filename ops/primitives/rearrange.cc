@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ops/primitives/matrices.h"
 #include "ops/primitives/primitives.h"
@@ -9,14 +10,6 @@
 
 namespace lockstep::ir {
 namespace {
-
-// A copy of a block, where `whole` is the shape that it is cut from, or the one that it is put into.
-StridedCopy cut_from(const Shape& whole, const Shape& block) {
-  return {block, steps_of(whole), steps_of(block)};
-}
-StridedCopy put_into(const Shape& whole, const Shape& block) {
-  return {block, steps_of(block), steps_of(whole)};
-}
 
 Matrix from_column(Matrix matrix, size_t first) { return matrix.columns(first, matrix.width - first); }
 
@@ -62,7 +55,10 @@ class Broadcast final : public Op {
 class Pad final : public Op {
  public:
   Pad(const Shape& whole, const Shape& block, size_t dim, size_t begin)
-      : copy_(put_into(whole, block)), first_(begin * count_of(whole, dim + 1)), dim_(dim), begin_(begin) {}
+      : copy_(block, steps_of(block), steps_of(whole)),
+        first_(begin * count_of(whole, dim + 1)),
+        dim_(dim),
+        begin_(begin) {}
 
   Values gradients(const Derivation& node) const override {
     return {slice(node.dy[0], dim_, begin_, begin_ + node.x[0].shape()[dim_])};
@@ -82,7 +78,7 @@ class Pad final : public Op {
 class Slice final : public Op {
  public:
   Slice(const Shape& whole, const Shape& block, size_t dim, size_t begin)
-      : copy_(cut_from(whole, block)),
+      : copy_(block, steps_of(whole), steps_of(block)),
         first_(begin * count_of(whole, dim + 1)),
         runs_(count_of(whole, 0, dim)),
         dim_(dim),
@@ -110,9 +106,7 @@ class Slice final : public Op {
 
 class Concat final : public Op {
  public:
-  Concat(const Values& parts, const Shape& whole, size_t dim) : runs_(count_of(whole, 0, dim)), dim_(dim) {
-    for (const Value& part : parts) copies_.push_back(put_into(whole, part.shape()));
-  }
+  Concat(const Shape& whole, size_t dim) : runs_(count_of(whole, 0, dim)), dim_(dim) {}
 
   Values gradients(const Derivation& node) const override {
     Values gradients(node.x.size());
@@ -126,18 +120,24 @@ class Concat final : public Op {
   }
 
   void run(const Launch& launch) const override {
-    size_t column = 0;
-    for (size_t i = 0; i < copies_.size(); ++i) {
-      const Matrix place = from_column(launch.y[0], column);
-      if (place.data != launch.x[i].data) copies_[i].run(launch.kernels, launch.x[i], place);
-      column += runs_ == 1 ? launch.x[i].width : launch.x[i].width / runs_;
+    const Matrix& y = launch.y[0];
+    kernel::Rearrange copy{.y = y.data};
+    for (const Matrix& x : launch.x) {
+      copy.x = x.data;
+      copy.rows = {y.rows, x.stride, y.stride};
+      copy.columns = {x.width, 1, 1};
+      if (runs_ > 1) {
+        copy.columns.extent /= runs_;
+        copy.planes = std::exchange(copy.rows, {runs_, copy.columns.extent, y.width / runs_});
+      }
+      if (copy.y != copy.x) launch.kernels.run(copy);
+      copy.y += copy.columns.extent;
     }
   }
 
   Traits traits() const override { return {.joins = runs_ == 1, .parts = runs_}; }
 
  private:
-  std::vector<StridedCopy> copies_;
   size_t runs_;
   size_t dim_;
 };
@@ -198,7 +198,7 @@ Value concat(Values parts, size_t dim) {
   }
   const ValueType type = result_type(parts, with_extent(first, dim, length));
   for (Value& part : parts) part = lift(part, type.level);
-  return emit(Concat(parts, type.shape, dim), parts, type);
+  return emit(Concat(type.shape, dim), parts, type);
 }
 
 }  // namespace lockstep::ir
