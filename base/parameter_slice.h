@@ -28,12 +28,12 @@ struct ParameterSlice {
   std::vector<TableRows> tables;
 };
 
-// The portion with `change` made to each array of floats, such as a move to or from a device.
+// The slice with `change` made to each array of floats, such as a move to or from a device.
 template <class Change>
-ParameterSlice with_floats(ParameterSlice portion, const Change& change) {
-  for (DensePiece& piece : portion.dense) piece.values = change(piece.values);
-  for (TableRows& rows : portion.tables) rows.values = change(rows.values);
-  return portion;
+ParameterSlice with_floats(ParameterSlice slice, const Change& change) {
+  for (DensePiece& piece : slice.dense) piece.values = change(piece.values);
+  for (TableRows& rows : slice.tables) rows.values = change(rows.values);
+  return slice;
 }
 
 }  // namespace lockstep

@@ -62,9 +62,10 @@ bool is_final(const TrainSettings& train, const Checkpoint& checkpoint, std::uin
           (train.eval_every == 0 || has_own_validation(checkpoint)));
 }
 
-Checkpoint chosen_checkpoint(const TrainSettings& train, const CheckpointDir& shelf, const Checkpoint& last) {
+Checkpoint chosen_checkpoint(const TrainSettings& train, const CheckpointDir& checkpoints,
+                             const Checkpoint& last) {
   if (train.early_stop.patience == 0 || !last.validation) return last;
-  return shelf.read(chosen_validation(train, *last.validation).step);
+  return checkpoints.read(chosen_validation(train, *last.validation).step);
 }
 
 }  // namespace lockstep

@@ -27,6 +27,7 @@ const StepMetrics& chosen_validation(const TrainSettings& train, const Validatio
 // Whether the job has nothing left to do.
 bool is_final(const TrainSettings& train, const Checkpoint& checkpoint, std::uint64_t total_steps);
 // The checkpoint whose weights are the model of a job that ended with `last`.
-Checkpoint chosen_checkpoint(const TrainSettings& train, const CheckpointDir& shelf, const Checkpoint& last);
+Checkpoint chosen_checkpoint(const TrainSettings& train, const CheckpointDir& checkpoints,
+                             const Checkpoint& last);
 
 }  // namespace lockstep

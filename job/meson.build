@@ -1,6 +1,6 @@
 job_deps = [data_dep, ops_dep, store_dep, fuzz_guide_dep]
 job_lib = static_library('job',
-  'batch_ids.cc', 'causality.cc', 'defaults.cc', 'early_stop.cc', 'idle_keys.cc', 'model_kinds.cc', 'model_spec.cc',
+  'batch_ids.cc', 'causality.cc', 'defaults.cc', 'early_stop.cc', 'unused_keys.cc', 'model_kinds.cc', 'model_spec.cc',
   'stored_model.cc',
   'keys/document.cc', 'keys/key_reader.cc', 'keys/read_job.cc', 'keys/write_job.cc',
   'init/initial_source.cc', 'init/initial_weights.cc',

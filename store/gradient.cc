@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t kFloatsPerTask = std::size_t{1} << 16;
 
 // Rows of one table, or dense blocks.
-struct Stretch {
+struct RowSpan {
   Array<float> values;
   std::size_t width = 0;
   std::uint64_t name = 0;
@@ -20,20 +20,20 @@ struct Stretch {
 };
 
 // Each row's norm has a fixed order, and their sum is exact, so the total does not depend on who owns what.
-GradientMeasures measure_stretch(Kernels& kernels, const Stretch& stretch, bool with_fingerprint) {
+GradientMeasures measure_span(Kernels& kernels, const RowSpan& span, bool with_fingerprint) {
   GradientMeasures measures;
   Device& device = kernels.device();
-  const Array<float> norms = device.allocate<float>(stretch.values.size() / stretch.width);
+  const Array<float> norms = device.allocate<float>(span.values.size() / span.width);
   kernels.run(
-      kernel::SquaredNorms{packed_matrix(stretch.values.data(), norms.size(), stretch.width), norms.data()});
-  ExactSum& squares = stretch.ids != nullptr ? measures.table_squares : measures.dense_squares;
+      kernel::SquaredNorms{packed_matrix(span.values.data(), norms.size(), span.width), norms.data()});
+  ExactSum& squares = span.ids != nullptr ? measures.table_squares : measures.dense_squares;
   squares.add(device.download(norms).span());
   if (!with_fingerprint) return measures;
-  const Array<float> values = device.download(stretch.values);
+  const Array<float> values = device.download(span.values);
   for (std::size_t row = 0; row < norms.size(); ++row) {
-    const std::uint64_t key = stretch.ids != nullptr ? stretch.ids[row] : stretch.first_block + row;
+    const std::uint64_t key = span.ids != nullptr ? span.ids[row] : span.first_block + row;
     measures.fingerprint +=
-        hash128(&values[row * stretch.width], stretch.width * sizeof(float), scatter(stretch.name ^ key));
+        hash128(&values[row * span.width], span.width * sizeof(float), scatter(span.name ^ key));
   }
   return measures;
 }
@@ -43,14 +43,14 @@ GradientMeasures measure_stretch(Kernels& kernels, const Stretch& stretch, bool 
 GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
                                   const ParameterSlice& gradient, bool with_fingerprint) {
   const bool on_host = kernels.device().kind() == "cpu";
-  std::vector<Stretch> stretches;
-  const auto cut = [&](const Stretch& whole) {
+  std::vector<RowSpan> spans;
+  const auto cut = [&](const RowSpan& whole) {
     const std::size_t rows = whole.values.size() / whole.width;
     const std::size_t most = on_host ? ceil_div(kFloatsPerTask, whole.width) : rows;
     for (std::size_t row = 0; row < rows; row += most) {
-      stretches.push_back({whole.values.slice(row * whole.width, std::min(most, rows - row) * whole.width),
-                           whole.width, whole.name, whole.ids != nullptr ? whole.ids + row : nullptr,
-                           whole.first_block + row});
+      spans.push_back({whole.values.slice(row * whole.width, std::min(most, rows - row) * whole.width),
+                       whole.width, whole.name, whole.ids != nullptr ? whole.ids + row : nullptr,
+                       whole.first_block + row});
     }
   };
   for (const DensePiece& piece : gradient.dense)
@@ -60,9 +60,9 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
          gradient.tables[t].ids.data()});
   }
 
-  std::vector<GradientMeasures> parts(stretches.size());
+  std::vector<GradientMeasures> parts(spans.size());
   parallel_for(parts.size(),
-               [&](std::size_t i) { parts[i] = measure_stretch(kernels, stretches[i], with_fingerprint); });
+               [&](std::size_t i) { parts[i] = measure_span(kernels, spans[i], with_fingerprint); });
   GradientMeasures sum;
   for (const GradientMeasures& part : parts) {
     sum.dense_squares += part.dense_squares;

@@ -5,10 +5,10 @@
 #include "ops/kernels/kernels.h"
 #include "store/tables/placement.h"
 
-// What is done with a portion whose floats are on the device.
+// What is done with a slice whose floats are on the device.
 namespace lockstep {
 
-// The measures of any portions that make up a gradient add up to the same.
+// The measures of any slices that make up a gradient add up to the same.
 struct GradientMeasures {
   ExactSum dense_squares;
   ExactSum table_squares;
@@ -21,11 +21,11 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
 // The rows whose ids fall in `slots`. If all do, nothing is copied.
 TableRows rows_in(Kernels& kernels, const TableRows& rows, const SlotSet& slots);
 
-inline ParameterSlice downloaded(Device& device, ParameterSlice portion) {
-  return with_floats(std::move(portion), [&](const Array<float>& floats) { return device.download(floats); });
+inline ParameterSlice downloaded(Device& device, ParameterSlice slice) {
+  return with_floats(std::move(slice), [&](const Array<float>& floats) { return device.download(floats); });
 }
-inline ParameterSlice uploaded(Device& device, ParameterSlice portion) {
-  return with_floats(std::move(portion), [&](const Array<float>& floats) { return device.upload(floats); });
+inline ParameterSlice uploaded(Device& device, ParameterSlice slice) {
+  return with_floats(std::move(slice), [&](const Array<float>& floats) { return device.upload(floats); });
 }
 
 }  // namespace lockstep

@@ -46,13 +46,13 @@ TableRows joined(Device& device, const std::vector<TableRows>& parts) {
 
 }  // namespace
 
-bool has_shape(const ParameterSlice& portion, const std::vector<DenseRange>& ranges, std::size_t planes,
+bool has_shape(const ParameterSlice& slice, const std::vector<DenseRange>& ranges, std::size_t planes,
                std::span<const std::size_t> widths) {
-  return std::ranges::equal(portion.dense, ranges,
+  return std::ranges::equal(slice.dense, ranges,
                             [&](const DensePiece& piece, DenseRange range) {
                               return piece.first == range.first && piece.values.size() == planes * range.size;
                             }) &&
-         std::ranges::equal(portion.tables, widths, [](const TableRows& rows, std::size_t width) {
+         std::ranges::equal(slice.tables, widths, [](const TableRows& rows, std::size_t width) {
            return rows.values.size() == rows.ids.size() * width &&
                   (rows.counts.empty() || rows.counts.size() == rows.ids.size()) &&
                   (rows.ages.empty() || rows.ages.size() == rows.ids.size());
@@ -76,7 +76,7 @@ Shard::Shard(Setup setup)
                {DenseBlocks(device(), 1), std::vector<std::vector<TableRows>>(tables_.size())});
 }
 
-Table Shard::new_table(std::size_t table, const TableOptions& bounds) const {
+EmbeddingTable Shard::new_table(std::size_t table, const TableOptions& bounds) const {
   const TableSpec& spec = setup_.layout.tables[table];
   return {table_kernels_, spec.width, setup_.table_optimizer.state_floats(spec.width),
           kernel::RowInit{stream_key(setup_.seed, "table/" + spec.name), spec.init_scale}, bounds};
@@ -104,7 +104,7 @@ void Shard::unpack(const SlotSet& slots, Contents contents) {
   const std::vector<std::size_t> widths = table_widths(setup_.layout);
   std::vector<std::size_t> strides;
   strides.reserve(tables_.size());
-  for (const Table& table : tables_) strides.push_back(table.stride());
+  for (const EmbeddingTable& table : tables_) strides.push_back(table.stride());
   const bool fits = (slots & held_).none() && has_shape(contents.state, ranges, dense_planes(), strides) &&
                     contents.past.size() == past_.size() &&
                     (contents.waiting.empty() ||
@@ -135,15 +135,15 @@ void Shard::add_rows(std::size_t table, const TableRows& rows) {
 }
 
 ParameterSlice Shard::pack_past(const Past& past, const SlotSet& slots) const {
-  ParameterSlice portion;
+  ParameterSlice slice;
   for (const DenseRange range : dense_ranges(slots, setup_.layout.dense_size))
-    portion.dense.push_back({range.first, device().download(past.dense.copy(range, 1).values)});
+    slice.dense.push_back({range.first, device().download(past.dense.copy(range, 1).values)});
   for (std::vector<TableRows> parts : past.tables) {
     for (TableRows& part : parts) part = rows_in(*table_kernels_, part, slots);
     const TableRows rows = joined(table_device(), parts);
-    portion.tables.push_back({rows.ids, table_device().download(rows.values)});
+    slice.tables.push_back({rows.ids, table_device().download(rows.values)});
   }
-  return portion;
+  return slice;
 }
 
 Shard::Contents Shard::pack(const SlotSet& slots) const {
@@ -152,7 +152,7 @@ Shard::Contents Shard::pack(const SlotSet& slots) const {
   for (const DenseRange range : dense_ranges(slots, setup_.layout.dense_size))
     contents.state.dense.push_back(
         {range.first, device().download(dense_.copy(range, dense_planes()).values)});
-  for (const Table& table : tables_) {
+  for (const EmbeddingTable& table : tables_) {
     std::vector<std::uint64_t> listed;
     for (const std::uint16_t slot : slot_list(slots))
       table.index().list(slot, table.index().numbers(), listed);
@@ -167,7 +167,7 @@ Shard::Contents Shard::pack(const SlotSet& slots) const {
 
 std::size_t Shard::bytes_of(std::size_t slot) const {
   std::size_t floats = setup_.layout.dense_size / kSlots * (dense_planes() + past_.size());
-  for (const Table& table : tables_) {
+  for (const EmbeddingTable& table : tables_) {
     floats += table.index().size_of(slot) * (table.stride() + 2 + (table.keeps_ages() ? 1 : 0));
     if (table.waiting() != nullptr) floats += table.waiting()->size_of(slot) * 4;
   }
@@ -211,7 +211,7 @@ Array<float> Shard::rows_on_host(std::size_t table, const Array<std::uint64_t>& 
 }
 
 Array<float> Shard::stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const {
-  const Table& live = tables_[table];
+  const EmbeddingTable& live = tables_[table];
   if (age == 0) return live.read(ids);
   std::unordered_map<std::uint64_t, std::size_t> places(ids.size());
   for (std::size_t i = 0; i < ids.size(); ++i) places.emplace(ids[i], i);
@@ -231,8 +231,8 @@ Array<float> Shard::stored_rows(std::size_t table, const Array<std::uint64_t>& i
 void Shard::remember(std::span<const ParameterSlice> gradient) {
   Past past{published(), std::vector<std::vector<TableRows>>(tables_.size())};
   parallel_for(tables_.size(), [&](std::size_t t) {
-    for (const ParameterSlice& portion : gradient)
-      past.tables[t].push_back({portion.tables[t].ids, tables_[t].read(portion.tables[t].ids)});
+    for (const ParameterSlice& slice : gradient)
+      past.tables[t].push_back({slice.tables[t].ids, tables_[t].read(slice.tables[t].ids)});
   });
   past_.pop_back();
   past_.push_front(std::move(past));
@@ -242,8 +242,8 @@ void Shard::commit_table(std::size_t table, std::span<const ParameterSlice> grad
                          const kernel::UpdateStep& step, Snapshot* snapshot) {
   std::vector<TableRows> parts;
   parts.reserve(gradient.size());
-  for (const ParameterSlice& portion : gradient) {
-    TableRows& part = parts.emplace_back(portion.tables[table]);
+  for (const ParameterSlice& slice : gradient) {
+    TableRows& part = parts.emplace_back(slice.tables[table]);
     if (tables_lie_apart()) part.values = device().download(part.values);
   }
   tables_[table].commit(parts, step, [&](const Array<std::uint64_t>& dropped) {
@@ -266,8 +266,8 @@ void Shard::apply(std::span<const ParameterSlice> gradient, const Verdict& verdi
       setup_.dense_optimizer.at(verdict.step, verdict.update, verdict.dense_clip);
   parallel_for(tables_.size() + 1, [&](std::size_t part) {
     if (part < tables_.size()) return commit_table(part, gradient, table_step, snapshot.get());
-    for (const ParameterSlice& portion : gradient) {
-      for (const DensePiece& piece : portion.dense) dense_.update(*setup_.kernels, piece, dense_step);
+    for (const ParameterSlice& slice : gradient) {
+      for (const DensePiece& piece : slice.dense) dense_.update(*setup_.kernels, piece, dense_step);
     }
   });
 }

@@ -53,7 +53,7 @@ class Shard {
   const SlotSet& held() const { return held_; }
   std::size_t dense_planes() const { return dense_.planes(); }
   std::size_t row_floats(std::size_t table) const { return tables_[table].stride(); }
-  const Table& table(std::size_t number) const { return tables_[number]; }
+  const EmbeddingTable& table(std::size_t number) const { return tables_[number]; }
 
   // These two take up slots that it lacks: as they are before the first step, or as pack() gave them.
   // unpack() throws if the contents do not fit.
@@ -73,7 +73,7 @@ class Shard {
   Array<float> dense_weights(DenseRange range, std::size_t age = 0);
   Array<float> rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
   Array<float> rows_on_host(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
-  // The portions together are the gradient of all its slots.
+  // The slices together are the gradient of all its slots.
   void apply(std::span<const ParameterSlice> gradient, const Verdict& verdict);
 
  private:
@@ -88,7 +88,7 @@ class Shard {
   Device& device() const { return setup_.kernels->device(); }
   Device& table_device() const { return table_kernels_->device(); }
   bool tables_lie_apart() const { return table_kernels_ != setup_.kernels; }
-  Table new_table(std::size_t table, const TableOptions& bounds) const;
+  EmbeddingTable new_table(std::size_t table, const TableOptions& bounds) const;
   // In the tables' memory.
   Array<float> stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const;
   void commit_table(std::size_t table, std::span<const ParameterSlice> gradient,
@@ -102,15 +102,15 @@ class Shard {
   std::shared_ptr<Kernels> table_kernels_;  // Of the memory that rows lie in, past ones too.
   SlotSet held_;
   DenseBlocks dense_;
-  std::vector<Table> tables_;
+  std::vector<EmbeddingTable> tables_;
   std::deque<Past> past_;                 // The latest first.
   std::optional<DenseBlocks> published_;  // A copy of the present dense weights, for reads that outlast them.
   std::weak_ptr<Snapshot> snapshot_;
 };
 
-// Whether the portion has just these dense ranges in so many planes, and a row of widths[t] floats for each
+// Whether the slice has just these dense ranges in so many planes, and a row of widths[t] floats for each
 // id, with as many counts and ages, or none.
-bool has_shape(const ParameterSlice& portion, const std::vector<DenseRange>& ranges, std::size_t planes,
+bool has_shape(const ParameterSlice& slice, const std::vector<DenseRange>& ranges, std::size_t planes,
                std::span<const std::size_t> widths);
 std::vector<std::size_t> table_widths(const WeightLayout& layout);
 

@@ -26,7 +26,7 @@ Snapshot::Snapshot(std::shared_ptr<Shard> shard, const SlotSet& slots)
       planes_(shard_->dense_planes()),
       past_(shard_->past_),
       dense_(shard_->dense_) {
-  for (const Table& table : shard_->tables_) {
+  for (const EmbeddingTable& table : shard_->tables_) {
     tables_.push_back({table.mark(), shard_->new_table(tables_.size(), {})});
     if (table.waiting() != nullptr) tables_.back().waiting = table.waiting()->list(slots);
   }
@@ -59,14 +59,14 @@ std::unique_lock<std::mutex> Snapshot::before(std::span<const ParameterSlice> gr
     dense_ = std::move(copied);
   }
   parallel_for(tables_.size(), [&](std::size_t t) {
-    for (const ParameterSlice& portion : gradient) set_aside(t, portion.tables[t].ids);
+    for (const ParameterSlice& slice : gradient) set_aside(t, slice.tables[t].ids);
   });
   return lock;
 }
 
 void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
   FrozenTable& frozen = tables_[table];
-  const Table& live = shard_->tables_[table];
+  const EmbeddingTable& live = shard_->tables_[table];
   std::vector<std::uint64_t> unread;
   std::ranges::copy_if(ids, std::back_inserter(unread), [&](std::uint64_t id) {
     return slots_[slot_of(id)] && (!frozen.read_up_to || id > *frozen.read_up_to);
@@ -90,7 +90,7 @@ void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
 Array<std::uint64_t> Snapshot::ids(std::size_t table) {
   const auto ids = std::make_shared<std::vector<std::uint64_t>>();
   const FrozenTable& frozen = tables_[table];
-  const Table& live = shard_->tables_[table];
+  const EmbeddingTable& live = shard_->tables_[table];
   ids->reserve(frozen.mark.size);
   for (const std::uint16_t slot : slot_list(slots_)) {
     const auto lock = reading();
@@ -119,7 +119,7 @@ Array<float> Snapshot::rows(std::size_t table, const Array<std::uint64_t>& ids) 
   if (ids.empty()) return {};
   auto lock = reading();
   FrozenTable& frozen = tables_[table];
-  const Table& live = shard_->tables_[table];
+  const EmbeddingTable& live = shard_->tables_[table];
   const Array<float*> addresses = live.locate(ids.span());
   if (frozen.overwritten.size() > 0) {
     const Array<float*> older = frozen.overwritten.locate(ids.span());
@@ -151,10 +151,10 @@ void Snapshot::done_with_dense() {
 }
 
 std::vector<ParameterSlice> Snapshot::past() const {
-  std::vector<ParameterSlice> portions;
-  portions.reserve(past_.size());
-  for (const Shard::Past& past : past_) portions.push_back(shard_->pack_past(past, slots_));
-  return portions;
+  std::vector<ParameterSlice> slices;
+  slices.reserve(past_.size());
+  for (const Shard::Past& past : past_) slices.push_back(shard_->pack_past(past, slots_));
+  return slices;
 }
 
 }  // namespace lockstep

@@ -48,8 +48,8 @@ class Snapshot {
   friend class Shard;
 
   struct FrozenTable {
-    Table::Mark mark;
-    Table overwritten;
+    EmbeddingTable::Mark mark;
+    EmbeddingTable overwritten;
     std::vector<std::uint32_t> ages;  // Of those rows, by number.
     std::optional<TableRows> waiting;
     std::optional<std::uint64_t> read_up_to;  // The last id that was read.

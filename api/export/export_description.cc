@@ -43,12 +43,12 @@ Json describe_input(const Schema& schema) {
     // As text, since many JSON readers round a 64-bit number.
     Json entry = {{"name", column.name},
                   {"seed", std::to_string(data::column_seed(column.hashed_as(), schema.rule))}};
-    if (column.role == data::Role::kBag) {
+    if (column.role == data::ColumnRole::kBag) {
       entry.update(
           {{"divider", column.divider},
            {"weight_divider", column.weight_divider.empty() ? Json() : Json(column.weight_divider)}});
     }
-    input[column.role == data::Role::kBag ? "bags" : "categories"].push_back(std::move(entry));
+    input[column.role == data::ColumnRole::kBag ? "bags" : "categories"].push_back(std::move(entry));
   }
   return input;
 }

@@ -117,9 +117,9 @@ RunFiles RunFiles::in(const std::string& folder) {
     for (const std::string& path : weight_paths(files, model))
       add(path, strong_if(std::ranges::count(foreign, path) == 0));
   }
-  const CheckpointDir shelf(files, folder);
-  for (const std::uint64_t step : shelf.steps()) found.own.push_back(shelf.folder(step));
-  std::ranges::copy(shelf.obstacles(), std::back_inserter(found.foreign));
+  const CheckpointDir checkpoints(files, folder);
+  for (const std::uint64_t step : checkpoints.steps()) found.own.push_back(checkpoints.folder(step));
+  std::ranges::copy(checkpoints.obstacles(), std::back_inserter(found.foreign));
   std::ranges::copy(doubtful, std::back_inserter(found.own.empty() ? found.foreign : found.own));
   return found;
 }

@@ -87,13 +87,13 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
   folder.check();
   std::optional<Error>& error = outcome.ended.error;
   if (error && error->kind() == Error::Kind::kBadInput && !folder.has_begun()) throw Error(*error);
-  const CheckpointDir shelf(real_files(), job.output.dir, job_digest_of(order));
-  if (folder.has_begun()) shelf.clear_after(UINT64_MAX);
+  const CheckpointDir checkpoints(real_files(), job.output.dir, job_digest_of(order));
+  if (folder.has_begun()) checkpoints.clear_after(UINT64_MAX);
   if (const std::optional<Error> unlogged = log.finish())
     log_line(fmt::format("warning: the log lacks its last steps: {}", unlogged->cause()));
   // A job that was abandoned has not said which checkpoint was its last.
   if (std::vector<std::string> damage; !outcome.ended.checkpoint)
-    outcome.ended.checkpoint = shelf.latest_sound(damage);
+    outcome.ended.checkpoint = checkpoints.latest_sound(damage);
   return outcome;
 }
 
@@ -110,8 +110,8 @@ RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
   if (outcome.ended.how == How::kDone && outcome.ended.checkpoint) {
     const Job& job = prepared.job;
     const Checkpoint& last = *outcome.ended.checkpoint;
-    const CheckpointDir shelf(real_files(), job.output.dir, last.job_digest);
-    const std::string model = folder.publish_model(chosen_checkpoint(job.train, shelf, last));
+    const CheckpointDir checkpoints(real_files(), job.output.dir, last.job_digest);
+    const std::string model = folder.publish_model(chosen_checkpoint(job.train, checkpoints, last));
     if (prepared.dataset.test) {
       test = Predictor(model).test(*prepared.dataset.test, job.data.holdout > 0
                                                                ? Predictor::Source::kTrainingData

@@ -9,8 +9,8 @@
 #include "data/loading/load.h"
 #include "data/loading/row_stream.h"
 #include "job/defaults.h"
-#include "job/idle_keys.h"
 #include "job/init/initial_weights.h"
+#include "job/unused_keys.h"
 
 namespace lockstep {
 namespace {
@@ -97,7 +97,7 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   prepared.graph = prepared.model.graph(prepared.job.seed());
   complete_job(prepared.job, prepared.dataset, *prepared.graph);
   if (!prepared.job.is_of_first_edition()) prepared.model.batch = prepared.job.train.batch;
-  warn_of_idle_keys(prepared.job, given, prepared.dataset, *prepared.graph);
+  warn_of_unused_keys(prepared.job, given, prepared.dataset, *prepared.graph);
   if (init) prepared.model.ancestry = init->fit(prepared.graph->weights, prepared.job.warnings);
   prepare_evaluation(prepared);
   return prepared;

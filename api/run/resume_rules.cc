@@ -116,10 +116,10 @@ Changes changed_stopping(const PreparedJob& prepared, const Job& earlier, const 
 
 void keep_edition_of_run(Job& job, const std::string& folder) {
   if (job.sets("edition") || !real_files().exists(folder + "/.")) return;
-  const CheckpointDir shelf(real_files(), folder);
-  for (const std::uint64_t step : shelf.steps()) {
+  const CheckpointDir checkpoints(real_files(), folder);
+  for (const std::uint64_t step : checkpoints.steps()) {
     try {
-      job.data.edition = parse_stored_job(shelf.read(step).job, folder).data.edition;
+      job.data.edition = parse_stored_job(checkpoints.read(step).job, folder).data.edition;
       return;
     } catch (const Error& damage) {
       log_debug(damage.what());  // Whoever chooses the checkpoint to go on from reports it.

@@ -103,7 +103,7 @@ void RunFolder::begin() {
   check();
   Files& files = real_files();
   const Job& job = prepared_.job;
-  const CheckpointDir shelf(files, folder_);
+  const CheckpointDir checkpoints(files, folder_);
   // The job comes first, so that a full disk stops it before anything is lost.
   if (const std::string text = job_as_toml(job);
       !files.exists(path(kJobFile)) || files.map(path(kJobFile)).text() != text)
@@ -115,7 +115,7 @@ void RunFolder::begin() {
     if (name.starts_with(Replacement::kDraftPrefix)) files.remove(path(name.c_str()));
   }
   if (checkpoint_) {
-    shelf.discard_after(checkpoint_->progress.step);
+    checkpoints.discard_after(checkpoint_->progress.step);
     if (!is_replacing() && !is_final(job.train, *checkpoint_, prepared_.timetable().total_steps()))
       set_model_aside();
   } else if (!taken_over()) {
@@ -123,7 +123,7 @@ void RunFolder::begin() {
   }
   const bool has_notes = checkpoint_ && (!job.data.keep_text || files.exists(path(kCategoryTextsFile)));
   if (!is_replacing() && !has_notes) write_model_notes();
-  files.make_folders(shelf.drafts());
+  files.make_folders(checkpoints.drafts());
 }
 
 void RunFolder::clear_earlier_run() const {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "data/formats/arrow.h"
 #include "data/files/unicode.h"
+#include "data/formats/arrow.h"
 
 namespace lockstep {
 namespace {
@@ -14,11 +14,11 @@ namespace {
 using data::Released;
 using data::TypedColumn;
 
-data::Value value_of(const auto& number) { return number; }
-data::Value value_of(const std::string& text) {
-  return data::is_utf8(text) ? data::Value(std::string_view(text)) : data::Binary{text};
+data::CellValue value_of(const auto& number) { return number; }
+data::CellValue value_of(const std::string& text) {
+  return data::is_utf8(text) ? data::CellValue(std::string_view(text)) : data::Binary{text};
 }
-data::Value value_of(const std::vector<std::byte>& bytes) {
+data::CellValue value_of(const std::vector<std::byte>& bytes) {
   return data::Binary{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
 }
 
@@ -26,7 +26,7 @@ template <class Item>
 class SpanColumn final : public TypedColumn {
  public:
   explicit SpanColumn(std::span<const Item> items) : items_(items) {}
-  data::Value at(std::size_t row) const override { return value_of(items_[row]); }
+  data::CellValue at(std::size_t row) const override { return value_of(items_[row]); }
 
  private:
   std::span<const Item> items_;
@@ -41,7 +41,7 @@ class ChunkedColumn final : public TypedColumn {
   }
   std::size_t size() const { return starts_.back(); }
 
-  data::Value at(std::size_t row) const override {
+  data::CellValue at(std::size_t row) const override {
     const auto chunk = static_cast<std::size_t>(std::ranges::upper_bound(starts_, row) - starts_.begin()) - 1;
     return chunks_[chunk]->at(row - starts_[chunk]);
   }

@@ -37,12 +37,12 @@ void list_model(const StoredModel& model, Listing& listing) {
   }
 }
 
-void list_checkpoints(const CheckpointDir& shelf, Listing& listing) {
+void list_checkpoints(const CheckpointDir& checkpoints, Listing& listing) {
   listing.text += "checkpoints:\n";
-  for (const std::uint64_t step : shelf.steps()) {
+  for (const std::uint64_t step : checkpoints.steps()) {
     try {
-      const Checkpoint checkpoint = shelf.read(step);
-      shelf.verify(checkpoint);
+      const Checkpoint checkpoint = checkpoints.read(step);
+      checkpoints.verify(checkpoint);
       std::uint64_t bytes = 0;
       for (const ShardRecord& shard : checkpoint.shards) bytes += shard.size;
       listing.json["checkpoints"].push_back({{"step", step},
@@ -113,14 +113,14 @@ void inspect_run(const std::string& run, const RowQuery& query, const Output& ou
     listing = list_rows(
         model, query.category ? key_of(model.spec.schema, *query.category) : RowKey{query.id.value_or(0)});
   } else {
-    const CheckpointDir shelf(files, run);
-    const bool has_checkpoints = !shelf.steps().empty();
+    const CheckpointDir checkpoints(files, run);
+    const bool has_checkpoints = !checkpoints.steps().empty();
     if (has_checkpoints && !find_model(files, run)) {
       listing.text = "no model yet: the run has not finished\n";
     } else {
       list_model(read_model_file(files, model_path(run)), listing);
     }
-    if (has_checkpoints) list_checkpoints(shelf, listing);
+    if (has_checkpoints) list_checkpoints(checkpoints, listing);
   }
   report(output, listing.json, listing.text);
 }

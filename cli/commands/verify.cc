@@ -111,10 +111,11 @@ std::uint64_t last_logged_step(const std::string& log) {
 
 // The sound ones, oldest first.
 std::vector<Checkpoint> sound_checkpoints(const std::string& run, std::vector<std::string>& damage) {
-  const CheckpointDir shelf(real_files(), run);
+  const CheckpointDir checkpoints(real_files(), run);
   std::vector<Checkpoint> sound;
-  for (const std::uint64_t step : shelf.steps()) {
-    if (std::optional<Checkpoint> checkpoint = shelf.if_sound(step, damage)) sound.push_back(*checkpoint);
+  for (const std::uint64_t step : checkpoints.steps()) {
+    if (std::optional<Checkpoint> checkpoint = checkpoints.if_sound(step, damage))
+      sound.push_back(*checkpoint);
   }
   return sound;
 }

@@ -28,8 +28,8 @@ void expect_rows(const Spill& rows, const Survey& survey, const std::vector<std:
                   "every row is bad; in this one, " + survey.first_skipped->cause);
 }
 
-void note_passed_lines(std::span<const Layout> files, const Survey& survey, std::uint64_t first_file,
-                       std::vector<Note>& notes) {
+void note_passed_lines(std::span<const FileLayout> files, const Survey& survey, std::uint64_t first_file,
+                       std::vector<FileWarning>& notes) {
   for (std::uint64_t file = 0; file < files.size(); ++file) {
     if (files[file].title_lines == 0) continue;
     notes.push_back(
@@ -44,21 +44,23 @@ void note_passed_lines(std::span<const Layout> files, const Survey& survey, std:
 }
 
 // Reads files whose schema is settled. Notes count them from `first_file`.
-Hash128 read_with_schema(const Schema& schema, const Input& input, std::uint64_t first_file,
-                         const std::string& folder, const ReadProgress& progress, std::vector<Note>& notes) {
+Hash128 read_with_schema(const Schema& schema, const InputFiles& input, std::uint64_t first_file,
+                         const std::string& folder, const ReadProgress& progress,
+                         std::vector<FileWarning>& notes) {
   Spill rows(folder);
   const Survey survey = scan(input.plan, input.files, rows, folder, progress);
   expect_rows(rows, survey, input.paths);
   note_passed_lines(input.files, survey, first_file, notes);
-  for (const auto& [name, role] : {std::pair(&schema.weight, Role::kWeight), {&schema.group, Role::kGroup}}) {
-    const auto has = [&](Role which) {
+  for (const auto& [name, role] :
+       {std::pair(&schema.weight, ColumnRole::kWeight), {&schema.group, ColumnRole::kGroup}}) {
+    const auto has = [&](ColumnRole which) {
       return std::ranges::count(input.plan.columns, which, &Column::role) > 0;
     };
-    if (name->empty() || has(role) || !has(Role::kLabel)) continue;
+    if (name->empty() || has(role) || !has(ColumnRole::kLabel)) continue;
     notes.push_back(
         {{first_file},
          fmt::format("there is no column {}, so {}", quoted_text(*name),
-                     role == Role::kWeight ? "every row has the weight 1" : "rows have no groups")});
+                     role == ColumnRole::kWeight ? "every row has the weight 1" : "rows have no groups")});
   }
   return write_samples(rows, Partition(rows.rows()), schema, input.plan.columns, folder)[Part::kTrain]
       .value_or(Hash128{});
@@ -77,7 +79,7 @@ class DatasetBuilder {
               .skip_bad_rows = spec.skip_bad_rows,
               .keep_text = spec.keep_text} {}
 
-  Manifest build() {
+  CacheManifest build() {
     if (spec_.is_synthetic()) {
       synthesise();
     } else {
@@ -141,7 +143,7 @@ class DatasetBuilder {
                 .allows_unseen = spec_.allows_unseen,
                 .rule = spec_.rule()};
     expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
-    manifest_.format = std::ranges::count(files_, format.name, &Layout::format) == std::ssize(files_)
+    manifest_.format = std::ranges::count(files_, format.name, &FileLayout::format) == std::ssize(files_)
                            ? format.name
                            : plainest_format(schema());
     plan_.columns = files_.front().is_table() ? declare_columns(spec_, files_, earlier_) : libsvm_columns();
@@ -152,9 +154,9 @@ class DatasetBuilder {
     choose_styles(files_, plan_.columns, marks);
     if (files_.front().style.decimal == ',') schema().decimal = ',';
     for (const Column& column : plan_.columns) {
-      if (column.role == Role::kLabel) schema().label = column.name;
-      if (column.role == Role::kWeight) schema().weight = column.name;
-      if (column.role == Role::kGroup) schema().group = column.name;
+      if (column.role == ColumnRole::kLabel) schema().label = column.name;
+      if (column.role == ColumnRole::kWeight) schema().weight = column.name;
+      if (column.role == ColumnRole::kGroup) schema().group = column.name;
     }
   }
 
@@ -174,8 +176,8 @@ class DatasetBuilder {
     refuse("data.weight", spec_.weight.has_value());
     refuse("data.keep_text", spec_.keep_text);
     refuse("tables.shared", !spec_.shared.empty());
-    std::vector<Column> columns{{"label", Role::kLabel}};
-    const auto group_by = [&](const std::string& key, const std::string& name, Role role) {
+    std::vector<Column> columns{{"label", ColumnRole::kLabel}};
+    const auto group_by = [&](const std::string& key, const std::string& name, ColumnRole role) {
       if (name_key(name) != kQueryId) {
         throw bad_input(
             spec_.origin_of(key),
@@ -183,9 +185,9 @@ class DatasetBuilder {
       }
       columns.push_back({.name = kQueryId, .role = role, .shown_at = columns.size()});
     };
-    if (spec_.group) group_by("data.group", *spec_.group, Role::kGroup);
+    if (spec_.group) group_by("data.group", *spec_.group, ColumnRole::kGroup);
     if (spec_.is_split() && spec_.split == Split::kGroup)
-      group_by("data.split", spec_.split_column, Role::kSplit);
+      group_by("data.split", spec_.split_column, ColumnRole::kSplit);
     return columns;
   }
 
@@ -194,7 +196,7 @@ class DatasetBuilder {
     bool changed = false;
     for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
       Column& column = plan_.columns[index];
-      const Role guess = column.role;
+      const ColumnRole guess = column.role;
       if (column.is_open) survey.columns[index].infer(column);
       changed = changed || column.role != guess;
     }
@@ -210,8 +212,8 @@ class DatasetBuilder {
   // Throws the first fault, with those that show only once roles are known. Returns whether rows that were
   // kept must now be skipped.
   bool judge_rows() {
-    std::optional<Fault> fatal = survey_.fault;
-    std::optional<Fault> skippable = stray_label(survey_.labels, spec_);
+    std::optional<RowError> fatal = survey_.fault;
+    std::optional<RowError> skippable = stray_label(survey_.labels, spec_);
     manifest_.skipped_stray_labels = skippable.has_value();
     for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
       keep_earlier(fatal, survey_.columns[index].ambiguity(plan_.columns[index]));
@@ -288,7 +290,7 @@ class DatasetBuilder {
   // A class may lie wholly in the holdout.
   void check_classes() {
     const LabelCoder coder(schema());
-    std::optional<Sighting> unseen;
+    std::optional<QuotedCell> unseen;
     for (const auto& [key, seen] : survey_.labels.values) {
       if (schema().classes.empty()) return;
       if (schema().classes[static_cast<std::size_t>(coder.code(key).value_or(0))].count == 0)
@@ -305,12 +307,12 @@ class DatasetBuilder {
   }
 
   Hash128 read_more(const std::vector<std::string>& paths, std::uint64_t first_file) {
-    const Layout& first = files_.front();
+    const FileLayout& first = files_.front();
     MarkHints marks{.given = spec_.decimal};
     if (first.format == kCsv) marks.usual = first.style;
     Schema reading = schema();
     if (spec_.edition == kFirstEdition) reading.dialect = dialect();
-    Input input = input_for(reading, paths, Labels::kRequired, marks);
+    InputFiles input = input_for(reading, paths, Labels::kRequired, marks);
     input.plan.skip_bad_rows = spec_.skip_bad_rows;
     const Hash128 digest = read_with_schema(schema(), input, first_file, folder_, progress_, manifest_.notes);
     if (schema().refuses_misspelt_ids()) check_spelling(input);
@@ -318,7 +320,7 @@ class DatasetBuilder {
   }
 
   // A few training rows clear most columns, so only the rest cost a longer look.
-  void check_spelling(const Input& input) const {
+  void check_spelling(const InputFiles& input) const {
     constexpr std::uint64_t kFewRows = std::uint64_t{1} << 15U;
     constexpr std::uint64_t kManyRows = std::uint64_t{1} << 22U;
     const std::shared_ptr<const Samples> train = open_samples(sample_path(folder_, manifest_.train));
@@ -334,26 +336,26 @@ class DatasetBuilder {
   const ReadProgress& progress_;
   Spill rows_;
   ReadPlan plan_;
-  std::vector<Layout> files_;
+  std::vector<FileLayout> files_;
   Survey survey_;
-  Manifest manifest_;
+  CacheManifest manifest_;
 };
 
 }  // namespace
 
-Manifest build_dataset(const DataSpec& spec, const Schema* earlier, const std::string& folder,
-                       const ReadProgress& progress) {
+CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const std::string& folder,
+                            const ReadProgress& progress) {
   if (!spec.has_context()) return DatasetBuilder(spec, earlier, folder, progress).build();
-  Manifest manifest =
+  CacheManifest manifest =
       spec.is_text() ? build_text(spec, folder, progress) : build_synthetic_sequences(spec, folder);
   if (earlier != nullptr) manifest.schema = continued(*earlier, manifest.schema, spec);
   return manifest;
 }
 
-Manifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
-                         const std::string& folder, const ReadProgress& progress) {
+CacheManifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
+                              const std::string& folder, const ReadProgress& progress) {
   if (schema.format == Format::kText) return build_text_for_model(schema, paths, folder, progress);
-  Manifest manifest;
+  CacheManifest manifest;
   manifest.train = read_with_schema(schema, input_for(schema, paths, labels, marks_of_model(schema)), 0,
                                     folder, progress, manifest.notes);
   return manifest;

@@ -3,15 +3,15 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
 #include "data/cache/manifest.h"
+#include "data/dataset.h"
 
 namespace lockstep::data {
 
 // These do the work that the cache saves. They write sample files into `folder`. `earlier` may be null.
-Manifest build_dataset(const DataSpec& spec, const Schema* earlier, const std::string& folder,
-                       const ReadProgress& progress);
-Manifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
-                         const std::string& folder, const ReadProgress& progress);
+CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const std::string& folder,
+                            const ReadProgress& progress);
+CacheManifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
+                              const std::string& folder, const ReadProgress& progress);
 
 }  // namespace lockstep::data

@@ -52,7 +52,7 @@ void expect_a_window(std::uint64_t bytes, const DataSpec& spec) {
 
 // Hands over the files' bytes end to end. Warnings count files from `first_file`.
 void read_files(const Schema& schema, const std::vector<std::string>& paths, std::uint64_t first_file,
-                const ReadProgress& progress, std::vector<Note>& notes, const TakeBytes& take) {
+                const ReadProgress& progress, std::vector<FileWarning>& notes, const TakeBytes& take) {
   std::string chunk(kCopyBytes, '\0');
   for (std::uint64_t file = 0; file < paths.size(); ++file) {
     const std::string encoding =
@@ -74,7 +74,7 @@ void read_files(const Schema& schema, const std::vector<std::string>& paths, std
 
 Hash128 copy_for_testing(const std::vector<std::string>& paths, std::uint64_t first_file,
                          const Schema& schema, const std::string& folder, const ReadProgress& progress,
-                         std::vector<Note>& notes) {
+                         std::vector<FileWarning>& notes) {
   TextWriter text(folder, schema.context);
   read_files(schema, paths, first_file, progress, notes, [&](std::string_view bytes) { text.add(bytes); });
   if (text.bytes() < 2) {
@@ -116,15 +116,15 @@ std::optional<Hash128> finish_held_out(TextWriter& text, const DataSpec& spec, c
 
 }  // namespace
 
-Manifest build_text(const DataSpec& spec, const std::string& folder, const ReadProgress& progress) {
+CacheManifest build_text(const DataSpec& spec, const std::string& folder, const ReadProgress& progress) {
   expect_task(spec, Problem::kNextByte, "the task on text is to predict the next byte");
-  Manifest manifest{.schema = {.format = Format::kText,
-                               .task = Problem::kNextByte,
-                               .classes = numbered_classes(kByteValues),
-                               .context = spec.context,
-                               .dialect = {spec.dialect.encoding},
-                               .rule = spec.rule()},
-                    .format = std::string(kPlainText)};
+  CacheManifest manifest{.schema = {.format = Format::kText,
+                                    .task = Problem::kNextByte,
+                                    .classes = numbered_classes(kByteValues),
+                                    .context = spec.context,
+                                    .dialect = {spec.dialect.encoding},
+                                    .rule = spec.rule()},
+                         .format = std::string(kPlainText)};
   const auto read_all = [&](const TakeBytes& take) {
     if (!spec.is_synthetic())
       return read_files(manifest.schema, spec.train, 0, progress, manifest.notes, take);
@@ -163,21 +163,21 @@ Manifest build_text(const DataSpec& spec, const std::string& folder, const ReadP
   return manifest;
 }
 
-Manifest build_text_for_model(const Schema& schema, const std::vector<std::string>& paths,
-                              const std::string& folder, const ReadProgress& progress) {
-  Manifest manifest;
+CacheManifest build_text_for_model(const Schema& schema, const std::vector<std::string>& paths,
+                                   const std::string& folder, const ReadProgress& progress) {
+  CacheManifest manifest;
   manifest.train = copy_for_testing(paths, 0, schema, folder, progress, manifest.notes);
   return manifest;
 }
 
-Manifest build_synthetic_sequences(const DataSpec& spec, const std::string& folder) {
+CacheManifest build_synthetic_sequences(const DataSpec& spec, const std::string& folder) {
   expect_task(spec, Problem::kMulticlass, "synthetic sequences are a multiclass task");
-  Manifest manifest{.schema = {.task = Problem::kMulticlass,
-                               .label = "class",
-                               .classes = numbered_classes(SequenceModel::kClasses),
-                               .context = spec.context,
-                               .vector_width = spec.vector_width,
-                               .rule = spec.rule()}};
+  CacheManifest manifest{.schema = {.task = Problem::kMulticlass,
+                                    .label = "class",
+                                    .classes = numbered_classes(SequenceModel::kClasses),
+                                    .context = spec.context,
+                                    .vector_width = spec.vector_width,
+                                    .rule = spec.rule()}};
   const std::size_t floats = manifest.schema.number_features();
   if (floats > kMostSequenceFloats) {
     throw bad_input(spec.origin_of("model.context"),

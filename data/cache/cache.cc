@@ -72,14 +72,14 @@ std::vector<fs::file_time_type> change_times(std::span<const std::string> paths)
 // A manifest's file is a line with the hash of its JSON, then the JSON.
 std::string checksum_line(std::string_view json) { return hash128(json.data(), json.size()).hex() + "\n"; }
 
-std::optional<Manifest> load(const std::string& folder, const std::string& path) {
+std::optional<CacheManifest> load(const std::string& folder, const std::string& path) {
   if (::access(path.c_str(), R_OK) != 0) return std::nullopt;
   const File file = File::open(path);
   std::string text(file.size(), '\0');
   file.read(0, text.data(), text.size());
   const std::string_view json = std::string_view(text).substr(text.find('\n') + 1);
   if (!text.starts_with(checksum_line(json))) return std::nullopt;
-  Manifest manifest = Manifest::from_json(json);
+  CacheManifest manifest = CacheManifest::from_json(json);
   for (const auto& samples : {std::optional(manifest.train), manifest.test, manifest.valid}) {
     if (samples && !samples_are_intact(folder, *samples)) return std::nullopt;
   }
@@ -108,7 +108,7 @@ mode_t mode_for(std::span<const std::string> sources, gid_t group) {
 }
 
 // Entries begin private, and a source may have become so since. Another user's stay as they are.
-void match_sources(const std::string& folder, const std::string& path, const Manifest& manifest,
+void match_sources(const std::string& folder, const std::string& path, const CacheManifest& manifest,
                    std::span<const std::string> sources) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return;
@@ -188,8 +188,8 @@ std::string cache_folder() {
   return private_folder();
 }
 
-Manifest cached(const std::string& folder, std::string_view settings, std::span<const std::string> paths,
-                const std::function<Manifest()>& build) {
+CacheManifest cached(const std::string& folder, std::string_view settings, std::span<const std::string> paths,
+                     const std::function<CacheManifest()>& build) {
   const auto times = change_times(paths);
   const std::string path = folder + "/" + key_of(settings, paths).hex() + ".manifest";
   if (auto manifest = load(folder, path)) {
@@ -197,7 +197,7 @@ Manifest cached(const std::string& folder, std::string_view settings, std::span<
     return std::move(*manifest);
   }
 
-  Manifest manifest = build();
+  CacheManifest manifest = build();
   const auto changed =
       static_cast<std::size_t>(std::ranges::mismatch(times, change_times(paths)).in1 - times.begin());
   if (changed < paths.size())

@@ -30,14 +30,14 @@ struct TextsFooter {
   Hash128 hash;  // Of all before it.
 };
 
-template <class Value>
-std::string_view bytes_of(const Value& value) {
+template <class T>
+std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-template <class Value>
-Value value_at(std::string_view bytes, std::size_t offset) {
-  Value value;
+template <class T>
+T value_at(std::string_view bytes, std::size_t offset) {
+  T value;
   std::memcpy(&value, bytes.data() + offset, sizeof value);
   return value;
 }

@@ -10,9 +10,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hash128, low, high)
 namespace data {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, file, line)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Note, place, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileWarning, place, text)
 
-std::string Manifest::to_json() const {
+std::string CacheManifest::to_json() const {
   nlohmann::json json{
       {"schema", schema.to_json()}, {"train", train}, {"distinct_ids", distinct_ids},
       {"columns", columns},         {"notes", notes}, {"skipped_stray_labels", skipped_stray_labels}};
@@ -23,9 +23,9 @@ std::string Manifest::to_json() const {
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-Manifest Manifest::from_json(std::string_view text) {
+CacheManifest CacheManifest::from_json(std::string_view text) {
   const nlohmann::json json = nlohmann::json::parse(text);
-  Manifest manifest{.schema = Schema::from_json(json.at("schema").get<std::string>(), {})};
+  CacheManifest manifest{.schema = Schema::from_json(json.at("schema").get<std::string>(), {})};
   json.at("train").get_to(manifest.train);
   json.at("distinct_ids").get_to(manifest.distinct_ids);
   json.at("columns").get_to(manifest.columns);

@@ -8,13 +8,13 @@
 
 #include "base/hash.h"
 #include "data/dataset.h"
-#include "data/fault.h"
+#include "data/row_error.h"
 #include "data/schema.h"
 
 namespace lockstep::data {
 
 // All that reading some files gave. It holds no path.
-struct Manifest {
+struct CacheManifest {
   Schema schema;
   Hash128 train;  // The digests of sample files.
   std::optional<Hash128> test;
@@ -23,11 +23,11 @@ struct Manifest {
   std::string format;  // The file format of all the training files, or else the plainest for the schema.
   std::uint64_t distinct_ids = 0;
   std::vector<ColumnReport> columns;
-  std::vector<Note> notes;
+  std::vector<FileWarning> notes;
   bool skipped_stray_labels = false;
 
   std::string to_json() const;
-  static Manifest from_json(std::string_view text);
+  static CacheManifest from_json(std::string_view text);
 };
 
 }  // namespace lockstep::data

@@ -70,15 +70,15 @@ struct Offsets {
 };
 
 SampleHeader header_for(const Schema& schema, std::span<const Column> columns, std::uint64_t samples) {
-  const auto has = [&](Role role) {
+  const auto has = [&](ColumnRole role) {
     return static_cast<std::uint16_t>(std::ranges::count(columns, role, &Column::role));
   };
   return {.samples = samples,
           .categories = schema.categories.size(),
           .features = schema.number_features(),
-          .labels = has(Role::kLabel),
-          .weights = has(Role::kWeight),
-          .groups = has(Role::kGroup),
+          .labels = has(ColumnRole::kLabel),
+          .weights = has(ColumnRole::kWeight),
+          .groups = has(ColumnRole::kGroup),
           .sparse = schema.format == Format::kLibsvm ? 1U : 0U,
           .bags = static_cast<std::uint32_t>(schema.bags.size())};
 }
@@ -93,9 +93,9 @@ bool is_sound(const SampleHeader& header, std::uint64_t file_size) {
          Offsets(header).file_size == file_size;
 }
 
-template <class Value>
-void append(std::string& bytes, const Value* values, std::size_t count) {
-  bytes.append(reinterpret_cast<const char*>(values), count * sizeof(Value));
+template <class T>
+void append(std::string& bytes, const T* values, std::size_t count) {
+  bytes.append(reinterpret_cast<const char*>(values), count * sizeof(T));
 }
 
 // One block's share of a sample file. Its extents count from its own first entry.
@@ -104,10 +104,10 @@ struct Piece {
   std::string entries;
 };
 
-template <class Value>
-void put(char*& to, const Value* values, std::size_t count) {
-  if (count > 0) std::memcpy(to, values, count * sizeof(Value));
-  to += count * sizeof(Value);
+template <class T>
+void put(char*& to, const T* values, std::size_t count) {
+  if (count > 0) std::memcpy(to, values, count * sizeof(T));
+  to += count * sizeof(T);
 }
 
 // Makes the features of `rows` rows, from `first`.
@@ -216,9 +216,9 @@ Error damaged(const std::string& path) {
 }
 
 // Keeps the mapped part of a large file to about one window of the shuffle, and not all that was ever read.
-class Residence {
+class ResidentPages {
  public:
-  explicit Residence(std::uint64_t samples) : touched_(ceil_div(samples, kBlockSamples)) {}
+  explicit ResidentPages(std::uint64_t samples) : touched_(ceil_div(samples, kBlockSamples)) {}
 
   // Returns whether to give the memory back before these samples are read.
   bool overflows_with(std::span<const std::uint64_t> numbers) {
@@ -305,9 +305,9 @@ class MappedSamples final : public Samples {
     __builtin_prefetch(from + size - 1);
   }
 
-  template <class Value>
-  static void copy(const std::byte* from, const Array<Value>& to, std::size_t first, std::size_t count) {
-    if (count > 0) std::memcpy(to.data() + first, from, count * sizeof(Value));
+  template <class T>
+  static void copy(const std::byte* from, const Array<T>& to, std::size_t first, std::size_t count) {
+    if (count > 0) std::memcpy(to.data() + first, from, count * sizeof(T));
   }
 
   Bags read_lists(std::span<const std::uint64_t> numbers, std::size_t list) const {
@@ -343,7 +343,7 @@ class MappedSamples final : public Samples {
   Bytes bytes_;
   SampleHeader header_;
   Offsets offsets_;
-  mutable Residence residence_;
+  mutable ResidentPages residence_;
 };
 
 }  // namespace
@@ -409,7 +409,7 @@ Hash128 write_dense_samples(std::uint64_t count, const Schema& schema, const std
   constexpr std::size_t kFloatsAtOnce = std::size_t{1} << 20U;
   const std::size_t width = schema.number_features() + 1;
   const std::size_t at_once = ceil_div(kFloatsAtOnce, width);
-  SampleWriter writer(folder, header_for(schema, std::array{Column{.role = Role::kLabel}}, count));
+  SampleWriter writer(folder, header_for(schema, std::array{Column{.role = ColumnRole::kLabel}}, count));
   for (std::uint64_t first = 0; first < count; first += at_once) {
     std::vector<float> floats(std::min(at_once, count - first) * width);
     parallel_for(floats.size() / width,

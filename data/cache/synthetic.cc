@@ -84,13 +84,13 @@ class ClickModel {
 }  // namespace
 
 std::vector<Column> synthetic_click_columns() {
-  std::vector<Column> columns{{"click", Role::kLabel}};
+  std::vector<Column> columns{{"click", ColumnRole::kLabel}};
   for (std::uint32_t number = 0; number < kNumbers; ++number) {
     columns.push_back(
-        {.name = "n" + std::to_string(number + 1), .role = Role::kNumber, .scaling = Scaling::kNone});
+        {.name = "n" + std::to_string(number + 1), .role = ColumnRole::kNumber, .scaling = Scaling::kNone});
   }
   for (std::uint32_t field = 0; field < kFields; ++field)
-    columns.push_back({field_name(field), Role::kCategory});
+    columns.push_back({field_name(field), ColumnRole::kCategory});
   for (std::size_t index = 0; index < columns.size(); ++index) columns[index].shown_at = index;
   return columns;
 }

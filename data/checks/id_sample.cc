@@ -53,7 +53,8 @@ IdSample::IdSample(const Schema& schema)
     columns_.push_back({column.name, column_seed(column.hashed_as(), schema.rule)});
 }
 
-IdSample::IdSample(const Schema& schema, ReadPlan plan, std::span<const Layout> files) : IdSample(schema) {
+IdSample::IdSample(const Schema& schema, ReadPlan plan, std::span<const FileLayout> files)
+    : IdSample(schema) {
   plan.keep_text = true;
   for (std::size_t file = 0; file < files.size() && !columns_.empty();
        file += ceil_div(files.size(), kFilesSampled))

@@ -23,7 +23,7 @@ class IdSample {
  public:
   explicit IdSample(const Schema& schema);
   // From the heads of some of the files.
-  IdSample(const Schema& schema, ReadPlan plan, std::span<const Layout> files);
+  IdSample(const Schema& schema, ReadPlan plan, std::span<const FileLayout> files);
 
   // The chunk was parsed with ReadPlan::keep_text.
   void add(const ParsedChunk& chunk, const std::string& path);

@@ -19,21 +19,21 @@ std::string loose_spelling(std::string_view text) {
   return loose;
 }
 
-std::vector<Note> find_lookalikes(ReadPlan plan, const Layout& file) {
+std::vector<FileWarning> find_lookalikes(ReadPlan plan, const FileLayout& file) {
   constexpr std::size_t kLongest = 200;
   constexpr std::uint64_t kMostLines = 2000;
   bool has_any = false;
   for (Column& column : plan.columns) {
     column.is_open = false;
-    if (column.role != Role::kCategory || column.is_id) column.role = Role::kIgnored;
-    has_any = has_any || column.role == Role::kCategory;
+    if (column.role != ColumnRole::kCategory || column.is_id) column.role = ColumnRole::kIgnored;
+    has_any = has_any || column.role == ColumnRole::kCategory;
   }
   if (!has_any) return {};
   plan.keep_text = true;
   const ParsedChunk head = std::move(parse_first_rows(plan, {&file, 1}).front());
   std::vector<std::unordered_map<std::string, std::string_view>> by_spelling(plan.columns.size());
   std::vector<bool> is_noted(plan.columns.size());
-  std::vector<Note> notes;
+  std::vector<FileWarning> notes;
   for (const NotedText& each : head.texts.in(head.rows)) {
     if (each.line > kMostLines || is_noted[each.column] || each.text.size() < 2 ||
         each.text.size() > kLongest)

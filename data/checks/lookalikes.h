@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/fault.h"
+#include "data/row_error.h"
 #include "data/rows/row_parser.h"
 
 namespace lockstep::data {
@@ -14,6 +14,6 @@ namespace lockstep::data {
 std::string loose_spelling(std::string_view text);
 
 // For each category, the first two texts at the head of the file that a person would take for one.
-std::vector<Note> find_lookalikes(ReadPlan plan, const Layout& file);
+std::vector<FileWarning> find_lookalikes(ReadPlan plan, const FileLayout& file);
 
 }  // namespace lockstep::data

@@ -13,7 +13,7 @@ namespace lockstep::data {
 namespace {
 
 // The value in a slot that is not null. Slots count from the start of the buffers.
-using SlotReader = std::function<Value(const ArrowArray&, std::size_t slot)>;
+using SlotReader = std::function<CellValue(const ArrowArray&, std::size_t slot)>;
 
 template <class Item>
 Item item_at(const void* buffer, std::size_t index) {
@@ -56,16 +56,16 @@ bool has_uuids(const ArrowSchema& schema) {
 }
 
 template <class Stored, class As>
-Value read_number_slot(const ArrowArray& array, std::size_t slot) {
+CellValue read_number_slot(const ArrowArray& array, std::size_t slot) {
   return static_cast<As>(item_at<Stored>(array.buffers[1], slot));
 }
 
-Value text_or_binary(std::string_view bytes, bool is_text) {
-  return is_text && is_utf8(bytes) ? Value(bytes) : Binary{bytes};
+CellValue text_or_binary(std::string_view bytes, bool is_text) {
+  return is_text && is_utf8(bytes) ? CellValue(bytes) : Binary{bytes};
 }
 
 template <class Offset, bool kIsText>
-Value read_bytes_slot(const ArrowArray& array, std::size_t slot) {
+CellValue read_bytes_slot(const ArrowArray& array, std::size_t slot) {
   const auto first = item_at<Offset>(array.buffers[1], slot);
   return text_or_binary(
       bytes_at(array.buffers[2], first, item_at<Offset>(array.buffers[1], slot + 1) - first), kIsText);
@@ -73,7 +73,7 @@ Value read_bytes_slot(const ArrowArray& array, std::size_t slot) {
 
 // A view has a size, and then the bytes if they are few, or else where they are.
 template <bool kIsText>
-Value read_view_slot(const ArrowArray& array, std::size_t slot) {
+CellValue read_view_slot(const ArrowArray& array, std::size_t slot) {
   struct View {
     std::uint32_t size, prefix, buffer, offset;
   };
@@ -109,9 +109,10 @@ SlotReader time_reader(std::string_view format) {
 SlotReader cell_reader(const ArrowSchema& schema) {
   using std::int64_t;
   using std::uint64_t;
-  static const std::pair<std::string_view, Value (*)(const ArrowArray&, std::size_t)> kPlain[] = {
-      {"n", [](const ArrowArray& /*array*/, std::size_t /*slot*/) { return Value(); }},
-      {"b", [](const ArrowArray& array, std::size_t slot) { return Value(bit_at(array.buffers[1], slot)); }},
+  static const std::pair<std::string_view, CellValue (*)(const ArrowArray&, std::size_t)> kPlain[] = {
+      {"n", [](const ArrowArray& /*array*/, std::size_t /*slot*/) { return CellValue(); }},
+      {"b",
+       [](const ArrowArray& array, std::size_t slot) { return CellValue(bit_at(array.buffers[1], slot)); }},
       {"c", read_number_slot<std::int8_t, int64_t>},
       {"C", read_number_slot<std::uint8_t, int64_t>},
       {"s", read_number_slot<std::int16_t, int64_t>},
@@ -122,7 +123,7 @@ SlotReader cell_reader(const ArrowSchema& schema) {
       {"L", read_number_slot<uint64_t, uint64_t>},
       {"e",
        [](const ArrowArray& array, std::size_t slot) {
-         return Value(hwy::F32FromF16(item_at<hwy::float16_t>(array.buffers[1], slot)));
+         return CellValue(hwy::F32FromF16(item_at<hwy::float16_t>(array.buffers[1], slot)));
        }},
       {"f", read_number_slot<float, float>},
       {"g", read_number_slot<double, double>},
@@ -187,12 +188,12 @@ class ArrowColumn final : public TypedColumn {
     }
   }
 
-  Value at(std::size_t row) const override {
-    return valid_ == nullptr || bit_at(valid_, first_ + row) ? read_(array_, first_ + row) : Value();
+  CellValue at(std::size_t row) const override {
+    return valid_ == nullptr || bit_at(valid_, first_ + row) ? read_(array_, first_ + row) : CellValue();
   }
 
  private:
-  Value look_up(const Value& index) const {
+  CellValue look_up(const CellValue& index) const {
     const auto* narrow = std::get_if<std::int64_t>(&index);
     const auto row = narrow != nullptr ? static_cast<std::uint64_t>(*narrow) : std::get<std::uint64_t>(index);
     if (std::cmp_greater_equal(row, inner_->array_.length))

@@ -84,14 +84,14 @@ class NamedWriter final : public ParquetWriter {
   std::unique_ptr<ParquetWriter> writer_;
 };
 
-Error damaged_file(const Layout& file, std::uint64_t row, const std::exception& cause) {
+Error damaged_file(const FileLayout& file, std::uint64_t row, const std::exception& cause) {
   return bad_input(
       {file.path, row},
       fmt::format("the {} file cannot be read: {}", file_format(file.format).title, printable_cause(cause)),
       "copy or write it again");
 }
 
-std::unique_ptr<BatchReader> open_batches(const Layout& file, Int96 times) {
+std::unique_ptr<BatchReader> open_batches(const FileLayout& file, Int96 times) {
   const ArrowModule& module = arrow_module();
   try {
     return module.open(file.format, file.path, times);
@@ -103,7 +103,7 @@ std::unique_ptr<BatchReader> open_batches(const Layout& file, Int96 times) {
 // Its lines are its rows, from 1.
 class ArrowChunks final : public ChunkSource {
  public:
-  ArrowChunks(const Layout& file, std::vector<std::size_t> positions, RuleVersion rule)
+  ArrowChunks(const FileLayout& file, std::vector<std::size_t> positions, RuleVersion rule)
       : layout_(file),
         file_(open_batches(file,
                            rule == RuleVersion::kFirst ? Int96::kWrappedNanoseconds : Int96::kMicroseconds)),
@@ -133,7 +133,7 @@ class ArrowChunks final : public ChunkSource {
   double fraction() const override { return file_->fraction(); }
 
  private:
-  Layout layout_;
+  FileLayout layout_;
   std::unique_ptr<BatchReader> file_;
   std::size_t width_;
   std::vector<std::size_t> positions_;
@@ -142,7 +142,7 @@ class ArrowChunks final : public ChunkSource {
 
 }  // namespace
 
-void describe_with_arrow(Layout& layout, std::string_view /*head*/, const LayoutHints& /*hints*/) {
+void describe_with_arrow(FileLayout& layout, std::string_view /*head*/, const LayoutHints& /*hints*/) {
   const std::unique_ptr<BatchReader> file = open_batches(layout, Int96::kMicroseconds);
   Released<ArrowSchema> schema;
   try {
@@ -158,8 +158,8 @@ void describe_with_arrow(Layout& layout, std::string_view /*head*/, const Layout
   }
 }
 
-std::unique_ptr<ChunkSource> open_with_arrow(const Layout& layout, const std::vector<std::size_t>& positions,
-                                             RuleVersion rule) {
+std::unique_ptr<ChunkSource> open_with_arrow(const FileLayout& layout,
+                                             const std::vector<std::size_t>& positions, RuleVersion rule) {
   return std::make_unique<ArrowChunks>(layout, positions, rule);
 }
 

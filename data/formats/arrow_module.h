@@ -10,8 +10,8 @@
 // The first call loads the module.
 namespace lockstep::data {
 
-void describe_with_arrow(Layout& layout, std::string_view head, const LayoutHints& hints);
-std::unique_ptr<ChunkSource> open_with_arrow(const Layout& layout, const std::vector<std::size_t>& positions,
-                                             RuleVersion rule);
+void describe_with_arrow(FileLayout& layout, std::string_view head, const LayoutHints& hints);
+std::unique_ptr<ChunkSource> open_with_arrow(const FileLayout& layout,
+                                             const std::vector<std::size_t>& positions, RuleVersion rule);
 
 }  // namespace lockstep::data

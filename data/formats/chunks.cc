@@ -9,7 +9,7 @@ namespace {
 
 class TextChunks final : public ChunkSource {
  public:
-  explicit TextChunks(const Layout& file)
+  explicit TextChunks(const FileLayout& file)
       : reader_(file.path, file.encoding), skipped_lines_(file.lines_before_rows) {
     if (file.format == kCsv) dialect_ = file.dialect;
   }
@@ -28,12 +28,12 @@ class TextChunks final : public ChunkSource {
 
 }  // namespace
 
-std::unique_ptr<ChunkSource> ChunkSource::open(const Layout& file, const std::vector<std::size_t>& positions,
-                                               RuleVersion rule) {
+std::unique_ptr<ChunkSource> ChunkSource::open(const FileLayout& file,
+                                               const std::vector<std::size_t>& positions, RuleVersion rule) {
   return file_format(file.format).open(file, positions, rule);
 }
 
-std::unique_ptr<ChunkSource> open_lines(const Layout& file, const std::vector<std::size_t>& /*positions*/,
+std::unique_ptr<ChunkSource> open_lines(const FileLayout& file, const std::vector<std::size_t>& /*positions*/,
                                         RuleVersion /*rule*/) {
   return std::make_unique<TextChunks>(file);
 }

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "data/fault.h"
 #include "data/formats/layout.h"
 #include "data/formats/text_reader.h"
+#include "data/row_error.h"
 
 namespace lockstep::data {
 
@@ -16,7 +16,7 @@ namespace lockstep::data {
 class ChunkSource {
  public:
   // A file of columns reads only those at `positions`.
-  static std::unique_ptr<ChunkSource> open(const Layout& file, const std::vector<std::size_t>& positions,
+  static std::unique_ptr<ChunkSource> open(const FileLayout& file, const std::vector<std::size_t>& positions,
                                            RuleVersion rule);
   virtual ~ChunkSource() = default;
 
@@ -26,7 +26,7 @@ class ChunkSource {
 };
 
 // For the formats of text, whose chunks are whole records.
-std::unique_ptr<ChunkSource> open_lines(const Layout& file, const std::vector<std::size_t>& positions,
+std::unique_ptr<ChunkSource> open_lines(const FileLayout& file, const std::vector<std::size_t>& positions,
                                         RuleVersion rule);
 
 // Works on the chunks of one file side by side, and takes the results in order.
@@ -45,7 +45,7 @@ class ChunkPipeline {
   bool is_done() const { return stopped_ || (!source_ && read_.empty() && worked_.empty()); }
   double fraction() const { return source_ ? source_->fraction() : 1; }
   // What is wrong with the file after the last chunk.
-  const std::optional<Fault>& fault() const { return fault_; }
+  const std::optional<RowError>& fault() const { return fault_; }
 
  private:
   std::vector<Chunk> read(std::size_t most);
@@ -55,7 +55,7 @@ class ChunkPipeline {
   Work work_;
   std::vector<Chunk> read_;
   std::vector<Take> worked_;
-  std::optional<Fault> fault_;
+  std::optional<RowError> fault_;
   bool stopped_ = false;
 };
 

@@ -143,9 +143,9 @@ void match_trailing_separators(std::vector<std::string>& names, std::span<const 
   if (names.size() < width && usual && std::ranges::all_of(rows, fits)) names.resize(width);
 }
 
-Layout::MarkEvidence weigh_marks(std::span<const HeadRow> rows, std::size_t position,
-                                 std::string_view separator) {
-  Layout::MarkEvidence evidence;
+FileLayout::MarkEvidence weigh_marks(std::span<const HeadRow> rows, std::size_t position,
+                                     std::string_view separator) {
+  FileLayout::MarkEvidence evidence;
   std::size_t numbers = 0;
   std::size_t texts = 0;
   bool has_whole = false;
@@ -164,7 +164,7 @@ Layout::MarkEvidence weigh_marks(std::span<const HeadRow> rows, std::size_t posi
   // 1.234 is what it seems, unless semicolons or whole numbers beside it hint at a thousands mark.
   const bool only_points = evidence.unclear && evidence.unclear->second.find(',') == std::string::npos;
   if (only_points && separator != ";" && !has_whole) evidence.unclear.reset();
-  return numbers > texts ? evidence : Layout::MarkEvidence{};
+  return numbers > texts ? evidence : FileLayout::MarkEvidence{};
 }
 
 bool is_word_over_numbers(const std::string& name, std::span<const HeadRow> rows, std::size_t position) {
@@ -184,7 +184,7 @@ std::vector<std::string> given_names(const LayoutHints& hints, std::size_t width
   return names;
 }
 
-void read_header(Layout& layout, const HeadRows& table, const LayoutHints& hints) {
+void read_header(FileLayout& layout, const HeadRows& table, const LayoutHints& hints) {
   const std::size_t first = first_table_row(table, hints);
   const HeadRow& row = table.rows[first];
   if (row.cells.size() > kMostColumns) {
@@ -215,7 +215,7 @@ void read_header(Layout& layout, const HeadRows& table, const LayoutHints& hints
 
 }  // namespace
 
-void describe_csv(Layout& layout, std::string_view head, const LayoutHints& hints) {
+void describe_csv(FileLayout& layout, std::string_view head, const LayoutHints& hints) {
   layout.dialect = choose_dialect(head, hints);
   const HeadRows table = cut(head, layout.dialect, kRowsForDecimal);
   if (table.rows.empty() && table.fault)

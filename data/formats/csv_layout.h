@@ -7,6 +7,6 @@
 namespace lockstep::data {
 
 // Finds the separator, any title, the header, and what the cells show of the decimal mark.
-void describe_csv(Layout& layout, std::string_view head, const LayoutHints& hints);
+void describe_csv(FileLayout& layout, std::string_view head, const LayoutHints& hints);
 
 }  // namespace lockstep::data

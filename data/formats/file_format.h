@@ -11,7 +11,7 @@
 namespace lockstep::data {
 
 class ChunkSource;
-struct Layout;
+struct FileLayout;
 struct LayoutHints;
 
 inline constexpr std::string_view kCsv = "csv";
@@ -29,10 +29,10 @@ struct FileFormat {
   // which detect_layout() tells apart by their first lines.
   bool (*recognises)(std::string_view first, std::string_view last) = nullptr;
   // Sets the layout's names, and its types if the format has any. `head` is the first lines of a text.
-  void (*describe)(Layout& layout, std::string_view head, const LayoutHints& hints) = nullptr;
+  void (*describe)(FileLayout& layout, std::string_view head, const LayoutHints& hints) = nullptr;
   // Only the columns at `positions` need be read. A new format gives chunks of typed columns, and so its
   // values become the same features as those of any other.
-  std::unique_ptr<ChunkSource> (*open)(const Layout& layout, const std::vector<std::size_t>& positions,
+  std::unique_ptr<ChunkSource> (*open)(const FileLayout& layout, const std::vector<std::size_t>& positions,
                                        RuleVersion rule) = nullptr;
 
   bool is_binary() const { return recognises != nullptr; }

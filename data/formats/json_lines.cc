@@ -62,7 +62,7 @@ bool is_json_scalar(std::string_view token) {
   return token == "true" || token == "false" || read_plain_number(token).kind != Number::Kind::kText;
 }
 
-void note_field(std::string_view key, ondemand::value& value, KeyPlaces& keys, Layout& file) {
+void note_field(std::string_view key, ondemand::value& value, KeyPlaces& keys, FileLayout& file) {
   const std::size_t place = keys.find(key).value_or(keys.size());
   if (place == keys.size()) {
     keys.add(key);
@@ -86,7 +86,7 @@ bool is_json_lines(std::string_view head) {
 
 bool starts_with_array_of_objects(std::string_view head) { return opens_with(head, '[', "{"); }
 
-void describe_json_lines(Layout& file, std::string_view /*head*/, const LayoutHints& /*hints*/) {
+void describe_json_lines(FileLayout& file, std::string_view /*head*/, const LayoutHints& /*hints*/) {
   TextReader reader(file.path, file.encoding);
   ondemand::parser parser;
   KeyPlaces keys;

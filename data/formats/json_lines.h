@@ -16,7 +16,7 @@ bool is_json_lines(std::string_view head);
 bool starts_with_array_of_objects(std::string_view head);
 
 // Sets the names and the types. Any line may bring a new key, so it reads them all.
-void describe_json_lines(Layout& file, std::string_view head, const LayoutHints& hints);
+void describe_json_lines(FileLayout& file, std::string_view head, const LayoutHints& hints);
 
 // Cuts the lines of one chunk into cells: a string's text, or any other value as it is written.
 class JsonRecords {

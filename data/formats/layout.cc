@@ -25,8 +25,8 @@ std::string_view choose_text_format(const std::string& path, std::string_view he
 
 }  // namespace
 
-Layout detect_layout(const std::string& path, const LayoutHints& hints) {
-  Layout layout{.path = path};
+FileLayout detect_layout(const std::string& path, const LayoutHints& hints) {
+  FileLayout layout{.path = path};
   std::string head;
   if (const FileFormat* binary = binary_format_of(path)) {
     layout.format = binary->name;
@@ -45,11 +45,11 @@ Layout detect_layout(const std::string& path, const LayoutHints& hints) {
   return layout;
 }
 
-NumberStyle choose_style(const Layout& layout, const std::vector<std::size_t>& positions,
+NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t>& positions,
                          std::optional<NumberStyle> usual, bool for_model) {
-  Layout::MarkEvidence all;
+  FileLayout::MarkEvidence all;
   for (const std::size_t position : positions) {
-    const Layout::MarkEvidence& column = layout.evidence[position];
+    const FileLayout::MarkEvidence& column = layout.evidence[position];
     all.points += column.points;
     all.commas += column.commas;
     if (!all.unclear) all.unclear = column.unclear;

@@ -30,7 +30,7 @@ struct LayoutHints {
 };
 
 // How one file is written, as its first lines show.
-struct Layout {
+struct FileLayout {
   // What one column shows about the decimal mark.
   struct MarkEvidence {
     std::uint64_t points = 0;  // Cells that are numbers only with a decimal point.
@@ -68,11 +68,11 @@ struct Layout {
 };
 
 // Of the file alone, without its folders' keys.
-Layout detect_layout(const std::string& path, const LayoutHints& hints);
+FileLayout detect_layout(const std::string& path, const LayoutHints& hints);
 
 // Tells the decimal mark from the cells at `positions`. Where they do not show it, it is `usual`; without
 // that, a cell that could be read both ways is an error.
-NumberStyle choose_style(const Layout& layout, const std::vector<std::size_t>& positions,
+NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t>& positions,
                          std::optional<NumberStyle> usual, bool for_model);
 
 }  // namespace lockstep::data

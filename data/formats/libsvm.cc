@@ -90,7 +90,7 @@ std::string_view format_of_text(std::string_view head) {
   return kCsv;
 }
 
-void describe_libsvm(Layout& layout, std::string_view head, const LayoutHints& /*hints*/) {
+void describe_libsvm(FileLayout& layout, std::string_view head, const LayoutHints& /*hints*/) {
   LibsvmLine line;
   while (line.is_blank && !head.empty()) line.parse(take_line(head));
   if (!line.query.empty()) layout.names = {kQueryId};

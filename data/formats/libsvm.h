@@ -33,6 +33,6 @@ std::string_view take_line(std::string_view& text);
 // CSV, libsvm or libffm, from a file's first lines.
 std::string_view format_of_text(std::string_view head);
 // Its one column is kQueryId, if the first line has that.
-void describe_libsvm(Layout& layout, std::string_view head, const LayoutHints& hints);
+void describe_libsvm(FileLayout& layout, std::string_view head, const LayoutHints& hints);
 
 }  // namespace lockstep::data

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "data/files/encoding.h"
-#include "data/formats/libsvm.h"
 #include "data/files/unicode.h"
+#include "data/formats/libsvm.h"
 
 namespace lockstep::data {
 namespace {

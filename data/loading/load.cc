@@ -76,7 +76,7 @@ DataSpec with_defaults(DataSpec spec) {
 }
 
 // Samples alone would not show a change of unit, which scaling hides, or a class under a new name.
-Hash128 digest_of(const data::Manifest& manifest) {
+Hash128 digest_of(const data::CacheManifest& manifest) {
   std::string text = manifest.train.hex();
   for (const NumberColumn& number : manifest.schema.numbers)
     text += data::packed(number.shift, number.factor);
@@ -87,7 +87,7 @@ Hash128 digest_of(const data::Manifest& manifest) {
 }
 
 // The separator and the decimal mark are left as they were, because each file may have its own.
-void write_inferred(const data::Manifest& manifest, DataSpec& spec) {
+void write_inferred(const data::CacheManifest& manifest, DataSpec& spec) {
   const Schema& schema = manifest.schema;
   // Naming the positives, or a multiclass task, would turn the skipped labels into classes.
   const bool keep_open = manifest.skipped_stray_labels;
@@ -126,7 +126,7 @@ Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& pr
   for (const auto* more : {&dataset.spec.test, &dataset.spec.valid.files})
     paths.insert(paths.end(), more->begin(), more->end());
   const std::string folder = data::cache_folder();
-  const data::Manifest manifest =
+  const data::CacheManifest manifest =
       data::cached(folder, settings_of(dataset.spec, earlier) + keys_of(paths), paths,
                    [&] { return data::build_dataset(dataset.spec, earlier, folder, progress); });
 
@@ -140,7 +140,7 @@ Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& pr
   dataset.valid_digest = manifest.valid.value_or(Hash128{});
   dataset.distinct_ids = manifest.distinct_ids;
   dataset.columns = manifest.columns;
-  for (const data::Note& note : manifest.notes) {
+  for (const data::FileWarning& note : manifest.notes) {
     dataset.warnings.push_back(note.place.origin(paths).text() + ": " + note.text);
   }
   return dataset;
@@ -182,10 +182,10 @@ std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::v
                                               Labels labels, const ReadProgress& progress) {
   const std::vector<std::string> files = distinct_files(files_to_read(paths));
   const std::string folder = data::cache_folder();
-  const data::Manifest manifest =
+  const data::CacheManifest manifest =
       data::cached(folder, data::packed(schema.to_json(), labels, keys_of(files)), files,
                    [&] { return data::build_for_model(schema, files, labels, folder, progress); });
-  for (const data::Note& note : manifest.notes)
+  for (const data::FileWarning& note : manifest.notes)
     log_line("warning: " + note.place.origin(files).text() + ": " + note.text);
   return data::open_in_use(folder, manifest.train);
 }

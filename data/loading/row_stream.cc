@@ -14,12 +14,12 @@ namespace {
 
 constexpr const char* kTableInMemory = "rows";
 
-void add_copied_columns(const std::vector<std::string>& names, data::Input& input) {
+void add_copied_columns(const std::vector<std::string>& names, data::InputFiles& input) {
   if (!names.empty() && !input.files.front().is_table())
     throw bad_input({input.paths.front()}, "it has no columns to copy, as it is not a table");
-  for (const std::string& name : names) input.plan.columns.push_back({name, data::Role::kCopied});
+  for (const std::string& name : names) input.plan.columns.push_back({name, data::ColumnRole::kCopied});
   // Before any row is written.
-  for (const data::Layout& file : input.files) {
+  for (const data::FileLayout& file : input.files) {
     if (!names.empty()) data::find_columns(input.plan.columns, file);
   }
 }
@@ -28,7 +28,7 @@ class StridedTexts final : public data::TypedColumn {
  public:
   StridedTexts(std::span<const std::string_view> cells, std::size_t first, std::size_t stride)
       : cells_(cells), first_(first), stride_(stride) {}
-  data::Value at(std::size_t row) const override { return cells_[first_ + row * stride_]; }
+  data::CellValue at(std::size_t row) const override { return cells_[first_ + row * stride_]; }
 
  private:
   std::span<const std::string_view> cells_;
@@ -39,25 +39,25 @@ class StridedTexts final : public data::TypedColumn {
 data::ParsedChunk parse_table(const Schema& schema, const TypedTable& table, std::size_t rows,
                               bool keep_text) {
   using namespace data;
-  const Layout layout{.path = kTableInMemory, .names = table.names, .types = table.types};
+  const FileLayout layout{.path = kTableInMemory, .names = table.names, .types = table.types};
   if (schema.format != Format::kCsv || schema.context > 0)
     throw bad_input({layout.path}, "the model does not read a table's columns");
   const ReadPlan plan{
       model_columns(schema, false), ValueRule(schema.rule, schema.missing), {}, false, keep_text};
   Chunk chunk{.typed = table.columns, .typed_rows = rows};
   ParsedChunk parsed = RowParser(plan, layout, 0).parse(chunk);
-  if (const std::optional<Fault>& fault = parsed.survey.fault)
+  if (const std::optional<RowError>& fault = parsed.survey.fault)
     throw bad_input({layout.path, fault->place.line}, fault->cause);
   return parsed;
 }
 
-void refuse_misspelt_in(const Schema& schema, const data::Input& input,
+void refuse_misspelt_in(const Schema& schema, const data::InputFiles& input,
                         const data::DropKnownIds& drop_known) {
   if (schema.refuses_misspelt_ids())
     data::IdSample(schema, input.plan, input.files).refuse_misspelt(drop_known);
 }
 
-data::Input input_to_predict(const Schema& schema, const std::vector<std::string>& paths) {
+data::InputFiles input_to_predict(const Schema& schema, const std::vector<std::string>& paths) {
   return data::input_for(schema, files_to_read(paths), Labels::kIgnored, data::marks_of_model(schema));
 }
 
@@ -68,7 +68,7 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
                           const std::function<void(std::string_view)>& write, const ReadProgress& progress,
                           const data::DropKnownIds& drop_known) {
   using namespace data;
-  Input input = input_to_predict(schema, paths);
+  InputFiles input = input_to_predict(schema, paths);
   if (drop_known) refuse_misspelt_in(schema, input, drop_known);
   add_copied_columns(copied_columns, input);
   std::uint64_t rows = 0;
@@ -77,7 +77,7 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
       log_line("warning: " + input.paths[file] + ": took " + counted(lines, "line") +
                " above the table for a title");
     const RowParser parser(input.plan, input.files[file], file);
-    std::optional<Fault> fault;
+    std::optional<RowError> fault;
     const auto work_on = [&](Chunk& chunk) -> ChunkPipeline::Take {
       ParsedChunk parsed = parser.parse(chunk);
       const std::size_t count = parsed.rows.size;

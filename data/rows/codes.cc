@@ -102,15 +102,15 @@ bool holds_codes(const Column& column, const double* values, std::size_t stride,
 }  // namespace
 
 // It looks at a fixed count of rows, so that how a file falls into chunks changes nothing.
-bool mark_codes(ReadPlan& plan, std::span<const Layout> files) {
+bool mark_codes(ReadPlan& plan, std::span<const FileLayout> files) {
   ReadPlan trial{plan.columns, plan.rule, {}, plan.skip_bad_rows};
   std::vector<Column*> candidates;
   for (std::size_t index = 0; index < plan.columns.size(); ++index) {
     Column& column = trial.columns[index];
-    if (column.role == Role::kLabel) continue;
-    const bool may_be_numbers = column.role == Role::kNumber || column.role == Role::kIgnored;
+    if (column.role == ColumnRole::kLabel) continue;
+    const bool may_be_numbers = column.role == ColumnRole::kNumber || column.role == ColumnRole::kIgnored;
     column.is_open = column.is_open && may_be_numbers && !column.is_id && !column.is_quantity;
-    column.role = column.is_open ? Role::kNumber : Role::kIgnored;
+    column.role = column.is_open ? ColumnRole::kNumber : ColumnRole::kIgnored;
     if (column.is_open) candidates.push_back(&plan.columns[index]);
   }
   if (candidates.empty()) return false;

@@ -8,6 +8,6 @@ namespace lockstep::data {
 
 // Sets is_id on each open column whose whole numbers are codes, and not quantities, as its name or the first
 // rows show. Returns whether there was any.
-bool mark_codes(ReadPlan& plan, std::span<const Layout> files);
+bool mark_codes(ReadPlan& plan, std::span<const FileLayout> files);
 
 }  // namespace lockstep::data

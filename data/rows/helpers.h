@@ -7,11 +7,12 @@
 // How processes on other machines take some of many files off the one that builds the cache.
 namespace lockstep::data {
 
-// From now on, a scan of many files tells `call` the path of an exchange, for help_to_scan().
-void call_helpers_with(std::function<void(const std::string& exchange)> call);
+// From now on, a scan of many files tells `call` the path of a SharedScan, for help_to_scan().
+void call_helpers_with(std::function<void(const std::string& shared_scan)> call);
 
 // Parses files from the last one back, until it meets the scan itself. `admit` sees each file's path first,
 // and may throw. Returns how many it parsed.
-std::uint64_t help_to_scan(const std::string& exchange, const std::function<void(const std::string&)>& admit);
+std::uint64_t help_to_scan(const std::string& shared_scan,
+                           const std::function<void(const std::string&)>& admit);
 
 }  // namespace lockstep::data

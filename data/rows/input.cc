@@ -15,25 +15,26 @@
 namespace lockstep::data {
 namespace {
 
-bool any_has(std::span<const Layout> files, const std::string& name) {
-  return !name.empty() && std::ranges::any_of(files, [&](const Layout& file) {
+bool any_has(std::span<const FileLayout> files, const std::string& name) {
+  return !name.empty() && std::ranges::any_of(files, [&](const FileLayout& file) {
     return std::ranges::find(file.names, name_key(name), name_key) != file.names.end();
   });
 }
 
 bool may_hold_numbers(const Column& column) {
   if (column.is_open) return !column.is_id;
-  return column.role == Role::kLabel || column.role == Role::kNumber || column.role == Role::kWeight;
+  return column.role == ColumnRole::kLabel || column.role == ColumnRole::kNumber ||
+         column.role == ColumnRole::kWeight;
 }
 
 // A file of JSON Lines has no key for a column in which all its values are missing.
-void share_json_columns(std::span<Layout> files) {
+void share_json_columns(std::span<FileLayout> files) {
   std::map<std::string, std::string> all;
-  for (const Layout& file : files) {
+  for (const FileLayout& file : files) {
     if (file.format != kJsonLines) continue;
     for (const std::string& name : file.names) all.emplace(name_key(name), name);
   }
-  for (Layout& file : files) {
+  for (FileLayout& file : files) {
     if (file.format != kJsonLines || file.names.size() >= all.size()) continue;
     std::map<std::string, std::string> lacking = all;
     for (const std::string& name : file.names) lacking.erase(name_key(name));
@@ -42,7 +43,7 @@ void share_json_columns(std::span<Layout> files) {
 }
 
 // The file's own column wins over a key of its name, and an inner folder's key over an outer one's.
-void add_folder_keys(Layout& file) {
+void add_folder_keys(FileLayout& file) {
   const std::vector<FolderKey> keys = folder_keys(file.path);
   for (const FolderKey& key : std::views::reverse(keys)) {
     if (!file.is_table() || any_has({&file, 1}, key.name)) continue;
@@ -58,8 +59,8 @@ Dialect dialect_under(RuleVersion rule, Dialect given) {
   return given;
 }
 
-std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints) {
-  std::vector<Layout> files(paths.size());
+std::vector<FileLayout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints) {
+  std::vector<FileLayout> files(paths.size());
   std::vector<std::exception_ptr> faults(paths.size());
   parallel_blocks(paths.size(), ceil_div(paths.size(), blocks_at_once()),
                   [&](std::size_t at, std::size_t end) {
@@ -82,12 +83,12 @@ std::string_view plainest_format(const Schema& schema) {
   return schema.format == Format::kText ? kPlainText : kCsv;
 }
 
-void expect_format(std::span<const Layout> files, const Schema& schema) {
+void expect_format(std::span<const FileLayout> files, const Schema& schema) {
   const auto name = [](std::string_view format) {
     return file_format(format).holds == Format::kCsv ? "a table" : format;
   };
   const std::string_view wanted = name(plainest_format(schema));
-  for (const Layout& file : files) {
+  for (const FileLayout& file : files) {
     if (name(file.format) == wanted) continue;
     throw bad_input({file.path, 1},
                     fmt::format("it looks like {}, but the training data is {}", name(file.format), wanted),
@@ -95,8 +96,8 @@ void expect_format(std::span<const Layout> files, const Schema& schema) {
   }
 }
 
-void choose_styles(std::span<Layout> files, std::span<const Column> columns, MarkHints marks) {
-  for (Layout& file : files) {
+void choose_styles(std::span<FileLayout> files, std::span<const Column> columns, MarkHints marks) {
+  for (FileLayout& file : files) {
     if (!file.is_table()) continue;
     const auto positions = find_columns(columns, file);
     if (file.format != kCsv) {
@@ -118,16 +119,17 @@ void choose_styles(std::span<Layout> files, std::span<const Column> columns, Mar
   }
 }
 
-Input input_for(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
-                const MarkHints& marks) {
+InputFiles input_for(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
+                     const MarkHints& marks) {
   if (schema.context > 0) {
     throw bad_input({paths.front()}, "the model was trained on synthetic sequences, and cannot read files",
                     "set data.holdout in its job to test it");
   }
   const bool with_label = labels == Labels::kRequired;
-  Input input{{model_columns(schema, with_label), ValueRule(schema.rule, schema.missing), LabelCoder(schema)},
-              {},
-              paths};
+  InputFiles input{
+      {model_columns(schema, with_label), ValueRule(schema.rule, schema.missing), LabelCoder(schema)},
+      {},
+      paths};
   std::vector<Column>& columns = input.plan.columns;
   LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect), .columns = schema.columns};
   if (schema.format == Format::kLibsvm) hints.format = plainest_format(schema);
@@ -135,8 +137,9 @@ Input input_for(const Schema& schema, const std::vector<std::string>& paths, Lab
   for (const Column& column : columns) hints.expected.push_back(column.name);
   input.files = detect_layouts(paths, hints);
   expect_format(input.files, schema);
-  if (with_label && any_has(input.files, schema.weight)) columns.push_back({schema.weight, Role::kWeight});
-  if (with_label && any_has(input.files, schema.group)) columns.push_back({schema.group, Role::kGroup});
+  if (with_label && any_has(input.files, schema.weight))
+    columns.push_back({schema.weight, ColumnRole::kWeight});
+  if (with_label && any_has(input.files, schema.group)) columns.push_back({schema.group, ColumnRole::kGroup});
   choose_styles(input.files, columns, marks);
   return input;
 }

@@ -12,9 +12,9 @@
 namespace lockstep::data {
 
 // How some files are to be read.
-struct Input {
+struct InputFiles {
   ReadPlan plan;
-  std::vector<Layout> files;
+  std::vector<FileLayout> files;
   std::vector<std::string> paths;
 };
 
@@ -29,18 +29,18 @@ struct MarkHints {
 Dialect dialect_under(RuleVersion rule, Dialect given);
 
 // With their folders' keys. Throws the fault of the first file that has one.
-std::vector<Layout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints);
+std::vector<FileLayout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints);
 // A file format in which samples of this schema can be written.
 std::string_view plainest_format(const Schema& schema);
 // Throws unless all hold what a model with this schema reads: tables, libsvm or libffm.
-void expect_format(std::span<const Layout> files, const Schema& schema);
+void expect_format(std::span<const FileLayout> files, const Schema& schema);
 // Checks that each file has the columns, and tells its decimal mark. A file that does not show the mark
 // takes that of the files before it.
-void choose_styles(std::span<Layout> files, std::span<const Column> columns, MarkHints marks);
+void choose_styles(std::span<FileLayout> files, std::span<const Column> columns, MarkHints marks);
 
 // For files whose schema is settled. Weights and groups come with the labels, if any file has them.
-Input input_for(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
-                const MarkHints& marks);
+InputFiles input_for(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
+                     const MarkHints& marks);
 MarkHints marks_of_model(const Schema& schema);
 
 }  // namespace lockstep::data

@@ -16,8 +16,8 @@
 // takes part through `static auto fields(auto& self) { return std::tie(...); }`.
 namespace lockstep::data {
 
-template <class Value>
-concept PlainValue = std::is_arithmetic_v<Value> || std::is_enum_v<Value>;
+template <class T>
+concept PlainValue = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 class Packer {
  public:
@@ -28,18 +28,18 @@ class Packer {
   std::string take() { return std::move(bytes_); }
 
  private:
-  template <class Value>
-  void add(const Value& value) {
-    if constexpr (PlainValue<Value>) {
+  template <class T>
+  void add(const T& value) {
+    if constexpr (PlainValue<T>) {
       bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
-    } else if constexpr (requires { Value::fields(value); }) {
-      add(Value::fields(value));
-    } else if constexpr (requires { std::tuple_size<Value>::value; }) {
+    } else if constexpr (requires { T::fields(value); }) {
+      add(T::fields(value));
+    } else if constexpr (requires { std::tuple_size<T>::value; }) {
       std::apply([this](const auto&... part) { (this->add(part), ...); }, value);
     } else if constexpr (requires { value.has_value(); }) {
       add(value.has_value());
       if (value) add(*value);
-    } else if constexpr (PlainValue<typename Value::value_type>) {
+    } else if constexpr (PlainValue<typename T::value_type>) {
       add(value.size());
       bytes_.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof value[0]);
     } else {
@@ -82,21 +82,21 @@ class Unpacker {
     }
   }
 
-  template <class Value>
-  void take(Value& value) {
-    if constexpr (PlainValue<Value>) {
+  template <class T>
+  void take(T& value) {
+    if constexpr (PlainValue<T>) {
       take_bytes(&value, sizeof value);
-    } else if constexpr (requires { Value::fields(value); }) {
-      auto fields = Value::fields(value);
+    } else if constexpr (requires { T::fields(value); }) {
+      auto fields = T::fields(value);
       take(fields);
-    } else if constexpr (requires { std::tuple_size<Value>::value; }) {
+    } else if constexpr (requires { std::tuple_size<T>::value; }) {
       std::apply([this](auto&... part) { (this->take(part), ...); }, value);
     } else if constexpr (requires { value.has_value(); }) {
       bool is_set = false;
       take(is_set);
       value.reset();
-      if (is_set) take(value.emplace(typename Value::value_type{}));
-    } else if constexpr (PlainValue<typename Value::value_type>) {
+      if (is_set) take(value.emplace(typename T::value_type{}));
+    } else if constexpr (PlainValue<typename T::value_type>) {
       value.resize(take_count());
       take_bytes(value.data(), value.size() * sizeof value[0]);
     } else {

@@ -23,7 +23,7 @@ constexpr std::size_t kRunCells = 1280;  // They stay in the first cache.
 class SameInEveryRow final : public TypedColumn {
  public:
   explicit SameInEveryRow(std::string_view value) : value_(value) {}
-  Value at(std::size_t /*row*/) const override { return value_; }
+  CellValue at(std::size_t /*row*/) const override { return value_; }
 
  private:
   std::string_view value_;
@@ -40,17 +40,17 @@ void Survey::merge(const Survey& later) {
   keep_earlier(fault, later.fault);
 }
 
-RowParser::RowParser(const ReadPlan& plan, const Layout& layout, std::uint64_t file)
+RowParser::RowParser(const ReadPlan& plan, const FileLayout& layout, std::uint64_t file)
     : plan_(plan),
       layout_(layout),
       file_(file),
-      numbers_(count_of(Role::kNumber)),
-      categories_(count_of(Role::kCategory)) {
-  const auto label = std::ranges::find(plan.columns, Role::kLabel, &Column::role);
+      numbers_(count_of(ColumnRole::kNumber)),
+      categories_(count_of(ColumnRole::kCategory)) {
+  const auto label = std::ranges::find(plan.columns, ColumnRole::kLabel, &Column::role);
   if (label != plan.columns.end()) label_ = &*label;
   const auto positions = layout.is_table() ? find_columns(plan.columns, layout)
                                            : std::vector<std::optional<std::size_t>>(plan.columns.size(), 0);
-  std::map<Role, std::size_t> slots;
+  std::map<ColumnRole, std::size_t> slots;
   for (std::size_t index = 0; index < positions.size(); ++index) {
     const Column& column = plan.columns[index];
     const std::optional<std::size_t> position = positions[index];
@@ -60,9 +60,9 @@ RowParser::RowParser(const ReadPlan& plan, const Layout& layout, std::uint64_t f
       label_position_ = *position;
     } else {
       const Feature feature{{column, *position, plan.rule, layout.style}, index, slots[column.role]++};
-      const bool is_plain = column.role == Role::kNumber || column.role == Role::kCategory;
+      const bool is_plain = column.role == ColumnRole::kNumber || column.role == ColumnRole::kCategory;
       if (is_plain || column.is_open) features_.push_back(feature);
-      if (!is_plain && column.role != Role::kIgnored) extras_.push_back(feature);
+      if (!is_plain && column.role != ColumnRole::kIgnored) extras_.push_back(feature);
     }
   }
   folder_keys_.resize(layout.own_columns());
@@ -72,7 +72,7 @@ RowParser::RowParser(const ReadPlan& plan, const Layout& layout, std::uint64_t f
   positions_.erase(std::ranges::unique(positions_).begin(), positions_.end());
 }
 
-std::size_t RowParser::count_of(Role role) const {
+std::size_t RowParser::count_of(ColumnRole role) const {
   return static_cast<std::size_t>(std::ranges::count(plan_.columns, role, &Column::role));
 }
 
@@ -95,7 +95,7 @@ ParsedChunk RowParser::parse(Chunk& chunk, TextCounts* counts) const {
   return out;
 }
 
-bool RowParser::reject(Fault fault, Survey& survey) const {
+bool RowParser::reject(RowError fault, Survey& survey) const {
   if (!plan_.skip_bad_rows) {
     survey.fault = std::move(fault);
   } else if (survey.skipped++ == 0) {
@@ -104,19 +104,19 @@ bool RowParser::reject(Fault fault, Survey& survey) const {
   return plan_.skip_bad_rows;
 }
 
-Sighting RowParser::sighting(const Value& cell, Place place) const {
+QuotedCell RowParser::sighting(const CellValue& cell, Place place) const {
   std::string room;
   return {place, std::string(plan_.rule.text(cell, room))};
 }
 
-std::optional<Fault> RowParser::read_label(const Value& cell, Place place, LabelKey& key) const {
+std::optional<RowError> RowParser::read_label(const CellValue& cell, Place place, LabelKey& key) const {
   if (label_ == nullptr) return std::nullopt;
   const Number number = plan_.rule.number(cell, layout_.style);
   std::string room;
   const bool is_missing = !number.is_finite() && plan_.rule.category(cell, room).empty();
   const std::string_view text = number.is_finite() ? "" : plan_.rule.text(cell, room);
   if (is_missing && !plan_.rule.missing().has_for_numbers(text)) {  // "None" may well be a class.
-    return Fault{
+    return RowError{
         place,
         text.empty() ? "the label is empty" : fmt::format("the label {} means no value", quoted_text(text)),
         kMendOrSkip};
@@ -133,9 +133,9 @@ bool RowParser::add_feature(const Feature& feature, const RowRun& run, ParsedChu
   const ColumnReader& reader = feature.reader;
   ColumnSurvey& survey = out.survey.columns[feature.index];
   RowBlock& rows = out.rows;
-  if (reader.column().role == Role::kNumber)
+  if (reader.column().role == ColumnRole::kNumber)
     return reader.read_numbers(run, &rows.numbers[rows.size * numbers_ + feature.slot], numbers_, survey);
-  if (reader.column().role != Role::kCategory) {
+  if (reader.column().role != ColumnRole::kCategory) {
     std::uint64_t unused = 0;
     return reader.read_ids(run, &unused, 0, survey);
   }
@@ -151,13 +151,13 @@ bool RowParser::add_feature(const Feature& feature, const RowRun& run, ParsedChu
   return true;
 }
 
-std::optional<Fault> RowParser::add_bag(const Feature& feature, const Value& cell, Place place,
-                                        ParsedChunk& out) const {
+std::optional<RowError> RowParser::add_bag(const Feature& feature, const CellValue& cell, Place place,
+                                           ParsedChunk& out) const {
   const Column& column = feature.reader.column();
   BagItems items(cell, column.divider, plan_.rule.version());
   std::string weighted_room;
   std::string room;
-  while (std::optional<Value> item = items.next()) {
+  while (std::optional<CellValue> item = items.next()) {
     Number weight{Number::Kind::kFinite, 1};
     const std::string_view text = column.weight_divider.empty() ? "" : plan_.rule.text(*item, weighted_room);
     if (const std::size_t at = text.rfind(column.weight_divider);
@@ -167,10 +167,10 @@ std::optional<Fault> RowParser::add_bag(const Feature& feature, const Value& cel
       item = text.substr(0, at);
     }
     if (!weight.is_finite()) {
-      return Fault{place,
-                   fmt::format("the weight of {} in column {} is not a finite number", quoted_text(text),
-                               quoted_text(column.name)),
-                   kMendOrSkip};
+      return RowError{place,
+                      fmt::format("the weight of {} in column {} is not a finite number", quoted_text(text),
+                                  quoted_text(column.name)),
+                      kMendOrSkip};
     }
     const std::string_view category = plan_.rule.category(*item, room);
     if (category.empty()) continue;
@@ -181,7 +181,7 @@ std::optional<Fault> RowParser::add_bag(const Feature& feature, const Value& cel
     out.rows.values.push_back(static_cast<float>(weight.value));
   }
   if (items.is_abridged()) {
-    return Fault{
+    return RowError{
         place,
         fmt::format("a list in column {} has \"...\" in place of some items", quoted_text(column.name)),
         "save the arrays as lists, or the table as Parquet"};
@@ -190,38 +190,38 @@ std::optional<Fault> RowParser::add_bag(const Feature& feature, const Value& cel
   return std::nullopt;
 }
 
-std::optional<Fault> RowParser::add_weight(const Column& column, const Value& cell, Place place,
-                                           RowBlock& rows) const {
+std::optional<RowError> RowParser::add_weight(const Column& column, const CellValue& cell, Place place,
+                                              RowBlock& rows) const {
   const Number weight = plan_.rule.number(cell, layout_.style);
   if (weight.kind == Number::Kind::kUnclear) return number_fault(column, sighting(cell, place));
   if ((!weight.is_finite() && weight.kind != Number::Kind::kBoolean) || weight.value < 0) {
-    return Fault{place,
-                 fmt::format("the weight {} in column {} is not a finite number of 0 or more",
-                             quoted_text(sighting(cell, place).text), quoted_text(column.name)),
-                 kMendOrSkip};
+    return RowError{place,
+                    fmt::format("the weight {} in column {} is not a finite number of 0 or more",
+                                quoted_text(sighting(cell, place).text), quoted_text(column.name)),
+                    kMendOrSkip};
   }
   rows.weights.push_back(static_cast<float>(weight.value));
   return std::nullopt;
 }
 
-std::optional<Fault> RowParser::add_extra(const Feature& feature, const Value& cell, Place place,
-                                          ParsedChunk& out) const {
+std::optional<RowError> RowParser::add_extra(const Feature& feature, const CellValue& cell, Place place,
+                                             ParsedChunk& out) const {
   const Column& column = feature.reader.column();
-  if (column.role == Role::kBag) return add_bag(feature, cell, place, out);
-  if (column.role == Role::kWeight) return add_weight(column, cell, place, out.rows);
+  if (column.role == ColumnRole::kBag) return add_bag(feature, cell, place, out);
+  if (column.role == ColumnRole::kWeight) return add_weight(column, cell, place, out.rows);
   std::string room;
-  if (column.role == Role::kCopied) {
+  if (column.role == ColumnRole::kCopied) {
     const std::string_view text = written(cell, plan_.rule.version(), room);
     out.copied.push_back(room.empty() ? text : out.spare.emplace_back(text));
     return std::nullopt;
   }
   if (plan_.rule.is_rounded_id(cell)) return rounded_id_fault(column, sighting(cell, place));
-  (column.role == Role::kGroup ? out.rows.groups : out.rows.split_groups)
+  (column.role == ColumnRole::kGroup ? out.rows.groups : out.rows.split_groups)
       .push_back(hash64(plan_.rule.category(cell, room), 0));
   return std::nullopt;
 }
 
-std::optional<Fault> RowParser::add_extras(const RowRun& run, ParsedChunk& out) const {
+std::optional<RowError> RowParser::add_extras(const RowRun& run, ParsedChunk& out) const {
   for (std::size_t row = 0; !extras_.empty() && row < run.rows(); ++row) {
     for (const Feature& extra : extras_) {
       if (auto fault = add_extra(extra, run.value(row, extra.reader.position()), run.place(row), out))
@@ -237,19 +237,19 @@ void RowParser::take_back(ParsedChunk& out) const {
   rows.labels.resize(label_ == nullptr ? 0 : rows.size);
   rows.numbers.resize(rows.size * numbers_);
   rows.ids.resize(rows.size * categories_);
-  rows.ends.resize(rows.size * count_of(Role::kBag));
+  rows.ends.resize(rows.size * count_of(ColumnRole::kBag));
   rows.items.resize(rows.ends.empty() ? 0 : rows.ends.back());
   rows.values.resize(rows.items.size());
-  rows.weights.resize(rows.size * count_of(Role::kWeight));
-  rows.groups.resize(rows.size * count_of(Role::kGroup));
-  rows.split_groups.resize(rows.size * count_of(Role::kSplit));
-  out.copied.resize(rows.size * count_of(Role::kCopied));
+  rows.weights.resize(rows.size * count_of(ColumnRole::kWeight));
+  rows.groups.resize(rows.size * count_of(ColumnRole::kGroup));
+  rows.split_groups.resize(rows.size * count_of(ColumnRole::kSplit));
+  out.copied.resize(rows.size * count_of(ColumnRole::kCopied));
 }
 
-std::optional<Fault> RowParser::add_labels(const RowRun& run, RowBlock& rows) const {
+std::optional<RowError> RowParser::add_labels(const RowRun& run, RowBlock& rows) const {
   std::array<std::optional<LabelKey>, 10> digits;  // Most labels are one.
   for (std::size_t row = 0; label_ != nullptr && row < run.rows(); ++row) {
-    const Value cell = run.value(row, label_position_);
+    const CellValue cell = run.value(row, label_position_);
     const auto* text = std::get_if<std::string_view>(&cell);
     const auto digit =
         text != nullptr && text->size() == 1 ? static_cast<std::size_t>(text->front() - '0') : digits.size();
@@ -266,7 +266,7 @@ std::optional<Fault> RowParser::add_labels(const RowRun& run, RowBlock& rows) co
 
 // The fault is the right one only for a single row. Several are surveyed only once nothing can fail, because
 // a survey cannot be taken back.
-std::optional<Fault> RowParser::add_all_or_none(const RowRun& run, ParsedChunk& out) const {
+std::optional<RowError> RowParser::add_all_or_none(const RowRun& run, ParsedChunk& out) const {
   RowBlock& rows = out.rows;
   if (auto fault = add_labels(run, rows)) return fault;
   rows.numbers.resize((rows.size + run.rows()) * numbers_);
@@ -277,7 +277,7 @@ std::optional<Fault> RowParser::add_all_or_none(const RowRun& run, ParsedChunk& 
   for (const Feature& feature : features_) {
     if (waits(feature) || add_feature(feature, run, out)) continue;
     const Column& column = feature.reader.column();
-    return (column.role == Role::kNumber ? number_fault : rounded_id_fault)(
+    return (column.role == ColumnRole::kNumber ? number_fault : rounded_id_fault)(
         column, sighting(run.value(0, feature.reader.position()), run.place(0)));
   }
   if (auto fault = add_extras(run, out)) return fault;
@@ -294,7 +294,7 @@ std::optional<Fault> RowParser::add_all_or_none(const RowRun& run, ParsedChunk& 
 }
 
 bool RowParser::add_rows(const RowRun& run, ParsedChunk& out) const {
-  std::optional<Fault> fault = run.rows() == 0 ? std::nullopt : add_all_or_none(run, out);
+  std::optional<RowError> fault = run.rows() == 0 ? std::nullopt : add_all_or_none(run, out);
   if (!fault) return true;
   take_back(out);
   if (run.rows() == 1) return reject(std::move(*fault), out.survey);
@@ -345,7 +345,7 @@ void RowParser::parse_csv(Chunk& chunk, ParsedChunk& out) const {
       const std::string cause =
           fmt::format("the row has {}, but there are {}", counted(cells, "cell"), counted(width, "column"));
       const std::string quoting = records.quoting_remedy();
-      const Fault fault{
+      const RowError fault{
           {file_, records.line()}, cause, kMendOrSkip + (quoting.empty() ? "" : "; or " + quoting)};
       if (!add_kept() || !reject(fault, out.survey)) return;
       continue;
@@ -402,10 +402,10 @@ void RowParser::parse_typed(const Chunk& chunk, ParsedChunk& out) const {
   }
 }
 
-std::optional<Fault> RowParser::add_entries(const LibsvmLine& line, Place place, ParsedChunk& out) const {
+std::optional<RowError> RowParser::add_entries(const LibsvmLine& line, Place place, ParsedChunk& out) const {
   LabelKey key = 0;
   if (auto fault = read_label(line.label, place, key)) return fault;
-  if (!extras_.empty() && line.query.empty()) return Fault{place, "the line has no qid", kMendOrSkip};
+  if (!extras_.empty() && line.query.empty()) return RowError{place, "the line has no qid", kMendOrSkip};
   for (const Feature& groups : extras_) add_extra(groups, line.query, place, out);
   for (const auto& [index, value] : line.entries) {
     out.rows.items.push_back(index);
@@ -425,7 +425,7 @@ void RowParser::parse_libsvm(const Chunk& chunk, ParsedChunk& out) const {
   for (Place place{file_, chunk.first_line}; !text.empty(); ++place.line) {
     const auto problem = line.parse(take_line(text));
     if (line.is_blank) continue;
-    auto fault = problem ? Fault{place, *problem, kMendOrSkip} : add_entries(line, place, out);
+    auto fault = problem ? RowError{place, *problem, kMendOrSkip} : add_entries(line, place, out);
     if (fault && !reject(std::move(*fault), out.survey)) return;
   }
 }

@@ -6,15 +6,15 @@
 #include <span>
 #include <vector>
 
-#include "data/schema/column_reader.h"
-#include "data/schema/columns.h"
-#include "data/fault.h"
-#include "data/schema/inference.h"
-#include "data/schema/labels.h"
 #include "data/formats/layout.h"
+#include "data/formats/text_reader.h"
+#include "data/row_error.h"
 #include "data/rows/rows.h"
 #include "data/rows/text_index.h"
-#include "data/formats/text_reader.h"
+#include "data/schema/column_reader.h"
+#include "data/schema/columns.h"
+#include "data/schema/inference.h"
+#include "data/schema/labels.h"
 
 namespace lockstep::data {
 
@@ -38,8 +38,8 @@ struct Survey {
   std::vector<ColumnSurvey> columns;  // Of those that are open.
   LabelSurvey labels;
   std::uint64_t skipped = 0;
-  std::optional<Fault> first_skipped;
-  std::optional<Fault> fault;  // What ended the reading.
+  std::optional<RowError> first_skipped;
+  std::optional<RowError> fault;  // What ended the reading.
 
   void merge(const Survey& later);
   static auto fields(auto& self) {
@@ -64,7 +64,7 @@ class RowParser {
   using Cells = std::span<const std::string_view>;
 
   // `file` is the file's number in the places that it reports.
-  RowParser(const ReadPlan& plan, const Layout& layout, std::uint64_t file);
+  RowParser(const ReadPlan& plan, const FileLayout& layout, std::uint64_t file);
 
   // Of the columns that it reads, ascending.
   const std::vector<std::size_t>& positions() const { return positions_; }
@@ -81,28 +81,29 @@ class RowParser {
   void parse_json_lines(Chunk& chunk, ParsedChunk& out) const;
   void parse_typed(const Chunk& chunk, ParsedChunk& out) const;
   void parse_libsvm(const Chunk& chunk, ParsedChunk& out) const;
-  std::optional<Fault> add_entries(const LibsvmLine& line, Place place, ParsedChunk& out) const;
+  std::optional<RowError> add_entries(const LibsvmLine& line, Place place, ParsedChunk& out) const;
   bool is_filler(Cells cells) const;
   // Adds rows of a table, up to a fault that ends the reading. Returns whether it goes on.
   bool add_rows(const RowRun& run, ParsedChunk& out) const;
-  std::optional<Fault> add_all_or_none(const RowRun& run, ParsedChunk& out) const;
-  std::optional<Fault> add_labels(const RowRun& run, RowBlock& rows) const;
+  std::optional<RowError> add_all_or_none(const RowRun& run, ParsedChunk& out) const;
+  std::optional<RowError> add_labels(const RowRun& run, RowBlock& rows) const;
   bool add_feature(const Feature& feature, const RowRun& run, ParsedChunk& out) const;
-  std::optional<Fault> add_extras(const RowRun& run, ParsedChunk& out) const;
-  std::optional<Fault> add_extra(const Feature& feature, const Value& cell, Place place,
-                                 ParsedChunk& out) const;
-  std::optional<Fault> add_bag(const Feature& feature, const Value& cell, Place place,
-                               ParsedChunk& out) const;
-  std::optional<Fault> add_weight(const Column& column, const Value& cell, Place place, RowBlock& rows) const;
-  Sighting sighting(const Value& cell, Place place) const;
+  std::optional<RowError> add_extras(const RowRun& run, ParsedChunk& out) const;
+  std::optional<RowError> add_extra(const Feature& feature, const CellValue& cell, Place place,
+                                    ParsedChunk& out) const;
+  std::optional<RowError> add_bag(const Feature& feature, const CellValue& cell, Place place,
+                                  ParsedChunk& out) const;
+  std::optional<RowError> add_weight(const Column& column, const CellValue& cell, Place place,
+                                     RowBlock& rows) const;
+  QuotedCell sighting(const CellValue& cell, Place place) const;
   void take_back(ParsedChunk& out) const;
-  std::optional<Fault> read_label(const Value& cell, Place place, LabelKey& key) const;
+  std::optional<RowError> read_label(const CellValue& cell, Place place, LabelKey& key) const;
   // Returns whether reading goes on.
-  bool reject(Fault fault, Survey& survey) const;
-  std::size_t count_of(Role role) const;
+  bool reject(RowError fault, Survey& survey) const;
+  std::size_t count_of(ColumnRole role) const;
 
   const ReadPlan& plan_;
-  const Layout& layout_;
+  const FileLayout& layout_;
   std::uint64_t file_;
   std::size_t numbers_;
   std::size_t categories_;

@@ -9,9 +9,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "data/formats/chunks.h"
-#include "data/rows/exchange.h"
 #include "data/rows/helpers.h"
 #include "data/rows/packing.h"
+#include "data/rows/shared_scan.h"
 #include "devices/thread_pool.h"
 
 namespace lockstep::data {
@@ -29,7 +29,7 @@ class FileScan {
   // Runs on any thread. What it returns runs in the order of the blocks.
   using Keep = std::function<std::function<void()>(const RowBlock&)>;
 
-  FileScan(const ReadPlan& plan, const Layout& layout, std::uint64_t file, TextCounts& counts, Keep keep)
+  FileScan(const ReadPlan& plan, const FileLayout& layout, std::uint64_t file, TextCounts& counts, Keep keep)
       : parser_(plan, layout, file),
         counts_(counts),
         keep_(std::move(keep)),
@@ -65,16 +65,16 @@ class FileScan {
 // What the files of one scan share.
 struct ScanSetting {
   const ReadPlan& plan;
-  std::span<const Layout> files;
+  std::span<const FileLayout> files;
   Spill& spill;
-  std::optional<Exchange> exchange;
+  std::optional<SharedScan> shared_scan;
   TextCounts counts = TextCounts(plan.columns.size());
 };
 
 // One file's way into the spill: from a helper if it has been there, and otherwise by parsing.
-class FileIntake {
+class FileScanner {
  public:
-  FileIntake(ScanSetting& setting, std::uint64_t file) : setting_(setting), file_(file) {}
+  FileScanner(ScanSetting& setting, std::uint64_t file) : setting_(setting), file_(file) {}
 
   void advance(std::size_t chunks) {
     if (!scan_ && !start()) return;
@@ -98,8 +98,8 @@ class FileIntake {
  private:
   // Returns whether there is anything left to do.
   bool start() {
-    const std::optional<Exchange>& exchange = setting_.exchange;
-    is_done_ = was_helped_ = exchange && !exchange->claim(claim_of(file_)) && adopt(*exchange);
+    const std::optional<SharedScan>& shared_scan = setting_.shared_scan;
+    is_done_ = was_helped_ = shared_scan && !shared_scan->claim(claim_of(file_)) && adopt(*shared_scan);
     if (is_done_) return false;
     entries_.clear();
     scan_ = std::make_unique<FileScan>(
@@ -109,14 +109,14 @@ class FileIntake {
     return true;
   }
 
-  bool adopt(const Exchange& exchange) {
-    const bool is_whole = exchange.read(rows_of(file_), [&](std::string_view record) {
+  bool adopt(const SharedScan& shared_scan) {
+    const bool is_whole = shared_scan.read(rows_of(file_), [&](std::string_view record) {
       RowBlock block;
       survey_ = {};
       unpack(record, block, survey_);
       entries_.push_back(setting_.spill.store(block));
     });
-    exchange.remove(rows_of(file_));
+    shared_scan.remove(rows_of(file_));
     return is_whole;
   }
 
@@ -129,22 +129,22 @@ class FileIntake {
   bool was_helped_ = false;
 };
 
-std::optional<Exchange> ask_for_help(const ReadPlan& plan, std::span<const Layout> files,
-                                     const std::string& folder) {
+std::optional<SharedScan> ask_for_help(const ReadPlan& plan, std::span<const FileLayout> files,
+                                       const std::string& folder) {
   if (files.size() < kFewestFilesToShare) return std::nullopt;
-  std::optional<Exchange> exchange = Exchange::make(folder);
-  if (!exchange) return exchange;
-  Exchange::Writer order(*exchange, kOrder);
+  std::optional<SharedScan> shared_scan = SharedScan::make(folder);
+  if (!shared_scan) return shared_scan;
+  SharedScan::Writer order(*shared_scan, kOrder);
   order.add(packed(plan, files));
   order.finish();
-  exchange->call_helpers();
-  return exchange;
+  shared_scan->call_helpers();
+  return shared_scan;
 }
 
 // Each record is a block and a survey. The last one's survey is the file's.
-void parse_for_exchange(const ReadPlan& plan, const Layout& layout, std::uint64_t file,
-                        const Exchange& exchange) {
-  Exchange::Writer rows(exchange, rows_of(file));
+void parse_for_exchange(const ReadPlan& plan, const FileLayout& layout, std::uint64_t file,
+                        const SharedScan& shared_scan) {
+  SharedScan::Writer rows(shared_scan, rows_of(file));
   TextCounts counts(plan.columns.size());
   FileScan scan(plan, layout, file, counts, [&](const RowBlock& block) {
     return [&rows, record = packed(block, Survey{})] { rows.add(record); };
@@ -157,23 +157,23 @@ void parse_for_exchange(const ReadPlan& plan, const Layout& layout, std::uint64_
 }  // namespace
 
 // One thread alone can read or decompress a file, so several files are open at once.
-Survey scan(const ReadPlan& plan, std::span<const Layout> files, Spill& spill, const std::string& folder,
+Survey scan(const ReadPlan& plan, std::span<const FileLayout> files, Spill& spill, const std::string& folder,
             const ReadProgress& progress) {
   const auto began = std::chrono::steady_clock::now();
   ScanSetting setting{plan, files, spill, ask_for_help(plan, files, folder)};
   Survey survey;
   survey.columns.resize(plan.columns.size());
-  std::deque<FileIntake> open;
+  std::deque<FileScanner> open;
   std::uint64_t helped = 0;
   for (std::size_t next = 0; (next < files.size() || !open.empty()) && !survey.fault;) {
     for (; next < files.size() && open.size() < files_at_once(); ++next) open.emplace_back(setting, next);
     const auto busy =
-        open.size() - static_cast<std::size_t>(std::ranges::count_if(open, &FileIntake::is_done));
+        open.size() - static_cast<std::size_t>(std::ranges::count_if(open, &FileScanner::is_done));
     parallel_for(open.size(), [&](std::size_t index) {
       if (!open[index].is_done()) open[index].advance(blocks_at_once() / busy);
     });
     auto done = static_cast<double>(next - open.size());
-    for (const FileIntake& file : open) done += file.fraction();
+    for (const FileScanner& file : open) done += file.fraction();
     if (progress) progress(open.front().path(), done / static_cast<double>(files.size()));
     for (; !open.empty() && open.front().is_done() && !survey.fault; open.pop_front()) {
       open.front().append_to(survey);
@@ -187,7 +187,7 @@ Survey scan(const ReadPlan& plan, std::span<const Layout> files, Spill& spill, c
   return survey;
 }
 
-std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const Layout> files,
+std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const FileLayout> files,
                                           std::size_t rows) {
   std::vector<ParsedChunk> parsed;
   std::size_t count = 0;
@@ -206,13 +206,13 @@ std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const 
   return parsed;
 }
 
-std::uint64_t help_to_scan(const std::string& exchange,
+std::uint64_t help_to_scan(const std::string& shared_scan,
                            const std::function<void(const std::string&)>& admit) {
-  const Exchange shared(exchange);
+  const SharedScan shared(shared_scan);
   ReadPlan plan;
-  std::vector<Layout> files;
+  std::vector<FileLayout> files;
   if (!shared.read(kOrder, [&](std::string_view record) { unpack(record, plan, files); })) return 0;
-  for (const Layout& file : files) admit(file.path);
+  for (const FileLayout& file : files) admit(file.path);
   std::atomic<std::uint64_t> parsed = 0;
   parallel_for(files_at_once(), [&](std::size_t /*lane*/) {
     for (std::size_t file = files.size(); file-- > 0;) {

@@ -15,12 +15,12 @@ class Spill;
 
 enum class Part : std::uint8_t { kTrain, kValid, kTest };
 
-template <class Value>
+template <class T>
 struct ByPart {
-  std::array<Value, 3> all{};
+  std::array<T, 3> all{};
 
-  Value& operator[](Part part) { return all[static_cast<std::size_t>(part)]; }
-  const Value& operator[](Part part) const { return all[static_cast<std::size_t>(part)]; }
+  T& operator[](Part part) { return all[static_cast<std::size_t>(part)]; }
+  const T& operator[](Part part) const { return all[static_cast<std::size_t>(part)]; }
 };
 
 inline constexpr std::array kParts{Part::kTrain, Part::kValid, Part::kTest};

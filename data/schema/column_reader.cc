@@ -90,7 +90,7 @@ bool is_plain_word(std::uint64_t word) {
 }
 
 // A short text or an integer as a padded cell, which is how most typed ids can take the short cut.
-std::optional<std::string_view> as_short_cell(const Value& value, std::array<char, 32>& room) {
+std::optional<std::string_view> as_short_cell(const CellValue& value, std::array<char, 32>& room) {
   if (const auto* whole = std::get_if<std::int64_t>(&value))
     return std::string_view(room.data(), std::to_chars(room.begin(), room.end(), *whole).ptr);
   const auto* text = std::get_if<std::string_view>(&value);
@@ -104,14 +104,14 @@ void survey_list(std::string_view text, RuleVersion rule, ColumnSurvey& survey) 
     return;
   BagItems items(text, ",", rule);
   if (!items.is_list()) return;
-  const Number first = read_plain_number(std::get<std::string_view>(items.next().value_or(Value())));
+  const Number first = read_plain_number(std::get<std::string_view>(items.next().value_or(CellValue())));
   survey.add_list(first.value != std::trunc(first.value) &&
                   text.find_first_of("'\"") == std::string_view::npos);
 }
 
 }  // namespace
 
-void ColumnReader::survey_value(const Value& value, const Number& number, Place place,
+void ColumnReader::survey_value(const CellValue& value, const Number& number, Place place,
                                 ColumnSurvey& survey) const {
   using enum Number::Kind;
   if (number.kind == kMissing) return;
@@ -124,7 +124,7 @@ void ColumnReader::survey_value(const Value& value, const Number& number, Place 
   survey_list(text, rule_->version(), survey);
 }
 
-bool ColumnReader::read_any_number(const Value& value, const Number& number, Place place, double& to,
+bool ColumnReader::read_any_number(const CellValue& value, const Number& number, Place place, double& to,
                                    ColumnSurvey& survey) const {
   const bool is_there = number.is_finite() || number.kind == Number::Kind::kBoolean;
   to = is_there ? number.value : kNoNumber;
@@ -132,7 +132,7 @@ bool ColumnReader::read_any_number(const Value& value, const Number& number, Pla
   return column_->is_open || is_there || number.kind == Number::Kind::kMissing;
 }
 
-bool ColumnReader::read_any_id(const Value& value, Place place, std::uint64_t& to,
+bool ColumnReader::read_any_id(const CellValue& value, Place place, std::uint64_t& to,
                                ColumnSurvey& survey) const {
   std::string room;
   const std::string_view category = rule_->category(value, room);
@@ -215,7 +215,7 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
   }
   std::array<char, 32> room{};
   for (std::size_t row = 0; row < run.rows(); ++row) {
-    const Value value = run.value(row, position_);
+    const CellValue value = run.value(row, position_);
     const std::optional<std::string_view> cell = as_short_cell(value, room);
     if (!(cell && take_short_cut(row, *cell)) &&
         !read_any_id(value, run.place(row), to[row * stride], survey))

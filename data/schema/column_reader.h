@@ -21,7 +21,7 @@ struct RowRun {
 
   std::size_t rows() const { return lines.size(); }
   bool is_text(std::size_t position) const { return position < width; }
-  Value value(std::size_t row, std::size_t position) const {
+  CellValue value(std::size_t row, std::size_t position) const {
     return is_text(position) ? cells[row * width + position] : (*typed)[position]->at(first_typed_row + row);
   }
   Place place(std::size_t row) const { return {file, lines[row]}; }
@@ -51,11 +51,11 @@ class ColumnReader {
   bool read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride, ColumnSurvey& survey) const;
 
  private:
-  [[gnu::noinline]] bool read_any_number(const Value& value, const Number& number, Place place, double& to,
-                                         ColumnSurvey& survey) const;
-  [[gnu::noinline]] bool read_any_id(const Value& value, Place place, std::uint64_t& to,
+  [[gnu::noinline]] bool read_any_number(const CellValue& value, const Number& number, Place place,
+                                         double& to, ColumnSurvey& survey) const;
+  [[gnu::noinline]] bool read_any_id(const CellValue& value, Place place, std::uint64_t& to,
                                      ColumnSurvey& survey) const;
-  [[gnu::noinline]] void survey_value(const Value& value, const Number& number, Place place,
+  [[gnu::noinline]] void survey_value(const CellValue& value, const Number& number, Place place,
                                       ColumnSurvey& survey) const;
 
   const Column* column_;

@@ -17,14 +17,14 @@ namespace {
 // The columns of all the training files, and the ways in which a job names them.
 class Names {
  public:
-  Names(const DataSpec& spec, std::span<const Layout> files) : spec_(spec), first_(files.front()) {
+  Names(const DataSpec& spec, std::span<const FileLayout> files) : spec_(spec), first_(files.front()) {
     const auto add = [this](const std::string& name) {
       if (index_.emplace(name_key(name), names_.size()).second) names_.emplace_back(trim_cell(name));
     };
-    for (const Layout& file : files)
+    for (const FileLayout& file : files)
       std::ranges::for_each(std::span(file.names).first(file.own_columns()), add);
     own_ = names_.size();
-    for (const Layout& file : files)
+    for (const FileLayout& file : files)
       std::ranges::for_each(std::span(file.names).subspan(file.own_columns()), add);
   }
 
@@ -91,7 +91,7 @@ class Names {
   }
 
   const DataSpec& spec_;
-  const Layout& first_;
+  const FileLayout& first_;
   std::vector<std::string> names_;
   std::size_t own_ = 0;
   std::map<std::string, std::size_t> index_;
@@ -129,7 +129,7 @@ struct Claim {
 
 void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>& columns) {
   std::vector<Claim> claims(columns.size());
-  const auto claim = [&](std::size_t index, const Claim& next, Role role) {
+  const auto claim = [&](std::size_t index, const Claim& next, ColumnRole role) {
     const Claim& held = claims[index];
     // Between globs, ignoring wins.
     const bool outranked = !next.is_exact && (held.is_exact || held.key == "data.ignore");
@@ -144,26 +144,27 @@ void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>
     columns[index].role = role;
     columns[index].is_open = false;
   };
-  const auto claim_list = [&](const std::string& key, const std::vector<std::string>& list, Role role,
+  const auto claim_list = [&](const std::string& key, const std::vector<std::string>& list, ColumnRole role,
                               bool exact) {
     for (const std::string& pattern : list) {
       if (names.exact(pattern).has_value() != exact) continue;
       for (const std::size_t index : names.matching(key, pattern)) claim(index, {key, exact}, role);
     }
   };
-  claim(names.label(), {"data.label", true}, Role::kLabel);
-  if (spec.weight) claim(names.named("data.weight", *spec.weight), {"data.weight", true}, Role::kWeight);
+  claim(names.label(), {"data.label", true}, ColumnRole::kLabel);
+  if (spec.weight)
+    claim(names.named("data.weight", *spec.weight), {"data.weight", true}, ColumnRole::kWeight);
   std::vector<std::string> bags(spec.bags.size());
   std::ranges::transform(spec.bags, bags.begin(), [](const auto& rule) { return rule.first; });
   for (const bool exact : {true, false}) {
-    claim_list("data.ignore", spec.ignore, Role::kIgnored, exact);
-    claim_list("data.bags", bags, Role::kBag, exact);
-    claim_list("data.numbers", spec.numbers, Role::kNumber, exact);
-    claim_list("data.categories", spec.categories, Role::kCategory, exact);
+    claim_list("data.ignore", spec.ignore, ColumnRole::kIgnored, exact);
+    claim_list("data.bags", bags, ColumnRole::kBag, exact);
+    claim_list("data.numbers", spec.numbers, ColumnRole::kNumber, exact);
+    claim_list("data.categories", spec.categories, ColumnRole::kCategory, exact);
     if (!exact || !spec.group) continue;
     // Only its full name makes it a feature too.
     const std::size_t group = names.named("data.group", *spec.group);
-    if (claims[group].key.empty()) claim(group, {"data.group", true}, Role::kGroup);
+    if (claims[group].key.empty()) claim(group, {"data.group", true}, ColumnRole::kGroup);
   }
 }
 
@@ -179,13 +180,13 @@ void apply_rules(const std::string& key, std::vector<std::pair<std::string, Rule
   }
 }
 
-void declare_bags(const DataSpec& spec, const Names& names, std::span<const Layout> files,
+void declare_bags(const DataSpec& spec, const Names& names, std::span<const FileLayout> files,
                   std::vector<Column>& columns) {
-  for (const Layout& file : files) {
+  for (const FileLayout& file : files) {
     for (std::size_t position = 0; position < file.types.size(); ++position) {
       Column& column = columns[names.named("data.train", file.names[position])];
       if (!column.is_open || file.kind_at(position) != ColumnType::Kind::kLists) continue;
-      column.role = Role::kBag;
+      column.role = ColumnRole::kBag;
       column.is_open = false;
       column.divider = BagColumn().divider;
     }
@@ -195,7 +196,8 @@ void declare_bags(const DataSpec& spec, const Names& names, std::span<const Layo
   for (const auto& [pattern, divider] : spec.bag_weights) {
     const std::vector<std::size_t> matched = names.matching("data.bag_weights", pattern);
     const auto has_items = [&](std::size_t index) {
-      return columns[index].role == Role::kBag && columns[index].divider != columns[index].weight_divider;
+      return columns[index].role == ColumnRole::kBag &&
+             columns[index].divider != columns[index].weight_divider;
     };
     if (std::ranges::any_of(matched, has_items)) continue;
     throw bad_input(spec.origin_of("data.bag_weights"),
@@ -210,9 +212,9 @@ bool is_nameless(const std::string& name) {
 }
 
 // A key such as split=train or seed=3 says where the files are, and tells none of their rows apart.
-bool tells_files_apart(const std::string& key, std::span<const Layout> files) {
+bool tells_files_apart(const std::string& key, std::span<const FileLayout> files) {
   std::set<std::string_view> values;
-  for (const Layout& file : files) {
+  for (const FileLayout& file : files) {
     const auto keys = std::span(file.names).subspan(file.own_columns());
     const auto found = std::ranges::find(keys, name_key(key), name_key);
     if (found == keys.end()) return false;
@@ -221,10 +223,11 @@ bool tells_files_apart(const std::string& key, std::span<const Layout> files) {
   return values.size() > 1;
 }
 
-void expect_kind(const Column& column, const Layout& file, std::size_t position) {
+void expect_kind(const Column& column, const FileLayout& file, std::size_t position) {
   using enum ColumnType::Kind;
   const ColumnType::Kind kind = file.kind_at(position);
-  if (kind == kCells || (kind != kOther && (column.role == Role::kBag || column.role == Role::kCopied)))
+  if (kind == kCells ||
+      (kind != kOther && (column.role == ColumnRole::kBag || column.role == ColumnRole::kCopied)))
     return;
   throw bad_input(
       file.header(),
@@ -259,7 +262,7 @@ bool says_code(std::string_view name) {
   return is_thing(words) || (words.ends_with("id") && is_thing(words.substr(0, words.size() - 2)));
 }
 
-std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files,
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const FileLayout> files,
                                     const Schema* earlier) {
   const Names names(spec, files);
   std::vector<Column> columns;
@@ -277,13 +280,13 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout
       column.left_out_because = "it has no name";
     }
   }
-  const auto read_again = [&](std::size_t index, Role role) {
+  const auto read_again = [&](std::size_t index, ColumnRole role) {
     if (columns[index].role != role)
       columns.push_back({.name = names.all()[index], .role = role, .shown_at = columns.size()});
   };
-  if (spec.group) read_again(names.named("data.group", *spec.group), Role::kGroup);
+  if (spec.group) read_again(names.named("data.group", *spec.group), ColumnRole::kGroup);
   if (spec.is_split() && spec.split == Split::kGroup)
-    read_again(names.named("data.split", spec.split_column), Role::kSplit);
+    read_again(names.named("data.split", spec.split_column), ColumnRole::kSplit);
   const std::vector<Column> known =
       earlier == nullptr ? std::vector<Column>() : model_columns(*earlier, false);
   std::erase_if(columns, [&](const Column& column) {
@@ -308,7 +311,7 @@ std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<
   std::vector<std::string> known;
   std::map<std::string, Column*> with_ids;
   for (Column& column : columns) {
-    if (!column.is_open && column.role != Role::kCategory && column.role != Role::kBag) continue;
+    if (!column.is_open && column.role != ColumnRole::kCategory && column.role != ColumnRole::kBag) continue;
     known.push_back(column.name);
     with_ids.emplace(name_key(column.name), &column);
   }
@@ -331,12 +334,14 @@ std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<
 
 std::vector<Column> model_columns(const Schema& schema, bool with_label) {
   std::vector<Column> columns;
-  if (with_label) columns.push_back({schema.label, Role::kLabel});
-  for (const NumberColumn& number : schema.numbers) columns.push_back({number.name, Role::kNumber});
-  for (const std::string& name : schema.categories) columns.push_back({name, Role::kCategory});
+  if (with_label) columns.push_back({schema.label, ColumnRole::kLabel});
+  for (const NumberColumn& number : schema.numbers) columns.push_back({number.name, ColumnRole::kNumber});
+  for (const std::string& name : schema.categories) columns.push_back({name, ColumnRole::kCategory});
   for (const BagColumn& bag : schema.bags) {
-    columns.push_back(
-        {.name = bag.name, .role = Role::kBag, .divider = bag.divider, .weight_divider = bag.weight_divider});
+    columns.push_back({.name = bag.name,
+                       .role = ColumnRole::kBag,
+                       .divider = bag.divider,
+                       .weight_divider = bag.weight_divider});
   }
   std::map<std::string, std::string_view> spaces;
   for (const std::vector<std::string>& list : schema.shared) {
@@ -351,24 +356,25 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label) {
 
 std::vector<Column> id_columns(const Schema& schema) {
   std::vector<Column> columns = model_columns(schema, false);
-  std::erase_if(columns, [](const Column& column) { return column.role == Role::kNumber; });
+  std::erase_if(columns, [](const Column& column) { return column.role == ColumnRole::kNumber; });
   return columns;
 }
 
-std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns, const Layout& file) {
+std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns,
+                                                     const FileLayout& file) {
   std::multimap<std::string, std::size_t> places;
   for (std::size_t place = 0; place < file.names.size(); ++place)
     places.emplace(name_key(file.names[place]), place);
   std::vector<std::optional<std::size_t>> positions(columns.size());
   for (std::size_t index = 0; index < columns.size(); ++index) {
     const Column& column = columns[index];
-    if (column.role == Role::kIgnored && !column.is_open) continue;
+    if (column.role == ColumnRole::kIgnored && !column.is_open) continue;
     const auto [first, last] = places.equal_range(name_key(column.name));
     if (first == last) {
       std::string remedy = suggest(column.name, file.names);
       if (!remedy.starts_with("did you mean") && (column.is_feature() || column.is_open))
         remedy = "add it, or train without it by naming it in data.ignore";
-      if (column.role == Role::kLabel) remedy = "add the labels, under that name";
+      if (column.role == ColumnRole::kLabel) remedy = "add the labels, under that name";
       throw bad_input(file.header(), fmt::format("there is no column {}", quoted_text(column.name)), remedy);
     }
     if (std::next(first) != last) {

@@ -12,7 +12,7 @@
 
 namespace lockstep::data {
 
-enum class Role : std::uint8_t {
+enum class ColumnRole : std::uint8_t {
   kLabel,
   kNumber,
   kCategory,
@@ -27,7 +27,7 @@ enum class Role : std::uint8_t {
 
 struct Column {
   std::string name;
-  Role role = Role::kIgnored;
+  ColumnRole role = ColumnRole::kIgnored;
   bool is_open = false;      // Whether its cells decide the role, which until then is a guess.
   bool is_id = false;        // Whether numbers in it are categories.
   bool is_quantity = false;  // Whether the job gives its full name a scaling.
@@ -39,7 +39,9 @@ struct Column {
   std::string weight_divider;
 
   const std::string& hashed_as() const { return id_space.empty() ? name : id_space; }
-  bool is_feature() const { return role == Role::kNumber || role == Role::kCategory || role == Role::kBag; }
+  bool is_feature() const {
+    return role == ColumnRole::kNumber || role == ColumnRole::kCategory || role == ColumnRole::kBag;
+  }
   // All that parsing needs.
   static auto fields(auto& self) {
     return std::tie(self.name, self.role, self.is_open, self.is_id, self.id_space, self.divider,
@@ -56,7 +58,7 @@ bool says_code(std::string_view name);
 // The columns of the training files, with all that the job and their names say. They are sorted by name, so
 // that their order in a file does not change the model. A folder's key is among them if the job names it, if
 // it tells the files apart, or if the `earlier` model, which may be null, reads it.
-std::vector<Column> declare_columns(const DataSpec& spec, std::span<const Layout> files,
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const FileLayout> files,
                                     const Schema* earlier);
 // Gives each list of tables.shared one space of ids, and returns the lists with the columns' own names.
 std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<Column> columns);
@@ -66,6 +68,6 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label);
 std::vector<Column> id_columns(const Schema& schema);
 
 // Where each column is in `file`; nowhere if it is not read. Throws unless each is there, once.
-std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns, const Layout& file);
+std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns, const FileLayout& file);
 
 }  // namespace lockstep::data

@@ -67,33 +67,34 @@ void ColumnSurvey::merge(const ColumnSurvey& later) {
 void ColumnSurvey::infer(Column& column) const {
   const std::uint64_t distinct = distinct_texts_.count();
   const bool little_text = 10 * texts_ <= numbers_ + texts_ || few_texts_.size() <= kFewTexts;
-  column.role = Role::kIgnored;
+  column.role = ColumnRole::kIgnored;
   column.left_out_because.clear();
   const bool is_shared = !column.id_space.empty();  // The job has then said that it holds ids.
   const bool has_only_lists = lists_ > 0 && lists_ == numbers_ + texts_;
   if (has_only_lists && has_fractions_ && !is_shared) {
     column.left_out_because = "it holds lists of fractions, which are no ids";
   } else if (has_only_lists) {
-    column.role = Role::kBag;
+    column.role = ColumnRole::kBag;
     column.divider = BagColumn().divider;
   } else if (numbers_ + texts_ == 0 && !is_shared) {
     column.left_out_because = "it has no values";
   } else if (!is_shared && (texts_ == 0 || (few_numbers_.size() == kManyNumbers && little_text))) {
-    column.role = Role::kNumber;
+    column.role = ColumnRole::kNumber;
   } else if (!is_shared && texts_ >= kFewestToCallUnique && texts_ > numbers_ &&
              10 * distinct >= 9 * texts_) {
     column.left_out_because = "nearly every row has a value of its own";
   } else {
-    column.role = Role::kCategory;
+    column.role = ColumnRole::kCategory;
   }
 }
 
-std::optional<Fault> ColumnSurvey::ambiguity(const Column& column) const {
-  if (column.role == Role::kCategory && first_rounded_) return rounded_id_fault(column, *first_rounded_);
-  if (column.role != Role::kNumber || !first_text_) return std::nullopt;
+std::optional<RowError> ColumnSurvey::ambiguity(const Column& column) const {
+  if (column.role == ColumnRole::kCategory && first_rounded_)
+    return rounded_id_fault(column, *first_rounded_);
+  if (column.role != ColumnRole::kNumber || !first_text_) return std::nullopt;
   const std::string name = quoted_text(column.name);
   const std::string text = quoted_text(first_text_->text);
-  return Fault{
+  return RowError{
       first_text_->place,
       fmt::format("column {} is ambiguous: it has {} and {}, the first being {}", name,
                   counted(numbers_, "number"), counted(texts_, "text"), text),
@@ -102,12 +103,12 @@ std::optional<Fault> ColumnSurvey::ambiguity(const Column& column) const {
                   name, text)};
 }
 
-std::optional<Fault> ColumnSurvey::bad_number(const Column& column) const {
-  if (column.role != Role::kNumber || !first_unusable_) return std::nullopt;
+std::optional<RowError> ColumnSurvey::bad_number(const Column& column) const {
+  if (column.role != ColumnRole::kNumber || !first_unusable_) return std::nullopt;
   return number_fault(column, *first_unusable_);
 }
 
-Fault rounded_id_fault(const Column& column, const Sighting& cell) {
+RowError rounded_id_fault(const Column& column, const QuotedCell& cell) {
   return {cell.place,
           fmt::format("the id {} in column {} was saved as a float, which has lost its last digits, so it "
                       "stands for other ids too",
@@ -115,7 +116,7 @@ Fault rounded_id_fault(const Column& column, const Sighting& cell) {
           "save the column as integers or text; or if it holds quantities, name it in data.numbers"};
 }
 
-Fault number_fault(const Column& column, const Sighting& cell) {
+RowError number_fault(const Column& column, const QuotedCell& cell) {
   const std::string text = quoted_text(cell.text);
   const std::string subject = fmt::format("{} in column {}", text, quoted_text(column.name));
   const Number point = read_number(cell.text, {'.', true});

@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "data/values/cells.h"
+#include "data/row_error.h"
 #include "data/schema/columns.h"
 #include "data/schema/distinct.h"
-#include "data/fault.h"
+#include "data/values/cells.h"
 
 namespace lockstep::data {
 
@@ -40,9 +40,9 @@ class ColumnSurvey {
   // Sets the role that the cells speak for.
   void infer(Column& column) const;
   // What leaves the inferred role in doubt: the first text among numbers, or the first id that was rounded.
-  std::optional<Fault> ambiguity(const Column& column) const;
+  std::optional<RowError> ambiguity(const Column& column) const;
   // For a column inferred to be numbers, the first that cannot be used.
-  std::optional<Fault> bad_number(const Column& column) const;
+  std::optional<RowError> bad_number(const Column& column) const;
 
   static auto fields(auto& self) {
     return std::tie(self.numbers_, self.texts_, self.few_numbers_, self.few_texts_, self.distinct_texts_,
@@ -62,15 +62,15 @@ class ColumnSurvey {
   std::vector<double> few_numbers_;       // Distinct ones, until they are many.
   std::vector<std::uint64_t> few_texts_;  // Likewise.
   DistinctCounter distinct_texts_;
-  std::optional<Sighting> first_text_;
-  std::optional<Sighting> first_unusable_;
-  std::optional<Sighting> first_rounded_;
+  std::optional<QuotedCell> first_text_;
+  std::optional<QuotedCell> first_unusable_;
+  std::optional<QuotedCell> first_rounded_;
   std::uint64_t lists_ = 0;
   bool has_fractions_ = false;
 };
 
 // Why `cell`, which read_number() found not to be finite, is no value for the column.
-Fault number_fault(const Column& column, const Sighting& cell);
-Fault rounded_id_fault(const Column& column, const Sighting& cell);
+RowError number_fault(const Column& column, const QuotedCell& cell);
+RowError rounded_id_fault(const Column& column, const QuotedCell& cell);
 
 }  // namespace lockstep::data

@@ -26,7 +26,7 @@ struct Label {
   LabelKey key;
   std::string name;
   std::uint64_t count;
-  Sighting first;
+  QuotedCell first;
 };
 
 using LabelList = std::vector<Label>;
@@ -199,11 +199,11 @@ void LabelSurvey::merge(const LabelSurvey& later) {
   }
 }
 
-std::optional<Fault> stray_label(const LabelSurvey& survey, const DataSpec& spec) {
+std::optional<RowError> stray_label(const LabelSurvey& survey, const DataSpec& spec) {
   if (!spec.positive.empty()) return std::nullopt;
   const LabelList labels = survey.values.size() > kMostClasses ? LabelList{} : sorted_labels(survey);
   if (are_mixed_booleans(labels, spec)) return std::nullopt;
-  std::optional<Sighting> stray;
+  std::optional<QuotedCell> stray;
   std::string expected = "a number";
   if (const auto pair = plain_pair(labels, spec)) {
     expected = fmt::format("{} or {}", quoted_text(pair->front().name), quoted_text(pair->back().name));
@@ -214,8 +214,9 @@ std::optional<Fault> stray_label(const LabelSurvey& survey, const DataSpec& spec
     stray = survey.first_text;
   }
   if (!stray) return std::nullopt;
-  return Fault{stray->place, fmt::format("the label {} is not {}", quoted_text(stray->text), expected),
-               "mend it, or set data.bad_rows = \"skip\"; if it is meant, set model.task or data.positive"};
+  return RowError{
+      stray->place, fmt::format("the label {} is not {}", quoted_text(stray->text), expected),
+      "mend it, or set data.bad_rows = \"skip\"; if it is meant, set model.task or data.positive"};
 }
 
 void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& source, Schema& schema) {
@@ -296,7 +297,7 @@ std::optional<float> LabelCoder::code(LabelKey key) const {
   return found == classes_.end() ? std::nullopt : std::optional(found->second);
 }
 
-Fault LabelCoder::unknown(const Sighting& label) const {
+RowError LabelCoder::unknown(const QuotedCell& label) const {
   const char* problem = is_regression_ ? "is not a number" : "is not a class that training saw";
   return {label.place, fmt::format("the label {} {}", quoted_text(label.text), problem), remedy_};
 }

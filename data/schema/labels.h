@@ -7,7 +7,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "data/fault.h"
+#include "data/row_error.h"
 #include "data/schema.h"
 #include "data/spec.h"
 #include "data/values/cells.h"
@@ -25,7 +25,7 @@ LabelKey label_key(std::string_view name);
 struct LabelSurvey {
   struct Seen {
     std::uint64_t count = 0;
-    Sighting first;
+    QuotedCell first;
 
     static auto fields(auto& self) { return std::tie(self.count, self.first); }
   };
@@ -33,7 +33,7 @@ struct LabelSurvey {
   std::unordered_map<LabelKey, Seen> values;  // Incomplete once there are too many to be classes.
   std::uint64_t numbers = 0;
   std::uint64_t texts = 0;
-  std::optional<Sighting> first_text;
+  std::optional<QuotedCell> first_text;
 
   void add(LabelKey key, std::string_view text, Place place);
   // `later` covers rows after all of these.
@@ -42,7 +42,7 @@ struct LabelSurvey {
 };
 
 // The first label that does not belong with the rest: text among numbers, or a rare third value.
-std::optional<Fault> stray_label(const LabelSurvey& survey, const DataSpec& spec);
+std::optional<RowError> stray_label(const LabelSurvey& survey, const DataSpec& spec);
 
 // Sets the schema's task and classes, from all labels but the strays. `source` is where they come from.
 void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& source, Schema& schema);
@@ -59,7 +59,7 @@ class LabelCoder {
 
   // Nothing for a label that the schema does not know.
   std::optional<float> code(LabelKey key) const;
-  Fault unknown(const Sighting& label) const;
+  RowError unknown(const QuotedCell& label) const;
   static auto fields(auto& self) {
     return std::tie(self.is_regression_, self.origin_, self.classes_, self.remedy_);
   }

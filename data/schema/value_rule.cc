@@ -19,7 +19,7 @@ namespace {
 bool is_always_missing(std::string_view text) { return text == "NaN" || text == "nan" || text == "NaT"; }
 
 // Nothing for text and the like, and for integers, which a double may not hold.
-[[gnu::always_inline]] inline std::optional<double> real_of(const Value& value) {
+[[gnu::always_inline]] inline std::optional<double> real_of(const CellValue& value) {
   if (const auto* number = std::get_if<double>(&value)) return as_written(*number);
   if (const auto* number = std::get_if<float>(&value)) return as_written(*number);
   const auto* time = std::get_if<Time>(&value);
@@ -75,7 +75,7 @@ Number ValueRule::number_in_cell(std::string_view text, NumberStyle style) const
   return is_always_missing(text) ? Number{Number::Kind::kMissing} : number;
 }
 
-Number ValueRule::number(const Value& value, NumberStyle style) const {
+Number ValueRule::number(const CellValue& value, NumberStyle style) const {
   if (!is_first()) {
     if (const auto* whole = std::get_if<std::int64_t>(&value))
       return unless_missing(static_cast<double>(*whole));
@@ -86,7 +86,7 @@ Number ValueRule::number(const Value& value, NumberStyle style) const {
   return number_in_cell(written(value, version_, room), style);
 }
 
-std::string_view ValueRule::category(const Value& value, std::string& room) const {
+std::string_view ValueRule::category(const CellValue& value, std::string& room) const {
   std::string_view text;
   const auto* time = std::get_if<Time>(&value);
   if (const std::optional<double> real = is_first() ? std::nullopt : real_of(value)) {
@@ -104,12 +104,12 @@ std::string_view ValueRule::category(const Value& value, std::string& room) cons
   return missing_.has(text) ? "" : text;
 }
 
-std::string_view ValueRule::text(const Value& value, std::string& room) const {
+std::string_view ValueRule::text(const CellValue& value, std::string& room) const {
   const std::string_view text = written(value, version_, room);
   return is_first() || is_ascii(text) ? text : room = composed(text);
 }
 
-bool ValueRule::is_rounded_id(const Value& value) const { return !is_first() && has_lost_digits(value); }
+bool ValueRule::is_rounded_id(const CellValue& value) const { return !is_first() && has_lost_digits(value); }
 
 }  // namespace lockstep::data
 

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/values/cells.h"
 #include "data/spec.h"
+#include "data/values/cells.h"
 #include "data/values/value.h"
 
 namespace lockstep::data {
@@ -25,15 +25,15 @@ class ValueRule {
   // Whether data.missing has numbers, which match in any spelling.
   bool has_missing_numbers() const { return !missing_numbers_.empty(); }
 
-  Number number(const Value& value, NumberStyle style) const;
+  Number number(const CellValue& value, NumberStyle style) const;
   // The same for a text that is trimmed.
   Number number_in_cell(std::string_view text, NumberStyle style) const;
   // The text that its id is hashed from, which is empty if it is missing.
-  std::string_view category(const Value& value, std::string& room) const;
+  std::string_view category(const CellValue& value, std::string& room) const;
   // For a label or a message.
-  std::string_view text(const Value& value, std::string& room) const;
+  std::string_view text(const CellValue& value, std::string& room) const;
   // Whether it would be the id of other values too.
-  bool is_rounded_id(const Value& value) const;
+  bool is_rounded_id(const CellValue& value) const;
 
   static auto fields(auto& self) { return std::tie(self.version_, self.missing_, self.missing_numbers_); }
 

@@ -17,11 +17,13 @@ Error contradiction(const DataSpec& spec, const std::string& key, const std::str
                    "leave " + key + " as it was, or remove model.init");
 }
 
-std::string role_key(Role role) {
-  if (role == Role::kBag) return "data.bags";
-  if (role == Role::kWeight) return "data.weight";
-  if (role == Role::kLabel) return "data.label";
-  return role == Role::kNumber ? "data.numbers" : role == Role::kCategory ? "data.categories" : "data.ignore";
+std::string role_key(ColumnRole role) {
+  if (role == ColumnRole::kBag) return "data.bags";
+  if (role == ColumnRole::kWeight) return "data.weight";
+  if (role == ColumnRole::kLabel) return "data.label";
+  return role == ColumnRole::kNumber     ? "data.numbers"
+         : role == ColumnRole::kCategory ? "data.categories"
+                                         : "data.ignore";
 }
 
 void expect_positives(const Schema& earlier, const DataSpec& spec) {
@@ -58,7 +60,7 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
   return spec;
 }
 
-void follow_columns(const Schema& earlier, const DataSpec& spec, const Layout& file,
+void follow_columns(const Schema& earlier, const DataSpec& spec, const FileLayout& file,
                     std::span<Column> columns) {
   if (earlier.format != Format::kCsv) return;
   const std::vector<Column> known = model_columns(earlier, false);
@@ -67,7 +69,7 @@ void follow_columns(const Schema& earlier, const DataSpec& spec, const Layout& f
   for (const Column& column : known) places.emplace(name_key(column.name), places.size());
   std::size_t features = 0;
   for (Column& column : columns) {
-    if (column.role == Role::kGroup || column.role == Role::kSplit) continue;
+    if (column.role == ColumnRole::kGroup || column.role == ColumnRole::kSplit) continue;
     const auto place = places.find(name_key(column.name));
     const bool is_open = std::exchange(column.is_open, false);
     if (place == places.end()) {
@@ -83,7 +85,7 @@ void follow_columns(const Schema& earlier, const DataSpec& spec, const Layout& f
     }
     column.role = was->role;
     column.id_space = was->hashed_as();
-    if (was->role == Role::kNumber) {
+    if (was->role == ColumnRole::kNumber) {
       const Scaling scaling = earlier.numbers[place->second].scaling;
       if (column.scaling.value_or(scaling) != scaling)
         throw contradiction(spec, "data.scale", "another scaling of " + quoted_text(column.name));

@@ -14,7 +14,7 @@ namespace lockstep::data {
 // The job, with the earlier model's way of reading cells wherever it names none.
 DataSpec with_settings_of(const Schema& earlier, DataSpec spec);
 // Gives the files' columns the roles that they had. New ones are left out.
-void follow_columns(const Schema& earlier, const DataSpec& spec, const Layout& file,
+void follow_columns(const Schema& earlier, const DataSpec& spec, const FileLayout& file,
                     std::span<Column> columns);
 Schema with_labels_of(const Schema& earlier, Schema schema);
 // The earlier schema, with what `now` says of weights, groups and the files' spelling.

@@ -17,8 +17,8 @@ constexpr float kMostRawValue = 4;
 constexpr float kMostRawWeight = 16;  // A bag's weights are often ratings, which mean what they say.
 
 struct IndexMoments {
-  Moments plain;
-  Moments logs;
+  ColumnMoments plain;
+  ColumnMoments logs;
 };
 
 std::optional<Scaling> entry_scaling_asked_for(const DataSpec& spec) {
@@ -36,7 +36,7 @@ std::optional<Scaling> entry_scaling_asked_for(const DataSpec& spec) {
 NumberColumn fit_index(const IndexMoments& index, std::uint64_t rows) {
   NumberColumn rule = fit_number(index.plain, index.logs, std::nullopt);
   if (index.plain.count() >= rows && rule.factor != 0) return rule;
-  const Moments& moments = rule.scaling == Scaling::kLog ? index.logs : index.plain;
+  const ColumnMoments& moments = rule.scaling == Scaling::kLog ? index.logs : index.plain;
   rule.shift = 0;
   rule.factor = static_cast<float>(1 / std::sqrt(moments.variance() + moments.mean() * moments.mean()));
   return rule;

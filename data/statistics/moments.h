@@ -8,7 +8,7 @@
 namespace lockstep::data {
 
 // Sums are taken about the first value, so that a large mean costs no precision.
-class Moments {
+class ColumnMoments {
  public:
   void add(double value) {
     if (count_++ == 0) origin_ = value;
@@ -20,7 +20,7 @@ class Moments {
     sums_[3] += square * square;
   }
   void add(std::span<const double> values) {
-    Moments in_registers = *this;
+    ColumnMoments in_registers = *this;
     for (const double value : values) in_registers.add(value);
     *this = in_registers;
   }

@@ -53,38 +53,38 @@ class alignas(64) Tally {
  public:
   Tally(const Column& column, std::size_t slot, const Schema& schema)
       : column_(column), slot_(slot), missing_id_(category_id(column.hashed_as(), "", schema.rule)) {
-    if (column.role != Role::kLabel) return;
+    if (column.role != ColumnRole::kLabel) return;
     coder_.emplace(schema);
     class_counts_.resize(schema.classes.size());
   }
 
   void add(const RowBlock& block) {
-    if (column_.role == Role::kNumber) add_numbers(block);
-    if (column_.role == Role::kCategory) add_ids(block);
-    if (column_.role == Role::kBag) add_bags(block);
-    if (column_.role == Role::kWeight)
+    if (column_.role == ColumnRole::kNumber) add_numbers(block);
+    if (column_.role == ColumnRole::kCategory) add_ids(block);
+    if (column_.role == ColumnRole::kBag) add_bags(block);
+    if (column_.role == ColumnRole::kWeight)
       each(block, block.weights, [this](float weight) { plain_.add(weight); });
-    if (column_.role == Role::kGroup)
+    if (column_.role == ColumnRole::kGroup)
       each(block, block.groups, [this](std::uint64_t id) { distinct_.add(id); });
     if (coder_) each(block, block.labels, [this, &coder = *coder_](LabelKey key) { add_label(coder, key); });
   }
 
   ColumnReport complete(const DataSpec& spec, Schema& schema) const {
-    if (column_.role == Role::kIgnored) return {column_.name, "ignored", column_.left_out_because};
-    if (column_.role == Role::kCategory) {
+    if (column_.role == ColumnRole::kIgnored) return {column_.name, "ignored", column_.left_out_because};
+    if (column_.role == ColumnRole::kCategory) {
       schema.categories.push_back(column_.name);
       return {column_.name, "category", "", distinct_.count(), missing_};
     }
-    if (column_.role == Role::kBag) {
+    if (column_.role == ColumnRole::kBag) {
       schema.bags.push_back({column_.name, column_.divider, column_.weight_divider});
       return {column_.name, "bag", fmt::format("{:.3g} items a row", plain_.mean()), distinct_.count(),
               missing_};
     }
-    if (column_.role == Role::kWeight)
+    if (column_.role == ColumnRole::kWeight)
       return {column_.name, "weight", fmt::format("mean {:.4g}", plain_.mean())};
-    if (column_.role == Role::kGroup) return {column_.name, "group", "", distinct_.count()};
-    if (column_.role == Role::kSplit) return {};
-    if (column_.role == Role::kNumber) {
+    if (column_.role == ColumnRole::kGroup) return {column_.name, "group", "", distinct_.count()};
+    if (column_.role == ColumnRole::kSplit) return {};
+    if (column_.role == ColumnRole::kNumber) {
       NumberColumn& number = schema.numbers.emplace_back(fit_number(plain_, logs_, column_.scaling));
       number.name = column_.name;
       number.flags_missing = missing_ > 0;
@@ -99,21 +99,21 @@ class alignas(64) Tally {
     schema.centres_labels =
         spec.edition > kFirstEdition &&
         std::abs(unrounded_.mean()) > kFarLabelDeviations * std::sqrt(unrounded_.variance());
-    const Moments& labels = schema.centres_labels ? unrounded_ : plain_;
+    const ColumnMoments& labels = schema.centres_labels ? unrounded_ : plain_;
     schema.label_mean = labels.mean();
     schema.label_deviation = labels.variance() > 0 ? std::sqrt(labels.variance()) : 1;
     return {column_.name, "label", "", class_counts_.size()};
   }
 
   std::uint64_t distinct_ids() const {
-    if (column_.role == Role::kBag) return distinct_.count();
-    return column_.role == Role::kCategory ? distinct_.count() + (missing_ > 0 ? 1 : 0) : 0;
+    if (column_.role == ColumnRole::kBag) return distinct_.count();
+    return column_.role == ColumnRole::kCategory ? distinct_.count() + (missing_ > 0 ? 1 : 0) : 0;
   }
-  bool is_weightless() const { return column_.role == Role::kWeight && plain_.mean() == 0; }
+  bool is_weightless() const { return column_.role == ColumnRole::kWeight && plain_.mean() == 0; }
 
  private:
-  template <class Value, class Action>
-  void each(const RowBlock& block, const std::vector<Value>& cells, const Action& action) const {
+  template <class T, class Action>
+  void each(const RowBlock& block, const std::vector<T>& cells, const Action& action) const {
     const std::size_t width = cells.size() / block.size;
     for (std::size_t row = 0; row < block.size; ++row) {
       if (block.parts[row] == Part::kTrain) action(cells[row * width + slot_]);
@@ -133,14 +133,14 @@ class alignas(64) Tally {
   }
 
   // Passes on the training cells that are `wanted`, a few at a time. Picking them takes no branch.
-  template <class Value, class Wanted, class Take>
-  void pick(const RowBlock& block, const std::vector<Value>& cells, const Wanted& wanted,
+  template <class T, class Wanted, class Take>
+  void pick(const RowBlock& block, const std::vector<T>& cells, const Wanted& wanted,
             const Take& take) const {
     const std::size_t width = cells.size() / block.size;
-    const Value* const column = cells.data() + slot_;
+    const T* const column = cells.data() + slot_;
     const Part* const parts = block.parts.data();
     constexpr std::size_t kRowsAhead = 48;
-    std::array<Value, 256> picked{};
+    std::array<T, 256> picked{};
     for (std::size_t first = 0; first < block.size; first += picked.size()) {
       std::size_t count = 0;
       for (std::size_t row = first, end = std::min(first + picked.size(), block.size); row < end; ++row) {
@@ -200,9 +200,9 @@ class alignas(64) Tally {
   std::uint64_t missing_id_;
   std::optional<LabelCoder> coder_;
   std::uint64_t missing_ = 0;
-  Moments plain_;
-  Moments logs_;
-  Moments unrounded_;  // Of labels, which samples hold as floats.
+  ColumnMoments plain_;
+  ColumnMoments logs_;
+  ColumnMoments unrounded_;  // Of labels, which samples hold as floats.
   DistinctCounter distinct_;
   std::vector<std::uint64_t> class_counts_;
 };
@@ -211,11 +211,12 @@ class alignas(64) Tally {
 
 double signed_log_of(double value) { return SignedLog::get()(value); }
 
-NumberColumn fit_number(const Moments& plain, const Moments& logs, std::optional<Scaling> scaling) {
+NumberColumn fit_number(const ColumnMoments& plain, const ColumnMoments& logs,
+                        std::optional<Scaling> scaling) {
   const bool long_tail = plain.kurtosis() > kLongTailKurtosis && 2 * logs.kurtosis() < plain.kurtosis();
   NumberColumn number{.scaling = scaling.value_or(long_tail ? Scaling::kLog : Scaling::kStandard)};
   if (number.scaling == Scaling::kNone) return number;
-  const Moments& moments = number.scaling == Scaling::kLog ? logs : plain;
+  const ColumnMoments& moments = number.scaling == Scaling::kLog ? logs : plain;
   number.shift = static_cast<float>(moments.mean());
   // The spread is taken about the rounded shift. A constant column teaches nothing, so it stays 0.
   const double rounding = moments.mean() - number.shift;
@@ -259,7 +260,7 @@ void scale_column(const NumberColumn& column, const double* values, std::size_t 
 Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<const Column> columns,
                       const DataSpec& spec, Schema& schema) {
   std::vector<Tally> tallies;
-  std::map<Role, std::size_t> slots;
+  std::map<ColumnRole, std::size_t> slots;
   for (const Column& column : columns) tallies.emplace_back(column, slots[column.role]++, schema);
   DistinctCounter indices;
   EntryScaler entries;

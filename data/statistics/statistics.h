@@ -27,7 +27,8 @@ Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<c
 // sign(x) ln(1 + |x|)
 double signed_log_of(double value);
 // From the moments of some values and of their signed logarithms. It chooses the scaling if none is given.
-NumberColumn fit_number(const Moments& plain, const Moments& logs, std::optional<Scaling> scaling);
+NumberColumn fit_number(const ColumnMoments& plain, const ColumnMoments& logs,
+                        std::optional<Scaling> scaling);
 // Scales the numbers that were constant for `schema`, and vary in `now`, which has the same ones.
 void wake_constant_columns(Schema& schema, const Schema& now);
 

@@ -83,7 +83,7 @@ std::string_view divider_in(std::string_view items, std::string_view given) {
 
 }  // namespace
 
-BagItems::BagItems(const Value& cell, std::string_view divider, RuleVersion rule)
+BagItems::BagItems(const CellValue& cell, std::string_view divider, RuleVersion rule)
     : rule_(rule), divider_(divider) {
   if (const auto* list = std::get_if<List>(&cell)) {
     list_ = *list;
@@ -126,7 +126,7 @@ std::string_view BagItems::unwrapped(std::string_view item) {
   return item == "None" || item == "null" || item == "NULL" || item == "nan" || item == "NaN" ? "" : item;
 }
 
-std::optional<Value> BagItems::next() {
+std::optional<CellValue> BagItems::next() {
   if (lone_) return std::exchange(lone_, std::nullopt);
   if (list_.first < list_.end) return list_.items->at(list_.first++);
   if (is_bracketed_) rest_ = trim_cell(rest_);

@@ -13,12 +13,12 @@ namespace lockstep::data {
 // list as Python, JSON, NumPy or PostgreSQL write it.
 class BagItems {
  public:
-  BagItems(const Value& cell, std::string_view divider, RuleVersion rule);
+  BagItems(const CellValue& cell, std::string_view divider, RuleVersion rule);
   BagItems(const BagItems&) = delete;
   BagItems& operator=(const BagItems&) = delete;
 
   // It lasts until the next call.
-  std::optional<Value> next();
+  std::optional<CellValue> next();
   bool is_list() const { return is_bracketed_ || list_.items != nullptr; }
   // Whether "..." has stood for some items, as in NumPy's text of a long array.
   bool is_abridged() const { return is_abridged_; }
@@ -28,7 +28,7 @@ class BagItems {
   std::string_view unwrapped(std::string_view item);
 
   RuleVersion rule_;
-  std::optional<Value> lone_;
+  std::optional<CellValue> lone_;
   List list_;
   std::string_view rest_;
   std::string_view divider_;

@@ -12,10 +12,10 @@
 #include <ranges>
 
 #include "base/text.h"
-#include "data/values/cells.h"
 #include "data/files/encoding.h"
-#include "data/values/times.h"
 #include "data/files/unicode.h"
+#include "data/values/cells.h"
+#include "data/values/times.h"
 
 namespace lockstep::data {
 namespace {
@@ -83,7 +83,7 @@ std::string_view as_cell(std::string_view text, std::string& room) {
   return room = std::move(plain);
 }
 
-struct Writer {
+struct Speller {
   RuleVersion rule;
   std::string& room;
 
@@ -154,8 +154,8 @@ bool is_uuid(std::string_view text) {
 
 }  // namespace
 
-std::string_view written(const Value& value, RuleVersion rule, std::string& room) {
-  return std::visit(Writer{rule, room}, value);
+std::string_view written(const CellValue& value, RuleVersion rule, std::string& room) {
+  return std::visit(Speller{rule, room}, value);
 }
 
 double as_written(float number) {
@@ -195,7 +195,7 @@ std::optional<std::string> canonical_text(std::string_view text) {
   return time->kind == Time::Kind::kDuration ? canonical_number(seconds_of(*time)) : canonical_time(*time);
 }
 
-bool has_lost_digits(const Value& value) {
+bool has_lost_digits(const CellValue& value) {
   // Spreadsheets write six digits of a number that has twelve or more, as in 1.23457E+11.
   constexpr double kCutBySpreadsheets = 1e11;
   constexpr std::size_t kFewestPlaces = 4;

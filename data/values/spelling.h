@@ -11,7 +11,7 @@
 namespace lockstep::data {
 
 // The value as programs write it in a cell, trimmed. A NaN is empty. It may lie in `room`.
-std::string_view written(const Value& value, RuleVersion rule, std::string& room);
+std::string_view written(const CellValue& value, RuleVersion rule, std::string& room);
 
 // 0.1 as a float is 0.10000000149011612 as a double. These give 0.1 for both.
 double as_written(float number);
@@ -23,6 +23,6 @@ std::string canonical_number(double number);
 std::optional<std::string> canonical_text(std::string_view text);
 
 // Whether it is a whole number in a float, or in a float's spelling, that is too long to have all its digits.
-bool has_lost_digits(const Value& value);
+bool has_lost_digits(const CellValue& value);
 
 }  // namespace lockstep::data

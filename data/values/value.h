@@ -39,13 +39,13 @@ struct List {
 };
 
 // A text is UTF-8, and a null is the empty text. A value owns nothing.
-using Value = std::variant<std::string_view, bool, std::int64_t, std::uint64_t, float, double, Decimal, Time,
-                           Binary, List>;
+using CellValue = std::variant<std::string_view, bool, std::int64_t, std::uint64_t, float, double, Decimal,
+                               Time, Binary, List>;
 
 class TypedColumn {
  public:
   virtual ~TypedColumn() = default;
-  virtual Value at(std::size_t row) const = 0;
+  virtual CellValue at(std::size_t row) const = 0;
 };
 
 // By position in their file, and null where one is not read.

@@ -162,22 +162,22 @@ class SafetensorsSource final : public InitialWeights::Source {
 
 // The one that the folder's model was made of, if it is still there.
 std::optional<Checkpoint> checkpoint_of_model(Files& files, const std::string& run) {
-  const CheckpointDir shelf(files, run);
-  const std::vector<std::uint64_t> steps = shelf.steps();
+  const CheckpointDir checkpoints(files, run);
+  const std::vector<std::uint64_t> steps = checkpoints.steps();
   if (steps.empty()) return std::nullopt;
-  const Checkpoint last = shelf.read(steps.back());
+  const Checkpoint last = checkpoints.read(steps.back());
   const TrainSettings train = parse_stored_job(last.job, last.folder).train;
   if (last.sample_count > 0 && !is_final(train, last, Timetable(train, last.sample_count).total_steps()))
     return std::nullopt;
-  return chosen_checkpoint(train, shelf, last);
+  return chosen_checkpoint(train, checkpoints, last);
 }
 
 // RUN/checkpoints/step-N
 Checkpoint checkpoint_in(Files& files, const std::string& path) {
   const std::filesystem::path folder = (std::filesystem::path(path) / "").parent_path();
-  const CheckpointDir shelf(files, folder.parent_path().parent_path());
-  for (const std::uint64_t step : shelf.steps()) {
-    if (shelf.folder(step) == folder) return shelf.read(step);
+  const CheckpointDir checkpoints(files, folder.parent_path().parent_path());
+  for (const std::uint64_t step : checkpoints.steps()) {
+    if (checkpoints.folder(step) == folder) return checkpoints.read(step);
   }
   throw bad_input({path}, "a checkpoint must lie in a folder named checkpoints/step-N");
 }

@@ -59,8 +59,8 @@ class Flattener {
   }
 
  private:
-  Value converted(const toml::node& node) const {
-    Value value{.where = {file_, has_lines_ ? node.source().begin.line : 0}};
+  TomlValue converted(const toml::node& node) const {
+    TomlValue value{.where = {file_, has_lines_ ? node.source().begin.line : 0}};
     if (const auto* flag = node.as_boolean()) value.content = flag->get();
     if (const auto* whole = node.as_integer()) value.content = whole->get();
     if (const auto* real = node.as_floating_point()) value.content = real->get();
@@ -70,11 +70,11 @@ class Flattener {
       value.content = text->get();
     }
     if (const toml::array* array = node.as_array()) {
-      auto& list = value.content.emplace<Value::List>();
+      auto& list = value.content.emplace<TomlValue::List>();
       for (const toml::node& item : *array) list.push_back(converted(item));
     }
     if (const toml::table* table = node.as_table()) {
-      auto& fields = value.content.emplace<Value::Table>();
+      auto& fields = value.content.emplace<TomlValue::Table>();
       for (const auto& [name, child] : *table) fields.push_back({std::string(name.str()), converted(child)});
     }
     return value;
@@ -105,7 +105,7 @@ std::string syntax_remedy(std::string_view text, std::uint64_t line) {
 
 }  // namespace
 
-std::string Value::shown() const {
+std::string TomlValue::shown() const {
   if (const auto* flag = get<bool>()) return *flag ? "true" : "false";
   if (const auto* whole = get<std::int64_t>()) return std::to_string(*whole);
   if (const auto* real = get<double>()) return fmt::format("{:#}", *real);

@@ -14,8 +14,8 @@ namespace lockstep {
 
 inline constexpr std::size_t kMaxJobBytes = std::size_t{16} << 20;
 
-struct Value {
-  using List = std::vector<Value>;
+struct TomlValue {
+  using List = std::vector<TomlValue>;
   struct Field;
   using Table = std::vector<Field>;  // Only inside a list, or empty.
   struct Date {};
@@ -32,13 +32,13 @@ struct Value {
   std::string shown() const;
 };
 
-struct Value::Field {
+struct TomlValue::Field {
   std::string key;
-  Value value;
+  TomlValue value;
 };
 
 struct Entry {
-  Value value;
+  TomlValue value;
   std::string base;  // The folder that its relative paths start from.
 };
 

@@ -46,11 +46,11 @@ std::vector<std::string> matching_files(const std::string& base, const std::stri
 
 // None unless the value is a list of only this type.
 template <class Item>
-std::optional<std::vector<Item>> list_of(const Value& value) {
-  const auto* list = value.get<Value::List>();
+std::optional<std::vector<Item>> list_of(const TomlValue& value) {
+  const auto* list = value.get<TomlValue::List>();
   if (list == nullptr) return std::nullopt;
   std::vector<Item> items;
-  for (const Value& each : *list) {
+  for (const TomlValue& each : *list) {
     const auto* item = each.get<Item>();
     if (item == nullptr) return std::nullopt;
     items.push_back(*item);
@@ -58,7 +58,7 @@ std::optional<std::vector<Item>> list_of(const Value& value) {
   return items;
 }
 
-LayerSetting layer_setting(const std::string& key, const Value& value) {
+LayerSetting layer_setting(const std::string& key, const TomlValue& value) {
   if (const auto* flag = value.get<bool>()) return *flag;
   if (const auto* whole = value.get<std::int64_t>()) return *whole;
   if (const auto* real = value.get<double>()) return *real;
@@ -96,7 +96,7 @@ std::optional<Entry> KeyReader::take(const std::string& key) {
 
 void KeyReader::take_empty_table(const std::string& key) {
   const auto found = unread_.find(key);
-  if (found == unread_.end() || found->second.value.get<Value::Table>() == nullptr) return;
+  if (found == unread_.end() || found->second.value.get<TomlValue::Table>() == nullptr) return;
   job_.data.origins.emplace(key, found->second.value.where);
   unread_.erase(found);
 }
@@ -121,9 +121,9 @@ void KeyReader::read_rules(const std::string& key, std::vector<std::pair<std::st
 void KeyReader::operator()(const std::string& key, std::vector<std::pair<std::string, Scaling>>& scale) {
   take_empty_table(key);
   std::optional<Scaling> for_all;
-  (*this)(key, for_all, keys::Words(keys::kScalings));
+  (*this)(key, for_all, keys::Choices(keys::kScalings));
   if (for_all) scale.emplace_back("*", *for_all);
-  read_rules(key, scale, keys::Words(keys::kScalings));
+  read_rules(key, scale, keys::Choices(keys::kScalings));
 }
 
 void KeyReader::operator()(const std::string& key, Dividers& dividers) {
@@ -210,7 +210,7 @@ void KeyReader::read(const Source& from, double& real, keys::Real range) {
 }
 
 void KeyReader::read(const Source& from, std::array<double, 2>& pair, keys::Real range) {
-  const auto* list = from.value.get<Value::List>();
+  const auto* list = from.value.get<TomlValue::List>();
   if (list == nullptr || list->size() != 2) throw from.wrong("two numbers, such as [0.9, 0.999]");
   for (std::size_t i = 0; i < 2; ++i) read(from.with((*list)[i]), pair[i], range);
 }
@@ -251,7 +251,7 @@ void KeyReader::read(const Source& from, std::string& folder, keys::Folder /*how
 }
 
 void KeyReader::read(const Source& from, Layer& layer) {
-  const auto* table = from.value.get<Value::Table>();
+  const auto* table = from.value.get<TomlValue::Table>();
   if (table == nullptr) throw from.wrong("a list of tables", "start each layer with [[model.layer]]");
   layer.where = from.value.where;
   for (const auto& [key, value] : *table) {
@@ -273,8 +273,8 @@ void KeyReader::read(const Source& from, Layer& layer) {
 }
 
 void KeyReader::read(const Source& from, std::vector<std::string>& paths, keys::Paths /*how*/) const {
-  const auto* many = from.value.get<Value::List>();
-  for (const Value& item : many != nullptr ? std::span(*many) : std::span(&from.value, 1)) {
+  const auto* many = from.value.get<TomlValue::List>();
+  for (const TomlValue& item : many != nullptr ? std::span(*many) : std::span(&from.value, 1)) {
     const auto* pattern = item.get<std::string>();
     if (pattern == nullptr || pattern->empty())
       throw from.with(item).wrong("a file, a glob or a list of them");
@@ -304,13 +304,13 @@ void KeyReader::read(const Source& from, Validation& valid) const {
 void KeyReader::read(const Source& from, DataSpec& data, keys::SplitWord /*how*/) {
   const auto* word = from.value.get<std::string>();
   if (word == nullptr || !lower(*word).starts_with(keys::kGroupPrefix))
-    return read(from, data.split, keys::Words(keys::kSplits));
+    return read(from, data.split, keys::Choices(keys::kSplits));
   data.split = Split::kGroup;
   data.split_column = trim(std::string_view(*word).substr(keys::kGroupPrefix.size()));
   if (data.split_column.empty()) throw from.wrong(R"("group:" and a column's name)");
 }
 
-std::size_t KeyReader::choose(const Source& from, keys::Words words) {
+std::size_t KeyReader::choose(const Source& from, keys::Choices words) {
   const auto* text = from.value.get<std::string>();
   const std::string word = text != nullptr ? lower(*text) : "";
   if (const auto found = std::ranges::find(words, word); found != words.end())

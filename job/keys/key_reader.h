@@ -37,10 +37,10 @@ class KeyReader {
  private:
   struct Source {
     const std::string& key;
-    const Value& value;
+    const TomlValue& value;
     const std::string& base;
 
-    Source with(const Value& item) const { return {key, item, base}; }
+    Source with(const TomlValue& item) const { return {key, item, base}; }
     Error wrong(const std::string& wanted, std::string remedy = {}) const;
   };
 
@@ -66,24 +66,24 @@ class KeyReader {
   void read(const Source& from, std::vector<std::string>& paths, keys::Paths) const;
   void read(const Source& from, Validation& valid) const;
   static void read(const Source& from, DataSpec& data, keys::SplitWord);
-  static std::size_t choose(const Source& from, keys::Words words);
+  static std::size_t choose(const Source& from, keys::Choices words);
 
-  static void read(const Source& from, std::string& word, keys::Words words) {
+  static void read(const Source& from, std::string& word, keys::Choices words) {
     word = words[choose(from, words)];
   }
 
   template <class Choice>
     requires std::is_enum_v<Choice> || std::is_same_v<Choice, bool>
-  static void read(const Source& from, Choice& choice, keys::Words words) {
+  static void read(const Source& from, Choice& choice, keys::Choices words) {
     choice = static_cast<Choice>(choose(from, words));
   }
 
   // One value stands for a list of one.
   template <class Item, class... How>
   static void read(const Source& from, std::vector<Item>& list, const How&... how) {
-    const auto* many = from.value.get<Value::List>();
+    const auto* many = from.value.get<TomlValue::List>();
     list.clear();
-    for (const Value& item : many != nullptr ? std::span(*many) : std::span(&from.value, 1)) {
+    for (const TomlValue& item : many != nullptr ? std::span(*many) : std::span(&from.value, 1)) {
       read(from.with(item), list.emplace_back(), how...);
     }
   }

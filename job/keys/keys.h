@@ -34,7 +34,7 @@ struct SplitWord {};
 inline constexpr std::string_view kGroupPrefix = "group:";
 
 // The words that a key may have; for an enum, in its order.
-using Words = std::span<const std::string_view>;
+using Choices = std::span<const std::string_view>;
 inline constexpr std::string_view kModelKinds[] = {"linear", "fm",    "deepfm",  "dlrm",
                                                    "mlp",    "graph", "encoder", "gpt"};
 inline constexpr std::string_view kTasks[] = {"binary", "multiclass", "regression", "next_byte"};
@@ -67,13 +67,13 @@ void visit_table_reading(Visitor& visit, Data& data) {
   visit("data.quote", data.dialect.quote);
   visit("data.escape", data.dialect.escape);
   visit("data.decimal", data.decimal, std::string_view(".,"));
-  visit("data.unseen", data.allows_unseen, Words(kUnseen));
+  visit("data.unseen", data.allows_unseen, Choices(kUnseen));
 }
 
 template <class Visitor, class Data>
 void visit_data(Visitor& visit, Data& data) {
   visit.only_if(true);
-  visit("data.synthetic", data.synthetic, Words(kSynthetic));
+  visit("data.synthetic", data.synthetic, Choices(kSynthetic));
   visit.only_if(data.is_synthetic(), "without data.synthetic");
   visit("data.samples", data.samples, Count{1, kMaxSyntheticSamples});
   visit.only_if(!data.is_synthetic(), "on synthetic data");
@@ -96,7 +96,7 @@ void visit_data(Visitor& visit, Data& data) {
   visit("data.bags", data.bags);
   visit("data.bag_weights", data.bag_weights);
   visit("data.keep_text", data.keep_text);
-  visit("data.bad_rows", data.skip_bad_rows, Words(kBadRows));
+  visit("data.bad_rows", data.skip_bad_rows, Choices(kBadRows));
   visit.only_if(true);
   visit("data.shuffle", data.shuffle);
   visit("data.holdout", data.holdout, Real{1});
@@ -108,7 +108,7 @@ void visit_data(Visitor& visit, Data& data) {
 template <class Visitor, class Model>
 void visit_model(Visitor& visit, Model& model) {
   using enum ModelKind;
-  visit("model.kind", model.kind, Words(kModelKinds));
+  visit("model.kind", model.kind, Choices(kModelKinds));
   const std::string reason = "on a " + name_of(model.kind) + " model";
   const Count width{1, kMaxLayerWidth};
   const bool transformer = model.kind == kEncoder || model.kind == kGpt;
@@ -151,7 +151,7 @@ void visit_optimizer(Visitor& visit, const std::string& table, Optimizer& optimi
   visit(table + "weight_decay", optimizer.weight_decay, Real{});
   visit(table + "clip", optimizer.clip, Real{});
   visit(table + "warmup", optimizer.warmup, Count{});
-  visit(table + "schedule", optimizer.schedule, Words(kSchedules));
+  visit(table + "schedule", optimizer.schedule, Choices(kSchedules));
   visit.only_if(optimizer.schedule != Schedule::kConstant, "with a constant schedule");
   visit(table + "final_rate", optimizer.final_rate, Real{});
 }
@@ -165,7 +165,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("edition", job.data.edition, Count{kFirstEdition, kLatestEdition});
   visit_data(visit, job.data);
   visit.only_if(true);
-  visit("model.task", job.data.task, Words(kTasks));
+  visit("model.task", job.data.task, Choices(kTasks));
   visit("model.context", job.data.context, Count{1, kMaxContext});
   visit("model.init", job.model.init, Folder{});
   visit_model(visit, job.model);
@@ -175,8 +175,8 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("tables.expire_after", job.tables.expire_after, Count{1});
   visit("tables.max_rows", job.tables.max_rows, Count{1});
   visit("tables.max_counted", job.tables.max_counted, Count{1});
-  visit("tables.memory", job.tables.memory, Words(kTableMemories));
-  visit("tables.pooling", job.tables.pooling, Words(kBagPoolings));
+  visit("tables.memory", job.tables.memory, Choices(kTableMemories));
+  visit("tables.pooling", job.tables.pooling, Choices(kBagPoolings));
   visit("tables.shared", job.tables.shared);
 
   visit.only_if(true);
@@ -184,7 +184,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("train.epochs", job.train.epochs, Count{1, kMaxEpochs});
   visit("train.steps", job.train.steps, Count{1});
   visit("train.lanes", job.train.lanes, Count{1, kernel::kMaxLanes});
-  visit("train.precision", job.train.precision, Words(kPrecisions));
+  visit("train.precision", job.train.precision, Choices(kPrecisions));
   visit("train.staleness", job.train.staleness);
   visit("train.negative_rate", job.train.negative_rate,
         Real{.limit = 1, .positive = true, .with_limit = true});
@@ -200,9 +200,9 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("cluster.workers", job.cluster.workers, Count{1, kMaxWorkers});
   visit("cluster.min_workers", job.cluster.min_workers, Count{1, kMaxWorkers});
   visit("cluster.threads", job.cluster.threads, Count{0, kMaxThreads});
-  visit("cluster.device", job.cluster.device, Words(kDevices));
+  visit("cluster.device", job.cluster.device, Choices(kDevices));
   visit("cluster.devices", job.cluster.devices, Count{1, kMaxDevices});
-  visit("cluster.reduce", job.cluster.reduce, Words(kReductions));
+  visit("cluster.reduce", job.cluster.reduce, Choices(kReductions));
   visit("cluster.replicas", job.cluster.replicas, Count{1, 2});
   visit("cluster.stall_after", job.cluster.stall_after);
   visit("cluster.mixed", job.cluster.mixed);

@@ -25,7 +25,7 @@ class KeyWriter {
   }
   template <class Choice>
     requires std::is_enum_v<Choice> || std::is_same_v<Choice, bool>
-  static Json written(const Choice& choice, const keys::Words& words) {
+  static Json written(const Choice& choice, const keys::Choices& words) {
     const std::string_view word = words[static_cast<std::size_t>(choice)];
     return std::is_same_v<Choice, Synthetic> && word == "none" ? Json() : Json(word);
   }
@@ -70,7 +70,7 @@ class KeyWriter {
     Json::object_t table;
     table.reserve(by_column.size());
     for (const auto& [pattern, rule] : by_column)
-      table.emplace_back(pattern, written(rule, keys::Words(keys::kScalings)));
+      table.emplace_back(pattern, written(rule, keys::Choices(keys::kScalings)));
     return table.empty() ? Json() : Json(std::move(table));
   }
 
@@ -80,7 +80,7 @@ class KeyWriter {
   }
   static Json written(const DataSpec& data, const keys::SplitWord& /*how*/) {
     if (data.split == Split::kGroup) return std::string(keys::kGroupPrefix) + data.split_column;
-    return written(data.split, keys::Words(keys::kSplits));
+    return written(data.split, keys::Choices(keys::kSplits));
   }
 
   bool applies_ = true;

@@ -267,16 +267,16 @@ SavedShard save_shard(Snapshot& snapshot, Files& files, const std::string& folde
     writer.append(bounds.data(), sizeof bounds);
   }
   for (const Array<std::uint64_t>& some : ids) append(writer, some);
-  for (const ParameterSlice& portion : past) {
-    for (const TableRows& rows : portion.tables) append(writer, rows.ids);
+  for (const ParameterSlice& slice : past) {
+    for (const TableRows& rows : slice.tables) append(writer, rows.ids);
   }
   Fingerprinter fingerprint;
   for (std::size_t t = 0; t < ids.size(); ++t) write_bookkeeping(snapshot, t, ids[t], writer, fingerprint);
   write_dense(snapshot, writer, fingerprint);
   for (std::size_t t = 0; t < ids.size(); ++t) write_rows(snapshot, t, ids[t], writer, fingerprint);
-  for (const ParameterSlice& portion : past) {
-    for (const DensePiece& piece : portion.dense) append(writer, piece.values);
-    for (const TableRows& rows : portion.tables) append(writer, rows.values);
+  for (const ParameterSlice& slice : past) {
+    for (const DensePiece& piece : slice.dense) append(writer, piece.values);
+    for (const TableRows& rows : slice.tables) append(writer, rows.values);
   }
   const Hash128 checksum = writer.finish();
   return {{writer.size(), checksum}, fingerprint.sum()};

@@ -9,16 +9,16 @@ namespace lockstep {
 namespace {
 
 // Those that have a row come first, and then those seen most.
-void refuse_all_but(std::size_t room, std::span<Sighting> sightings, std::vector<std::uint64_t>& leaving) {
-  std::vector<Sighting*> rivals;
-  for (Sighting& sighting : sightings) {
-    if (!sighting.refused) rivals.push_back(&sighting);
+void refuse_all_but(std::size_t room, std::span<SeenId> seen_ids, std::vector<std::uint64_t>& leaving) {
+  std::vector<SeenId*> rivals;
+  for (SeenId& id : seen_ids) {
+    if (!id.refused) rivals.push_back(&id);
   }
   std::ranges::nth_element(rivals, rivals.begin() + static_cast<std::ptrdiff_t>(room), {},
-                           [](const Sighting* rival) {
+                           [](const SeenId* rival) {
                              return std::tuple(rival->row == RowIndex::kAbsent, ~rival->count, rival->key);
                            });
-  for (Sighting* loser : std::span(rivals).subspan(room)) {
+  for (SeenId* loser : std::span(rivals).subspan(room)) {
     loser->refused = true;
     if (std::exchange(loser->row, RowIndex::kAbsent) != RowIndex::kAbsent) leaving.push_back(loser->id);
   }
@@ -26,18 +26,18 @@ void refuse_all_but(std::size_t room, std::span<Sighting> sightings, std::vector
 
 }  // namespace
 
-Newcomers enrol(RowIndex& index, std::span<Sighting> sightings) {
-  const auto is_new = [](const Sighting& each) { return each.row == RowIndex::kAbsent && !each.refused; };
+NewRows number_new_rows(RowIndex& index, std::span<SeenId> seen_ids) {
+  const auto is_new = [](const SeenId& each) { return each.row == RowIndex::kAbsent && !each.refused; };
   std::vector<std::uint64_t> ids;
-  for (const Sighting& sighting : sightings) {
-    if (is_new(sighting)) ids.push_back(sighting.id);
+  for (const SeenId& id : seen_ids) {
+    if (is_new(id)) ids.push_back(id.id);
   }
-  Newcomers newcomers{Array<std::uint64_t>::copy_of(ids), index.add(ids)};
-  auto row = newcomers.rows.begin();
-  for (Sighting& sighting : sightings) {
-    if (is_new(sighting)) sighting.row = *row++;
+  NewRows new_rows{Array<std::uint64_t>::copy_of(ids), index.add(ids)};
+  auto row = new_rows.rows.begin();
+  for (SeenId& id : seen_ids) {
+    if (is_new(id)) id.row = *row++;
   }
-  return newcomers;
+  return new_rows;
 }
 
 Recency::Recency(std::uint64_t expire_after, std::uint64_t most)
@@ -95,35 +95,35 @@ void Recency::keep_only(const SlotSet& slots, std::span<const RowIndex::Move> mo
   nodes_.resize(size);
 }
 
-Array<std::uint64_t> Recency::begin_step(const RowIndex& index, std::span<Sighting> sightings) {
+Array<std::uint64_t> Recency::begin_step(const RowIndex& index, std::span<SeenId> seen_ids) {
   const Array<std::uint16_t> unsorted = slot_list(std::exchange(unsorted_, {}));
   parallel_for(unsorted.size(), [&](std::size_t i) { sort_slot(unsorted[i]); });
   ++clock_;
-  for (const Sighting& sighting : sightings) {
-    if (sighting.row != kNone) __builtin_prefetch(&nodes_[sighting.row]);
+  for (const SeenId& id : seen_ids) {
+    if (id.row != kNone) __builtin_prefetch(&nodes_[id.row]);
   }
   std::vector<std::uint64_t> leaving;
   for (std::size_t slot = 0; slot < kSlots; ++slot) {
     std::size_t here = 0;
-    while (here < sightings.size() && slot_of_scattered(sightings[here].key) == slot) ++here;
-    make_room(slot, index.size_of(slot), sightings.first(here), leaving);
-    sightings = sightings.subspan(here);
+    while (here < seen_ids.size() && slot_of_scattered(seen_ids[here].key) == slot) ++here;
+    make_room(slot, index.size_of(slot), seen_ids.first(here), leaving);
+    seen_ids = seen_ids.subspan(here);
   }
   return Array<std::uint64_t>::copy_of(leaving);
 }
 
-void Recency::make_room(std::size_t slot, std::size_t rows, std::span<Sighting> sightings,
+void Recency::make_room(std::size_t slot, std::size_t rows, std::span<SeenId> seen_ids,
                         std::vector<std::uint64_t>& leaving) {
   const std::size_t quota = most_ / kSlots + (slot < most_ % kSlots ? 1 : 0);
   std::size_t idle = rows;
   std::size_t wanted = 0;
-  for (const Sighting& sighting : sightings) {
-    wanted += sighting.refused ? 0 : 1;
-    if (sighting.row == kNone) continue;
-    unlink(sighting.row);
+  for (const SeenId& id : seen_ids) {
+    wanted += id.refused ? 0 : 1;
+    if (id.row == kNone) continue;
+    unlink(id.row);
     --idle;
   }
-  if (wanted > quota) refuse_all_but(quota, sightings, leaving);
+  if (wanted > quota) refuse_all_but(quota, seen_ids, leaving);
   for (const std::size_t room = quota - std::min(quota, wanted); idle > 0; --idle) {
     const std::uint32_t oldest = ends_[slot].oldest;
     if (idle <= room && clock_ - nodes_[oldest].seen < life_) break;
@@ -132,9 +132,9 @@ void Recency::make_room(std::size_t slot, std::size_t rows, std::span<Sighting> 
   }
 }
 
-void Recency::end_step(std::span<const Sighting> sightings) {
-  for (const Sighting& sighting : sightings) {
-    if (!sighting.refused) append(sighting.row, sighting.id, clock_);
+void Recency::end_step(std::span<const SeenId> seen_ids) {
+  for (const SeenId& id : seen_ids) {
+    if (!id.refused) append(id.row, id.id, clock_);
   }
 }
 

@@ -10,8 +10,8 @@
 namespace lockstep {
 
 // One id of one step.
-struct Sighting {
-  std::uint64_t key = 0;  // scatter(id). A step's sightings ascend by it, and so by slot.
+struct SeenId {
+  std::uint64_t key = 0;  // scatter(id). A step's ids ascend by it, and so by slot.
   std::uint64_t id = 0;
   std::uint32_t count = 1;
   std::uint32_t place = 0;                    // In the step's gradient.
@@ -20,13 +20,13 @@ struct Sighting {
   bool refused = false;                       // It gets no row in this step.
 };
 
-struct Newcomers {
+struct NewRows {
   Array<std::uint64_t> ids;
   std::vector<std::uint32_t> rows;
 };
 
-// Gives a number to each sighting that has none and is not refused.
-Newcomers enrol(RowIndex& index, std::span<Sighting> sightings);
+// Gives a number to each id that has none and is not refused.
+NewRows number_new_rows(RowIndex& index, std::span<SeenId> seen_ids);
 
 // Decides which ids of a RowIndex leave it. Each slot's are linked in order of their last step, and then of
 // their key. That order follows from their ages alone, so every holder of the slot decides alike.
@@ -49,10 +49,10 @@ class Recency {
   // After RowIndex::keep_only().
   void keep_only(const SlotSet& slots, std::span<const RowIndex::Move> moves, std::size_t size);
 
-  // Refuses the sightings that have no room, and returns the ids to erase from the index.
-  Array<std::uint64_t> begin_step(const RowIndex& index, std::span<Sighting> sightings);
-  // After enrol().
-  void end_step(std::span<const Sighting> sightings);
+  // Refuses the ids that have no room, and returns the ids to erase from the index.
+  Array<std::uint64_t> begin_step(const RowIndex& index, std::span<SeenId> seen_ids);
+  // After number_new_rows().
+  void end_step(std::span<const SeenId> seen_ids);
 
  private:
   static constexpr std::uint32_t kNone = RowIndex::kAbsent;
@@ -74,7 +74,7 @@ class Recency {
   // Makes the node's older neighbour point on to `newer`, and its newer one back to `older`.
   void point_neighbours(const Node& node, std::uint32_t newer, std::uint32_t older);
   void sort_slot(std::size_t slot);
-  void make_room(std::size_t slot, std::size_t rows, std::span<Sighting> sightings,
+  void make_room(std::size_t slot, std::size_t rows, std::span<SeenId> seen_ids,
                  std::vector<std::uint64_t>& leaving);
 
   std::uint32_t life_;

@@ -16,8 +16,8 @@ constexpr std::size_t kIdsPerTask = 2048;
 
 }  // namespace
 
-Table::Table(std::shared_ptr<Kernels> kernels, std::size_t width, std::size_t state_floats,
-             kernel::RowInit init, const TableOptions& bounds)
+EmbeddingTable::EmbeddingTable(std::shared_ptr<Kernels> kernels, std::size_t width, std::size_t state_floats,
+                               kernel::RowInit init, const TableOptions& bounds)
     : kernels_(std::move(kernels)),
       width_(width),
       stride_(width + state_floats),
@@ -28,7 +28,7 @@ Table::Table(std::shared_ptr<Kernels> kernels, std::size_t width, std::size_t st
   if (bounds.min_count > 1) waiting_.emplace(bounds);
 }
 
-Array<float*> Table::locate(std::span<const std::uint64_t> ids) const {
+Array<float*> EmbeddingTable::locate(std::span<const std::uint64_t> ids) const {
   auto addresses = Array<float*>::allocate(ids.size());
   parallel_blocks(ids.size(), kIdsPerTask, [&](std::size_t begin, std::size_t end) {
     std::array<std::uint32_t, kIdsPerTask> rows;
@@ -40,13 +40,13 @@ Array<float*> Table::locate(std::span<const std::uint64_t> ids) const {
   return addresses;
 }
 
-Array<float> Table::read(const Array<std::uint64_t>& ids) const {
+Array<float> EmbeddingTable::read(const Array<std::uint64_t>& ids) const {
   last_read_ = {ids, locate(ids.span())};
   return read_at(last_read_.addresses, ids, width_);
 }
 
-Array<float> Table::read_at(const Array<float*>& addresses, const Array<std::uint64_t>& ids,
-                            std::size_t width) const {
+Array<float> EmbeddingTable::read_at(const Array<float*>& addresses, const Array<std::uint64_t>& ids,
+                                     std::size_t width) const {
   Device& device = kernels_->device();
   Array<float> rows = device.allocate<float>(addresses.size() * width);
   const kernel::RowInit absent = waiting_ ? kernel::RowInit{} : init_;
@@ -55,12 +55,12 @@ Array<float> Table::read_at(const Array<float*>& addresses, const Array<std::uin
   return rows;
 }
 
-bool Table::dates_from(std::uint32_t row, Mark mark) const {
+bool EmbeddingTable::dates_from(std::uint32_t row, Mark mark) const {
   if (!recency_ || row == RowIndex::kAbsent) return row < mark.size;
   return recency_->clock() - recency_->last_seen(row) >= recency_->clock() - mark.clock;
 }
 
-Array<std::uint32_t> Table::ages(const Array<std::uint64_t>& ids, Mark mark) const {
+Array<std::uint32_t> EmbeddingTable::ages(const Array<std::uint64_t>& ids, Mark mark) const {
   if (!recency_) return {};
   auto found = Array<std::uint32_t>::allocate(ids.size());
   index_.find(ids.span(), found.data());
@@ -69,7 +69,7 @@ Array<std::uint32_t> Table::ages(const Array<std::uint64_t>& ids, Mark mark) con
   return found;
 }
 
-Array<float*> Table::make_places(std::span<const std::uint32_t> rows) {
+Array<float*> EmbeddingTable::make_places(std::span<const std::uint32_t> rows) {
   last_read_ = {};
   while (!rows.empty() && chunks_.size() <= chunk_of(index_.numbers() - 1)) {
     const std::size_t chunk_rows = (std::size_t{1} << chunk_bits_) - (chunks_.empty() ? skipped_rows_ : 0);
@@ -80,7 +80,8 @@ Array<float*> Table::make_places(std::span<const std::uint32_t> rows) {
   return addresses;
 }
 
-void Table::initialise(const Array<std::uint64_t>& ids, const Array<float*>& addresses, std::size_t width) {
+void EmbeddingTable::initialise(const Array<std::uint64_t>& ids, const Array<float*>& addresses,
+                                std::size_t width) {
   if (ids.empty()) return;
   Device& device = kernels_->device();
   const Array<float> floats = device.allocate<float>(ids.size() * width);
@@ -91,8 +92,8 @@ void Table::initialise(const Array<std::uint64_t>& ids, const Array<float*>& add
   kernels_->run(kernel::WriteRows{rows, device.upload(addresses).data()});
 }
 
-void Table::insert_with_state(const Array<std::uint64_t>& ids, const Array<float>& rows,
-                              const Array<std::uint32_t>& ages) {
+void EmbeddingTable::insert_with_state(const Array<std::uint64_t>& ids, const Array<float>& rows,
+                                       const Array<std::uint32_t>& ages) {
   if (ids.empty()) return;
   const std::vector<std::uint32_t> numbers = index_.add(ids.span());
   if (recency_) recency_->take_up(ids.span(), numbers, ages.span());
@@ -100,11 +101,11 @@ void Table::insert_with_state(const Array<std::uint64_t>& ids, const Array<float
                                   kernels_->device().upload(make_places(numbers)).data()});
 }
 
-void Table::insert_waiting(const TableRows& waiting) {
+void EmbeddingTable::insert_waiting(const TableRows& waiting) {
   if (waiting_) waiting_->take_up(waiting);
 }
 
-void Table::keep_only(const SlotSet& slots) {
+void EmbeddingTable::keep_only(const SlotSet& slots) {
   Device& device = kernels_->device();
   if (waiting_) waiting_->keep_only(slots);
   const std::size_t before = size();
@@ -129,7 +130,7 @@ void Table::keep_only(const SlotSet& slots) {
   device.zero(chunks_.back().slice(used, chunks_.back().size() - used).bytes());
 }
 
-Array<float*> Table::admit_all(const Array<std::uint64_t>& ids) {
+Array<float*> EmbeddingTable::admit_all(const Array<std::uint64_t>& ids) {
   const Located known = std::exchange(last_read_, {});
   const bool same_ids = known.ids.data() == ids.data() && known.ids.size() == ids.size();
   Array<float*> addresses = same_ids ? known.addresses : locate(ids.span());
@@ -150,60 +151,60 @@ Array<float*> Table::admit_all(const Array<std::uint64_t>& ids) {
   return addresses;
 }
 
-std::vector<Sighting> Table::sightings_in(std::span<const TableRows> gradient) const {
+std::vector<SeenId> EmbeddingTable::ids_seen_in(std::span<const TableRows> gradient) const {
   std::vector<std::size_t> starts(kSlots + 1);
   for (const TableRows& part : gradient) {
     for (const std::uint64_t id : part.ids) ++starts[slot_of(id) + 1];
   }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<Sighting> sightings(starts.back());
+  std::vector<SeenId> seen_ids(starts.back());
   std::uint32_t place = 0;
   for (const TableRows& part : gradient) {
     const auto rows = Array<std::uint32_t>::allocate(part.ids.size());
     index_.find(part.ids.span(), rows.data());
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const std::uint64_t key = scatter(part.ids[i]);
-      sightings[starts[slot_of_scattered(key)]++] = {
+      seen_ids[starts[slot_of_scattered(key)]++] = {
           key, part.ids[i], part.counts.empty() ? 1 : part.counts[i], place++, rows[i]};
     }
   }
   // Each start has become its slot's end.
   std::size_t begin = 0;
   for (const std::size_t end : starts) {
-    std::ranges::sort(std::span(sightings).subspan(begin, end - begin), {}, &Sighting::key);
+    std::ranges::sort(std::span(seen_ids).subspan(begin, end - begin), {}, &SeenId::key);
     begin = end;
   }
-  if (std::ranges::adjacent_find(sightings, {}, &Sighting::key) != sightings.end())
+  if (std::ranges::adjacent_find(seen_ids, {}, &SeenId::key) != seen_ids.end())
     throw failure("a table was given one id twice");
-  return sightings;
+  return seen_ids;
 }
 
-Array<float*> Table::admit_some(std::span<const TableRows> gradient, const Dropping& dropping) {
-  std::vector<Sighting> sightings = sightings_in(gradient);
-  if (waiting_) waiting_->begin_step(sightings);
+Array<float*> EmbeddingTable::admit_some(std::span<const TableRows> gradient, const Dropping& dropping) {
+  std::vector<SeenId> seen_ids = ids_seen_in(gradient);
+  if (waiting_) waiting_->begin_step(seen_ids);
   if (recency_) {
-    const Array<std::uint64_t> leaving = recency_->begin_step(index_, sightings);
+    const Array<std::uint64_t> leaving = recency_->begin_step(index_, seen_ids);
     if (dropping && !leaving.empty()) dropping(leaving);
     index_.erase(leaving.span());
   }
   // A place may have been another id's, whose state must go.
-  const Newcomers newcomers = enrol(index_, sightings);
-  initialise(newcomers.ids, make_places(newcomers.rows), stride_);
-  if (recency_) recency_->end_step(sightings);
-  if (waiting_) waiting_->end_step(sightings);
-  auto addresses = Array<float*>::allocate(sightings.size());
-  for (const Sighting& each : sightings) addresses[each.place] = each.refused ? nullptr : address(each.row);
+  const NewRows new_rows = number_new_rows(index_, seen_ids);
+  initialise(new_rows.ids, make_places(new_rows.rows), stride_);
+  if (recency_) recency_->end_step(seen_ids);
+  if (waiting_) waiting_->end_step(seen_ids);
+  auto addresses = Array<float*>::allocate(seen_ids.size());
+  for (const SeenId& each : seen_ids) addresses[each.place] = each.refused ? nullptr : address(each.row);
   return addresses;
 }
 
-void Table::step_rows(const Array<float*>& addresses, const Array<float>& gradients,
-                      const kernel::UpdateStep& step) {
+void EmbeddingTable::step_rows(const Array<float*>& addresses, const Array<float>& gradients,
+                               const kernel::UpdateStep& step) {
   kernels_->run(kernel::Update{step, packed_matrix(gradients.data(), addresses.size(), width_),
                                kernels_->device().upload(addresses).data(), width_});
 }
 
-void Table::commit(std::span<const TableRows> gradient, const kernel::UpdateStep& step,
-                   const Dropping& dropping) {
+void EmbeddingTable::commit(std::span<const TableRows> gradient, const kernel::UpdateStep& step,
+                            const Dropping& dropping) {
   if (!recency_ && !waiting_) {
     for (const TableRows& part : gradient) step_rows(admit_all(part.ids), part.values, step);
     return;
@@ -225,8 +226,8 @@ void Table::commit(std::span<const TableRows> gradient, const kernel::UpdateStep
   }
 }
 
-void Table::update(const Array<std::uint64_t>& ids, const Array<float>& gradients,
-                   const kernel::UpdateStep& step) {
+void EmbeddingTable::update(const Array<std::uint64_t>& ids, const Array<float>& gradients,
+                            const kernel::UpdateStep& step) {
   const TableRows gradient{ids, gradients};
   commit({&gradient, 1}, step, {});
 }

@@ -15,7 +15,7 @@ namespace lockstep {
 // One worker's rows of a table, each followed by its optimizer state. They lie on the device, in chunks that
 // never move. Ids are on the host, are distinct within a call, and do not change after it.
 // One thread uses it at a time, except that another may locate() and read_at() while nothing changes.
-class Table {
+class EmbeddingTable {
  public:
   // Hears of rows that are about to go, while they can still be read.
   using Dropping = std::function<void(const Array<std::uint64_t>& ids)>;
@@ -26,8 +26,8 @@ class Table {
     std::uint32_t clock = 0;
   };
 
-  Table(std::shared_ptr<Kernels> kernels, std::size_t width, std::size_t state_floats, kernel::RowInit init,
-        const TableOptions& bounds = {});
+  EmbeddingTable(std::shared_ptr<Kernels> kernels, std::size_t width, std::size_t state_floats,
+                 kernel::RowInit init, const TableOptions& bounds = {});
 
   std::size_t size() const { return index_.size(); }
   std::size_t width() const { return width_; }
@@ -86,7 +86,7 @@ class Table {
   // These two give each of the gradient's ids the address of its row, or null if it gets none.
   Array<float*> admit_all(const Array<std::uint64_t>& ids);
   Array<float*> admit_some(std::span<const TableRows> gradient, const Dropping& dropping);
-  std::vector<Sighting> sightings_in(std::span<const TableRows> gradient) const;
+  std::vector<SeenId> ids_seen_in(std::span<const TableRows> gradient) const;
   void step_rows(const Array<float*>& addresses, const Array<float>& gradients,
                  const kernel::UpdateStep& step);
 

@@ -8,42 +8,40 @@ WaitingList::WaitingList(const TableOptions& settings)
     : min_count_(settings.min_count),
       recency_(settings.expire_after, settings.max_counted > 0 ? settings.max_counted : kUsualLength) {}
 
-void WaitingList::begin_step(std::span<Sighting> sightings) const {
+void WaitingList::begin_step(std::span<SeenId> seen_ids) const {
   std::vector<std::uint64_t> ids;
-  for (const Sighting& sighting : sightings) {
-    if (sighting.row == RowIndex::kAbsent) ids.push_back(sighting.id);
+  for (const SeenId& id : seen_ids) {
+    if (id.row == RowIndex::kAbsent) ids.push_back(id.id);
   }
   std::vector<std::uint32_t> numbers(ids.size());
   index_.find(ids, numbers.data());
   auto number = numbers.begin();
-  for (Sighting& sighting : sightings) {
-    if (sighting.row != RowIndex::kAbsent) continue;
-    sighting.waiting = *number++;
-    if (sighting.waiting != RowIndex::kAbsent)
-      sighting.count += std::min(counts_[sighting.waiting], UINT32_MAX - sighting.count);
-    sighting.refused = sighting.count < min_count_;
+  for (SeenId& id : seen_ids) {
+    if (id.row != RowIndex::kAbsent) continue;
+    id.waiting = *number++;
+    if (id.waiting != RowIndex::kAbsent) id.count += std::min(counts_[id.waiting], UINT32_MAX - id.count);
+    id.refused = id.count < min_count_;
   }
 }
 
-void WaitingList::end_step(std::span<const Sighting> sightings) {
+void WaitingList::end_step(std::span<const SeenId> seen_ids) {
   std::vector<std::uint64_t> admitted;
-  std::vector<Sighting> rest;
-  for (const Sighting& sighting : sightings) {
-    if (sighting.refused) {
-      rest.push_back(
-          {.key = sighting.key, .id = sighting.id, .count = sighting.count, .row = sighting.waiting});
-    } else if (sighting.waiting != RowIndex::kAbsent) {
-      admitted.push_back(sighting.id);
-      recency_.forget(sighting.waiting);
+  std::vector<SeenId> rest;
+  for (const SeenId& id : seen_ids) {
+    if (id.refused) {
+      rest.push_back({.key = id.key, .id = id.id, .count = id.count, .row = id.waiting});
+    } else if (id.waiting != RowIndex::kAbsent) {
+      admitted.push_back(id.id);
+      recency_.forget(id.waiting);
     }
   }
   index_.erase(admitted);
   index_.erase(recency_.begin_step(index_, rest).span());
-  enrol(index_, rest);
+  number_new_rows(index_, rest);
   recency_.end_step(rest);
   counts_.resize(index_.numbers());
-  for (const Sighting& sighting : rest) {
-    if (!sighting.refused) counts_[sighting.row] = sighting.count;
+  for (const SeenId& id : rest) {
+    if (!id.refused) counts_[id.row] = id.count;
   }
 }
 

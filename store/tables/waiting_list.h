@@ -20,10 +20,10 @@ class WaitingList {
 
   std::size_t size_of(std::size_t slot) const { return index_.size_of(slot); }
 
-  // Adds its earlier count to each sighting that has no row, and refuses those that are still too rare.
-  void begin_step(std::span<Sighting> sightings) const;
+  // Adds its earlier count to each id that has no row, and refuses those that are still too rare.
+  void begin_step(std::span<SeenId> seen_ids) const;
   // Keeps the counts of the refused, and forgets the admitted.
-  void end_step(std::span<const Sighting> sightings);
+  void end_step(std::span<const SeenId> seen_ids);
 
   // Ids with counts and ages, and no values.
   TableRows list(const SlotSet& slots) const;

@@ -14,8 +14,8 @@ inline void check(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }
 
-template <class Value>
-Value checked(arrow::Result<Value> result) {
+template <class T>
+T checked(arrow::Result<T> result) {
   check(result.status());
   return std::move(result).ValueUnsafe();
 }

@@ -59,9 +59,9 @@ class TableWriter final : public ParquetWriter {
   static constexpr std::size_t kFloatsAtOnce = std::size_t{1} << 18U;
   static constexpr std::size_t kGroupBytes = std::size_t{64} << 20U;
 
-  template <class Writer, class Value>
+  template <class Writer, class T>
   void put(int column, std::size_t count, const std::int16_t* defined, const std::int16_t* repeated,
-           const Value* values) {
+           const T* values) {
     static_cast<Writer*>(group_->column(column))
         ->WriteBatch(static_cast<std::int64_t>(count), defined, repeated, values);
   }

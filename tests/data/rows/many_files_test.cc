@@ -40,11 +40,11 @@ TEST_F(ManyFiles, HelpersChangeNoBitEvenIfTheyDieOrTheirWorkIsDamaged) {
   };
   const auto alone = outcome();
   std::uint64_t parsed = 0;
-  data::call_helpers_with([&](const std::string& exchange) {
-    std::ofstream(exchange + "/3.claim").close();
-    parsed = data::help_to_scan(exchange, [](const std::string& /*path*/) {});
-    std::filesystem::resize_file(exchange + "/4.rows", 500);
-    std::fstream(exchange + "/5.rows", std::ios::in | std::ios::out).seekp(300) << "damage";
+  data::call_helpers_with([&](const std::string& shared_scan) {
+    std::ofstream(shared_scan + "/3.claim").close();
+    parsed = data::help_to_scan(shared_scan, [](const std::string& /*path*/) {});
+    std::filesystem::resize_file(shared_scan + "/4.rows", 500);
+    std::fstream(shared_scan + "/5.rows", std::ios::in | std::ios::out).seekp(300) << "damage";
     // Only a helper's work can now give this file's rows.
     const auto time = std::filesystem::last_write_time(spec_.train[6]);
     std::filesystem::resize_file(spec_.train[6], 20);

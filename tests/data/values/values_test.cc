@@ -18,14 +18,14 @@ using namespace std::string_view_literals;
 using data::Time;
 using Values = DataTest;
 
-std::string category_of(const data::Value& value, RuleVersion version = RuleVersion::kLatest) {
+std::string category_of(const data::CellValue& value, RuleVersion version = RuleVersion::kLatest) {
   std::string room;
   return std::string(data::ValueRule(version, std::nullopt).category(value, room));
 }
 
 TEST_F(Values, EverySpellingIsOneCategory) {
   constexpr std::int64_t kLeapDay = 1'709'164'800;
-  const std::vector<std::pair<std::string, std::vector<data::Value>>> spellings{
+  const std::vector<std::pair<std::string, std::vector<data::CellValue>>> spellings{
       {"1", {true, "True"sv, "TRUE"sv, std::int64_t{1}, 1.0, 1.0F, "1.0"sv, "1."sv}},
       {"0", {false, "false"sv, -0.0, "-0.0"sv, "0E-10"sv, data::Decimal{"\0\0\0\0"sv, 10}}},
       {"100000", {"1e+05"sv, "1.0E5"sv, "100000.00"sv, 1e5, data::Decimal{"\x80\x96\x98\0"sv, 2}}},
@@ -65,7 +65,7 @@ TEST_F(Values, EverySpellingIsOneCategory) {
 }
 
 TEST_F(Values, TheFirstRuleKeepsItsTexts) {
-  const std::vector<std::pair<data::Value, std::string>> kept{
+  const std::vector<std::pair<data::CellValue, std::string>> kept{
       {"True"sv, "True"},
       {true, "true"},
       {"-7.0"sv, "-7"},
@@ -90,7 +90,7 @@ TEST_F(Values, AListHasItsItemsInAnyLanguage) {
   const auto items_of = [](std::string_view cell) {
     std::vector<std::string> all;
     data::BagItems items(cell, "|", RuleVersion::kLatest);
-    while (const std::optional<data::Value> item = items.next()) all.push_back(category_of(*item));
+    while (const std::optional<data::CellValue> item = items.next()) all.push_back(category_of(*item));
     std::erase(all, "");
     return all;
   };

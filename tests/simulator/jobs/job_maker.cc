@@ -55,7 +55,7 @@ Array<float> steps_within_bounds(const JobOrder& order, const std::set<std::uint
   const Job& job = order.job;
   const Timetable timetable(job.train, kSamples);
   const std::shared_ptr<const Samples> samples = open_samples(order.samples);
-  Table table(cpu_kernels(), 1, 0, {}, job.tables);
+  EmbeddingTable table(cpu_kernels(), 1, 0, {}, job.tables);
   for (std::uint64_t step = 0; step < timetable.total_steps(); ++step) {
     if (skipped.contains(step)) continue;
     const Batch batch = samples->read(SampleOrder{kSamples, job.seed()}.at(

@@ -43,7 +43,7 @@ using PlainRule = std::function<void(int, const Row&, Row&)>;
 Floats expect_to_follow(const OptimizerSettings& settings, const PlainRule& plain,
                         WeightKind kind = WeightKind::kTable) {
   const Optimizer optimizer(settings, kind, 50);
-  Table table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.5F});
+  EmbeddingTable table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.5F});
   const Array<std::uint64_t> id = array_of({UINT64_MAX});
   Row weights{};
   std::ranges::copy(table.read(id), weights.begin());
@@ -106,7 +106,7 @@ TEST(Optimizer, EveryKindFindsAMinimumWithItsDefaults) {
     if (kind.betas) settings.betas = *kind.betas;
     constexpr int kSteps = 500;
     const Optimizer optimizer(settings, WeightKind::kTable, kSteps);
-    Table table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.2F});
+    EmbeddingTable table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.2F});
     const Array<std::uint64_t> id = array_of({1});
     for (int step = 0; step < kSteps; ++step) {
       const Array<float> gradient = table.read(id);

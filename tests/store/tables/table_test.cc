@@ -109,10 +109,10 @@ TEST(RowIndex, NumbersAnyIdsInOrderAsItGrows) {
   EXPECT_NE(testing::error_of([&] { index.add(Ids{kTopBit}); }).find("one id twice"), std::string::npos);
 }
 
-TEST(Table, AReadAddsNothingAndGivesTheRowThatAnUpdateStartsFrom) {
+TEST(EmbeddingTable, AReadAddsNothingAndGivesTheRowThatAnUpdateStartsFrom) {
   constexpr size_t kWidth = 100;  // So that the rows fill several chunks.
   const Array<std::uint64_t> ids = array_of(awkward_ids(10'000));
-  Table table(cpu_kernels(), kWidth, kWidth, {7, 0.5F});
+  EmbeddingTable table(cpu_kernels(), kWidth, kWidth, {7, 0.5F});
   Floats expected = listed(table.read(ids));
   EXPECT_EQ(table.size(), 0);
   EXPECT_GT(std::ranges::max(expected), 0.49F);

@@ -13,12 +13,12 @@ namespace lockstep::data {
 
 // A folder in the cache, through which processes on other machines take files off a scan. Nobody waits for
 // anybody: the scan parses whatever is not whole by the time it gets there, so a helper may be slow or die.
-class Exchange {
+class SharedScan {
  public:
   // Records that can be told from damaged ones. They appear all at once, or never.
   class Writer {
    public:
-    Writer(const Exchange& exchange, const std::string& name);
+    Writer(const SharedScan& shared_scan, const std::string& name);
     void add(std::string_view record);
     void finish();
 
@@ -29,11 +29,11 @@ class Exchange {
   };
 
   // Makes a new one in `cache`, which goes with this, if there are helpers to call.
-  static std::optional<Exchange> make(const std::string& cache);
-  explicit Exchange(std::string folder) : folder_(std::move(folder)) {}
-  Exchange(Exchange&& other) noexcept;
-  Exchange& operator=(Exchange&&) = delete;
-  ~Exchange();
+  static std::optional<SharedScan> make(const std::string& cache);
+  explicit SharedScan(std::string folder) : folder_(std::move(folder)) {}
+  SharedScan(SharedScan&& other) noexcept;
+  SharedScan& operator=(SharedScan&&) = delete;
+  ~SharedScan();
 
   void call_helpers() const;
   // True for the first to ask.

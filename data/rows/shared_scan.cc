@@ -1,4 +1,4 @@
-#include "data/rows/exchange.h"
+#include "data/rows/shared_scan.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -32,53 +32,53 @@ std::function<void(const std::string&)>& helpers_call() {
 
 void call_helpers_with(std::function<void(const std::string&)> call) { helpers_call() = std::move(call); }
 
-Exchange::Writer::Writer(const Exchange& exchange, const std::string& name)
-    : path_(exchange.folder_ + "/" + name), file_(File::create_aside(exchange.folder_)) {}
+SharedScan::Writer::Writer(const SharedScan& shared_scan, const std::string& name)
+    : path_(shared_scan.folder_ + "/" + name), file_(File::create_aside(shared_scan.folder_)) {}
 
-void Exchange::Writer::add(std::string_view record) {
+void SharedScan::Writer::add(std::string_view record) {
   const RecordHead head{record.size(), record_hash(record, size_)};
   file_.write(size_, &head, sizeof head);
   file_.write(size_ + sizeof head, record.data(), record.size());
   size_ += sizeof head + record.size();
 }
 
-void Exchange::Writer::finish() {
+void SharedScan::Writer::finish() {
   add({});
   file_.publish(path_);
 }
 
-std::optional<Exchange> Exchange::make(const std::string& cache) {
+std::optional<SharedScan> SharedScan::make(const std::string& cache) {
   if (!helpers_call()) return std::nullopt;
   std::random_device entropy;
-  Exchange exchange(cache + "/lockstep-" + std::to_string(entropy()) + "-" + std::to_string(entropy()) +
-                    ".exchange");
-  exchange.is_own_ = ::mkdir(exchange.folder_.c_str(), ACCESSPERMS) == 0;
-  if (!exchange.is_own_) throw os_failure("create", exchange.folder_);
-  return exchange;
+  SharedScan shared_scan(cache + "/lockstep-" + std::to_string(entropy()) + "-" + std::to_string(entropy()) +
+                         ".exchange");
+  shared_scan.is_own_ = ::mkdir(shared_scan.folder_.c_str(), ACCESSPERMS) == 0;
+  if (!shared_scan.is_own_) throw os_failure("create", shared_scan.folder_);
+  return shared_scan;
 }
 
-Exchange::Exchange(Exchange&& other) noexcept
+SharedScan::SharedScan(SharedScan&& other) noexcept
     : folder_(std::move(other.folder_)), is_own_(std::exchange(other.is_own_, false)) {}
 
-Exchange::~Exchange() {
+SharedScan::~SharedScan() {
   // A helper may add a file in the middle of the removal.
   std::error_code failed;
   for (int tries = 0; is_own_ && tries < 3 && (tries == 0 || failed); ++tries)
     std::filesystem::remove_all(folder_, failed);
 }
 
-void Exchange::call_helpers() const { helpers_call()(folder_); }
+void SharedScan::call_helpers() const { helpers_call()(folder_); }
 
-bool Exchange::claim(const std::string& name) const {
+bool SharedScan::claim(const std::string& name) const {
   const std::string path = folder_ + "/" + name;
   return Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DEFFILEMODE)).is_open();
 }
 
-bool Exchange::has(const std::string& name) const {
+bool SharedScan::has(const std::string& name) const {
   return ::access((folder_ + "/" + name).c_str(), R_OK) == 0;
 }
 
-bool Exchange::read(const std::string& name, const std::function<void(std::string_view)>& take) const {
+bool SharedScan::read(const std::string& name, const std::function<void(std::string_view)>& take) const {
   if (!has(name)) return false;
   const File file = File::open(folder_ + "/" + name);
   std::string record;
@@ -93,6 +93,6 @@ bool Exchange::read(const std::string& name, const std::function<void(std::strin
   }
 }
 
-void Exchange::remove(const std::string& name) const { ::unlink((folder_ + "/" + name).c_str()); }
+void SharedScan::remove(const std::string& name) const { ::unlink((folder_ + "/" + name).c_str()); }
 
 }  // namespace lockstep::data

@@ -8,6 +8,6 @@ namespace lockstep {
 // Warns of each key of a completed job that has no effect on this data and model. `given` is its [data]
 // before anything was inferred. Those that other keys alone make idle are found as the job is read; see
 // keys.h.
-void warn_of_idle_keys(Job& job, const DataSpec& given, const Dataset& dataset, const ModelGraph& graph);
+void warn_of_unused_keys(Job& job, const DataSpec& given, const Dataset& dataset, const ModelGraph& graph);
 
 }  // namespace lockstep

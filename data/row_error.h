@@ -21,7 +21,7 @@ struct Place {
 };
 
 // A cell that a message may have to quote.
-struct Sighting {
+struct QuotedCell {
   Place place;
   std::string text;
 
@@ -29,7 +29,7 @@ struct Sighting {
 };
 
 // Something wrong with a row.
-struct Fault {
+struct RowError {
   Place place;
   std::string cause;
   std::string remedy;
@@ -42,7 +42,7 @@ struct Fault {
 
 // A warning about a place in the training files, or in the test and then the validation files, which are
 // numbered after them.
-struct Note {
+struct FileWarning {
   Place place;
   std::string text;
 };

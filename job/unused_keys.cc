@@ -1,4 +1,4 @@
-#include "job/idle_keys.h"
+#include "job/unused_keys.h"
 
 #include <fmt/format.h>
 
@@ -10,9 +10,9 @@
 namespace lockstep {
 namespace {
 
-class IdleKeys {
+class UnusedKeys {
  public:
-  IdleKeys(Job& job, const Dataset& dataset, const ModelGraph& graph)
+  UnusedKeys(Job& job, const Dataset& dataset, const ModelGraph& graph)
       : job_(job), dataset_(dataset), schema_(dataset.schema), has_tables_(!graph.weights.tables.empty()) {}
 
   void find(const DataSpec& given) {
@@ -114,8 +114,8 @@ class IdleKeys {
 
 }  // namespace
 
-void warn_of_idle_keys(Job& job, const DataSpec& given, const Dataset& dataset, const ModelGraph& graph) {
-  IdleKeys(job, dataset, graph).find(given);
+void warn_of_unused_keys(Job& job, const DataSpec& given, const Dataset& dataset, const ModelGraph& graph) {
+  UnusedKeys(job, dataset, graph).find(given);
 }
 
 }  // namespace lockstep
