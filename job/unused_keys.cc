@@ -37,10 +37,10 @@ class UnusedKeys {
     // They may yet be for the test or validation files.
     const bool has_other_files = !given.test.empty() || !given.valid.files.empty();
     if (dataset_.spec.format && !has_other_files) {
-      const data::FileFormat& format = data::file_format(*dataset_.spec.format);
+      const data::formats::FileFormat& format = data::formats::file_format(*dataset_.spec.format);
       const std::string idle = fmt::format("has no effect on {}", format.title);
       for (const char* key : {"data.separator", "data.quote", "data.escape", "data.columns"})
-        warn(key, format.holds == Format::kCsv && format.name != data::kCsv, idle);
+        warn(key, format.holds == Format::kCsv && format.name != data::formats::kCsv, idle);
       warn("data.encoding", format.is_binary(), idle);
     }
     warn("data.unseen", given.allows_unseen && schema_.categories.empty() && schema_.bags.empty(),
@@ -52,7 +52,7 @@ class UnusedKeys {
     for (const ColumnReport& column : dataset_.columns)
       warn("data.scale." + column.name, column.role != "number",
            "has no effect, since that column is no number");
-    warn("data.group", schema_.task == Problem::kMulticlass && !data::has_numbered_classes(schema_),
+    warn("data.group", schema_.task == Problem::kMulticlass && !data::schema::has_numbered_classes(schema_),
          "has no effect, since classes that are not numbers have no order to rank by");
     warn("data.valid", given.valid.slice && !dataset_.valid,
          "has no effect, since the rows cannot spare a slice");

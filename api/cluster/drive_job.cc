@@ -256,7 +256,7 @@ void drive_job(const child::Drive& drive) {
   divert_log([](std::string_view text) {
     child::report(child::Logged{queue::without_leases(text), LogContext::worker, log.step.load()});
   });
-  data::call_helpers_with([](const std::string& folder) { child::report(child::Scanning{folder}); });
+  data::rows::call_helpers_with([](const std::string& folder) { child::report(child::Scanning{folder}); });
   Job job = read_submitted_job(drive.submission, drive.roots);
   if (drive.submission.resume || drive.claimed) keep_edition_of_run(job, job.output.dir);
   const PreparedJob prepared = prepare_job(std::move(job));

@@ -24,7 +24,7 @@ std::size_t character_length(unsigned char first) {
 bool is_safe(std::string_view character) {
   if (character == "\r\n" || character == "\n" || character == "\t") return true;
   const auto first = static_cast<unsigned char>(character[0]);
-  if (first < ' ' || first == 0x7F || !data::is_utf8(character)) return false;
+  if (first < ' ' || first == 0x7F || !data::files::is_utf8(character)) return false;
   return first != 0xC2 || static_cast<unsigned char>(character[1]) >= 0xA0;  // The C1 controls.
 }
 

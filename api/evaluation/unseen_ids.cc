@@ -71,7 +71,7 @@ UnseenShares UnseenIds::shares() const {
   return shares;
 }
 
-data::DropKnownIds UnseenIds::drop_known() const {
+data::checks::DropKnownIds UnseenIds::drop_known() const {
   return [this](std::vector<std::unordered_set<std::uint64_t>>& by_column) {
     for (std::size_t column = 0; column < by_column.size(); ++column)
       std::erase_if(by_column[column], [&](std::uint64_t id) { return columns_[column].has_row(id); });

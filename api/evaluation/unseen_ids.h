@@ -26,7 +26,7 @@ class UnseenIds {
   // Of the columns that a table reads, and that had any id.
   UnseenShares shares() const;
 
-  data::DropKnownIds drop_known() const;
+  data::checks::DropKnownIds drop_known() const;
 
  private:
   struct Tally {

@@ -31,7 +31,7 @@ Json describe_input(const Schema& schema) {
     input["scaled_indices"].push_back(std::move(index));
   }
   if (input["kind"] != "table") return input;
-  const data::MissingTexts missing = data::ValueRule(schema.rule, schema.missing).missing();
+  const data::values::MissingTexts missing = data::schema::ValueRule(schema.rule, schema.missing).missing();
   input.update({{"rule", schema.rule},
                 {"missing", missing.texts()},
                 {"missing_numbers", missing.number_texts()},
@@ -39,16 +39,16 @@ Json describe_input(const Schema& schema) {
                 {"categories", Json::array()},
                 {"bags", Json::array()}});
   input["numbers"] = stored.at("numbers");
-  for (const data::Column& column : data::id_columns(schema)) {
+  for (const data::schema::Column& column : data::schema::id_columns(schema)) {
     // As text, since many JSON readers round a 64-bit number.
     Json entry = {{"name", column.name},
-                  {"seed", std::to_string(data::column_seed(column.hashed_as(), schema.rule))}};
-    if (column.role == data::ColumnRole::kBag) {
+                  {"seed", std::to_string(data::values::column_seed(column.hashed_as(), schema.rule))}};
+    if (column.role == data::schema::ColumnRole::kBag) {
       entry.update(
           {{"divider", column.divider},
            {"weight_divider", column.weight_divider.empty() ? Json() : Json(column.weight_divider)}});
     }
-    input[column.role == data::ColumnRole::kBag ? "bags" : "categories"].push_back(std::move(entry));
+    input[column.role == data::schema::ColumnRole::kBag ? "bags" : "categories"].push_back(std::move(entry));
   }
   return input;
 }

@@ -23,14 +23,15 @@ Json object_of(const std::vector<std::string>& columns, Json values) {
 
 // The answers are for the inputs as they are written here, so a number need not be read just as training did.
 Json values_of_row(const Schema& schema, std::span<const std::string_view> cells) {
-  const data::MissingTexts missing(schema.missing);
+  const data::values::MissingTexts missing(schema.missing);
   Json input = Json::array();
   for (std::size_t i = 0; i < cells.size(); ++i) {
     Json& value = input.emplace_back();
     if (missing.has(cells[i])) continue;
     if (i >= schema.numbers.size()) {
       value = cells[i];
-    } else if (const data::Number number = data::read_number(cells[i], {schema.decimal.value_or('.'), true});
+    } else if (const data::values::Number number =
+                   data::values::read_number(cells[i], {schema.decimal.value_or('.'), true});
                number.is_finite()) {
       value = number.value;
     }
@@ -59,8 +60,9 @@ Json samples_of_table(const Predictor& predictor, Json rows) {
         texts[i] = value.is_string() ? value.get<std::string>() : value.dump();
     }
     const std::vector<std::string_view> cells(texts.begin(), texts.end());
-    samples.push_back({{"input", object_of(columns, input)},
-                       {"output", predictor.answers(*samples_of_cells(schema, columns, cells))}});
+    samples.push_back(
+        {{"input", object_of(columns, input)},
+         {"output", predictor.answers(*data::loading::samples_of_cells(schema, columns, cells))}});
   }
   return samples;
 }
@@ -89,7 +91,7 @@ Json samples_of_libsvm(const Predictor& predictor) {
       batch.values[i] = 1 - static_cast<float>(i % 4) / 4;
       entries[std::to_string(ids[i])] = batch.values[i];
     }
-    data::scale_entries(predictor.schema(), ids.span(), batch.values.span());
+    data::statistics::scale_entries(predictor.schema(), ids.span(), batch.values.span());
     samples.push_back(sample_of(predictor, std::move(entries), batch));
   }
   return samples;
@@ -115,7 +117,7 @@ Json first_rows(const Schema& schema, const std::vector<std::string>& data, std:
   Json rows = Json::array();
   if (count == 0 || data.empty() || columns.empty()) return rows;
   try {
-    stream_rows(
+    data::loading::stream_rows(
         schema, data, columns,
         [&](const Samples& run, std::span<const std::string_view> cells) {
           Json inputs = Json::array();

@@ -86,12 +86,12 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
       if (when_slow && display.is_slow()) when_slow();
       display.show(path, fraction);
     };
-    prepared.dataset =
-        earlier ? load_dataset_like(earlier->schema, given, progress) : load_dataset(given, progress);
+    prepared.dataset = earlier ? data::loading::load_dataset_like(earlier->schema, given, progress)
+                               : data::loading::load_dataset(given, progress);
   }
   if (earlier && !given.is_synthetic() && !prepared.job.is_of_first_edition()) {
-    refuse_misspelt_ids(prepared.dataset.schema, prepared.dataset.spec.train,
-                        [&](auto& ids) { init->drop_known_ids(ids); });
+    data::loading::refuse_misspelt_ids(prepared.dataset.schema, prepared.dataset.spec.train,
+                                       [&](auto& ids) { init->drop_known_ids(ids); });
   }
   prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier));
   prepared.graph = prepared.model.graph(prepared.job.seed());

@@ -173,7 +173,7 @@ void RunFolder::write_model_notes() const {
     if (files.exists(earlier)) sources.push_back(earlier);
   }
   Replacement texts(files, path(kCategoryTextsFile));
-  data::save_category_texts(sources, texts.draft());
+  data::cache::save_category_texts(sources, texts.draft());
   texts.commit();
 }
 

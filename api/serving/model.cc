@@ -20,15 +20,15 @@ auto with_standard_errors(const Work& work) {
   }
 }
 
-std::vector<double> answers_for(const Predictor& predictor, const TypedTable& table) {
+std::vector<double> answers_for(const Predictor& predictor, const data::loading::TypedTable& table) {
   if (columns_read(predictor.schema()).empty())
     throw bad_input({}, "this model reads no columns", "use predict_file");
-  const std::shared_ptr<const Samples> samples = samples_of_columns(predictor.schema(), table);
+  const std::shared_ptr<const Samples> samples = data::loading::samples_of_columns(predictor.schema(), table);
   if (predictor.schema().refuses_misspelt_ids()) {
     UnseenIds unseen(predictor.model());
     unseen.add_some(*samples);
     if (!mostly_unseen(unseen.shares()).empty())
-      refuse_misspelt_ids(predictor.schema(), table, unseen.drop_known());
+      data::loading::refuse_misspelt_ids(predictor.schema(), table, unseen.drop_known());
   }
   return predictor.answers(*samples);
 }
@@ -76,7 +76,7 @@ std::vector<double> Model::predict_file(const std::string& path) const {
   return with_standard_errors([&] {
     const Predictor& predictor = state_->predictor;
     std::vector<double> all;
-    stream_rows(
+    data::loading::stream_rows(
         predictor.schema(), {path}, {},
         [&](const Samples& rows, std::span<const std::string_view> /*cells*/) {
           const std::vector<double> answers = predictor.answers(rows);

@@ -11,43 +11,44 @@
 namespace lockstep {
 namespace {
 
-using data::Released;
-using data::TypedColumn;
+using data::formats::Released;
+using data::values::TypedColumn;
 
-data::CellValue value_of(const auto& number) { return number; }
-data::CellValue value_of(const std::string& text) {
-  return data::is_utf8(text) ? data::CellValue(std::string_view(text)) : data::Binary{text};
+data::values::CellValue value_of(const auto& number) { return number; }
+data::values::CellValue value_of(const std::string& text) {
+  return data::files::is_utf8(text) ? data::values::CellValue(std::string_view(text))
+                                    : data::values::Binary{text};
 }
-data::CellValue value_of(const std::vector<std::byte>& bytes) {
-  return data::Binary{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
+data::values::CellValue value_of(const std::vector<std::byte>& bytes) {
+  return data::values::Binary{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
 }
 
 template <class Item>
-class SpanColumn final : public TypedColumn {
+class SpanColumn final : public data::values::TypedColumn {
  public:
   explicit SpanColumn(std::span<const Item> items) : items_(items) {}
-  data::CellValue at(std::size_t row) const override { return value_of(items_[row]); }
+  data::values::CellValue at(std::size_t row) const override { return value_of(items_[row]); }
 
  private:
   std::span<const Item> items_;
 };
 
 // Arrays end to end.
-class ChunkedColumn final : public TypedColumn {
+class ChunkedColumn final : public data::values::TypedColumn {
  public:
-  void append(std::shared_ptr<const TypedColumn> chunk, std::int64_t rows) {
+  void append(std::shared_ptr<const data::values::TypedColumn> chunk, std::int64_t rows) {
     chunks_.push_back(std::move(chunk));
     starts_.push_back(size() + static_cast<std::size_t>(rows));
   }
   std::size_t size() const { return starts_.back(); }
 
-  data::CellValue at(std::size_t row) const override {
+  data::values::CellValue at(std::size_t row) const override {
     const auto chunk = static_cast<std::size_t>(std::ranges::upper_bound(starts_, row) - starts_.begin()) - 1;
     return chunks_[chunk]->at(row - starts_[chunk]);
   }
 
  private:
-  data::TypedColumns chunks_;
+  data::values::TypedColumns chunks_;
   std::vector<std::size_t> starts_{0};
 };
 
@@ -62,7 +63,7 @@ class StreamReader {
   const ArrowSchema& schema() const { return schema_; }
   // Null at the end.
   std::shared_ptr<const ArrowArray> next() const {
-    auto array = std::make_shared<Released<ArrowArray>>();
+    auto array = std::make_shared<data::formats::Released<ArrowArray>>();
     check(stream_->get_next(stream_, array.get()));
     return array->release == nullptr ? nullptr : array;
   }
@@ -76,33 +77,34 @@ class StreamReader {
   }
 
   ArrowArrayStream* stream_;
-  Released<ArrowSchema> schema_;
+  data::formats::Released<ArrowSchema> schema_;
 };
 
 // These two return the count of rows.
 template <class Item>
-std::size_t add_values(std::span<const Item> items, TypedTable& table) {
+std::size_t add_values(std::span<const Item> items, data::loading::TypedTable& table) {
   table.types.emplace_back();
   table.columns.push_back(std::make_shared<SpanColumn<Item>>(items));
   return items.size();
 }
 
-std::size_t add_values(ArrowArrayStream* arrays, TypedTable& table) {
+std::size_t add_values(ArrowArrayStream* arrays, data::loading::TypedTable& table) {
   const StreamReader stream(arrays);
-  const bool is_readable =
-      table.types.emplace_back(data::type_of(stream.schema())).kind != data::ColumnType::Kind::kOther;
+  const bool is_readable = table.types.emplace_back(data::formats::type_of(stream.schema())).kind !=
+                           data::values::ColumnType::Kind::kOther;
   const auto column = std::make_shared<ChunkedColumn>();
   while (const std::shared_ptr<const ArrowArray> array = stream.next())
-    column->append(is_readable ? data::arrow_column(stream.schema(), *array, array) : nullptr, array->length);
+    column->append(is_readable ? data::formats::arrow_column(stream.schema(), *array, array) : nullptr,
+                   array->length);
   table.columns.push_back(column);
   return column->size();
 }
 
 }  // namespace
 
-TypedTable table_of(const std::vector<Model::Column>& columns) {
+data::loading::TypedTable table_of(const std::vector<Model::Column>& columns) {
   if (columns.empty()) throw bad_input({}, "there are no columns");
-  TypedTable table;
+  data::loading::TypedTable table;
   for (const Model::Column& column : columns) {
     const std::size_t rows =
         std::visit([&](const auto& values) { return add_values(values, table); }, column.values);
@@ -117,20 +119,20 @@ TypedTable table_of(const std::vector<Model::Column>& columns) {
   return table;
 }
 
-TypedTable table_of(ArrowArrayStream& batches) {
+data::loading::TypedTable table_of(ArrowArrayStream& batches) {
   const StreamReader stream(&batches);
   const ArrowSchema& schema = stream.schema();
   if (std::string_view(schema.format) != "+s")
     throw bad_input({}, "the Arrow stream is one column, and not a table");
-  TypedTable table;
+  data::loading::TypedTable table;
   std::vector<std::shared_ptr<ChunkedColumn>> columns;
   for (const ArrowSchema* field : std::span(schema.children, static_cast<std::size_t>(schema.n_children))) {
     table.names.emplace_back(field->name == nullptr ? "" : field->name);
-    table.types.push_back(data::type_of(*field));
+    table.types.push_back(data::formats::type_of(*field));
     table.columns.push_back(columns.emplace_back(std::make_shared<ChunkedColumn>()));
   }
   while (const std::shared_ptr<const ArrowArray> batch = stream.next()) {
-    data::TypedColumns fields = data::arrow_columns(schema, batch);
+    data::values::TypedColumns fields = data::formats::arrow_columns(schema, batch);
     for (std::size_t at = 0; at < columns.size(); ++at)
       columns[at]->append(std::move(fields[at]), batch->length);
     table.rows += static_cast<std::size_t>(batch->length);

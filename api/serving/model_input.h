@@ -8,7 +8,7 @@
 // What callers hand to Model::predict(), as typed columns. No value is copied.
 namespace lockstep {
 
-TypedTable table_of(const std::vector<Model::Column>& columns);
-TypedTable table_of(ArrowArrayStream& batches);
+data::loading::TypedTable table_of(const std::vector<Model::Column>& columns);
+data::loading::TypedTable table_of(ArrowArrayStream& batches);
 
 }  // namespace lockstep

@@ -75,7 +75,7 @@ void play(const child::Read& read) {
   }
   const cluster::Roots roots(read.roots, "the worker");
   ThreadPool(read.threads).run([&] {
-    data::help_to_scan(read.scan_folder, [&](const std::string& path) { roots.root_of(path, {}); });
+    data::rows::help_to_scan(read.scan_folder, [&](const std::string& path) { roots.root_of(path, {}); });
   });
 }
 

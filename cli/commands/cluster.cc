@@ -71,7 +71,7 @@ queue::Submission submission_of(const SubmitOptions& options) {
     throw bad_input({source.path}, fmt::format("a job that is submitted may hold at most {} MiB",
                                                queue::kMaxSubmissionBytes >> 20U));
   // The queue stores it as JSON, which holds only UTF-8. The parser names the line of any other text.
-  parse_document(submission.text, source.path, "/");
+  keys::parse_document(submission.text, source.path, "/");
   try {
     static_cast<void>(Json::array({options.key, stored(submission)}).dump());
   } catch (const Json::type_error&) {

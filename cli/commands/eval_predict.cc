@@ -65,7 +65,7 @@ class PredictionText {
     ReadingDisplay display;
     UnseenIds unseen(predictor_.model());
     bool begun = false;
-    const std::uint64_t count = stream_rows(
+    const std::uint64_t count = data::loading::stream_rows(
         predictor_.schema(), data, copied_,
         [&](const Samples& rows, std::span<const std::string_view> cells) {
           unseen.add_some(rows);
@@ -178,12 +178,13 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
   std::shared_ptr<const Samples> samples;
   {
     ReadingDisplay display;
-    samples = load_for_model(predictor.schema(), data, Labels::kRequired,
-                             [&](const std::string& path, double fraction) { display.show(path, fraction); });
+    samples = data::loading::load_for_model(
+        predictor.schema(), data, Labels::kRequired,
+        [&](const std::string& path, double fraction) { display.show(path, fraction); });
   }
   const Metrics metrics = predictor.test(*samples);
   if (!mostly_unseen(metrics.unseen.value_or(UnseenShares())).empty())
-    refuse_misspelt_ids(predictor.schema(), data, UnseenIds(predictor.model()).drop_known());
+    data::loading::refuse_misspelt_ids(predictor.schema(), data, UnseenIds(predictor.model()).drop_known());
   if (metrics.unseen_labels > 0) {
     log_line(
         fmt::format("warning: the text has {} of values that training never saw; are its encoding and line "

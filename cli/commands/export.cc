@@ -40,12 +40,13 @@ std::string parquet_name(const std::string& table) {
   return name + ".parquet";
 }
 
-void write_table(const StoredTable& table, const data::CategoryTexts* texts, const std::string& path) {
-  const std::unique_ptr<ParquetWriter> writer = ParquetWriter::create(path, table.width(), texts != nullptr);
+void write_table(const StoredTable& table, const data::cache::CategoryTexts* texts, const std::string& path) {
+  const std::unique_ptr<data::formats::ParquetWriter> writer =
+      data::formats::ParquetWriter::create(path, table.width(), texts != nullptr);
   StoredTable::Reader reader(table);
   std::vector<std::uint64_t> ids;
   std::vector<float> rows;
-  std::vector<std::optional<CategoryText>> found;
+  std::vector<std::optional<data::values::CategoryText>> found;
   for (std::size_t left = table.size(); left > 0; left -= ids.size()) {
     ids.resize(std::min(left, table.rows_at_once()));
     rows.resize(ids.size() * table.width());
@@ -59,7 +60,7 @@ void write_table(const StoredTable& table, const data::CategoryTexts* texts, con
 
 void write_tables(const StoredModel& model, const fs::path& source, const fs::path& folder,
                   Json& description) {
-  std::optional<data::CategoryTexts> texts;
+  std::optional<data::cache::CategoryTexts> texts;
   if (real_files().exists(source / kCategoryTextsFile)) texts.emplace(source / kCategoryTextsFile);
   if (model.tables.empty()) log_line("warning: the model has no tables");
   for (std::size_t t = 0; t < model.tables.size(); ++t) {

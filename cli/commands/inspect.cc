@@ -67,12 +67,13 @@ struct RowKey {
 
 // Either side may hold "=", so the column is found by its name.
 RowKey key_of(const Schema& schema, const std::string& query) {
-  const std::vector<data::Column> with_ids = data::id_columns(schema);
+  const std::vector<data::schema::Column> with_ids = data::schema::id_columns(schema);
   std::vector<std::string> columns(with_ids.size());
-  std::ranges::transform(with_ids, columns.begin(), &data::Column::name);
+  std::ranges::transform(with_ids, columns.begin(), &data::schema::Column::name);
   for (std::size_t equals = query.find('='); equals != std::string::npos;
        equals = query.find('=', equals + 1)) {
-    const auto column = std::ranges::find(columns, data::name_key(query.substr(0, equals)), data::name_key);
+    const auto column =
+        std::ranges::find(columns, data::values::name_key(query.substr(0, equals)), data::values::name_key);
     if (column == columns.end()) continue;
     const auto place = static_cast<std::size_t>(column - columns.begin());
     return {category_id(with_ids[place].hashed_as(), query.substr(equals + 1), schema.rule), place};

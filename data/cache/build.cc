@@ -17,10 +17,10 @@
 #include "data/statistics/earlier_schema.h"
 #include "data/statistics/statistics.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 namespace {
 
-void expect_rows(const Spill& rows, const Survey& survey, const std::vector<std::string>& paths) {
+void expect_rows(const rows::Spill& rows, const rows::Survey& survey, const std::vector<std::string>& paths) {
   if (survey.fault) throw survey.fault->error(paths);
   if (rows.rows() > 0) return;
   if (!survey.first_skipped) throw bad_input({paths.front(), 1}, "the file has no rows of data");
@@ -28,8 +28,8 @@ void expect_rows(const Spill& rows, const Survey& survey, const std::vector<std:
                   "every row is bad; in this one, " + survey.first_skipped->cause);
 }
 
-void note_passed_lines(std::span<const FileLayout> files, const Survey& survey, std::uint64_t first_file,
-                       std::vector<FileWarning>& notes) {
+void note_passed_lines(std::span<const formats::FileLayout> files, const rows::Survey& survey,
+                       std::uint64_t first_file, std::vector<FileWarning>& notes) {
   for (std::uint64_t file = 0; file < files.size(); ++file) {
     if (files[file].title_lines == 0) continue;
     notes.push_back(
@@ -44,25 +44,26 @@ void note_passed_lines(std::span<const FileLayout> files, const Survey& survey, 
 }
 
 // Reads files whose schema is settled. Notes count them from `first_file`.
-Hash128 read_with_schema(const Schema& schema, const InputFiles& input, std::uint64_t first_file,
+Hash128 read_with_schema(const Schema& schema, const rows::InputFiles& input, std::uint64_t first_file,
                          const std::string& folder, const ReadProgress& progress,
                          std::vector<FileWarning>& notes) {
-  Spill rows(folder);
-  const Survey survey = scan(input.plan, input.files, rows, folder, progress);
+  rows::Spill rows(folder);
+  const rows::Survey survey = rows::scan(input.plan, input.files, rows, folder, progress);
   expect_rows(rows, survey, input.paths);
   note_passed_lines(input.files, survey, first_file, notes);
-  for (const auto& [name, role] :
-       {std::pair(&schema.weight, ColumnRole::kWeight), {&schema.group, ColumnRole::kGroup}}) {
-    const auto has = [&](ColumnRole which) {
-      return std::ranges::count(input.plan.columns, which, &Column::role) > 0;
+  for (const auto& [name, role] : {std::pair(&schema.weight, schema::ColumnRole::kWeight),
+                                   {&schema.group, schema::ColumnRole::kGroup}}) {
+    const auto has = [&](schema::ColumnRole which) {
+      return std::ranges::count(input.plan.columns, which, &schema::Column::role) > 0;
     };
-    if (name->empty() || has(role) || !has(ColumnRole::kLabel)) continue;
-    notes.push_back(
-        {{first_file},
-         fmt::format("there is no column {}, so {}", quoted_text(*name),
-                     role == ColumnRole::kWeight ? "every row has the weight 1" : "rows have no groups")});
+    if (name->empty() || has(role) || !has(schema::ColumnRole::kLabel)) continue;
+    notes.push_back({{first_file},
+                     fmt::format("there is no column {}, so {}", quoted_text(*name),
+                                 role == schema::ColumnRole::kWeight ? "every row has the weight 1"
+                                                                     : "rows have no groups")});
   }
-  return write_samples(rows, Partition(rows.rows()), schema, input.plan.columns, folder)[Part::kTrain]
+  return write_samples(rows, rows::Partition(rows.rows()), schema, input.plan.columns,
+                       folder)[rows::Part::kTrain]
       .value_or(Hash128{});
 }
 
@@ -75,7 +76,7 @@ class DatasetBuilder {
         folder_(folder),
         progress_(progress),
         rows_(folder),
-        plan_{.rule = ValueRule(spec.rule(), spec.missing),
+        plan_{.rule = schema::ValueRule(spec.rule(), spec.missing),
               .skip_bad_rows = spec.skip_bad_rows,
               .keep_text = spec.keep_text} {}
 
@@ -87,14 +88,14 @@ class DatasetBuilder {
       read_files();
       note_columns();
     }
-    Partition partition = Partition::of(spec_, rows_);
+    rows::Partition partition = rows::Partition::of(spec_, rows_);
     fit(partition);
     partition.take_slice(spec_, schema(), rows_);
     if (spec_.keep_text) manifest_.texts = write_texts(rows_, plan_.columns, manifest_.distinct_ids, folder_);
     const auto digests = write_samples(rows_, partition, schema(), plan_.columns, folder_);
-    manifest_.train = digests[Part::kTrain].value_or(Hash128{});
-    manifest_.test = digests[Part::kTest];
-    manifest_.valid = digests[Part::kValid];
+    manifest_.train = digests[rows::Part::kTrain].value_or(Hash128{});
+    manifest_.test = digests[rows::Part::kTest];
+    manifest_.valid = digests[rows::Part::kValid];
     if (!spec_.test.empty()) manifest_.test = read_more(spec_.test, spec_.train.size());
     if (!spec_.valid.files.empty())
       manifest_.valid = read_more(spec_.valid.files, spec_.train.size() + spec_.test.size());
@@ -122,45 +123,47 @@ class DatasetBuilder {
                 .negative = {"0"},
                 .rule = spec_.rule()};
     plan_.columns = synthetic_click_columns();
-    schema().shared = share_ids(spec_, plan_.columns);
+    schema().shared = schema::share_ids(spec_, plan_.columns);
     make_synthetic_clicks(spec_.samples, spec_.seed, plan_.columns, rows_);
   }
 
   void open_files() {
-    files_ = detect_layouts(spec_.train,
-                            {.format = spec_.format,
-                             .dialect = dialect_under(spec_.rule(), dialect()),
-                             .insists_on_separator = spec_.dialect.separator.has_value(),
-                             .columns = spec_.columns,
-                             .expected = spec_.label ? std::vector{*spec_.label} : plain_label_names()});
-    const FileFormat& format = file_format(files_.front().format);
+    files_ = rows::detect_layouts(
+        spec_.train, {.format = spec_.format,
+                      .dialect = rows::dialect_under(spec_.rule(), dialect()),
+                      .insists_on_separator = spec_.dialect.separator.has_value(),
+                      .columns = spec_.columns,
+                      .expected = spec_.label ? std::vector{*spec_.label} : schema::plain_label_names()});
+    const formats::FileFormat& format = formats::file_format(files_.front().format);
     schema() = {.format = format.holds,
                 .missing = spec_.missing,
                 .columns = spec_.columns,
                 .dialect = spec_.dialect,
                 .decimal = spec_.decimal,
-                .has_fields = format.name == kLibffm,
+                .has_fields = format.name == formats::kLibffm,
                 .allows_unseen = spec_.allows_unseen,
                 .rule = spec_.rule()};
-    expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
-    manifest_.format = std::ranges::count(files_, format.name, &FileLayout::format) == std::ssize(files_)
-                           ? format.name
-                           : plainest_format(schema());
-    plan_.columns = files_.front().is_table() ? declare_columns(spec_, files_, earlier_) : libsvm_columns();
-    schema().shared = share_ids(spec_, plan_.columns);
-    if (earlier_ != nullptr) follow_columns(*earlier_, spec_, files_.front(), plan_.columns);
-    MarkHints marks{.given = spec_.decimal};
-    if (earlier_ != nullptr) marks.usual = marks_of_model(*earlier_).usual;
-    choose_styles(files_, plan_.columns, marks);
+    rows::expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
+    manifest_.format =
+        std::ranges::count(files_, format.name, &formats::FileLayout::format) == std::ssize(files_)
+            ? format.name
+            : rows::plainest_format(schema());
+    plan_.columns =
+        files_.front().is_table() ? schema::declare_columns(spec_, files_, earlier_) : libsvm_columns();
+    schema().shared = schema::share_ids(spec_, plan_.columns);
+    if (earlier_ != nullptr) statistics::follow_columns(*earlier_, spec_, files_.front(), plan_.columns);
+    rows::MarkHints marks{.given = spec_.decimal};
+    if (earlier_ != nullptr) marks.usual = rows::marks_of_model(*earlier_).usual;
+    rows::choose_styles(files_, plan_.columns, marks);
     if (files_.front().style.decimal == ',') schema().decimal = ',';
-    for (const Column& column : plan_.columns) {
-      if (column.role == ColumnRole::kLabel) schema().label = column.name;
-      if (column.role == ColumnRole::kWeight) schema().weight = column.name;
-      if (column.role == ColumnRole::kGroup) schema().group = column.name;
+    for (const schema::Column& column : plan_.columns) {
+      if (column.role == schema::ColumnRole::kLabel) schema().label = column.name;
+      if (column.role == schema::ColumnRole::kWeight) schema().weight = column.name;
+      if (column.role == schema::ColumnRole::kGroup) schema().group = column.name;
     }
   }
 
-  std::vector<Column> libsvm_columns() const {
+  std::vector<schema::Column> libsvm_columns() const {
     const auto refuse = [&](const std::string& key, bool is_set) {
       if (!is_set) return;
       throw bad_input(spec_.origin_of(key),
@@ -176,27 +179,27 @@ class DatasetBuilder {
     refuse("data.weight", spec_.weight.has_value());
     refuse("data.keep_text", spec_.keep_text);
     refuse("tables.shared", !spec_.shared.empty());
-    std::vector<Column> columns{{"label", ColumnRole::kLabel}};
-    const auto group_by = [&](const std::string& key, const std::string& name, ColumnRole role) {
-      if (name_key(name) != kQueryId) {
+    std::vector<schema::Column> columns{{"label", schema::ColumnRole::kLabel}};
+    const auto group_by = [&](const std::string& key, const std::string& name, schema::ColumnRole role) {
+      if (values::name_key(name) != formats::kQueryId) {
         throw bad_input(
             spec_.origin_of(key),
             fmt::format("{} names {}, but libsvm has no groups other than \"qid\"", key, quoted_text(name)));
       }
-      columns.push_back({.name = kQueryId, .role = role, .shown_at = columns.size()});
+      columns.push_back({.name = formats::kQueryId, .role = role, .shown_at = columns.size()});
     };
-    if (spec_.group) group_by("data.group", *spec_.group, ColumnRole::kGroup);
+    if (spec_.group) group_by("data.group", *spec_.group, schema::ColumnRole::kGroup);
     if (spec_.is_split() && spec_.split == Split::kGroup)
-      group_by("data.split", spec_.split_column, ColumnRole::kSplit);
+      group_by("data.split", spec_.split_column, schema::ColumnRole::kSplit);
     return columns;
   }
 
   // Returns whether any role changed.
-  bool infer_roles(const Survey& survey) {
+  bool infer_roles(const rows::Survey& survey) {
     bool changed = false;
     for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
-      Column& column = plan_.columns[index];
-      const ColumnRole guess = column.role;
+      schema::Column& column = plan_.columns[index];
+      const schema::ColumnRole guess = column.role;
       if (column.is_open) survey.columns[index].infer(column);
       changed = changed || column.role != guess;
     }
@@ -204,16 +207,16 @@ class DatasetBuilder {
   }
 
   void guess_roles() {
-    infer_roles(parse_first_rows(plan_, files_).front().survey);
-    if (spec_.rule() != RuleVersion::kFirst && mark_codes(plan_, files_))
-      infer_roles(parse_first_rows(plan_, files_).front().survey);
+    infer_roles(rows::parse_first_rows(plan_, files_).front().survey);
+    if (spec_.rule() != RuleVersion::kFirst && rows::mark_codes(plan_, files_))
+      infer_roles(rows::parse_first_rows(plan_, files_).front().survey);
   }
 
   // Throws the first fault, with those that show only once roles are known. Returns whether rows that were
   // kept must now be skipped.
   bool judge_rows() {
     std::optional<RowError> fatal = survey_.fault;
-    std::optional<RowError> skippable = stray_label(survey_.labels, spec_);
+    std::optional<RowError> skippable = schema::stray_label(survey_.labels, spec_);
     manifest_.skipped_stray_labels = skippable.has_value();
     for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
       keep_earlier(fatal, survey_.columns[index].ambiguity(plan_.columns[index]));
@@ -228,34 +231,34 @@ class DatasetBuilder {
   void read_files() {
     if (earlier_ != nullptr) {
       plan_.coder.emplace(*earlier_);
-      survey_ = scan(plan_, files_, rows_, folder_, progress_);
+      survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
       return expect_rows(rows_, survey_, spec_.train);
     }
-    if (std::ranges::any_of(plan_.columns, &Column::is_open)) guess_roles();
-    survey_ = scan(plan_, files_, rows_, folder_, progress_);
+    if (std::ranges::any_of(plan_.columns, &schema::Column::is_open)) guess_roles();
+    survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
     const bool guessed_wrong = infer_roles(survey_);
     const bool must_skip = judge_rows();
     expect_rows(rows_, survey_, spec_.train);
-    infer_task(survey_.labels, spec_, {spec_.train.front()}, schema());
+    schema::infer_task(survey_.labels, spec_, {spec_.train.front()}, schema());
     if (!guessed_wrong && !must_skip) return;
 
-    for (Column& column : plan_.columns) column.is_open = false;
+    for (schema::Column& column : plan_.columns) column.is_open = false;
     plan_.coder.emplace(schema());
     rows_.clear();
-    survey_ = scan(plan_, files_, rows_, folder_, progress_);
+    survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
     expect_rows(rows_, survey_, spec_.train);
     // Skipped rows may have taken a class with them.
     DataSpec settled = spec_;
     settled.task = schema().task;
-    infer_task(survey_.labels, settled, {spec_.train.front()}, schema());
+    schema::infer_task(survey_.labels, settled, {spec_.train.front()}, schema());
   }
 
   void note_columns() {
     note_passed_lines(files_, survey_, 0, manifest_.notes);
-    std::ranges::move(find_lookalikes(plan_, files_.front()), std::back_inserter(manifest_.notes));
+    std::ranges::move(checks::find_lookalikes(plan_, files_.front()), std::back_inserter(manifest_.notes));
     bool has_features = schema().format == Format::kLibsvm;
     std::string first_left_out;
-    for (const Column& column : plan_.columns) {
+    for (const schema::Column& column : plan_.columns) {
       has_features = has_features || column.is_feature();
       if (column.left_out_because.empty()) continue;
       const std::string text =
@@ -271,11 +274,12 @@ class DatasetBuilder {
                     "check data.ignore, or name columns in data.numbers or data.categories");
   }
 
-  void fit(const Partition& partition) {
+  void fit(const rows::Partition& partition) {
     // With an earlier model, the fit only serves the reports.
     Schema fitted = schema();
-    if (earlier_ != nullptr) fitted = with_labels_of(*earlier_, std::move(fitted));
-    Statistics statistics = fit_schema(rows_, partition, plan_.columns, spec_, fitted);
+    if (earlier_ != nullptr) fitted = statistics::with_labels_of(*earlier_, std::move(fitted));
+    statistics::Statistics statistics =
+        statistics::fit_schema(rows_, partition, plan_.columns, spec_, fitted);
     if (statistics.is_weightless) {
       throw bad_input(spec_.origin_of("data.weight"),
                       fmt::format("every weight in column {} is 0, so there is nothing to learn",
@@ -283,13 +287,13 @@ class DatasetBuilder {
     }
     manifest_.columns = std::move(statistics.columns);
     manifest_.distinct_ids = statistics.distinct_ids;
-    schema() = earlier_ != nullptr ? continued(*earlier_, fitted, spec_) : fitted;
+    schema() = earlier_ != nullptr ? statistics::continued(*earlier_, fitted, spec_) : fitted;
     if (!spec_.is_synthetic() && earlier_ == nullptr) check_classes();
   }
 
   // A class may lie wholly in the holdout.
   void check_classes() {
-    const LabelCoder coder(schema());
+    const schema::LabelCoder coder(schema());
     std::optional<QuotedCell> unseen;
     for (const auto& [key, seen] : survey_.labels.values) {
       if (schema().classes.empty()) return;
@@ -297,22 +301,22 @@ class DatasetBuilder {
         keep_earlier(unseen, {seen.first});
     }
     if (!unseen) return;
-    throw bad_input(
-        unseen->place.origin(spec_.train),
-        fmt::format("the label {} is only in the holdout, so training never sees it",
-                    quoted_text(unseen->text)),
-        remedy_for_class(schema(), spec_.split == Split::kTail ? "set data.split = \"random\""
-                                   : spec_.holdout > 0 ? "use a smaller data.holdout, or another seed"
-                                                       : "use a smaller data.valid, or another seed"));
+    throw bad_input(unseen->place.origin(spec_.train),
+                    fmt::format("the label {} is only in the holdout, so training never sees it",
+                                quoted_text(unseen->text)),
+                    schema::remedy_for_class(
+                        schema(), spec_.split == Split::kTail ? "set data.split = \"random\""
+                                  : spec_.holdout > 0         ? "use a smaller data.holdout, or another seed"
+                                                              : "use a smaller data.valid, or another seed"));
   }
 
   Hash128 read_more(const std::vector<std::string>& paths, std::uint64_t first_file) {
-    const FileLayout& first = files_.front();
-    MarkHints marks{.given = spec_.decimal};
-    if (first.format == kCsv) marks.usual = first.style;
+    const formats::FileLayout& first = files_.front();
+    rows::MarkHints marks{.given = spec_.decimal};
+    if (first.format == formats::kCsv) marks.usual = first.style;
     Schema reading = schema();
     if (spec_.edition == kFirstEdition) reading.dialect = dialect();
-    InputFiles input = input_for(reading, paths, Labels::kRequired, marks);
+    rows::InputFiles input = rows::input_for(reading, paths, Labels::kRequired, marks);
     input.plan.skip_bad_rows = spec_.skip_bad_rows;
     const Hash128 digest = read_with_schema(schema(), input, first_file, folder_, progress_, manifest_.notes);
     if (schema().refuses_misspelt_ids()) check_spelling(input);
@@ -320,24 +324,24 @@ class DatasetBuilder {
   }
 
   // A few training rows clear most columns, so only the rest cost a longer look.
-  void check_spelling(const InputFiles& input) const {
+  void check_spelling(const rows::InputFiles& input) const {
     constexpr std::uint64_t kFewRows = std::uint64_t{1} << 15U;
     constexpr std::uint64_t kManyRows = std::uint64_t{1} << 22U;
     const std::shared_ptr<const Samples> train = open_samples(sample_path(folder_, manifest_.train));
-    IdSample sample(manifest_.schema, input.plan, input.files);
-    if (!sample.keep_mostly_unseen(ids_known_in(*train, kFewRows))) return;
-    const IdSample trained(manifest_.schema, plan_, files_);
-    sample.refuse_misspelt(ids_known_in(*train, kManyRows), &trained);
+    checks::IdSample sample(manifest_.schema, input.plan, input.files);
+    if (!sample.keep_mostly_unseen(checks::ids_known_in(*train, kFewRows))) return;
+    const checks::IdSample trained(manifest_.schema, plan_, files_);
+    sample.refuse_misspelt(checks::ids_known_in(*train, kManyRows), &trained);
   }
 
   const DataSpec& spec_;
   const Schema* earlier_;
   const std::string& folder_;
   const ReadProgress& progress_;
-  Spill rows_;
-  ReadPlan plan_;
-  std::vector<FileLayout> files_;
-  Survey survey_;
+  rows::Spill rows_;
+  rows::ReadPlan plan_;
+  std::vector<formats::FileLayout> files_;
+  rows::Survey survey_;
   CacheManifest manifest_;
 };
 
@@ -348,7 +352,7 @@ CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const s
   if (!spec.has_context()) return DatasetBuilder(spec, earlier, folder, progress).build();
   CacheManifest manifest =
       spec.is_text() ? build_text(spec, folder, progress) : build_synthetic_sequences(spec, folder);
-  if (earlier != nullptr) manifest.schema = continued(*earlier, manifest.schema, spec);
+  if (earlier != nullptr) manifest.schema = statistics::continued(*earlier, manifest.schema, spec);
   return manifest;
 }
 
@@ -356,9 +360,10 @@ CacheManifest build_for_model(const Schema& schema, const std::vector<std::strin
                               const std::string& folder, const ReadProgress& progress) {
   if (schema.format == Format::kText) return build_text_for_model(schema, paths, folder, progress);
   CacheManifest manifest;
-  manifest.train = read_with_schema(schema, input_for(schema, paths, labels, marks_of_model(schema)), 0,
-                                    folder, progress, manifest.notes);
+  manifest.train =
+      read_with_schema(schema, rows::input_for(schema, paths, labels, rows::marks_of_model(schema)), 0,
+                       folder, progress, manifest.notes);
   return manifest;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

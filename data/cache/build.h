@@ -6,7 +6,7 @@
 #include "data/cache/manifest.h"
 #include "data/dataset.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 
 // These do the work that the cache saves. They write sample files into `folder`. `earlier` may be null.
 CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const std::string& folder,
@@ -14,4 +14,4 @@ CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const s
 CacheManifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
                               const std::string& folder, const ReadProgress& progress);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

@@ -13,7 +13,7 @@
 #include "data/files/encoding.h"
 #include "data/files/unicode.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 namespace {
 
 constexpr std::size_t kCopyBytes = std::size_t{1} << 20U;
@@ -56,15 +56,15 @@ void read_files(const Schema& schema, const std::vector<std::string>& paths, std
   std::string chunk(kCopyBytes, '\0');
   for (std::uint64_t file = 0; file < paths.size(); ++file) {
     const std::string encoding =
-        schema.rule == RuleVersion::kFirst ? "" : encoding_of(paths[file], schema.dialect.encoding);
-    const std::unique_ptr<ByteSource> source = open_decoded(paths[file], encoding);
+        schema.rule == RuleVersion::kFirst ? "" : files::encoding_of(paths[file], schema.dialect.encoding);
+    const std::unique_ptr<files::ByteSource> source = files::open_decoded(paths[file], encoding);
     std::size_t count = source->read(chunk.data(), chunk.size());
     const std::string_view start(chunk.data(), count);
-    if (const auto format = foreign_format(start))
+    if (const auto format = files::foreign_format(start))
       throw bad_input({paths[file]}, fmt::format("it is {}", *format), "save it as plain, gzip or zstd text");
     if (count == 0) notes.push_back({{first_file + file}, "the file is empty"});
-    const bool has_mark = schema.rule != RuleVersion::kFirst && start.starts_with(kByteOrderMark);
-    for (std::size_t skipped = has_mark ? kByteOrderMark.size() : 0; count > 0;
+    const bool has_mark = schema.rule != RuleVersion::kFirst && start.starts_with(files::kByteOrderMark);
+    for (std::size_t skipped = has_mark ? files::kByteOrderMark.size() : 0; count > 0;
          count = source->read(chunk.data(), chunk.size())) {
       take(std::string_view(chunk.data(), count).substr(std::exchange(skipped, 0)));
       if (progress) progress(paths[file], source->fraction());
@@ -85,11 +85,11 @@ Hash128 copy_for_testing(const std::vector<std::string>& paths, std::uint64_t fi
 }
 
 // A random split takes whole pieces, long enough that few windows lie across a cut.
-void split_text(const File& whole, const DataSpec& spec, const ByPart<TakeBytes>& takers) {
+void split_text(const files::File& whole, const DataSpec& spec, const rows::ByPart<TakeBytes>& takers) {
   const std::uint64_t size = whole.size();
   std::string chunk(kCopyBytes, '\0');
   std::uint64_t at = 0;
-  const auto copy = [&](std::uint64_t bytes, Part part) {
+  const auto copy = [&](std::uint64_t bytes, rows::Part part) {
     for (const std::uint64_t end = at + bytes; at < end;) {
       const std::size_t count = std::min(chunk.size(), end - at);
       takers[part]({chunk.data(), whole.read(at, chunk.data(), count)});
@@ -97,14 +97,14 @@ void split_text(const File& whole, const DataSpec& spec, const ByPart<TakeBytes>
     }
   };
   if (spec.split == Split::kTail) {
-    const Partition partition(spec, size);
-    for (const Part part : kParts) copy(partition.count(part), part);
+    const rows::Partition partition(spec, size);
+    for (const rows::Part part : rows::kParts) copy(partition.count(part), part);
     return;
   }
   const std::uint64_t piece = std::clamp(size / 256, 4 * spec.context, 1024 * spec.context);
-  const Partition partition(spec, size / piece);
+  const rows::Partition partition(spec, size / piece);
   for (std::uint64_t index = 0; index < size / piece; ++index) copy(piece, partition.part_of(index));
-  copy(size - at, Part::kTrain);
+  copy(size - at, rows::Part::kTrain);
 }
 
 std::optional<Hash128> finish_held_out(TextWriter& text, const DataSpec& spec, const std::string& key) {
@@ -140,7 +140,7 @@ CacheManifest build_text(const DataSpec& spec, const std::string& folder, const 
     read_all(keep);
   } else {
     // Only the whole text tells where to cut, since a file may be compressed.
-    const File whole = File::create_aside(folder);
+    const files::File whole = files::File::create_aside(folder);
     read_all([&](std::string_view bytes) { whole.write(whole.size(), bytes.data(), bytes.size()); });
     expect_a_window(whole.size(), spec);
     TextWriter test(folder, spec.context);
@@ -188,9 +188,9 @@ CacheManifest build_synthetic_sequences(const DataSpec& spec, const std::string&
   expect_room(spec, floats * sizeof(float));
   const SequenceModel model(spec.seed, spec.context, spec.vector_width);
   // Samples do not depend on each other, so the last ones are a random holdout too.
-  const Partition partition(spec, spec.samples);
-  const std::uint64_t kept = partition.count(Part::kTrain);
-  const std::uint64_t tested = partition.count(Part::kTest);
+  const rows::Partition partition(spec, spec.samples);
+  const std::uint64_t kept = partition.count(rows::Part::kTrain);
+  const std::uint64_t tested = partition.count(rows::Part::kTest);
   const auto write = [&](std::uint64_t first, std::uint64_t count) {
     return write_dense_samples(count, manifest.schema, folder,
                                [&](std::uint64_t sample, std::span<float> to) {
@@ -199,11 +199,11 @@ CacheManifest build_synthetic_sequences(const DataSpec& spec, const std::string&
                                });
   };
   manifest.train = write(0, kept);
-  if (kept + tested < spec.samples) manifest.valid = write(kept, partition.count(Part::kValid));
+  if (kept + tested < spec.samples) manifest.valid = write(kept, partition.count(rows::Part::kValid));
   if (tested > 0) manifest.test = write(spec.samples - tested, tested);
   for (std::uint64_t sample = 0; sample < kept; ++sample)
     ++manifest.schema.classes[model.class_of(sample)].count;
   return manifest;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

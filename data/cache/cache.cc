@@ -16,7 +16,7 @@
 #include "data/files/file.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 namespace {
 
 namespace fs = std::filesystem;
@@ -50,7 +50,7 @@ std::string private_folder() {
 Hash128 key_of(std::string_view settings, std::span<const std::string> paths) {
   std::vector<Hash128> hashes{hash128(settings.data(), settings.size())};
   for (const std::string& path : paths) {
-    const File file = File::open(path);
+    const files::File file = files::File::open(path);
     const std::uint64_t size = file.size();
     hashes.push_back({size, 0});
     const std::size_t first = hashes.size();
@@ -74,7 +74,7 @@ std::string checksum_line(std::string_view json) { return hash128(json.data(), j
 
 std::optional<CacheManifest> load(const std::string& folder, const std::string& path) {
   if (::access(path.c_str(), R_OK) != 0) return std::nullopt;
-  const File file = File::open(path);
+  const files::File file = files::File::open(path);
   std::string text(file.size(), '\0');
   file.read(0, text.data(), text.size());
   const std::string_view json = std::string_view(text).substr(text.find('\n') + 1);
@@ -128,7 +128,7 @@ bool is_cache_entry(const fs::directory_entry& entry) {
   std::error_code gone;
   if (kind == ".exchange") return entry.is_directory(gone) && path.stem().string().starts_with("lockstep-");
   if (!fs::is_regular_file(entry.symlink_status(gone))) return false;
-  if (File::is_temporary_name(path.filename().string())) return true;
+  if (files::File::is_temporary_name(path.filename().string())) return true;
   if (!Hash128::from_hex(path.stem().string())) return false;
   std::string start(64, '\0');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
@@ -204,7 +204,7 @@ CacheManifest cached(const std::string& folder, std::string_view settings, std::
     throw bad_input({paths[changed]}, "it changed while it was read", "try again when it is complete");
   const std::string json = manifest.to_json();
   const std::string text = checksum_line(json) + json;
-  File file = File::create_aside(folder);
+  files::File file = files::File::create_aside(folder);
   file.write(0, text.data(), text.size());
   file.publish(path);
   match_sources(folder, path, manifest, paths);
@@ -226,4 +226,4 @@ CacheSize cache_size(const std::string& folder) {
 
 CacheSize clear_cache(const std::string& folder) { return tally_entries(folder, remove_unless_in_use); }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

@@ -7,7 +7,7 @@
 
 #include "data/cache/manifest.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 
 // The cache's folder, made if need be, as an absolute path.
 std::string cache_folder();
@@ -29,4 +29,4 @@ struct CacheSize {
 CacheSize cache_size(const std::string& folder);
 CacheSize clear_cache(const std::string& folder);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

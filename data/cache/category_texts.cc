@@ -11,7 +11,7 @@
 #include "base/storage/files.h"
 #include "data/rows/text_index.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 namespace {
 
 constexpr std::array<char, 8> kTextsMagic{'L', 'K', 'C', 'A', 'T', 'S', '0', '1'};
@@ -51,14 +51,14 @@ TextEntry entry_at(std::string_view content, std::uint64_t count, std::uint64_t 
 // A nameless file that is appended to, and then read once.
 class Appender {
  public:
-  explicit Appender(File file) : file_(std::move(file)) {}
+  explicit Appender(files::File file) : file_(std::move(file)) {}
 
   std::uint64_t size() const { return written_ + buffer_.size(); }
   void add(std::string_view bytes) {
     buffer_ += bytes;
     if (buffer_.size() >= kBufferBytes) flushed();
   }
-  File& flushed() {
+  files::File& flushed() {
     file_.write(written_, buffer_.data(), buffer_.size());
     written_ += buffer_.size();
     buffer_.clear();
@@ -78,7 +78,7 @@ class Appender {
  private:
   static constexpr std::size_t kBufferBytes = std::size_t{1} << 17U;
 
-  File file_;
+  files::File file_;
   std::uint64_t written_ = 0;
   std::string buffer_;
 };
@@ -86,12 +86,12 @@ class Appender {
 class TextsWriter {
  public:
   TextsWriter(const std::string& folder, mode_t mode)
-      : file_(File::create_aside(folder, mode)), entries_(File::create_aside(folder)) {
+      : file_(files::File::create_aside(folder, mode)), entries_(files::File::create_aside(folder)) {
     file_.add(bytes_of(kTextsMagic));
   }
 
   // Ids ascend.
-  void add(std::uint64_t id, const CategoryText& named) {
+  void add(std::uint64_t id, const values::CategoryText& named) {
     auto column = columns_.find(named.column);
     if (column == columns_.end()) {
       column = columns_.emplace(named.column, file_.size()).first;
@@ -113,7 +113,7 @@ class TextsWriter {
     file_.add(bytes_of(hash));
     return hash;
   }
-  File& file() { return file_.flushed(); }
+  files::File& file() { return file_.flushed(); }
 
  private:
   Appender file_;
@@ -121,7 +121,7 @@ class TextsWriter {
   std::map<std::string, std::uint64_t, std::less<>> columns_;
 };
 
-std::optional<Hash128> sound_hash(const File& file) {
+std::optional<Hash128> sound_hash(const files::File& file) {
   const std::uint64_t size = file.size();
   std::array<char, 8> magic{};
   TextsFooter footer{};
@@ -140,7 +140,7 @@ Error damaged_texts(const std::string& path) {
 }  // namespace
 
 CategoryTexts::CategoryTexts(std::string path) : path_(std::move(path)) {
-  if (!sound_hash(File::open(path_))) throw damaged_texts(path_);
+  if (!sound_hash(files::File::open(path_))) throw damaged_texts(path_);
   content_ = real_files().map(path_);
   size_ = value_at<TextsFooter>(content_.text(), content_.size() - sizeof(TextsFooter)).count;
 }
@@ -149,14 +149,14 @@ std::uint64_t CategoryTexts::id_at(std::uint64_t place) const {
   return entry_at(content_.text(), size_, place).id;
 }
 
-CategoryText CategoryTexts::text_at(std::uint64_t place) const {
+values::CategoryText CategoryTexts::text_at(std::uint64_t place) const {
   const TextEntry entry = entry_at(content_.text(), size_, place);
   if (std::max(entry.text, entry.column) > content_.size()) throw damaged_texts(path_);
   return {content_.text().substr(entry.column, entry.column_size),
           content_.text().substr(entry.text, entry.text_size)};
 }
 
-std::optional<CategoryText> CategoryTexts::find(std::uint64_t id) const {
+std::optional<values::CategoryText> CategoryTexts::find(std::uint64_t id) const {
   std::uint64_t first = 0;
   for (std::uint64_t end = size_; first < end;) {
     const std::uint64_t middle = first + (end - first) / 2;
@@ -199,15 +199,15 @@ std::string texts_path(const std::string& folder, const Hash128& digest) {
 
 // Ids are hashes, so their top bits cut them into ranges of about one size, each of which is sorted in
 // memory.
-Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uint64_t distinct_ids,
-                    const std::string& folder) {
+Hash128 write_texts(const rows::Spill& rows, std::span<const schema::Column> columns,
+                    std::uint64_t distinct_ids, const std::string& folder) {
   const auto bits = std::min<unsigned>(std::bit_width(distinct_ids >> 18U), 8);
   std::vector<Appender> ranges;
   ranges.reserve(std::size_t{1} << bits);
-  while (ranges.size() < std::size_t{1} << bits) ranges.emplace_back(File::create_aside(folder));
-  rows.visit(Partition(), [&](std::span<const RowBlock> blocks) {
-    for (const RowBlock& block : blocks) {
-      each_note(block.texts, [&](const TextNote& note, std::string_view text) {
+  while (ranges.size() < std::size_t{1} << bits) ranges.emplace_back(files::File::create_aside(folder));
+  rows.visit(rows::Partition(), [&](std::span<const rows::RowBlock> blocks) {
+    for (const rows::RowBlock& block : blocks) {
+      rows::each_note(block.texts, [&](const rows::TextNote& note, std::string_view text) {
         Appender& range = ranges[std::rotl(note.id, static_cast<int>(bits)) & (ranges.size() - 1)];
         range.add(bytes_of(note));
         range.add(text);
@@ -218,12 +218,12 @@ Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uin
   for (Appender& range : ranges) {
     std::map<std::uint64_t, std::pair<std::uint32_t, std::string>> sorted;
     range.read([&](std::string_view bytes) {
-      return each_note(bytes, [&](const TextNote& note, std::string_view text) {
+      return rows::each_note(bytes, [&](const rows::TextNote& note, std::string_view text) {
         sorted.try_emplace(note.id, note.column, text);
       });
     });
     for (const auto& [id, named] : sorted)
-      writer.add(id, {name_key(columns[named.first].hashed_as()), named.second});
+      writer.add(id, {values::name_key(columns[named.first].hashed_as()), named.second});
   }
   const Hash128 digest = writer.seal();
   writer.file().publish(texts_path(folder, digest));
@@ -232,10 +232,10 @@ Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uin
 
 bool texts_are_intact(const std::string& folder, const Hash128& digest) {
   try {
-    return sound_hash(File::open(texts_path(folder, digest))) == digest;
+    return sound_hash(files::File::open(texts_path(folder, digest))) == digest;
   } catch (const Error&) {
     return false;
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

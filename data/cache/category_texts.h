@@ -12,7 +12,7 @@
 #include "data/schema/columns.h"
 #include "data/values/category_text.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 
 // A mapped file that tells the text of each id.
 class CategoryTexts {
@@ -22,8 +22,8 @@ class CategoryTexts {
   std::uint64_t size() const { return size_; }
   // Ids ascend with their places.
   std::uint64_t id_at(std::uint64_t place) const;
-  CategoryText text_at(std::uint64_t place) const;
-  std::optional<CategoryText> find(std::uint64_t id) const;
+  values::CategoryText text_at(std::uint64_t place) const;
+  std::optional<values::CategoryText> find(std::uint64_t id) const;
 
  private:
   std::string path_;
@@ -38,8 +38,8 @@ void save_category_texts(const std::vector<std::string>& sources, const std::str
 std::string texts_path(const std::string& folder, const Hash128& digest);
 
 // Writes the texts of all rows in bounded memory, and returns the file's digest.
-Hash128 write_texts(const Spill& rows, std::span<const Column> columns, std::uint64_t distinct_ids,
-                    const std::string& folder);
+Hash128 write_texts(const rows::Spill& rows, std::span<const schema::Column> columns,
+                    std::uint64_t distinct_ids, const std::string& folder);
 bool texts_are_intact(const std::string& folder, const Hash128& digest);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

@@ -12,6 +12,8 @@ namespace data {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, file, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileWarning, place, text)
 
+namespace cache {
+
 std::string CacheManifest::to_json() const {
   nlohmann::json json{
       {"schema", schema.to_json()}, {"train", train}, {"distinct_ids", distinct_ids},
@@ -38,5 +40,6 @@ CacheManifest CacheManifest::from_json(std::string_view text) {
   return manifest;
 }
 
+}  // namespace cache
 }  // namespace data
 }  // namespace lockstep

@@ -11,7 +11,7 @@
 #include "data/row_error.h"
 #include "data/schema.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 
 // All that reading some files gave. It holds no path.
 struct CacheManifest {
@@ -30,4 +30,4 @@ struct CacheManifest {
   static CacheManifest from_json(std::string_view text);
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

@@ -15,7 +15,7 @@
 #include "data/statistics/statistics.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 namespace {
 
 constexpr std::array<char, 8> kSamplesMagic{'L', 'K', 'S', 'M', 'P', 'L', '0', '1'};
@@ -69,16 +69,17 @@ struct Offsets {
   std::size_t file_size;
 };
 
-SampleHeader header_for(const Schema& schema, std::span<const Column> columns, std::uint64_t samples) {
-  const auto has = [&](ColumnRole role) {
-    return static_cast<std::uint16_t>(std::ranges::count(columns, role, &Column::role));
+SampleHeader header_for(const Schema& schema, std::span<const schema::Column> columns,
+                        std::uint64_t samples) {
+  const auto has = [&](schema::ColumnRole role) {
+    return static_cast<std::uint16_t>(std::ranges::count(columns, role, &schema::Column::role));
   };
   return {.samples = samples,
           .categories = schema.categories.size(),
           .features = schema.number_features(),
-          .labels = has(ColumnRole::kLabel),
-          .weights = has(ColumnRole::kWeight),
-          .groups = has(ColumnRole::kGroup),
+          .labels = has(schema::ColumnRole::kLabel),
+          .weights = has(schema::ColumnRole::kWeight),
+          .groups = has(schema::ColumnRole::kGroup),
           .sparse = schema.format == Format::kLibsvm ? 1U : 0U,
           .bags = static_cast<std::uint32_t>(schema.bags.size())};
 }
@@ -111,13 +112,13 @@ void put(char*& to, const T* values, std::size_t count) {
 }
 
 // Makes the features of `rows` rows, from `first`.
-void scale_rows(const RowBlock& block, const Schema& schema, std::size_t first, std::size_t rows,
+void scale_rows(const rows::RowBlock& block, const Schema& schema, std::size_t first, std::size_t rows,
                 std::size_t width, float* features) {
   const std::size_t columns = schema.numbers.size();
   float* flags = features + columns;
   for (std::size_t column = 0; column < columns; ++column) {
     const double* const values = &block.numbers[first * columns + column];
-    scale_column(schema.numbers[column], values, columns, rows, features + column, width);
+    statistics::scale_column(schema.numbers[column], values, columns, rows, features + column, width);
     if (!schema.numbers[column].flags_missing) continue;
     for (std::size_t row = 0; row < rows; ++row)
       flags[row * width] = static_cast<float>(static_cast<int>(std::isnan(values[row * columns])));
@@ -125,10 +126,10 @@ void scale_rows(const RowBlock& block, const Schema& schema, std::size_t first, 
   }
 }
 
-void encode(const RowBlock& block, const Schema& schema, const SampleHeader& header, const LabelCoder& coder,
-            ByPart<Piece>& pieces) {
-  ByPart<char*> ends;
-  for (const Part part : kParts) {
+void encode(const rows::RowBlock& block, const Schema& schema, const SampleHeader& header,
+            const schema::LabelCoder& coder, rows::ByPart<Piece>& pieces) {
+  rows::ByPart<char*> ends;
+  for (const rows::Part part : rows::kParts) {
     pieces[part].records.resize(static_cast<std::size_t>(std::ranges::count(block.parts, part)) *
                                 Offsets(header).record_size);
     pieces[part].entries.clear();
@@ -137,7 +138,7 @@ void encode(const RowBlock& block, const Schema& schema, const SampleHeader& hea
   constexpr std::size_t kRowsAtOnce = 64;
   std::vector<float> features(std::min(kRowsAtOnce, block.size) * header.features);
   std::vector<float> values = block.values;
-  scale_entries(schema, block.items, values);
+  statistics::scale_entries(schema, block.items, values);
   std::size_t entry = 0;
   for (std::size_t row = 0; row < block.size; ++row) {
     if (row % kRowsAtOnce == 0)
@@ -169,7 +170,7 @@ void encode(const RowBlock& block, const Schema& schema, const SampleHeader& hea
 class SampleWriter {
  public:
   SampleWriter(const std::string& folder, const SampleHeader& header)
-      : folder_(folder), file_(File::create_aside(folder)), header_(header) {}
+      : folder_(folder), file_(files::File::create_aside(folder)), header_(header) {}
 
   void add(Piece& piece) {
     const Offsets offsets(header_);
@@ -201,7 +202,7 @@ class SampleWriter {
 
  private:
   std::string folder_;
-  File file_;
+  files::File file_;
   SampleHeader header_;
   std::uint64_t records_end_ = sizeof(SampleHeader);
   Hasher records_;
@@ -352,27 +353,29 @@ std::string sample_path(const std::string& folder, const Hash128& digest) {
   return folder + "/" + digest.hex() + ".samples";
 }
 
-ByPart<std::optional<Hash128>> write_samples(Spill& rows, const Partition& partition, const Schema& schema,
-                                             std::span<const Column> columns, const std::string& folder) {
-  const LabelCoder coder(schema);
+rows::ByPart<std::optional<Hash128>> write_samples(rows::Spill& rows, const rows::Partition& partition,
+                                                   const Schema& schema,
+                                                   std::span<const schema::Column> columns,
+                                                   const std::string& folder) {
+  const schema::LabelCoder coder(schema);
   const SampleHeader shape = header_for(schema, columns, 0);
-  ByPart<std::unique_ptr<SampleWriter>> writers;
-  for (const Part part : kParts) {
+  rows::ByPart<std::unique_ptr<SampleWriter>> writers;
+  for (const rows::Part part : rows::kParts) {
     if (partition.count(part) > 0)
       writers[part] =
           std::make_unique<SampleWriter>(folder, header_for(schema, columns, partition.count(part)));
   }
   // While some blocks are encoded, those before them are written.
-  std::vector<ByPart<Piece>> encoded;
-  std::vector<ByPart<Piece>> waiting;
+  std::vector<rows::ByPart<Piece>> encoded;
+  std::vector<rows::ByPart<Piece>> waiting;
   const auto write_waiting = [&] {
-    for (ByPart<Piece>& pieces : waiting) {
-      for (const Part part : kParts) {
+    for (rows::ByPart<Piece>& pieces : waiting) {
+      for (const rows::Part part : rows::kParts) {
         if (writers[part]) writers[part]->add(pieces[part]);
       }
     }
   };
-  rows.drain(partition, [&](std::span<const RowBlock> blocks) {
+  rows.drain(partition, [&](std::span<const rows::RowBlock> blocks) {
     encoded.resize(blocks.size());
     parallel_for(blocks.size() + 1, [&](std::size_t task) {
       if (task == 0) return write_waiting();
@@ -381,21 +384,21 @@ ByPart<std::optional<Hash128>> write_samples(Spill& rows, const Partition& parti
     std::swap(encoded, waiting);
   });
   write_waiting();
-  ByPart<std::optional<Hash128>> digests;
-  for (const Part part : kParts) {
+  rows::ByPart<std::optional<Hash128>> digests;
+  for (const rows::Part part : rows::kParts) {
     if (writers[part]) digests[part] = writers[part]->finish();
   }
   return digests;
 }
 
-std::shared_ptr<const Samples> samples_in_memory(RowBlock block, const Schema& schema) {
+std::shared_ptr<const Samples> samples_in_memory(rows::RowBlock block, const Schema& schema) {
   SampleHeader header = header_for(schema, {}, block.size);
   header.entries = block.items.size();
   header.check = header.expected_check();
-  block.parts.assign(block.size, Part::kTrain);
-  ByPart<Piece> pieces;
+  block.parts.assign(block.size, rows::Part::kTrain);
+  rows::ByPart<Piece> pieces;
   encode(block, schema, header, {}, pieces);
-  const Piece& piece = pieces[Part::kTrain];
+  const Piece& piece = pieces[rows::Part::kTrain];
   const Bytes content = Bytes::allocate(Offsets(header).file_size);
   char* to = reinterpret_cast<char*>(content.data());
   put(to, &header, 1);
@@ -409,7 +412,8 @@ Hash128 write_dense_samples(std::uint64_t count, const Schema& schema, const std
   constexpr std::size_t kFloatsAtOnce = std::size_t{1} << 20U;
   const std::size_t width = schema.number_features() + 1;
   const std::size_t at_once = ceil_div(kFloatsAtOnce, width);
-  SampleWriter writer(folder, header_for(schema, std::array{Column{.role = ColumnRole::kLabel}}, count));
+  SampleWriter writer(
+      folder, header_for(schema, std::array{schema::Column{.role = schema::ColumnRole::kLabel}}, count));
   for (std::uint64_t first = 0; first < count; first += at_once) {
     std::vector<float> floats(std::min(at_once, count - first) * width);
     parallel_for(floats.size() / width,
@@ -423,7 +427,7 @@ Hash128 write_dense_samples(std::uint64_t count, const Schema& schema, const std
 
 bool samples_are_intact(const std::string& folder, const Hash128& digest) {
   try {
-    const File file = File::open(sample_path(folder, digest));
+    const files::File file = files::File::open(sample_path(folder, digest));
     SampleHeader header;
     file.read(0, &header, sizeof header);
     if (!is_sound(header, file.size())) return is_intact_text(file, digest);
@@ -435,10 +439,10 @@ bool samples_are_intact(const std::string& folder, const Hash128& digest) {
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache
 
 std::shared_ptr<const lockstep::Samples> lockstep::open_samples(const std::string& locator) {
   const Bytes content = real_files().map(locator);
-  if (auto text = data::open_text(locator, content)) return text;
-  return std::make_shared<data::MappedSamples>(locator, content);
+  if (auto text = data::cache::open_text(locator, content)) return text;
+  return std::make_shared<data::cache::MappedSamples>(locator, content);
 }

@@ -12,7 +12,7 @@
 #include "data/values/cells.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 namespace {
 
 constexpr std::uint32_t kNumbers = 13;
@@ -26,16 +26,16 @@ std::string field_name(std::uint32_t field) { return "c" + std::to_string(field 
 // products of the traits of neighbouring categories.
 class ClickModel {
  public:
-  ClickModel(std::uint64_t seed, std::span<const Column> fields)
+  ClickModel(std::uint64_t seed, std::span<const schema::Column> fields)
       : sample_key_(stream_key(seed, "synthetic/samples")), model_key_(stream_key(seed, "synthetic/model")) {
     for (std::uint32_t field = 0; field < kFields; ++field)
-      seeds_[field] = column_seed(fields[field].hashed_as(), RuleVersion::kLatest);
+      seeds_[field] = values::column_seed(fields[field].hashed_as(), RuleVersion::kLatest);
     for (std::uint32_t number = 0; number < kNumbers; ++number) {
       weights_[number] = signed_unit(philox(model_key_, number, 0, 0).word[0]);
     }
   }
 
-  void add_sample(std::uint64_t sample, RowBlock& block) const {
+  void add_sample(std::uint64_t sample, rows::RowBlock& block) const {
     constexpr double kBias = -1.5;
     constexpr double kCategoryWeight = 0.35;
     constexpr double kPairWeight = 0.25;
@@ -59,7 +59,7 @@ class ClickModel {
       last_trait = trait;
     }
     const bool clicked = draws.back() < 1 / (1 + std::exp(-logit));
-    block.labels.push_back(label_key({Number::Kind::kFinite, clicked ? 1.0 : 0.0}, {}));
+    block.labels.push_back(schema::label_key({values::Number::Kind::kFinite, clicked ? 1.0 : 0.0}, {}));
     ++block.size;
   }
 
@@ -83,31 +83,32 @@ class ClickModel {
 
 }  // namespace
 
-std::vector<Column> synthetic_click_columns() {
-  std::vector<Column> columns{{"click", ColumnRole::kLabel}};
+std::vector<schema::Column> synthetic_click_columns() {
+  std::vector<schema::Column> columns{{"click", schema::ColumnRole::kLabel}};
   for (std::uint32_t number = 0; number < kNumbers; ++number) {
-    columns.push_back(
-        {.name = "n" + std::to_string(number + 1), .role = ColumnRole::kNumber, .scaling = Scaling::kNone});
+    columns.push_back({.name = "n" + std::to_string(number + 1),
+                       .role = schema::ColumnRole::kNumber,
+                       .scaling = Scaling::kNone});
   }
   for (std::uint32_t field = 0; field < kFields; ++field)
-    columns.push_back({field_name(field), ColumnRole::kCategory});
+    columns.push_back({field_name(field), schema::ColumnRole::kCategory});
   for (std::size_t index = 0; index < columns.size(); ++index) columns[index].shown_at = index;
   return columns;
 }
 
-void make_synthetic_clicks(std::uint64_t samples, std::uint64_t seed, std::span<const Column> columns,
-                           Spill& spill) {
+void make_synthetic_clicks(std::uint64_t samples, std::uint64_t seed, std::span<const schema::Column> columns,
+                           rows::Spill& spill) {
   const ClickModel model(seed, columns.last(kFields));
-  const std::size_t at_once = blocks_at_once();
+  const std::size_t at_once = rows::blocks_at_once();
   for (std::uint64_t first = 0; first < samples; first += at_once * kBlockRows) {
-    std::vector<RowBlock> blocks(at_once);
+    std::vector<rows::RowBlock> blocks(at_once);
     parallel_blocks(std::min(at_once * kBlockRows, samples - first), kBlockRows,
                     [&](std::size_t begin, std::size_t end) {
-                      RowBlock block;
+                      rows::RowBlock block;
                       for (std::size_t row = begin; row < end; ++row) model.add_sample(first + row, block);
                       blocks[begin / kBlockRows] = std::move(block);
                     });
-    for (const RowBlock& block : blocks) spill.append(block);
+    for (const rows::RowBlock& block : blocks) spill.append(block);
   }
 }
 
@@ -161,4 +162,4 @@ void SequenceModel::make(std::uint64_t sample, std::span<float> numbers) const {
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

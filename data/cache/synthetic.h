@@ -6,17 +6,17 @@
 #include <string_view>
 #include <vector>
 
-#include "data/schema/columns.h"
 #include "data/rows/rows.h"
+#include "data/schema/columns.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 
 // The label "click" (0 or 1), the numbers n1 to n13 and the categories c1 to c26.
-std::vector<Column> synthetic_click_columns();
+std::vector<schema::Column> synthetic_click_columns();
 
 // A sample depends only on the seed and its own number.
-void make_synthetic_clicks(std::uint64_t samples, std::uint64_t seed, std::span<const Column> columns,
-                           Spill& spill);
+void make_synthetic_clicks(std::uint64_t samples, std::uint64_t seed, std::span<const schema::Column> columns,
+                           rows::Spill& spill);
 
 // Hands over a text a piece at a time. Most bytes are one of a few that the byte before them favours.
 void make_synthetic_bytes(std::uint64_t bytes, std::uint64_t seed,
@@ -39,4 +39,4 @@ class SequenceModel {
   std::vector<float> patterns_;  // [kClasses, width]
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

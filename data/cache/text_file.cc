@@ -6,7 +6,7 @@
 #include "base/numeric/arithmetic.h"
 #include "data/cache/sample_file.h"
 
-namespace lockstep::data {
+namespace lockstep::data::cache {
 namespace {
 
 constexpr std::array<char, 8> kTextMagic{'L', 'K', 'T', 'E', 'X', 'T', '0', '1'};
@@ -75,7 +75,7 @@ class TextSamples final : public Samples {
 }  // namespace
 
 TextWriter::TextWriter(const std::string& folder, std::uint64_t context)
-    : folder_(folder), file_(File::create_aside(folder)), context_(context) {}
+    : folder_(folder), file_(files::File::create_aside(folder)), context_(context) {}
 
 void TextWriter::add(std::string_view bytes) {
   file_.write(sizeof(TextHeader) + bytes_, bytes.data(), bytes.size());
@@ -92,7 +92,7 @@ Hash128 TextWriter::finish() {
   return digest;
 }
 
-bool is_intact_text(const File& file, const Hash128& digest) {
+bool is_intact_text(const files::File& file, const Hash128& digest) {
   TextHeader header;
   file.read(0, &header, sizeof header);
   return header.is_sound(file.size()) && digest == header.digest(file.hash(sizeof header, header.bytes));
@@ -105,4 +105,4 @@ std::shared_ptr<const Samples> open_text(const std::string& path, const Bytes& c
   return std::make_shared<TextSamples>(path, content.slice(sizeof header, header.bytes), header.context);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

@@ -10,7 +10,7 @@
 #include "data/samples.h"
 
 // The cache's file for a text: its bytes as they are, which are cut into samples only when they are read.
-namespace lockstep::data {
+namespace lockstep::data::cache {
 
 class TextWriter {
  public:
@@ -23,15 +23,15 @@ class TextWriter {
 
  private:
   std::string folder_;
-  File file_;
+  files::File file_;
   std::uint64_t context_;
   std::uint64_t bytes_ = 0;
   Hasher hasher_;
 };
 
 // Reads the whole file. False if it is not a text's, too.
-bool is_intact_text(const File& file, const Hash128& digest);
+bool is_intact_text(const files::File& file, const Hash128& digest);
 // Null unless `content` has a text's header and size.
 std::shared_ptr<const Samples> open_text(const std::string& path, const Bytes& content);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::cache

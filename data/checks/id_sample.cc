@@ -12,7 +12,7 @@
 #include "data/checks/respellings.h"
 #include "data/rows/scan.h"
 
-namespace lockstep::data {
+namespace lockstep::data::checks {
 namespace {
 
 constexpr std::size_t kRowsSampled = 1000;  // Of each chunk.
@@ -49,24 +49,24 @@ DropKnownIds ids_known_in(const Samples& samples, std::uint64_t most_rows) {
 
 IdSample::IdSample(const Schema& schema)
     : rule_(schema.rule, schema.missing), categories_(schema.categories.size()) {
-  for (const Column& column : id_columns(schema))
-    columns_.push_back({column.name, column_seed(column.hashed_as(), schema.rule)});
+  for (const schema::Column& column : schema::id_columns(schema))
+    columns_.push_back({column.name, values::column_seed(column.hashed_as(), schema.rule)});
 }
 
-IdSample::IdSample(const Schema& schema, ReadPlan plan, std::span<const FileLayout> files)
+IdSample::IdSample(const Schema& schema, rows::ReadPlan plan, std::span<const formats::FileLayout> files)
     : IdSample(schema) {
   plan.keep_text = true;
   for (std::size_t file = 0; file < files.size() && !columns_.empty();
        file += ceil_div(files.size(), kFilesSampled))
-    add(parse_first_rows(plan, files.subspan(file, 1)).front(), files[file].path);
+    add(rows::parse_first_rows(plan, files.subspan(file, 1)).front(), files[file].path);
 }
 
-void IdSample::add(const ParsedChunk& chunk, const std::string& path) {
-  const RowBlock& rows = chunk.rows;
-  std::unordered_map<std::uint64_t, NotedText> texts;
-  for (const NotedText& noted : chunk.texts.in(rows)) texts.emplace(noted.id, noted);
+void IdSample::add(const rows::ParsedChunk& chunk, const std::string& path) {
+  const rows::RowBlock& rows = chunk.rows;
+  std::unordered_map<std::uint64_t, rows::NotedText> texts;
+  for (const rows::NotedText& noted : chunk.texts.in(rows)) texts.emplace(noted.id, noted);
   const auto add_id = [&](IdColumn& column, std::uint64_t id) {
-    const NotedText& noted = texts.at(id);
+    const rows::NotedText& noted = texts.at(id);
     if (noted.text.empty()) return;
     ++column.count;
     Seen& seen = column.ids[id];
@@ -154,4 +154,4 @@ void IdSample::refuse_misspelt(const DropKnownIds& drop_known, const IdSample* t
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::checks

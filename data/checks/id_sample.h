@@ -10,7 +10,7 @@
 #include "data/rows/input.h"
 #include "data/samples.h"
 
-namespace lockstep::data {
+namespace lockstep::data::checks {
 
 // Is given ids for each category and then each bag, and takes out those that a model has, or will have.
 using DropKnownIds = std::function<void(std::vector<std::unordered_set<std::uint64_t>>&)>;
@@ -23,10 +23,10 @@ class IdSample {
  public:
   explicit IdSample(const Schema& schema);
   // From the heads of some of the files.
-  IdSample(const Schema& schema, ReadPlan plan, std::span<const FileLayout> files);
+  IdSample(const Schema& schema, rows::ReadPlan plan, std::span<const formats::FileLayout> files);
 
   // The chunk was parsed with ReadPlan::keep_text.
-  void add(const ParsedChunk& chunk, const std::string& path);
+  void add(const rows::ParsedChunk& chunk, const std::string& path);
   // Forgets the known ids, and every column that mostly has such. Returns whether any is left.
   bool keep_mostly_unseen(const DropKnownIds& drop_known);
   // Throws where another spelling would make most of a column's unseen ids known. `trained` may suggest some.
@@ -52,9 +52,9 @@ class IdSample {
 
   std::vector<Guess> guesses_for(const IdColumn& column, const IdColumn* trained) const;
 
-  ValueRule rule_;
+  schema::ValueRule rule_;
   std::size_t categories_;
   std::vector<IdColumn> columns_;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::checks

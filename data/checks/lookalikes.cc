@@ -9,32 +9,33 @@
 #include "data/files/unicode.h"
 #include "data/rows/scan.h"
 
-namespace lockstep::data {
+namespace lockstep::data::checks {
 
 std::string loose_spelling(std::string_view text) {
   if (text.ends_with('.')) text.remove_suffix(1);
-  std::string loose = folded(text);
+  std::string loose = files::folded(text);
   loose.erase(std::ranges::unique(loose, [](char a, char b) { return a == ' ' && b == ' '; }).begin(),
               loose.end());
   return loose;
 }
 
-std::vector<FileWarning> find_lookalikes(ReadPlan plan, const FileLayout& file) {
+std::vector<FileWarning> find_lookalikes(rows::ReadPlan plan, const formats::FileLayout& file) {
   constexpr std::size_t kLongest = 200;
   constexpr std::uint64_t kMostLines = 2000;
   bool has_any = false;
-  for (Column& column : plan.columns) {
+  for (schema::Column& column : plan.columns) {
     column.is_open = false;
-    if (column.role != ColumnRole::kCategory || column.is_id) column.role = ColumnRole::kIgnored;
-    has_any = has_any || column.role == ColumnRole::kCategory;
+    if (column.role != schema::ColumnRole::kCategory || column.is_id)
+      column.role = schema::ColumnRole::kIgnored;
+    has_any = has_any || column.role == schema::ColumnRole::kCategory;
   }
   if (!has_any) return {};
   plan.keep_text = true;
-  const ParsedChunk head = std::move(parse_first_rows(plan, {&file, 1}).front());
+  const rows::ParsedChunk head = std::move(rows::parse_first_rows(plan, {&file, 1}).front());
   std::vector<std::unordered_map<std::string, std::string_view>> by_spelling(plan.columns.size());
   std::vector<bool> is_noted(plan.columns.size());
   std::vector<FileWarning> notes;
-  for (const NotedText& each : head.texts.in(head.rows)) {
+  for (const rows::NotedText& each : head.texts.in(head.rows)) {
     if (each.line > kMostLines || is_noted[each.column] || each.text.size() < 2 ||
         each.text.size() > kLongest)
       continue;
@@ -49,4 +50,4 @@ std::vector<FileWarning> find_lookalikes(ReadPlan plan, const FileLayout& file) 
   return notes;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::checks

@@ -10,12 +10,12 @@
 #include "data/values/cells.h"
 #include "data/values/times.h"
 
-namespace lockstep::data {
+namespace lockstep::data::checks {
 namespace {
 
 using Texts = std::vector<std::string>;
 
-bool is_digits(std::string_view text) { return !text.empty() && count_digits(text) == text.size(); }
+bool is_digits(std::string_view text) { return !text.empty() && values::count_digits(text) == text.size(); }
 
 void add_zeros(std::string_view text, Texts& all) {
   constexpr std::size_t kMostZeros = 20;
@@ -38,7 +38,7 @@ void add_zeros(std::string_view text, Texts& all) {
 }
 
 void add_cases(std::string_view text, Texts& all) {
-  const std::string small = composed_in_lower_case(text);
+  const std::string small = files::composed_in_lower_case(text);
   std::string capitals = small;
   std::string title = small;
   for (std::size_t at = 0; at < small.size(); ++at) {
@@ -76,16 +76,16 @@ void add_dates(std::string_view text, Texts& all) {
   std::int64_t ticks = 0;
   if (is_digits(text) && text.size() == 5) {
     constexpr std::int64_t kSpreadsheetDayOf1970 = 25'569;
-    all.push_back(
-        canonical_time({Time::Kind::kDate, (std::stoi(std::string(text)) - kSpreadsheetDayOf1970) * 86'400}));
+    all.push_back(values::canonical_time(
+        {values::Time::Kind::kDate, (std::stoi(std::string(text)) - kSpreadsheetDayOf1970) * 86'400}));
   } else if (is_digits(text) && text.size() == 8) {
     all.push_back(fmt::format("{}-{}-{}", text.substr(0, 4), text.substr(4, 2), text.substr(6)));
   } else if (is_digits(text) && text.size() >= kFewestEpochDigits &&
              std::from_chars(text.begin(), text.end(), ticks).ec == std::errc()) {
     for (const int digits : {0, 3, 6, 9})
-      all.push_back(canonical_time({Time::Kind::kInstant, ticks, digits}));
-  } else if (const std::optional<Time> time = read_time(text);
-             time && time->kind != Time::Kind::kOfDay && text.size() >= kDateSize) {
+      all.push_back(values::canonical_time({values::Time::Kind::kInstant, ticks, digits}));
+  } else if (const std::optional<values::Time> time = values::read_time(text);
+             time && time->kind != values::Time::Kind::kOfDay && text.size() >= kDateSize) {
     const auto [year, month, day] = std::tuple(text.substr(0, 4), text.substr(5, 2), text.substr(8, 2));
     const auto brief = [](std::string_view part) { return part.substr(part.starts_with('0') ? 1 : 0); };
     for (const auto& [first, second] :
@@ -93,7 +93,7 @@ void add_dates(std::string_view text, Texts& all) {
       all.push_back(fmt::format("{}/{}/{}{}", first, second, year, text.substr(kDateSize)));
     all.push_back(fmt::format("{}{}{}", year, month, day));
     for (const char* zeros : {"", "000", "000000", "000000000"})
-      all.push_back(fmt::format("{:.0f}{}", seconds_of(*time), zeros));
+      all.push_back(fmt::format("{:.0f}{}", values::seconds_of(*time), zeros));
   } else if (const std::size_t one = text.find('/'), two = text.rfind('/');
              one < two && two + 5 <= text.size()) {
     const auto [first, second] = std::pair(text.substr(0, one), text.substr(one + 1, two - one - 1));
@@ -110,4 +110,4 @@ std::vector<std::string> respellings(std::string_view text) {
   return all;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::checks

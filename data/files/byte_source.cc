@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "data/files/file.h"
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 namespace {
 
 class Plain : public ByteSource {
@@ -132,4 +132,4 @@ std::unique_ptr<ByteSource> open_bytes(const std::string& path) {
   return std::make_unique<Plain>(std::move(file));
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 
 // A file's content, decompressed if it is gzip or zstd.
 class ByteSource {
@@ -19,4 +19,4 @@ class ByteSource {
 
 std::unique_ptr<ByteSource> open_bytes(const std::string& path);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "data/files/unicode.h"
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 namespace {
 
 using namespace std::string_view_literals;
@@ -195,4 +195,4 @@ std::optional<std::string_view> foreign_format(std::string_view start) {
   return marked_as(kMarks, start);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

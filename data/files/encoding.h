@@ -7,7 +7,7 @@
 
 #include "data/files/byte_source.h"
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 
 // Whether iconv can decode it, with no loss.
 bool is_encoding(const std::string& name);
@@ -25,4 +25,4 @@ std::string text_by_first_rule(std::string_view bytes);
 // What kind of file starts so, if it is a well-known one that is not read.
 std::optional<std::string_view> foreign_format(std::string_view start);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

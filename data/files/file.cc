@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 namespace {
 
 constexpr std::string_view kTemporaryStart = ".lockstep-";
@@ -119,4 +119,4 @@ void File::publish(const std::string& path) {
   path_ = path;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

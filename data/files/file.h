@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 
-#include "base/storage/descriptor.h"
 #include "base/hash.h"
+#include "base/storage/descriptor.h"
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 
 // A file that is read and written by position, from any thread. Unlike a mapping, it takes no memory.
 class File {
@@ -46,4 +46,4 @@ class File {
   bool has_temporary_name_ = false;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

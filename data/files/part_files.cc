@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "data/files/unicode.h"
 
-namespace lockstep {
+namespace lockstep::data::files {
 namespace {
 
 namespace fs = std::filesystem;
@@ -97,7 +97,7 @@ std::string percent_decoded(std::string_view text) {
     plain += is_escape ? static_cast<char>(byte) : text[at];
     at += is_escape ? 2 : 0;
   }
-  return data::is_utf8(plain) ? plain : std::string(text);
+  return is_utf8(plain) ? plain : std::string(text);
 }
 
 }  // namespace
@@ -171,7 +171,7 @@ std::vector<FolderKey> folder_keys(const std::string& path) {
   for (const fs::path& folder : fs::absolute(path, ignored).lexically_normal().parent_path()) {
     const std::string_view name = folder.native();
     const std::size_t equals = name.find('=');
-    if (equals == 0 || equals == std::string_view::npos || !data::is_utf8(name)) continue;
+    if (equals == 0 || equals == std::string_view::npos || !is_utf8(name)) continue;
     const std::string value = percent_decoded(name.substr(equals + 1));
     keys.push_back(
         {percent_decoded(name.substr(0, equals)), value == "__HIVE_DEFAULT_PARTITION__" ? "" : value});
@@ -179,4 +179,4 @@ std::vector<FolderKey> folder_keys(const std::string& path) {
   return keys;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data::files

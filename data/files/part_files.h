@@ -6,7 +6,7 @@
 #include "data/spec.h"
 
 // Which files some paths stand for, and what their folders say of them.
-namespace lockstep {
+namespace lockstep::data::files {
 
 // The paths, with each folder replaced by the part files under it, sorted bytewise. Names that start with "."
 // or "_", such as _SUCCESS, and empty files are passed over. A folder with none is bad input.
@@ -31,4 +31,4 @@ struct FolderKey {
 // From the outermost folder.
 std::vector<FolderKey> folder_keys(const std::string& path);
 
-}  // namespace lockstep
+}  // namespace lockstep::data::files

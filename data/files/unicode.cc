@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 namespace {
 
 std::string mapped(std::string_view text, unsigned options, utf8proc_custom_func change = nullptr) {
@@ -39,4 +39,4 @@ std::string folded(std::string_view text) {
   return is_ascii(text) ? lower(text) : mapped(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace lockstep::data {
+namespace lockstep::data::files {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
@@ -19,4 +19,4 @@ std::string composed_in_lower_case(std::string_view text);
 // Without differences of case and width: normal form KC, case-folded.
 std::string folded(std::string_view text);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::files

@@ -9,11 +9,11 @@
 #include "base/error.h"
 #include "data/files/unicode.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 // The value in a slot that is not null. Slots count from the start of the buffers.
-using SlotReader = std::function<CellValue(const ArrowArray&, std::size_t slot)>;
+using SlotReader = std::function<values::CellValue(const ArrowArray&, std::size_t slot)>;
 
 template <class Item>
 Item item_at(const void* buffer, std::size_t index) {
@@ -56,16 +56,16 @@ bool has_uuids(const ArrowSchema& schema) {
 }
 
 template <class Stored, class As>
-CellValue read_number_slot(const ArrowArray& array, std::size_t slot) {
+values::CellValue read_number_slot(const ArrowArray& array, std::size_t slot) {
   return static_cast<As>(item_at<Stored>(array.buffers[1], slot));
 }
 
-CellValue text_or_binary(std::string_view bytes, bool is_text) {
-  return is_text && is_utf8(bytes) ? CellValue(bytes) : Binary{bytes};
+values::CellValue text_or_binary(std::string_view bytes, bool is_text) {
+  return is_text && files::is_utf8(bytes) ? values::CellValue(bytes) : values::Binary{bytes};
 }
 
 template <class Offset, bool kIsText>
-CellValue read_bytes_slot(const ArrowArray& array, std::size_t slot) {
+values::CellValue read_bytes_slot(const ArrowArray& array, std::size_t slot) {
   const auto first = item_at<Offset>(array.buffers[1], slot);
   return text_or_binary(
       bytes_at(array.buffers[2], first, item_at<Offset>(array.buffers[1], slot + 1) - first), kIsText);
@@ -73,7 +73,7 @@ CellValue read_bytes_slot(const ArrowArray& array, std::size_t slot) {
 
 // A view has a size, and then the bytes if they are few, or else where they are.
 template <bool kIsText>
-CellValue read_view_slot(const ArrowArray& array, std::size_t slot) {
+values::CellValue read_view_slot(const ArrowArray& array, std::size_t slot) {
   struct View {
     std::uint32_t size, prefix, buffer, offset;
   };
@@ -89,19 +89,20 @@ SlotReader time_reader(std::string_view format) {
   constexpr std::int64_t kSecondsADay = 86'400;
   if (format == "tdD") {
     return [](const ArrowArray& array, std::size_t slot) {
-      return Time{Time::Kind::kDate, item_at<std::int32_t>(array.buffers[1], slot) * kSecondsADay};
+      return values::Time{values::Time::Kind::kDate,
+                          item_at<std::int32_t>(array.buffers[1], slot) * kSecondsADay};
     };
   }
   const std::size_t kind = std::string_view("dstD").find(format[1]);
   const std::size_t unit = kUnits.find(format[2]);
   if (kind == std::string_view::npos || unit == std::string_view::npos) return {};
-  const Time like{static_cast<Time::Kind>(kind), 0, 3 * static_cast<int>(unit)};
+  const values::Time like{static_cast<values::Time::Kind>(kind), 0, 3 * static_cast<int>(unit)};
   const bool is_narrow = format == "tts" || format == "ttm";
   return [=](const ArrowArray& array, std::size_t slot) {
-    return Time{like.kind,
-                is_narrow ? item_at<std::int32_t>(array.buffers[1], slot)
-                          : item_at<std::int64_t>(array.buffers[1], slot),
-                like.digits};
+    return values::Time{like.kind,
+                        is_narrow ? item_at<std::int32_t>(array.buffers[1], slot)
+                                  : item_at<std::int64_t>(array.buffers[1], slot),
+                        like.digits};
   };
 }
 
@@ -109,10 +110,10 @@ SlotReader time_reader(std::string_view format) {
 SlotReader cell_reader(const ArrowSchema& schema) {
   using std::int64_t;
   using std::uint64_t;
-  static const std::pair<std::string_view, CellValue (*)(const ArrowArray&, std::size_t)> kPlain[] = {
-      {"n", [](const ArrowArray& /*array*/, std::size_t /*slot*/) { return CellValue(); }},
-      {"b",
-       [](const ArrowArray& array, std::size_t slot) { return CellValue(bit_at(array.buffers[1], slot)); }},
+  static const std::pair<std::string_view, values::CellValue (*)(const ArrowArray&, std::size_t)> kPlain[] = {
+      {"n", [](const ArrowArray& /*array*/, std::size_t /*slot*/) { return values::CellValue(); }},
+      {"b", [](const ArrowArray& array,
+               std::size_t slot) { return values::CellValue(bit_at(array.buffers[1], slot)); }},
       {"c", read_number_slot<std::int8_t, int64_t>},
       {"C", read_number_slot<std::uint8_t, int64_t>},
       {"s", read_number_slot<std::int16_t, int64_t>},
@@ -123,7 +124,7 @@ SlotReader cell_reader(const ArrowSchema& schema) {
       {"L", read_number_slot<uint64_t, uint64_t>},
       {"e",
        [](const ArrowArray& array, std::size_t slot) {
-         return CellValue(hwy::F32FromF16(item_at<hwy::float16_t>(array.buffers[1], slot)));
+         return values::CellValue(hwy::F32FromF16(item_at<hwy::float16_t>(array.buffers[1], slot)));
        }},
       {"f", read_number_slot<float, float>},
       {"g", read_number_slot<double, double>},
@@ -140,13 +141,13 @@ SlotReader cell_reader(const ArrowSchema& schema) {
   if (format.starts_with("w:")) {
     return [size = static_cast<std::size_t>(parameter(format, 0, 0)), is_uuid = has_uuids(schema)](
                const ArrowArray& array, std::size_t slot) {
-      return Binary{bytes_at(array.buffers[1], slot * size, size), is_uuid};
+      return values::Binary{bytes_at(array.buffers[1], slot * size, size), is_uuid};
     };
   }
   if (format.starts_with("d:")) {
     return [size = static_cast<std::size_t>(parameter(format, 2, 128) / 8), scale = parameter(format, 1, 0)](
                const ArrowArray& array, std::size_t slot) {
-      return Decimal{bytes_at(array.buffers[1], slot * size, size), scale};
+      return values::Decimal{bytes_at(array.buffers[1], slot * size, size), scale};
     };
   }
   return format.size() >= 3 && format[0] == 't' ? time_reader(format) : SlotReader();
@@ -154,12 +155,12 @@ SlotReader cell_reader(const ArrowSchema& schema) {
 
 // A list's view has a buffer of sizes; any other list ends where the next begins.
 template <class Offset>
-SlotReader list_reader(const TypedColumn* items, bool is_view) {
+SlotReader list_reader(const values::TypedColumn* items, bool is_view) {
   return [=](const ArrowArray& array, std::size_t slot) {
     const auto first = item_at<Offset>(array.buffers[1], slot);
-    return List{items, first,
-                is_view ? first + item_at<Offset>(array.buffers[2], slot)
-                        : item_at<Offset>(array.buffers[1], slot + 1)};
+    return values::List{items, first,
+                        is_view ? first + item_at<Offset>(array.buffers[2], slot)
+                                : item_at<Offset>(array.buffers[1], slot + 1)};
   };
 }
 
@@ -167,7 +168,7 @@ bool is_arrow_list(std::string_view format) {
   return format == "+l" || format == "+L" || format == "+vl" || format == "+vL" || format.starts_with("+w:");
 }
 
-class ArrowColumn final : public TypedColumn {
+class ArrowColumn final : public values::TypedColumn {
  public:
   // A field of a struct starts `skipped` rows in.
   ArrowColumn(const ArrowSchema& schema, const ArrowArray& array, std::shared_ptr<const void> owner,
@@ -188,12 +189,13 @@ class ArrowColumn final : public TypedColumn {
     }
   }
 
-  CellValue at(std::size_t row) const override {
-    return valid_ == nullptr || bit_at(valid_, first_ + row) ? read_(array_, first_ + row) : CellValue();
+  values::CellValue at(std::size_t row) const override {
+    return valid_ == nullptr || bit_at(valid_, first_ + row) ? read_(array_, first_ + row)
+                                                             : values::CellValue();
   }
 
  private:
-  CellValue look_up(const CellValue& index) const {
+  values::CellValue look_up(const values::CellValue& index) const {
     const auto* narrow = std::get_if<std::int64_t>(&index);
     const auto row = narrow != nullptr ? static_cast<std::uint64_t>(*narrow) : std::get<std::uint64_t>(index);
     if (std::cmp_greater_equal(row, inner_->array_.length))
@@ -206,7 +208,7 @@ class ArrowColumn final : public TypedColumn {
     if (format.ends_with('L')) return list_reader<std::uint64_t>(inner_.get(), format[1] == 'v');
     return [items = inner_.get(), size = static_cast<std::size_t>(parameter(format, 0, 0))](
                const ArrowArray& /*array*/, std::size_t slot) {
-      return List{items, slot * size, (slot + 1) * size};
+      return values::List{items, slot * size, (slot + 1) * size};
     };
   }
 
@@ -220,34 +222,35 @@ class ArrowColumn final : public TypedColumn {
 
 }  // namespace
 
-ColumnType type_of(const ArrowSchema& schema) {
-  using enum ColumnType::Kind;
+values::ColumnType type_of(const ArrowSchema& schema) {
+  using enum values::ColumnType::Kind;
   if (schema.dictionary != nullptr) return type_of(*schema.dictionary);
   const std::string_view format = schema.format;
   const bool is_float = format == "e" || format == "f" || format == "g";
   if (cell_reader(schema)) return {kCells, is_float ? "float" : "value"};
   if (!is_arrow_list(format))
     return {kOther, format == "+s" ? "struct" : format == "+m" ? "map" : std::string(format)};
-  const ColumnType item = type_of(*schema.children[0]);
+  const values::ColumnType item = type_of(*schema.children[0]);
   return {item.kind != kCells    ? kOther
           : item.name == "float" ? kListsOfFloats
                                  : kLists,
           "list<" + item.name + ">"};
 }
 
-std::shared_ptr<const TypedColumn> arrow_column(const ArrowSchema& schema, const ArrowArray& array,
-                                                std::shared_ptr<const void> owner) {
+std::shared_ptr<const values::TypedColumn> arrow_column(const ArrowSchema& schema, const ArrowArray& array,
+                                                        std::shared_ptr<const void> owner) {
   return std::make_shared<ArrowColumn>(schema, array, std::move(owner));
 }
 
-TypedColumns arrow_columns(const ArrowSchema& schema, const std::shared_ptr<const ArrowArray>& batch) {
-  TypedColumns columns(static_cast<std::size_t>(schema.n_children));
+values::TypedColumns arrow_columns(const ArrowSchema& schema,
+                                   const std::shared_ptr<const ArrowArray>& batch) {
+  values::TypedColumns columns(static_cast<std::size_t>(schema.n_children));
   for (std::size_t at = 0; at < columns.size(); ++at) {
-    if (type_of(*schema.children[at]).kind != ColumnType::Kind::kOther)
+    if (type_of(*schema.children[at]).kind != values::ColumnType::Kind::kOther)
       columns[at] =
           std::make_shared<ArrowColumn>(*schema.children[at], *batch->children[at], batch, batch->offset);
   }
   return columns;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -8,7 +8,7 @@
 #include "data/values/value.h"
 
 // Reads arrays of the Arrow C data interface in place, with no Arrow library.
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 // One of the interface's structs, which is released with this.
 template <class Struct>
@@ -21,13 +21,13 @@ struct Released : Struct {
   }
 };
 
-ColumnType type_of(const ArrowSchema& schema);
+values::ColumnType type_of(const ArrowSchema& schema);
 
 // For any type but ColumnType::Kind::kOther. It needs the array's buffers, and so keeps their `owner`.
-std::shared_ptr<const TypedColumn> arrow_column(const ArrowSchema& schema, const ArrowArray& array,
-                                                std::shared_ptr<const void> owner);
+std::shared_ptr<const values::TypedColumn> arrow_column(const ArrowSchema& schema, const ArrowArray& array,
+                                                        std::shared_ptr<const void> owner);
 
 // The fields of a struct array, such as a record batch. One of kOther is null.
-TypedColumns arrow_columns(const ArrowSchema& schema, const std::shared_ptr<const ArrowArray>& batch);
+values::TypedColumns arrow_columns(const ArrowSchema& schema, const std::shared_ptr<const ArrowArray>& batch);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -11,7 +11,7 @@
 #include "data/formats/arrow.h"
 #include "data/formats/parquet/module.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 // It lies near the program or library that holds this code: in a package, a build folder or an install.
@@ -64,7 +64,7 @@ class NamedWriter final : public ParquetWriter {
   }
 
   void add(std::span<const std::uint64_t> ids, std::span<const float> rows,
-           std::span<const std::optional<CategoryText>> texts) override {
+           std::span<const std::optional<values::CategoryText>> texts) override {
     attempt([&] { writer_->add(ids, rows, texts); });
   }
   void finish() override {
@@ -118,8 +118,8 @@ class ArrowChunks final : public ChunkSource {
       Released<ArrowSchema> schema;
       const auto batch = std::make_shared<Released<ArrowArray>>();
       if (!file_->next(schema, *batch)) return std::nullopt;
-      TypedColumns read = arrow_columns(schema, batch);
-      Chunk chunk{{}, rows_ + 1, TypedColumns(width_), static_cast<std::size_t>(batch->length)};
+      values::TypedColumns read = arrow_columns(schema, batch);
+      Chunk chunk{{}, rows_ + 1, values::TypedColumns(width_), static_cast<std::size_t>(batch->length)};
       for (std::size_t at = 0; at < positions_.size(); ++at) {
         if (!read.at(at)) throw std::runtime_error("a column has changed its type");
         chunk.typed[positions_[at]] = std::move(read[at]);
@@ -151,9 +151,9 @@ void describe_with_arrow(FileLayout& layout, std::string_view /*head*/, const La
     throw damaged_file(layout, 0, cause);
   }
   for (const ArrowSchema* column : std::span(schema.children, static_cast<std::size_t>(schema.n_children))) {
-    if (!is_utf8(column->name))
+    if (!files::is_utf8(column->name))
       throw bad_input({layout.path}, fmt::format("the name {} is not UTF-8", quoted_text(column->name)));
-    layout.names.emplace_back(trim_cell(column->name));
+    layout.names.emplace_back(values::trim_cell(column->name));
     layout.types.push_back(type_of(*column));
   }
 }
@@ -163,9 +163,9 @@ std::unique_ptr<ChunkSource> open_with_arrow(const FileLayout& layout,
   return std::make_unique<ArrowChunks>(layout, positions, rule);
 }
 
-}  // namespace lockstep::data
-
-std::unique_ptr<lockstep::ParquetWriter> lockstep::ParquetWriter::create(const std::string& path,
-                                                                         std::size_t dim, bool with_texts) {
-  return std::make_unique<data::NamedWriter>(path, dim, with_texts);
+std::unique_ptr<ParquetWriter> ParquetWriter::create(const std::string& path, std::size_t dim,
+                                                     bool with_texts) {
+  return std::make_unique<NamedWriter>(path, dim, with_texts);
 }
+
+}  // namespace lockstep::data::formats

@@ -4,7 +4,7 @@
 
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 class TextChunks final : public ChunkSource {
@@ -70,4 +70,4 @@ void ChunkPipeline::advance(std::size_t chunks) {
   worked_ = std::move(worked);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

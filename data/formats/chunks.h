@@ -10,7 +10,7 @@
 #include "data/formats/text_reader.h"
 #include "data/row_error.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 // A file's rows, cut into chunks.
 class ChunkSource {
@@ -59,4 +59,4 @@ class ChunkPipeline {
   bool stopped_ = false;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -10,7 +10,7 @@
 
 #include "base/text.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 constexpr std::size_t kRowsForSeparator = 100;
@@ -54,12 +54,12 @@ HeadRows cut(std::string_view head, const CsvDialect& dialect, std::size_t most_
 class NameSet {
  public:
   explicit NameSet(const std::vector<std::string>& names) {
-    for (const std::string& name : names) keys_.insert(name_key(name));
+    for (const std::string& name : names) keys_.insert(values::name_key(name));
     keys_.erase("");
   }
   std::size_t count_in(const HeadRow& row) const {
     return static_cast<std::size_t>(std::ranges::count_if(
-        row.cells, [&](const std::string& cell) { return keys_.contains(name_key(cell)); }));
+        row.cells, [&](const std::string& cell) { return keys_.contains(values::name_key(cell)); }));
   }
 
  private:
@@ -108,7 +108,7 @@ CsvDialect choose_dialect(std::string_view head, const LayoutHints& hints) {
 
 bool is_lone_text(const HeadRow& row, std::size_t width) {
   return width > 1 && row.filled == 1 && !row.cells[0].empty() &&
-         !read_plain_number(row.cells[0]).is_finite();
+         !values::read_plain_number(row.cells[0]).is_finite();
 }
 
 // The first row that is no title. A full row is never passed over, and a row of several cells only on the
@@ -149,12 +149,12 @@ FileLayout::MarkEvidence weigh_marks(std::span<const HeadRow> rows, std::size_t 
   std::size_t numbers = 0;
   std::size_t texts = 0;
   bool has_whole = false;
-  static const MissingTexts missing(std::nullopt);
+  static const values::MissingTexts missing(std::nullopt);
   for (const HeadRow& row : rows) {
     if (position >= row.cells.size() || missing.has(row.cells[position])) continue;
     const std::string& cell = row.cells[position];
-    const Number point = read_number(cell, {'.', true});
-    const Number comma = read_number(cell, {',', true});
+    const values::Number point = values::read_number(cell, {'.', true});
+    const values::Number comma = values::read_number(cell, {',', true});
     ++(point.is_finite() || comma.is_finite() ? numbers : texts);
     if (point.is_finite() != comma.is_finite()) ++(point.is_finite() ? evidence.points : evidence.commas);
     if (!point.is_finite() || !comma.is_finite()) continue;
@@ -168,8 +168,8 @@ FileLayout::MarkEvidence weigh_marks(std::span<const HeadRow> rows, std::size_t 
 }
 
 bool is_word_over_numbers(const std::string& name, std::span<const HeadRow> rows, std::size_t position) {
-  const auto is_number = [](const std::string& cell) { return read_plain_number(cell).is_finite(); };
-  return !rows.empty() && !MissingTexts(std::nullopt).has(name) && !is_number(name) &&
+  const auto is_number = [](const std::string& cell) { return values::read_plain_number(cell).is_finite(); };
+  return !rows.empty() && !values::MissingTexts(std::nullopt).has(name) && !is_number(name) &&
          std::ranges::all_of(rows, [&](const HeadRow& row) {
            return position < row.cells.size() && is_number(row.cells[position]);
          });
@@ -178,8 +178,9 @@ bool is_word_over_numbers(const std::string& name, std::span<const HeadRow> rows
 std::vector<std::string> given_names(const LayoutHints& hints, std::size_t width) {
   std::vector<std::string> names = hints.columns;
   if (hints.optional_column && width + 1 == names.size()) {
-    std::erase_if(
-        names, [&](const std::string& name) { return name_key(name) == name_key(*hints.optional_column); });
+    std::erase_if(names, [&](const std::string& name) {
+      return values::name_key(name) == values::name_key(*hints.optional_column);
+    });
   }
   return names;
 }
@@ -224,4 +225,4 @@ void describe_csv(FileLayout& layout, std::string_view head, const LayoutHints& 
   read_header(layout, table, hints);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -9,7 +9,7 @@
 
 #include "data/values/cells.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 constexpr std::size_t kNowhere = std::string_view::npos;
@@ -120,7 +120,7 @@ void CsvRecords::add_unescaped(std::string_view cell) {
   const std::string_view escapable(marks.data(), is_quoted ? 2 : 3);
   if ((dialect_.escape == 0 || cell.find(dialect_.escape) == kNowhere) &&
       cell.find(dialect_.quote) == kNowhere)
-    return add_cell(trim_cell(cell));
+    return add_cell(values::trim_cell(cell));
   std::string& plain = spare_.emplace_back();
   plain.reserve(cell.size() + kCellPadding);
   for (std::size_t at = 0; at < cell.size(); ++at) {
@@ -128,7 +128,7 @@ void CsvRecords::add_unescaped(std::string_view cell) {
                          at + 1 < cell.size() && escapable.find(cell[at + 1]) != kNowhere;
     plain += cell[escapes ? ++at : at];
   }
-  add_cell(trim_cell(plain));
+  add_cell(values::trim_cell(plain));
 }
 
 inline const char* CsvRecords::cell_end(const char* from) const {
@@ -146,7 +146,7 @@ inline const char* CsvRecords::cell_end(const char* from) const {
 const char* CsvRecords::take_unquoted(const char* start) {
   const char* end = cell_end(start);
   if (dialect_.quote != 0 || dialect_.escape == 0) {
-    add_cell(trim_cell({start, end}));
+    add_cell(values::trim_cell({start, end}));
     return end;
   }
   while (end + 1 < end_ &&
@@ -163,7 +163,7 @@ const char* CsvRecords::take_quoted(const char* quote) {
   const std::size_t close = closing_quote({quote, end_}, 0, dialect_);
   const char* const end = close == kNowhere ? nullptr : cell_end(quote + close + 1);
   const std::uint64_t lines = end == nullptr ? 0 : count_lines({quote, close});
-  if (end != nullptr && trim_cell({quote + close + 1, end}).empty()) {
+  if (end != nullptr && values::trim_cell({quote + close + 1, end}).empty()) {
     add_unescaped({quote + 1, close - 1});
     next_line_ += lines;
     return end;
@@ -175,7 +175,7 @@ const char* CsvRecords::take_quoted(const char* quote) {
     fault_ = bad_input({"", next_line_}, "a quote after a backslash seems to end a cell, but text follows it",
                        kSetEscape);
   } else {
-    add_cell(trim_cell({quote, end}));
+    add_cell(values::trim_cell({quote, end}));
   }
   return fault_ ? nullptr : end;
 }
@@ -215,7 +215,7 @@ bool CsvRecords::may_be_rows(std::size_t width) const {
     if (lines.cells().size() != width) return false;
     for (std::size_t at = 0; at < width; ++at) {
       if (const std::string_view cell = lines.cells()[at]; !cell.empty())
-        ++(read_number(cell, {}).kind == Number::Kind::kText ? texts : numbers)[at];
+        ++(values::read_number(cell, {}).kind == values::Number::Kind::kText ? texts : numbers)[at];
     }
   }
   std::size_t aligned = 0;
@@ -266,4 +266,4 @@ Error unclosed_quote(Origin where, std::string_view text, const CsvDialect& dial
           (has_backslashed_quote(text.substr(0, text.find('\n')), dialect) ? kSetEscape : kSetNoQuote));
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

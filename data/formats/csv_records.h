@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 // Cells are read a word at a time, so this many bytes from each one's start must be there to be read.
 inline constexpr std::size_t kCellPadding = 8;
@@ -90,4 +90,4 @@ std::uint64_t count_lines(std::string_view text);
 // `text` starts with that record.
 Error unclosed_quote(Origin where, std::string_view text, const CsvDialect& dialect);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

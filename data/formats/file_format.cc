@@ -10,7 +10,7 @@
 #include "data/formats/json_lines.h"
 #include "data/formats/libsvm.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 // A CSV header may start with PAR1 too. A file that was cut short lacks the closing mark, but starts with a
@@ -55,7 +55,7 @@ const FileFormat& file_format(std::string_view name) {
 
 const FileFormat* binary_format_of(const std::string& path) {
   constexpr std::uint64_t kMarkBytes = 16;
-  const File file = File::open(path);
+  const files::File file = files::File::open(path);
   const auto bytes_at = [&](std::uint64_t offset) {
     std::string bytes(kMarkBytes, '\0');
     bytes.resize(file.read(offset, bytes.data(), bytes.size()));
@@ -69,4 +69,4 @@ const FileFormat* binary_format_of(const std::string& path) {
   return found == std::end(kFileFormats) ? nullptr : found;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -8,7 +8,7 @@
 
 #include "data/spec.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 class ChunkSource;
 struct FileLayout;
@@ -44,4 +44,4 @@ const FileFormat& file_format(std::string_view name);
 // Null unless the file is of a binary format.
 const FileFormat* binary_format_of(const std::string& path);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -11,7 +11,7 @@
 #include "data/formats/text_reader.h"
 #include "data/values/spelling.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 // Rows mostly have their keys in one order, so the next one is tried before the index.
 class KeyPlaces {
@@ -53,13 +53,14 @@ void for_each_field(ondemand::parser& parser, std::string_view line, const Take&
       parser.iterate(line.data(), line.size(), line.size() + simdjson::SIMDJSON_PADDING);
   for (ondemand::field field : object.get_object()) {
     const std::string_view key = field.unescaped_key(true);
-    take(trim_cell(key), field.value());
+    take(values::trim_cell(key), field.value());
   }
   if (!object.at_end()) throw simdjson::simdjson_error(simdjson::TRAILING_CONTENT);
 }
 
 bool is_json_scalar(std::string_view token) {
-  return token == "true" || token == "false" || read_plain_number(token).kind != Number::Kind::kText;
+  return token == "true" || token == "false" ||
+         values::read_plain_number(token).kind != values::Number::Kind::kText;
 }
 
 void note_field(std::string_view key, ondemand::value& value, KeyPlaces& keys, FileLayout& file) {
@@ -70,9 +71,9 @@ void note_field(std::string_view key, ondemand::value& value, KeyPlaces& keys, F
     file.types.emplace_back();
   }
   const char first = value.raw_json_token()[0];
-  if (first == '{') file.types[place] = {ColumnType::Kind::kOther, "object"};
+  if (first == '{') file.types[place] = {values::ColumnType::Kind::kOther, "object"};
   if (first == '[' && opens_with(value.raw_json().value(), '[', "[{"))
-    file.types[place] = {ColumnType::Kind::kOther, "nested list"};
+    file.types[place] = {values::ColumnType::Kind::kOther, "nested list"};
 }
 
 }  // namespace
@@ -97,7 +98,7 @@ void describe_json_lines(FileLayout& file, std::string_view /*head*/, const Layo
       std::string_view lines = chunk->text;
       for (std::uint64_t number = chunk->first_line; !lines.empty() && keys.size() <= kMostColumns;
            ++number) {
-        const std::string_view line = trim_cell(take_line(lines));
+        const std::string_view line = values::trim_cell(take_line(lines));
         try {
           if (line.empty()) continue;
           for_each_field(parser, line, [&](std::string_view key, ondemand::value& value) {
@@ -129,7 +130,7 @@ struct JsonRecords::State {
   std::string_view kept(std::string_view text) {
     std::string room;
     const std::size_t start = strings.size();
-    strings += written(text, RuleVersion::kLatest, room);
+    strings += values::written(text, RuleVersion::kLatest, room);
     return std::string_view(strings).substr(start);
   }
 };
@@ -172,4 +173,4 @@ std::optional<std::string> JsonRecords::cut(std::string_view line, std::span<std
   return problem;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

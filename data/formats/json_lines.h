@@ -9,7 +9,7 @@
 #include "data/formats/layout.h"
 
 // A table with a JSON object on each line. Its keys are the columns, and one that a line lacks is missing.
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 // Its second line counts too, so that a stray first one is reported as such.
 bool is_json_lines(std::string_view head);
@@ -33,4 +33,4 @@ class JsonRecords {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

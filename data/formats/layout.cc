@@ -8,7 +8,7 @@
 #include "data/formats/libsvm.h"
 #include "data/formats/text_reader.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 // Any way to write a table may stand in for another.
@@ -35,7 +35,7 @@ FileLayout detect_layout(const std::string& path, const LayoutHints& hints) {
       throw bad_input({path}, fmt::format("it is no {} file", file_format(*hints.format).title),
                       "remove data.format, or the file");
     }
-    layout.encoding = encoding_of(path, hints.dialect.encoding);
+    layout.encoding = files::encoding_of(path, hints.dialect.encoding);
     head = TextReader(path, layout.encoding).head();
     layout.format = choose_text_format(path, head, hints);
   }
@@ -45,8 +45,8 @@ FileLayout detect_layout(const std::string& path, const LayoutHints& hints) {
   return layout;
 }
 
-NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t>& positions,
-                         std::optional<NumberStyle> usual, bool for_model) {
+values::NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t>& positions,
+                                 std::optional<values::NumberStyle> usual, bool for_model) {
   FileLayout::MarkEvidence all;
   for (const std::size_t position : positions) {
     const FileLayout::MarkEvidence& column = layout.evidence[position];
@@ -56,7 +56,7 @@ NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t
   }
   if (all.points + all.commas > 0)
     return {all.commas > all.points ? ',' : '.', all.points == 0 || all.commas == 0};
-  if (usual || !all.unclear) return usual.value_or(NumberStyle{});
+  if (usual || !all.unclear) return usual.value_or(values::NumberStyle{});
   throw bad_input(
       {layout.path, all.unclear->first},
       fmt::format("{} could hold a decimal mark or a thousands mark", quoted_text(all.unclear->second)),
@@ -65,4 +65,4 @@ NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t
           : R"(set data.decimal = "." or ",")");
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -12,7 +12,7 @@
 #include "data/values/cells.h"
 #include "data/values/value.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 inline constexpr std::size_t kMostColumns = 65536;
 
@@ -48,16 +48,16 @@ struct FileLayout {
   std::uint64_t title_lines = 0;  // Those with text, above the header.
   std::uint64_t header_line = 0;  // 0 without a header.
   std::uint64_t lines_before_rows = 0;
-  bool has_word_over_numbers = false;  // In some column, which shows that the first row is a header.
-  std::vector<MarkEvidence> evidence;  // By column of a CSV file.
-  NumberStyle style;                   // See choose_style().
-  std::vector<ColumnType> types;       // By column, where the format has them.
+  bool has_word_over_numbers = false;     // In some column, which shows that the first row is a header.
+  std::vector<MarkEvidence> evidence;     // By column of a CSV file.
+  values::NumberStyle style;              // See choose_style().
+  std::vector<values::ColumnType> types;  // By column, where the format has them.
 
   bool is_table() const { return file_format(format).holds == Format::kCsv; }
   Origin header() const { return {path, header_line}; }
   std::size_t own_columns() const { return names.size() - folder_values.size(); }
-  ColumnType::Kind kind_at(std::size_t position) const {
-    return position < types.size() ? types[position].kind : ColumnType::Kind::kCells;
+  values::ColumnType::Kind kind_at(std::size_t position) const {
+    return position < types.size() ? types[position].kind : values::ColumnType::Kind::kCells;
   }
   // All that parsing needs.
   static auto fields(auto& self) {
@@ -72,7 +72,7 @@ FileLayout detect_layout(const std::string& path, const LayoutHints& hints);
 
 // Tells the decimal mark from the cells at `positions`. Where they do not show it, it is `usual`; without
 // that, a cell that could be read both ways is an error.
-NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t>& positions,
-                         std::optional<NumberStyle> usual, bool for_model);
+values::NumberStyle choose_style(const FileLayout& layout, const std::vector<std::size_t>& positions,
+                                 std::optional<values::NumberStyle> usual, bool for_model);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

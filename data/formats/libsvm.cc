@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/values/cells.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 constexpr int kLinesForDetection = 20;
@@ -39,8 +39,8 @@ std::optional<std::string> LibsvmLine::add_entry(std::string_view word) {
   }
   if (has_fields && (keys[0] >> (64 - kIndexBits) != 0 || keys[1] >> kIndexBits != 0))
     return "the field of " + quoted_text(word) + " needs over 16 bits, or its index over 48";
-  const Number number = read_plain_number(rest);
-  if (number.kind == Number::Kind::kInfinite)
+  const values::Number number = values::read_plain_number(rest);
+  if (number.kind == values::Number::Kind::kInfinite)
     return "the value of " + quoted_text(word) + " is infinite or too large";
   if (!number.is_finite()) return malformed();
   entries.emplace_back(keys[0] << kIndexBits | keys[1], static_cast<float>(number.value));
@@ -48,7 +48,7 @@ std::optional<std::string> LibsvmLine::add_entry(std::string_view word) {
 }
 
 std::optional<std::string> LibsvmLine::parse(std::string_view text) {
-  text = trim_cell(text.substr(0, text.find('#')));
+  text = values::trim_cell(text.substr(0, text.find('#')));
   is_blank = text.empty();
   entries.clear();
   std::string_view word = take_word(text);
@@ -57,7 +57,7 @@ std::optional<std::string> LibsvmLine::parse(std::string_view text) {
   for (; !word.empty(); word = take_word(text)) {
     if (auto problem = add_entry(word)) return problem;
   }
-  if (entries.empty() && !label.empty() && !read_plain_number(label).is_finite()) {
+  if (entries.empty() && !label.empty() && !values::read_plain_number(label).is_finite()) {
     return quoted_text(label) + " is not a libsvm row";
   }
   if (!std::ranges::is_sorted(entries)) std::ranges::sort(entries);
@@ -79,7 +79,7 @@ std::string_view format_of_text(std::string_view head) {
       // One good entry is enough, so that a line that goes wrong later is reported in this format.
       line.has_fields = format == kLibffm;
       is_sound = !line.parse(text);
-      if (!line.entries.empty() && (line.label.empty() || read_plain_number(line.label).is_finite()))
+      if (!line.entries.empty() && (line.label.empty() || values::read_plain_number(line.label).is_finite()))
         return format;
     }
     // After a header, a time of day is no entry.
@@ -96,4 +96,4 @@ void describe_libsvm(FileLayout& layout, std::string_view head, const LayoutHint
   if (!line.query.empty()) layout.names = {kQueryId};
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

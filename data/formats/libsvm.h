@@ -9,7 +9,7 @@
 
 #include "data/formats/layout.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 // One line of a libsvm file: `label qid:3 index:value index:value # comment`. In libffm an entry is
 // `field:index:value`, and its id is the field times 2^48, plus the index.
@@ -35,4 +35,4 @@ std::string_view format_of_text(std::string_view head);
 // Its one column is kQueryId, if the first line has that.
 void describe_libsvm(FileLayout& layout, std::string_view head, const LayoutHints& hints);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

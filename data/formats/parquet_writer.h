@@ -8,7 +8,7 @@
 
 #include "data/values/category_text.h"
 
-namespace lockstep {
+namespace lockstep::data::formats {
 
 // Writes a table's rows as Parquet, in bounded memory. Its columns are `id` (uint64), then with texts
 // `column` and `text` (strings, null where unknown), then `row` (a list of floats).
@@ -19,9 +19,9 @@ class ParquetWriter {
 
   // `rows` is [ids, dim]. `texts` is [ids], or empty without texts.
   virtual void add(std::span<const std::uint64_t> ids, std::span<const float> rows,
-                   std::span<const std::optional<CategoryText>> texts) = 0;
+                   std::span<const std::optional<data::values::CategoryText>> texts) = 0;
   // Until then the file is not valid.
   virtual void finish() = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::data::formats

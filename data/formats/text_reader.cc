@@ -8,7 +8,7 @@
 #include "data/files/unicode.h"
 #include "data/formats/libsvm.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
@@ -18,7 +18,7 @@ constexpr const char* kSaveAsText =
     "save it as Parquet, or as CSV, JSON Lines or libsvm text, plain, gzip or zstd";
 
 void refuse_foreign_format(const std::string& path, std::string_view start) {
-  const std::optional<std::string_view> format = foreign_format(start);
+  const std::optional<std::string_view> format = files::foreign_format(start);
   if (!format) return;
   // A plain one never comes here.
   if (start.starts_with("PAR1"))
@@ -29,7 +29,7 @@ void refuse_foreign_format(const std::string& path, std::string_view start) {
 }  // namespace
 
 TextReader::TextReader(std::string path, const std::string& encoding)
-    : path_(std::move(path)), source_(open_decoded(path_, encoding)) {}
+    : path_(std::move(path)), source_(files::open_decoded(path_, encoding)) {}
 
 void TextReader::read_piece() {
   std::string piece(kPieceBytes, '\0');
@@ -47,7 +47,7 @@ void TextReader::read_piece() {
   }
   if (!std::exchange(started_, true)) {
     refuse_foreign_format(path_, piece);
-    while (piece.starts_with(kByteOrderMark)) piece.erase(0, kByteOrderMark.size());
+    while (piece.starts_with(files::kByteOrderMark)) piece.erase(0, files::kByteOrderMark.size());
   }
   if (const std::size_t zero = piece.find('\0'); zero != std::string::npos) {
     piece.resize(zero);
@@ -78,9 +78,9 @@ void TextReader::check_new_lines() {
   std::string_view lines = std::string_view(buffer_).substr(buffer_.size() - unchecked_);
   lines = lines.substr(0, lines.rfind('\n') + 1);
   unchecked_ -= lines.size();
-  if (is_utf8(lines)) return;
+  if (files::is_utf8(lines)) return;
   std::string_view line;
-  while (is_utf8(line)) line = take_line(lines);
+  while (files::is_utf8(line)) line = take_line(lines);
   buffer_.resize(static_cast<std::size_t>(line.data() - buffer_.data()));
   unchecked_ = 0;
   fault_ = bad_input({}, "the text is not UTF-8",
@@ -128,4 +128,4 @@ std::optional<Chunk> TextReader::next(const std::optional<CsvDialect>& dialect) 
   return chunk;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

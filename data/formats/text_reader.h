@@ -10,7 +10,7 @@
 #include "data/formats/csv_records.h"
 #include "data/values/value.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 inline constexpr std::size_t kChunkBytes = std::size_t{1} << 20U;
 
@@ -18,7 +18,7 @@ inline constexpr std::size_t kChunkBytes = std::size_t{1} << 20U;
 struct Chunk {
   std::string text;
   std::uint64_t first_line = 1;
-  TypedColumns typed;
+  values::TypedColumns typed;
   std::size_t typed_rows = 0;
 };
 
@@ -45,7 +45,7 @@ class TextReader {
   std::size_t fill(const std::optional<CsvDialect>& dialect);
 
   std::string path_;
-  std::unique_ptr<ByteSource> source_;
+  std::unique_ptr<files::ByteSource> source_;
   std::string buffer_;
   std::size_t unchecked_ = 0;  // The bytes at the buffer's end that are not yet known to be UTF-8.
   std::uint64_t line_ = 1;     // Of the buffer's start.
@@ -55,4 +55,4 @@ class TextReader {
   std::optional<Error> fault_;  // What lies at the buffer's end.
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -16,26 +16,26 @@
 #include "data/rows/packing.h"
 #include "data/statistics/earlier_schema.h"
 
-namespace lockstep {
+namespace lockstep::data::loading {
 namespace {
 
 // All in a spec that shapes its samples, but for the content of its files.
 std::string settings_of(const DataSpec& spec, const Schema* earlier) {
   const bool uses_seed =
       spec.is_synthetic() || spec.valid.slice || (spec.is_split() && spec.split != Split::kTail);
-  return data::packed(spec.train.size(), spec.test.size(), spec.holdout, spec.valid.fraction, spec.split,
-                      spec.split_column, spec.format, spec.dialect, spec.allows_unseen, spec.decimal,
-                      spec.label, spec.positive, spec.numbers, spec.categories, spec.ignore, spec.scale,
-                      spec.missing, spec.columns, spec.weight, spec.group, spec.bags, spec.bag_weights,
-                      spec.keep_text, spec.shared, spec.skip_bad_rows, spec.synthetic, spec.samples,
-                      spec.task, uses_seed ? spec.seed : 0, spec.context, spec.vector_width, spec.valid.slice,
-                      spec.edition, earlier != nullptr ? earlier->to_json() : "");
+  return data::rows::packed(
+      spec.train.size(), spec.test.size(), spec.holdout, spec.valid.fraction, spec.split, spec.split_column,
+      spec.format, spec.dialect, spec.allows_unseen, spec.decimal, spec.label, spec.positive, spec.numbers,
+      spec.categories, spec.ignore, spec.scale, spec.missing, spec.columns, spec.weight, spec.group,
+      spec.bags, spec.bag_weights, spec.keep_text, spec.shared, spec.skip_bad_rows, spec.synthetic,
+      spec.samples, spec.task, uses_seed ? spec.seed : 0, spec.context, spec.vector_width, spec.valid.slice,
+      spec.edition, earlier != nullptr ? earlier->to_json() : "");
 }
 
 // The cache knows files by their content, which lacks these.
 std::string keys_of(const std::vector<std::string>& paths) {
   std::string keys;
-  for (const std::string& path : paths) keys += data::packed(folder_keys(path));
+  for (const std::string& path : paths) keys += data::rows::packed(data::files::folder_keys(path));
   return keys;
 }
 
@@ -76,18 +76,19 @@ DataSpec with_defaults(DataSpec spec) {
 }
 
 // Samples alone would not show a change of unit, which scaling hides, or a class under a new name.
-Hash128 digest_of(const data::CacheManifest& manifest) {
+Hash128 digest_of(const data::cache::CacheManifest& manifest) {
   std::string text = manifest.train.hex();
   for (const NumberColumn& number : manifest.schema.numbers)
-    text += data::packed(number.shift, number.factor);
-  for (const auto& [id, rule] : manifest.schema.scaled_indices) text += data::packed(rule.shift, rule.factor);
-  if (manifest.schema.centres_labels) text += data::packed(manifest.schema.label_mean);
-  for (const LabelClass& label : manifest.schema.classes) text += data::packed(lower(label.name));
+    text += data::rows::packed(number.shift, number.factor);
+  for (const auto& [id, rule] : manifest.schema.scaled_indices)
+    text += data::rows::packed(rule.shift, rule.factor);
+  if (manifest.schema.centres_labels) text += data::rows::packed(manifest.schema.label_mean);
+  for (const LabelClass& label : manifest.schema.classes) text += data::rows::packed(lower(label.name));
   return hash128(text.data(), text.size());
 }
 
 // The separator and the decimal mark are left as they were, because each file may have its own.
-void write_inferred(const data::CacheManifest& manifest, DataSpec& spec) {
+void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) {
   const Schema& schema = manifest.schema;
   // Naming the positives, or a multiclass task, would turn the skipped labels into classes.
   const bool keep_open = manifest.skipped_stray_labels;
@@ -121,21 +122,21 @@ void write_inferred(const data::CacheManifest& manifest, DataSpec& spec) {
 Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& progress) {
   check(spec);
   Dataset dataset{.spec = with_defaults(spec)};
-  if (spec.edition > kFirstEdition) dataset.warnings = keep_files_apart(dataset.spec);
+  if (spec.edition > kFirstEdition) dataset.warnings = data::files::keep_files_apart(dataset.spec);
   std::vector<std::string> paths = dataset.spec.train;
   for (const auto* more : {&dataset.spec.test, &dataset.spec.valid.files})
     paths.insert(paths.end(), more->begin(), more->end());
-  const std::string folder = data::cache_folder();
-  const data::CacheManifest manifest =
-      data::cached(folder, settings_of(dataset.spec, earlier) + keys_of(paths), paths,
-                   [&] { return data::build_dataset(dataset.spec, earlier, folder, progress); });
+  const std::string folder = data::cache::cache_folder();
+  const data::cache::CacheManifest manifest = data::cache::cached(
+      folder, settings_of(dataset.spec, earlier) + keys_of(paths), paths,
+      [&] { return data::cache::build_dataset(dataset.spec, earlier, folder, progress); });
 
   write_inferred(manifest, dataset.spec);
   dataset.schema = manifest.schema;
-  dataset.train = data::open_in_use(folder, manifest.train);
-  if (manifest.test) dataset.test = data::open_in_use(folder, *manifest.test);
-  if (manifest.valid) dataset.valid = data::open_in_use(folder, *manifest.valid);
-  if (manifest.texts) dataset.category_texts = data::texts_path(folder, *manifest.texts);
+  dataset.train = data::cache::open_in_use(folder, manifest.train);
+  if (manifest.test) dataset.test = data::cache::open_in_use(folder, *manifest.test);
+  if (manifest.valid) dataset.valid = data::cache::open_in_use(folder, *manifest.valid);
+  if (manifest.texts) dataset.category_texts = data::cache::texts_path(folder, *manifest.texts);
   dataset.train_digest = digest_of(manifest);
   dataset.valid_digest = manifest.valid.value_or(Hash128{});
   dataset.distinct_ids = manifest.distinct_ids;
@@ -153,7 +154,7 @@ void check_dialect(const DataSpec& spec) {
   const auto refuse = [&](const std::string& key, const char* problem, const char* remedy = "") {
     throw bad_input(spec.origin_of(key), key + " " + problem, remedy);
   };
-  if (dialect.encoding && !data::is_encoding(*dialect.encoding))
+  if (dialect.encoding && !data::files::is_encoding(*dialect.encoding))
     refuse("data.encoding", "names no encoding that iconv knows",
            R"(use a name such as "Windows-1252", "ISO-8859-1" or "Shift_JIS")");
   const std::string separator = dialect.separator.value_or("\t;,|");
@@ -175,19 +176,19 @@ Dataset load_dataset(const DataSpec& spec, const ReadProgress& progress) {
 }
 
 Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const ReadProgress& progress) {
-  return load(data::with_settings_of(earlier, spec), &earlier, progress);
+  return load(data::statistics::with_settings_of(earlier, spec), &earlier, progress);
 }
 
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress) {
-  const std::vector<std::string> files = distinct_files(files_to_read(paths));
-  const std::string folder = data::cache_folder();
-  const data::CacheManifest manifest =
-      data::cached(folder, data::packed(schema.to_json(), labels, keys_of(files)), files,
-                   [&] { return data::build_for_model(schema, files, labels, folder, progress); });
+  const std::vector<std::string> files = data::files::distinct_files(data::files::files_to_read(paths));
+  const std::string folder = data::cache::cache_folder();
+  const data::cache::CacheManifest manifest = data::cache::cached(
+      folder, data::rows::packed(schema.to_json(), labels, keys_of(files)), files,
+      [&] { return data::cache::build_for_model(schema, files, labels, folder, progress); });
   for (const data::FileWarning& note : manifest.notes)
     log_line("warning: " + note.place.origin(files).text() + ": " + note.text);
-  return data::open_in_use(folder, manifest.train);
+  return data::cache::open_in_use(folder, manifest.train);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data::loading

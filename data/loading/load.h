@@ -6,7 +6,7 @@
 
 #include "data/dataset.h"
 
-namespace lockstep {
+namespace lockstep::data::loading {
 
 // Throws unless files can be read so. Loading a dataset checks it too.
 void check_dialect(const DataSpec& spec);
@@ -20,4 +20,4 @@ Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const Rea
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress = {});
 
-}  // namespace lockstep
+}  // namespace lockstep::data::loading

@@ -9,26 +9,27 @@
 #include "data/formats/chunks.h"
 #include "data/rows/input.h"
 
-namespace lockstep {
+namespace lockstep::data::loading {
 namespace {
 
 constexpr const char* kTableInMemory = "rows";
 
-void add_copied_columns(const std::vector<std::string>& names, data::InputFiles& input) {
+void add_copied_columns(const std::vector<std::string>& names, data::rows::InputFiles& input) {
   if (!names.empty() && !input.files.front().is_table())
     throw bad_input({input.paths.front()}, "it has no columns to copy, as it is not a table");
-  for (const std::string& name : names) input.plan.columns.push_back({name, data::ColumnRole::kCopied});
+  for (const std::string& name : names)
+    input.plan.columns.push_back({name, data::schema::ColumnRole::kCopied});
   // Before any row is written.
-  for (const data::FileLayout& file : input.files) {
-    if (!names.empty()) data::find_columns(input.plan.columns, file);
+  for (const data::formats::FileLayout& file : input.files) {
+    if (!names.empty()) data::schema::find_columns(input.plan.columns, file);
   }
 }
 
-class StridedTexts final : public data::TypedColumn {
+class StridedTexts final : public data::values::TypedColumn {
  public:
   StridedTexts(std::span<const std::string_view> cells, std::size_t first, std::size_t stride)
       : cells_(cells), first_(first), stride_(stride) {}
-  data::CellValue at(std::size_t row) const override { return cells_[first_ + row * stride_]; }
+  data::values::CellValue at(std::size_t row) const override { return cells_[first_ + row * stride_]; }
 
  private:
   std::span<const std::string_view> cells_;
@@ -36,29 +37,32 @@ class StridedTexts final : public data::TypedColumn {
   std::size_t stride_;
 };
 
-data::ParsedChunk parse_table(const Schema& schema, const TypedTable& table, std::size_t rows,
-                              bool keep_text) {
-  using namespace data;
-  const FileLayout layout{.path = kTableInMemory, .names = table.names, .types = table.types};
+data::rows::ParsedChunk parse_table(const Schema& schema, const TypedTable& table, std::size_t rows,
+                                    bool keep_text) {
+  const data::formats::FileLayout layout{.path = kTableInMemory, .names = table.names, .types = table.types};
   if (schema.format != Format::kCsv || schema.context > 0)
     throw bad_input({layout.path}, "the model does not read a table's columns");
-  const ReadPlan plan{
-      model_columns(schema, false), ValueRule(schema.rule, schema.missing), {}, false, keep_text};
-  Chunk chunk{.typed = table.columns, .typed_rows = rows};
-  ParsedChunk parsed = RowParser(plan, layout, 0).parse(chunk);
+  const data::rows::ReadPlan plan{data::schema::model_columns(schema, false),
+                                  data::schema::ValueRule(schema.rule, schema.missing),
+                                  {},
+                                  false,
+                                  keep_text};
+  data::formats::Chunk chunk{.typed = table.columns, .typed_rows = rows};
+  data::rows::ParsedChunk parsed = data::rows::RowParser(plan, layout, 0).parse(chunk);
   if (const std::optional<RowError>& fault = parsed.survey.fault)
     throw bad_input({layout.path, fault->place.line}, fault->cause);
   return parsed;
 }
 
-void refuse_misspelt_in(const Schema& schema, const data::InputFiles& input,
-                        const data::DropKnownIds& drop_known) {
+void refuse_misspelt_in(const Schema& schema, const data::rows::InputFiles& input,
+                        const data::checks::DropKnownIds& drop_known) {
   if (schema.refuses_misspelt_ids())
-    data::IdSample(schema, input.plan, input.files).refuse_misspelt(drop_known);
+    data::checks::IdSample(schema, input.plan, input.files).refuse_misspelt(drop_known);
 }
 
-data::InputFiles input_to_predict(const Schema& schema, const std::vector<std::string>& paths) {
-  return data::input_for(schema, files_to_read(paths), Labels::kIgnored, data::marks_of_model(schema));
+data::rows::InputFiles input_to_predict(const Schema& schema, const std::vector<std::string>& paths) {
+  return data::rows::input_for(schema, data::files::files_to_read(paths), Labels::kIgnored,
+                               data::rows::marks_of_model(schema));
 }
 
 }  // namespace
@@ -66,9 +70,8 @@ data::InputFiles input_to_predict(const Schema& schema, const std::vector<std::s
 std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& paths,
                           const std::vector<std::string>& copied_columns, const RowWork& work,
                           const std::function<void(std::string_view)>& write, const ReadProgress& progress,
-                          const data::DropKnownIds& drop_known) {
-  using namespace data;
-  InputFiles input = input_to_predict(schema, paths);
+                          const data::checks::DropKnownIds& drop_known) {
+  data::rows::InputFiles input = input_to_predict(schema, paths);
   if (drop_known) refuse_misspelt_in(schema, input, drop_known);
   add_copied_columns(copied_columns, input);
   std::uint64_t rows = 0;
@@ -76,13 +79,14 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
     if (const std::uint64_t lines = input.files[file].title_lines; lines > 0)
       log_line("warning: " + input.paths[file] + ": took " + counted(lines, "line") +
                " above the table for a title");
-    const RowParser parser(input.plan, input.files[file], file);
+    const data::rows::RowParser parser(input.plan, input.files[file], file);
     std::optional<RowError> fault;
-    const auto work_on = [&](Chunk& chunk) -> ChunkPipeline::Take {
-      ParsedChunk parsed = parser.parse(chunk);
+    const auto work_on = [&](data::formats::Chunk& chunk) -> data::formats::ChunkPipeline::Take {
+      data::rows::ParsedChunk parsed = parser.parse(chunk);
       const std::size_t count = parsed.rows.size;
       std::string text =
-          count == 0 ? "" : work(*samples_in_memory(std::move(parsed.rows), schema), parsed.copied);
+          count == 0 ? ""
+                     : work(*data::cache::samples_in_memory(std::move(parsed.rows), schema), parsed.copied);
       return [&, count, text = std::move(text), found = std::move(parsed.survey.fault)] {
         if (count > 0) write(text);
         rows += count;
@@ -90,10 +94,10 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
         return !fault;
       };
     };
-    ChunkPipeline pipeline(ChunkSource::open(input.files[file], parser.positions(), schema.rule), file,
-                           work_on);
+    data::formats::ChunkPipeline pipeline(
+        data::formats::ChunkSource::open(input.files[file], parser.positions(), schema.rule), file, work_on);
     while (!pipeline.is_done()) {
-      pipeline.advance(blocks_at_once());
+      pipeline.advance(data::rows::blocks_at_once());
       if (progress) {
         progress(input.paths[file],
                  (static_cast<double>(file) + pipeline.fraction()) / static_cast<double>(input.files.size()));
@@ -107,7 +111,7 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
 }
 
 std::shared_ptr<const Samples> samples_of_columns(const Schema& schema, const TypedTable& table) {
-  return samples_in_memory(parse_table(schema, table, table.rows, false).rows, schema);
+  return data::cache::samples_in_memory(parse_table(schema, table, table.rows, false).rows, schema);
 }
 
 std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<const std::string> names,
@@ -120,18 +124,18 @@ std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<
 }
 
 void refuse_misspelt_ids(const Schema& schema, const std::vector<std::string>& paths,
-                         const data::DropKnownIds& drop_known) {
-  if (!data::id_columns(schema).empty())
+                         const data::checks::DropKnownIds& drop_known) {
+  if (!data::schema::id_columns(schema).empty())
     refuse_misspelt_in(schema, input_to_predict(schema, paths), drop_known);
 }
 
 void refuse_misspelt_ids(const Schema& schema, const TypedTable& table,
-                         const data::DropKnownIds& drop_known) {
+                         const data::checks::DropKnownIds& drop_known) {
   constexpr std::size_t kHeadRows = 16'384;
   if (!schema.refuses_misspelt_ids()) return;
-  data::IdSample sample(schema);
+  data::checks::IdSample sample(schema);
   sample.add(parse_table(schema, table, std::min(table.rows, kHeadRows), true), kTableInMemory);
   sample.refuse_misspelt(drop_known);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data::loading

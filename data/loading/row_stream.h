@@ -12,7 +12,7 @@
 #include "data/dataset.h"
 #include "data/values/value.h"
 
-namespace lockstep {
+namespace lockstep::data::loading {
 
 // Turns a run of rows into text, on any thread. `cells` is [rows, copied columns], trimmed, in UTF-8.
 using RowWork = std::function<std::string(const Samples& rows, std::span<const std::string_view> cells)>;
@@ -24,14 +24,15 @@ using RowWork = std::function<std::string(const Samples& rows, std::span<const s
 std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& paths,
                           const std::vector<std::string>& copied_columns, const RowWork& work,
                           const std::function<void(std::string_view)>& write,
-                          const ReadProgress& progress = {}, const data::DropKnownIds& drop_known = {});
+                          const ReadProgress& progress = {},
+                          const data::checks::DropKnownIds& drop_known = {});
 
 // A table in memory. It is read as a file's rows are, with a decimal point. An error's line is the row,
 // from 1.
 struct TypedTable {
   std::vector<std::string> names;
-  std::vector<data::ColumnType> types;
-  data::TypedColumns columns;
+  std::vector<data::values::ColumnType> types;
+  data::values::TypedColumns columns;
   std::size_t rows = 0;
 };
 
@@ -42,7 +43,8 @@ std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<
 
 // These throw if the first rows have a column of ids that the model knows in another spelling.
 void refuse_misspelt_ids(const Schema& schema, const std::vector<std::string>& paths,
-                         const data::DropKnownIds& drop_known);
-void refuse_misspelt_ids(const Schema& schema, const TypedTable& table, const data::DropKnownIds& drop_known);
+                         const data::checks::DropKnownIds& drop_known);
+void refuse_misspelt_ids(const Schema& schema, const TypedTable& table,
+                         const data::checks::DropKnownIds& drop_known);
 
-}  // namespace lockstep
+}  // namespace lockstep::data::loading

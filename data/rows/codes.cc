@@ -9,7 +9,7 @@
 #include "data/rows/scan.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 namespace {
 
 constexpr std::size_t kMostRowsLookedAt = 65'536;
@@ -57,10 +57,10 @@ bool jump_about(std::span<const Level> levels) {
 }
 
 // Whether each is above the median. Classes have some fixed order, which is all that this needs.
-std::vector<bool> are_high(const std::vector<LabelKey>& labels) {
-  std::vector<std::pair<double, LabelKey>> ranks;
+std::vector<bool> are_high(const std::vector<schema::LabelKey>& labels) {
+  std::vector<std::pair<double, schema::LabelKey>> ranks;
   ranks.reserve(labels.size());
-  for (const LabelKey key : labels)
+  for (const schema::LabelKey key : labels)
     ranks.emplace_back(std::isnan(std::bit_cast<double>(key)) ? 0 : std::bit_cast<double>(key), key);
   auto sorted = ranks;
   const auto middle = sorted.begin() + std::ssize(sorted) / 2;
@@ -73,7 +73,7 @@ std::vector<bool> are_high(const std::vector<LabelKey>& labels) {
 }
 
 // `values` has `stride` numbers for each row.
-bool holds_codes(const Column& column, const double* values, std::size_t stride,
+bool holds_codes(const schema::Column& column, const double* values, std::size_t stride,
                  const std::vector<bool>& high) {
   std::unordered_map<double, Level> by_value;
   double rows = 0;
@@ -85,7 +85,7 @@ bool holds_codes(const Column& column, const double* values, std::size_t stride,
     Level& level = by_value[value];
     level = {value, level.rows + 1, level.high + (high[row] ? 1 : 0)};
   }
-  if (!by_value.empty() && says_code(column.name)) return true;
+  if (!by_value.empty() && schema::says_code(column.name)) return true;
   std::vector<Level> repeated;
   for (const auto& [value, level] : by_value) {
     if (level.rows > 1) repeated.push_back(level);
@@ -102,20 +102,21 @@ bool holds_codes(const Column& column, const double* values, std::size_t stride,
 }  // namespace
 
 // It looks at a fixed count of rows, so that how a file falls into chunks changes nothing.
-bool mark_codes(ReadPlan& plan, std::span<const FileLayout> files) {
+bool mark_codes(ReadPlan& plan, std::span<const formats::FileLayout> files) {
   ReadPlan trial{plan.columns, plan.rule, {}, plan.skip_bad_rows};
-  std::vector<Column*> candidates;
+  std::vector<schema::Column*> candidates;
   for (std::size_t index = 0; index < plan.columns.size(); ++index) {
-    Column& column = trial.columns[index];
-    if (column.role == ColumnRole::kLabel) continue;
-    const bool may_be_numbers = column.role == ColumnRole::kNumber || column.role == ColumnRole::kIgnored;
+    schema::Column& column = trial.columns[index];
+    if (column.role == schema::ColumnRole::kLabel) continue;
+    const bool may_be_numbers =
+        column.role == schema::ColumnRole::kNumber || column.role == schema::ColumnRole::kIgnored;
     column.is_open = column.is_open && may_be_numbers && !column.is_id && !column.is_quantity;
-    column.role = column.is_open ? ColumnRole::kNumber : ColumnRole::kIgnored;
+    column.role = column.is_open ? schema::ColumnRole::kNumber : schema::ColumnRole::kIgnored;
     if (column.is_open) candidates.push_back(&plan.columns[index]);
   }
   if (candidates.empty()) return false;
   const std::size_t rows = std::min(kMostRowsLookedAt, kMostCellsLookedAt / plan.columns.size());
-  std::vector<LabelKey> labels;
+  std::vector<schema::LabelKey> labels;
   std::vector<double> numbers;
   for (const ParsedChunk& chunk : parse_first_rows(trial, files, rows)) {
     labels.insert(labels.end(), chunk.rows.labels.begin(), chunk.rows.labels.end());
@@ -127,7 +128,7 @@ bool mark_codes(ReadPlan& plan, std::span<const FileLayout> files) {
   parallel_for(candidates.size(), [&](std::size_t slot) {
     candidates[slot]->is_id = holds_codes(*candidates[slot], &numbers[slot], candidates.size(), high);
   });
-  return std::ranges::any_of(candidates, &Column::is_id);
+  return std::ranges::any_of(candidates, &schema::Column::is_id);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

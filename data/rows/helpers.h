@@ -5,7 +5,7 @@
 #include <string>
 
 // How processes on other machines take some of many files off the one that builds the cache.
-namespace lockstep::data {
+namespace lockstep::data::rows {
 
 // From now on, a scan of many files tells `call` the path of a SharedScan, for help_to_scan().
 void call_helpers_with(std::function<void(const std::string& shared_scan)> call);
@@ -15,4 +15,4 @@ void call_helpers_with(std::function<void(const std::string& shared_scan)> call)
 std::uint64_t help_to_scan(const std::string& shared_scan,
                            const std::function<void(const std::string&)>& admit);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

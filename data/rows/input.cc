@@ -12,40 +12,40 @@
 #include "data/files/part_files.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 namespace {
 
-bool any_has(std::span<const FileLayout> files, const std::string& name) {
-  return !name.empty() && std::ranges::any_of(files, [&](const FileLayout& file) {
-    return std::ranges::find(file.names, name_key(name), name_key) != file.names.end();
+bool any_has(std::span<const formats::FileLayout> files, const std::string& name) {
+  return !name.empty() && std::ranges::any_of(files, [&](const formats::FileLayout& file) {
+    return std::ranges::find(file.names, values::name_key(name), values::name_key) != file.names.end();
   });
 }
 
-bool may_hold_numbers(const Column& column) {
+bool may_hold_numbers(const schema::Column& column) {
   if (column.is_open) return !column.is_id;
-  return column.role == ColumnRole::kLabel || column.role == ColumnRole::kNumber ||
-         column.role == ColumnRole::kWeight;
+  return column.role == schema::ColumnRole::kLabel || column.role == schema::ColumnRole::kNumber ||
+         column.role == schema::ColumnRole::kWeight;
 }
 
 // A file of JSON Lines has no key for a column in which all its values are missing.
-void share_json_columns(std::span<FileLayout> files) {
+void share_json_columns(std::span<formats::FileLayout> files) {
   std::map<std::string, std::string> all;
-  for (const FileLayout& file : files) {
-    if (file.format != kJsonLines) continue;
-    for (const std::string& name : file.names) all.emplace(name_key(name), name);
+  for (const formats::FileLayout& file : files) {
+    if (file.format != formats::kJsonLines) continue;
+    for (const std::string& name : file.names) all.emplace(values::name_key(name), name);
   }
-  for (FileLayout& file : files) {
-    if (file.format != kJsonLines || file.names.size() >= all.size()) continue;
+  for (formats::FileLayout& file : files) {
+    if (file.format != formats::kJsonLines || file.names.size() >= all.size()) continue;
     std::map<std::string, std::string> lacking = all;
-    for (const std::string& name : file.names) lacking.erase(name_key(name));
+    for (const std::string& name : file.names) lacking.erase(values::name_key(name));
     for (const auto& [key, name] : lacking) file.names.push_back(name);
   }
 }
 
 // The file's own column wins over a key of its name, and an inner folder's key over an outer one's.
-void add_folder_keys(FileLayout& file) {
-  const std::vector<FolderKey> keys = folder_keys(file.path);
-  for (const FolderKey& key : std::views::reverse(keys)) {
+void add_folder_keys(formats::FileLayout& file) {
+  const std::vector<files::FolderKey> keys = files::folder_keys(file.path);
+  for (const files::FolderKey& key : std::views::reverse(keys)) {
     if (!file.is_table() || any_has({&file, 1}, key.name)) continue;
     file.names.push_back(key.name);
     file.folder_values.push_back(key.value);
@@ -55,17 +55,18 @@ void add_folder_keys(FileLayout& file) {
 }  // namespace
 
 Dialect dialect_under(RuleVersion rule, Dialect given) {
-  if (rule == RuleVersion::kFirst && !given.encoding) given.encoding = kEncodingOfFirstRule;
+  if (rule == RuleVersion::kFirst && !given.encoding) given.encoding = files::kEncodingOfFirstRule;
   return given;
 }
 
-std::vector<FileLayout> detect_layouts(const std::vector<std::string>& paths, const LayoutHints& hints) {
-  std::vector<FileLayout> files(paths.size());
+std::vector<formats::FileLayout> detect_layouts(const std::vector<std::string>& paths,
+                                                const formats::LayoutHints& hints) {
+  std::vector<formats::FileLayout> files(paths.size());
   std::vector<std::exception_ptr> faults(paths.size());
   parallel_blocks(paths.size(), ceil_div(paths.size(), blocks_at_once()),
                   [&](std::size_t at, std::size_t end) {
                     try {
-                      for (; at < end; ++at) files[at] = detect_layout(paths[at], hints);
+                      for (; at < end; ++at) files[at] = formats::detect_layout(paths[at], hints);
                     } catch (...) {
                       faults[at] = std::current_exception();
                     }
@@ -79,16 +80,16 @@ std::vector<FileLayout> detect_layouts(const std::vector<std::string>& paths, co
 }
 
 std::string_view plainest_format(const Schema& schema) {
-  if (schema.format == Format::kLibsvm) return schema.has_fields ? kLibffm : kLibsvm;
-  return schema.format == Format::kText ? kPlainText : kCsv;
+  if (schema.format == Format::kLibsvm) return schema.has_fields ? formats::kLibffm : formats::kLibsvm;
+  return schema.format == Format::kText ? kPlainText : formats::kCsv;
 }
 
-void expect_format(std::span<const FileLayout> files, const Schema& schema) {
+void expect_format(std::span<const formats::FileLayout> files, const Schema& schema) {
   const auto name = [](std::string_view format) {
-    return file_format(format).holds == Format::kCsv ? "a table" : format;
+    return formats::file_format(format).holds == Format::kCsv ? "a table" : format;
   };
   const std::string_view wanted = name(plainest_format(schema));
-  for (const FileLayout& file : files) {
+  for (const formats::FileLayout& file : files) {
     if (name(file.format) == wanted) continue;
     throw bad_input({file.path, 1},
                     fmt::format("it looks like {}, but the training data is {}", name(file.format), wanted),
@@ -96,11 +97,12 @@ void expect_format(std::span<const FileLayout> files, const Schema& schema) {
   }
 }
 
-void choose_styles(std::span<FileLayout> files, std::span<const Column> columns, MarkHints marks) {
-  for (FileLayout& file : files) {
+void choose_styles(std::span<formats::FileLayout> files, std::span<const schema::Column> columns,
+                   MarkHints marks) {
+  for (formats::FileLayout& file : files) {
     if (!file.is_table()) continue;
-    const auto positions = find_columns(columns, file);
-    if (file.format != kCsv) {
+    const auto positions = schema::find_columns(columns, file);
+    if (file.format != formats::kCsv) {
       file.style = {'.', marks.given == '.'};
       continue;
     }
@@ -112,9 +114,10 @@ void choose_styles(std::span<FileLayout> files, std::span<const Column> columns,
     }
     // Where decimal commas are written, commas do not separate cells.
     const bool points_are_usual = marks.for_model && !marks.usual && file.dialect.separator == ",";
-    file.style = marks.given ? NumberStyle{*marks.given, true}
-                             : choose_style(file, numeric, points_are_usual ? NumberStyle{} : marks.usual,
-                                            marks.for_model);
+    file.style = marks.given ? values::NumberStyle{*marks.given, true}
+                             : formats::choose_style(file, numeric,
+                                                     points_are_usual ? values::NumberStyle{} : marks.usual,
+                                                     marks.for_model);
     if (!marks.usual && file.style.is_certain) marks.usual = file.style;
   }
 }
@@ -126,20 +129,22 @@ InputFiles input_for(const Schema& schema, const std::vector<std::string>& paths
                     "set data.holdout in its job to test it");
   }
   const bool with_label = labels == Labels::kRequired;
-  InputFiles input{
-      {model_columns(schema, with_label), ValueRule(schema.rule, schema.missing), LabelCoder(schema)},
-      {},
-      paths};
-  std::vector<Column>& columns = input.plan.columns;
-  LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect), .columns = schema.columns};
+  InputFiles input{{schema::model_columns(schema, with_label), schema::ValueRule(schema.rule, schema.missing),
+                    schema::LabelCoder(schema)},
+                   {},
+                   paths};
+  std::vector<schema::Column>& columns = input.plan.columns;
+  formats::LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect),
+                             .columns = schema.columns};
   if (schema.format == Format::kLibsvm) hints.format = plainest_format(schema);
   if (!with_label) hints.optional_column = schema.label;
-  for (const Column& column : columns) hints.expected.push_back(column.name);
+  for (const schema::Column& column : columns) hints.expected.push_back(column.name);
   input.files = detect_layouts(paths, hints);
   expect_format(input.files, schema);
   if (with_label && any_has(input.files, schema.weight))
-    columns.push_back({schema.weight, ColumnRole::kWeight});
-  if (with_label && any_has(input.files, schema.group)) columns.push_back({schema.group, ColumnRole::kGroup});
+    columns.push_back({schema.weight, schema::ColumnRole::kWeight});
+  if (with_label && any_has(input.files, schema.group))
+    columns.push_back({schema.group, schema::ColumnRole::kGroup});
   choose_styles(input.files, columns, marks);
   return input;
 }
@@ -150,4 +155,4 @@ MarkHints marks_of_model(const Schema& schema) {
   return marks;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

@@ -14,7 +14,7 @@
 
 // Values as bytes, such that no two lists of them give the same. Only the same build may unpack them. A class
 // takes part through `static auto fields(auto& self) { return std::tie(...); }`.
-namespace lockstep::data {
+namespace lockstep::data::rows {
 
 template <class T>
 concept PlainValue = std::is_arithmetic_v<T> || std::is_enum_v<T>;
@@ -118,4 +118,4 @@ void unpack(std::string_view bytes, Values&... values) {
   static_cast<void>(Unpacker(bytes, values...));
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

@@ -14,16 +14,16 @@
 #include "data/values/bag_items.h"
 #include "data/values/spelling.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 namespace {
 
 constexpr const char* kMendOrSkip = "mend the row, or set data.bad_rows = \"skip\"";
 constexpr std::size_t kRunCells = 1280;  // They stay in the first cache.
 
-class SameInEveryRow final : public TypedColumn {
+class SameInEveryRow final : public values::TypedColumn {
  public:
   explicit SameInEveryRow(std::string_view value) : value_(value) {}
-  CellValue at(std::size_t /*row*/) const override { return value_; }
+  values::CellValue at(std::size_t /*row*/) const override { return value_; }
 
  private:
   std::string_view value_;
@@ -40,19 +40,19 @@ void Survey::merge(const Survey& later) {
   keep_earlier(fault, later.fault);
 }
 
-RowParser::RowParser(const ReadPlan& plan, const FileLayout& layout, std::uint64_t file)
+RowParser::RowParser(const ReadPlan& plan, const formats::FileLayout& layout, std::uint64_t file)
     : plan_(plan),
       layout_(layout),
       file_(file),
-      numbers_(count_of(ColumnRole::kNumber)),
-      categories_(count_of(ColumnRole::kCategory)) {
-  const auto label = std::ranges::find(plan.columns, ColumnRole::kLabel, &Column::role);
+      numbers_(count_of(schema::ColumnRole::kNumber)),
+      categories_(count_of(schema::ColumnRole::kCategory)) {
+  const auto label = std::ranges::find(plan.columns, schema::ColumnRole::kLabel, &schema::Column::role);
   if (label != plan.columns.end()) label_ = &*label;
-  const auto positions = layout.is_table() ? find_columns(plan.columns, layout)
+  const auto positions = layout.is_table() ? schema::find_columns(plan.columns, layout)
                                            : std::vector<std::optional<std::size_t>>(plan.columns.size(), 0);
-  std::map<ColumnRole, std::size_t> slots;
+  std::map<schema::ColumnRole, std::size_t> slots;
   for (std::size_t index = 0; index < positions.size(); ++index) {
-    const Column& column = plan.columns[index];
+    const schema::Column& column = plan.columns[index];
     const std::optional<std::size_t> position = positions[index];
     if (!position) continue;
     positions_.push_back(*position);
@@ -60,9 +60,10 @@ RowParser::RowParser(const ReadPlan& plan, const FileLayout& layout, std::uint64
       label_position_ = *position;
     } else {
       const Feature feature{{column, *position, plan.rule, layout.style}, index, slots[column.role]++};
-      const bool is_plain = column.role == ColumnRole::kNumber || column.role == ColumnRole::kCategory;
+      const bool is_plain =
+          column.role == schema::ColumnRole::kNumber || column.role == schema::ColumnRole::kCategory;
       if (is_plain || column.is_open) features_.push_back(feature);
-      if (!is_plain && column.role != ColumnRole::kIgnored) extras_.push_back(feature);
+      if (!is_plain && column.role != schema::ColumnRole::kIgnored) extras_.push_back(feature);
     }
   }
   folder_keys_.resize(layout.own_columns());
@@ -72,21 +73,21 @@ RowParser::RowParser(const ReadPlan& plan, const FileLayout& layout, std::uint64
   positions_.erase(std::ranges::unique(positions_).begin(), positions_.end());
 }
 
-std::size_t RowParser::count_of(ColumnRole role) const {
-  return static_cast<std::size_t>(std::ranges::count(plan_.columns, role, &Column::role));
+std::size_t RowParser::count_of(schema::ColumnRole role) const {
+  return static_cast<std::size_t>(std::ranges::count(plan_.columns, role, &schema::Column::role));
 }
 
-ParsedChunk RowParser::parse(Chunk& chunk, TextCounts* counts) const {
+ParsedChunk RowParser::parse(formats::Chunk& chunk, TextCounts* counts) const {
   ParsedChunk out;
   out.survey.columns.resize(plan_.columns.size());
-  std::vector<ColumnSurvey>& columns = out.survey.columns;
+  std::vector<schema::ColumnSurvey>& columns = out.survey.columns;
   const std::size_t shared = counts == nullptr ? 0 : columns.size();
   for (std::size_t index = 0; index < shared; ++index) columns[index].expect_texts((*counts)[index]);
   if (chunk.text.empty()) {
     parse_typed(chunk, out);
-  } else if (layout_.format == kCsv) {
+  } else if (layout_.format == formats::kCsv) {
     parse_csv(chunk, out);
-  } else if (layout_.format == kJsonLines) {
+  } else if (layout_.format == formats::kJsonLines) {
     parse_json_lines(chunk, out);
   } else {
     parse_libsvm(chunk, out);
@@ -104,14 +105,15 @@ bool RowParser::reject(RowError fault, Survey& survey) const {
   return plan_.skip_bad_rows;
 }
 
-QuotedCell RowParser::sighting(const CellValue& cell, Place place) const {
+QuotedCell RowParser::sighting(const values::CellValue& cell, Place place) const {
   std::string room;
   return {place, std::string(plan_.rule.text(cell, room))};
 }
 
-std::optional<RowError> RowParser::read_label(const CellValue& cell, Place place, LabelKey& key) const {
+std::optional<RowError> RowParser::read_label(const values::CellValue& cell, Place place,
+                                              schema::LabelKey& key) const {
   if (label_ == nullptr) return std::nullopt;
-  const Number number = plan_.rule.number(cell, layout_.style);
+  const values::Number number = plan_.rule.number(cell, layout_.style);
   std::string room;
   const bool is_missing = !number.is_finite() && plan_.rule.category(cell, room).empty();
   const std::string_view text = number.is_finite() ? "" : plan_.rule.text(cell, room);
@@ -121,21 +123,21 @@ std::optional<RowError> RowParser::read_label(const CellValue& cell, Place place
         text.empty() ? "the label is empty" : fmt::format("the label {} means no value", quoted_text(text)),
         kMendOrSkip};
   }
-  if (number.kind == Number::Kind::kInfinite || number.kind == Number::Kind::kUnclear)
-    return number_fault(*label_, sighting(cell, place));
-  key = label_key(number, text);
+  if (number.kind == values::Number::Kind::kInfinite || number.kind == values::Number::Kind::kUnclear)
+    return schema::number_fault(*label_, sighting(cell, place));
+  key = schema::label_key(number, text);
   if (plan_.coder && !plan_.coder->code(key)) return plan_.coder->unknown(sighting(cell, place));
   return std::nullopt;
 }
 
 // Returns false if the column's role is settled, and a cell does not fit it.
-bool RowParser::add_feature(const Feature& feature, const RowRun& run, ParsedChunk& out) const {
-  const ColumnReader& reader = feature.reader;
-  ColumnSurvey& survey = out.survey.columns[feature.index];
+bool RowParser::add_feature(const Feature& feature, const schema::RowRun& run, ParsedChunk& out) const {
+  const schema::ColumnReader& reader = feature.reader;
+  schema::ColumnSurvey& survey = out.survey.columns[feature.index];
   RowBlock& rows = out.rows;
-  if (reader.column().role == ColumnRole::kNumber)
+  if (reader.column().role == schema::ColumnRole::kNumber)
     return reader.read_numbers(run, &rows.numbers[rows.size * numbers_ + feature.slot], numbers_, survey);
-  if (reader.column().role != ColumnRole::kCategory) {
+  if (reader.column().role != schema::ColumnRole::kCategory) {
     std::uint64_t unused = 0;
     return reader.read_ids(run, &unused, 0, survey);
   }
@@ -151,19 +153,19 @@ bool RowParser::add_feature(const Feature& feature, const RowRun& run, ParsedChu
   return true;
 }
 
-std::optional<RowError> RowParser::add_bag(const Feature& feature, const CellValue& cell, Place place,
+std::optional<RowError> RowParser::add_bag(const Feature& feature, const values::CellValue& cell, Place place,
                                            ParsedChunk& out) const {
-  const Column& column = feature.reader.column();
-  BagItems items(cell, column.divider, plan_.rule.version());
+  const schema::Column& column = feature.reader.column();
+  values::BagItems items(cell, column.divider, plan_.rule.version());
   std::string weighted_room;
   std::string room;
-  while (std::optional<CellValue> item = items.next()) {
-    Number weight{Number::Kind::kFinite, 1};
+  while (std::optional<values::CellValue> item = items.next()) {
+    values::Number weight{values::Number::Kind::kFinite, 1};
     const std::string_view text = column.weight_divider.empty() ? "" : plan_.rule.text(*item, weighted_room);
     if (const std::size_t at = text.rfind(column.weight_divider);
         !text.empty() && at != std::string_view::npos) {
-      weight =
-          read_plain_number(trim_cell(text.substr(at + column.weight_divider.size())), layout_.style.decimal);
+      weight = values::read_plain_number(values::trim_cell(text.substr(at + column.weight_divider.size())),
+                                         layout_.style.decimal);
       item = text.substr(0, at);
     }
     if (!weight.is_finite()) {
@@ -174,7 +176,7 @@ std::optional<RowError> RowParser::add_bag(const Feature& feature, const CellVal
     }
     const std::string_view category = plan_.rule.category(*item, room);
     if (category.empty()) continue;
-    if (plan_.rule.is_rounded_id(*item)) return rounded_id_fault(column, sighting(*item, place));
+    if (plan_.rule.is_rounded_id(*item)) return schema::rounded_id_fault(column, sighting(*item, place));
     out.rows.items.push_back(hash64(category, feature.reader.seed()));
     if (plan_.keep_text)
       out.texts.add({out.rows.items.back(), feature.index, place.line, category}, out.rows);
@@ -190,11 +192,12 @@ std::optional<RowError> RowParser::add_bag(const Feature& feature, const CellVal
   return std::nullopt;
 }
 
-std::optional<RowError> RowParser::add_weight(const Column& column, const CellValue& cell, Place place,
-                                              RowBlock& rows) const {
-  const Number weight = plan_.rule.number(cell, layout_.style);
-  if (weight.kind == Number::Kind::kUnclear) return number_fault(column, sighting(cell, place));
-  if ((!weight.is_finite() && weight.kind != Number::Kind::kBoolean) || weight.value < 0) {
+std::optional<RowError> RowParser::add_weight(const schema::Column& column, const values::CellValue& cell,
+                                              Place place, RowBlock& rows) const {
+  const values::Number weight = plan_.rule.number(cell, layout_.style);
+  if (weight.kind == values::Number::Kind::kUnclear)
+    return schema::number_fault(column, sighting(cell, place));
+  if ((!weight.is_finite() && weight.kind != values::Number::Kind::kBoolean) || weight.value < 0) {
     return RowError{place,
                     fmt::format("the weight {} in column {} is not a finite number of 0 or more",
                                 quoted_text(sighting(cell, place).text), quoted_text(column.name)),
@@ -204,24 +207,24 @@ std::optional<RowError> RowParser::add_weight(const Column& column, const CellVa
   return std::nullopt;
 }
 
-std::optional<RowError> RowParser::add_extra(const Feature& feature, const CellValue& cell, Place place,
-                                             ParsedChunk& out) const {
-  const Column& column = feature.reader.column();
-  if (column.role == ColumnRole::kBag) return add_bag(feature, cell, place, out);
-  if (column.role == ColumnRole::kWeight) return add_weight(column, cell, place, out.rows);
+std::optional<RowError> RowParser::add_extra(const Feature& feature, const values::CellValue& cell,
+                                             Place place, ParsedChunk& out) const {
+  const schema::Column& column = feature.reader.column();
+  if (column.role == schema::ColumnRole::kBag) return add_bag(feature, cell, place, out);
+  if (column.role == schema::ColumnRole::kWeight) return add_weight(column, cell, place, out.rows);
   std::string room;
-  if (column.role == ColumnRole::kCopied) {
-    const std::string_view text = written(cell, plan_.rule.version(), room);
+  if (column.role == schema::ColumnRole::kCopied) {
+    const std::string_view text = values::written(cell, plan_.rule.version(), room);
     out.copied.push_back(room.empty() ? text : out.spare.emplace_back(text));
     return std::nullopt;
   }
-  if (plan_.rule.is_rounded_id(cell)) return rounded_id_fault(column, sighting(cell, place));
-  (column.role == ColumnRole::kGroup ? out.rows.groups : out.rows.split_groups)
+  if (plan_.rule.is_rounded_id(cell)) return schema::rounded_id_fault(column, sighting(cell, place));
+  (column.role == schema::ColumnRole::kGroup ? out.rows.groups : out.rows.split_groups)
       .push_back(hash64(plan_.rule.category(cell, room), 0));
   return std::nullopt;
 }
 
-std::optional<RowError> RowParser::add_extras(const RowRun& run, ParsedChunk& out) const {
+std::optional<RowError> RowParser::add_extras(const schema::RowRun& run, ParsedChunk& out) const {
   for (std::size_t row = 0; !extras_.empty() && row < run.rows(); ++row) {
     for (const Feature& extra : extras_) {
       if (auto fault = add_extra(extra, run.value(row, extra.reader.position()), run.place(row), out))
@@ -237,23 +240,23 @@ void RowParser::take_back(ParsedChunk& out) const {
   rows.labels.resize(label_ == nullptr ? 0 : rows.size);
   rows.numbers.resize(rows.size * numbers_);
   rows.ids.resize(rows.size * categories_);
-  rows.ends.resize(rows.size * count_of(ColumnRole::kBag));
+  rows.ends.resize(rows.size * count_of(schema::ColumnRole::kBag));
   rows.items.resize(rows.ends.empty() ? 0 : rows.ends.back());
   rows.values.resize(rows.items.size());
-  rows.weights.resize(rows.size * count_of(ColumnRole::kWeight));
-  rows.groups.resize(rows.size * count_of(ColumnRole::kGroup));
-  rows.split_groups.resize(rows.size * count_of(ColumnRole::kSplit));
-  out.copied.resize(rows.size * count_of(ColumnRole::kCopied));
+  rows.weights.resize(rows.size * count_of(schema::ColumnRole::kWeight));
+  rows.groups.resize(rows.size * count_of(schema::ColumnRole::kGroup));
+  rows.split_groups.resize(rows.size * count_of(schema::ColumnRole::kSplit));
+  out.copied.resize(rows.size * count_of(schema::ColumnRole::kCopied));
 }
 
-std::optional<RowError> RowParser::add_labels(const RowRun& run, RowBlock& rows) const {
-  std::array<std::optional<LabelKey>, 10> digits;  // Most labels are one.
+std::optional<RowError> RowParser::add_labels(const schema::RowRun& run, RowBlock& rows) const {
+  std::array<std::optional<schema::LabelKey>, 10> digits;  // Most labels are one.
   for (std::size_t row = 0; label_ != nullptr && row < run.rows(); ++row) {
-    const CellValue cell = run.value(row, label_position_);
+    const values::CellValue cell = run.value(row, label_position_);
     const auto* text = std::get_if<std::string_view>(&cell);
     const auto digit =
         text != nullptr && text->size() == 1 ? static_cast<std::size_t>(text->front() - '0') : digits.size();
-    LabelKey& key = rows.labels.emplace_back();
+    schema::LabelKey& key = rows.labels.emplace_back();
     if (digit < digits.size() && digits[digit].has_value()) {
       key = digits[digit].value_or(0);
       continue;
@@ -266,7 +269,7 @@ std::optional<RowError> RowParser::add_labels(const RowRun& run, RowBlock& rows)
 
 // The fault is the right one only for a single row. Several are surveyed only once nothing can fail, because
 // a survey cannot be taken back.
-std::optional<RowError> RowParser::add_all_or_none(const RowRun& run, ParsedChunk& out) const {
+std::optional<RowError> RowParser::add_all_or_none(const schema::RowRun& run, ParsedChunk& out) const {
   RowBlock& rows = out.rows;
   if (auto fault = add_labels(run, rows)) return fault;
   rows.numbers.resize((rows.size + run.rows()) * numbers_);
@@ -276,8 +279,8 @@ std::optional<RowError> RowParser::add_all_or_none(const RowRun& run, ParsedChun
   };
   for (const Feature& feature : features_) {
     if (waits(feature) || add_feature(feature, run, out)) continue;
-    const Column& column = feature.reader.column();
-    return (column.role == ColumnRole::kNumber ? number_fault : rounded_id_fault)(
+    const schema::Column& column = feature.reader.column();
+    return (column.role == schema::ColumnRole::kNumber ? schema::number_fault : schema::rounded_id_fault)(
         column, sighting(run.value(0, feature.reader.position()), run.place(0)));
   }
   if (auto fault = add_extras(run, out)) return fault;
@@ -293,7 +296,7 @@ std::optional<RowError> RowParser::add_all_or_none(const RowRun& run, ParsedChun
   return std::nullopt;
 }
 
-bool RowParser::add_rows(const RowRun& run, ParsedChunk& out) const {
+bool RowParser::add_rows(const schema::RowRun& run, ParsedChunk& out) const {
   std::optional<RowError> fault = run.rows() == 0 ? std::nullopt : add_all_or_none(run, out);
   if (!fault) return true;
   take_back(out);
@@ -314,13 +317,14 @@ bool RowParser::is_filler(Cells cells) const {
          std::ranges::equal(cells, std::span(layout_.names).first(layout_.own_columns()));
 }
 
-void RowParser::parse_csv(Chunk& chunk, ParsedChunk& out) const {
+void RowParser::parse_csv(formats::Chunk& chunk, ParsedChunk& out) const {
   const std::size_t width = layout_.own_columns();
-  const std::size_t most_rows = std::min<std::size_t>(count_lines(chunk.text), chunk.text.size() / width);
+  const std::size_t most_rows =
+      std::min<std::size_t>(formats::count_lines(chunk.text), chunk.text.size() / width);
   out.rows.numbers.reserve(most_rows * numbers_);
   out.rows.ids.reserve(most_rows * categories_);
-  chunk.text.reserve(chunk.text.size() + kCellPadding);
-  CsvRecords records(chunk.text, layout_.dialect, out.spare, chunk.first_line);
+  chunk.text.reserve(chunk.text.size() + formats::kCellPadding);
+  formats::CsvRecords records(chunk.text, layout_.dialect, out.spare, chunk.first_line);
   std::vector<std::uint64_t> lines;
   const auto add_kept = [&] {
     const bool goes_on = add_rows({records.kept(), lines, width, file_, &folder_keys_}, out);
@@ -358,9 +362,9 @@ void RowParser::parse_csv(Chunk& chunk, ParsedChunk& out) const {
   if (add_kept() && doubt) out.survey.fault = {{file_, doubt->where().line}, doubt->cause(), doubt->remedy()};
 }
 
-void RowParser::parse_json_lines(Chunk& chunk, ParsedChunk& out) const {
+void RowParser::parse_json_lines(formats::Chunk& chunk, ParsedChunk& out) const {
   const std::size_t width = layout_.own_columns();
-  JsonRecords records(chunk.text, std::span(layout_.names).first(width), out.spare);
+  formats::JsonRecords records(chunk.text, std::span(layout_.names).first(width), out.spare);
   std::vector<std::string_view> cells(kRunCells + width);
   std::vector<std::uint64_t> lines;
   const auto add_cut = [&] {
@@ -371,7 +375,7 @@ void RowParser::parse_json_lines(Chunk& chunk, ParsedChunk& out) const {
   };
   std::string_view text = chunk.text;
   for (std::uint64_t number = chunk.first_line; !text.empty(); ++number) {
-    const std::string_view line = trim_cell(take_line(text));
+    const std::string_view line = values::trim_cell(formats::take_line(text));
     if (line.empty()) continue;
     if (const auto problem = records.cut(line, std::span(cells).subspan(lines.size() * width, width))) {
       if (!add_cut() || !reject({{file_, number}, *problem, kMendOrSkip}, out.survey)) return;
@@ -383,9 +387,9 @@ void RowParser::parse_json_lines(Chunk& chunk, ParsedChunk& out) const {
   add_cut();
 }
 
-void RowParser::parse_typed(const Chunk& chunk, ParsedChunk& out) const {
+void RowParser::parse_typed(const formats::Chunk& chunk, ParsedChunk& out) const {
   constexpr std::size_t kRunRows = 128;
-  TypedColumns columns = folder_keys_;
+  values::TypedColumns columns = folder_keys_;
   std::ranges::copy(chunk.typed, columns.begin());
   out.rows.numbers.reserve(chunk.typed_rows * numbers_);
   out.rows.ids.reserve(chunk.typed_rows * categories_);
@@ -402,8 +406,9 @@ void RowParser::parse_typed(const Chunk& chunk, ParsedChunk& out) const {
   }
 }
 
-std::optional<RowError> RowParser::add_entries(const LibsvmLine& line, Place place, ParsedChunk& out) const {
-  LabelKey key = 0;
+std::optional<RowError> RowParser::add_entries(const formats::LibsvmLine& line, Place place,
+                                               ParsedChunk& out) const {
+  schema::LabelKey key = 0;
   if (auto fault = read_label(line.label, place, key)) return fault;
   if (!extras_.empty() && line.query.empty()) return RowError{place, "the line has no qid", kMendOrSkip};
   for (const Feature& groups : extras_) add_extra(groups, line.query, place, out);
@@ -419,15 +424,15 @@ std::optional<RowError> RowParser::add_entries(const LibsvmLine& line, Place pla
   return std::nullopt;
 }
 
-void RowParser::parse_libsvm(const Chunk& chunk, ParsedChunk& out) const {
-  LibsvmLine line{.has_fields = layout_.format == kLibffm};
+void RowParser::parse_libsvm(const formats::Chunk& chunk, ParsedChunk& out) const {
+  formats::LibsvmLine line{.has_fields = layout_.format == formats::kLibffm};
   std::string_view text = chunk.text;
   for (Place place{file_, chunk.first_line}; !text.empty(); ++place.line) {
-    const auto problem = line.parse(take_line(text));
+    const auto problem = line.parse(formats::take_line(text));
     if (line.is_blank) continue;
     auto fault = problem ? RowError{place, *problem, kMendOrSkip} : add_entries(line, place, out);
     if (fault && !reject(std::move(*fault), out.survey)) return;
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

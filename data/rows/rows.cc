@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 namespace {
 
 constexpr std::uint64_t kSmallestSpillFile = std::uint64_t{32} << 20U;
@@ -48,7 +48,7 @@ Spill::Entry Spill::store(const RowBlock& block) {
     // Files grow with the data, so that there are never many.
     const std::scoped_lock lock(storing_);
     if (!file_ || file_bytes_ > std::max(kSmallestSpillFile, bytes_ / 16)) {
-      file_ = std::make_shared<File>(File::create_aside(folder_));
+      file_ = std::make_shared<files::File>(files::File::create_aside(folder_));
       file_bytes_ = 0;
     }
     entry.file = file_;
@@ -102,4 +102,4 @@ void Spill::drain(const Partition& partition, const Visitor& visitor) {
   clear();
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

@@ -13,7 +13,7 @@
 #include "data/files/file.h"
 #include "data/rows/split.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 
 // Rows that are parsed, but not yet scaled or split, which takes all of them.
 struct RowBlock {
@@ -47,7 +47,7 @@ struct RowBlock {
 class Spill {
  public:
   struct Entry {
-    std::shared_ptr<const File> file;  // It goes with its last block.
+    std::shared_ptr<const files::File> file;  // It goes with its last block.
     std::uint64_t offset = 0;
     std::size_t rows = 0;
     std::vector<std::size_t> lengths;  // Of its arrays.
@@ -78,7 +78,7 @@ class Spill {
   std::string folder_;
   std::vector<Entry> entries_;
   std::mutex storing_;
-  std::shared_ptr<const File> file_;
+  std::shared_ptr<const files::File> file_;
   std::uint64_t file_bytes_ = 0;
   std::uint64_t bytes_ = 0;
   std::uint64_t rows_ = 0;
@@ -90,4 +90,4 @@ std::size_t blocks_at_once();
 // How many files share those.
 std::size_t files_at_once();
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

@@ -14,7 +14,7 @@
 #include "data/rows/shared_scan.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 namespace {
 
 constexpr std::size_t kFewestFilesToShare = 8;
@@ -29,16 +29,17 @@ class FileScan {
   // Runs on any thread. What it returns runs in the order of the blocks.
   using Keep = std::function<std::function<void()>(const RowBlock&)>;
 
-  FileScan(const ReadPlan& plan, const FileLayout& layout, std::uint64_t file, TextCounts& counts, Keep keep)
+  FileScan(const ReadPlan& plan, const formats::FileLayout& layout, std::uint64_t file, TextCounts& counts,
+           Keep keep)
       : parser_(plan, layout, file),
         counts_(counts),
         keep_(std::move(keep)),
-        pipeline_(ChunkSource::open(layout, parser_.positions(), plan.rule.version()), file,
-                  [this](Chunk& chunk) { return parse(chunk); }) {
+        pipeline_(formats::ChunkSource::open(layout, parser_.positions(), plan.rule.version()), file,
+                  [this](formats::Chunk& chunk) { return parse(chunk); }) {
     survey_.columns.resize(plan.columns.size());
   }
 
-  ChunkPipeline& pipeline() { return pipeline_; }
+  formats::ChunkPipeline& pipeline() { return pipeline_; }
   // Once the pipeline is done.
   Survey finish() {
     if (!survey_.fault) survey_.fault = pipeline_.fault();
@@ -46,7 +47,7 @@ class FileScan {
   }
 
  private:
-  ChunkPipeline::Take parse(Chunk& chunk) {
+  formats::ChunkPipeline::Take parse(formats::Chunk& chunk) {
     ParsedChunk parsed = parser_.parse(chunk, &counts_);
     return [this, keep = keep_(parsed.rows), survey = std::move(parsed.survey)] {
       survey_.merge(survey);
@@ -59,13 +60,13 @@ class FileScan {
   TextCounts& counts_;
   Keep keep_;
   Survey survey_;
-  ChunkPipeline pipeline_;
+  formats::ChunkPipeline pipeline_;
 };
 
 // What the files of one scan share.
 struct ScanSetting {
   const ReadPlan& plan;
-  std::span<const FileLayout> files;
+  std::span<const formats::FileLayout> files;
   Spill& spill;
   std::optional<SharedScan> shared_scan;
   TextCounts counts = TextCounts(plan.columns.size());
@@ -129,7 +130,7 @@ class FileScanner {
   bool was_helped_ = false;
 };
 
-std::optional<SharedScan> ask_for_help(const ReadPlan& plan, std::span<const FileLayout> files,
+std::optional<SharedScan> ask_for_help(const ReadPlan& plan, std::span<const formats::FileLayout> files,
                                        const std::string& folder) {
   if (files.size() < kFewestFilesToShare) return std::nullopt;
   std::optional<SharedScan> shared_scan = SharedScan::make(folder);
@@ -142,7 +143,7 @@ std::optional<SharedScan> ask_for_help(const ReadPlan& plan, std::span<const Fil
 }
 
 // Each record is a block and a survey. The last one's survey is the file's.
-void parse_for_exchange(const ReadPlan& plan, const FileLayout& layout, std::uint64_t file,
+void parse_for_exchange(const ReadPlan& plan, const formats::FileLayout& layout, std::uint64_t file,
                         const SharedScan& shared_scan) {
   SharedScan::Writer rows(shared_scan, rows_of(file));
   TextCounts counts(plan.columns.size());
@@ -157,8 +158,8 @@ void parse_for_exchange(const ReadPlan& plan, const FileLayout& layout, std::uin
 }  // namespace
 
 // One thread alone can read or decompress a file, so several files are open at once.
-Survey scan(const ReadPlan& plan, std::span<const FileLayout> files, Spill& spill, const std::string& folder,
-            const ReadProgress& progress) {
+Survey scan(const ReadPlan& plan, std::span<const formats::FileLayout> files, Spill& spill,
+            const std::string& folder, const ReadProgress& progress) {
   const auto began = std::chrono::steady_clock::now();
   ScanSetting setting{plan, files, spill, ask_for_help(plan, files, folder)};
   Survey survey;
@@ -187,7 +188,7 @@ Survey scan(const ReadPlan& plan, std::span<const FileLayout> files, Spill& spil
   return survey;
 }
 
-std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const FileLayout> files,
+std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const formats::FileLayout> files,
                                           std::size_t rows) {
   std::vector<ParsedChunk> parsed;
   std::size_t count = 0;
@@ -195,8 +196,8 @@ std::vector<ParsedChunk> parse_first_rows(const ReadPlan& plan, std::span<const 
   try {
     for (std::uint64_t file = 0; file < files.size() && goes_on(); ++file) {
       const RowParser parser(plan, files[file], file);
-      const auto source = ChunkSource::open(files[file], parser.positions(), plan.rule.version());
-      for (std::optional<Chunk> chunk; goes_on() && (chunk = source->next());)
+      const auto source = formats::ChunkSource::open(files[file], parser.positions(), plan.rule.version());
+      for (std::optional<formats::Chunk> chunk; goes_on() && (chunk = source->next());)
         count += parsed.emplace_back(parser.parse(*chunk)).rows.size;
     }
   } catch (const Error& error) {
@@ -210,9 +211,9 @@ std::uint64_t help_to_scan(const std::string& shared_scan,
                            const std::function<void(const std::string&)>& admit) {
   const SharedScan shared(shared_scan);
   ReadPlan plan;
-  std::vector<FileLayout> files;
+  std::vector<formats::FileLayout> files;
   if (!shared.read(kOrder, [&](std::string_view record) { unpack(record, plan, files); })) return 0;
-  for (const FileLayout& file : files) admit(file.path);
+  for (const formats::FileLayout& file : files) admit(file.path);
   std::atomic<std::uint64_t> parsed = 0;
   parallel_for(files_at_once(), [&](std::size_t /*lane*/) {
     for (std::size_t file = files.size(); file-- > 0;) {
@@ -228,4 +229,4 @@ std::uint64_t help_to_scan(const std::string& shared_scan,
   return parsed;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

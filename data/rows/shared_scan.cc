@@ -10,7 +10,7 @@
 #include "base/version.h"
 #include "data/rows/helpers.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 namespace {
 
 // It comes before each record. An empty record is the last.
@@ -33,7 +33,7 @@ std::function<void(const std::string&)>& helpers_call() {
 void call_helpers_with(std::function<void(const std::string&)> call) { helpers_call() = std::move(call); }
 
 SharedScan::Writer::Writer(const SharedScan& shared_scan, const std::string& name)
-    : path_(shared_scan.folder_ + "/" + name), file_(File::create_aside(shared_scan.folder_)) {}
+    : path_(shared_scan.folder_ + "/" + name), file_(files::File::create_aside(shared_scan.folder_)) {}
 
 void SharedScan::Writer::add(std::string_view record) {
   const RecordHead head{record.size(), record_hash(record, size_)};
@@ -80,7 +80,7 @@ bool SharedScan::has(const std::string& name) const {
 
 bool SharedScan::read(const std::string& name, const std::function<void(std::string_view)>& take) const {
   if (!has(name)) return false;
-  const File file = File::open(folder_ + "/" + name);
+  const files::File file = files::File::open(folder_ + "/" + name);
   std::string record;
   RecordHead head;
   for (std::uint64_t offset = 0;; offset += sizeof head + head.size) {
@@ -95,4 +95,4 @@ bool SharedScan::read(const std::string& name, const std::function<void(std::str
 
 void SharedScan::remove(const std::string& name) const { ::unlink((folder_ + "/" + name).c_str()); }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

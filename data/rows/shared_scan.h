@@ -9,7 +9,7 @@
 
 #include "data/files/file.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 
 // A folder in the cache, through which processes on other machines take files off a scan. Nobody waits for
 // anybody: the scan parses whatever is not whole by the time it gets there, so a helper may be slow or die.
@@ -24,7 +24,7 @@ class SharedScan {
 
    private:
     std::string path_;
-    File file_;
+    files::File file_;
     std::uint64_t size_ = 0;
   };
 
@@ -48,4 +48,4 @@ class SharedScan {
   bool is_own_ = false;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

@@ -6,10 +6,10 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "data/schema/labels.h"
 #include "data/rows/rows.h"
+#include "data/schema/labels.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 namespace {
 
 std::uint64_t parts_asked_for(const DataSpec& spec) {
@@ -85,7 +85,7 @@ class SlicePicker {
 
   std::uint64_t key_;
   std::uint64_t stride_;
-  LabelCoder coder_;
+  schema::LabelCoder coder_;
   Problem task_;
   std::vector<Count> classes_;
 };
@@ -168,4 +168,4 @@ void Partition::take_slice(const DataSpec& spec, const Schema& schema, const Spi
   counts_[Part::kTrain] -= picked;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

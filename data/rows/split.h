@@ -9,7 +9,7 @@
 #include "data/schema.h"
 #include "data/spec.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 
 class Spill;
 
@@ -61,4 +61,4 @@ class Partition {
   std::vector<bool> slice_;  // By row.
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

@@ -1,6 +1,6 @@
 #include "data/rows/text_index.h"
 
-namespace lockstep::data {
+namespace lockstep::data::rows {
 
 void TextNotes::add(const NotedText& noted, RowBlock& block) {
   if (!lines_.try_emplace(noted.id, noted.line).second) return;
@@ -18,4 +18,4 @@ std::vector<NotedText> TextNotes::in(const RowBlock& block) const {
   return all;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

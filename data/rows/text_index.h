@@ -11,7 +11,7 @@
 #include "data/rows/rows.h"
 
 // The way from a chunk's categories to a file of data/cache/category_texts.h.
-namespace lockstep::data {
+namespace lockstep::data::rows {
 
 struct NotedText {
   std::uint64_t id = 0;
@@ -54,4 +54,4 @@ class TextNotes {
   std::unordered_map<std::uint64_t, std::uint64_t> lines_;  // By id.
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::rows

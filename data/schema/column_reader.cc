@@ -13,7 +13,7 @@
 #include "base/hash.h"
 #include "data/values/bag_items.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 namespace {
 
 constexpr std::uint64_t kEachByte = 0x0101010101010101U;
@@ -90,7 +90,7 @@ bool is_plain_word(std::uint64_t word) {
 }
 
 // A short text or an integer as a padded cell, which is how most typed ids can take the short cut.
-std::optional<std::string_view> as_short_cell(const CellValue& value, std::array<char, 32>& room) {
+std::optional<std::string_view> as_short_cell(const values::CellValue& value, std::array<char, 32>& room) {
   if (const auto* whole = std::get_if<std::int64_t>(&value))
     return std::string_view(room.data(), std::to_chars(room.begin(), room.end(), *whole).ptr);
   const auto* text = std::get_if<std::string_view>(&value);
@@ -100,20 +100,22 @@ std::optional<std::string_view> as_short_cell(const CellValue& value, std::array
 
 // A list of objects is more likely a document than a bag.
 void survey_list(std::string_view text, RuleVersion rule, ColumnSurvey& survey) {
-  if (rule == RuleVersion::kFirst || !text.starts_with('[') || trim_cell(text.substr(1)).starts_with('{'))
+  if (rule == RuleVersion::kFirst || !text.starts_with('[') ||
+      values::trim_cell(text.substr(1)).starts_with('{'))
     return;
-  BagItems items(text, ",", rule);
+  values::BagItems items(text, ",", rule);
   if (!items.is_list()) return;
-  const Number first = read_plain_number(std::get<std::string_view>(items.next().value_or(CellValue())));
+  const values::Number first =
+      values::read_plain_number(std::get<std::string_view>(items.next().value_or(values::CellValue())));
   survey.add_list(first.value != std::trunc(first.value) &&
                   text.find_first_of("'\"") == std::string_view::npos);
 }
 
 }  // namespace
 
-void ColumnReader::survey_value(const CellValue& value, const Number& number, Place place,
+void ColumnReader::survey_value(const values::CellValue& value, const values::Number& number, Place place,
                                 ColumnSurvey& survey) const {
-  using enum Number::Kind;
+  using enum values::Number::Kind;
   if (number.kind == kMissing) return;
   std::string room;
   if (!column_->is_id && number.kind != kText && number.kind != kBoolean)
@@ -124,15 +126,15 @@ void ColumnReader::survey_value(const CellValue& value, const Number& number, Pl
   survey_list(text, rule_->version(), survey);
 }
 
-bool ColumnReader::read_any_number(const CellValue& value, const Number& number, Place place, double& to,
-                                   ColumnSurvey& survey) const {
-  const bool is_there = number.is_finite() || number.kind == Number::Kind::kBoolean;
+bool ColumnReader::read_any_number(const values::CellValue& value, const values::Number& number, Place place,
+                                   double& to, ColumnSurvey& survey) const {
+  const bool is_there = number.is_finite() || number.kind == values::Number::Kind::kBoolean;
   to = is_there ? number.value : kNoNumber;
   if (column_->is_open) survey_value(value, number, place, survey);
-  return column_->is_open || is_there || number.kind == Number::Kind::kMissing;
+  return column_->is_open || is_there || number.kind == values::Number::Kind::kMissing;
 }
 
-bool ColumnReader::read_any_id(const CellValue& value, Place place, std::uint64_t& to,
+bool ColumnReader::read_any_id(const values::CellValue& value, Place place, std::uint64_t& to,
                                ColumnSurvey& survey) const {
   std::string room;
   const std::string_view category = rule_->category(value, room);
@@ -149,7 +151,7 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
                                 ColumnSurvey& survey) const {
   const bool counts_numbers = !column_->is_open || !column_->is_id;
   std::uint64_t numbers = 0;
-  const auto take = [&](std::size_t row, const Number& number) {
+  const auto take = [&](std::size_t row, const values::Number& number) {
     if (!number.is_finite() || !counts_numbers)
       return read_any_number(run.value(row, position_), number, run.place(row), to[row * stride], survey);
     to[row * stride] = number.value;
@@ -157,7 +159,7 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
     return true;
   };
   if (run.is_text(position_)) {
-    const MissingTexts& missing = rule_->missing();
+    const values::MissingTexts& missing = rule_->missing();
     const bool may_be_short = counts_numbers && !rule_->has_missing_numbers();
     const std::string_view* next = &run.cells[position_];
     for (std::size_t row = 0, rows = run.rows(), width = run.width; row < rows; ++row) {
@@ -183,7 +185,7 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
 
 [[gnu::flatten]] bool ColumnReader::read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride,
                                              ColumnSurvey& survey) const {
-  const MissingTexts& missing = rule_->missing();
+  const values::MissingTexts& missing = rule_->missing();
   const std::uint64_t seed = seed_;
   const std::uint64_t missing_id = hash64("", seed);
   const bool is_open = column_->is_open;
@@ -215,7 +217,7 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
   }
   std::array<char, 32> room{};
   for (std::size_t row = 0; row < run.rows(); ++row) {
-    const CellValue value = run.value(row, position_);
+    const values::CellValue value = run.value(row, position_);
     const std::optional<std::string_view> cell = as_short_cell(value, room);
     if (!(cell && take_short_cut(row, *cell)) &&
         !read_any_id(value, run.place(row), to[row * stride], survey))
@@ -224,4 +226,4 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
   return true;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

@@ -8,7 +8,7 @@
 #include "data/schema/inference.h"
 #include "data/schema/value_rule.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 
 // A few rows. They are read a column at a time, in loops that are short and foreseeable.
 struct RowRun {
@@ -16,12 +16,12 @@ struct RowRun {
   std::span<const std::uint64_t> lines;     // [rows]
   std::size_t width = 0;
   std::uint64_t file = 0;
-  const TypedColumns* typed = nullptr;  // It has the positions from `width` on.
+  const values::TypedColumns* typed = nullptr;  // It has the positions from `width` on.
   std::size_t first_typed_row = 0;
 
   std::size_t rows() const { return lines.size(); }
   bool is_text(std::size_t position) const { return position < width; }
-  CellValue value(std::size_t row, std::size_t position) const {
+  values::CellValue value(std::size_t row, std::size_t position) const {
     return is_text(position) ? cells[row * width + position] : (*typed)[position]->at(first_typed_row + row);
   }
   Place place(std::size_t row) const { return {file, lines[row]}; }
@@ -35,12 +35,12 @@ struct RowRun {
 // short cuts for the commonest texts, and leaves every other value to the rule.
 class ColumnReader {
  public:
-  ColumnReader(const Column& column, std::size_t position, const ValueRule& rule, NumberStyle style)
+  ColumnReader(const Column& column, std::size_t position, const ValueRule& rule, values::NumberStyle style)
       : column_(&column),
         position_(position),
         rule_(&rule),
         style_(style),
-        seed_(column_seed(column.hashed_as(), rule.version())) {}
+        seed_(values::column_seed(column.hashed_as(), rule.version())) {}
 
   const Column& column() const { return *column_; }
   std::size_t position() const { return position_; }
@@ -51,18 +51,18 @@ class ColumnReader {
   bool read_ids(const RowRun& run, std::uint64_t* to, std::size_t stride, ColumnSurvey& survey) const;
 
  private:
-  [[gnu::noinline]] bool read_any_number(const CellValue& value, const Number& number, Place place,
-                                         double& to, ColumnSurvey& survey) const;
-  [[gnu::noinline]] bool read_any_id(const CellValue& value, Place place, std::uint64_t& to,
+  [[gnu::noinline]] bool read_any_number(const values::CellValue& value, const values::Number& number,
+                                         Place place, double& to, ColumnSurvey& survey) const;
+  [[gnu::noinline]] bool read_any_id(const values::CellValue& value, Place place, std::uint64_t& to,
                                      ColumnSurvey& survey) const;
-  [[gnu::noinline]] void survey_value(const CellValue& value, const Number& number, Place place,
-                                      ColumnSurvey& survey) const;
+  [[gnu::noinline]] void survey_value(const values::CellValue& value, const values::Number& number,
+                                      Place place, ColumnSurvey& survey) const;
 
   const Column* column_;
   std::size_t position_;
   const ValueRule* rule_;
-  NumberStyle style_;
+  values::NumberStyle style_;
   std::uint64_t seed_;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

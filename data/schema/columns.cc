@@ -11,20 +11,22 @@
 
 #include "base/text.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 namespace {
 
 // The columns of all the training files, and the ways in which a job names them.
 class Names {
  public:
-  Names(const DataSpec& spec, std::span<const FileLayout> files) : spec_(spec), first_(files.front()) {
+  Names(const DataSpec& spec, std::span<const formats::FileLayout> files)
+      : spec_(spec), first_(files.front()) {
     const auto add = [this](const std::string& name) {
-      if (index_.emplace(name_key(name), names_.size()).second) names_.emplace_back(trim_cell(name));
+      if (index_.emplace(values::name_key(name), names_.size()).second)
+        names_.emplace_back(values::trim_cell(name));
     };
-    for (const FileLayout& file : files)
+    for (const formats::FileLayout& file : files)
       std::ranges::for_each(std::span(file.names).first(file.own_columns()), add);
     own_ = names_.size();
-    for (const FileLayout& file : files)
+    for (const formats::FileLayout& file : files)
       std::ranges::for_each(std::span(file.names).subspan(file.own_columns()), add);
   }
 
@@ -33,14 +35,14 @@ class Names {
   const std::vector<std::string>& all() const { return names_; }
 
   std::optional<std::size_t> exact(std::string_view name) const {
-    const auto found = index_.find(name_key(name));
+    const auto found = index_.find(values::name_key(name));
     return found == index_.end() ? std::nullopt : std::optional(found->second);
   }
 
   // Never empty.
   std::vector<std::size_t> matching(const std::string& key, const std::string& pattern) const {
     if (const auto index = exact(pattern)) return {*index};
-    const std::string glob = name_key(pattern);
+    const std::string glob = values::name_key(pattern);
     std::vector<std::size_t> found;
     for (const auto& [name, index] : index_) {
       if (fnmatch(glob.c_str(), name.c_str(), 0) == 0) found.push_back(index);
@@ -60,7 +62,7 @@ class Names {
     for (const std::string& name : plain_label_names()) {
       if (const auto index = exact(name)) plain.push_back(names_[*index]);
     }
-    if (plain.size() == 1 && !lacks_header()) return index_.at(name_key(plain[0]));
+    if (plain.size() == 1 && !lacks_header()) return index_.at(values::name_key(plain[0]));
     const bool may_be_prose = first_.path.ends_with(".txt") || first_.path.ends_with(".md");
     throw bad_input(
         spec_.origin_of("data.label"),
@@ -74,7 +76,9 @@ class Names {
       "the file seems to have no header: name its columns in data.columns";
 
   bool lacks_header() const {
-    const auto is_number = [](const std::string& name) { return read_plain_number(name).is_finite(); };
+    const auto is_number = [](const std::string& name) {
+      return values::read_plain_number(name).is_finite();
+    };
     return first_.header_line > 0 && !first_.has_word_over_numbers && !exact("label") &&
            std::ranges::any_of(first_.names, is_number);
   }
@@ -91,7 +95,7 @@ class Names {
   }
 
   const DataSpec& spec_;
-  const FileLayout& first_;
+  const formats::FileLayout& first_;
   std::vector<std::string> names_;
   std::size_t own_ = 0;
   std::map<std::string, std::size_t> index_;
@@ -180,12 +184,12 @@ void apply_rules(const std::string& key, std::vector<std::pair<std::string, Rule
   }
 }
 
-void declare_bags(const DataSpec& spec, const Names& names, std::span<const FileLayout> files,
+void declare_bags(const DataSpec& spec, const Names& names, std::span<const formats::FileLayout> files,
                   std::vector<Column>& columns) {
-  for (const FileLayout& file : files) {
+  for (const formats::FileLayout& file : files) {
     for (std::size_t position = 0; position < file.types.size(); ++position) {
       Column& column = columns[names.named("data.train", file.names[position])];
-      if (!column.is_open || file.kind_at(position) != ColumnType::Kind::kLists) continue;
+      if (!column.is_open || file.kind_at(position) != values::ColumnType::Kind::kLists) continue;
       column.role = ColumnRole::kBag;
       column.is_open = false;
       column.divider = BagColumn().divider;
@@ -208,24 +212,24 @@ void declare_bags(const DataSpec& spec, const Names& names, std::span<const File
 
 // pandas and R save row numbers so.
 bool is_nameless(const std::string& name) {
-  return name.empty() || name_key(name) == "unnamed: 0" || name == "__index_level_0__";
+  return name.empty() || values::name_key(name) == "unnamed: 0" || name == "__index_level_0__";
 }
 
 // A key such as split=train or seed=3 says where the files are, and tells none of their rows apart.
-bool tells_files_apart(const std::string& key, std::span<const FileLayout> files) {
+bool tells_files_apart(const std::string& key, std::span<const formats::FileLayout> files) {
   std::set<std::string_view> values;
-  for (const FileLayout& file : files) {
+  for (const formats::FileLayout& file : files) {
     const auto keys = std::span(file.names).subspan(file.own_columns());
-    const auto found = std::ranges::find(keys, name_key(key), name_key);
+    const auto found = std::ranges::find(keys, values::name_key(key), values::name_key);
     if (found == keys.end()) return false;
     values.insert(file.folder_values[static_cast<std::size_t>(found - keys.begin())]);
   }
   return values.size() > 1;
 }
 
-void expect_kind(const Column& column, const FileLayout& file, std::size_t position) {
-  using enum ColumnType::Kind;
-  const ColumnType::Kind kind = file.kind_at(position);
+void expect_kind(const Column& column, const formats::FileLayout& file, std::size_t position) {
+  using enum values::ColumnType::Kind;
+  const values::ColumnType::Kind kind = file.kind_at(position);
   if (kind == kCells ||
       (kind != kOther && (column.role == ColumnRole::kBag || column.role == ColumnRole::kCopied)))
     return;
@@ -262,7 +266,7 @@ bool says_code(std::string_view name) {
   return is_thing(words) || (words.ends_with("id") && is_thing(words.substr(0, words.size() - 2)));
 }
 
-std::vector<Column> declare_columns(const DataSpec& spec, std::span<const FileLayout> files,
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const formats::FileLayout> files,
                                     const Schema* earlier) {
   const Names names(spec, files);
   std::vector<Column> columns;
@@ -291,14 +295,17 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const FileLa
       earlier == nullptr ? std::vector<Column>() : model_columns(*earlier, false);
   std::erase_if(columns, [&](const Column& column) {
     if (!column.is_open || column.shown_at < names.first_folder_key()) return false;
-    const auto is_it = [&](const Column& each) { return name_key(each.name) == name_key(column.name); };
+    const auto is_it = [&](const Column& each) {
+      return values::name_key(each.name) == values::name_key(column.name);
+    };
     return std::ranges::none_of(known, is_it) &&
            (spec.edition == kFirstEdition || !tells_files_apart(column.name, files));
   });
   for (std::size_t index = 0; index < columns.size(); ++index) columns[index].shown_at = index;
   std::ranges::stable_sort(columns, [&](const Column& a, const Column& b) {
     // So n2 precedes n10.
-    return strverscmp(stored_name(a.name, spec.rule()).c_str(), stored_name(b.name, spec.rule()).c_str()) < 0;
+    return strverscmp(values::stored_name(a.name, spec.rule()).c_str(),
+                      values::stored_name(b.name, spec.rule()).c_str()) < 0;
   });
   return columns;
 }
@@ -313,14 +320,14 @@ std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<
   for (Column& column : columns) {
     if (!column.is_open && column.role != ColumnRole::kCategory && column.role != ColumnRole::kBag) continue;
     known.push_back(column.name);
-    with_ids.emplace(name_key(column.name), &column);
+    with_ids.emplace(values::name_key(column.name), &column);
   }
   std::vector<std::vector<std::string>> lists;
   for (const std::vector<std::string>& given : spec.shared) {
     if (given.empty()) continue;
     std::vector<std::string>& list = lists.emplace_back();
     for (const std::string& name : given) {
-      const auto found = with_ids.find(name_key(name));
+      const auto found = with_ids.find(values::name_key(name));
       if (found == with_ids.end()) throw refuse(name, ", which is no category or bag", suggest(name, known));
       Column& column = *found->second;
       if (!column.id_space.empty()) throw refuse(name, " twice", "name it once");
@@ -345,10 +352,10 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label) {
   }
   std::map<std::string, std::string_view> spaces;
   for (const std::vector<std::string>& list : schema.shared) {
-    for (const std::string& name : list) spaces.emplace(name_key(name), list.front());
+    for (const std::string& name : list) spaces.emplace(values::name_key(name), list.front());
   }
   for (Column& column : columns) {
-    if (const auto space = spaces.find(name_key(column.name)); space != spaces.end())
+    if (const auto space = spaces.find(values::name_key(column.name)); space != spaces.end())
       column.id_space = space->second;
   }
   return columns;
@@ -361,15 +368,15 @@ std::vector<Column> id_columns(const Schema& schema) {
 }
 
 std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns,
-                                                     const FileLayout& file) {
+                                                     const formats::FileLayout& file) {
   std::multimap<std::string, std::size_t> places;
   for (std::size_t place = 0; place < file.names.size(); ++place)
-    places.emplace(name_key(file.names[place]), place);
+    places.emplace(values::name_key(file.names[place]), place);
   std::vector<std::optional<std::size_t>> positions(columns.size());
   for (std::size_t index = 0; index < columns.size(); ++index) {
     const Column& column = columns[index];
     if (column.role == ColumnRole::kIgnored && !column.is_open) continue;
-    const auto [first, last] = places.equal_range(name_key(column.name));
+    const auto [first, last] = places.equal_range(values::name_key(column.name));
     if (first == last) {
       std::string remedy = suggest(column.name, file.names);
       if (!remedy.starts_with("did you mean") && (column.is_feature() || column.is_open))
@@ -387,4 +394,4 @@ std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> col
   return positions;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

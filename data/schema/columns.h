@@ -10,7 +10,7 @@
 #include "data/schema.h"
 #include "data/spec.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 
 enum class ColumnRole : std::uint8_t {
   kLabel,
@@ -58,7 +58,7 @@ bool says_code(std::string_view name);
 // The columns of the training files, with all that the job and their names say. They are sorted by name, so
 // that their order in a file does not change the model. A folder's key is among them if the job names it, if
 // it tells the files apart, or if the `earlier` model, which may be null, reads it.
-std::vector<Column> declare_columns(const DataSpec& spec, std::span<const FileLayout> files,
+std::vector<Column> declare_columns(const DataSpec& spec, std::span<const formats::FileLayout> files,
                                     const Schema* earlier);
 // Gives each list of tables.shared one space of ids, and returns the lists with the columns' own names.
 std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<Column> columns);
@@ -68,6 +68,7 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label);
 std::vector<Column> id_columns(const Schema& schema);
 
 // Where each column is in `file`; nowhere if it is not read. Throws unless each is there, once.
-std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns, const FileLayout& file);
+std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns,
+                                                     const formats::FileLayout& file);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 namespace {
 
 constexpr std::uint64_t kMostKept = 8192;
@@ -51,4 +51,4 @@ void DistinctCounter::merge(const DistinctCounter& other) {
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

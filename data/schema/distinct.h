@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 
 // Counts distinct hashes in bounded memory: exactly up to 8,192, and then to about 1.5%, from those that
 // fall below a limit (Wegman's adaptive sampling). The count does not depend on their order.
@@ -34,4 +34,4 @@ class DistinctCounter {
   unsigned halvings_ = 0;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 namespace {
 
 constexpr std::size_t kManyNumbers = 11;
@@ -21,7 +21,7 @@ void ColumnSurvey::add_value(double value) {
   }
 }
 
-void ColumnSurvey::add_number(const Number& number, std::string_view cell, Place place) {
+void ColumnSurvey::add_number(const values::Number& number, std::string_view cell, Place place) {
   ++numbers_;
   if (number.is_finite()) {
     add_value(number.value);
@@ -119,15 +119,16 @@ RowError rounded_id_fault(const Column& column, const QuotedCell& cell) {
 RowError number_fault(const Column& column, const QuotedCell& cell) {
   const std::string text = quoted_text(cell.text);
   const std::string subject = fmt::format("{} in column {}", text, quoted_text(column.name));
-  const Number point = read_number(cell.text, {'.', true});
-  const Number comma = read_number(cell.text, {',', true});
+  const values::Number point = values::read_number(cell.text, {'.', true});
+  const values::Number comma = values::read_number(cell.text, {',', true});
   if (point.is_finite() || comma.is_finite()) {
     return {cell.place, subject + " has a mark that the file's other numbers do not explain",
             R"(set data.decimal = "." or ",", or name the column in data.categories)"};
   }
-  const bool infinite = point.kind == Number::Kind::kInfinite || comma.kind == Number::Kind::kInfinite;
+  const bool infinite =
+      point.kind == values::Number::Kind::kInfinite || comma.kind == values::Number::Kind::kInfinite;
   return {cell.place, subject + (infinite ? " is infinite or too large" : " is not a number"),
           fmt::format("mend it; or under [data], write missing = [{}] or bad_rows = \"skip\"", text)};
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

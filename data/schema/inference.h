@@ -10,12 +10,12 @@
 #include "data/schema/distinct.h"
 #include "data/values/cells.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 
 // What the cells of one column hold, those that are missing apart.
 class ColumnSurvey {
  public:
-  void add_number(const Number& number, std::string_view cell, Place place);
+  void add_number(const values::Number& number, std::string_view cell, Place place);
   // `count` finite ones, which are among the `rows` of `values`; those are NaN where there is none.
   void add_numbers(std::uint64_t count, const double* values, std::size_t stride, std::size_t rows);
   void add_text(std::uint64_t id, std::string_view cell, Place place) {
@@ -73,4 +73,4 @@ class ColumnSurvey {
 RowError number_fault(const Column& column, const QuotedCell& cell);
 RowError rounded_id_fault(const Column& column, const QuotedCell& cell);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

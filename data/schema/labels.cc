@@ -11,7 +11,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 namespace {
 
 constexpr std::size_t kMostClasses = 10000;
@@ -164,18 +164,18 @@ void use_given_positives(const LabelList& labels, const DataSpec& spec, const Or
   set_binary(schema, negatives, positives);
   for (std::size_t index = 0; index < keys.size(); ++index) {
     if (std::ranges::count(positives, keys[index], &Label::key) > 0) continue;
-    add_spelling(schema, std::string(trim_cell(spec.positive[index])), negatives, positives);
+    add_spelling(schema, std::string(values::trim_cell(spec.positive[index])), negatives, positives);
   }
 }
 
 }  // namespace
 
-LabelKey label_key(const Number& number, std::string_view text) {
+LabelKey label_key(const values::Number& number, std::string_view text) {
   return number.is_finite() ? std::bit_cast<LabelKey>(number.value) : kQuietNan | hash64(lower(text));
 }
 
 LabelKey label_key(std::string_view name) {
-  return label_key(read_number(trim_cell(name), {}), trim_cell(name));
+  return label_key(values::read_number(values::trim_cell(name), {}), values::trim_cell(name));
 }
 
 void LabelSurvey::add(LabelKey key, std::string_view text, Place place) {
@@ -302,4 +302,4 @@ RowError LabelCoder::unknown(const QuotedCell& label) const {
   return {label.place, fmt::format("the label {} {}", quoted_text(label.text), problem), remedy_};
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

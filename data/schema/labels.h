@@ -12,13 +12,13 @@
 #include "data/spec.h"
 #include "data/values/cells.h"
 
-namespace lockstep::data {
+namespace lockstep::data::schema {
 
 // A label before the task is known: a number's bits, or a NaN that holds the hash of a lower-cased text.
 // So "1", "+1" and "1.0" are one label, and so are "Yes" and "yes".
 using LabelKey = std::uint64_t;
 
-LabelKey label_key(const Number& number, std::string_view text);
+LabelKey label_key(const values::Number& number, std::string_view text);
 LabelKey label_key(std::string_view name);
 
 // The labels that some rows hold.
@@ -71,4 +71,4 @@ class LabelCoder {
   std::string remedy_;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::schema

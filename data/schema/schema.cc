@@ -17,7 +17,7 @@ std::size_t Schema::number_features() const {
 Schema Schema::canonical() const {
   Schema plain = *this;
   plain.decimal.reset();
-  const auto store = [this](std::string& name) { name = data::stored_name(name, rule); };
+  const auto store = [this](std::string& name) { name = data::values::stored_name(name, rule); };
   for (std::string* name : {&plain.label, &plain.weight, &plain.group}) store(*name);
   for (NumberColumn& number : plain.numbers) store(number.name);
   for (BagColumn& bag : plain.bags) store(bag.name);

@@ -9,7 +9,7 @@
 #include "data/schema/labels.h"
 #include "data/statistics/statistics.h"
 
-namespace lockstep::data {
+namespace lockstep::data::statistics {
 namespace {
 
 Error contradiction(const DataSpec& spec, const std::string& key, const std::string& what) {
@@ -17,19 +17,19 @@ Error contradiction(const DataSpec& spec, const std::string& key, const std::str
                    "leave " + key + " as it was, or remove model.init");
 }
 
-std::string role_key(ColumnRole role) {
-  if (role == ColumnRole::kBag) return "data.bags";
-  if (role == ColumnRole::kWeight) return "data.weight";
-  if (role == ColumnRole::kLabel) return "data.label";
-  return role == ColumnRole::kNumber     ? "data.numbers"
-         : role == ColumnRole::kCategory ? "data.categories"
-                                         : "data.ignore";
+std::string role_key(schema::ColumnRole role) {
+  if (role == schema::ColumnRole::kBag) return "data.bags";
+  if (role == schema::ColumnRole::kWeight) return "data.weight";
+  if (role == schema::ColumnRole::kLabel) return "data.label";
+  return role == schema::ColumnRole::kNumber     ? "data.numbers"
+         : role == schema::ColumnRole::kCategory ? "data.categories"
+                                                 : "data.ignore";
 }
 
 void expect_positives(const Schema& earlier, const DataSpec& spec) {
-  const LabelCoder coder(earlier);
+  const schema::LabelCoder coder(earlier);
   for (const std::string& name : spec.positive) {
-    if (earlier.task != Problem::kBinary || coder.code(label_key(name)).value_or(0) == 0)
+    if (earlier.task != Problem::kBinary || coder.code(schema::label_key(name)).value_or(0) == 0)
       throw contradiction(spec, "data.positive", "no positive label " + quoted_text(name));
   }
 }
@@ -52,7 +52,9 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
   if (!spec.label) spec.label = earlier.label;
   if (spec.columns.empty()) spec.columns = earlier.columns;
   for (const BagColumn& bag : earlier.bags) {
-    const auto names_it = [&](const auto& rule) { return name_key(rule.first) == name_key(bag.name); };
+    const auto names_it = [&](const auto& rule) {
+      return values::name_key(rule.first) == values::name_key(bag.name);
+    };
     if (std::ranges::none_of(spec.bags, names_it)) spec.bags.emplace_back(bag.name, bag.divider);
     if (std::ranges::none_of(spec.bag_weights, names_it) && !bag.weight_divider.empty())
       spec.bag_weights.emplace_back(bag.name, bag.weight_divider);
@@ -60,17 +62,17 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
   return spec;
 }
 
-void follow_columns(const Schema& earlier, const DataSpec& spec, const FileLayout& file,
-                    std::span<Column> columns) {
+void follow_columns(const Schema& earlier, const DataSpec& spec, const formats::FileLayout& file,
+                    std::span<schema::Column> columns) {
   if (earlier.format != Format::kCsv) return;
-  const std::vector<Column> known = model_columns(earlier, false);
-  find_columns(known, file);
+  const std::vector<schema::Column> known = schema::model_columns(earlier, false);
+  schema::find_columns(known, file);
   std::map<std::string, std::size_t> places;
-  for (const Column& column : known) places.emplace(name_key(column.name), places.size());
+  for (const schema::Column& column : known) places.emplace(values::name_key(column.name), places.size());
   std::size_t features = 0;
-  for (Column& column : columns) {
-    if (column.role == ColumnRole::kGroup || column.role == ColumnRole::kSplit) continue;
-    const auto place = places.find(name_key(column.name));
+  for (schema::Column& column : columns) {
+    if (column.role == schema::ColumnRole::kGroup || column.role == schema::ColumnRole::kSplit) continue;
+    const auto place = places.find(values::name_key(column.name));
     const bool is_open = std::exchange(column.is_open, false);
     if (place == places.end()) {
       if (column.is_feature())
@@ -78,14 +80,14 @@ void follow_columns(const Schema& earlier, const DataSpec& spec, const FileLayou
       if (is_open) column.left_out_because = "the model of model.init does not read it";
       continue;
     }
-    const Column* const was = &known[place->second];
+    const schema::Column* const was = &known[place->second];
     if (!is_open && column.role != was->role) {
       throw contradiction(spec, role_key(column.role),
                           fmt::format("column {} in {}", quoted_text(column.name), role_key(was->role)));
     }
     column.role = was->role;
     column.id_space = was->hashed_as();
-    if (was->role == ColumnRole::kNumber) {
+    if (was->role == schema::ColumnRole::kNumber) {
       const Scaling scaling = earlier.numbers[place->second].scaling;
       if (column.scaling.value_or(scaling) != scaling)
         throw contradiction(spec, "data.scale", "another scaling of " + quoted_text(column.name));
@@ -129,4 +131,4 @@ Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec)
   return schema;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::statistics

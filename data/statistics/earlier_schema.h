@@ -9,15 +9,15 @@
 
 // How a job that starts from an earlier model reads its data. Each throws where the job contradicts the
 // model.
-namespace lockstep::data {
+namespace lockstep::data::statistics {
 
 // The job, with the earlier model's way of reading cells wherever it names none.
 DataSpec with_settings_of(const Schema& earlier, DataSpec spec);
 // Gives the files' columns the roles that they had. New ones are left out.
-void follow_columns(const Schema& earlier, const DataSpec& spec, const FileLayout& file,
-                    std::span<Column> columns);
+void follow_columns(const Schema& earlier, const DataSpec& spec, const formats::FileLayout& file,
+                    std::span<schema::Column> columns);
 Schema with_labels_of(const Schema& earlier, Schema schema);
 // The earlier schema, with what `now` says of weights, groups and the files' spelling.
 Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::statistics

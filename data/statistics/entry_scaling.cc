@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "data/statistics/statistics.h"
 
-namespace lockstep::data {
+namespace lockstep::data::statistics {
 namespace {
 
 constexpr std::size_t kMostScaledIndices = 4096;
@@ -55,7 +55,7 @@ void EntryScaler::add_large(std::uint64_t id, float value) {
   if (large_ids_.size() <= kMostScaledIndices) large_ids_.insert(id);
 }
 
-void EntryScaler::fit(const Spill& rows, const Partition& partition, const DataSpec& spec,
+void EntryScaler::fit(const rows::Spill& rows, const rows::Partition& partition, const DataSpec& spec,
                       Schema& schema) const {
   if (schema.format != Format::kLibsvm) {
     if (largest_ > kMostRawWeight && spec.edition > kFirstEdition) schema.entry_scaling = Scaling::kLog;
@@ -66,8 +66,8 @@ void EntryScaler::fit(const Spill& rows, const Partition& partition, const DataS
   if (schema.entry_scaling != Scaling::kStandard || large_ids_.size() > kMostScaledIndices) return;
   std::unordered_map<std::uint64_t, IndexMoments> indices;
   for (const std::uint64_t id : large_ids_) indices.try_emplace(id);
-  rows.visit(partition, [&](std::span<const RowBlock> blocks) {
-    for (const RowBlock& block : blocks) {
+  rows.visit(partition, [&](std::span<const rows::RowBlock> blocks) {
+    for (const rows::RowBlock& block : blocks) {
       for_training_entries(block, [&](std::uint64_t id, float value) {
         const auto found = indices.find(id);
         if (found == indices.end() || value == 0) return;
@@ -77,7 +77,7 @@ void EntryScaler::fit(const Spill& rows, const Partition& partition, const DataS
     }
   });
   for (const std::uint64_t id : large_ids_)
-    schema.scaled_indices.push_back({id, fit_index(indices.at(id), partition.count(Part::kTrain))});
+    schema.scaled_indices.push_back({id, fit_index(indices.at(id), partition.count(rows::Part::kTrain))});
 }
 
 void scale_entries(const Schema& schema, std::span<const std::uint64_t> ids, std::span<float> values) {
@@ -92,4 +92,4 @@ void scale_entries(const Schema& schema, std::span<const std::uint64_t> ids, std
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::statistics

@@ -9,15 +9,15 @@
 
 // How the values of entries are scaled: those of libsvm, and the weights of bags' items. An entry that is
 // absent is 0, and 0 stays 0.
-namespace lockstep::data {
+namespace lockstep::data::statistics {
 
 // Calls visit(id, value) for each entry of the training rows.
 template <class Visit>
-void for_training_entries(const RowBlock& block, const Visit& visit) {
+void for_training_entries(const rows::RowBlock& block, const Visit& visit) {
   const std::size_t lists = block.ends.size() / block.size;
   std::size_t entry = 0;
   for (std::size_t list = 0; list < block.ends.size(); entry = block.ends[list++]) {
-    if (block.parts[list / lists] != Part::kTrain) continue;
+    if (block.parts[list / lists] != rows::Part::kTrain) continue;
     for (; entry < block.ends[list]; ++entry) visit(block.items[entry], block.values[entry]);
   }
 }
@@ -29,7 +29,8 @@ class EntryScaler {
     if (value > 1 || value < -1) add_large(id, value);
   }
   // Once every training entry has been added.
-  void fit(const Spill& rows, const Partition& partition, const DataSpec& spec, Schema& schema) const;
+  void fit(const rows::Spill& rows, const rows::Partition& partition, const DataSpec& spec,
+           Schema& schema) const;
 
  private:
   void add_large(std::uint64_t id, float value);
@@ -40,4 +41,4 @@ class EntryScaler {
 
 void scale_entries(const Schema& schema, std::span<const std::uint64_t> ids, std::span<float> values);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::statistics

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-namespace lockstep::data {
+namespace lockstep::data::statistics {
 
 // Sums are taken about the first value, so that a large mean costs no precision.
 class ColumnMoments {
@@ -44,4 +44,4 @@ class ColumnMoments {
   std::array<double, 4> sums_{};
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::statistics

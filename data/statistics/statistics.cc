@@ -16,7 +16,7 @@
 #include "data/values/cells.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep::data {
+namespace lockstep::data::statistics {
 namespace {
 
 constexpr double kLongTailKurtosis = 10;  // A normal distribution has 3, and an exponential one 9.
@@ -51,40 +51,42 @@ class SignedLog {
 // threads nor on where the blocks were cut.
 class alignas(64) Tally {
  public:
-  Tally(const Column& column, std::size_t slot, const Schema& schema)
+  Tally(const schema::Column& column, std::size_t slot, const Schema& schema)
       : column_(column), slot_(slot), missing_id_(category_id(column.hashed_as(), "", schema.rule)) {
-    if (column.role != ColumnRole::kLabel) return;
+    if (column.role != schema::ColumnRole::kLabel) return;
     coder_.emplace(schema);
     class_counts_.resize(schema.classes.size());
   }
 
-  void add(const RowBlock& block) {
-    if (column_.role == ColumnRole::kNumber) add_numbers(block);
-    if (column_.role == ColumnRole::kCategory) add_ids(block);
-    if (column_.role == ColumnRole::kBag) add_bags(block);
-    if (column_.role == ColumnRole::kWeight)
+  void add(const rows::RowBlock& block) {
+    if (column_.role == schema::ColumnRole::kNumber) add_numbers(block);
+    if (column_.role == schema::ColumnRole::kCategory) add_ids(block);
+    if (column_.role == schema::ColumnRole::kBag) add_bags(block);
+    if (column_.role == schema::ColumnRole::kWeight)
       each(block, block.weights, [this](float weight) { plain_.add(weight); });
-    if (column_.role == ColumnRole::kGroup)
+    if (column_.role == schema::ColumnRole::kGroup)
       each(block, block.groups, [this](std::uint64_t id) { distinct_.add(id); });
-    if (coder_) each(block, block.labels, [this, &coder = *coder_](LabelKey key) { add_label(coder, key); });
+    if (coder_)
+      each(block, block.labels, [this, &coder = *coder_](schema::LabelKey key) { add_label(coder, key); });
   }
 
   ColumnReport complete(const DataSpec& spec, Schema& schema) const {
-    if (column_.role == ColumnRole::kIgnored) return {column_.name, "ignored", column_.left_out_because};
-    if (column_.role == ColumnRole::kCategory) {
+    if (column_.role == schema::ColumnRole::kIgnored)
+      return {column_.name, "ignored", column_.left_out_because};
+    if (column_.role == schema::ColumnRole::kCategory) {
       schema.categories.push_back(column_.name);
       return {column_.name, "category", "", distinct_.count(), missing_};
     }
-    if (column_.role == ColumnRole::kBag) {
+    if (column_.role == schema::ColumnRole::kBag) {
       schema.bags.push_back({column_.name, column_.divider, column_.weight_divider});
       return {column_.name, "bag", fmt::format("{:.3g} items a row", plain_.mean()), distinct_.count(),
               missing_};
     }
-    if (column_.role == ColumnRole::kWeight)
+    if (column_.role == schema::ColumnRole::kWeight)
       return {column_.name, "weight", fmt::format("mean {:.4g}", plain_.mean())};
-    if (column_.role == ColumnRole::kGroup) return {column_.name, "group", "", distinct_.count()};
-    if (column_.role == ColumnRole::kSplit) return {};
-    if (column_.role == ColumnRole::kNumber) {
+    if (column_.role == schema::ColumnRole::kGroup) return {column_.name, "group", "", distinct_.count()};
+    if (column_.role == schema::ColumnRole::kSplit) return {};
+    if (column_.role == schema::ColumnRole::kNumber) {
       NumberColumn& number = schema.numbers.emplace_back(fit_number(plain_, logs_, column_.scaling));
       number.name = column_.name;
       number.flags_missing = missing_ > 0;
@@ -106,24 +108,24 @@ class alignas(64) Tally {
   }
 
   std::uint64_t distinct_ids() const {
-    if (column_.role == ColumnRole::kBag) return distinct_.count();
-    return column_.role == ColumnRole::kCategory ? distinct_.count() + (missing_ > 0 ? 1 : 0) : 0;
+    if (column_.role == schema::ColumnRole::kBag) return distinct_.count();
+    return column_.role == schema::ColumnRole::kCategory ? distinct_.count() + (missing_ > 0 ? 1 : 0) : 0;
   }
-  bool is_weightless() const { return column_.role == ColumnRole::kWeight && plain_.mean() == 0; }
+  bool is_weightless() const { return column_.role == schema::ColumnRole::kWeight && plain_.mean() == 0; }
 
  private:
   template <class T, class Action>
-  void each(const RowBlock& block, const std::vector<T>& cells, const Action& action) const {
+  void each(const rows::RowBlock& block, const std::vector<T>& cells, const Action& action) const {
     const std::size_t width = cells.size() / block.size;
     for (std::size_t row = 0; row < block.size; ++row) {
-      if (block.parts[row] == Part::kTrain) action(cells[row * width + slot_]);
+      if (block.parts[row] == rows::Part::kTrain) action(cells[row * width + slot_]);
     }
   }
 
-  void add_bags(const RowBlock& block) {
+  void add_bags(const rows::RowBlock& block) {
     const std::size_t width = block.ends.size() / block.size;
     for (std::size_t row = 0; row < block.size; ++row) {
-      if (block.parts[row] != Part::kTrain) continue;
+      if (block.parts[row] != rows::Part::kTrain) continue;
       const std::size_t list = row * width + slot_;
       const std::uint32_t first = list == 0 ? 0 : block.ends[list - 1];
       for (std::uint32_t item = first; item < block.ends[list]; ++item) distinct_.add(block.items[item]);
@@ -134,11 +136,11 @@ class alignas(64) Tally {
 
   // Passes on the training cells that are `wanted`, a few at a time. Picking them takes no branch.
   template <class T, class Wanted, class Take>
-  void pick(const RowBlock& block, const std::vector<T>& cells, const Wanted& wanted,
+  void pick(const rows::RowBlock& block, const std::vector<T>& cells, const Wanted& wanted,
             const Take& take) const {
     const std::size_t width = cells.size() / block.size;
     const T* const column = cells.data() + slot_;
-    const Part* const parts = block.parts.data();
+    const rows::Part* const parts = block.parts.data();
     constexpr std::size_t kRowsAhead = 48;
     std::array<T, 256> picked{};
     for (std::size_t first = 0; first < block.size; first += picked.size()) {
@@ -147,13 +149,13 @@ class alignas(64) Tally {
         // Another core may have loaded the block, and the hardware does not foresee so long a stride.
         __builtin_prefetch(&column[std::min(row + kRowsAhead, block.size - 1) * width]);
         picked[count] = column[row * width];
-        count += wanted(column[row * width], static_cast<std::size_t>(parts[row] == Part::kTrain));
+        count += wanted(column[row * width], static_cast<std::size_t>(parts[row] == rows::Part::kTrain));
       }
       take(std::span(picked).first(count));
     }
   }
 
-  void add_numbers(const RowBlock& block) {
+  void add_numbers(const rows::RowBlock& block) {
     const SignedLog& signed_log = SignedLog::get();
     const bool may_be_log = column_.scaling.value_or(Scaling::kLog) == Scaling::kLog;
     std::uint64_t missing = 0;
@@ -171,7 +173,7 @@ class alignas(64) Tally {
     missing_ += missing;
   }
 
-  void add_ids(const RowBlock& block) {
+  void add_ids(const rows::RowBlock& block) {
     std::uint64_t missing = 0;
     const auto wanted = [&, limit = distinct_.limit(), missing_id = missing_id_](std::uint64_t id,
                                                                                  std::size_t trains) {
@@ -185,7 +187,7 @@ class alignas(64) Tally {
     missing_ += missing;
   }
 
-  void add_label(const LabelCoder& coder, LabelKey key) {
+  void add_label(const schema::LabelCoder& coder, schema::LabelKey key) {
     const float label = coder.code(key).value_or(0);
     if (class_counts_.empty()) {
       plain_.add(label);
@@ -195,15 +197,15 @@ class alignas(64) Tally {
     }
   }
 
-  const Column& column_;
+  const schema::Column& column_;
   std::size_t slot_;  // Among the columns of its role.
   std::uint64_t missing_id_;
-  std::optional<LabelCoder> coder_;
+  std::optional<schema::LabelCoder> coder_;
   std::uint64_t missing_ = 0;
   ColumnMoments plain_;
   ColumnMoments logs_;
   ColumnMoments unrounded_;  // Of labels, which samples hold as floats.
-  DistinctCounter distinct_;
+  schema::DistinctCounter distinct_;
   std::vector<std::uint64_t> class_counts_;
 };
 
@@ -257,22 +259,22 @@ void scale_column(const NumberColumn& column, const double* values, std::size_t 
   }
 }
 
-Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<const Column> columns,
-                      const DataSpec& spec, Schema& schema) {
+Statistics fit_schema(const rows::Spill& rows, const rows::Partition& partition,
+                      std::span<const schema::Column> columns, const DataSpec& spec, Schema& schema) {
   std::vector<Tally> tallies;
-  std::map<ColumnRole, std::size_t> slots;
-  for (const Column& column : columns) tallies.emplace_back(column, slots[column.role]++, schema);
-  DistinctCounter indices;
+  std::map<schema::ColumnRole, std::size_t> slots;
+  for (const schema::Column& column : columns) tallies.emplace_back(column, slots[column.role]++, schema);
+  schema::DistinctCounter indices;
   EntryScaler entries;
-  rows.visit(partition, [&](std::span<const RowBlock> blocks) {
+  rows.visit(partition, [&](std::span<const rows::RowBlock> blocks) {
     // Neighbours share the lines of the cache.
     const std::size_t together = std::clamp<std::size_t>(tallies.size() / blocks.size(), 1, 8);
     parallel_blocks(tallies.size(), together, [&](std::size_t first, std::size_t end) {
-      for (const RowBlock& block : blocks) {
+      for (const rows::RowBlock& block : blocks) {
         for (std::size_t index = first; index < end; ++index) tallies[index].add(block);
       }
     });
-    for (const RowBlock& block : blocks) {
+    for (const rows::RowBlock& block : blocks) {
       for_training_entries(block, [&](std::uint64_t id, float value) {
         if (schema.format == Format::kLibsvm) indices.add(scatter(id));
         entries.add(id, value);
@@ -290,4 +292,4 @@ Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<c
   return statistics;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::statistics

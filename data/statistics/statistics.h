@@ -11,7 +11,7 @@
 #include "data/schema/columns.h"
 #include "data/statistics/moments.h"
 
-namespace lockstep::data {
+namespace lockstep::data::statistics {
 
 struct Statistics {
   std::vector<ColumnReport> columns;
@@ -21,8 +21,8 @@ struct Statistics {
 
 // Completes a schema whose task and classes are set, from the training rows: its features,
 // their scaling, and the label's counts or moments.
-Statistics fit_schema(const Spill& rows, const Partition& partition, std::span<const Column> columns,
-                      const DataSpec& spec, Schema& schema);
+Statistics fit_schema(const rows::Spill& rows, const rows::Partition& partition,
+                      std::span<const schema::Column> columns, const DataSpec& spec, Schema& schema);
 
 // sign(x) ln(1 + |x|)
 double signed_log_of(double value);
@@ -36,4 +36,4 @@ void wake_constant_columns(Schema& schema, const Schema& now);
 void scale_column(const NumberColumn& column, const double* values, std::size_t stride, std::size_t rows,
                   float* to, std::size_t to_stride);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::statistics

@@ -9,7 +9,7 @@
 #include "data/values/cells.h"
 #include "data/values/spelling.h"
 
-namespace lockstep::data {
+namespace lockstep::data::values {
 namespace {
 
 constexpr std::string_view kBlanks = " \n";
@@ -139,4 +139,4 @@ std::optional<CellValue> BagItems::next() {
   return is_bracketed_ ? unwrapped(item) : item;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

@@ -7,7 +7,7 @@
 #include "data/spec.h"
 #include "data/values/value.h"
 
-namespace lockstep::data {
+namespace lockstep::data::values {
 
 // The items of a list, or of a text with dividers. A text in brackets, as in ['a', 'b'], [1 2] or {1,2}, is a
 // list as Python, JSON, NumPy or PostgreSQL write it.
@@ -38,4 +38,4 @@ class BagItems {
   bool is_abridged_ = false;
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

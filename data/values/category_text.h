@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-namespace lockstep {
+namespace lockstep::data::values {
 
 // What an id was hashed from: it is category_id(column, text).
 struct CategoryText {
@@ -10,4 +10,4 @@ struct CategoryText {
   std::string_view text;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::data::values

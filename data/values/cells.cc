@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "data/files/unicode.h"
 
-namespace lockstep::data {
+namespace lockstep::data::values {
 namespace {
 
 using Marks = std::initializer_list<std::string_view>;
@@ -84,14 +84,14 @@ bool may_be_decorated(std::string_view text) {
 }  // namespace
 
 std::string_view trim_unicode(std::string_view text) {
-  const Marks spaces{kNoBreakSpace, kNarrowSpace, kByteOrderMark, "\u200B"};
+  const Marks spaces{kNoBreakSpace, kNarrowSpace, files::kByteOrderMark, "\u200B"};
   do {
     text = trim(text);
   } while (take_prefix(text, spaces) || take_suffix(text, spaces));
   return text;
 }
 
-std::string name_key(std::string_view name) { return composed_in_lower_case(trim_cell(name)); }
+std::string name_key(std::string_view name) { return files::composed_in_lower_case(trim_cell(name)); }
 
 std::string stored_name(std::string_view name, RuleVersion rule) {
   return rule == RuleVersion::kFirst ? lower(trim_cell(name)) : name_key(name);
@@ -143,4 +143,4 @@ Number read_number(std::string_view cell, NumberStyle style) {
   return number.kind == Number::Kind::kText && may_be_decorated(cell) ? read_decorated(cell, style) : number;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

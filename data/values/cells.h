@@ -11,7 +11,7 @@
 
 #include "data/spec.h"
 
-namespace lockstep::data {
+namespace lockstep::data::values {
 
 inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 // How many the text starts with.
@@ -95,4 +95,4 @@ Number read_plain_number(std::string_view text, char decimal = '.');
 // Also as people do: with thousands marks, a currency or a percent sign.
 Number read_number(std::string_view cell, NumberStyle style);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

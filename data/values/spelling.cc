@@ -17,7 +17,7 @@
 #include "data/values/cells.h"
 #include "data/values/times.h"
 
-namespace lockstep::data {
+namespace lockstep::data::values {
 namespace {
 
 // From here on, not every whole number can be held.
@@ -61,7 +61,7 @@ std::string written_decimal(const Decimal& decimal) {
 std::string written_binary(const Binary& binary) {
   const std::string_view bytes = binary.bytes;
   const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == 0x7F; };
-  if (!binary.is_uuid && std::ranges::none_of(bytes, is_control) && is_utf8(bytes) &&
+  if (!binary.is_uuid && std::ranges::none_of(bytes, is_control) && files::is_utf8(bytes) &&
       trim_cell(bytes) == bytes)
     return std::string(bytes);
   std::string text = fmt::format(
@@ -96,7 +96,7 @@ struct Speller {
   std::string_view operator()(const Decimal& decimal) const { return room = written_decimal(decimal); }
   std::string_view operator()(const Time& time) const { return room = written_time(time); }
   std::string_view operator()(const Binary& binary) const {
-    room = rule == RuleVersion::kFirst ? text_by_first_rule(binary.bytes) : written_binary(binary);
+    room = rule == RuleVersion::kFirst ? files::text_by_first_rule(binary.bytes) : written_binary(binary);
     return as_cell(room, room);
   }
   std::string_view operator()(const List& list) const {
@@ -181,7 +181,7 @@ std::string canonical_number(double number) {
 }
 
 std::optional<std::string> canonical_text(std::string_view text) {
-  if (!is_ascii(text)) return composed(text);
+  if (!files::is_ascii(text)) return files::composed(text);
   if (text.size() == 4 || text.size() == 5) {
     if (const std::string word = lower(text); word == "true" || word == "false")
       return word == "true" ? "1" : "0";
@@ -211,4 +211,4 @@ bool has_lost_digits(const CellValue& value) {
   return reaches(read_plain_number(*text).value, is_cut ? kCutBySpreadsheets : kExactInDouble);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

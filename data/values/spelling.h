@@ -8,7 +8,7 @@
 #include "data/values/value.h"
 
 // A value has many spellings, and a category is hashed from one of them.
-namespace lockstep::data {
+namespace lockstep::data::values {
 
 // The value as programs write it in a cell, trimmed. A NaN is empty. It may lie in `room`.
 std::string_view written(const CellValue& value, RuleVersion rule, std::string& room);
@@ -25,4 +25,4 @@ std::optional<std::string> canonical_text(std::string_view text);
 // Whether it is a whole number in a float, or in a float's spelling, that is too long to have all its digits.
 bool has_lost_digits(const CellValue& value);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "data/values/cells.h"
 
-namespace lockstep::data {
+namespace lockstep::data::values {
 namespace {
 
 constexpr std::int64_t kDaySeconds = 86'400;
@@ -187,4 +187,4 @@ double seconds_of(const Time& time) {
   return static_cast<double>(seconds) + static_cast<double>(ticks) / static_cast<double>(ten_to(time.digits));
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

@@ -6,7 +6,7 @@
 
 #include "data/values/value.h"
 
-namespace lockstep::data {
+namespace lockstep::data::values {
 
 // A date, a date with a time and perhaps a zone, a time of day, or days and a time. A date with slashes and
 // its year last is none, since its day and month may be either way round.
@@ -20,4 +20,4 @@ std::string canonical_time(const Time& time);
 
 double seconds_of(const Time& time);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

@@ -9,7 +9,7 @@
 #include <vector>
 
 // What every source of rows gives. data/schema/value_rule.h makes features of it.
-namespace lockstep::data {
+namespace lockstep::data::values {
 
 class TypedColumn;
 
@@ -60,4 +60,4 @@ struct ColumnType {
   static auto fields(auto& self) { return std::tie(self.kind, self.name); }
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::values

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "job/keys/toml.h"
 
-namespace lockstep {
+namespace lockstep::keys {
 namespace {
 
 constexpr std::size_t kMaxKeyParts = 16;
@@ -157,4 +157,4 @@ std::string assign(Document& document, std::string_view assignment, const Origin
   return key;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::keys

@@ -10,7 +10,7 @@
 #include "base/error.h"
 
 // A job's TOML, flattened, with the place of every value.
-namespace lockstep {
+namespace lockstep::keys {
 
 inline constexpr std::size_t kMaxJobBytes = std::size_t{16} << 20;
 
@@ -50,4 +50,4 @@ Document parse_document(std::string_view text, const std::string& file, const st
 std::string assign(Document& document, std::string_view assignment, const Origin& where,
                    const std::string& base);
 
-}  // namespace lockstep
+}  // namespace lockstep::keys

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "data/files/part_files.h"
 
-namespace lockstep {
+namespace lockstep::keys {
 namespace {
 
 namespace fs = std::filesystem;
@@ -121,9 +121,9 @@ void KeyReader::read_rules(const std::string& key, std::vector<std::pair<std::st
 void KeyReader::operator()(const std::string& key, std::vector<std::pair<std::string, Scaling>>& scale) {
   take_empty_table(key);
   std::optional<Scaling> for_all;
-  (*this)(key, for_all, keys::Choices(keys::kScalings));
+  (*this)(key, for_all, Choices(kScalings));
   if (for_all) scale.emplace_back("*", *for_all);
-  read_rules(key, scale, keys::Choices(keys::kScalings));
+  read_rules(key, scale, Choices(kScalings));
 }
 
 void KeyReader::operator()(const std::string& key, Dividers& dividers) {
@@ -187,7 +187,7 @@ void KeyReader::read(const Source& from, char& letter, std::string_view allowed)
   letter = allowed[choose(from, words)];
 }
 
-void KeyReader::read(const Source& from, std::uint64_t& count, keys::Count range) {
+void KeyReader::read(const Source& from, std::uint64_t& count, Count range) {
   const auto* whole = from.value.get<std::int64_t>();
   if (whole == nullptr) throw from.wrong("a whole number");
   if (std::cmp_less(*whole, range.least)) throw from.wrong(fmt::format("at least {}", range.least));
@@ -195,7 +195,7 @@ void KeyReader::read(const Source& from, std::uint64_t& count, keys::Count range
   if (count > range.most) throw from.wrong("at most " + with_commas(range.most));
 }
 
-void KeyReader::read(const Source& from, double& real, keys::Real range) {
+void KeyReader::read(const Source& from, double& real, Real range) {
   if (const auto* whole = from.value.get<std::int64_t>()) {
     real = static_cast<double>(*whole);
   } else if (const auto* written = from.value.get<double>()) {
@@ -209,7 +209,7 @@ void KeyReader::read(const Source& from, double& real, keys::Real range) {
     throw from.wrong(fmt::format("{} {}", range.with_limit ? "at most" : "below", range.limit));
 }
 
-void KeyReader::read(const Source& from, std::array<double, 2>& pair, keys::Real range) {
+void KeyReader::read(const Source& from, std::array<double, 2>& pair, Real range) {
   const auto* list = from.value.get<TomlValue::List>();
   if (list == nullptr || list->size() != 2) throw from.wrong("two numbers, such as [0.9, 0.999]");
   for (std::size_t i = 0; i < 2; ++i) read(from.with((*list)[i]), pair[i], range);
@@ -234,17 +234,17 @@ void KeyReader::read(const Source& from, std::chrono::milliseconds& time) {
 void KeyReader::read(const Source& from, Cadence& cadence) {
   cadence = {};
   if (from.value.get<std::string>() != nullptr) return read(from, cadence.time);
-  read(from, cadence.steps, keys::Count{1});
+  read(from, cadence.steps, Count{1});
 }
 
 void KeyReader::read(const Source& from, Staleness& staleness) {
   const auto* word = from.value.get<std::string>();
   staleness = {.async = word != nullptr};
-  if (word == nullptr) return read(from, staleness.steps, keys::Count{0, keys::kMaxStaleness});
+  if (word == nullptr) return read(from, staleness.steps, Count{0, kMaxStaleness});
   if (lower(*word) != "async") throw from.wrong(R"(a number of steps, or "async")");
 }
 
-void KeyReader::read(const Source& from, std::string& folder, keys::Folder /*how*/) {
+void KeyReader::read(const Source& from, std::string& folder, Folder /*how*/) {
   read(from, folder);
   if (folder.empty()) throw from.wrong("a folder's path");
   folder = absolute_path(from.base, folder);
@@ -272,7 +272,7 @@ void KeyReader::read(const Source& from, Layer& layer) {
     throw bad_input(layer.where, "this layer has no op", "add one, such as op = \"linear\"");
 }
 
-void KeyReader::read(const Source& from, std::vector<std::string>& paths, keys::Paths /*how*/) const {
+void KeyReader::read(const Source& from, std::vector<std::string>& paths, Paths /*how*/) const {
   const auto* many = from.value.get<TomlValue::List>();
   for (const TomlValue& item : many != nullptr ? std::span(*many) : std::span(&from.value, 1)) {
     const auto* pattern = item.get<std::string>();
@@ -285,7 +285,8 @@ void KeyReader::read(const Source& from, std::vector<std::string>& paths, keys::
                       fmt::format("{}: there is no file {}", from.key, absolute_path(from.base, *pattern)),
                       item.where.line > 0 ? "paths in a job file start from that file's folder" : "");
     }
-    const std::vector<std::string> files = files_ == Files::kResolve ? with_part_files(found) : found;
+    const std::vector<std::string> files =
+        files_ == Files::kResolve ? data::files::with_part_files(found) : found;
     job_.data.names_a_folder = job_.data.names_a_folder || files != found;
     paths.insert(paths.end(), files.begin(), files.end());
   }
@@ -297,20 +298,20 @@ void KeyReader::read(const Source& from, Validation& valid) const {
     return;
   }
   if (from.value.get<double>() != nullptr || from.value.get<std::int64_t>() != nullptr)
-    return read(from, valid.fraction, keys::Real{1});
-  read(from, valid.files, keys::Paths{});
+    return read(from, valid.fraction, Real{1});
+  read(from, valid.files, Paths{});
 }
 
-void KeyReader::read(const Source& from, DataSpec& data, keys::SplitWord /*how*/) {
+void KeyReader::read(const Source& from, DataSpec& data, SplitWord /*how*/) {
   const auto* word = from.value.get<std::string>();
-  if (word == nullptr || !lower(*word).starts_with(keys::kGroupPrefix))
-    return read(from, data.split, keys::Choices(keys::kSplits));
+  if (word == nullptr || !lower(*word).starts_with(kGroupPrefix))
+    return read(from, data.split, Choices(kSplits));
   data.split = Split::kGroup;
-  data.split_column = trim(std::string_view(*word).substr(keys::kGroupPrefix.size()));
+  data.split_column = trim(std::string_view(*word).substr(kGroupPrefix.size()));
   if (data.split_column.empty()) throw from.wrong(R"("group:" and a column's name)");
 }
 
-std::size_t KeyReader::choose(const Source& from, keys::Choices words) {
+std::size_t KeyReader::choose(const Source& from, Choices words) {
   const auto* text = from.value.get<std::string>();
   const std::string word = text != nullptr ? lower(*text) : "";
   if (const auto found = std::ranges::find(words, word); found != words.end())
@@ -319,4 +320,4 @@ std::size_t KeyReader::choose(const Source& from, keys::Choices words) {
                   suggest(word, std::vector<std::string>(words.begin(), words.end())));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::keys

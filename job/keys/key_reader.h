@@ -8,7 +8,7 @@
 #include "job/keys/document.h"
 #include "job/keys/keys.h"
 
-namespace lockstep {
+namespace lockstep::keys {
 
 // The visitor that moves a document's values into a job, checking each one's type and range.
 class KeyReader {
@@ -55,26 +55,26 @@ class KeyReader {
   static void read(const Source& from, bool& flag);
   static void read(const Source& from, std::string& text);
   static void read(const Source& from, char& letter, std::string_view allowed);
-  static void read(const Source& from, std::uint64_t& count, keys::Count range);
-  static void read(const Source& from, double& real, keys::Real range);
-  static void read(const Source& from, std::array<double, 2>& pair, keys::Real range);
+  static void read(const Source& from, std::uint64_t& count, Count range);
+  static void read(const Source& from, double& real, Real range);
+  static void read(const Source& from, std::array<double, 2>& pair, Real range);
   static void read(const Source& from, std::chrono::milliseconds& time);
   static void read(const Source& from, Cadence& cadence);
   static void read(const Source& from, Staleness& staleness);
-  static void read(const Source& from, std::string& folder, keys::Folder);
+  static void read(const Source& from, std::string& folder, Folder);
   static void read(const Source& from, Layer& layer);
-  void read(const Source& from, std::vector<std::string>& paths, keys::Paths) const;
+  void read(const Source& from, std::vector<std::string>& paths, Paths) const;
   void read(const Source& from, Validation& valid) const;
-  static void read(const Source& from, DataSpec& data, keys::SplitWord);
-  static std::size_t choose(const Source& from, keys::Choices words);
+  static void read(const Source& from, DataSpec& data, SplitWord);
+  static std::size_t choose(const Source& from, Choices words);
 
-  static void read(const Source& from, std::string& word, keys::Choices words) {
+  static void read(const Source& from, std::string& word, Choices words) {
     word = words[choose(from, words)];
   }
 
   template <class Choice>
     requires std::is_enum_v<Choice> || std::is_same_v<Choice, bool>
-  static void read(const Source& from, Choice& choice, keys::Choices words) {
+  static void read(const Source& from, Choice& choice, Choices words) {
     choice = static_cast<Choice>(choose(from, words));
   }
 
@@ -100,4 +100,4 @@ class KeyReader {
   std::vector<std::string> known_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::keys

@@ -79,7 +79,7 @@ void visit_data(Visitor& visit, Data& data) {
   visit.only_if(!data.is_synthetic(), "on synthetic data");
   visit("data.train", data.train, Paths{});
   visit("data.test", data.test, Paths{});
-  visit("data.format", data.format, data::file_format_names());
+  visit("data.format", data.format, data::formats::file_format_names());
   visit("data.encoding", data.dialect.encoding);
   if (!data.is_synthetic()) visit.only_if(!data.is_text(), "on text");
   visit_table_reading(visit, data);

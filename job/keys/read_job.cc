@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 constexpr std::pair<const char*, const char*> kRivals[] = {
     {"train.epochs", "train.steps"}, {"data.test", "data.holdout"}, {"data.train", "data.synthetic"}};
 
-void refuse_rivals(const Document& document) {
+void refuse_rivals(const keys::Document& document) {
   for (const auto& [first, second] : kRivals) {
     const auto found = document.find(second);
     if (!document.contains(first) || found == document.end()) continue;
@@ -92,8 +92,8 @@ void default_transformer(Job& job) {
   if (job.data.synthetic == Synthetic::kSequences) job.data.vector_width = model.width;
 }
 
-Job read_document(Document document, const std::string& file, const fs::path& folder,
-                  KeyReader::Files files) {
+Job read_document(keys::Document document, const std::string& file, const fs::path& folder,
+                  keys::KeyReader::Files files) {
   Job job;
   job.name = fs::path(file).stem();
   job.data.origins[""] = {file};
@@ -103,7 +103,7 @@ Job read_document(Document document, const std::string& file, const fs::path& fo
     table_kind = word != nullptr ? lower(*word) : "";
   }
   refuse_rivals(document);
-  KeyReader reader(std::move(document), job, files);
+  keys::KeyReader reader(std::move(document), job, files);
   keys::visit_job(reader, job, [&] { inherit_table_optimizer(job, table_kind); });
   reader.refuse_unknown_keys();
   check_whole(job);
@@ -134,8 +134,8 @@ std::string read_job_text(const std::string& path) {
   std::string text;
   for (std::array<char, 1 << 16> block{}; file.read(block.data(), block.size()).gcount() > 0;) {
     text.append(block.data(), static_cast<std::size_t>(file.gcount()));
-    if (text.size() > kMaxJobBytes)
-      throw bad_input({path}, fmt::format("a job file may hold at most {} MiB", kMaxJobBytes >> 20U));
+    if (text.size() > keys::kMaxJobBytes)
+      throw bad_input({path}, fmt::format("a job file may hold at most {} MiB", keys::kMaxJobBytes >> 20U));
   }
   if (trim(text).empty())
     throw bad_input({path, 1}, "the job file is empty", "it needs [data] with train, and [model] with kind");
@@ -148,33 +148,34 @@ Job read_job_file(const std::string& path, const std::vector<Override>& override
 
 Job parse_job(const std::string& text, const std::string& path, const std::string& folder,
               const std::vector<Override>& overrides) {
-  Document document = parse_document(text, path, (fs::path(folder) / path).parent_path());
+  keys::Document document = keys::parse_document(text, path, (fs::path(folder) / path).parent_path());
   for (const Override& change : overrides) {
-    const std::string key = assign(document, change.assignment, {change.flag}, folder);
+    const std::string key = keys::assign(document, change.assignment, {change.flag}, folder);
     for (const auto& [first, second] : kRivals) {
       if (key == first) document.erase(second);
       if (key == second) document.erase(first);
     }
   }
-  return read_document(std::move(document), path, folder, KeyReader::Files::kResolve);
+  return read_document(std::move(document), path, folder, keys::KeyReader::Files::kResolve);
 }
 
 void override_reading(Schema& schema, const std::vector<Override>& overrides) {
-  Document document;
-  for (const Override& change : overrides) assign(document, change.assignment, {change.flag}, "");
+  keys::Document document;
+  for (const Override& change : overrides) keys::assign(document, change.assignment, {change.flag}, "");
   Job job{
       .data = {.dialect = schema.dialect, .decimal = schema.decimal, .allows_unseen = schema.allows_unseen}};
-  KeyReader reader(std::move(document), job, KeyReader::Files::kAsWritten);
+  keys::KeyReader reader(std::move(document), job, keys::KeyReader::Files::kAsWritten);
   reader("data.encoding", job.data.dialect.encoding);
   keys::visit_table_reading(reader, job.data);
   reader.refuse_unknown_keys();
-  check_dialect(job.data);
+  data::loading::check_dialect(job.data);
   std::tie(schema.dialect, schema.decimal, schema.allows_unseen) =
       std::tie(job.data.dialect, job.data.decimal, job.data.allows_unseen);
 }
 
 Job parse_stored_job(const std::string& text, const std::string& where) {
-  Job job = read_document(parse_document(text, where, "/"), where, "/", KeyReader::Files::kAsWritten);
+  Job job =
+      read_document(keys::parse_document(text, where, "/"), where, "/", keys::KeyReader::Files::kAsWritten);
   if (!job.sets("edition")) job.data.edition = kFirstEdition;
   return job;
 }

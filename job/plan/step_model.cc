@@ -27,10 +27,10 @@ struct IdCount {
 std::vector<IdCount> id_counts(const Dataset& dataset) {
   std::map<std::string, std::uint64_t> reported;
   for (const ColumnReport& column : dataset.columns)
-    reported.emplace(data::name_key(column.name), column.distinct);
+    reported.emplace(data::values::name_key(column.name), column.distinct);
   std::vector<IdCount> counts;
-  for (const data::Column& column : data::id_columns(dataset.schema))
-    counts.push_back({column.hashed_as(), reported[data::name_key(column.name)]});
+  for (const data::schema::Column& column : data::schema::id_columns(dataset.schema))
+    counts.push_back({column.hashed_as(), reported[data::values::name_key(column.name)]});
   return counts;
 }
 

@@ -90,7 +90,7 @@ class Cluster {
         train.lanes = 4
         output.dir = "out"
         )" + settings));
-    const Dataset dataset = load_dataset(job.data);
+    const Dataset dataset = data::loading::load_dataset(job.data);
     const ModelSpec model = design_model(job, dataset.schema);
     complete_job(job, dataset, *model.graph(0));
     JobOrder order{1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};

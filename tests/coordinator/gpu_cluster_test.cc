@@ -123,7 +123,7 @@ class GpuCluster : public ::testing::TestWithParam<Case> {
                                                              GetParam().file, GetParam().kind, steps,
                                                              GetParam().precision, workers, reduce, ++runs_)),
                       changes);
-    const Dataset dataset = load_dataset(job.data);
+    const Dataset dataset = data::loading::load_dataset(job.data);
     const ModelSpec model = design_model(job, dataset.schema);
     complete_job(job, dataset, *model.graph(0));
     return {1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};

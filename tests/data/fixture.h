@@ -31,7 +31,7 @@ class DataTest : public ::testing::Test {
     return settings;
   }
   Dataset load(std::string_view content, const DataSpec& settings = {}) const {
-    return load_dataset(with_file(content, settings));
+    return data::loading::load_dataset(with_file(content, settings));
   }
   std::string refusal(std::string_view content, const DataSpec& settings = {}) const {
     return error_of([&] { load(content, settings); });

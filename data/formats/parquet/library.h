@@ -8,7 +8,7 @@
 #include "data/formats/parquet/module.h"
 
 // What the module's own files share.
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 inline void check(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
@@ -26,4 +26,4 @@ inline arrow::MemoryPool* pool() { return arrow::system_memory_pool(); }
 std::unique_ptr<BatchReader> open_reader(std::string_view format, const std::string& path, Int96 times);
 std::unique_ptr<ParquetWriter> create_writer(const std::string& path, std::size_t dim, bool with_texts);
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -11,7 +11,7 @@
 
 // What the Parquet module gives the program. Arrow loads over a hundred libraries, so only the module links
 // it. The module uses nothing of the program, and throws std::runtime_error.
-namespace lockstep::data {
+namespace lockstep::data::formats {
 
 // A file whose rows come as record batches of the Arrow C data interface.
 class BatchReader {
@@ -35,7 +35,8 @@ struct ArrowModule {
   std::unique_ptr<ParquetWriter> (*create)(const std::string& path, std::size_t dim, bool with_texts);
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats
 
 // Its number rises with any change to the types above.
-extern "C" __attribute__((visibility("default"))) const lockstep::data::ArrowModule lockstep_parquet_3;
+extern "C" __attribute__((visibility("default")))
+const lockstep::data::formats::ArrowModule lockstep_parquet_3;

@@ -13,7 +13,7 @@
 
 #include "data/formats/parquet/library.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
@@ -187,4 +187,4 @@ std::unique_ptr<BatchReader> open_reader(std::string_view format, const std::str
   throw std::runtime_error("the module has no reader for its format");
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

@@ -6,7 +6,7 @@
 
 #include "data/formats/parquet/library.h"
 
-namespace lockstep::data {
+namespace lockstep::data::formats {
 namespace {
 
 std::shared_ptr<parquet::schema::GroupNode> table_schema(bool with_texts) {
@@ -39,7 +39,7 @@ class TableWriter final : public ParquetWriter {
   }
 
   void add(std::span<const std::uint64_t> ids, std::span<const float> rows,
-           std::span<const std::optional<CategoryText>> texts) override {
+           std::span<const std::optional<values::CategoryText>> texts) override {
     if (dim_ == 0 || rows.size() != ids.size() * dim_ || texts.size() != (with_texts_ ? ids.size() : 0))
       throw std::runtime_error("the rows or the texts do not fit the ids");
     const std::size_t at_once = kFloatsAtOnce / dim_ + 1;
@@ -66,12 +66,12 @@ class TableWriter final : public ParquetWriter {
         ->WriteBatch(static_cast<std::int64_t>(count), defined, repeated, values);
   }
 
-  void write_texts(int column, std::span<const std::optional<CategoryText>> texts,
-                   std::string_view CategoryText::* member) {
+  void write_texts(int column, std::span<const std::optional<values::CategoryText>> texts,
+                   std::string_view values::CategoryText::* member) {
     std::vector<std::int16_t> defined;
     std::vector<parquet::ByteArray> values;
     defined.reserve(texts.size());
-    for (const std::optional<CategoryText>& text : texts) {
+    for (const std::optional<values::CategoryText>& text : texts) {
       defined.push_back(text ? 1 : 0);
       if (!text) continue;
       values.emplace_back((*text).*member);
@@ -81,7 +81,7 @@ class TableWriter final : public ParquetWriter {
   }
 
   void write(std::span<const std::uint64_t> ids, std::span<const float> rows,
-             std::span<const std::optional<CategoryText>> texts) {
+             std::span<const std::optional<values::CategoryText>> texts) {
     if (group_ == nullptr || group_bytes_ >= kGroupBytes) {
       group_ = writer_->AppendBufferedRowGroup();
       group_bytes_ = 0;
@@ -89,8 +89,8 @@ class TableWriter final : public ParquetWriter {
     put<parquet::Int64Writer>(0, ids.size(), nullptr, nullptr,
                               reinterpret_cast<const std::int64_t*>(ids.data()));
     if (with_texts_) {
-      write_texts(1, texts, &CategoryText::column);
-      write_texts(2, texts, &CategoryText::text);
+      write_texts(1, texts, &values::CategoryText::column);
+      write_texts(2, texts, &values::CategoryText::text);
     }
     const std::vector<std::int16_t> defined(rows.size(), 1);
     std::vector<std::int16_t> repeated = defined;
@@ -113,4 +113,4 @@ std::unique_ptr<ParquetWriter> create_writer(const std::string& path, std::size_
   return std::make_unique<TableWriter>(path, dim, with_texts);
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::formats

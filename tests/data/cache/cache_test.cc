@@ -27,7 +27,7 @@ std::string numbered(int rows, std::size_t padding = 0) {
 
 bool is_parsed(const DataSpec& spec) {
   bool parsed = false;
-  load_dataset(spec, [&](const std::string&, double) { parsed = true; });
+  data::loading::load_dataset(spec, [&](const std::string&, double) { parsed = true; });
   return parsed;
 }
 
@@ -46,7 +46,7 @@ TEST_F(Cache, IsKeyedByContentAndSettings) {
 
 TEST_F(Cache, RebuildsWhatIsDamaged) {
   const DataSpec spec = with_file(numbered(50));
-  const Dataset first = load_dataset(spec);
+  const Dataset first = data::loading::load_dataset(spec);
   const std::string locator = first.train->locator();
   const std::vector<float> numbers = to_vector(read_all(*first.train).numbers);
   std::vector<std::string> names;
@@ -69,14 +69,15 @@ TEST_F(Cache, RebuildsWhatIsDamaged) {
 TEST_F(Cache, KeepsNothingOfAStoppedRead) {
   const DataSpec spec = with_file(numbered(50));
   const auto stop = [](const std::string&, double) { throw failure("stop"); };
-  EXPECT_EQ(error_of([&] { load_dataset(spec, stop); }), "error: stop");
+  EXPECT_EQ(error_of([&] { data::loading::load_dataset(spec, stop); }), "error: stop");
   EXPECT_TRUE(fs::is_empty(scratch_.path("cache")));
 }
 
 TEST_F(Cache, FallsBackThroughTheUsualFolders) {
   const DataSpec spec = with_file(numbered(50));
   const auto expect_cache_in = [&](const std::string& folder) {
-    EXPECT_THAT(load_dataset(spec).train->locator(), ::testing::StartsWith(scratch_.path(folder)));
+    EXPECT_THAT(data::loading::load_dataset(spec).train->locator(),
+                ::testing::StartsWith(scratch_.path(folder)));
   };
   std::map<std::string, std::optional<std::string>> saved;
   for (const char* name : {"XDG_CACHE_HOME", "HOME", "TMPDIR"}) {
@@ -103,7 +104,7 @@ TEST_F(Cache, ThreadsChunksAndOtherJobsChangeNoBit) {
   for (const std::size_t threads : {1, 2, 5}) {
     jobs.push_back(std::async(std::launch::async, [&spec, threads] {
       Hash128 digest;
-      ThreadPool(threads).run([&] { digest = load_dataset(spec).train_digest; });
+      ThreadPool(threads).run([&] { digest = data::loading::load_dataset(spec).train_digest; });
       return digest;
     }));
   }

@@ -13,8 +13,8 @@ namespace fs = std::filesystem;
 using Clicks = DataTest;
 
 TEST_F(Clicks, HaveTheirShapeAndSomethingToLearn) {
-  const Dataset data =
-      load_dataset({.holdout = 0.5, .synthetic = Synthetic::kClicks, .samples = 20000, .seed = 3});
+  const Dataset data = data::loading::load_dataset(
+      {.holdout = 0.5, .synthetic = Synthetic::kClicks, .samples = 20000, .seed = 3});
   ASSERT_EQ(data.schema.number_features(), 13);
   ASSERT_EQ(data.schema.categories.size(), 26);
   EXPECT_EQ(data.columns[14].distinct, 9);
@@ -44,7 +44,8 @@ TEST_F(Clicks, HaveTheirShapeAndSomethingToLearn) {
 
 TEST_F(Clicks, DependOnTheSeed) {
   const auto digest = [](std::uint64_t seed) {
-    return load_dataset({.synthetic = Synthetic::kClicks, .samples = 100, .seed = seed}).train_digest;
+    return data::loading::load_dataset({.synthetic = Synthetic::kClicks, .samples = 100, .seed = seed})
+        .train_digest;
   };
   const Hash128 first = digest(1);
   fs::remove_all(scratch_.path("cache"));

@@ -32,7 +32,7 @@ TEST_F(Text, FilesAreJoinedAndEveryByteButTheFirstIsALabel) {
   spec.train = {scratch_.write("a", "{\"b\0c"s), scratch_.write("empty", ""),
                 scratch_.write("b.zst", packed)};
   spec.test = {scratch_.write("test", "xyz")};
-  const Dataset dataset = load_dataset(spec);
+  const Dataset dataset = data::loading::load_dataset(spec);
   const Batch batch = read_all(*open_samples(dataset.train->locator()));
   EXPECT_EQ(spelled(batch.numbers).substr(0, 10), "{\"b\0c\xFF\r\nfg"s);
   EXPECT_EQ(spelled(batch.labels), "\"b\0c\xFF\r\nfg___"s);
@@ -43,7 +43,8 @@ TEST_F(Text, FilesAreJoinedAndEveryByteButTheFirstIsALabel) {
 
   const Schema stored = Schema::from_json(dataset.schema.to_json(), {});
   EXPECT_EQ(stored.number_features(), 4U);
-  EXPECT_EQ(spelled(read_all(*load_for_model(stored, spec.test, Labels::kRequired)).labels), "yz__");
+  EXPECT_EQ(spelled(read_all(*data::loading::load_for_model(stored, spec.test, Labels::kRequired)).labels),
+            "yz__");
 }
 
 TEST_F(Text, EachEpochCoversTheTextFromAnotherOffset) {
@@ -113,7 +114,8 @@ TEST_F(Text, ADamagedCopyInTheCacheIsRebuilt) {
 }
 
 TEST_F(Text, SyntheticBytesFollowFromTheByteBefore) {
-  const Dataset dataset = load_dataset({.synthetic = Synthetic::kBytes, .samples = 500, .context = 16});
+  const Dataset dataset =
+      data::loading::load_dataset({.synthetic = Synthetic::kBytes, .samples = 500, .context = 16});
   const Batch batch = read_all(*dataset.train);
   ASSERT_EQ(batch.labels.size(), 8000U);
   std::set<std::pair<float, float>> pairs;
@@ -130,7 +132,7 @@ TEST_F(Text, SyntheticSequencesShowTheirClass) {
                 .samples = 400,
                 .context = kContext,
                 .vector_width = kWidth};
-  const Dataset dataset = load_dataset(spec);
+  const Dataset dataset = data::loading::load_dataset(spec);
   const Batch train = read_all(*dataset.train);
   const Batch test = read_all(*dataset.test);
   ASSERT_EQ(test.numbers.size(), 200 * kContext * kWidth);
@@ -153,7 +155,7 @@ TEST_F(Text, SyntheticSequencesShowTheirClass) {
   EXPECT_GT(right, 180);
 
   spec.samples = std::uint64_t{1} << 32U;
-  EXPECT_THAT(error_of([&] { load_dataset(spec); }), HasSubstr("more than 64 GiB"));
+  EXPECT_THAT(error_of([&] { data::loading::load_dataset(spec); }), HasSubstr("more than 64 GiB"));
 }
 
 }  // namespace

@@ -15,20 +15,22 @@ using Parquet = DataTest;
 std::string parquet_file(const std::string& name) { return PARQUET_FILES "/" + name; }
 
 TEST_F(Parquet, GivesTheSamplesOfTheSameRowsInCsv) {
-  const Dataset text =
-      load_dataset({.train = {parquet_file("rows.csv")}, .bags = {{"genres", "|"}, {"seen", "|"}}});
+  const Dataset text = data::loading::load_dataset(
+      {.train = {parquet_file("rows.csv")}, .bags = {{"genres", "|"}, {"seen", "|"}}});
   EXPECT_THAT(text.schema.categories, ElementsAre("city", "day", "hour", "shop_id", "user_id"));
   for (const char* name : {"snappy.parquet", "parts"}) {
-    const Dataset dataset = load_dataset({.train = with_part_files({parquet_file(name)})});
+    const Dataset dataset =
+        data::loading::load_dataset({.train = data::files::with_part_files({parquet_file(name)})});
     EXPECT_EQ(dataset.train_digest, text.train_digest) << name;
     EXPECT_EQ(dataset.schema.canonical().to_json(), text.schema.canonical().to_json()) << name;
-    EXPECT_EQ(load_dataset(dataset.spec).train_digest, text.train_digest) << name;
+    EXPECT_EQ(data::loading::load_dataset(dataset.spec).train_digest, text.train_digest) << name;
   }
 }
 
 TEST_F(Parquet, RefusesWhatItCannotReadRightly) {
   const auto refused = [](const Texts& ignore) {
-    return error_of([&] { load_dataset({.train = {parquet_file("odd.parquet")}, .ignore = ignore}); });
+    return error_of(
+        [&] { data::loading::load_dataset({.train = {parquet_file("odd.parquet")}, .ignore = ignore}); });
   };
   EXPECT_THAT(refused({}), AllOf(HasSubstr("column \"place\" has the type"), HasSubstr("data.ignore")));
   EXPECT_THAT(refused({"place"}), HasSubstr("column \"vector\" has the type"));
@@ -41,14 +43,16 @@ TEST_F(Parquet, RefusesWhatItCannotReadRightly) {
 }
 
 TEST_F(Parquet, WritesIdsTextsAndRows) {
-  const std::unique_ptr<ParquetWriter> writer = ParquetWriter::create(scratch_.path("rows.parquet"), 2, true);
-  using MaybeText = std::optional<CategoryText>;
-  writer->add(Ids{0}, std::vector{0.5F, -1.0F}, std::vector<MaybeText>{CategoryText{"c", "a, b"}});
+  const std::unique_ptr<data::formats::ParquetWriter> writer =
+      data::formats::ParquetWriter::create(scratch_.path("rows.parquet"), 2, true);
+  using MaybeText = std::optional<data::values::CategoryText>;
+  writer->add(Ids{0}, std::vector{0.5F, -1.0F},
+              std::vector<MaybeText>{data::values::CategoryText{"c", "a, b"}});
   writer->add(Ids{~0ULL}, std::vector{3.0F, 0.1F}, std::vector<MaybeText>{std::nullopt});
   writer->finish();
   std::string written;
   const Schema schema{.bags = {{"row"}}};
-  stream_rows(
+  data::loading::stream_rows(
       schema, {scratch_.path("rows.parquet")}, {"id", "column", "text"},
       [](const Samples& samples, std::span<const std::string_view> cells) {
         EXPECT_EQ(to_vector(read_all(samples).bags[0].ids), ids_of("row", {"0.5", "-1", "3", "0.1"}));
@@ -56,8 +60,9 @@ TEST_F(Parquet, WritesIdsTextsAndRows) {
       },
       [&](std::string_view text) { written += text; });
   EXPECT_EQ(written, "0\nc\na, b\n18446744073709551615\n\n\n");
-  EXPECT_THAT(error_of([&] { ParquetWriter::create(scratch_.path("no/rows.parquet"), 2, false); }),
-              HasSubstr("rows.parquet: error: cannot write it"));
+  EXPECT_THAT(
+      error_of([&] { data::formats::ParquetWriter::create(scratch_.path("no/rows.parquet"), 2, false); }),
+      HasSubstr("rows.parquet: error: cannot write it"));
 }
 
 }  // namespace

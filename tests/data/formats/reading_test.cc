@@ -103,10 +103,10 @@ TEST_F(Reading, FilesMayOrderTheirColumnsButNotChangeThem) {
   DataSpec spec{
       .train = {scratch_.write("1.csv", "city,price,label\nZürich,1234.5,1\n"),
                 scratch_.write("2.tsv", "label\tPrice\textra\tcity\n0\t-2\te\tLyon\n0\t\te\t€ town\n")}};
-  EXPECT_THAT(error_of([&] { load_dataset(spec); }),
+  EXPECT_THAT(error_of([&] { data::loading::load_dataset(spec); }),
               HasSubstr("1.csv:1: error: there is no column \"extra\""));
   spec.ignore = {"extra"};
-  EXPECT_EQ(load_dataset(spec).train_digest, load(kClean).train_digest);
+  EXPECT_EQ(data::loading::load_dataset(spec).train_digest, load(kClean).train_digest);
 }
 
 TEST_F(Reading, QuotesHoldSeparatorsAndLineEndsAcrossChunks) {
@@ -180,7 +180,8 @@ TEST_F(Reading, QuotesNeverJoinOrChangeRowsInSilence) {
 
 TEST_F(Reading, EveryRowToPredictIsKept) {
   const auto rows_of = [&](const Schema& schema, std::string_view content) {
-    return load_for_model(schema, {scratch_.write("new.csv", content)}, Labels::kIgnored)->size();
+    return data::loading::load_for_model(schema, {scratch_.write("new.csv", content)}, Labels::kIgnored)
+        ->size();
   };
   EXPECT_EQ(rows_of(load("x,label\n1,0\n2,1\n").schema, "x\n1\n\n\"\"\n3\n"), 4);
   EXPECT_EQ(rows_of(load("a,1,0\nb,2,1\n", {.columns = {"c", "x", "label"}}).schema, "a,\nb,2\n"), 2);
@@ -282,7 +283,7 @@ TEST_F(Reading, NamesTheLineAndCauseOfAFault) {
   };
   for (const auto& [content, message] : cases)
     EXPECT_THAT(refusal(content), HasSubstr("train.csv" + message));
-  EXPECT_THAT(error_of([] { load_dataset({.train = {"absent.csv"}}); }),
+  EXPECT_THAT(error_of([] { data::loading::load_dataset({.train = {"absent.csv"}}); }),
               HasSubstr("absent.csv: error: cannot open it"));
 }
 
@@ -311,7 +312,7 @@ TEST_F(Reading, SkipsAndCountsBadRowsWhenAsked) {
   const Dataset data = load(content, {.skip_bad_rows = true});
   EXPECT_THAT(data.warnings,
               ElementsAre(AllOf(HasSubstr("train.csv:3: skipped 4 bad rows"), HasSubstr("2 cells"))));
-  EXPECT_EQ(load_dataset(data.spec).train_digest, data.train_digest);
+  EXPECT_EQ(data::loading::load_dataset(data.spec).train_digest, data.train_digest);
   EXPECT_EQ(load(kClean).train_digest, data.train_digest);
 }
 
@@ -328,7 +329,8 @@ TEST_F(Reading, LibsvmKeepsItsValuesAndIndices) {
   EXPECT_THAT(to_vector(batch.labels), ElementsAre(0, 0, 1));
 
   const auto predict = [&](std::string_view content) {
-    return read_all(*load_for_model(data.schema, {scratch_.write("new", content)}, Labels::kIgnored));
+    return read_all(
+        *data::loading::load_for_model(data.schema, {scratch_.write("new", content)}, Labels::kIgnored));
   };
   EXPECT_THAT(to_vector(predict("3:1\n0 4:1\n").ids), ElementsAre(3, 4));
   EXPECT_THAT(error_of([&] { predict("a,b\n1,2\n"); }),

@@ -23,11 +23,11 @@ class ManyFiles : public DataTest {
                                            })));
     }
   }
-  ~ManyFiles() override { data::call_helpers_with({}); }
+  ~ManyFiles() override { data::rows::call_helpers_with({}); }
 
   Dataset load_afresh() const {
-    data::clear_cache(data::cache_folder());
-    return load_dataset(spec_);
+    data::cache::clear_cache(data::cache::cache_folder());
+    return data::loading::load_dataset(spec_);
   }
 
   DataSpec spec_{.bags = {{"t", "|"}}, .skip_bad_rows = true};
@@ -40,9 +40,9 @@ TEST_F(ManyFiles, HelpersChangeNoBitEvenIfTheyDieOrTheirWorkIsDamaged) {
   };
   const auto alone = outcome();
   std::uint64_t parsed = 0;
-  data::call_helpers_with([&](const std::string& shared_scan) {
+  data::rows::call_helpers_with([&](const std::string& shared_scan) {
     std::ofstream(shared_scan + "/3.claim").close();
-    parsed = data::help_to_scan(shared_scan, [](const std::string& /*path*/) {});
+    parsed = data::rows::help_to_scan(shared_scan, [](const std::string& /*path*/) {});
     std::filesystem::resize_file(shared_scan + "/4.rows", 500);
     std::fstream(shared_scan + "/5.rows", std::ios::in | std::ios::out).seekp(300) << "damage";
     // Only a helper's work can now give this file's rows.
@@ -52,7 +52,7 @@ TEST_F(ManyFiles, HelpersChangeNoBitEvenIfTheyDieOrTheirWorkIsDamaged) {
   });
   EXPECT_EQ(outcome(), alone);
   EXPECT_EQ(parsed, 11);
-  EXPECT_EQ(data::cache_size(data::cache_folder()).files, 2);
+  EXPECT_EQ(data::cache::cache_size(data::cache::cache_folder()).files, 2);
 }
 
 TEST_F(ManyFiles, TheFirstFaultIsReported) {
@@ -62,27 +62,27 @@ TEST_F(ManyFiles, TheFirstFaultIsReported) {
 }
 
 TEST_F(ManyFiles, ClearingTheCacheSparesWhatIsInUseOrNotItsOwn) {
-  const std::string folder = data::cache_folder();
+  const std::string folder = data::cache::cache_folder();
   const std::string hash(32, 'a');
   const Texts foreign{"notes.samples", hash + ".samples",        hash + ".manifest",
                       hash + ".texts", "report.2024-01.partial", "2024-01.exchange/rates"};
   std::filesystem::create_directory(folder + "/2024-01.exchange");
   for (const std::string& name : foreign) scratch_.write("cache/" + name, "mine");
   {
-    const Dataset dataset = load_dataset(spec_);
-    EXPECT_EQ(data::clear_cache(folder).files, 1);
+    const Dataset dataset = data::loading::load_dataset(spec_);
+    EXPECT_EQ(data::cache::clear_cache(folder).files, 1);
     EXPECT_EQ(open_samples(dataset.train->locator())->size(), 599);
   }
-  const std::uint64_t bytes = data::cache_size(folder).bytes;
+  const std::uint64_t bytes = data::cache::cache_size(folder).bytes;
   EXPECT_GT(bytes, 599 * 32);
-  EXPECT_EQ(data::clear_cache(folder).bytes, bytes);
+  EXPECT_EQ(data::cache::clear_cache(folder).bytes, bytes);
   for (const std::string& name : foreign) EXPECT_EQ(scratch_.read("cache/" + name), "mine") << name;
 }
 
 TEST_F(ManyFiles, CachedSamplesAreNoMoreReadableThanTheirSources) {
   using std::filesystem::perms;
   const auto readers = [&] {
-    const Dataset dataset = load_dataset(spec_);
+    const Dataset dataset = data::loading::load_dataset(spec_);
     return std::filesystem::status(dataset.train->locator()).permissions() &
            (perms::group_all | perms::others_all);
   };

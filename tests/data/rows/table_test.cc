@@ -25,17 +25,18 @@ TEST_F(Tables, RandomCellsAreReadAsThePlainFunctionsReadThem) {
     for (char& letter : text) letter = letters[random() % letters.size()];
     return text;
   };
-  const data::MissingTexts missing(std::nullopt);
+  const data::values::MissingTexts missing(std::nullopt);
   std::vector<float> numbers;
   Ids ids;
   const std::string text =
       "x,c,d,label\n" + lines(5000, [&](int row) {
         const std::string number = word("0123456789") + (row % 9 == 0 ? "5.25" : row % 31 == 0 ? " " : "");
-        numbers.push_back(static_cast<float>(data::read_number(data::trim_cell(number), {}).value));
+        numbers.push_back(
+            static_cast<float>(data::values::read_number(data::values::trim_cell(number), {}).value));
         const Texts cells{word("0123456789.0-:"), word("nNaAT?f 0") + (row % 5 == 0 ? "é\"" : "")};
         for (std::size_t at = 0; at < 2; ++at)
-          ids.push_back(
-              category_id(at == 0 ? "c" : "d", missing.has(data::trim_cell(cells[at])) ? "" : cells[at]));
+          ids.push_back(category_id(at == 0 ? "c" : "d",
+                                    missing.has(data::values::trim_cell(cells[at])) ? "" : cells[at]));
         return fmt::format("{},{},{},{}", number, cells[0], cells[1], row % 2);
       });
   const Batch batch =
@@ -72,7 +73,7 @@ TEST_F(Tables, BagsKeepTheirOrderRepeatsAndWeights) {
   EXPECT_EQ(to_vector(batch.bags[0].ids), ids_of("genres", {"x", "[y]", "x", "y, z"}));
   EXPECT_EQ(to_vector(batch.bags[1].ids), ids_of("tags", {"a", "a", "a", "b", "7"}));
   EXPECT_THAT(to_vector(batch.bags[1].weights), ElementsAre(1, 1, 2, 0.5, 1));
-  EXPECT_EQ(load_dataset(dataset.spec).train_digest, dataset.train_digest);
+  EXPECT_EQ(data::loading::load_dataset(dataset.spec).train_digest, dataset.train_digest);
   EXPECT_EQ(Schema::from_json(dataset.schema.to_json(), {}).to_json(), dataset.schema.to_json());
   EXPECT_THAT(refusal("t,label\na:1,1\na:b,0\n", {.bags = {{"t", "|"}}, .bag_weights = {{"t", ":"}}}),
               HasSubstr("train.csv:3: error: the weight of \"a:b\""));
@@ -85,14 +86,16 @@ TEST_F(Tables, SharedColumnsHashAlikeAndKeepTheirText) {
   EXPECT_EQ(to_vector(batch.ids), ids_of("item", {"7", ""}));
   EXPECT_EQ(to_vector(batch.bags[0].ids), ids_of("item", {"7", "b", "b"}));
   const Dataset other = load("item,label\nb,1\nc,0\n", {.keep_text = true});
-  data::save_category_texts({dataset.category_texts, other.category_texts}, scratch_.path("texts"));
-  const data::CategoryTexts texts(scratch_.path("texts"));
+  data::cache::save_category_texts({dataset.category_texts, other.category_texts}, scratch_.path("texts"));
+  const data::cache::CategoryTexts texts(scratch_.path("texts"));
   EXPECT_EQ(texts.size(), 4);
   for (const char* text : {"7", "", "b", "c"})
-    EXPECT_EQ(texts.find(category_id("item", text)).value_or(CategoryText{"", "none"}).text, text);
+    EXPECT_EQ(texts.find(category_id("item", text)).value_or(data::values::CategoryText{"", "none"}).text,
+              text);
   EXPECT_FALSE(texts.find(1).has_value());
   scratch_.write("texts", scratch_.read("texts").replace(9, 1, "!"));
-  EXPECT_THAT(error_of([&] { return data::CategoryTexts(scratch_.path("texts")); }), HasSubstr("damaged"));
+  EXPECT_THAT(error_of([&] { return data::cache::CategoryTexts(scratch_.path("texts")); }),
+              HasSubstr("damaged"));
   EXPECT_THAT(refusal("a,label\nb,1\nc,0\n", {.shared = {{"a", "label"}}}), HasSubstr("no category or bag"));
 }
 
@@ -177,16 +180,16 @@ TEST_F(Tables, AnEarlierSchemaKeepsItsColumnsScalingAndClasses) {
   const Schema earlier =
       load("x,c,t,label\n1,a,p|q,no\n3,b,p,yes\n", {.bags = {{"t", "|"}}}).schema.canonical();
   const std::string today = "Label,new,C,X,t\nyes,1,5,4,q|r\nyes,2,6,2,\n";
-  const Dataset dataset = load_dataset_like(earlier, with_file(today));
+  const Dataset dataset = data::loading::load_dataset_like(earlier, with_file(today));
   const Batch batch = read_all(*dataset.train);
   EXPECT_EQ(dataset.schema.canonical().to_json(), earlier.to_json());
   EXPECT_THAT(to_vector(batch.numbers), ElementsAre(2, 0));
   EXPECT_EQ(to_vector(batch.ids), ids_of("c", {"5", "6"}));
   EXPECT_EQ(to_vector(batch.bags.at(0).ids), ids_of("t", {"q", "r"}));
   EXPECT_THAT(dataset.warnings, ElementsAre(HasSubstr("\"new\" is left out")));
-  EXPECT_EQ(load_dataset_like(earlier, dataset.spec).train_digest, dataset.train_digest);
+  EXPECT_EQ(data::loading::load_dataset_like(earlier, dataset.spec).train_digest, dataset.train_digest);
   const auto refused = [&](const std::string& text, const DataSpec& spec) {
-    return error_of([&] { load_dataset_like(earlier, with_file(text, spec)); });
+    return error_of([&] { data::loading::load_dataset_like(earlier, with_file(text, spec)); });
   };
   EXPECT_THAT(refused(today, {.numbers = {"c"}}), HasSubstr("column \"C\" in data.categories"));
   EXPECT_THAT(refused(today, {.numbers = {"new"}}), HasSubstr("no feature \"new\""));
@@ -202,7 +205,7 @@ TEST_F(Tables, RowsStreamInOrderUpToABadOne) {
   std::string written;
   const auto stream = [&](const std::string& rows, const std::string& copied) {
     written.clear();
-    return stream_rows(
+    return data::loading::stream_rows(
         schema, {scratch_.write("new.csv", "note,Key,x\n" + rows)}, {copied},
         [](const Samples& samples, std::span<const std::string_view> cells) {
           const Batch batch = read_all(samples);
@@ -221,7 +224,7 @@ TEST_F(Tables, RowsStreamInOrderUpToABadOne) {
 
   const Texts names{"other", "X"};
   const auto read = [&](const std::vector<std::string_view>& cells) {
-    return to_vector(read_all(*samples_of_cells(schema, names, cells)).numbers);
+    return to_vector(read_all(*data::loading::samples_of_cells(schema, names, cells)).numbers);
   };
   EXPECT_THAT(read({"a", " 1.5", "b", "NA", "", "12"}), ElementsAre(1.5, 0, 12));
   EXPECT_THAT(error_of([&] { read({"a", "1", "b", "c"}); }),

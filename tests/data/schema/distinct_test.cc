@@ -9,8 +9,8 @@ namespace {
 
 TEST(DistinctCounter, IsExactForFewAndCloseForManyInAnyGrouping) {
   for (const std::uint64_t count : {8000, 300000}) {
-    data::DistinctCounter whole;
-    std::vector<data::DistinctCounter> parts(2);
+    data::schema::DistinctCounter whole;
+    std::vector<data::schema::DistinctCounter> parts(2);
     for (std::uint64_t index = 0; index < 2 * count; ++index) {
       whole.add(scatter(index % count));
       parts[index < count / 7 ? 0 : 1].add(scatter(index / 2));

@@ -82,7 +82,7 @@ TEST_F(Inference, ExactNamesBeatGlobsAndTheFilledSpecRepeatsTheDataset) {
   EXPECT_THAT(roles(data), ElementsAre("category", "number", "category", "ignored", "ignored", "label"));
   EXPECT_EQ(data.spec.label, "class");
   EXPECT_EQ(data.spec.task, Problem::kMulticlass);
-  const Dataset again = load_dataset(data.spec);
+  const Dataset again = data::loading::load_dataset(data.spec);
   EXPECT_EQ(again.train_digest, data.train_digest);
   EXPECT_EQ(again.schema.to_json(), data.schema.to_json());
 
@@ -176,7 +176,7 @@ TEST_F(Inference, AStoredSchemaReadsNewFilesAsTrainingDid) {
   const Schema schema = Schema::from_json(data.schema.to_json(), {});
   EXPECT_EQ(schema.to_json(), data.schema.to_json());
   const auto read = [&](std::string_view content, Labels labels) {
-    return read_all(*load_for_model(schema, {scratch_.write("new.csv", content)}, labels));
+    return read_all(*data::loading::load_for_model(schema, {scratch_.write("new.csv", content)}, labels));
   };
   for (const char* content : {"2,750:a\n-9:\n", "?:2,750:a\n?:-9:-9\n", "C,other,X\na,1,2.75\n,,\n"}) {
     const Batch batch = read(content, Labels::kIgnored);

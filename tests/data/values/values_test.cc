@@ -15,41 +15,43 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using namespace std::string_view_literals;
-using data::Time;
+using data::values::Time;
 using Values = DataTest;
 
-std::string category_of(const data::CellValue& value, RuleVersion version = RuleVersion::kLatest) {
+std::string category_of(const data::values::CellValue& value, RuleVersion version = RuleVersion::kLatest) {
   std::string room;
-  return std::string(data::ValueRule(version, std::nullopt).category(value, room));
+  return std::string(data::schema::ValueRule(version, std::nullopt).category(value, room));
 }
 
 TEST_F(Values, EverySpellingIsOneCategory) {
   constexpr std::int64_t kLeapDay = 1'709'164'800;
-  const std::vector<std::pair<std::string, std::vector<data::CellValue>>> spellings{
+  const std::vector<std::pair<std::string, std::vector<data::values::CellValue>>> spellings{
       {"1", {true, "True"sv, "TRUE"sv, std::int64_t{1}, 1.0, 1.0F, "1.0"sv, "1."sv}},
-      {"0", {false, "false"sv, -0.0, "-0.0"sv, "0E-10"sv, data::Decimal{"\0\0\0\0"sv, 10}}},
-      {"100000", {"1e+05"sv, "1.0E5"sv, "100000.00"sv, 1e5, data::Decimal{"\x80\x96\x98\0"sv, 2}}},
+      {"0", {false, "false"sv, -0.0, "-0.0"sv, "0E-10"sv, data::values::Decimal{"\0\0\0\0"sv, 10}}},
+      {"100000", {"1e+05"sv, "1.0E5"sv, "100000.00"sv, 1e5, data::values::Decimal{"\x80\x96\x98\0"sv, 2}}},
       {"-0.05",
        {-0.05, -0.05F, double{-0.05F}, "-0.05000000074505806"sv, "-5e-02"sv,
-        data::Decimal{"\xFB\xFF\xFF\xFF"sv, 2}}},
+        data::values::Decimal{"\xFB\xFF\xFF\xFF"sv, 2}}},
       {"2024-02-29",
-       {Time{Time::Kind::kDate, kLeapDay}, Time{Time::Kind::kInstant, kLeapDay * 1'000'000'000, 9},
-        "2024/2/29"sv, "29.02.2024"sv, "29-Feb-2024"sv, "February 29, 2024"sv, "2024-02-29T00:00:00.000Z"sv,
+       {data::values::Time{data::values::Time::Kind::kDate, kLeapDay},
+        data::values::Time{data::values::Time::Kind::kInstant, kLeapDay * 1'000'000'000, 9}, "2024/2/29"sv,
+        "29.02.2024"sv, "29-Feb-2024"sv, "February 29, 2024"sv, "2024-02-29T00:00:00.000Z"sv,
         "2024-02-28 19:00:00-05:00"sv, "2024-02-29 12:00 AM"sv}},
       {"2024-02-29 10:00:00.5",
-       {Time{Time::Kind::kInstant, kLeapDay * 1000 + 36'000'500, 3}, "2024-02-29T10:00:00.500000"sv,
-        "2024-02-29 15:30:00.5+0530"sv, "2024-02-29 10:00:00.50 UTC"sv}},
-      {"1969-12-31 23:59:59.999", {Time{Time::Kind::kInstant, -1, 3}}},
-      {"09:30:00", {Time{Time::Kind::kOfDay, 34'200'000, 3}, "09:30"sv, "09:30:00.000000"sv}},
-      {"90", {Time{Time::Kind::kDuration, 90'000, 3}, "0 days 00:01:30"sv}},
+       {data::values::Time{data::values::Time::Kind::kInstant, kLeapDay * 1000 + 36'000'500, 3},
+        "2024-02-29T10:00:00.500000"sv, "2024-02-29 15:30:00.5+0530"sv, "2024-02-29 10:00:00.50 UTC"sv}},
+      {"1969-12-31 23:59:59.999", {data::values::Time{data::values::Time::Kind::kInstant, -1, 3}}},
+      {"09:30:00",
+       {data::values::Time{data::values::Time::Kind::kOfDay, 34'200'000, 3}, "09:30"sv, "09:30:00.000000"sv}},
+      {"90", {data::values::Time{data::values::Time::Kind::kDuration, 90'000, 3}, "0 days 00:01:30"sv}},
       {"-3600", {"-1 days +23:00:00"sv, "-1 day, 23:00:00"sv}},
-      {"café", {"cafe\u0301"sv, data::Binary{"café"}}},
+      {"café", {"cafe\u0301"sv, data::values::Binary{"café"}}},
       {"a\nb", {"a\r\nb"sv}},
       {"00010203-0405-0607-0809-0a0b0c0d0e0f",
        {"00010203-0405-0607-0809-0A0B0C0D0E0F"sv,
-        data::Binary{"\0\1\2\3\4\5\6\7\x08\x09\x0A\x0B\x0C\x0D\x0E\x0F"sv}}},
-      {"6120", {data::Binary{"a "}}},
-      {"80", {data::Binary{"\x80"}}},
+        data::values::Binary{"\0\1\2\3\4\5\6\7\x08\x09\x0A\x0B\x0C\x0D\x0E\x0F"sv}}},
+      {"6120", {data::values::Binary{"a "}}},
+      {"80", {data::values::Binary{"\x80"}}},
       {"", {""sv, "NA"sv, "NaT"sv, "None"sv, std::nan("")}}};
   for (const auto& [wanted, values] : spellings) {
     for (std::size_t at = 0; at < values.size(); ++at) EXPECT_EQ(category_of(values[at]), wanted) << at;
@@ -65,17 +67,17 @@ TEST_F(Values, EverySpellingIsOneCategory) {
 }
 
 TEST_F(Values, TheFirstRuleKeepsItsTexts) {
-  const std::vector<std::pair<data::CellValue, std::string>> kept{
+  const std::vector<std::pair<data::values::CellValue, std::string>> kept{
       {"True"sv, "True"},
       {true, "true"},
       {"-7.0"sv, "-7"},
       {"7.00"sv, "7.00"},
       {1e16, "1e+16"},
       {"cafe\u0301"sv, "cafe\u0301"},
-      {Time{Time::Kind::kInstant, 86'400'000, 3}, "1970-01-02 00:00:00"},
-      {Time{Time::Kind::kInstant, 500, 3}, "1970-01-01 00:00:00.500"},
-      {data::Decimal{"\0\0\0\0"sv, 10}, "0E-10"},
-      {data::Binary{"\x80\x81é "}, "€\u0081é"}};
+      {data::values::Time{data::values::Time::Kind::kInstant, 86'400'000, 3}, "1970-01-02 00:00:00"},
+      {data::values::Time{data::values::Time::Kind::kInstant, 500, 3}, "1970-01-01 00:00:00.500"},
+      {data::values::Decimal{"\0\0\0\0"sv, 10}, "0E-10"},
+      {data::values::Binary{"\x80\x81é "}, "€\u0081é"}};
   for (const auto& [value, text] : kept) EXPECT_EQ(category_of(value, RuleVersion::kFirst), text);
 }
 
@@ -89,8 +91,9 @@ TEST_F(Values, TheFirstEditionReadsWhatItsRunsDid) {
 TEST_F(Values, AListHasItsItemsInAnyLanguage) {
   const auto items_of = [](std::string_view cell) {
     std::vector<std::string> all;
-    data::BagItems items(cell, "|", RuleVersion::kLatest);
-    while (const std::optional<data::CellValue> item = items.next()) all.push_back(category_of(*item));
+    data::values::BagItems items(cell, "|", RuleVersion::kLatest);
+    while (const std::optional<data::values::CellValue> item = items.next())
+      all.push_back(category_of(*item));
     std::erase(all, "");
     return all;
   };

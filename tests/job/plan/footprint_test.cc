@@ -20,7 +20,7 @@ Footprint gpt_footprint(const std::string& precision, WorkerShape shape) {
       model = { kind = "gpt", blocks = 2, width = 32, heads = 2, context = 16 }
       train = { batch = 16, lanes = 8 })"),
                           {{"train.precision=" + precision}});
-  const Dataset dataset = load_dataset(job.data);
+  const Dataset dataset = data::loading::load_dataset(job.data);
   const auto graph = design_model(job, dataset.schema).graph(0);
   complete_job(job, dataset, *graph);
   return footprint_of(job, *graph, {}, &TableSize::rows, shape);

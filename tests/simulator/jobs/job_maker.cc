@@ -119,7 +119,7 @@ JobOrder JobMaker::pick(Dice& dice) const {
 }
 
 JobOrder JobMaker::order_for(Job job) {
-  const Dataset dataset = load_dataset(job.data);
+  const Dataset dataset = data::loading::load_dataset(job.data);
   const ModelSpec model = design_model(job, dataset.schema);
   complete_job(job, dataset, *model.graph(job.seed()));
   job.output.dir = kRunFolder;

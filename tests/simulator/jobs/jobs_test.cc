@@ -44,7 +44,7 @@ TEST(SimulatedJobs, CarriesTheBytesThatAPlanPredicts) {
         model = { kind = "deepfm", dim = 8, hidden = [128] }
         train = { batch = 512, lanes = 8 }
         cluster = { )" + cluster + " }"));
-    const Dataset dataset = load_dataset(job.data);
+    const Dataset dataset = data::loading::load_dataset(job.data);
     const auto graph = design_model(job, dataset.schema).graph(0);
     complete_job(job, dataset, *graph);
     const Forecaster forecaster(job, dataset, *graph, named_machine("H100", Precision::kFp32));
