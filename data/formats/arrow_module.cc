@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "data/files/unicode.h"
 #include "data/formats/arrow.h"
-#include "data/formats/parquet/module.h"
+#include "data/formats/module_interface.h"
 
 namespace lockstep::data::formats {
 namespace {

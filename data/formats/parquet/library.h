@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "data/formats/parquet/module.h"
+#include "data/formats/module_interface.h"
 
 // What the module's own files share.
 namespace lockstep::data::formats {
