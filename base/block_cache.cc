@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace lockstep {
 namespace {

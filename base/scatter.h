@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace lockstep {
 

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <vector>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace lockstep {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <new>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/hash.h"
 
 // Declared here, since the runtime has them but their header comes in a package of its own.

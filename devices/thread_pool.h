@@ -7,7 +7,7 @@
 #include <functional>
 #include <memory>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace lockstep {
 

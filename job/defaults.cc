@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "data/sampling/sample_order.h"
 #include "job/timetable.h"

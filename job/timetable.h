@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "job/job.h"
 
 namespace lockstep {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <limits>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "devices/thread_pool.h"
 #include "store/gradient.h"

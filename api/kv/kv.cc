@@ -8,7 +8,7 @@
 
 #include "api/kv/local_servers.h"
 #include "api/kv/session.h"
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "worker/shard_server/stored_files.h"
 

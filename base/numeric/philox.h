@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/hash.h"
 
 namespace lockstep {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <mutex>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/storage/files.h"
 #include "data/cache/text_file.h"
 #include "data/sampling/sample_order.h"

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "data/cache/sample_file.h"
 
 namespace lockstep::data::cache {

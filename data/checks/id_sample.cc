@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/scatter.h"
 #include "base/text.h"
 #include "data/checks/lookalikes.h"

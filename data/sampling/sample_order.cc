@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "data/sampling/permutation.h"
 

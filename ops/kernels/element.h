@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "ops/kernels/matrix.h"
 
 #ifdef __CUDACC__

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace lockstep {
 

@@ -9,7 +9,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "devices/thread_pool.h"

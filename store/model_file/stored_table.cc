@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/numeric/arithmetic.h"
-#include "store/tables/placement.h"
+#include "base/arithmetic.h"
 #include "store/checkpoint/safetensors.h"
+#include "store/tables/placement.h"
 
 namespace lockstep {
 

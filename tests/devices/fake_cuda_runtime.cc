@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 
 struct CUstream_st {
   int gpu = 0;

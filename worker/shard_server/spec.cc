@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "store/gradient.h"
 

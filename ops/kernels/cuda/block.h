@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstddef>
 
-#include "base/numeric/arithmetic.h"
+#include "base/arithmetic.h"
 
 #ifdef __CUDACC__
 #define LOCKSTEP_DEVICE __device__
