@@ -4,7 +4,7 @@ api_lib = static_library('api',
   'devices/device_probe.cc', 'devices/worker_process.cc',
   'evaluation/byte_sampler.cc', 'evaluation/predictor.cc', 'evaluation/ranking.cc', 'evaluation/reports.cc',
   'evaluation/scores.cc', 'evaluation/unseen_ids.cc', 'run/validation.cc', 'run/divergence.cc',
-  'run/job_run.cc', 'run/local_cluster.cc', 'run/narrator.cc', 'run/prepared_job.cc', 'run/resume_rules.cc',
+  'run/job_run.cc', 'run/local_cluster.cc', 'run/event_logger.cc', 'run/prepared_job.cc', 'run/resume_rules.cc',
   'run/run_folder.cc', 'run/training_log.cc', 'run/verify_files.cc', 'export/export_description.cc',
   'export/export_samples.cc',
   dependencies: [coordinator_dep, planner_dep])

@@ -39,9 +39,9 @@ struct LabelClass {
 
 // How rows become samples. It is stored in the model, and is all that reading more data needs.
 struct Schema {
-  // kCsv is any table. libsvm rows have entries, and no numbers, categories or bags.
-  Format format = Format::kCsv;
-  Problem task = Problem::kBinary;
+  // libsvm rows have entries, and no numbers, categories or bags.
+  InputKind format = InputKind::kTable;
+  TaskKind task = TaskKind::kBinary;
   std::string label;
   std::vector<LabelClass> classes;    // By number; for binary, the negative then the positive.
   double label_mean = 0;              // For regression.

@@ -13,9 +13,9 @@
 
 namespace lockstep {
 
-enum class Problem : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte };
+enum class TaskKind : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte };
 // What a sample is made of: a table's row in any file format, libsvm's entries, or the bytes of a text.
-enum class Format : std::uint8_t { kCsv, kLibsvm, kText };
+enum class InputKind : std::uint8_t { kTable, kLibsvm, kText };
 enum class Synthetic : std::uint8_t { kNone, kClicks, kSequences, kBytes };
 enum class Scaling : std::uint8_t { kNone, kStandard, kLog };
 enum class Split : std::uint8_t { kTail, kRandom, kGroup };
@@ -93,7 +93,7 @@ struct DataSpec {
   Synthetic synthetic = Synthetic::kNone;
   std::uint64_t samples = 0;  // How many synthetic ones.
 
-  std::optional<Problem> task;     // model.task
+  std::optional<TaskKind> task;    // model.task
   std::uint64_t context = 0;       // model.context: the positions in a sample of text or sequences.
   std::uint64_t vector_width = 0;  // The floats at each position of a synthetic sequence.
   std::uint64_t seed = 0;

@@ -8,7 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "data/sampling/sample_order.h"
-#include "job/timetable.h"
+#include "job/batch_schedule.h"
 #include "store/optimizers/kinds.h"
 
 namespace lockstep {
@@ -81,7 +81,7 @@ std::uint64_t epochs_without_validation(const Dataset& dataset, std::uint64_t ba
   const auto enough_for = [&](std::uint64_t steps, std::uint64_t most_epochs) {
     return std::min(ceil_div(steps, ceil_div(dataset.train->size(), batch)), most_epochs);
   };
-  if (dataset.schema.format == Format::kText) return enough_for(2000, 20);
+  if (dataset.schema.format == InputKind::kText) return enough_for(2000, 20);
   return enough_for(dataset.distinct_ids > 0 ? 128 : 400, kMostEpochs);
 }
 
@@ -157,10 +157,10 @@ void default_stopping(Job& job, const Dataset& dataset) {
       rule.metric || rule.patience > 0 || (job.sets("train.early_stop") && !job.is_of_first_edition());
   if (stops) rule = {lower(rule.metric.value_or("loss")), rule.patience > 0 ? rule.patience : kUsualPatience};
   if (!dataset.valid || train.eval_every > 0) return;
-  const Timetable timetable(train, dataset.train->size());
-  train.eval_every = timetable.steps_per_epoch();
-  if (stops && timetable.total_steps() <= train.eval_every && !job.is_of_first_edition())
-    train.eval_every = ceil_div(timetable.total_steps(), kValidationsOfOnePass);
+  const BatchSchedule batches(train, dataset.train->size());
+  train.eval_every = batches.steps_per_epoch();
+  if (stops && batches.total_steps() <= train.eval_every && !job.is_of_first_edition())
+    train.eval_every = ceil_div(batches.total_steps(), kValidationsOfOnePass);
 }
 
 }  // namespace
@@ -168,7 +168,7 @@ void default_stopping(Job& job, const Dataset& dataset) {
 void match_data_to_model(Job& job) {
   const ModelKind kind = job.model.kind;
   const DataSpec& data = job.data;
-  if (!data.is_synthetic() && !data.format && (kind == ModelKind::kGpt || data.task == Problem::kNextByte))
+  if (!data.is_synthetic() && !data.format && (kind == ModelKind::kGpt || data.task == TaskKind::kNextByte))
     choose_text(job);
   const auto refuse = [&](const char* cause, const char* remedy) {
     const char* key = data.is_synthetic()       ? "data.synthetic"

@@ -63,7 +63,7 @@ struct TrainSettings {
 };
 
 // Every so many steps or, if that is 0, every so often.
-struct Cadence {
+struct Period {
   std::uint64_t steps = 0;
   std::chrono::milliseconds time{0};
 };
@@ -82,7 +82,7 @@ struct ClusterSettings {
 
 struct OutputSettings {
   std::string dir;
-  Cadence checkpoint_every{0, std::chrono::minutes(5)};
+  Period checkpoint_every{0, std::chrono::minutes(5)};
   std::uint64_t keep = 2;
 };
 
@@ -136,7 +136,7 @@ nlohmann::ordered_json job_as_json(const Job& job);
 std::map<std::string, std::string> job_as_values(const Job& job);
 
 std::string name_of(ModelKind kind);
-std::string name_of(Problem task);
+std::string name_of(TaskKind task);
 std::string name_of(Precision precision);
 
 }  // namespace lockstep

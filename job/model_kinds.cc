@@ -27,7 +27,7 @@ class Designer {
         outputs_(output_count(schema)),
         numbers_(schema.number_features()),
         categories_(schema.categories.size() + schema.bags.size()),
-        entries_(schema.format == Format::kLibsvm),
+        entries_(schema.format == InputKind::kLibsvm),
         sequences_(schema.context > 0) {}
 
   std::vector<Layer> design() {
@@ -276,7 +276,7 @@ std::vector<Layer> pooled(std::vector<Layer> layers, const TableSettings& tables
 }  // namespace
 
 ModelSpec design_model(const Job& job, const Schema& schema, Sums sums) {
-  if (schema.format != Format::kLibsvm && schema.context == 0 && schema.numbers.empty() &&
+  if (schema.format != InputKind::kLibsvm && schema.context == 0 && schema.numbers.empty() &&
       schema.categories.empty() && schema.bags.empty()) {
     throw bad_input(job.origin_of("data.train"), "no column is left to learn from",
                     "name some in data.numbers or data.categories");
@@ -284,7 +284,7 @@ ModelSpec design_model(const Job& job, const Schema& schema, Sums sums) {
   Schema stored = schema.canonical();
   stored.decimal = job.data.decimal;
   ModelSpec model{stored, pooled(Designer(job, stored, sums).design(), job.tables, stored)};
-  if (schema.format == Format::kText && !job.is_of_first_edition()) make_causal(model);
+  if (schema.format == InputKind::kText && !job.is_of_first_edition()) make_causal(model);
   return model;
 }
 

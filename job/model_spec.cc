@@ -16,12 +16,12 @@ float log_ratio(std::uint64_t count, std::uint64_t other) {
 }
 
 Head head_for(const Schema& schema) {
-  if (schema.task == Problem::kRegression) return {kernel::Objective::kSquared, {0}};
+  if (schema.task == TaskKind::kRegression) return {kernel::Objective::kSquared, {0}};
   const std::vector<LabelClass>& classes = schema.classes;
-  if (schema.task == Problem::kBinary)
+  if (schema.task == TaskKind::kBinary)
     return {kernel::Objective::kLogistic, {log_ratio(classes.at(1).count, classes.at(0).count)}};
   Head head{kernel::Objective::kSoftmax};
-  if (schema.task == Problem::kNextByte) head.positions = schema.context;
+  if (schema.task == TaskKind::kNextByte) head.positions = schema.context;
   const std::uint64_t largest = std::ranges::max(classes, {}, &LabelClass::count).count;
   for (const LabelClass& each : classes) head.start.push_back(log_ratio(each.count, largest));
   return head;
@@ -62,15 +62,16 @@ Json layers_as_json(const std::vector<Layer>& layers) {
 }
 
 std::size_t output_count(const Schema& schema) {
-  return schema.task == Problem::kMulticlass || schema.task == Problem::kNextByte ? schema.classes.size() : 1;
+  return schema.task == TaskKind::kMulticlass || schema.task == TaskKind::kNextByte ? schema.classes.size()
+                                                                                    : 1;
 }
 
 std::shared_ptr<const ModelGraph> ModelSpec::graph(std::uint64_t seed) const {
   Features features{schema.number_features(),
                     schema.categories,
-                    schema.format == Format::kLibsvm,
+                    schema.format == InputKind::kLibsvm,
                     std::max<std::size_t>(schema.context, 1),
-                    schema.task == Problem::kNextByte ? schema.classes.size() : 0,
+                    schema.task == TaskKind::kNextByte ? schema.classes.size() : 0,
                     schema.bags.size()};
   for (const BagColumn& column : schema.bags) features.categories.push_back(column.name);
   return std::make_shared<ModelGraph>(build_model(layers, features, head_for(schema), seed));
@@ -81,10 +82,10 @@ std::string ModelSpec::to_json() const {
   if (negative_rate != 1) object["negative_rate"] = negative_rate;
   if (mean_weight != 1) object["mean_weight"] = mean_weight;
   if (batch > 0) object["batch"] = batch;
-  if (ancestry) {
-    object["init"] = {{"digest", ancestry->digest.hex()},
-                      {"dense_updates", ancestry->dense_updates},
-                      {"table_updates", ancestry->table_updates}};
+  if (warm_start) {
+    object["init"] = {{"digest", warm_start->digest.hex()},
+                      {"dense_updates", warm_start->dense_updates},
+                      {"table_updates", warm_start->table_updates}};
   }
   return object.dump();
 }
@@ -96,7 +97,7 @@ ModelSpec ModelSpec::from_json(std::string_view text, const Origin& where) {
     for (const Json& layer : object.at("layers")) spec.layers.push_back(layer_from(layer, where));
     if (spec.layers.empty()) throw bad_input(where, "the model's description has no layers");
     const std::size_t classes = spec.schema.classes.size();
-    if (spec.schema.task == Problem::kBinary ? classes != 2 : output_count(spec.schema) == 0)
+    if (spec.schema.task == TaskKind::kBinary ? classes != 2 : output_count(spec.schema) == 0)
       throw bad_input(where, "the model's description has the wrong number of classes");
     spec.negative_rate = object.value("negative_rate", 1.0);
     spec.mean_weight = object.value("mean_weight", 1.0);
@@ -104,8 +105,8 @@ ModelSpec ModelSpec::from_json(std::string_view text, const Origin& where) {
     if (spec.negative_rate <= 0 || spec.negative_rate > 1 || spec.mean_weight <= 0 || spec.batch > kMaxBatch)
       throw bad_input(where, "the model's description has a rate, a weight or a batch that is out of range");
     if (const Json init = object.value("init", Json()); !init.is_null()) {
-      spec.ancestry = {Hash128::from_hex(init.at("digest").get<std::string>()).value_or(Hash128{}),
-                       init.at("dense_updates"), init.at("table_updates")};
+      spec.warm_start = {Hash128::from_hex(init.at("digest").get<std::string>()).value_or(Hash128{}),
+                         init.at("dense_updates"), init.at("table_updates")};
     }
     return spec;
   } catch (const Json::exception& error) {

@@ -13,13 +13,13 @@
 namespace lockstep {
 
 // What a job with model.init started from.
-struct Ancestry {
+struct WarmStart {
   Hash128 digest;  // Of its weights and state.
   // How often the optimizers' states had been updated; 0 for one that starts afresh.
   std::uint64_t dense_updates = 0;
   std::uint64_t table_updates = 0;
 
-  bool operator==(const Ancestry&) const = default;
+  bool operator==(const WarmStart&) const = default;
 };
 
 // A model without its weights: how it reads data, and its layers. Stored models carry it, so they do not
@@ -29,7 +29,7 @@ struct ModelSpec {
   std::vector<Layer> layers;
   double negative_rate = 1;  // The share of negatives that its training data kept.
   double mean_weight = 1;    // Of its training samples.
-  std::optional<Ancestry> ancestry;
+  std::optional<WarmStart> warm_start;
   std::uint64_t batch = 0;  // That it was trained with; 0 if it does not say.
 
   // The seed matters only for training.

@@ -4,8 +4,8 @@
 
 #include "data/formats/file_format.h"
 #include "data/schema/labels.h"
+#include "job/batch_schedule.h"
 #include "job/layer_json.h"
-#include "job/timetable.h"
 
 namespace lockstep {
 namespace {
@@ -30,7 +30,7 @@ class UnusedKeys {
   }
 
   void in_data(const DataSpec& given) {
-    const bool is_libsvm = schema_.format == Format::kLibsvm;
+    const bool is_libsvm = schema_.format == InputKind::kLibsvm;
     for (const char* key :
          {"data.label", "data.separator", "data.quote", "data.escape", "data.decimal", "data.missing"})
       warn(key, is_libsvm, "has no effect on libsvm data");
@@ -40,7 +40,7 @@ class UnusedKeys {
       const data::formats::FileFormat& format = data::formats::file_format(*dataset_.spec.format);
       const std::string idle = fmt::format("has no effect on {}", format.title);
       for (const char* key : {"data.separator", "data.quote", "data.escape", "data.columns"})
-        warn(key, format.holds == Format::kCsv && format.name != data::formats::kCsv, idle);
+        warn(key, format.holds == InputKind::kTable && format.name != data::formats::kCsv, idle);
       warn("data.encoding", format.is_binary(), idle);
     }
     warn("data.unseen", given.allows_unseen && schema_.categories.empty() && schema_.bags.empty(),
@@ -52,7 +52,7 @@ class UnusedKeys {
     for (const ColumnReport& column : dataset_.columns)
       warn("data.scale." + column.name, column.role != "number",
            "has no effect, since that column is no number");
-    warn("data.group", schema_.task == Problem::kMulticlass && !data::schema::has_numbered_classes(schema_),
+    warn("data.group", schema_.task == TaskKind::kMulticlass && !data::schema::has_numbered_classes(schema_),
          "has no effect, since classes that are not numbers have no order to rank by");
     warn("data.valid", given.valid.slice && !dataset_.valid,
          "has no effect, since the rows cannot spare a slice");
@@ -99,7 +99,7 @@ class UnusedKeys {
   }
 
   void in_training() {
-    const std::uint64_t steps = Timetable(job_.train, dataset_.train->size()).total_steps();
+    const std::uint64_t steps = BatchSchedule(job_.train, dataset_.train->size()).total_steps();
     warn("optimizer.schedule",
          job_.optimizer.schedule != Schedule::kConstant && job_.optimizer.warmup >= steps,
          "has no effect, since the job ends within optimizer.warmup");

@@ -8,8 +8,8 @@
 
 #include "actors/stop_signals.h"
 #include "api/cluster/submitted_job.h"
+#include "api/run/event_logger.h"
 #include "api/run/job_run.h"
-#include "api/run/narrator.h"
 #include "api/run/resume_rules.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -60,12 +60,12 @@ class Reporter : public Actor<Reporter> {
         log_(log),
         findings_(findings),
         outcome_(outcome),
-        narrator_(first_step(order)),
+        event_logger_(first_step(order)),
         curve_(earlier.curve),
-        timetable_(order.job.train, order.sample_count),
+        batches_(order.job.train, order.sample_count),
         progress_(std::move(earlier)) {
     if (!progress_.total_steps) progress_.steps = first_step(order);
-    progress_.total_steps = timetable_.total_steps();
+    progress_.total_steps = batches_.total_steps();
     progress_.workers = 0;
   }
 
@@ -87,7 +87,7 @@ class Reporter : public Actor<Reporter> {
   void on(const JobEvent& event) {
     watcher_.hear(event, loop_.now());
     std::visit([&](const auto& typed) { hear(typed); }, event);
-    narrator_.hear(event);
+    event_logger_.hear(event);
     LogContext::worker.clear();
   }
 
@@ -125,7 +125,7 @@ class Reporter : public Actor<Reporter> {
     findings_.device = processor_.substr(0, processor_.find('/'));
     findings_.workers = began.workers;
     log_.step = began.step;
-    samples_ = timetable_.samples_before(began.step);
+    samples_ = batches_.samples_before(began.step);
     stepped_at_ = loop_.now();
     interval_ = {};
     progress_.workers = began.workers;
@@ -193,9 +193,9 @@ class Reporter : public Actor<Reporter> {
   LogContext& log_;
   Findings& findings_;
   LocalOutcome& outcome_;
-  Narrator narrator_;
+  EventLogger event_logger_;
   queue::LossCurve curve_;
-  Timetable timetable_;
+  BatchSchedule batches_;
   std::shared_ptr<Coordinator> coordinator_;
   queue::JobProgress progress_;
   std::vector<queue::WorkerTimes> times_;

@@ -138,7 +138,7 @@ std::vector<std::string> columns_read(const Schema& schema) {
 }
 
 void refuse_model_of_text(const Schema& schema, const std::string& run) {
-  if (schema.format != Format::kText) return;
+  if (schema.format != InputKind::kText) return;
   throw bad_input({run}, "this is a model of text, which has no rows to predict",
                   "use lockstep generate to continue a text, or lockstep eval to measure one");
 }

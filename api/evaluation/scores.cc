@@ -33,14 +33,14 @@ std::vector<float> grades_of(const std::vector<LabelClass>& classes) {
 
 Prediction interpret(const Schema& schema, std::span<const float> scores) {
   const double first = scores[0];
-  if (schema.task == Problem::kRegression) return {schema.label_mean + schema.label_deviation * first};
-  if (schema.task == Problem::kBinary) return {1 / (1 + std::exp(-first)), first > 0 ? 1U : 0U};
+  if (schema.task == TaskKind::kRegression) return {schema.label_mean + schema.label_deviation * first};
+  if (schema.task == TaskKind::kBinary) return {1 / (1 + std::exp(-first)), first > 0 ? 1U : 0U};
   const auto best = std::ranges::max_element(scores);
   return {std::exp(*best - log_sum_exp(scores)), static_cast<std::size_t>(best - scores.begin())};
 }
 
 void append_answers(const Schema& schema, std::span<const float> scores, std::vector<double>& answers) {
-  if (schema.task == Problem::kBinary || schema.task == Problem::kRegression)
+  if (schema.task == TaskKind::kBinary || schema.task == TaskKind::kRegression)
     return answers.push_back(interpret(schema, scores).value);
   const double total = log_sum_exp(scores);
   std::ranges::transform(scores, std::back_inserter(answers),
@@ -69,16 +69,16 @@ MetricsTally::MetricsTally(Schema schema, NegativeRates rates)
   // A class with no training sample counts as half of one, so that the guess is never infinitely wrong.
   for (const LabelClass& each : schema_.classes)
     surprise_.push_back(std::max(static_cast<double>(each.count), 0.5));
-  if (schema_.task == Problem::kBinary) surprise_.at(0) /= rates.trained;
+  if (schema_.task == TaskKind::kBinary) surprise_.at(0) /= rates.trained;
   const double total = std::accumulate(surprise_.begin(), surprise_.end(), 0.0);
   for (double& count : surprise_) count = std::log(total / count);
 }
 
 void MetricsTally::add(ConstMatrix scores, std::span<const float> labels, std::span<const float> weights,
                        std::span<const std::uint64_t> groups) {
-  const bool binary = schema_.task == Problem::kBinary;
-  const bool by_group = !groups.empty() && (schema_.task != Problem::kMulticlass || !grades_.empty());
-  const std::size_t positions = schema_.task == Problem::kNextByte ? schema_.context : 1;
+  const bool binary = schema_.task == TaskKind::kBinary;
+  const bool by_group = !groups.empty() && (schema_.task != TaskKind::kMulticlass || !grades_.empty());
+  const std::size_t positions = schema_.task == TaskKind::kNextByte ? schema_.context : 1;
   const std::size_t width = scores.width / positions;
   for (std::size_t at = 0; at < scores.rows * positions; ++at) {
     const std::size_t row = at / positions;
@@ -99,7 +99,7 @@ void MetricsTally::add(ConstMatrix scores, std::span<const float> labels, std::s
 void MetricsTally::add_one(std::span<const float> scores, float label, double weight) {
   const Prediction prediction = interpret(schema_, scores);
   weight_ += weight;
-  if (schema_.task == Problem::kRegression) {
+  if (schema_.task == TaskKind::kRegression) {
     const double truth = schema_.label_origin() + label;
     sums_.loss += weight * std::pow(prediction.value - truth, 2);
     sums_.baseline_loss += weight * std::pow(schema_.label_mean - truth, 2);
@@ -109,7 +109,7 @@ void MetricsTally::add_one(std::span<const float> scores, float label, double we
   correct_ += prediction.likeliest == truth ? weight : 0;
   sums_.baseline_loss += weight * surprise_.at(truth);
   sums_.unseen_labels += schema_.classes[truth].count == 0 ? 1 : 0;
-  if (schema_.task != Problem::kBinary) {
+  if (schema_.task != TaskKind::kBinary) {
     sums_.loss += weight * (log_sum_exp(scores) - scores[truth]);
     return;
   }
@@ -121,7 +121,7 @@ void MetricsTally::add_one(std::span<const float> scores, float label, double we
 
 // Graded classes are ranked by the grade to expect.
 RankedSample MetricsTally::ranked(std::span<const float> scores, float label, double weight) const {
-  if (schema_.task != Problem::kMulticlass)
+  if (schema_.task != TaskKind::kMulticlass)
     return {scores[0], static_cast<float>(schema_.label_origin() + label), static_cast<float>(weight)};
   const double total = log_sum_exp(scores);
   double expected = 0;
@@ -134,10 +134,10 @@ Metrics MetricsTally::finish() {
   metrics.unseen_labels = sums_.unseen_labels;
   if (has_order_) {
     metrics.auc = area_under_curve(ranked_);
-    metrics.groups = measure_groups(grouped_, schema_.task == Problem::kBinary);
+    metrics.groups = measure_groups(grouped_, schema_.task == TaskKind::kBinary);
   }
   if (positives_ > 0) metrics.calibration = predicted_positives_ / positives_;
-  if (schema_.task == Problem::kRegression) {
+  if (schema_.task == TaskKind::kRegression) {
     metrics.rmse = std::sqrt(metrics.loss);
   } else {
     metrics.accuracy = correct_ / weight_;

@@ -14,7 +14,7 @@ UnseenIds::UnseenIds(const StoredModel& model) {
   const Schema& schema = model.spec.schema;
   std::vector<std::string> names = schema.categories;
   std::ranges::transform(schema.bags, std::back_inserter(names), &BagColumn::name);
-  if (schema.format == Format::kLibsvm) names = {"indices"};
+  if (schema.format == InputKind::kLibsvm) names = {"indices"};
   columns_ = std::vector<Tally>(names.size());
   for (std::size_t column = 0; column < names.size(); ++column) columns_[column].name = names[column];
   const WeightLayout& layout = model.graph->weights;

@@ -14,8 +14,8 @@ namespace lockstep {
 namespace {
 
 const char* kind_of_input(const Schema& schema) {
-  if (schema.format == Format::kText) return "text";
-  if (schema.format == Format::kLibsvm) return "libsvm";
+  if (schema.format == InputKind::kText) return "text";
+  if (schema.format == InputKind::kLibsvm) return "libsvm";
   return schema.context > 0 ? "sequence" : "table";
 }
 
@@ -80,9 +80,9 @@ Json describe_tables(const StoredModel& model, const WeightFiles& stored) {
 
 Json describe_output(const ModelSpec& spec) {
   const Schema& schema = spec.schema;
-  if (schema.task == Problem::kRegression)
+  if (schema.task == TaskKind::kRegression)
     return {{"link", "identity"}, {"scale", schema.label_deviation}, {"shift", schema.label_mean}};
-  return {{"link", schema.task == Problem::kBinary ? "sigmoid" : "softmax"},
+  return {{"link", schema.task == TaskKind::kBinary ? "sigmoid" : "softmax"},
           {"scale", 1},
           {"shift", std::log(spec.negative_rate)}};
 }
@@ -92,7 +92,7 @@ Json describe_output(const ModelSpec& spec) {
 Json describe_for_export(const StoredModel& model, const std::string& weights) {
   const Schema& schema = model.spec.schema;
   Json classes = Json::array();
-  if (schema.task != Problem::kNextByte) {
+  if (schema.task != TaskKind::kNextByte) {
     for (const LabelClass& each : schema.classes) classes.push_back(each.name);
   }
   return {{"format", kExportFormat},

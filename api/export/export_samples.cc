@@ -99,7 +99,7 @@ Json samples_of_libsvm(const Predictor& predictor) {
 
 Json samples_of_sequence(const Predictor& predictor) {
   constexpr std::string_view kText = "the quick brown fox jumps over the lazy dog\n";
-  const bool is_text = predictor.schema().format == Format::kText;
+  const bool is_text = predictor.schema().format == InputKind::kText;
   const Batch batch{.size = 1, .numbers = Array<float>::allocate(predictor.schema().number_features())};
   Json input = Json::array();
   for (std::size_t i = 0; i < batch.numbers.size(); ++i) {
@@ -139,7 +139,7 @@ Json first_rows(const Schema& schema, const std::vector<std::string>& data, std:
 
 Json sample_predictions(const Predictor& predictor, Json rows) {
   if (predictor.schema().context > 0) return samples_of_sequence(predictor);
-  if (predictor.schema().format == Format::kLibsvm) return samples_of_libsvm(predictor);
+  if (predictor.schema().format == InputKind::kLibsvm) return samples_of_libsvm(predictor);
   return samples_of_table(predictor, std::move(rows));
 }
 

@@ -39,7 +39,7 @@ class SomeSamples final : public Samples {
 // Of a constant guess over all the training samples, since a few of them may lack a rare class or a huge
 // label.
 double constant_loss(const Schema& schema) {
-  if (schema.task == Problem::kRegression) return schema.label_deviation * schema.label_deviation;
+  if (schema.task == TaskKind::kRegression) return schema.label_deviation * schema.label_deviation;
   double total = 0;
   double sum = 0;
   for (const LabelClass& each : schema.classes) {
@@ -68,12 +68,12 @@ double most_sound_loss(const PreparedJob& prepared, const Metrics& metrics, std:
   const double even = std::max(constant, std::log(std::max(static_cast<double>(schema.classes.size()), 1.0)));
   // A model that has hardly trained is still much as it began, which is no fault of training.
   if (updates < kUpdatesToSettle) return kEarlyExcess * std::max(even, first_logged_loss(prepared.job));
-  return kSettledExcess * (schema.format == Format::kText ? even : constant);
+  return kSettledExcess * (schema.format == InputKind::kText ? even : constant);
 }
 
 bool has_large_raw_values(const PreparedJob& prepared) {
   const Schema& schema = prepared.dataset.schema;
-  const bool is_raw = schema.format == Format::kLibsvm
+  const bool is_raw = schema.format == InputKind::kLibsvm
                           ? schema.entry_scaling == Scaling::kNone
                           : std::ranges::count(schema.numbers, Scaling::kNone, &NumberColumn::scaling) > 0;
   return is_raw && breadth_of(prepared.job, prepared.dataset) > kMostNarrowBreadth;

@@ -33,17 +33,17 @@ Json validation_summary(const PreparedJob& prepared, const Checkpoint& checkpoin
   if (train.early_stop.patience == 0) return summary;
   summary["best_step"] = chosen.step;
   summary["stopped_early"] = has_run_out_of_patience(train, checkpoint) &&
-                             checkpoint.progress.step < prepared.timetable().total_steps();
+                             checkpoint.progress.step < prepared.batches().total_steps();
   return summary;
 }
 
 Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
                const std::optional<Metrics>& test) {
   const std::optional<Checkpoint>& checkpoint = outcome.ended.checkpoint;
-  const Progress progress = checkpoint ? checkpoint->progress : Progress{};
+  const TrainingProgress progress = checkpoint ? checkpoint->progress : TrainingProgress{};
   Json summary = {{"state", outcome.ended.state()},
                   {"steps", progress.step},
-                  {"samples", prepared.timetable().samples_before(progress.step)},
+                  {"samples", prepared.batches().samples_before(progress.step)},
                   {"fingerprint", checkpoint ? Json(checkpoint->fingerprint.hex()) : Json()},
                   {"train_loss", progress.epoch_samples > 0
                                      ? Json(progress.epoch_loss / static_cast<double>(progress.epoch_samples))
@@ -70,7 +70,7 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
   const std::optional<Checkpoint>& checkpoint = folder.checkpoint();
   if (checkpoint && !folder.taken_over())
     log_line(fmt::format("resuming from step {}", checkpoint->progress.step));
-  const bool is_over = checkpoint && is_final(job.train, *checkpoint, prepared.timetable().total_steps());
+  const bool is_over = checkpoint && is_final(job.train, *checkpoint, prepared.batches().total_steps());
   // Otherwise it waits for the workers, whose processors may yet rule the resume out.
   if (!checkpoint || is_over) folder.begin();
   if (is_over) {

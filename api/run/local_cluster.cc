@@ -7,7 +7,7 @@
 
 #include "actors/stop_signals.h"
 #include "actors/supervisor.h"
-#include "api/run/narrator.h"
+#include "api/run/event_logger.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "coordinator/job/coordinator.h"
@@ -72,7 +72,7 @@ class LocalRun : public Actor<LocalRun> {
         join_time_(kStartTime + order.job.cluster.stall_after),
         seats_(order.job.cluster.workers),
         furthest_(first_step(order)),
-        narrator_(furthest_) {}
+        event_logger_(furthest_) {}
 
   void start(std::shared_ptr<Coordinator> coordinator) {
     coordinator_ = std::move(coordinator);
@@ -93,7 +93,7 @@ class LocalRun : public Actor<LocalRun> {
   void on(const JobEvent& event) {
     if (ended_) return;
     watcher_.hear(event, loop_.now());
-    narrator_.hear(event);
+    event_logger_.hear(event);
     std::visit([&](const auto& typed) { hear(typed); }, event);
     if (watcher_.has_seen_enough()) abandon();
   }
@@ -238,7 +238,7 @@ class LocalRun : public Actor<LocalRun> {
   std::map<std::string, WorkerProcess> workers_;
   std::size_t started_ = 0;
   std::uint64_t furthest_;
-  Narrator narrator_;
+  EventLogger event_logger_;
   std::shared_ptr<Coordinator> coordinator_;
   Moment signalled_at_;
   bool ended_ = false;

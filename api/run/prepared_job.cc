@@ -42,18 +42,18 @@ std::string describe_text(const Schema& schema) {
 }
 
 std::string describe_label(const Schema& schema) {
-  if (schema.format == Format::kText) return describe_text(schema);
+  if (schema.format == InputKind::kText) return describe_text(schema);
   const std::string head =
-      fmt::format("label: {}{}", schema.format == Format::kLibsvm ? "" : shown_name(schema.label) + ", ",
+      fmt::format("label: {}{}", schema.format == InputKind::kLibsvm ? "" : shown_name(schema.label) + ", ",
                   name_of(schema.task));
-  if (schema.task == Problem::kRegression)
+  if (schema.task == TaskKind::kRegression)
     return fmt::format("{}, mean {:.4g}, deviation {:.4g}", head, schema.label_mean, schema.label_deviation);
   std::vector<std::string> classes;
   classes.reserve(schema.classes.size());
   for (const LabelClass& each : schema.classes)
     classes.push_back(fmt::format("{} {}", with_commas(each.count), quoted_text(each.name)));
   return fmt::format("{}: {}{}", head, short_list(classes),
-                     schema.task == Problem::kBinary ? " (positive)" : "");
+                     schema.task == TaskKind::kBinary ? " (positive)" : "");
 }
 
 // A GPU has every precision.
@@ -98,7 +98,7 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   complete_job(prepared.job, prepared.dataset, *prepared.graph);
   if (!prepared.job.is_of_first_edition()) prepared.model.batch = prepared.job.train.batch;
   warn_of_unused_keys(prepared.job, given, prepared.dataset, *prepared.graph);
-  if (init) prepared.model.ancestry = init->fit(prepared.graph->weights, prepared.job.warnings);
+  if (init) prepared.model.warm_start = init->fit(prepared.graph->weights, prepared.job.warnings);
   prepare_evaluation(prepared);
   return prepared;
 }
@@ -161,11 +161,11 @@ std::vector<std::string> PreparedJob::description() const {
           : ""));
   lines.push_back(fmt::format("training: {}{} of {} in {}, {} at {:g}",
                               job.train.early_stop.metric ? "up to " : "",
-                              counted(timetable().total_steps(), "step"), counted(job.train.batch, "sample"),
+                              counted(batches().total_steps(), "step"), counted(job.train.batch, "sample"),
                               counted(job.train.lanes, "lane"), job.optimizer.kind, job.optimizer.rate));
   if (tables > 0)
     lines.back() += fmt::format(" (tables: {} at {:g})", job.table_optimizer.kind, job.table_optimizer.rate);
-  if (const std::optional<Ancestry>& start = model.ancestry) {
+  if (const std::optional<WarmStart>& start = model.warm_start) {
     lines.push_back(fmt::format("starting from: {}, {} optimizer state", job.model.init.value_or(""),
                                 start->dense_updates + start->table_updates > 0 ? "with its" : "with no"));
   }

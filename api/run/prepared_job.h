@@ -6,8 +6,8 @@
 
 #include "coordinator/job/job_order.h"
 #include "data/dataset.h"
+#include "job/batch_schedule.h"
 #include "job/model_spec.h"
-#include "job/timetable.h"
 
 namespace lockstep {
 
@@ -18,7 +18,7 @@ struct PreparedJob {
   ModelSpec model;
   std::shared_ptr<const ModelGraph> graph;
 
-  Timetable timetable() const { return {job.train, dataset.train->size()}; }
+  BatchSchedule batches() const { return {job.train, dataset.train->size()}; }
   // One that goes on from a checkpoint keeps the layers that it began with.
   JobOrder order(const std::optional<Checkpoint>& checkpoint) const;
   std::vector<std::string> warnings() const;

@@ -72,9 +72,10 @@ Changes changed_samples(const PreparedJob& prepared, const Job& earlier, const C
 Changes changed_length(const PreparedJob& prepared, const Job& earlier, std::uint64_t step) {
   const Job& job = prepared.job;
   const char* key = job.train.steps > 0 ? "train.steps" : "train.epochs";
-  const std::uint64_t total = prepared.timetable().total_steps();
+  const std::uint64_t total = prepared.batches().total_steps();
   if (total < step) return {{key, fmt::format("the run is at step {}, and the job ends at {}", step, total)}};
-  const std::uint64_t earlier_total = Timetable(earlier.train, prepared.dataset.train->size()).total_steps();
+  const std::uint64_t earlier_total =
+      BatchSchedule(earlier.train, prepared.dataset.train->size()).total_steps();
   const auto has_decayed = [&](const OptimizerSettings& optimizer) {
     return optimizer.schedule != Schedule::kConstant && step > optimizer.warmup;
   };
@@ -85,9 +86,9 @@ Changes changed_length(const PreparedJob& prepared, const Job& earlier, std::uin
 }
 
 Changes changed_start(const PreparedJob& prepared, const Checkpoint& checkpoint) {
-  const std::optional<Ancestry> earlier =
-      ModelSpec::from_json(checkpoint.model, {checkpoint.folder}).ancestry;
-  const std::optional<Ancestry>& now = prepared.model.ancestry;
+  const std::optional<WarmStart> earlier =
+      ModelSpec::from_json(checkpoint.model, {checkpoint.folder}).warm_start;
+  const std::optional<WarmStart>& now = prepared.model.warm_start;
   if (earlier.has_value() != now.has_value())
     return {{"model.init", now ? "the run did not start from model.init"
                                : "the run started from model.init, which is no longer set"}};

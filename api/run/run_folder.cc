@@ -116,7 +116,7 @@ void RunFolder::begin() {
   }
   if (checkpoint_) {
     checkpoints.discard_after(checkpoint_->progress.step);
-    if (!is_replacing() && !is_final(job.train, *checkpoint_, prepared_.timetable().total_steps()))
+    if (!is_replacing() && !is_final(job.train, *checkpoint_, prepared_.batches().total_steps()))
       set_model_aside();
   } else if (!taken_over()) {
     clear_earlier_run();

@@ -6,10 +6,10 @@ namespace lockstep {
 
 TrainingLog::TrainingLog(const JobOrder& order, RunFolder& folder)
     : train_(order.job.train),
-      timetable_(order.job.train, order.sample_count),
+      batches_(order.job.train, order.sample_count),
       validation_(order.checkpoint ? order.checkpoint->validation : std::nullopt),
       folder_(folder),
-      meter_(first_step(order), timetable_.total_steps()) {}
+      meter_(first_step(order), batches_.total_steps()) {}
 
 // A crash may have come between a checkpoint and the logging of its validation.
 void TrainingLog::open(std::uint64_t step) {
@@ -21,7 +21,7 @@ void TrainingLog::open(std::uint64_t step) {
 void TrainingLog::hear(const JobEvent& event, Moment now) {
   const auto* stepped = std::get_if<event::Stepped>(&event);
   const bool validated_step =
-      stepped != nullptr && is_validated(train_, stepped->progress.step, timetable_.total_steps());
+      stepped != nullptr && is_validated(train_, stepped->progress.step, batches_.total_steps());
   // Other steps go to files that are open already, and there are too many to check.
   if (stepped == nullptr || validated_step) folder_.check();
   if (stepped != nullptr) {
@@ -31,10 +31,10 @@ void TrainingLog::hear(const JobEvent& event, Moment now) {
     if (!metrics_) open(began->step);
     recoveries_ += began->recovery ? 1 : 0;
     steps_redone_ += began->steps_redone;
-    meter_.restart(now, timetable_.samples_before(began->step));
+    meter_.restart(now, batches_.samples_before(began->step));
   } else if (const auto* validated = std::get_if<event::Validated>(&event)) {
     if (metrics_) metrics_->add(validated->record.latest);
-    meter_.restart(now, timetable_.samples_before(validated->record.latest.step));
+    meter_.restart(now, batches_.samples_before(validated->record.latest.step));
   } else if (std::holds_alternative<event::Saving>(event) || std::holds_alternative<event::Ended>(event)) {
     // A checkpoint must never be ahead of the log, or a resume would leave a gap in it.
     flush();

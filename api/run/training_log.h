@@ -1,10 +1,10 @@
 #pragma once
 
-#include "api/run/local_cluster.h"
 #include "api/output/metrics_log.h"
 #include "api/output/progress.h"
+#include "api/run/local_cluster.h"
 #include "api/run/run_folder.h"
-#include "job/timetable.h"
+#include "job/batch_schedule.h"
 
 namespace lockstep {
 
@@ -37,7 +37,7 @@ class TrainingLog final : public JobWatcher {
   void open(std::uint64_t step);
 
   TrainSettings train_;
-  Timetable timetable_;
+  BatchSchedule batches_;
   std::optional<ValidationRecord> validation_;  // Of the checkpoint that it starts from.
   RunFolder& folder_;
   std::optional<MetricsLog> metrics_;

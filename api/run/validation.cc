@@ -36,7 +36,7 @@ double mean_weight_of(const Job& job, const Samples& samples) {
 
 // Which metrics there are depends on the task and the samples, so any scores will tell.
 std::vector<std::string> metrics_offered(const Dataset& dataset) {
-  if (dataset.schema.format == Format::kText) return {"loss", "accuracy"};
+  if (dataset.schema.format == InputKind::kText) return {"loss", "accuracy"};
   const std::size_t outputs = output_count(dataset.schema);
   const auto zeros = Array<float>::filled(kSamplesAtOnce * outputs, 0);
   MetricsTally tally(dataset.schema);
@@ -73,8 +73,8 @@ void expect_two_classes(PreparedJob& prepared, const Samples& samples, const std
   constexpr std::uint64_t kHandful = 5;
   Job& job = prepared.job;
   const Schema& schema = prepared.dataset.schema;
-  const bool is_binary = schema.task == Problem::kBinary;
-  if (!is_binary && (schema.task != Problem::kMulticlass || !is_cut_from_training)) return;
+  const bool is_binary = schema.task == TaskKind::kBinary;
+  if (!is_binary && (schema.task != TaskKind::kMulticlass || !is_cut_from_training)) return;
   const std::optional<std::size_t> only = only_class_of(samples);
   if (!only) return;
   const std::string cause =
@@ -110,7 +110,7 @@ void check_early_stop(const Job& job, const Dataset& dataset) {
 
 void prepare_evaluation(PreparedJob& prepared) {
   Job& job = prepared.job;
-  if (job.train.negative_rate.value_or(1) != 1 && prepared.dataset.schema.task != Problem::kBinary) {
+  if (job.train.negative_rate.value_or(1) != 1 && prepared.dataset.schema.task != TaskKind::kBinary) {
     throw bad_input(job.origin_of("train.negative_rate"),
                     fmt::format("train.negative_rate is for a binary task, and this one is {}",
                                 name_of(prepared.dataset.schema.task)));
@@ -135,10 +135,10 @@ void prepare_evaluation(PreparedJob& prepared) {
     expect_two_classes(prepared, *prepared.dataset.valid, "data.valid", job.data.valid.files.empty());
   check_early_stop(job, prepared.dataset);
   if (job.train.early_stop.patience > 0 && !validates_its_start(job) &&
-      job.train.eval_every >= prepared.timetable().total_steps()) {
+      job.train.eval_every >= prepared.batches().total_steps()) {
     job.warnings.push_back(fmt::format(
         "only the last of the {} is validated, so train.early_stop has no effect; lower train.eval_every",
-        counted(prepared.timetable().total_steps(), "step")));
+        counted(prepared.batches().total_steps(), "step")));
   }
 }
 

@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 
 std::string as_finding(const Error& error) { return error.where().text() + ": " + error.cause(); }
 
-void verify_model(const std::string& path, FileVerdict& verdict) {
+void verify_model(const std::string& path, FileCheck& verdict) {
   Files& files = real_files();
   const bool is_folder = !files.head_of(path);
   const std::optional<std::string> model = is_folder ? find_model(files, path) : path;
@@ -57,8 +57,8 @@ Hash128 digest_of_weights(const StoredModel& model) {
 
 }  // namespace
 
-FileVerdict verify_files(const std::string& path) {
-  FileVerdict verdict;
+FileCheck verify_files(const std::string& path) {
+  FileCheck verdict;
   verify_model(path, verdict);
   if (const std::string exported = fs::path(path) / kExportFolder; holds_an_export(exported))
     verify_model(exported, verdict);
@@ -70,7 +70,7 @@ std::optional<std::string> why_model_is_not_of(const std::string& run, const Che
   const std::optional<std::string> model = find_model(files, run);
   const TrainSettings train = parse_stored_job(last.job, last.folder).train;
   if (!model || files.exists(fs::path(run) / kReplacingFile) || last.sample_count == 0 ||
-      !is_final(train, last, Timetable(train, last.sample_count).total_steps()))
+      !is_final(train, last, BatchSchedule(train, last.sample_count).total_steps()))
     return std::nullopt;
   const Checkpoint source = chosen_checkpoint(train, CheckpointDir(files, run), last);
   if (digest_of_weights(read_model_file(files, *model)) == digest_of_weights(model_of(files, source)))

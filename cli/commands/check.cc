@@ -22,7 +22,7 @@ Json data_as_json(const PreparedJob& prepared) {
                {"distinct_ids", dataset.distinct_ids},
                {"columns", Json::array()}};
   for (const LabelClass& each : schema.classes) {
-    if (each.count > 0 || schema.format != Format::kText)
+    if (each.count > 0 || schema.format != InputKind::kText)
       data["classes"].push_back({{"name", each.name}, {"count", each.count}});
   }
   for (const ColumnReport& column : dataset.columns) {
@@ -62,7 +62,7 @@ void check_job(const JobSource& source, const Output& output) {
   report(output,
          {{"job", job_as_json(prepared.job)},
           {"data", data_as_json(prepared)},
-          {"steps", prepared.timetable().total_steps()},
+          {"steps", prepared.batches().total_steps()},
           {"dense_weights", prepared.dense_weights()},
           {"layers", layers},
           {"warnings", prepared.warnings()}},

@@ -44,7 +44,7 @@ class PredictionText {
       : predictor_(predictor),
         copied_(std::move(copied)),
         json_(json),
-        by_class_(predictor.schema().task == Problem::kMulticlass) {
+        by_class_(predictor.schema().task == TaskKind::kMulticlass) {
     std::vector<std::string> taken = {"prediction"};
     if (by_class_ && !json_) taken.emplace_back("probability");
     for (const auto& [name, width] : predictor.model().graph->named_outputs) {
@@ -191,7 +191,7 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
                     "ends the same?",
                     counted(metrics.unseen_labels, "byte")));
   }
-  if (predictor.schema().task == Problem::kBinary && !metrics.auc && std::isfinite(metrics.loss))
+  if (predictor.schema().task == TaskKind::kBinary && !metrics.auc && std::isfinite(metrics.loss))
     log_line("warning: these samples have only one class, so they have no AUC");
   report(output, as_json(metrics), as_text(metrics) + "\n");
 }

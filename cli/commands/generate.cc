@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "base/log.h"
-#include "base/text.h"
-#include "cli/commands/commands.h"
 #include "api/evaluation/byte_sampler.h"
 #include "api/evaluation/predictor.h"
 #include "api/evaluation/reports.h"
 #include "api/run/run_folder.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
 
 namespace lockstep {
 namespace {
@@ -53,7 +53,7 @@ std::uint8_t next_byte(const Predictor& predictor, std::string_view text, const 
 void generate_text(const std::string& run, const Sampling& sampling, const Output& output) {
   check(sampling);
   const Predictor predictor(model_path(run), Predictor::Use::kOneAtATime);
-  if (predictor.schema().format != Format::kText)
+  if (predictor.schema().format != InputKind::kText)
     throw bad_input({run}, "this model was not trained on text",
                     "use lockstep predict, or train a gpt model");
   warn_of_prompt(sampling.prompt, predictor.schema());

@@ -36,12 +36,12 @@ class Comparison final : public JobWatcher {
       : log_(log),
         logged_(log_.next()),
         last_step_(last_step),
-        timetable_(order.job.train, order.sample_count),
+        batches_(order.job.train, order.sample_count),
         meter_(first_step(order), last_step) {}
 
   void hear(const JobEvent& event, Moment now) override {
     if (const auto* began = std::get_if<event::Began>(&event))
-      meter_.restart(now, timetable_.samples_before(began->step));
+      meter_.restart(now, batches_.samples_before(began->step));
     const auto* stepped = std::get_if<event::Stepped>(&event);
     if (stepped == nullptr) return;
     const std::uint64_t step = stepped->progress.step;
@@ -53,7 +53,7 @@ class Comparison final : public JobWatcher {
 
   // A job that reaches its end goes on to its last checkpoint, whose fingerprint is of the whole state.
   bool has_seen_enough() const override {
-    return difference_ || (reached_ >= last_step_ && last_step_ < timetable_.total_steps());
+    return difference_ || (reached_ >= last_step_ && last_step_ < batches_.total_steps());
   }
   bool wants_checkpoint() const override { return false; }
 
@@ -75,7 +75,7 @@ class Comparison final : public JobWatcher {
   MetricsReader log_;
   std::optional<LoggedStep> logged_;
   std::uint64_t last_step_;
-  Timetable timetable_;
+  BatchSchedule batches_;
   TrainingMeter meter_;
   std::uint64_t reached_ = 0;
   std::uint64_t steps_compared_ = 0;
@@ -166,7 +166,7 @@ int verify_without_run(const std::string& path, const Output& output) {
     throw bad_input({path}, "there is no run here",
                     "give the folder that `lockstep run` or `lockstep export` wrote, or a model file");
   }
-  const FileVerdict verdict = verify_files(path);
+  const FileCheck verdict = verify_files(path);
   const char* text = verdict.has_checksums ? "same: the files match their checksums\n"
                                            : "the model can be read, and was written without a checksum\n";
   return report_verdict(output, {{"same", true}, {"has_checksums", verdict.has_checksums}},
@@ -199,7 +199,7 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
     refuse_changed_past(prepared, checkpoints.back(), "verify", "undo the change");
     prepared.model = ModelSpec::from_json(checkpoints.back().model, {checkpoints.back().folder});
   }
-  if (last_step > prepared.timetable().total_steps())
+  if (last_step > prepared.batches().total_steps())
     throw bad_input({log}, fmt::format("it has step {}, which is beyond the job's end", last_step));
 
   JobOrder order = prepared.order(start);

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "job/batch_schedule.h"
 #include "job/early_stop.h"
-#include "job/timetable.h"
 
 namespace lockstep {
 namespace {
@@ -26,7 +26,7 @@ Checkpointer::Checkpointer(Runtime& runtime, const JobOrder& order, Address<JobE
     : runtime_(runtime),
       order_(order),
       observer_(std::move(observer)),
-      total_steps_(Timetable(order.job.train, order.sample_count).total_steps()),
+      total_steps_(BatchSchedule(order.job.train, order.sample_count).total_steps()),
       job_digest_(job_digest_of(order)),
       folder_(runtime.files(), order.job.output.dir, job_digest_),
       latest_(order.checkpoint),
@@ -55,9 +55,9 @@ void Checkpointer::on_began(bool for_the_first_time) {
 
 void Checkpointer::on_commit(std::uint64_t step) {
   failures_.count = 0;
-  const Cadence& cadence = order_.job.output.checkpoint_every;
-  is_due_ = cadence.steps > 0 ? step % cadence.steps == 0
-                              : state_ == State::kIdle && runtime_.now() - ended_at_ >= cadence.time;
+  const Period& period = order_.job.output.checkpoint_every;
+  is_due_ = period.steps > 0 ? step % period.steps == 0
+                             : state_ == State::kIdle && runtime_.now() - ended_at_ >= period.time;
 }
 
 void Checkpointer::go_back_to(std::optional<Checkpoint> checkpoint) {
@@ -76,7 +76,7 @@ std::function<std::optional<Checkpoint>(std::vector<std::string>&)> Checkpointer
   };
 }
 
-message::Save Checkpointer::begin(message::Generation generation, const Progress& progress,
+message::Save Checkpointer::begin(message::Generation generation, const TrainingProgress& progress,
                                   std::size_t owners) {
   state_ = State::kCollecting;
   is_due_ = false;

@@ -50,7 +50,7 @@ class Checkpointer {
   std::function<std::optional<Checkpoint>(std::vector<std::string>& warnings)> search() const;
 
   // Returns what to send to the owners.
-  message::Save begin(message::Generation generation, const Progress& progress, std::size_t owners);
+  message::Save begin(message::Generation generation, const TrainingProgress& progress, std::size_t owners);
   // Returns whether that was the last of the files, so that publication() should follow.
   bool collect(std::uint32_t rank, message::Saved saved);
   bool awaits(std::uint32_t rank) const { return state_ == State::kCollecting && !files_.contains(rank); }

@@ -50,7 +50,7 @@ struct Began {
 
 // After a recovery, a step may be reported again.
 struct Stepped {
-  Progress progress;          // After the step.
+  TrainingProgress progress;  // After the step.
   std::uint64_t samples = 0;  // In all the steps so far.
   double loss = 0;
   double gradient_norm = 0;

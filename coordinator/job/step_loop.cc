@@ -13,18 +13,18 @@ using For = message::Wait::For;
 
 // Losses are reported in the label's own unit, though a regression trains on standardised ones.
 double loss_unit(const Schema& schema) {
-  return schema.task == Problem::kRegression ? schema.label_deviation * schema.label_deviation : 1;
+  return schema.task == TaskKind::kRegression ? schema.label_deviation * schema.label_deviation : 1;
 }
 
 }  // namespace
 
 StepLoop::StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
                    message::Generation generation, std::vector<Member> members, std::size_t owners,
-                   Progress progress)
+                   TrainingProgress progress)
     : network_(network),
       order_(order),
       observer_(std::move(observer)),
-      timetable_(order.job.train, order.sample_count),
+      batches_(order.job.train, order.sample_count),
       generation_(generation),
       members_(std::move(members)),
       owners_(owners),
@@ -89,7 +89,7 @@ void StepLoop::tick() {
 void StepLoop::balance_lanes() {
   // No worker has read this step yet, and each hears of the change before the commit that lets it.
   const std::uint64_t first_step = progress_.step + Lookahead(order_.job.train.staleness).loading;
-  if (!balancer_ || first_step >= timetable_.total_steps() || !balancer_->reconsider()) return;
+  if (!balancer_ || first_step >= batches_.total_steps() || !balancer_->reconsider()) return;
   assign(first_step);
   event::LanesShared shared{first_step};
   for (std::size_t rank = 0; rank < owners_; ++rank)
@@ -137,7 +137,7 @@ message::Verdict StepLoop::commit() {
   const StepVerdict judged = judge_step(order_.job, loss, dense_squares, table_squares);
 
   const double batch_loss = loss.value() * loss_unit(order_.model.schema);
-  if (timetable_.first_position(step) == 0) {
+  if (batches_.first_position(step) == 0) {
     progress_.epoch_loss = 0;
     progress_.epoch_samples = 0;
   }
@@ -145,16 +145,15 @@ message::Verdict StepLoop::commit() {
   if (!judged.skip) {
     ++progress_.updates;
     progress_.epoch_loss += batch_loss;
-    progress_.epoch_samples += timetable_.batch_size(step);
+    progress_.epoch_samples += batches_.batch_size(step);
   }
   has_committed_ = true;
 
   // A skipped step updates nothing, and the bits of its NaNs depend on the processor that summed them.
   const bool hashed = has_fingerprint(order_.job, step) && !judged.skip;
-  observer_(event::Stepped{progress_, timetable_.samples_before(step + 1),
-                           batch_loss / static_cast<double>(timetable_.batch_size(step)),
-                           judged.gradient_norm, judged.skip,
-                           hashed ? std::optional(fingerprint) : std::nullopt});
+  observer_(event::Stepped{progress_, batches_.samples_before(step + 1),
+                           batch_loss / static_cast<double>(batches_.batch_size(step)), judged.gradient_norm,
+                           judged.skip, hashed ? std::optional(fingerprint) : std::nullopt});
   const message::Verdict verdict{tally_of(progress_), judged.dense_clip, judged.table_clip, judged.skip};
   for (std::size_t rank = 0; rank < owners_; ++rank)
     network_.send(members_[rank].peer, message::Commit{generation_, verdict});

@@ -9,15 +9,15 @@
 #include "coordinator/job/blame.h"
 #include "coordinator/job/job_order.h"
 #include "coordinator/job/lane_balancer.h"
-#include "job/timetable.h"
+#include "job/batch_schedule.h"
 #include "transport/messages/network.h"
 
 namespace lockstep {
 
-inline Progress progress_of(const message::Tally& tally) {
+inline TrainingProgress progress_of(const message::Tally& tally) {
   return {tally.step, tally.updates, tally.skipped_in_a_row, tally.epoch_loss, tally.epoch_samples};
 }
-inline message::Tally tally_of(const Progress& progress) {
+inline message::Tally tally_of(const TrainingProgress& progress) {
   return {progress.step, progress.updates, progress.skipped_in_a_row, progress.epoch_loss,
           progress.epoch_samples};
 }
@@ -35,10 +35,10 @@ class StepLoop {
   // Members beyond the first `owners` only hand their slots over.
   StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
            message::Generation generation, std::vector<Member> members, std::size_t owners,
-           Progress progress);
+           TrainingProgress progress);
 
-  const Progress& progress() const { return progress_; }
-  std::uint64_t total_steps() const { return timetable_.total_steps(); }
+  const TrainingProgress& progress() const { return progress_; }
+  std::uint64_t total_steps() const { return batches_.total_steps(); }
   bool is_training() const { return balancer_ != nullptr; }
   bool has_committed() const { return has_committed_; }
 
@@ -67,7 +67,7 @@ class StepLoop {
   Network& network_;
   const JobOrder& order_;
   Address<JobEvent> observer_;
-  Timetable timetable_;
+  BatchSchedule batches_;
   message::Generation generation_;
   std::vector<Member> members_;
   std::size_t owners_;
@@ -77,7 +77,7 @@ class StepLoop {
   std::vector<message::Spent> reported_;
   Duration unreported_for_{0};
 
-  Progress progress_;
+  TrainingProgress progress_;
   bool has_committed_ = false;
   std::unique_ptr<LaneBalancer> balancer_;                                      // Once training has begun.
   std::map<std::uint64_t, std::vector<LaneSpan>> shares_;                       // By first step.

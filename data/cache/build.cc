@@ -113,7 +113,7 @@ class DatasetBuilder {
   }
 
   void synthesise() {
-    if (spec_.task.value_or(Problem::kBinary) != Problem::kBinary) {
+    if (spec_.task.value_or(TaskKind::kBinary) != TaskKind::kBinary) {
       throw bad_input(spec_.origin_of("model.task"), "synthetic clicks are a binary task",
                       "remove model.task");
     }
@@ -256,7 +256,7 @@ class DatasetBuilder {
   void note_columns() {
     note_passed_lines(files_, survey_, 0, manifest_.notes);
     std::ranges::move(checks::find_lookalikes(plan_, files_.front()), std::back_inserter(manifest_.notes));
-    bool has_features = schema().format == Format::kLibsvm;
+    bool has_features = schema().format == InputKind::kLibsvm;
     std::string first_left_out;
     for (const schema::Column& column : plan_.columns) {
       has_features = has_features || column.is_feature();
@@ -358,7 +358,7 @@ CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const s
 
 CacheManifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
                               const std::string& folder, const ReadProgress& progress) {
-  if (schema.format == Format::kText) return build_text_for_model(schema, paths, folder, progress);
+  if (schema.format == InputKind::kText) return build_text_for_model(schema, paths, folder, progress);
   CacheManifest manifest;
   manifest.train =
       read_with_schema(schema, rows::input_for(schema, paths, labels, rows::marks_of_model(schema)), 0,

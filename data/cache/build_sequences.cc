@@ -28,7 +28,7 @@ std::vector<LabelClass> numbered_classes(std::size_t count) {
   return classes;
 }
 
-void expect_task(const DataSpec& spec, Problem task, const char* cause) {
+void expect_task(const DataSpec& spec, TaskKind task, const char* cause) {
   if (spec.task.value_or(task) != task)
     throw bad_input(spec.origin_of("model.task"), cause, "remove model.task");
 }
@@ -117,9 +117,9 @@ std::optional<Hash128> finish_held_out(TextWriter& text, const DataSpec& spec, c
 }  // namespace
 
 CacheManifest build_text(const DataSpec& spec, const std::string& folder, const ReadProgress& progress) {
-  expect_task(spec, Problem::kNextByte, "the task on text is to predict the next byte");
-  CacheManifest manifest{.schema = {.format = Format::kText,
-                                    .task = Problem::kNextByte,
+  expect_task(spec, TaskKind::kNextByte, "the task on text is to predict the next byte");
+  CacheManifest manifest{.schema = {.format = InputKind::kText,
+                                    .task = TaskKind::kNextByte,
                                     .classes = numbered_classes(kByteValues),
                                     .context = spec.context,
                                     .dialect = {spec.dialect.encoding},
@@ -171,8 +171,8 @@ CacheManifest build_text_for_model(const Schema& schema, const std::vector<std::
 }
 
 CacheManifest build_synthetic_sequences(const DataSpec& spec, const std::string& folder) {
-  expect_task(spec, Problem::kMulticlass, "synthetic sequences are a multiclass task");
-  CacheManifest manifest{.schema = {.task = Problem::kMulticlass,
+  expect_task(spec, TaskKind::kMulticlass, "synthetic sequences are a multiclass task");
+  CacheManifest manifest{.schema = {.task = TaskKind::kMulticlass,
                                     .label = "class",
                                     .classes = numbered_classes(SequenceModel::kClasses),
                                     .context = spec.context,

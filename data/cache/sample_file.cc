@@ -80,7 +80,7 @@ SampleHeader header_for(const Schema& schema, std::span<const schema::Column> co
           .labels = has(schema::ColumnRole::kLabel),
           .weights = has(schema::ColumnRole::kWeight),
           .groups = has(schema::ColumnRole::kGroup),
-          .sparse = schema.format == Format::kLibsvm ? 1U : 0U,
+          .sparse = schema.format == InputKind::kLibsvm ? 1U : 0U,
           .bags = static_cast<std::uint32_t>(schema.bags.size())};
 }
 

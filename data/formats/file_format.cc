@@ -26,14 +26,14 @@ bool is_arrow(std::string_view first, std::string_view /*last*/) {
 }
 
 constexpr FileFormat kFileFormats[] = {
-    {kCsv, "CSV", Format::kCsv, nullptr, describe_csv, open_lines},
-    {kLibsvm, "libsvm", Format::kLibsvm, nullptr, describe_libsvm, open_lines},
+    {kCsv, "CSV", InputKind::kTable, nullptr, describe_csv, open_lines},
+    {kLibsvm, "libsvm", InputKind::kLibsvm, nullptr, describe_libsvm, open_lines},
     // It has no rows, and is read by data/cache/build_sequences.h.
-    {kPlainText, "plain text", Format::kText},
-    {"parquet", "Parquet", Format::kCsv, is_parquet, describe_with_arrow, open_with_arrow},
-    {kLibffm, "libffm", Format::kLibsvm, nullptr, describe_libsvm, open_lines},
-    {kJsonLines, "JSON Lines", Format::kCsv, nullptr, describe_json_lines, open_lines},
-    {"arrow", "Arrow", Format::kCsv, is_arrow, describe_with_arrow, open_with_arrow},
+    {kPlainText, "plain text", InputKind::kText},
+    {"parquet", "Parquet", InputKind::kTable, is_parquet, describe_with_arrow, open_with_arrow},
+    {kLibffm, "libffm", InputKind::kLibsvm, nullptr, describe_libsvm, open_lines},
+    {kJsonLines, "JSON Lines", InputKind::kTable, nullptr, describe_json_lines, open_lines},
+    {"arrow", "Arrow", InputKind::kTable, is_arrow, describe_with_arrow, open_with_arrow},
 };
 
 }  // namespace

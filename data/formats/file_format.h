@@ -23,7 +23,7 @@ inline constexpr std::string_view kLibffm = "libffm";
 struct FileFormat {
   std::string_view name;   // As data.format has it.
   std::string_view title;  // For messages.
-  Format holds = Format::kCsv;
+  InputKind holds = InputKind::kTable;
 
   // Whether a file with these first and last bytes is of this format. It is null for the formats of text,
   // which detect_layout() tells apart by their first lines.

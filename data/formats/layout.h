@@ -53,7 +53,7 @@ struct FileLayout {
   values::NumberStyle style;              // See choose_style().
   std::vector<values::ColumnType> types;  // By column, where the format has them.
 
-  bool is_table() const { return file_format(format).holds == Format::kCsv; }
+  bool is_table() const { return file_format(format).holds == InputKind::kTable; }
   Origin header() const { return {path, header_line}; }
   std::size_t own_columns() const { return names.size() - folder_values.size(); }
   values::ColumnType::Kind kind_at(std::size_t position) const {

@@ -62,7 +62,7 @@ void check(const DataSpec& spec) {
   expect(has_texts(spec.bag_weights), "data.bag_weights",
          "needs the text before an item's weight, such as \":\"");
   check_dialect(spec);
-  expect(spec.is_text() || spec.task != Problem::kNextByte, "model.task", "= \"next_byte\" needs text");
+  expect(spec.is_text() || spec.task != TaskKind::kNextByte, "model.task", "= \"next_byte\" needs text");
 }
 
 DataSpec with_defaults(DataSpec spec) {
@@ -92,13 +92,13 @@ void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) 
   const Schema& schema = manifest.schema;
   // Naming the positives, or a multiclass task, would turn the skipped labels into classes.
   const bool keep_open = manifest.skipped_stray_labels;
-  if (!keep_open || schema.task != Problem::kMulticlass) spec.task = schema.task;
+  if (!keep_open || schema.task != TaskKind::kMulticlass) spec.task = schema.task;
   if (!manifest.valid) spec.valid.slice.reset();
   if (spec.is_synthetic()) return;
   if (!keep_open && spec.positive.empty()) spec.positive = schema.positive;
   spec.format = manifest.format;
-  if (schema.format == Format::kLibsvm) spec.scale = {{"*", schema.entry_scaling}};
-  if (schema.format != Format::kCsv) return;
+  if (schema.format == InputKind::kLibsvm) spec.scale = {{"*", schema.entry_scaling}};
+  if (schema.format != InputKind::kTable) return;
   spec.label = schema.label;
   spec.categories = schema.categories;
   spec.numbers.clear();

@@ -40,7 +40,7 @@ class StridedTexts final : public data::values::TypedColumn {
 data::rows::ParsedChunk parse_table(const Schema& schema, const TypedTable& table, std::size_t rows,
                                     bool keep_text) {
   const data::formats::FileLayout layout{.path = kTableInMemory, .names = table.names, .types = table.types};
-  if (schema.format != Format::kCsv || schema.context > 0)
+  if (schema.format != InputKind::kTable || schema.context > 0)
     throw bad_input({layout.path}, "the model does not read a table's columns");
   const data::rows::ReadPlan plan{data::schema::model_columns(schema, false),
                                   data::schema::ValueRule(schema.rule, schema.missing),

@@ -80,13 +80,13 @@ std::vector<formats::FileLayout> detect_layouts(const std::vector<std::string>& 
 }
 
 std::string_view plainest_format(const Schema& schema) {
-  if (schema.format == Format::kLibsvm) return schema.has_fields ? formats::kLibffm : formats::kLibsvm;
-  return schema.format == Format::kText ? kPlainText : formats::kCsv;
+  if (schema.format == InputKind::kLibsvm) return schema.has_fields ? formats::kLibffm : formats::kLibsvm;
+  return schema.format == InputKind::kText ? kPlainText : formats::kCsv;
 }
 
 void expect_format(std::span<const formats::FileLayout> files, const Schema& schema) {
   const auto name = [](std::string_view format) {
-    return formats::file_format(format).holds == Format::kCsv ? "a table" : format;
+    return formats::file_format(format).holds == InputKind::kTable ? "a table" : format;
   };
   const std::string_view wanted = name(plainest_format(schema));
   for (const formats::FileLayout& file : files) {
@@ -136,7 +136,7 @@ InputFiles input_for(const Schema& schema, const std::vector<std::string>& paths
   std::vector<schema::Column>& columns = input.plan.columns;
   formats::LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect),
                              .columns = schema.columns};
-  if (schema.format == Format::kLibsvm) hints.format = plainest_format(schema);
+  if (schema.format == InputKind::kLibsvm) hints.format = plainest_format(schema);
   if (!with_label) hints.optional_column = schema.label;
   for (const schema::Column& column : columns) hints.expected.push_back(column.name);
   input.files = detect_layouts(paths, hints);

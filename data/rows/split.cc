@@ -56,7 +56,7 @@ class SlicePicker {
 
   bool picks(const RowBlock& block, std::size_t row) {
     if (!block.weights.empty() && block.weights[row] == 0) return false;
-    const auto number = task_ == Problem::kRegression
+    const auto number = task_ == TaskKind::kRegression
                             ? 0
                             : static_cast<std::size_t>(coder_.code(block.labels[row]).value_or(0));
     const std::uint64_t place = classes_[number].rows++;
@@ -71,7 +71,7 @@ class SlicePicker {
   // Whether training keeps every class, and a slice of this size can judge a binary task. A few lucky
   // positives would choose the length of a log that has enough rows for one pass to do.
   bool has_the_classes(std::uint64_t size) const {
-    const std::uint64_t fewest = task_ == Problem::kBinary ? std::clamp<std::uint64_t>(size / 50, 1, 10) : 0;
+    const std::uint64_t fewest = task_ == TaskKind::kBinary ? std::clamp<std::uint64_t>(size / 50, 1, 10) : 0;
     return std::ranges::all_of(classes_, [&](const Count& each) {
       return each.picked >= fewest && (each.picked == 0 || each.picked < each.rows);
     });
@@ -86,7 +86,7 @@ class SlicePicker {
   std::uint64_t key_;
   std::uint64_t stride_;
   schema::LabelCoder coder_;
-  Problem task_;
+  TaskKind task_;
   std::vector<Count> classes_;
 };
 

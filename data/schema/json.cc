@@ -42,8 +42,8 @@ std::optional<std::string> text_at(const SortedJson& json, const char* key) {
 
 void check_positions(const Schema& schema) {
   constexpr std::size_t kMost = std::size_t{1} << 16U;
-  const bool is_text = schema.format == Format::kText;
-  expect(is_text == (schema.task == Problem::kNextByte), "its task does not fit its format");
+  const bool is_text = schema.format == InputKind::kText;
+  expect(is_text == (schema.task == TaskKind::kNextByte), "its task does not fit its format");
   expect(schema.context <= kMost && schema.vector_width <= kMost, "its context or its vectors are too long");
   expect((schema.context > 0) == (is_text || schema.vector_width > 0), "its context does not fit its format");
   expect(schema.context == 0 || schema.numbers.size() + schema.categories.size() + schema.bags.size() == 0,
@@ -111,8 +111,8 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     const SortedJson json = SortedJson::parse(text);
     expect(json.at("version") >= 1 && json.at("version") <= kSchemaVersion,
            "it is from another version of Lockstep");
-    Schema schema{.format = named<Format>(json.at("format"), kFormats),
-                  .task = named<Problem>(json.at("task"), kTasks)};
+    Schema schema{.format = named<InputKind>(json.at("format"), kFormats),
+                  .task = named<TaskKind>(json.at("task"), kTasks)};
     json.at("label").get_to(schema.label);
     json.at("classes").get_to(schema.classes);
     json.at("label_mean").get_to(schema.label_mean);
@@ -155,7 +155,7 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     for (const BagColumn& bag : schema.bags) expect(!bag.divider.empty(), "a bag has no divider");
     check_positions(schema);
     expect(schema.label_deviation > 0, "label_deviation is not above 0");
-    expect(schema.format == Format::kCsv ||
+    expect(schema.format == InputKind::kTable ||
                schema.numbers.size() + schema.categories.size() + schema.bags.size() == 0,
            "libsvm has no columns");
     return schema;

@@ -70,7 +70,7 @@ std::string listed(std::vector<std::string> names, bool in_quotes = true) {
 
 // The negative and the positive, if they are plain and the job is binary or all else is rare.
 std::optional<LabelList> plain_pair(LabelList labels, const DataSpec& spec) {
-  if (labels.size() < 2 || spec.task.value_or(Problem::kBinary) != Problem::kBinary) return std::nullopt;
+  if (labels.size() < 2 || spec.task.value_or(TaskKind::kBinary) != TaskKind::kBinary) return std::nullopt;
   std::ranges::sort(labels, std::greater{},
                     [](const Label& label) { return std::pair(label.count, label.key); });
   const auto negative = std::ranges::find_if(labels, is_plain_negative);
@@ -87,13 +87,13 @@ std::optional<LabelList> plain_pair(LabelList labels, const DataSpec& spec) {
 // Some files have true and false, and others 1 and 0.
 bool are_mixed_booleans(const LabelList& labels, const DataSpec& spec) {
   return labels.size() > 2 && spec.edition > kFirstEdition &&
-         spec.task.value_or(Problem::kBinary) == Problem::kBinary &&
+         spec.task.value_or(TaskKind::kBinary) == TaskKind::kBinary &&
          std::ranges::all_of(labels,
                              [](const Label& label) { return is_among(label, {"0", "1", "false", "true"}); });
 }
 
 bool must_be_numbers(const LabelSurvey& survey, const DataSpec& spec) {
-  return spec.task ? spec.task == Problem::kRegression : survey.numbers > survey.texts;
+  return spec.task ? spec.task == TaskKind::kRegression : survey.numbers > survey.texts;
 }
 
 // A few whole numbers that lie close together.
@@ -121,7 +121,7 @@ bool are_counts(const LabelList& labels) {
 }
 
 void set_binary(Schema& schema, const LabelList& negatives, const LabelList& positives) {
-  schema.task = Problem::kBinary;
+  schema.task = TaskKind::kBinary;
   schema.negative = names_of(negatives);
   schema.positive = names_of(positives);
   schema.classes = {{listed(schema.negative, false)}, {listed(schema.positive, false)}};
@@ -143,7 +143,7 @@ void add_spelling(Schema& schema, const std::string& spelling, const LabelList& 
 void use_given_positives(const LabelList& labels, const DataSpec& spec, const Origin& source,
                          Schema& schema) {
   const Origin where = spec.origin_of("data.positive");
-  if (spec.task.value_or(Problem::kBinary) != Problem::kBinary) {
+  if (spec.task.value_or(TaskKind::kBinary) != TaskKind::kBinary) {
     throw bad_input(where, "data.positive is set, but model.task is not \"binary\"", "remove one of them");
   }
   std::vector<LabelKey> keys;
@@ -220,7 +220,7 @@ std::optional<RowError> stray_label(const LabelSurvey& survey, const DataSpec& s
 }
 
 void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& source, Schema& schema) {
-  schema.task = Problem::kRegression;
+  schema.task = TaskKind::kRegression;
   schema.classes.clear();
   const bool numeric = spec.positive.empty() && must_be_numbers(survey, spec);
   if (numeric && (spec.task || survey.values.size() > kMostClasses)) return;
@@ -243,14 +243,14 @@ void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& s
         source, fmt::format("every label is {}, so there is nothing to learn", quoted_text(labels[0].name)),
         "check data.label, or use more rows");
   }
-  if (spec.task ? spec.task == Problem::kBinary : labels.size() == 2) {
+  if (spec.task ? spec.task == TaskKind::kBinary : labels.size() == 2) {
     throw bad_input(
         source,
         fmt::format("it is not plain which of the labels {} is the positive one", listed(names_of(labels))),
         fmt::format("set data.positive, as in positive = {}", quoted_text(labels.back().name)));
   }
   if (numeric && (!are_class_numbers(labels) || (spec.edition > kFirstEdition && are_counts(labels)))) return;
-  schema.task = Problem::kMulticlass;
+  schema.task = TaskKind::kMulticlass;
   for (const Label& label : labels) schema.classes.push_back({label.name});
 }
 
@@ -260,19 +260,19 @@ bool has_numbered_classes(const Schema& schema) {
 }
 
 std::string remedy_for_class(const Schema& schema, const std::string& usual) {
-  if (schema.task != Problem::kMulticlass || !has_numbered_classes(schema)) return usual;
+  if (schema.task != TaskKind::kMulticlass || !has_numbered_classes(schema)) return usual;
   return R"(if the labels are quantities, train with model.task = "regression"; if they are classes, )" +
          usual;
 }
 
 LabelCoder::LabelCoder(const Schema& schema)
-    : is_regression_(schema.task == Problem::kRegression), origin_(schema.label_origin()) {
+    : is_regression_(schema.task == TaskKind::kRegression), origin_(schema.label_origin()) {
   std::vector<std::string> names;
   const auto add = [&](const std::string& name, std::size_t number) {
     classes_.emplace(label_key(name), static_cast<float>(number));
     names.push_back(name);
   };
-  if (schema.task == Problem::kBinary) {
+  if (schema.task == TaskKind::kBinary) {
     for (const std::string& name : schema.positive) add(name, 1);
     for (const std::string& name : schema.negative) add(name, 0);
     // A boolean is the same label as its number.
@@ -286,7 +286,7 @@ LabelCoder::LabelCoder(const Schema& schema)
       add(schema.classes[number].name, number);
   }
   remedy_ = is_regression_ ? "mend it" : remedy_for_class(schema, "use one of " + listed(names));
-  if (schema.task == Problem::kBinary)
+  if (schema.task == TaskKind::kBinary)
     remedy_ += "; list every spelling of the positive class in data.positive";
 }
 

@@ -26,7 +26,7 @@ Schema Schema::canonical() const {
   for (auto* labels : {&plain.positive, &plain.negative})
     std::ranges::transform(*labels, labels->begin(), lower);
   for (LabelClass& each : plain.classes) {
-    if (task == Problem::kBinary) each.name = lower(each.name);
+    if (task == TaskKind::kBinary) each.name = lower(each.name);
   }
   return plain;
 }

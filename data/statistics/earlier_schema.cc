@@ -29,7 +29,7 @@ std::string role_key(schema::ColumnRole role) {
 void expect_positives(const Schema& earlier, const DataSpec& spec) {
   const schema::LabelCoder coder(earlier);
   for (const std::string& name : spec.positive) {
-    if (earlier.task != Problem::kBinary || coder.code(schema::label_key(name)).value_or(0) == 0)
+    if (earlier.task != TaskKind::kBinary || coder.code(schema::label_key(name)).value_or(0) == 0)
       throw contradiction(spec, "data.positive", "no positive label " + quoted_text(name));
   }
 }
@@ -39,7 +39,7 @@ void expect_positives(const Schema& earlier, const DataSpec& spec) {
 DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
   if (spec.task.value_or(earlier.task) != earlier.task)
     throw contradiction(spec, "model.task", "another task");
-  if (spec.has_context() != (earlier.context > 0) || spec.is_text() != (earlier.format == Format::kText))
+  if (spec.has_context() != (earlier.context > 0) || spec.is_text() != (earlier.format == InputKind::kText))
     throw contradiction(spec, "data.train", "another kind of data");
   if (spec.has_context() && spec.context == 0) spec.context = earlier.context;
   if (spec.shared.empty()) spec.shared = earlier.shared;
@@ -48,7 +48,7 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
   if (spec.is_synthetic() || spec.is_text()) return spec;
   expect_positives(earlier, spec);
   if (!spec.missing) spec.missing = earlier.missing;
-  if (earlier.format != Format::kCsv) return spec;
+  if (earlier.format != InputKind::kTable) return spec;
   if (!spec.label) spec.label = earlier.label;
   if (spec.columns.empty()) spec.columns = earlier.columns;
   for (const BagColumn& bag : earlier.bags) {
@@ -64,7 +64,7 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
 
 void follow_columns(const Schema& earlier, const DataSpec& spec, const formats::FileLayout& file,
                     std::span<schema::Column> columns) {
-  if (earlier.format != Format::kCsv) return;
+  if (earlier.format != InputKind::kTable) return;
   const std::vector<schema::Column> known = schema::model_columns(earlier, false);
   schema::find_columns(known, file);
   std::map<std::string, std::size_t> places;
@@ -118,7 +118,7 @@ Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec)
   if (is.format != was.format || is.categories != was.categories ||
       !std::ranges::equal(is.numbers, was.numbers, {}, &NumberColumn::name, &NumberColumn::name))
     throw contradiction(spec, "data.train", "other columns");
-  if (is.format == Format::kLibsvm && !spec.scale.empty() && is.entry_scaling != was.entry_scaling)
+  if (is.format == InputKind::kLibsvm && !spec.scale.empty() && is.entry_scaling != was.entry_scaling)
     throw contradiction(spec, "data.scale", "another scaling");
   Schema schema = earlier;
   if (spec.edition > kFirstEdition) wake_constant_columns(schema, now);

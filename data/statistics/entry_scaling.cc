@@ -57,7 +57,7 @@ void EntryScaler::add_large(std::uint64_t id, float value) {
 
 void EntryScaler::fit(const rows::Spill& rows, const rows::Partition& partition, const DataSpec& spec,
                       Schema& schema) const {
-  if (schema.format != Format::kLibsvm) {
+  if (schema.format != InputKind::kLibsvm) {
     if (largest_ > kMostRawWeight && spec.edition > kFirstEdition) schema.entry_scaling = Scaling::kLog;
     return;
   }

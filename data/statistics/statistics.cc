@@ -276,7 +276,7 @@ Statistics fit_schema(const rows::Spill& rows, const rows::Partition& partition,
     });
     for (const rows::RowBlock& block : blocks) {
       for_training_entries(block, [&](std::uint64_t id, float value) {
-        if (schema.format == Format::kLibsvm) indices.add(scatter(id));
+        if (schema.format == InputKind::kLibsvm) indices.add(scatter(id));
         entries.add(id, value);
       });
     }

@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "job/batch_schedule.h"
 #include "job/early_stop.h"
 #include "job/stored_model.h"
-#include "job/timetable.h"
 #include "store/checkpoint/shard_file.h"
 #include "store/model_file/weight_files.h"
 
@@ -32,7 +32,7 @@ class CheckpointSource final : public InitialWeights::Source {
     digest = checkpoint.fingerprint;
     const Job job = parse_stored_job(checkpoint.job, checkpoint.folder);
     earlier.batch = job.train.batch;
-    const Ancestry before = earlier.ancestry.value_or(Ancestry());
+    const WarmStart before = earlier.warm_start.value_or(WarmStart());
     state = {job.optimizer, job.table_optimizer, before.dense_updates + checkpoint.progress.updates,
              before.table_updates + checkpoint.progress.updates};
     for (const Parameter& parameter : layout_.parameters) shapes[parameter.name] = parameter.shape;
@@ -167,7 +167,7 @@ std::optional<Checkpoint> checkpoint_of_model(Files& files, const std::string& r
   if (steps.empty()) return std::nullopt;
   const Checkpoint last = checkpoints.read(steps.back());
   const TrainSettings train = parse_stored_job(last.job, last.folder).train;
-  if (last.sample_count > 0 && !is_final(train, last, Timetable(train, last.sample_count).total_steps()))
+  if (last.sample_count > 0 && !is_final(train, last, BatchSchedule(train, last.sample_count).total_steps()))
     return std::nullopt;
   return chosen_checkpoint(train, checkpoints, last);
 }

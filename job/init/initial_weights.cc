@@ -97,7 +97,7 @@ void InitialWeights::drop_known_ids(std::vector<std::unordered_set<std::uint64_t
   for (auto& ids : sets) std::erase_if(ids, [&](std::uint64_t id) { return !unknown.contains(id); });
 }
 
-Ancestry InitialWeights::fit(const WeightLayout& layout, std::vector<std::string>& warnings) const {
+WarmStart InitialWeights::fit(const WeightLayout& layout, std::vector<std::string>& warnings) const {
   const Origin where = job_.origin_of("model.init");
   const Shapes wanted = shapes_of(layout);
   const Shapes offered = with_tables(source_->shapes, source_->widths);
@@ -125,9 +125,9 @@ Ancestry InitialWeights::fit(const WeightLayout& layout, std::vector<std::string
   if (!fresh.empty()) warn(fmt::format("model.init lacks {}, which will start afresh", some_of(fresh)));
   if (!unused.empty()) warn(fmt::format("this model has no use for {} of model.init", some_of(unused)));
 
-  Ancestry ancestry{source_->digest};
+  WarmStart warm_start{source_->digest};
   const std::optional<Source::State>& state = source_->state;
-  if (!state) return ancestry;
+  if (!state) return warm_start;
   const auto carried = [&](const OptimizerSettings& was, const OptimizerSettings& now, WeightKind kind) {
     const bool same = keeps_the_same_state(was, now, kind);
     if (!same && (kind == WeightKind::kDense || !layout.tables.empty())) {
@@ -138,14 +138,14 @@ Ancestry InitialWeights::fit(const WeightLayout& layout, std::vector<std::string
     return same;
   };
   if (carried(state->dense_optimizer, job_.optimizer, WeightKind::kDense))
-    ancestry.dense_updates = state->dense_updates;
+    warm_start.dense_updates = state->dense_updates;
   if (carried(state->table_optimizer, job_.table_optimizer, WeightKind::kTable))
-    ancestry.table_updates = state->table_updates;
-  return ancestry;
+    warm_start.table_updates = state->table_updates;
+  return warm_start;
 }
 
-void InitialWeights::load(Shard& shard, const SlotSet& slots, const Ancestry& ancestry) const {
-  if (source_->digest != ancestry.digest) {
+void InitialWeights::load(Shard& shard, const SlotSet& slots, const WarmStart& warm_start) const {
+  if (source_->digest != warm_start.digest) {
     throw bad_input({job_.model.init.value_or("")}, "model.init has changed since the job began",
                     "put it back, or start the job anew");
   }
@@ -157,7 +157,7 @@ void InitialWeights::load(Shard& shard, const SlotSet& slots, const Ancestry& an
   }();
   for (const DensePiece& piece : contents.state.dense)
     overwrite(*source_, layout, piece, shard.dense_planes(),
-              ancestry.dense_updates > 0 ? shard.dense_planes() : 1);
+              warm_start.dense_updates > 0 ? shard.dense_planes() : 1);
   for (const ParameterSlice& past : contents.past) {
     for (const DensePiece& piece : past.dense) overwrite(*source_, layout, piece, 1, 1);
   }
@@ -175,7 +175,7 @@ void InitialWeights::load(Shard& shard, const SlotSet& slots, const Ancestry& an
       // As a task, it counts as progress.
       parallel_for(1, [&](std::size_t /*only*/) {
         shard.add_rows(t, restrided(rows_in(*host, rows, slots),
-                                    ancestry.table_updates > 0 ? stride : table.width, stride));
+                                    warm_start.table_updates > 0 ? stride : table.width, stride));
       });
     });
   }

@@ -31,9 +31,9 @@ class InitialWeights {
   void drop_known_ids(std::vector<std::unordered_set<std::uint64_t>>& sets) const;
 
   // Throws if a shape differs, or if nothing matches. Whatever else does not carry over adds a warning.
-  Ancestry fit(const WeightLayout& layout, std::vector<std::string>& warnings) const;
+  WarmStart fit(const WeightLayout& layout, std::vector<std::string>& warnings) const;
   // In place of Shard::seed(). Throws unless these are still the weights that fit() saw.
-  void load(Shard& shard, const SlotSet& slots, const Ancestry& ancestry) const;
+  void load(Shard& shard, const SlotSet& slots, const WarmStart& warm_start) const;
 
  private:
   const Job& job_;

@@ -231,10 +231,10 @@ void KeyReader::read(const Source& from, std::chrono::milliseconds& time) {
   throw from.wrong(R"(a time such as "500ms", "30s", "5m" or "2h")");
 }
 
-void KeyReader::read(const Source& from, Cadence& cadence) {
-  cadence = {};
-  if (from.value.get<std::string>() != nullptr) return read(from, cadence.time);
-  read(from, cadence.steps, Count{1});
+void KeyReader::read(const Source& from, Period& period) {
+  period = {};
+  if (from.value.get<std::string>() != nullptr) return read(from, period.time);
+  read(from, period.steps, Count{1});
 }
 
 void KeyReader::read(const Source& from, Staleness& staleness) {

@@ -59,7 +59,7 @@ class KeyReader {
   static void read(const Source& from, double& real, Real range);
   static void read(const Source& from, std::array<double, 2>& pair, Real range);
   static void read(const Source& from, std::chrono::milliseconds& time);
-  static void read(const Source& from, Cadence& cadence);
+  static void read(const Source& from, Period& period);
   static void read(const Source& from, Staleness& staleness);
   static void read(const Source& from, std::string& folder, Folder);
   static void read(const Source& from, Layer& layer);

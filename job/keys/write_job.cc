@@ -51,8 +51,8 @@ class KeyWriter {
   static Json written(const Staleness& staleness) {
     return staleness.async ? Json("async") : Json(staleness.steps);
   }
-  static Json written(const Cadence& cadence) {
-    return cadence.steps > 0 ? Json(cadence.steps) : written(cadence.time);
+  static Json written(const Period& period) {
+    return period.steps > 0 ? Json(period.steps) : written(period.time);
   }
   static Json written(const std::vector<Layer>& layers) { return layers_as_json(layers); }
 
@@ -157,7 +157,7 @@ std::map<std::string, std::string> job_as_values(const Job& job) {
 }
 
 std::string name_of(ModelKind kind) { return std::string(keys::kModelKinds[static_cast<std::size_t>(kind)]); }
-std::string name_of(Problem task) { return std::string(keys::kTasks[static_cast<std::size_t>(task)]); }
+std::string name_of(TaskKind task) { return std::string(keys::kTasks[static_cast<std::size_t>(task)]); }
 std::string name_of(Precision precision) {
   return std::string(keys::kPrecisions[static_cast<std::size_t>(precision)]);
 }

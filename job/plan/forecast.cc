@@ -142,11 +142,11 @@ void Forecaster::add_traffic(Forecast& forecast, WorkerShape shape,
 void Forecaster::add_memory(Forecast& forecast, WorkerShape shape,
                             const std::vector<LaneSpan>& shares) const {
   const Footprint need = footprint_of(job_, graph_, tables_, &TableSize::rows, shape);
-  const Timetable timetable(job_.train, dataset_.train->size());
+  const BatchSchedule batches(job_.train, dataset_.train->size());
   const auto workers = static_cast<double>(shape.workers);
   const double computing = std::min(workers, static_cast<double>(job_.train.lanes));
   const BatchIds::Count own = ids_.of(shares[0]);
-  const double batch = ids_.sample_bytes() * static_cast<double>(shares[0].count * timetable.lane_rows());
+  const double batch = ids_.sample_bytes() * static_cast<double>(shares[0].count * batches.lane_rows());
   // Two batches are in hand, with a gradient for each id, and their rows as pulled, joined and summed. The
   // count of rows varies, so the cache of blocks comes to hold those in two sizes.
   const double in_step = 2 * batch + own.ids * kGroupingBytes + own.id_bytes + 2 * 3 * own.row_bytes;
@@ -155,7 +155,7 @@ void Forecaster::add_memory(Forecast& forecast, WorkerShape shape,
   // The pages of the cache that it has read count as its own, up to a window of the shuffle.
   const double mapped =
       ids_.sample_bytes() *
-      static_cast<double>(std::min({dataset_.train->size(), timetable.samples_before(timetable.total_steps()),
+      static_cast<double>(std::min({dataset_.train->size(), batches.samples_before(batches.total_steps()),
                                     SampleOrder::kBlockSamples * SampleOrder::kMostWindowBlocks}));
   // A checkpoint lists the ids in order.
   double saving = 0;

@@ -75,10 +75,10 @@ std::vector<LayerCost> cost_by_layer(const ModelGraph& model, std::size_t lane_r
 }
 
 std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const ModelGraph& graph) {
-  const Timetable timetable(job.train, dataset.train->size());
-  const Optimizer optimizer(job.table_optimizer, WeightKind::kTable, timetable.total_steps());
+  const BatchSchedule batches(job.train, dataset.train->size());
+  const Optimizer optimizer(job.table_optimizer, WeightKind::kTable, batches.total_steps());
   // Part of an epoch meets at least its share of the ids.
-  const double seen = std::min(1.0, static_cast<double>(timetable.samples_before(timetable.total_steps())) /
+  const double seen = std::min(1.0, static_cast<double>(batches.samples_before(batches.total_steps())) /
                                         static_cast<double>(dataset.train->size()));
   const bool sheds_rows = job.tables.min_count > 1 || job.tables.expire_after > 0;
   const std::uint64_t cap = job.tables.max_rows > 0 ? job.tables.max_rows : UINT64_MAX;
@@ -96,7 +96,7 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
 }
 
 BatchIds::BatchIds(const Job& job, const Samples& samples, const ModelGraph& graph)
-    : layout_(graph.weights), lane_rows_(Timetable(job.train, samples.size()).lane_rows()) {
+    : layout_(graph.weights), lane_rows_(BatchSchedule(job.train, samples.size()).lane_rows()) {
   const SampleOrder order{samples.size(), job.seed(), job.data.shuffle};
   batch_ = samples.read(order.at(0, 0, std::min(job.train.batch, samples.size())));
   for (const IdSource& source : layout_.sources) ids_.push_back(ids_of(batch_, source));

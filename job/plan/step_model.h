@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "job/batch_schedule.h"
 #include "job/lanes.h"
-#include "job/timetable.h"
 #include "ops/compiler/cost.h"
 #include "ops/model/model_graph.h"
 

@@ -46,7 +46,7 @@ Json content_of(const Checkpoint& checkpoint) {
   Json shards = Json::array();
   for (const ShardRecord& shard : checkpoint.shards)
     shards.push_back({{"size", shard.size}, {"checksum", shard.checksum.hex()}});
-  const Progress& progress = checkpoint.progress;
+  const TrainingProgress& progress = checkpoint.progress;
   Json content = {{"step", progress.step},
                   {"updates", progress.updates},
                   {"skipped_in_a_row", progress.skipped_in_a_row},

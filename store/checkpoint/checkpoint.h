@@ -15,14 +15,14 @@
 namespace lockstep {
 
 // How far a job has come. With the shards, it is all the state that there is.
-struct Progress {
+struct TrainingProgress {
   std::uint64_t step = 0;     // Steps done.
   std::uint64_t updates = 0;  // Those that were not skipped.
   std::uint64_t skipped_in_a_row = 0;
   double epoch_loss = 0;  // Summed over the samples of the latest epoch,
   std::uint64_t epoch_samples = 0;
 
-  bool operator==(const Progress&) const = default;
+  bool operator==(const TrainingProgress&) const = default;
 };
 
 struct ShardRecord {
@@ -47,7 +47,7 @@ struct ValidationRecord {
 // A checkpoint's manifest.json.
 struct Checkpoint {
   std::string folder;  // Where it was found; not stored.
-  Progress progress;
+  TrainingProgress progress;
   std::string job;    // TOML.
   std::string model;  // ModelSpec as JSON.
   Hash128 data_digest;

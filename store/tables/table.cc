@@ -24,7 +24,7 @@ EmbeddingTable::EmbeddingTable(std::shared_ptr<Kernels> kernels, std::size_t wid
       init_(init),
       chunk_bits_(std::countr_zero(std::bit_ceil(ceil_div(kChunkFloats, stride_)))),
       skipped_rows_((std::size_t{1} << chunk_bits_) - ceil_div(kFirstChunkFloats, stride_)) {
-  if (bounds.expire_after > 0 || bounds.max_rows > 0) recency_.emplace(bounds.expire_after, bounds.max_rows);
+  if (bounds.expire_after > 0 || bounds.max_rows > 0) lru_.emplace(bounds.expire_after, bounds.max_rows);
   if (bounds.min_count > 1) waiting_.emplace(bounds);
 }
 
@@ -56,16 +56,15 @@ Array<float> EmbeddingTable::read_at(const Array<float*>& addresses, const Array
 }
 
 bool EmbeddingTable::dates_from(std::uint32_t row, Mark mark) const {
-  if (!recency_ || row == RowIndex::kAbsent) return row < mark.size;
-  return recency_->clock() - recency_->last_seen(row) >= recency_->clock() - mark.clock;
+  if (!lru_ || row == RowIndex::kAbsent) return row < mark.size;
+  return lru_->clock() - lru_->last_seen(row) >= lru_->clock() - mark.clock;
 }
 
 Array<std::uint32_t> EmbeddingTable::ages(const Array<std::uint64_t>& ids, Mark mark) const {
-  if (!recency_) return {};
+  if (!lru_) return {};
   auto found = Array<std::uint32_t>::allocate(ids.size());
   index_.find(ids.span(), found.data());
-  for (std::uint32_t& each : found)
-    each = each == RowIndex::kAbsent ? 0 : mark.clock - recency_->last_seen(each);
+  for (std::uint32_t& each : found) each = each == RowIndex::kAbsent ? 0 : mark.clock - lru_->last_seen(each);
   return found;
 }
 
@@ -96,7 +95,7 @@ void EmbeddingTable::insert_with_state(const Array<std::uint64_t>& ids, const Ar
                                        const Array<std::uint32_t>& ages) {
   if (ids.empty()) return;
   const std::vector<std::uint32_t> numbers = index_.add(ids.span());
-  if (recency_) recency_->take_up(ids.span(), numbers, ages.span());
+  if (lru_) lru_->take_up(ids.span(), numbers, ages.span());
   kernels_->run(kernel::WriteRows{packed_matrix(rows.data(), ids.size(), stride_),
                                   kernels_->device().upload(make_places(numbers)).data()});
 }
@@ -112,7 +111,7 @@ void EmbeddingTable::keep_only(const SlotSet& slots) {
   const std::vector<RowIndex::Move> moves = index_.keep_only(slots);
   if (size() == before) return;
   last_read_ = {};
-  if (recency_) recency_->keep_only(slots, moves, size());
+  if (lru_) lru_->keep_only(slots, moves, size());
   parallel_blocks(moves.size(), kIdsPerTask, [&](std::size_t begin, std::size_t end) {
     const auto from = Array<float*>::allocate(end - begin);
     const auto to = Array<float*>::allocate(end - begin);
@@ -182,15 +181,15 @@ std::vector<SeenId> EmbeddingTable::ids_seen_in(std::span<const TableRows> gradi
 Array<float*> EmbeddingTable::admit_some(std::span<const TableRows> gradient, const Dropping& dropping) {
   std::vector<SeenId> seen_ids = ids_seen_in(gradient);
   if (waiting_) waiting_->begin_step(seen_ids);
-  if (recency_) {
-    const Array<std::uint64_t> leaving = recency_->begin_step(index_, seen_ids);
+  if (lru_) {
+    const Array<std::uint64_t> leaving = lru_->begin_step(index_, seen_ids);
     if (dropping && !leaving.empty()) dropping(leaving);
     index_.erase(leaving.span());
   }
   // A place may have been another id's, whose state must go.
   const NewRows new_rows = number_new_rows(index_, seen_ids);
   initialise(new_rows.ids, make_places(new_rows.rows), stride_);
-  if (recency_) recency_->end_step(seen_ids);
+  if (lru_) lru_->end_step(seen_ids);
   if (waiting_) waiting_->end_step(seen_ids);
   auto addresses = Array<float*>::allocate(seen_ids.size());
   for (const SeenId& each : seen_ids) addresses[each.place] = each.refused ? nullptr : address(each.row);
@@ -205,7 +204,7 @@ void EmbeddingTable::step_rows(const Array<float*>& addresses, const Array<float
 
 void EmbeddingTable::commit(std::span<const TableRows> gradient, const kernel::UpdateStep& step,
                             const Dropping& dropping) {
-  if (!recency_ && !waiting_) {
+  if (!lru_ && !waiting_) {
     for (const TableRows& part : gradient) step_rows(admit_all(part.ids), part.values, step);
     return;
   }

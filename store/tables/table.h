@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ops/kernels/kernels.h"
-#include "store/tables/waiting_list.h"
+#include "store/tables/admission_counter.h"
 
 namespace lockstep {
 
@@ -35,9 +35,9 @@ class EmbeddingTable {
   std::size_t stride() const { return stride_; }
   const RowIndex& index() const { return index_; }
   // Only a table that can drop rows keeps their ages.
-  bool keeps_ages() const { return recency_.has_value(); }
+  bool keeps_ages() const { return lru_.has_value(); }
   // Null unless ids are counted before they get a row.
-  const WaitingList* waiting() const { return waiting_ ? &*waiting_ : nullptr; }
+  const AdmissionCounter* waiting() const { return waiting_ ? &*waiting_ : nullptr; }
 
   // An absent id is not added. It reads as zeros if ids are counted, or else as the row that it would start
   // with.
@@ -47,7 +47,7 @@ class EmbeddingTable {
   void commit(std::span<const TableRows> gradient, const kernel::UpdateStep& step, const Dropping& dropping);
   void update(const Array<std::uint64_t>& ids, const Array<float>& gradients, const kernel::UpdateStep& step);
 
-  Mark mark() const { return {size(), recency_ ? recency_->clock() : 0}; }
+  Mark mark() const { return {size(), lru_ ? lru_->clock() : 0}; }
   // Whether the row was there at the mark. If it keeps ages, also that no step has had it since.
   bool dates_from(std::uint32_t row, Mark mark) const;
   // As they were at the mark, for rows that date from it. Empty if it keeps none.
@@ -97,8 +97,8 @@ class EmbeddingTable {
   unsigned chunk_bits_;
   std::size_t skipped_rows_;  // That the first chunk lacks, so that a small table takes little memory.
   RowIndex index_;
-  std::optional<Recency> recency_;
-  std::optional<WaitingList> waiting_;
+  std::optional<LruOrder> lru_;
+  std::optional<AdmissionCounter> waiting_;
   std::vector<Array<float>> chunks_;
 
   // A sole worker updates the very array of ids that it last read, which spares looking them up again.

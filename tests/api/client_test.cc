@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-Schema schema_of(Problem task, const std::vector<std::uint64_t>& class_counts) {
+Schema schema_of(TaskKind task, const std::vector<std::uint64_t>& class_counts) {
   Schema schema;
   schema.task = task;
   for (const std::uint64_t count : class_counts) schema.classes.emplace_back().count = count;
@@ -31,7 +31,7 @@ Metrics measure(const Schema& schema, std::vector<float> scores, const std::vect
 }
 
 TEST(Scores, TextIsMeasuredOverItsBytesAndNotItsPadding) {
-  Schema schema = schema_of(Problem::kNextByte, {3, 1});
+  Schema schema = schema_of(TaskKind::kNextByte, {3, 1});
   schema.context = 2;
   std::vector<float> scores{0, 0, std::log(3.0F), 0, 0, std::log(7.0F), 100, 0};
   MetricsTally tally(schema);
@@ -97,19 +97,19 @@ TEST(Metrics, AucEqualsThePairCountWithTies) {
       scores.push_back(static_cast<float>(50 + random() % levels));
       labels.push_back(random() % 3 == 0 ? 1 : 0);
     }
-    EXPECT_DOUBLE_EQ(measure(schema_of(Problem::kBinary, {2, 1}), scores, labels).auc.value_or(-1),
+    EXPECT_DOUBLE_EQ(measure(schema_of(TaskKind::kBinary, {2, 1}), scores, labels).auc.value_or(-1),
                      share_of_ordered_pairs(scores, labels));
   }
 }
 
 TEST(Metrics, ThereIsNoAucForOneClassOrANan) {
-  const Schema schema = schema_of(Problem::kBinary, {1, 1});
+  const Schema schema = schema_of(TaskKind::kBinary, {1, 1});
   EXPECT_FALSE(measure(schema, {1, 2}, {1, 1}).auc);
   EXPECT_FALSE(measure(schema, {1, NAN}, {0, 1}).auc);
 }
 
 TEST(Metrics, BinaryLossIsExactForHugeScores) {
-  const Metrics metrics = measure(schema_of(Problem::kBinary, {3, 1}), {0, 1000, 1000, -2}, {0, 1, 0, 0});
+  const Metrics metrics = measure(schema_of(TaskKind::kBinary, {3, 1}), {0, 1000, 1000, -2}, {0, 1, 0, 0});
   EXPECT_DOUBLE_EQ(metrics.loss, (std::log(2) + 1000 + std::log(1 + std::exp(-2))) / 4);
   EXPECT_DOUBLE_EQ(metrics.baseline_loss, -(3 * std::log(0.75) + std::log(0.25)) / 4);
   EXPECT_EQ(metrics.accuracy, 0.75);
@@ -131,7 +131,7 @@ TEST(Metrics, AWeightCountsAsThatManyRows) {
     many_labels.insert(many_labels.end(), weight, labels.emplace_back(static_cast<float>(random() % 2)));
     many_groups.insert(many_groups.end(), weight, groups.emplace_back(random() % 30));
   }
-  const Schema schema = schema_of(Problem::kBinary, {3, 1});
+  const Schema schema = schema_of(TaskKind::kBinary, {3, 1});
   const auto weighted = measure(schema, scores, labels, weights, groups).by_name();
   const auto repeated = measure(schema, many_scores, many_labels, {}, many_groups).by_name();
   ASSERT_EQ(weighted.size(), 8U);
@@ -143,16 +143,16 @@ TEST(Metrics, AWeightCountsAsThatManyRows) {
 
 TEST(Metrics, GroupsAreRankedApart) {
   // Group 7 is in order, group 8 has its positive last, and group 9 has none.
-  const Metrics metrics = measure(schema_of(Problem::kBinary, {1, 1}), {9, 1, 2, 8, 3, 5}, {1, 1, 0, 0, 0, 0},
-                                  {}, {7, 8, 8, 7, 8, 9});
+  const Metrics metrics = measure(schema_of(TaskKind::kBinary, {1, 1}), {9, 1, 2, 8, 3, 5},
+                                  {1, 1, 0, 0, 0, 0}, {}, {7, 8, 8, 7, 8, 9});
   EXPECT_EQ(metrics.groups.auc, 2.0 / 5);
   EXPECT_EQ(metrics.groups.ndcg, (1 + 0.5) / 2);
-  EXPECT_FALSE(measure(schema_of(Problem::kBinary, {1, 1}), {1, 2}, {0, 1}).groups.ndcg);
+  EXPECT_FALSE(measure(schema_of(TaskKind::kBinary, {1, 1}), {1, 2}, {0, 1}).groups.ndcg);
 }
 
 TEST(Metrics, NdcgSharesTiedPlacesAndHasATopTen) {
   const auto groups_of = [](const std::vector<float>& scores, const std::vector<float>& gains) {
-    return measure(schema_of(Problem::kRegression, {}), scores, gains, {},
+    return measure(schema_of(TaskKind::kRegression, {}), scores, gains, {},
                    std::vector<std::uint64_t>(gains.size()))
         .groups;
   };
@@ -166,13 +166,13 @@ TEST(Metrics, NdcgSharesTiedPlacesAndHasATopTen) {
   EXPECT_FALSE(groups_of({1, 2}, {-1, 3}).ndcg);
 
   // The likeliest grade of the first is the lower, but the one to expect is the higher.
-  Schema graded = schema_of(Problem::kMulticlass, {});
+  Schema graded = schema_of(TaskKind::kMulticlass, {});
   graded.classes = {{"0", 1}, {"1", 1}, {"4", 1}};
   EXPECT_EQ(measure(graded, {0.1F, -9, 0, -9, 9, -9}, {2, 1}, {}, {5, 5}).groups.ndcg, 1);
 }
 
 TEST(Metrics, MulticlassLossIsCrossEntropy) {
-  const Metrics metrics = measure(schema_of(Problem::kMulticlass, {2, 1, 1}), {1, 2, 3, 900, 0, 0}, {2, 1});
+  const Metrics metrics = measure(schema_of(TaskKind::kMulticlass, {2, 1, 1}), {1, 2, 3, 900, 0, 0}, {2, 1});
   EXPECT_NEAR(metrics.loss, (std::log(std::exp(1) + std::exp(2) + std::exp(3)) - 3 + 900) / 2, 1e-12);
   EXPECT_DOUBLE_EQ(metrics.baseline_loss, std::log(4));
   EXPECT_EQ(metrics.accuracy, 0.5);
@@ -180,7 +180,7 @@ TEST(Metrics, MulticlassLossIsCrossEntropy) {
 }
 
 TEST(Metrics, RegressionIsInTheLabelsUnit) {
-  Schema schema = schema_of(Problem::kRegression, {});
+  Schema schema = schema_of(TaskKind::kRegression, {});
   schema.label_mean = 100;
   schema.label_deviation = 10;
   const Metrics metrics = measure(schema, {1, -1}, {111, 97});

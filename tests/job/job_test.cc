@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <set>
 
+#include "job/batch_schedule.h"
 #include "job/keys/keys.h"
 #include "job/model_spec.h"
-#include "job/timetable.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {
@@ -210,7 +210,7 @@ TEST_F(JobTest, WordsReachTheirEnumsInAnyLetterCase) {
   EXPECT_EQ(job.model.kind, ModelKind::kDlrm);
   EXPECT_EQ(job.optimizer.kind, "rowwise_adagrad");
   EXPECT_EQ(job.optimizer.schedule, Schedule::kLinear);
-  EXPECT_EQ(job.data.task, Problem::kRegression);
+  EXPECT_EQ(job.data.task, TaskKind::kRegression);
   EXPECT_EQ(job.data.format, "libsvm");
   EXPECT_EQ(job.cluster.stall_after, 90s);
 }
@@ -366,17 +366,17 @@ TEST_F(JobTest, TablesInheritWhatTheirOptimizerCanUse) {
   EXPECT_EQ(read(text, {"optimizer.tables.final_rate=0"}).table_optimizer.final_rate, 0);
 }
 
-Schema schema_of(Problem task, std::size_t numbers, std::size_t categories) {
-  Schema schema{.format = numbers + categories == 0 ? Format::kLibsvm : Format::kCsv, .task = task};
-  if (task != Problem::kRegression) schema.classes = {{"a", 30}, {"b", 10}};
-  if (task == Problem::kMulticlass) schema.classes.push_back({"c", 0});
+Schema schema_of(TaskKind task, std::size_t numbers, std::size_t categories) {
+  Schema schema{.format = numbers + categories == 0 ? InputKind::kLibsvm : InputKind::kTable, .task = task};
+  if (task != TaskKind::kRegression) schema.classes = {{"a", 30}, {"b", 10}};
+  if (task == TaskKind::kMulticlass) schema.classes.push_back({"c", 0});
   for (std::size_t i = 0; i < numbers; ++i) schema.numbers.push_back({"n" + std::to_string(i)});
   for (std::size_t i = 0; i < categories; ++i) schema.categories.push_back("c" + std::to_string(i));
   return schema;
 }
 
 void expect_a_model(const Job& job, const Schema& schema) {
-  if (job.model.kind == ModelKind::kDlrm && schema.format == Format::kLibsvm) {
+  if (job.model.kind == ModelKind::kDlrm && schema.format == InputKind::kLibsvm) {
     EXPECT_NE(error_of([&] { design_model(job, schema); }).find("libsvm data has none"), std::string::npos);
     return;
   }
@@ -384,8 +384,8 @@ void expect_a_model(const Job& job, const Schema& schema) {
   const ModelSpec spec = ModelSpec::from_json(stored, {});
   EXPECT_EQ(spec.to_json(), stored);
   const std::shared_ptr<const ModelGraph> graph = spec.graph(1);
-  EXPECT_EQ(graph->outputs(), schema.task == Problem::kMulticlass ? 3 : 1);
-  const bool has_ids = !schema.categories.empty() || schema.format == Format::kLibsvm;
+  EXPECT_EQ(graph->outputs(), schema.task == TaskKind::kMulticlass ? 3 : 1);
+  const bool has_ids = !schema.categories.empty() || schema.format == InputKind::kLibsvm;
   EXPECT_TRUE(!has_ids || !graph->weights.tables.empty());
 }
 
@@ -397,7 +397,7 @@ TEST_F(JobTest, EveryModelKindFitsEveryTaskAndMixOfColumns) {
     for (Texts flags : {Texts(), Texts{"model.dropout=0.5"}, bare}) {
       flags.push_back("model.kind=" + kind);
       const Job job = read(kLeast, flags);
-      for (const Problem task : {Problem::kBinary, Problem::kMulticlass, Problem::kRegression}) {
+      for (const TaskKind task : {TaskKind::kBinary, TaskKind::kMulticlass, TaskKind::kRegression}) {
         for (const auto& [numbers, categories] : kColumns) {
           SCOPED_TRACE(::testing::Message()
                        << kind << ", " << name_of(task) << ", " << numbers << " + " << categories);
@@ -413,13 +413,13 @@ TEST_F(JobTest, ALayersMistakeNamesItsLine) {
       "data.train = 'a.csv'\n[model]\nkind = 'graph'\n"
       "[[model.layer]]\nop = 'linear'\nwidth = 4\n[[model.layer]]\nop = 'linear'\nwidth = 2\n");
   const std::string message =
-      error_of([&] { design_model(job, schema_of(Problem::kBinary, 2, 0)).graph(0); });
+      error_of([&] { design_model(job, schema_of(TaskKind::kBinary, 2, 0)).graph(0); });
   EXPECT_TRUE(message.starts_with(scratch_.path("job.toml") + ":7: error: layer \"linear2\": ")) << message;
 }
 
 TEST_F(JobTest, NoGraphOnTextSeesItsLabels) {
-  const Schema text{.format = Format::kText,
-                    .task = Problem::kNextByte,
+  const Schema text{.format = InputKind::kText,
+                    .task = TaskKind::kNextByte,
                     .classes = std::vector<LabelClass>(kByteValues),
                     .context = 4};
   const auto design = [&](const std::string& layers) {
@@ -457,7 +457,7 @@ TEST_F(JobTest, NoGraphOnTextSeesItsLabels) {
 }
 
 TEST_F(JobTest, AStoredModelWithoutItsClassesIsRefused) {
-  for (const Problem task : {Problem::kBinary, Problem::kMulticlass}) {
+  for (const TaskKind task : {TaskKind::kBinary, TaskKind::kMulticlass}) {
     ModelSpec spec = design_model(read(kLeast), schema_of(task, 2, 2));
     spec.schema.classes.clear();
     EXPECT_TRUE(error_of([&] { ModelSpec::from_json(spec.to_json(), {"m"}); }).starts_with("m: error: "));
@@ -479,15 +479,15 @@ TEST_F(JobTest, AModelAndItsDataMustMatch) {
   EXPECT_NE(idle.warnings.at(0).find("model.context has no effect"), std::string::npos);
 }
 
-TEST(Timetable, EachEpochEndsWithItsShortBatch) {
-  const Timetable timetable({.batch = 10, .epochs = 2, .lanes = 4}, 25);
-  EXPECT_EQ(timetable.total_steps(), 6);
-  EXPECT_EQ(timetable.lane_rows(), 3);
+TEST(BatchSchedule, EachEpochEndsWithItsShortBatch) {
+  const BatchSchedule batches({.batch = 10, .epochs = 2, .lanes = 4}, 25);
+  EXPECT_EQ(batches.total_steps(), 6);
+  EXPECT_EQ(batches.lane_rows(), 3);
   std::uint64_t seen = 0;
-  for (std::uint64_t step = 0; step < 6; seen += timetable.batch_size(step++)) {
-    EXPECT_EQ(timetable.samples_before(step), seen);
-    EXPECT_EQ(timetable.epoch(step), seen / 25);
-    EXPECT_EQ(timetable.batch_size(step), step % 3 == 2 ? 5 : 10);
+  for (std::uint64_t step = 0; step < 6; seen += batches.batch_size(step++)) {
+    EXPECT_EQ(batches.samples_before(step), seen);
+    EXPECT_EQ(batches.epoch(step), seen / 25);
+    EXPECT_EQ(batches.batch_size(step), step % 3 == 2 ? 5 : 10);
   }
 }
 

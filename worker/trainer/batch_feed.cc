@@ -8,7 +8,7 @@ namespace {
 
 // A regression learns standardised labels, so that one rate suits any unit.
 Array<float> targets_of(const Batch& batch, const Schema& schema) {
-  if (schema.task != Problem::kRegression) return batch.labels;
+  if (schema.task != TaskKind::kRegression) return batch.labels;
   auto targets = Array<float>::allocate(batch.labels.size());
   const double mean = schema.label_mean - schema.label_origin();
   std::ranges::transform(batch.labels, targets.begin(), [&](float label) {

@@ -9,14 +9,14 @@ namespace lockstep {
 namespace {
 
 Batch read_lanes(const Workload& workload, std::uint64_t step, LaneSpan lanes) {
-  const Timetable& timetable = workload.timetable;
+  const BatchSchedule& batches = workload.batches;
   const auto place = [&](std::uint64_t lane) {
-    return std::min(lane * timetable.lane_rows(), timetable.batch_size(step));
+    return std::min(lane * batches.lane_rows(), batches.batch_size(step));
   };
   const SampleOrder order{workload.samples->size(), workload.job.seed(), workload.job.data.shuffle};
-  const std::uint64_t epoch = timetable.epoch(step);
+  const std::uint64_t epoch = batches.epoch(step);
   Batch batch =
-      workload.samples->read_for_training(order.at(epoch, timetable.first_position(step) + place(lanes.first),
+      workload.samples->read_for_training(order.at(epoch, batches.first_position(step) + place(lanes.first),
                                                    place(lanes.end()) - place(lanes.first)),
                                           order.turn(epoch));
   // With a mean of 1, one rate suits weights in any unit.
@@ -111,7 +111,7 @@ class StripSender {
 LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only)
     : step_(step), lanes_(lanes), tables_only_(tables_only) {
   const Batch batch = read_lanes(workload, step, lanes);
-  const std::size_t lane_rows = workload.timetable.lane_rows();
+  const std::size_t lane_rows = workload.batches.lane_rows();
   for (std::size_t rank = 0; rank < workload.programs.size(); ++rank) {
     batches_.emplace_back(batch, workload.model.schema, workload.layout(), lanes.count * lane_rows,
                           workload.devices.device(rank));

@@ -27,8 +27,8 @@ MeshStep::MeshStep(const Workload& workload, std::uint64_t step, LaneSpan lanes,
     Feed& feed = replica.feed = batches[rank].feed();
     replica.losses = device.allocate<float>(feed.samples);
     feed.step = step;
-    feed.first_place = lanes.first * workload.timetable.lane_rows();
-    feed.gradient_scale = 1 / static_cast<float>(workload.timetable.batch_size(step));
+    feed.first_place = lanes.first * workload.batches.lane_rows();
+    feed.gradient_scale = 1 / static_cast<float>(workload.batches.batch_size(step));
     feed.losses = replica.losses.data();
     for (std::size_t t = 0; t < tables_.size(); ++t) {
       const Table& table = tables_[t];
@@ -64,7 +64,7 @@ Array<float> MeshStep::gradient(LaneSpan subtree, const Program::Finished& finis
 Array<float> MeshStep::losses_on(std::size_t rank, LaneSpan lanes) const {
   const Array<float>& losses = replicas_[rank].losses;
   const auto samples_before = [&](std::uint32_t lane) {
-    return std::min<std::size_t>((lane - lanes_.first) * workload_.timetable.lane_rows(), losses.size());
+    return std::min<std::size_t>((lane - lanes_.first) * workload_.batches.lane_rows(), losses.size());
   };
   return losses.slice(samples_before(lanes.first), samples_before(lanes.end()) - samples_before(lanes.first));
 }

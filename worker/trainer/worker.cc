@@ -16,10 +16,11 @@ std::shared_ptr<ShardState> new_state(const Workload& workload, const message::S
   const SlotSet slots = workload.placement.held_by(start.rank);
   if (!start.job.checkpoint.empty()) {
     // The coordinator has checked it too, but earlier, and perhaps through another machine's cache.
-    const CheckpointDir shelf(files, std::filesystem::path(start.job.checkpoint).parent_path().parent_path());
-    restore_shard(*shard, slots, files, start.job.checkpoint, shelf.read(start.job.tally.step).shards);
-  } else if (start.sources.empty() && workload.model.ancestry) {
-    InitialWeights(files, workload.job).load(*shard, slots, *workload.model.ancestry);
+    const CheckpointDir checkpoints(files,
+                                    std::filesystem::path(start.job.checkpoint).parent_path().parent_path());
+    restore_shard(*shard, slots, files, start.job.checkpoint, checkpoints.read(start.job.tally.step).shards);
+  } else if (start.sources.empty() && workload.model.warm_start) {
+    InitialWeights(files, workload.job).load(*shard, slots, *workload.model.warm_start);
   } else if (start.sources.empty()) {
     shard->seed(slots);
   }

@@ -31,24 +31,24 @@ Workload::Workload(const message::Start& start, const DeviceGroup& own_devices)
       model(ModelSpec::from_json(start.job.model, {kStart})),
       graph(model.graph(job.seed())),
       samples(open_samples(start.job.samples)),
-      timetable(job.train, samples->size()),
+      batches(job.train, samples->size()),
       lookahead(job.train.staleness),
       placement(start.owner_count, start.owners.span(), start.copies.span(), graph->weights.dense_size),
       devices(devices_for(job, own_devices)) {
   for (std::size_t each = 0; each < own_devices.size(); ++each) {
     programs.push_back(cached_program(std::to_string(job.seed()) + " " + start.job.model, graph,
-                                      own_devices.kernels(each), timetable.lane_rows(), Purpose::kTraining,
+                                      own_devices.kernels(each), batches.lane_rows(), Purpose::kTraining,
                                       job.train.precision));
   }
 }
 
 Shard::Setup Workload::shard_setup() const {
-  const Ancestry earlier = model.ancestry.value_or(Ancestry());
+  const WarmStart earlier = model.warm_start.value_or(WarmStart());
   return {kernels,
           layout(),
           job.seed(),
-          Optimizer(job.optimizer, WeightKind::kDense, timetable.total_steps(), earlier.dense_updates),
-          Optimizer(job.table_optimizer, WeightKind::kTable, timetable.total_steps(), earlier.table_updates),
+          Optimizer(job.optimizer, WeightKind::kDense, batches.total_steps(), earlier.dense_updates),
+          Optimizer(job.table_optimizer, WeightKind::kTable, batches.total_steps(), earlier.table_updates),
           job.train.staleness,
           job.tables};
 }

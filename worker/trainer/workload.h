@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "data/samples.h"
+#include "job/batch_schedule.h"
 #include "job/model_spec.h"
-#include "job/timetable.h"
 #include "ops/mesh/device_group.h"
 #include "ops/model/program.h"
 #include "store/shard.h"
@@ -36,7 +36,7 @@ struct Workload {
   ModelSpec model;
   std::shared_ptr<const ModelGraph> graph;
   std::shared_ptr<const Samples> samples;
-  Timetable timetable;
+  BatchSchedule batches;
   Lookahead lookahead;
   Placement placement;
   DeviceGroup devices;

@@ -101,8 +101,8 @@ TEST_F(Text, WhatCannotBeLearntFromIsRefused) {
   EXPECT_THAT(refusal("abcdefgh", text_of(4, 0.01)), HasSubstr("the holdout has 1 byte"));
   EXPECT_THAT(refusal("PK\x03\x04 and more", text_of(4)), HasSubstr("train.csv: error: it is a zip archive"));
   EXPECT_THAT(refusal("\x1F\x8B\x08 cut", text_of(4)), HasSubstr("the compressed file"));
-  EXPECT_THAT(refusal("abcdefgh", {.format = "text", .task = Problem::kBinary}), HasSubstr("next byte"));
-  EXPECT_THAT(refusal("a,y\n1,0\n", {.task = Problem::kNextByte}), HasSubstr("needs text"));
+  EXPECT_THAT(refusal("abcdefgh", {.format = "text", .task = TaskKind::kBinary}), HasSubstr("next byte"));
+  EXPECT_THAT(refusal("a,y\n1,0\n", {.task = TaskKind::kNextByte}), HasSubstr("needs text"));
 }
 
 TEST_F(Text, ADamagedCopyInTheCacheIsRebuilt) {

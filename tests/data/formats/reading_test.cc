@@ -321,7 +321,7 @@ TEST_F(Reading, LibsvmKeepsItsValuesAndIndices) {
       load("# made by hand\n+1 qid:4 18446744073709551615:2.5 0:-1e3 # first\n\n-1\n-1\t7:0\n",
            {.scale = {{"*", Scaling::kNone}}});
   const Batch batch = data.train->read(std::vector<std::uint64_t>{2, 1, 0});
-  EXPECT_EQ(data.schema.format, Format::kLibsvm);
+  EXPECT_EQ(data.schema.format, InputKind::kLibsvm);
   EXPECT_EQ(data.distinct_ids, 3);
   EXPECT_THAT(to_vector(batch.offsets), ElementsAre(0, 1, 1, 3));
   EXPECT_THAT(to_vector(batch.ids), ElementsAre(7, 0, 18446744073709551615U));

@@ -81,7 +81,7 @@ TEST_F(Inference, ExactNamesBeatGlobsAndTheFilledSpecRepeatsTheDataset) {
   const Dataset data = load(table, {.numbers = {"C2"}, .categories = {"c*"}, .ignore = {"*"}});
   EXPECT_THAT(roles(data), ElementsAre("category", "number", "category", "ignored", "ignored", "label"));
   EXPECT_EQ(data.spec.label, "class");
-  EXPECT_EQ(data.spec.task, Problem::kMulticlass);
+  EXPECT_EQ(data.spec.task, TaskKind::kMulticlass);
   const Dataset again = data::loading::load_dataset(data.spec);
   EXPECT_EQ(again.train_digest, data.train_digest);
   EXPECT_EQ(again.schema.to_json(), data.schema.to_json());
@@ -107,8 +107,8 @@ TEST_F(Inference, TakesTheTaskFromTheLabels) {
   EXPECT_THAT(classes(load(labelled({"dog", "None", "cat"}))), ElementsAre("cat:1", "dog:1", "None:1"));
   EXPECT_THAT(classes(load(labelled({"10", "9", "8", "9"}))), ElementsAre("8:1", "9:2", "10:1"));
   EXPECT_THAT(classes(load(labelled({"a", "b", "c"}), {.positive = {"B"}})), ElementsAre("a, c:2", "b:1"));
-  EXPECT_EQ(load(labelled({"100", "250", "300"})).schema.task, Problem::kRegression);
-  EXPECT_EQ(load(labelled({"0", "1"}), {.task = Problem::kRegression}).schema.task, Problem::kRegression);
+  EXPECT_EQ(load(labelled({"100", "250", "300"})).schema.task, TaskKind::kRegression);
+  EXPECT_EQ(load(labelled({"0", "1"}), {.task = TaskKind::kRegression}).schema.task, TaskKind::kRegression);
 
   const Dataset ratings = load(labelled({"0.5", "2.5", "3", "90"}), {.holdout = 0.25});
   EXPECT_DOUBLE_EQ(ratings.schema.label_mean, 2);
@@ -127,7 +127,7 @@ TEST_F(Inference, RefusesLabelsThatAreNotPlain) {
               HasSubstr(":3: error: the label \"tall\" is not a number"));
   EXPECT_THAT(refusal(labelled({"a", "b", "c"}), {.holdout = 0.3}),
               HasSubstr(":4: error: the label \"c\" is only in the holdout"));
-  EXPECT_EQ(refusal(labelled({"0", "1", "2", "1", "0"}), {.task = Problem::kMulticlass}), "no error");
+  EXPECT_EQ(refusal(labelled({"0", "1", "2", "1", "0"}), {.task = TaskKind::kMulticlass}), "no error");
 }
 
 TEST_F(Inference, ATestLabelMustBeOneThatTrainingSawOrThatTheJobExplains) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "job/timetable.h"
+#include "job/batch_schedule.h"
 #include "tests/simulator/jobs/job_maker.h"
 #include "worker/trainer/lookahead.h"
 
@@ -218,7 +218,7 @@ void Audit::check_damage(const std::string& warning) {
 void Audit::check_the_end() {
   if (!violation().empty()) return;
   if (!last_checkpoint_) return violate("nothing is left to happen, and the job is not done");
-  if (last_checkpoint_->progress.step != Timetable(order_.job.train, order_.sample_count).total_steps())
+  if (last_checkpoint_->progress.step != BatchSchedule(order_.job.train, order_.sample_count).total_steps())
     return violate("the job is done before its last step");
   record_.fingerprint = last_checkpoint_->fingerprint;
   if (repeats_reference() && record_.fingerprint != reference_->fingerprint)

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "coordinator/job/coordinator.h"
-#include "job/timetable.h"
+#include "job/batch_schedule.h"
 #include "worker/trainer/worker.h"
 
 namespace lockstep::sim::jobs {
@@ -98,19 +98,19 @@ void Cluster::start_coordinator(Duration pause) {
 }
 
 void Cluster::find_checkpoint(Files& files) {
-  const CheckpointDir shelf(files, order_.job.output.dir);
+  const CheckpointDir checkpoints(files, order_.job.output.dir);
   std::vector<std::string> damage;
-  order_.checkpoint = shelf.latest_sound(damage);
+  order_.checkpoint = checkpoints.latest_sound(damage);
   if (observer_.on_resume) observer_.on_resume(order_.checkpoint, damage);
-  shelf.clear_after(order_.checkpoint ? order_.checkpoint->progress.step : 0);
+  checkpoints.clear_after(order_.checkpoint ? order_.checkpoint->progress.step : 0);
 }
 
 void Cluster::open_job(Node& node) {
   if (!journal_) {
     find_checkpoint(node.process->files());
     if (!node.process->is_alive()) return;
-    if (order_.checkpoint &&
-        order_.checkpoint->progress.step == Timetable(order_.job.train, order_.sample_count).total_steps())
+    if (order_.checkpoint && order_.checkpoint->progress.step ==
+                                 BatchSchedule(order_.job.train, order_.sample_count).total_steps())
       return hear(event::Ended{event::Ended::How::kDone, order_.checkpoint});
     journal_ = open_journal(":memory:");
   }
@@ -226,7 +226,8 @@ void Cluster::corrupt_a_checkpoint(Nemesis& nemesis) {
   const CheckpointDir checkpoints(*files, order_.job.output.dir);
   const std::vector<std::uint64_t> steps = checkpoints.steps();
   // The job's last is the model's source, and its damage is for a resume to find.
-  if (steps.empty() || steps.back() == Timetable(order_.job.train, order_.sample_count).total_steps()) return;
+  if (steps.empty() || steps.back() == BatchSchedule(order_.job.train, order_.sample_count).total_steps())
+    return;
   const std::string folder = checkpoints.folder(steps.back());
   const std::vector<std::string> names = files->list(folder);
   const std::string path = folder + "/" + names[world_.scheduler.dice().below(names.size())];

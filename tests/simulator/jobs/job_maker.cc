@@ -8,8 +8,8 @@
 
 #include "data/loading/load.h"
 #include "data/sampling/sample_order.h"
+#include "job/batch_schedule.h"
 #include "job/defaults.h"
-#include "job/timetable.h"
 #include "store/tables/id_groups.h"
 #include "store/tables/table.h"
 
@@ -53,13 +53,13 @@ std::string bounds_text(std::uint64_t seed) {
 Array<float> steps_within_bounds(const JobOrder& order, const std::set<std::uint64_t>& skipped,
                                  const Array<std::uint64_t>& ids) {
   const Job& job = order.job;
-  const Timetable timetable(job.train, kSamples);
+  const BatchSchedule batches(job.train, kSamples);
   const std::shared_ptr<const Samples> samples = open_samples(order.samples);
   EmbeddingTable table(cpu_kernels(), 1, 0, {}, job.tables);
-  for (std::uint64_t step = 0; step < timetable.total_steps(); ++step) {
+  for (std::uint64_t step = 0; step < batches.total_steps(); ++step) {
     if (skipped.contains(step)) continue;
     const Batch batch = samples->read(SampleOrder{kSamples, job.seed()}.at(
-        timetable.epoch(step), timetable.first_position(step), timetable.batch_size(step)));
+        batches.epoch(step), batches.first_position(step), batches.batch_size(step)));
     const IdGroups seen = distinct_ids(batch.ids.span(), Placement(1, 0));
     const TableRows gradient{
         seen.distinct, Array<float>::filled(seen.distinct.size(), -1),
@@ -131,11 +131,11 @@ JobOrder JobMaker::order_for(Job job) {
 void check_sample_counts(const JobOrder& order, const StoredModel& model,
                          const std::set<std::uint64_t>& skipped) {
   const Job& job = order.job;
-  const Timetable timetable(job.train, kSamples);
+  const BatchSchedule batches(job.train, kSamples);
   std::vector<std::uint64_t> due(kSamples, job.train.epochs);
   for (const std::uint64_t step : skipped) {
     for (const std::uint64_t sample : SampleOrder{kSamples, job.seed()}.at(
-             timetable.epoch(step), timetable.first_position(step), timetable.batch_size(step)))
+             batches.epoch(step), batches.first_position(step), batches.batch_size(step)))
       --due[sample];
   }
   const auto ids = Array<std::uint64_t>::allocate(kSamples);

@@ -1,5 +1,5 @@
 #include "tests/simulator/jobs/simulation.h"
-#include "job/timetable.h"
+#include "job/batch_schedule.h"
 
 #include <fmt/format.h>
 
@@ -32,7 +32,7 @@ void train(World& world, const JobOrder& order, Cluster::Settings settings, Audi
   if (with_faults) {
     nemesis.emplace(world, *cluster,
                     Nemesis::Settings{faults(), settings.hosts, order.job.cluster.stall_after,
-                                      Timetable(order.job.train, order.sample_count).total_steps()},
+                                      BatchSchedule(order.job.train, order.sample_count).total_steps()},
                     [&](Fault fault, const std::string& target) { audit.witness(fault, target); });
   }
   cluster->resume();

@@ -1,4 +1,4 @@
-#include "store/tables/recency.h"
+#include "store/tables/lru_order.h"
 
 #include <algorithm>
 #include <tuple>
@@ -40,23 +40,23 @@ NewRows number_new_rows(RowIndex& index, std::span<SeenId> seen_ids) {
   return new_rows;
 }
 
-Recency::Recency(std::uint64_t expire_after, std::uint64_t most)
+LruOrder::LruOrder(std::uint64_t expire_after, std::uint64_t most)
     : life_(expire_after == 0 || expire_after > kLongestLife ? kLongestLife
                                                              : static_cast<std::uint32_t>(expire_after)),
       most_(most == 0 ? UINT64_MAX : most) {}
 
-void Recency::append(std::uint32_t row, std::uint64_t id, std::uint32_t seen) {
+void LruOrder::append(std::uint32_t row, std::uint64_t id, std::uint32_t seen) {
   if (row >= nodes_.size()) nodes_.resize(std::size_t{row} + 1);
   nodes_[row] = {id, seen, ends_[slot_of(id)].newest, kNone};
   point_neighbours(nodes_[row], row, row);
 }
 
-void Recency::unlink(std::uint32_t row) {
+void LruOrder::unlink(std::uint32_t row) {
   const Node& node = nodes_[row];
   point_neighbours(node, node.newer, node.older);
 }
 
-void Recency::point_neighbours(const Node& node, std::uint32_t newer, std::uint32_t older) {
+void LruOrder::point_neighbours(const Node& node, std::uint32_t newer, std::uint32_t older) {
   Ends& ends = ends_[slot_of(node.id)];
   if (node.older == kNone) {
     ends.oldest = newer;
@@ -70,15 +70,15 @@ void Recency::point_neighbours(const Node& node, std::uint32_t newer, std::uint3
   }
 }
 
-void Recency::take_up(std::span<const std::uint64_t> ids, std::span<const std::uint32_t> rows,
-                      std::span<const std::uint32_t> ages) {
+void LruOrder::take_up(std::span<const std::uint64_t> ids, std::span<const std::uint32_t> rows,
+                       std::span<const std::uint32_t> ages) {
   for (std::size_t i = 0; i < ids.size(); ++i) {
     append(rows[i], ids[i], clock_ - (ages.empty() ? 0 : std::min(ages[i], kLongestLife)));
     unsorted_.set(slot_of(ids[i]));
   }
 }
 
-void Recency::sort_slot(std::size_t slot) {
+void LruOrder::sort_slot(std::size_t slot) {
   std::vector<std::tuple<std::uint32_t, std::uint64_t, std::uint32_t>> order;
   for (std::uint32_t row = std::exchange(ends_[slot], {}).oldest; row != kNone; row = nodes_[row].newer)
     order.emplace_back(~(clock_ - nodes_[row].seen), scatter(nodes_[row].id), row);
@@ -86,7 +86,7 @@ void Recency::sort_slot(std::size_t slot) {
   for (const auto& [youth, key, row] : order) append(row, nodes_[row].id, nodes_[row].seen);
 }
 
-void Recency::keep_only(const SlotSet& slots, std::span<const RowIndex::Move> moves, std::size_t size) {
+void LruOrder::keep_only(const SlotSet& slots, std::span<const RowIndex::Move> moves, std::size_t size) {
   for (const std::uint16_t slot : slot_list(~slots)) ends_[slot] = {};
   for (const auto [from, to] : moves) {
     nodes_[to] = nodes_[from];
@@ -95,7 +95,7 @@ void Recency::keep_only(const SlotSet& slots, std::span<const RowIndex::Move> mo
   nodes_.resize(size);
 }
 
-Array<std::uint64_t> Recency::begin_step(const RowIndex& index, std::span<SeenId> seen_ids) {
+Array<std::uint64_t> LruOrder::begin_step(const RowIndex& index, std::span<SeenId> seen_ids) {
   const Array<std::uint16_t> unsorted = slot_list(std::exchange(unsorted_, {}));
   parallel_for(unsorted.size(), [&](std::size_t i) { sort_slot(unsorted[i]); });
   ++clock_;
@@ -112,8 +112,8 @@ Array<std::uint64_t> Recency::begin_step(const RowIndex& index, std::span<SeenId
   return Array<std::uint64_t>::copy_of(leaving);
 }
 
-void Recency::make_room(std::size_t slot, std::size_t rows, std::span<SeenId> seen_ids,
-                        std::vector<std::uint64_t>& leaving) {
+void LruOrder::make_room(std::size_t slot, std::size_t rows, std::span<SeenId> seen_ids,
+                         std::vector<std::uint64_t>& leaving) {
   const std::size_t quota = most_ / kSlots + (slot < most_ % kSlots ? 1 : 0);
   std::size_t idle = rows;
   std::size_t wanted = 0;
@@ -132,7 +132,7 @@ void Recency::make_room(std::size_t slot, std::size_t rows, std::span<SeenId> se
   }
 }
 
-void Recency::end_step(std::span<const SeenId> seen_ids) {
+void LruOrder::end_step(std::span<const SeenId> seen_ids) {
   for (const SeenId& id : seen_ids) {
     if (!id.refused) append(id.row, id.id, clock_);
   }

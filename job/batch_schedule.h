@@ -9,9 +9,9 @@
 namespace lockstep {
 
 // Which positions of which epoch each step trains on. An epoch ends with its short batch.
-class Timetable {
+class BatchSchedule {
  public:
-  Timetable(const TrainSettings& train, std::uint64_t samples) : train_(train), samples_(samples) {}
+  BatchSchedule(const TrainSettings& train, std::uint64_t samples) : train_(train), samples_(samples) {}
 
   std::uint64_t steps_per_epoch() const { return ceil_div(samples_, train_.batch); }
   std::uint64_t total_steps() const {

@@ -30,13 +30,13 @@ NewRows number_new_rows(RowIndex& index, std::span<SeenId> seen_ids);
 
 // Decides which ids of a RowIndex leave it. Each slot's are linked in order of their last step, and then of
 // their key. That order follows from their ages alone, so every holder of the slot decides alike.
-class Recency {
+class LruOrder {
  public:
   // Steps are counted modulo 2^32, so no id may stay unseen for longer.
   static constexpr std::uint32_t kLongestLife = std::uint32_t{1} << 31;
 
   // 0 for no such limit. The slots share `most` evenly.
-  Recency(std::uint64_t expire_after, std::uint64_t most);
+  LruOrder(std::uint64_t expire_after, std::uint64_t most);
 
   // It starts anywhere: only its differences are stored or sent.
   std::uint32_t clock() const { return clock_; }

@@ -5,9 +5,9 @@
 namespace lockstep {
 
 // Logs what a job's user should know of its events.
-class Narrator {
+class EventLogger {
  public:
-  explicit Narrator(std::uint64_t first_step) : furthest_(first_step) {}
+  explicit EventLogger(std::uint64_t first_step) : furthest_(first_step) {}
 
   void hear(const JobEvent& event);
 

@@ -1,11 +1,11 @@
-#include "api/run/narrator.h"
+#include "api/run/event_logger.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "api/evaluation/reports.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "api/evaluation/reports.h"
 
 namespace lockstep {
 namespace {
@@ -46,11 +46,11 @@ void say(const event::LanesShared& shared) {
 }  // namespace
 
 template <class Event>
-void Narrator::tell(const Event& event) {
+void EventLogger::tell(const Event& event) {
   if constexpr (requires { say(event); }) say(event);
 }
 
-void Narrator::tell(const event::Began& began) {
+void EventLogger::tell(const event::Began& began) {
   const std::string members = counted(began.workers, "worker");
   if (began.recovery) {
     log_line(fmt::format("recovered: going on from step {} on {}", began.step, members));
@@ -61,14 +61,14 @@ void Narrator::tell(const event::Began& began) {
   log_debug("the workers run on " + began.processor);
 }
 
-void Narrator::tell(const event::Stepped& stepped) {
+void EventLogger::tell(const event::Stepped& stepped) {
   if (stepped.progress.step <= furthest_) return;
   furthest_ = stepped.progress.step;
   if (stepped.skipped)
     log_line(fmt::format("warning: step {} is skipped: its gradient is not finite", furthest_));
 }
 
-void Narrator::hear(const JobEvent& event) {
+void EventLogger::hear(const JobEvent& event) {
   std::visit([&](const auto& typed) { tell(typed); }, event);
 }
 

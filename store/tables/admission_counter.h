@@ -5,18 +5,18 @@
 #include <span>
 
 #include "base/parameter_slice.h"
-#include "store/tables/recency.h"
+#include "store/tables/lru_order.h"
 #include "store/tables/table_options.h"
 
 namespace lockstep {
 
 // Counts the ids that have no row yet. Counts are exact, so no id is admitted early. The list is bounded as a
 // table is: it forgets the ids that were seen longest ago.
-class WaitingList {
+class AdmissionCounter {
  public:
   static constexpr std::uint64_t kUsualLength = std::uint64_t{1} << 22;
 
-  explicit WaitingList(const TableOptions& settings);
+  explicit AdmissionCounter(const TableOptions& settings);
 
   std::size_t size_of(std::size_t slot) const { return index_.size_of(slot); }
 
@@ -33,7 +33,7 @@ class WaitingList {
  private:
   std::uint64_t min_count_;
   RowIndex index_;
-  Recency recency_;
+  LruOrder lru_;
   std::deque<std::uint32_t> counts_;  // By number.
 };
 

@@ -1,14 +1,14 @@
-#include "store/tables/waiting_list.h"
+#include "store/tables/admission_counter.h"
 
 #include <algorithm>
 
 namespace lockstep {
 
-WaitingList::WaitingList(const TableOptions& settings)
+AdmissionCounter::AdmissionCounter(const TableOptions& settings)
     : min_count_(settings.min_count),
-      recency_(settings.expire_after, settings.max_counted > 0 ? settings.max_counted : kUsualLength) {}
+      lru_(settings.expire_after, settings.max_counted > 0 ? settings.max_counted : kUsualLength) {}
 
-void WaitingList::begin_step(std::span<SeenId> seen_ids) const {
+void AdmissionCounter::begin_step(std::span<SeenId> seen_ids) const {
   std::vector<std::uint64_t> ids;
   for (const SeenId& id : seen_ids) {
     if (id.row == RowIndex::kAbsent) ids.push_back(id.id);
@@ -24,7 +24,7 @@ void WaitingList::begin_step(std::span<SeenId> seen_ids) const {
   }
 }
 
-void WaitingList::end_step(std::span<const SeenId> seen_ids) {
+void AdmissionCounter::end_step(std::span<const SeenId> seen_ids) {
   std::vector<std::uint64_t> admitted;
   std::vector<SeenId> rest;
   for (const SeenId& id : seen_ids) {
@@ -32,20 +32,20 @@ void WaitingList::end_step(std::span<const SeenId> seen_ids) {
       rest.push_back({.key = id.key, .id = id.id, .count = id.count, .row = id.waiting});
     } else if (id.waiting != RowIndex::kAbsent) {
       admitted.push_back(id.id);
-      recency_.forget(id.waiting);
+      lru_.forget(id.waiting);
     }
   }
   index_.erase(admitted);
-  index_.erase(recency_.begin_step(index_, rest).span());
+  index_.erase(lru_.begin_step(index_, rest).span());
   number_new_rows(index_, rest);
-  recency_.end_step(rest);
+  lru_.end_step(rest);
   counts_.resize(index_.numbers());
   for (const SeenId& id : rest) {
     if (!id.refused) counts_[id.row] = id.count;
   }
 }
 
-TableRows WaitingList::list(const SlotSet& slots) const {
+TableRows AdmissionCounter::list(const SlotSet& slots) const {
   const Array<std::uint16_t> chosen = slot_list(slots);
   std::size_t size = 0;
   for (const std::uint16_t slot : chosen) size += size_of(slot);
@@ -57,23 +57,23 @@ TableRows WaitingList::list(const SlotSet& slots) const {
     index_.visit(slot, [&](std::uint64_t id, std::uint32_t number) {
       waiting.ids[next] = id;
       waiting.counts[next] = counts_[number];
-      waiting.ages[next++] = recency_.clock() - recency_.last_seen(number);
+      waiting.ages[next++] = lru_.clock() - lru_.last_seen(number);
     });
   }
   return waiting;
 }
 
-void WaitingList::take_up(const TableRows& waiting) {
+void AdmissionCounter::take_up(const TableRows& waiting) {
   const std::vector<std::uint32_t> numbers = index_.add(waiting.ids.span());
-  recency_.take_up(waiting.ids.span(), numbers, waiting.ages.span());
+  lru_.take_up(waiting.ids.span(), numbers, waiting.ages.span());
   counts_.resize(index_.numbers());
   for (std::size_t i = 0; i < numbers.size(); ++i)
     counts_[numbers[i]] = waiting.counts.empty() ? 1 : waiting.counts[i];
 }
 
-void WaitingList::keep_only(const SlotSet& slots) {
+void AdmissionCounter::keep_only(const SlotSet& slots) {
   const std::vector<RowIndex::Move> moves = index_.keep_only(slots);
-  recency_.keep_only(slots, moves, index_.numbers());
+  lru_.keep_only(slots, moves, index_.numbers());
   for (const auto [from, to] : moves) counts_[to] = counts_[from];
   counts_.resize(index_.numbers());
 }
