@@ -31,8 +31,8 @@ std::string own_program() {
   return std::filesystem::equivalent(path, kSelf, ignored) ? path.string() : kSelf;
 }
 
-Descriptor memory_holding(const std::string& text) {
-  Descriptor memory(memfd_create("input", MFD_CLOEXEC));
+storage::Descriptor memory_holding(const std::string& text) {
+  storage::Descriptor memory(memfd_create("input", MFD_CLOEXEC));
   if (!memory.is_open() ||
       pwrite(memory.get(), text.data(), text.size(), 0) != static_cast<ssize_t>(text.size()))
     throw os_failure("write", "a child process's input");
@@ -70,7 +70,7 @@ ChildProcess::ChildProcess(const ChildCommand& command, int channel) {
   words.reserve(arguments.size() + 1);
   for (std::string& word : arguments) words.push_back(word.data());
   words.push_back(nullptr);
-  const Descriptor memory = memory_holding(command.input);
+  const storage::Descriptor memory = memory_holding(command.input);
   const pid_t parent = getpid();
   // Until its exec the child has this process's handlers, which would take its signals for their own.
   const std::vector<int>& handled = stop_signals();

@@ -86,7 +86,7 @@ std::unique_ptr<WorkQueue> EventLoop::make_queue(const std::string& name) {
   return std::make_unique<ThreadQueue>(name);
 }
 
-Files& EventLoop::files() { return real_files(); }
+storage::Files& EventLoop::files() { return storage::real_files(); }
 
 std::uint64_t EventLoop::random() {
   std::random_device source;

@@ -26,7 +26,7 @@ class EventLoop final : public Runtime {
   void post(Task task) override;
   void after(Duration delay, Task task) override;
   std::unique_ptr<WorkQueue> make_queue(const std::string& name) override;
-  Files& files() override;
+  lockstep::storage::Files& files() override;
   std::uint64_t random() override;
 
   // Runs `task` once, when `descriptor` can be read; at once if it already can.

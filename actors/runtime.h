@@ -34,7 +34,7 @@ class Runtime {
   virtual void post(Task task) = 0;
   virtual void after(Duration delay, Task task) = 0;
   virtual std::unique_ptr<WorkQueue> make_queue(const std::string& name) = 0;
-  virtual Files& files() = 0;
+  virtual storage::Files& files() = 0;
   // For ids that must not collide, and pauses that must not coincide. No result may depend on it.
   virtual std::uint64_t random() = 0;
 };

@@ -72,8 +72,8 @@ class FrameReader {
 
 class RealChild final : public Child {
  public:
-  RealChild(EventLoop& loop, const ChildCommand& command, Supervisor::Handlers handlers, Descriptor near_end,
-            const Descriptor& far_end)
+  RealChild(EventLoop& loop, const ChildCommand& command, Supervisor::Handlers handlers,
+            storage::Descriptor near_end, const storage::Descriptor& far_end)
       : loop_(loop),
         on_exit_(std::move(handlers.on_exit)),
         socket_(std::move(near_end)),
@@ -109,7 +109,7 @@ class RealChild final : public Child {
 
   EventLoop& loop_;
   std::function<void(const ChildExit&)> on_exit_;
-  Descriptor socket_;
+  storage::Descriptor socket_;
   ChildProcess process_;
   std::optional<FrameReader> reader_;
 };
@@ -122,8 +122,8 @@ class RealSupervisor final : public Supervisor {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
       throw os_failure("create", "a socket");
-    return std::make_unique<RealChild>(loop_, command, std::move(handlers), Descriptor(ends[0]),
-                                       Descriptor(ends[1]));
+    return std::make_unique<RealChild>(loop_, command, std::move(handlers), storage::Descriptor(ends[0]),
+                                       storage::Descriptor(ends[1]));
   }
 
  private:

@@ -59,22 +59,23 @@ class DelayedNetwork final : public Network {
 int serve(const std::vector<std::string>& words, Duration delay) {
   std::map<std::string, std::string> flags;
   for (std::size_t i = 1; i + 1 < words.size(); i += 2) flags[words[i]] = words[i + 1];
-  const WorkerOptions options{flags.at("--coordinator"), flags.at("--token-file"), flags.at("--device"),
-                              std::stoul(flags.at("--threads")), flags.at("--name")};
-  return serve_as_member(
+  const devices::WorkerOptions options{flags.at("--coordinator"), flags.at("--token-file"),
+                                       flags.at("--device"), std::stoul(flags.at("--threads")),
+                                       flags.at("--name")};
+  return devices::serve_as_member(
       options, Token::from_file(options.token_file), [&](Runtime& runtime, std::unique_ptr<Network> network) {
         return std::make_unique<DelayedNetwork>(runtime, std::move(network), options.coordinator, delay);
       });
 }
 
-int run(const std::vector<std::string>& words) {
+int run_delayed(const std::vector<std::string>& words) {
   const char* delay = std::getenv("DELAY_US");
   if (words.empty() || delay == nullptr)
     throw bad_input({}, "use: DELAY_US=N delayed_run JOB.toml [KEY=VALUE]...");
   if (words[0] == "worker") return serve(words, std::chrono::microseconds(std::stoul(delay)));
   JobSource source{words[0]};
   for (std::size_t i = 1; i < words.size(); ++i) source.overrides.push_back({words[i], words[i]});
-  return run_job(source, EarlierRun::kReplace, {std::cout, true});
+  return run_job(source, run::EarlierRun::kReplace, {std::cout, true});
 }
 
 }  // namespace
@@ -82,7 +83,7 @@ int run(const std::vector<std::string>& words) {
 
 int main(int count, char** words) {
   try {
-    return lockstep::run({words + 1, words + count});
+    return lockstep::run_delayed({words + 1, words + count});
   } catch (...) {
     lockstep::log_line(lockstep::current_error().what());
     return 1;

@@ -116,9 +116,9 @@ class CommandLine {
     return source;
   }
 
-  EarlierRun earlier_run() const {
-    if (resume_) return EarlierRun::kResume;
-    return force_ ? EarlierRun::kReplace : EarlierRun::kRefuse;
+  run::EarlierRun earlier_run() const {
+    if (resume_) return run::EarlierRun::kResume;
+    return force_ ? run::EarlierRun::kReplace : run::EarlierRun::kRefuse;
   }
 
   void add_job_commands() {
@@ -280,11 +280,11 @@ class CommandLine {
     add_network_option(coordinator, coordinator_.trusted_network);
 
     CLI::App& worker = cluster_command("worker", "Serve a coordinator's jobs", [this] {
-      WorkerOptions& options = node_.worker;
+      devices::WorkerOptions& options = node_.worker;
       options.coordinator = cluster_.coordinator;
       options.token_file = cluster_.token_file;
-      status_ =
-          member_ ? serve_as_member(options, Token::from_file(options.token_file)) : serve_as_worker(node_);
+      status_ = member_ ? devices::serve_as_member(options, Token::from_file(options.token_file))
+                        : serve_as_worker(node_);
     });
     worker.add_option("--device", node_.worker.device, "auto, cpu, cuda, cuda:N, or several as cuda:0,1")
         ->type_name("D");
@@ -390,7 +390,7 @@ class CommandLine {
   std::vector<std::string> data_;
   PredictOptions predict_;
   ExportOptions export_;
-  Sampling sampling_;
+  evaluation::Sampling sampling_;
   RowQuery query_;
   PlanOptions plan_;
   VerifyOptions verify_;

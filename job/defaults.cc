@@ -45,11 +45,11 @@ void choose_text(Job& job) {
 
 // An adaptive optimizer moves every weight by about its rate, and the moves of a wide layer add up. So towers
 // take smaller steps than tables, whose rows are few to a sample and seldom touched.
-double default_rate(StepSize size, const ModelSettings& settings, bool for_tables) {
+double default_rate(optimizers::StepSize size, const ModelSettings& settings, bool for_tables) {
   const ModelKind model = settings.kind;
   const bool shallow = model == ModelKind::kLinear || model == ModelKind::kFm;
-  if (size == StepSize::kProportional) return 0.05;
-  if (size == StepSize::kShrinking) return shallow || for_tables ? 0.05 : 0.01;
+  if (size == optimizers::StepSize::kProportional) return 0.05;
+  if (size == optimizers::StepSize::kShrinking) return shallow || for_tables ? 0.05 : 0.01;
   if (shallow) return model == ModelKind::kLinear ? 0.01 : 0.005;
   if (for_tables) return 0.004;
   return is_transformer(model) ? 0.256 / static_cast<double>(std::max<std::uint64_t>(settings.width, 128))
@@ -58,16 +58,16 @@ double default_rate(StepSize size, const ModelSettings& settings, bool for_table
 
 // The moves of a sample's many features add up too: as a random walk if each is a rate long, and for SGD in
 // proportion to their count.
-double rate_share(StepSize size, double breadth) {
+double rate_share(optimizers::StepSize size, double breadth) {
   double share = 1;
   while (breadth * share * share > kMostNarrowBreadth) share /= 2;
-  return size == StepSize::kProportional ? share * share : share;
+  return size == optimizers::StepSize::kProportional ? share * share : share;
 }
 
 void default_optimizer(Job& job, double breadth, bool for_tables) {
-  OptimizerSettings& optimizer = for_tables ? job.table_optimizer : job.optimizer;
+  optimizers::OptimizerSettings& optimizer = for_tables ? job.table_optimizer : job.optimizer;
   const std::string table = for_tables ? "optimizer.tables." : "optimizer.";
-  const OptimizerKind& kind = optimizer_kind(optimizer.kind);
+  const optimizers::OptimizerKind& kind = optimizers::optimizer_kind(optimizer.kind);
   if (!job.sets(table + "rate"))
     optimizer.rate =
         default_rate(kind.step_size, job.model, for_tables) * rate_share(kind.step_size, breadth);
@@ -220,7 +220,7 @@ void default_validation(Job& job) {
 
 double breadth_of(const Job& job, const Dataset& dataset) {
   if (job.is_of_first_edition() || is_transformer(job.model.kind) || dataset.schema.context > 0) return 1;
-  const Batch batch = dataset.train->read(evenly_spread(dataset.train->size(), 256));
+  const Batch batch = dataset.train->read(data::sampling::evenly_spread(dataset.train->size(), 256));
   const auto squares = [](std::span<const float> values) {
     double sum = 0;
     for (const double value : values) sum += value * value;

@@ -6,7 +6,8 @@ namespace lockstep {
 namespace {
 
 // A tie goes to the earlier step.
-bool improves_on(const EarlyStop& rule, const StepMetrics& later, const std::optional<StepMetrics>& best) {
+bool improves_on(const EarlyStop& rule, const checkpoint::StepMetrics& later,
+                 const std::optional<checkpoint::StepMetrics>& best) {
   const std::string name = rule.metric.value_or("loss");
   const std::optional<double> value = metric_of(later, name);
   if (!value || !best) return value.has_value();
@@ -24,46 +25,50 @@ bool validates_its_start(const Job& job) {
   return job.model.init && job.train.early_stop.patience > 0 && !job.is_of_first_edition();
 }
 
-bool has_own_validation(const Checkpoint& checkpoint) {
+bool has_own_validation(const checkpoint::Checkpoint& checkpoint) {
   return checkpoint.validation && checkpoint.validation->latest.step == checkpoint.progress.step;
 }
 
-std::optional<double> metric_of(const StepMetrics& metrics, const std::string& name) {
+std::optional<double> metric_of(const checkpoint::StepMetrics& metrics, const std::string& name) {
   const auto found = std::ranges::find(metrics.values, name, &std::pair<std::string, double>::first);
   return found == metrics.values.end() ? std::nullopt : std::optional(found->second);
 }
 
 // A last step between two multiples never becomes `best`, so that a run that is extended past it ends as one
 // that was longer from the start.
-ValidationRecord with_validation(const TrainSettings& train, const std::optional<ValidationRecord>& before,
-                                 StepMetrics latest, Hash128 data_digest) {
-  ValidationRecord record{data_digest, std::move(latest), before ? before->best : std::nullopt};
+checkpoint::ValidationRecord with_validation(const TrainSettings& train,
+                                             const std::optional<checkpoint::ValidationRecord>& before,
+                                             checkpoint::StepMetrics latest, Hash128 data_digest) {
+  checkpoint::ValidationRecord record{data_digest, std::move(latest), before ? before->best : std::nullopt};
   if (train.early_stop.patience > 0 && record.latest.step % train.eval_every == 0 &&
       improves_on(train.early_stop, record.latest, record.best))
     record.best = record.latest;
   return record;
 }
 
-bool has_run_out_of_patience(const TrainSettings& train, const Checkpoint& checkpoint) {
+bool has_run_out_of_patience(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint) {
   if (train.early_stop.patience == 0 || train.eval_every == 0 || !checkpoint.validation) return false;
-  const ValidationRecord& record = *checkpoint.validation;
+  const checkpoint::ValidationRecord& record = *checkpoint.validation;
   return (record.latest.step - (record.best ? record.best->step : 0)) / train.eval_every >=
          train.early_stop.patience;
 }
 
-const StepMetrics& chosen_validation(const TrainSettings& train, const ValidationRecord& record) {
+const checkpoint::StepMetrics& chosen_validation(const TrainSettings& train,
+                                                 const checkpoint::ValidationRecord& record) {
   return record.best && !improves_on(train.early_stop, record.latest, record.best) ? *record.best
                                                                                    : record.latest;
 }
 
-bool is_final(const TrainSettings& train, const Checkpoint& checkpoint, std::uint64_t total_steps) {
+bool is_final(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint,
+              std::uint64_t total_steps) {
   return has_run_out_of_patience(train, checkpoint) ||
          (checkpoint.progress.step == total_steps &&
           (train.eval_every == 0 || has_own_validation(checkpoint)));
 }
 
-Checkpoint chosen_checkpoint(const TrainSettings& train, const CheckpointDir& checkpoints,
-                             const Checkpoint& last) {
+checkpoint::Checkpoint chosen_checkpoint(const TrainSettings& train,
+                                         const checkpoint::CheckpointDir& checkpoints,
+                                         const checkpoint::Checkpoint& last) {
   if (train.early_stop.patience == 0 || !last.validation) return last;
   return checkpoints.read(chosen_validation(train, *last.validation).step);
 }

@@ -15,19 +15,23 @@ bool is_validated(const TrainSettings& train, std::uint64_t step, std::uint64_t 
 // So is step 0 of a job that starts from model.init and stops early, which then cannot end worse than it
 // began.
 bool validates_its_start(const Job& job);
-bool has_own_validation(const Checkpoint& checkpoint);
+bool has_own_validation(const checkpoint::Checkpoint& checkpoint);
 
-std::optional<double> metric_of(const StepMetrics& metrics, const std::string& name);
-ValidationRecord with_validation(const TrainSettings& train, const std::optional<ValidationRecord>& before,
-                                 StepMetrics latest, Hash128 data_digest);
-bool has_run_out_of_patience(const TrainSettings& train, const Checkpoint& checkpoint);
+std::optional<double> metric_of(const checkpoint::StepMetrics& metrics, const std::string& name);
+checkpoint::ValidationRecord with_validation(const TrainSettings& train,
+                                             const std::optional<checkpoint::ValidationRecord>& before,
+                                             checkpoint::StepMetrics latest, Hash128 data_digest);
+bool has_run_out_of_patience(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint);
 // The validation of the step whose model is saved, if the job ends here.
-const StepMetrics& chosen_validation(const TrainSettings& train, const ValidationRecord& record);
+const checkpoint::StepMetrics& chosen_validation(const TrainSettings& train,
+                                                 const checkpoint::ValidationRecord& record);
 
 // Whether the job has nothing left to do.
-bool is_final(const TrainSettings& train, const Checkpoint& checkpoint, std::uint64_t total_steps);
+bool is_final(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint,
+              std::uint64_t total_steps);
 // The checkpoint whose weights are the model of a job that ended with `last`.
-Checkpoint chosen_checkpoint(const TrainSettings& train, const CheckpointDir& checkpoints,
-                             const Checkpoint& last);
+checkpoint::Checkpoint chosen_checkpoint(const TrainSettings& train,
+                                         const checkpoint::CheckpointDir& checkpoints,
+                                         const checkpoint::Checkpoint& last);
 
 }  // namespace lockstep

@@ -38,7 +38,7 @@ struct ModelSettings {
   std::optional<std::string> init;
 };
 
-struct TableSettings : TableOptions {
+struct TableSettings : tables::TableOptions {
   std::optional<BagPooling> pooling;
   std::vector<std::vector<std::string>> shared;
 };
@@ -93,8 +93,8 @@ struct Job {
   ModelSettings model;
   TableSettings tables;
   TrainSettings train;
-  OptimizerSettings optimizer;
-  OptimizerSettings table_optimizer;
+  optimizers::OptimizerSettings optimizer;
+  optimizers::OptimizerSettings table_optimizer;
   ClusterSettings cluster;
   OutputSettings output;
   std::vector<std::string> warnings;

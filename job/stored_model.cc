@@ -7,25 +7,26 @@
 
 namespace lockstep {
 
-StoredModel read_model_file(Files& files, const std::string& path) {
-  const WeightFiles stored(files, path);
-  ModelSpec spec = ModelSpec::from_json(description_of(stored), {path});
+StoredModel read_model_file(storage::Files& files, const std::string& path) {
+  const model_file::WeightFiles stored(files, path);
+  ModelSpec spec = ModelSpec::from_json(model_file::description_of(stored), {path});
   const std::shared_ptr<const ModelGraph> graph = spec.graph(0);
-  if (!spec.schema.decimal && files.exists(std::filesystem::path(path).replace_filename(kDecimalCommaFile)))
+  if (!spec.schema.decimal &&
+      files.exists(std::filesystem::path(path).replace_filename(model_file::kDecimalCommaFile)))
     spec.schema.decimal = ',';
-  return {weights_of(files, stored, graph->weights), std::move(spec), graph};
+  return {model_file::weights_of(files, stored, graph->weights), std::move(spec), graph};
 }
 
-StoredModel model_of(Files& files, const Checkpoint& checkpoint) {
+StoredModel model_of(storage::Files& files, const checkpoint::Checkpoint& checkpoint) {
   ModelSpec spec = ModelSpec::from_json(checkpoint.model, {checkpoint.folder});
   const std::shared_ptr<const ModelGraph> graph = spec.graph(0);
-  return {weights_of(files, checkpoint, graph->weights), std::move(spec), graph};
+  return {model_file::weights_of(files, checkpoint, graph->weights), std::move(spec), graph};
 }
 
-std::optional<ModelSpec> spec_of(const WeightFiles& stored) {
-  const SafetensorsFile& first = stored.all()[0];
+std::optional<ModelSpec> spec_of(const model_file::WeightFiles& stored) {
+  const checkpoint::SafetensorsFile& first = stored.all()[0];
   if (!first.has_metadata("lockstep.format")) return std::nullopt;
-  return ModelSpec::from_json(description_of(stored), {first.path()});
+  return ModelSpec::from_json(model_file::description_of(stored), {first.path()});
 }
 
 }  // namespace lockstep

@@ -10,16 +10,16 @@
 namespace lockstep {
 
 // Stored weights, with the model that their description tells of.
-struct StoredModel : StoredWeights {
+struct StoredModel : model_file::StoredWeights {
   ModelSpec spec;
   std::shared_ptr<const ModelGraph> graph;
 };
 
 // `path` is a model file's, or an index's.
-StoredModel read_model_file(Files& files, const std::string& path);
+StoredModel read_model_file(storage::Files& files, const std::string& path);
 // Throws unless the shards match their checksums.
-StoredModel model_of(Files& files, const Checkpoint& checkpoint);
+StoredModel model_of(storage::Files& files, const checkpoint::Checkpoint& checkpoint);
 // Null for files that Lockstep did not write.
-std::optional<ModelSpec> spec_of(const WeightFiles& stored);
+std::optional<ModelSpec> spec_of(const model_file::WeightFiles& stored);
 
 }  // namespace lockstep

@@ -101,7 +101,7 @@ class UnusedKeys {
   void in_training() {
     const std::uint64_t steps = BatchSchedule(job_.train, dataset_.train->size()).total_steps();
     warn("optimizer.schedule",
-         job_.optimizer.schedule != Schedule::kConstant && job_.optimizer.warmup >= steps,
+         job_.optimizer.schedule != optimizers::Schedule::kConstant && job_.optimizer.warmup >= steps,
          "has no effect, since the job ends within optimizer.warmup");
     warn("cluster.replicas", job_.cluster.replicas > job_.cluster.workers, "has no effect with one worker");
   }

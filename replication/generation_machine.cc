@@ -76,7 +76,7 @@ Holder GenerationMachine::as_holder(PeerId peer) const {
   const std::string& host = membership_.at(peer).host;
   const auto usable = plan_.recovery.usable.find(peer);
   if (usable == plan_.recovery.usable.end()) return {host};
-  return {host, usable->second, usable->second & slot_set(reports_.at(peer).owned)};
+  return {host, usable->second, usable->second & tables::slot_set(reports_.at(peer).owned)};
 }
 
 void GenerationMachine::plan(Recovery recovery, const Rules& rules) {

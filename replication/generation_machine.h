@@ -27,7 +27,7 @@ class GenerationMachine {
   };
 
   struct Rules {
-    std::size_t most_owners = kSlots;
+    std::size_t most_owners = tables::kSlots;
     std::size_t replicas = 1;
     // Those for whom it holds are the first to become owners.
     std::function<bool(const message::Hello&)> is_preferred;

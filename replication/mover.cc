@@ -11,8 +11,8 @@ void expect_of_peer(bool holds, const char* otherwise) {
 }
 
 // The first few of the wanted slots: as many as one parcel should carry.
-SlotSet first_parcel(const Shard& shard, const Array<std::uint16_t>& wanted) {
-  SlotSet slots;
+tables::SlotSet first_parcel(const Shard& shard, const Array<std::uint16_t>& wanted) {
+  tables::SlotSet slots;
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < wanted.size() && bytes < kParcelBytes; ++i) {
     slots.set(wanted[i]);
@@ -34,11 +34,11 @@ Mover::Mover(Runtime& runtime, Address<Crashed> supervisor, WorkQueue& queue, me
 void Mover::on(Begin begin) {
   offload(queue_, [start = start_, shards = shards_, prepare = std::move(begin.prepare)] {
     if (prepare) prepare();
-    const SlotSet wanted =
-        Placement(start.owner_count, start.owners.span(), start.copies.span(), 0).held_by(start.rank);
+    const tables::SlotSet wanted =
+        tables::Placement(start.owner_count, start.owners.span(), start.copies.span(), 0).held_by(start.rank);
     Lacking lacking;
     for (const auto& [id, replicated] : shards) {
-      for (const std::uint16_t slot : slot_list(wanted & ~replicated->shard()->held())) {
+      for (const std::uint16_t slot : tables::slot_list(wanted & ~replicated->shard()->held())) {
         expect_of_peer(slot < start.sources.size() && start.sources[slot] < start.addresses.size() &&
                            start.sources[slot] != start.rank,
                        "no source for a slot");
@@ -57,19 +57,19 @@ void Mover::on(Lacking lacking) {
 
 void Mover::fetch_from(std::uint32_t source) const {
   const auto& [shard, slots] = *lacking_.slots.at(source).begin();
-  handlers_.ask(source, {start_.generation, shard, slot_list(slots)});
+  handlers_.ask(source, {start_.generation, shard, tables::slot_list(slots)});
 }
 
 void Mover::on(Asked asked) {
-  expect_of_peer(shards_.contains(asked.fetch.shard) && slot_set(asked.fetch.slots).any(),
+  expect_of_peer(shards_.contains(asked.fetch.shard) && tables::slot_set(asked.fetch.slots).any(),
                  "a request for slots that are not here");
   const std::shared_ptr<ReplicatedShard> replicated = shards_.at(asked.fetch.shard);
   offload(queue_, [replicated, source = start_.rank, asked = std::move(asked)] {
     const Shard& shard = *replicated->shard();
-    const SlotSet slots = first_parcel(shard, asked.fetch.slots);
+    const tables::SlotSet slots = first_parcel(shard, asked.fetch.slots);
     Shard::Contents contents = shard.pack(slots);
     return Packed{asked.asker,
-                  {asked.fetch.generation, asked.fetch.shard, source, slot_list(slots),
+                  {asked.fetch.generation, asked.fetch.shard, source, tables::slot_list(slots),
                    std::move(contents.state), std::move(contents.past), std::move(contents.waiting)}};
   });
 }
@@ -80,7 +80,7 @@ void Mover::on(Packed packed) const {
 }
 
 void Mover::on(message::Parcel parcel) {
-  const SlotSet slots = slot_set(parcel.slots);
+  const tables::SlotSet slots = tables::slot_set(parcel.slots);
   const auto asked = lacking_.slots.find(parcel.source);
   expect_of_peer(asked != lacking_.slots.end() && asked->second.begin()->first == parcel.shard &&
                      slots.any() && (slots & ~asked->second.begin()->second).none(),
@@ -94,7 +94,7 @@ void Mover::on(message::Parcel parcel) {
 }
 
 void Mover::on(const Unpacked& unpacked) {
-  std::map<std::uint64_t, SlotSet>& rest = lacking_.slots.at(unpacked.source);
+  std::map<std::uint64_t, tables::SlotSet>& rest = lacking_.slots.at(unpacked.source);
   if ((rest.at(unpacked.shard) &= ~unpacked.slots).none()) rest.erase(unpacked.shard);
   if (!rest.empty()) return fetch_from(unpacked.source);
   lacking_.slots.erase(unpacked.source);

@@ -29,7 +29,7 @@ class Mover : public Actor<Mover> {
 
   // From its own offloaded work.
   struct Lacking {
-    std::map<std::uint32_t, std::map<std::uint64_t, SlotSet>> slots;  // By source and shard.
+    std::map<std::uint32_t, std::map<std::uint64_t, tables::SlotSet>> slots;  // By source and shard.
   };
   struct Packed {
     PeerId asker = 0;
@@ -38,7 +38,7 @@ class Mover : public Actor<Mover> {
   struct Unpacked {
     std::uint32_t source = 0;
     std::uint64_t shard = 0;
-    SlotSet slots;
+    tables::SlotSet slots;
   };
 
   // `queue` is the one that owns the shards.

@@ -7,15 +7,15 @@
 namespace lockstep::replication {
 namespace {
 
-constexpr std::uint16_t kNobody = Placement::kNobody;
+constexpr std::uint16_t kNobody = tables::Placement::kNobody;
 
 using Ranks = std::vector<std::uint16_t>;
 
 // By slot, its old owner first.
 std::vector<Ranks> holders_among(std::span<const Holder> members) {
-  std::vector<Ranks> holders(kSlots);
+  std::vector<Ranks> holders(tables::kSlots);
   for (std::size_t rank = 0; rank < members.size(); ++rank) {
-    for (const std::uint16_t slot : slot_list(members[rank].held)) {
+    for (const std::uint16_t slot : tables::slot_list(members[rank].held)) {
       Ranks& ranks = holders[slot];
       ranks.insert(members[rank].owned[slot] ? ranks.begin() : ranks.end(), static_cast<std::uint16_t>(rank));
     }
@@ -27,7 +27,7 @@ std::vector<Ranks> holders_among(std::span<const Holder> members) {
 class Quotas {
  public:
   explicit Quotas(std::size_t members)
-      : loads_(members), share_(kSlots / members), left_over_(kSlots % members) {}
+      : loads_(members), share_(tables::kSlots / members), left_over_(tables::kSlots % members) {}
 
   std::size_t load(std::size_t rank) const { return loads_[rank]; }
   bool has_room(std::size_t rank) const { return loads_[rank] < share_ + (left_over_ > 0 ? 1 : 0); }
@@ -43,10 +43,10 @@ class Quotas {
 };
 
 Ranks choose_owners(const std::vector<Ranks>& holders, std::size_t count) {
-  Ranks owners(kSlots, kNobody);
+  Ranks owners(tables::kSlots, kNobody);
   Quotas quotas(count);
   const auto leave_with = [&](std::size_t choice, std::size_t fewest_holders) {
-    for (std::size_t slot = 0; slot < kSlots; ++slot) {
+    for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
       const Ranks& ranks = holders[slot];
       if (owners[slot] == kNobody && ranks.size() >= fewest_holders && quotas.has_room(ranks[choice]))
         owners[slot] = quotas.give(ranks[choice]);
@@ -75,16 +75,16 @@ class CopyChooser {
 
   Ranks choose() && {
     // A slot that goes to a new owner must not move twice.
-    for (std::size_t slot = 0; slot < kSlots; ++slot) {
+    for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
       if (!members_[owners_[slot]].held[slot]) give(slot, lightest(slot, holders_[slot]));
     }
-    for (std::size_t slot = 0; slot < kSlots; ++slot) {
+    for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
       const std::uint16_t holder = lightest(slot, holders_[slot]);
       if (holder != kNobody && quotas_.has_room(holder)) give(slot, holder);
     }
     Ranks everyone(members_.size());
     std::iota(everyone.begin(), everyone.end(), 0);
-    for (std::size_t slot = 0; slot < kSlots; ++slot) {
+    for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
       if (copies_[slot] == kNobody) give(slot, next_with_room(slot));
       if (copies_[slot] == kNobody) give(slot, lightest(slot, holders_[slot]));
       if (copies_[slot] == kNobody) give(slot, lightest(slot, everyone));
@@ -124,18 +124,18 @@ class CopyChooser {
   std::map<std::string, std::size_t> hosts_;
   std::vector<std::size_t> host_of_;
   Quotas quotas_;
-  Ranks copies_ = Ranks(kSlots, kNobody);
+  Ranks copies_ = Ranks(tables::kSlots, kNobody);
 };
 
 }  // namespace
 
 SlotPlan place_evenly(std::span<const Holder> members, std::size_t owners, std::size_t replicas) {
   const std::vector<Ranks> holders = holders_among(members.first(owners));
-  SlotPlan plan{choose_owners(holders, owners), Ranks(kSlots, kNobody)};
+  SlotPlan plan{choose_owners(holders, owners), Ranks(tables::kSlots, kNobody)};
   if (replicas > 1 && owners > 1)
     plan.copies = CopyChooser(members.first(owners), holders, plan.owners).choose();
   const std::vector<Ranks> sources = holders_among(members);
-  for (std::size_t slot = 0; slot < kSlots; ++slot) {
+  for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
     plan.sources.push_back(sources[slot].empty() ? kNobody : sources[slot][0]);
     for (const std::uint16_t rank : {plan.owners[slot], plan.copies[slot]})
       plan.moves += rank != kNobody && !sources[slot].empty() && !members[rank].held[slot] ? 1 : 0;

@@ -13,8 +13,8 @@ namespace lockstep::replication {
 // A member, and what it holds now.
 struct Holder {
   std::string host;
-  SlotSet held;
-  SlotSet owned;
+  tables::SlotSet held;
+  tables::SlotSet owned;
 };
 
 // The lists are by slot, and hold ranks or Placement::kNobody.

@@ -8,7 +8,7 @@ namespace {
 
 // The members' reports of one shard.
 using Holders = std::map<PeerId, const message::ShardReport*>;
-using Usable = std::map<PeerId, SlotSet>;
+using Usable = std::map<PeerId, tables::SlotSet>;
 
 bool can_reach(const message::ShardReport& report, std::uint64_t step) {
   return report.step <= step && step <= report.reach;
@@ -19,10 +19,10 @@ Usable slots_of_every_shard(std::span<const KnownShard> shards,
                             const std::map<std::uint64_t, Holders>& holders, const Reports& reports) {
   Usable usable;
   for (const auto& [peer, report] : reports) {
-    SlotSet slots = shards.empty() ? SlotSet() : ~SlotSet();
+    tables::SlotSet slots = shards.empty() ? tables::SlotSet() : ~tables::SlotSet();
     for (const KnownShard& shard : shards) {
       const Holders& of_shard = holders.at(shard.id);
-      slots &= of_shard.contains(peer) ? slot_set(of_shard.at(peer)->held) : SlotSet();
+      slots &= of_shard.contains(peer) ? tables::slot_set(of_shard.at(peer)->held) : tables::SlotSet();
     }
     if (slots.any()) usable.emplace(peer, slots);
   }
@@ -40,7 +40,7 @@ std::uint64_t choose_step(const KnownShard& shard, const Holders& holders, const
   if (!shard.has_steps) return *steps.begin();
   steps.insert({common_reach, shard.committed});
   const auto has_every_slot = [&](std::uint64_t step) {
-    SlotSet covered;
+    tables::SlotSet covered;
     for (const auto& [peer, slots] : usable) {
       if (can_reach(*holders.at(peer), step)) covered |= slots;
     }
@@ -68,7 +68,7 @@ Recovery find_recovery(std::span<const KnownShard> shards, const Reports& report
     std::erase_if(recovery.usable,
                   [&](const auto& entry) { return !can_reach(*of_shard.at(entry.first), step); });
   }
-  SlotSet covered;
+  tables::SlotSet covered;
   for (const auto& [peer, slots] : recovery.usable) covered |= slots;
   recovery.is_complete = shards.empty() || covered.all();
   return recovery;

@@ -23,7 +23,7 @@ struct KnownShard {
 struct Recovery {
   std::vector<message::ShardStep> steps;  // In the order of the known shards.
   // For each member whose state is of use: the slots of which it can have every shard at its step.
-  std::map<PeerId, SlotSet> usable;
+  std::map<PeerId, tables::SlotSet> usable;
   bool is_complete = true;  // Every slot has a holder.
 };
 

@@ -90,7 +90,7 @@ bool Replica::receive_from_peer(NetworkEvent& event) {
   if (!is_of(message, generation_)) return true;
   if (mover_) {
     fetch != nullptr ? mover_->tell(Mover::Asked{peer, std::move(*fetch)}) : mover_->tell(std::move(*parcel));
-  } else if (fetch != nullptr && early_fetches_.size() < kSlots) {
+  } else if (fetch != nullptr && early_fetches_.size() < tables::kSlots) {
     early_fetches_.push_back({peer, std::move(*fetch)});
   }
   return true;

@@ -15,7 +15,7 @@ class ReplicatedShard {
 
   // These two are called on the queue that owns the shard.
   virtual const std::shared_ptr<Shard>& shard() const = 0;
-  virtual void unpack(const SlotSet& slots, Shard::Contents contents) = 0;
+  virtual void unpack(const tables::SlotSet& slots, Shard::Contents contents) = 0;
 
   // These two are called on the actors' thread, for a parcel that leaves and for one that arrives.
   virtual void add_to(message::Parcel& /*parcel*/) const {}

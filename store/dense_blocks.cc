@@ -19,7 +19,7 @@ const DenseBlocks::Piece& DenseBlocks::piece_at(std::size_t element) const {
 }
 
 void DenseBlocks::put(DensePiece piece, bool updatable) {
-  const DenseRange range{piece.first, piece.values.size() / planes_};
+  const tables::DenseRange range{piece.first, piece.values.size() / planes_};
   const auto blocks = Array<float*>::allocate(updatable ? range.size / kDenseBlock : 0);
   for (std::size_t block = 0; block < blocks.size(); ++block)
     blocks[block] = piece.values.data() + block * kDenseBlock;
@@ -36,9 +36,9 @@ void DenseBlocks::add(DensePiece piece) {
   put(std::move(piece), true);
 }
 
-void DenseBlocks::keep_only(const std::vector<DenseRange>& ranges) {
+void DenseBlocks::keep_only(const std::vector<tables::DenseRange>& ranges) {
   DenseBlocks kept(*device_, planes_);
-  for (const DenseRange range : ranges) {
+  for (const tables::DenseRange range : ranges) {
     if (const Piece& piece = piece_at(range.first); piece.range == range) {
       kept.pieces_[range.end()] = piece;
     } else {
@@ -48,18 +48,18 @@ void DenseBlocks::keep_only(const std::vector<DenseRange>& ranges) {
   *this = std::move(kept);
 }
 
-Array<float> DenseBlocks::view(DenseRange range, std::size_t plane) const {
+Array<float> DenseBlocks::view(tables::DenseRange range, std::size_t plane) const {
   const Piece& piece = piece_at(range.first);
   return piece.values.slice(plane * piece.range.size, piece.range.size)
       .slice(range.first - piece.range.first, range.size);
 }
 
-DensePiece DenseBlocks::copy(DenseRange range, std::size_t planes) const {
+DensePiece DenseBlocks::copy(tables::DenseRange range, std::size_t planes) const {
   const Array<float> values = device_->allocate<float>(planes * range.size);
-  parallel_blocks(range.size, Placement::kStripFloats, [&](std::size_t done, std::size_t end) {
+  parallel_blocks(range.size, tables::Placement::kStripFloats, [&](std::size_t done, std::size_t end) {
     while (done < end) {
       const std::size_t first = range.first + done;
-      const DenseRange part{first, std::min(end - done, piece_at(first).range.end() - first)};
+      const tables::DenseRange part{first, std::min(end - done, piece_at(first).range.end() - first)};
       for (std::size_t plane = 0; plane < planes; ++plane)
         device_->copy(view(part, plane).bytes(), values.slice(plane * range.size + done, part.size).bytes());
       done += part.size;

@@ -3,9 +3,9 @@
 #include <map>
 #include <vector>
 
+#include "base/parameter_slice.h"
 #include "ops/kernels/kernels.h"
 #include "store/tables/placement.h"
-#include "base/parameter_slice.h"
 
 namespace lockstep {
 
@@ -20,12 +20,12 @@ class DenseBlocks {
   // The piece is on the device, has every plane, and overlaps nothing here.
   void add(DensePiece piece);
   // Drops all else, and leaves each of these ranges in one piece.
-  void keep_only(const std::vector<DenseRange>& ranges);
+  void keep_only(const std::vector<tables::DenseRange>& ranges);
 
   // One plane of a range that lies within one piece; not a copy.
-  Array<float> view(DenseRange range, std::size_t plane = 0) const;
+  Array<float> view(tables::DenseRange range, std::size_t plane = 0) const;
   // The first `planes` planes of any range that is here.
-  DensePiece copy(DenseRange range, std::size_t planes) const;
+  DensePiece copy(tables::DenseRange range, std::size_t planes) const;
   DenseBlocks copy_all(std::size_t planes) const;
 
   // The gradient lies within one piece.
@@ -33,7 +33,7 @@ class DenseBlocks {
 
  private:
   struct Piece {
-    DenseRange range;
+    tables::DenseRange range;
     Array<float> values;
     Array<float*> blocks;  // Where each begins, if the piece may be updated.
   };

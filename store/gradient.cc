@@ -26,7 +26,7 @@ GradientMeasures measure_span(Kernels& kernels, const RowSpan& span, bool with_f
   const Array<float> norms = device.allocate<float>(span.values.size() / span.width);
   kernels.run(
       kernel::SquaredNorms{packed_matrix(span.values.data(), norms.size(), span.width), norms.data()});
-  ExactSum& squares = span.ids != nullptr ? measures.table_squares : measures.dense_squares;
+  numeric::ExactSum& squares = span.ids != nullptr ? measures.table_squares : measures.dense_squares;
   squares.add(device.download(norms).span());
   if (!with_fingerprint) return measures;
   const Array<float> values = device.download(span.values);
@@ -72,8 +72,8 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
   return sum;
 }
 
-TableRows rows_in(Kernels& kernels, const TableRows& rows, const SlotSet& slots) {
-  const auto wanted = [&](std::uint64_t id) { return slots[slot_of(id)]; };
+TableRows rows_in(Kernels& kernels, const TableRows& rows, const tables::SlotSet& slots) {
+  const auto wanted = [&](std::uint64_t id) { return slots[tables::slot_of(id)]; };
   const auto count = static_cast<std::size_t>(std::ranges::count_if(rows.ids, wanted));
   if (count == rows.ids.size()) return rows;
   if (count == 0) return {};

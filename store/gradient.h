@@ -10,8 +10,8 @@ namespace lockstep {
 
 // The measures of any slices that make up a gradient add up to the same.
 struct GradientMeasures {
-  ExactSum dense_squares;
-  ExactSum table_squares;
+  numeric::ExactSum dense_squares;
+  numeric::ExactSum table_squares;
   Hash128 fingerprint;  // Of its blocks, ids and bytes, if that was asked for.
 };
 
@@ -19,7 +19,7 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
                                   const ParameterSlice& gradient, bool with_fingerprint);
 
 // The rows whose ids fall in `slots`. If all do, nothing is copied.
-TableRows rows_in(Kernels& kernels, const TableRows& rows, const SlotSet& slots);
+TableRows rows_in(Kernels& kernels, const TableRows& rows, const tables::SlotSet& slots);
 
 inline ParameterSlice downloaded(Device& device, ParameterSlice slice) {
   return with_floats(std::move(slice), [&](const Array<float>& floats) { return device.download(floats); });

@@ -12,18 +12,18 @@ namespace lockstep {
 namespace {
 
 // Writes the part of a parameter's first values that lies in `range`.
-void initialise(const Parameter& parameter, std::uint64_t seed, DenseRange range, float* weights) {
+void initialise(const Parameter& parameter, std::uint64_t seed, tables::DenseRange range, float* weights) {
   const std::size_t begin = std::max(range.first, parameter.offset);
   const std::size_t end = std::min(range.end(), parameter.offset + parameter.size);
   if (begin >= end) return;
-  const std::uint64_t key = stream_key(seed, "init/" + parameter.name);
-  parallel_blocks(end - begin, Placement::kStripFloats, [&](std::size_t first, std::size_t last) {
-    RandomWords random{};
+  const std::uint64_t key = numeric::stream_key(seed, "init/" + parameter.name);
+  parallel_blocks(end - begin, tables::Placement::kStripFloats, [&](std::size_t first, std::size_t last) {
+    numeric::RandomWords random{};
     for (std::size_t at = begin + first; at < begin + last; ++at) {
       const std::size_t element = at - parameter.offset;
-      if (element % 4 == 0) random = philox(key, static_cast<std::uint32_t>(element / 4), 0, 0);
+      if (element % 4 == 0) random = numeric::philox(key, static_cast<std::uint32_t>(element / 4), 0, 0);
       weights[at - range.first] = parameter.start.empty()
-                                      ? parameter.init_scale * signed_unit(random.word[element % 4])
+                                      ? parameter.init_scale * numeric::signed_unit(random.word[element % 4])
                                       : parameter.start[element];
     }
   });
@@ -46,10 +46,10 @@ TableRows joined(Device& device, const std::vector<TableRows>& parts) {
 
 }  // namespace
 
-bool has_shape(const ParameterSlice& slice, const std::vector<DenseRange>& ranges, std::size_t planes,
+bool has_shape(const ParameterSlice& slice, const std::vector<tables::DenseRange>& ranges, std::size_t planes,
                std::span<const std::size_t> widths) {
   return std::ranges::equal(slice.dense, ranges,
-                            [&](const DensePiece& piece, DenseRange range) {
+                            [&](const DensePiece& piece, tables::DenseRange range) {
                               return piece.first == range.first && piece.values.size() == planes * range.size;
                             }) &&
          std::ranges::equal(slice.tables, widths, [](const TableRows& rows, std::size_t width) {
@@ -68,7 +68,7 @@ std::vector<std::size_t> table_widths(const WeightLayout& layout) {
 
 Shard::Shard(Setup setup)
     : setup_(std::move(setup)),
-      table_kernels_(setup_.tables.memory == TableMemory::kHost ? cpu_kernels() : setup_.kernels),
+      table_kernels_(setup_.tables.memory == tables::TableMemory::kHost ? cpu_kernels() : setup_.kernels),
       dense_(device(), 1 + setup_.dense_optimizer.state_floats(1)) {
   while (tables_.size() < setup_.layout.tables.size())
     tables_.push_back(new_table(tables_.size(), setup_.tables));
@@ -76,20 +76,20 @@ Shard::Shard(Setup setup)
                {DenseBlocks(device(), 1), std::vector<std::vector<TableRows>>(tables_.size())});
 }
 
-EmbeddingTable Shard::new_table(std::size_t table, const TableOptions& bounds) const {
+tables::EmbeddingTable Shard::new_table(std::size_t table, const tables::TableOptions& bounds) const {
   const TableSpec& spec = setup_.layout.tables[table];
   return {table_kernels_, spec.width, setup_.table_optimizer.state_floats(spec.width),
-          kernel::RowInit{stream_key(setup_.seed, "table/" + spec.name), spec.init_scale}, bounds};
+          kernel::RowInit{numeric::stream_key(setup_.seed, "table/" + spec.name), spec.init_scale}, bounds};
 }
 
 void Shard::end_snapshot() {
   if (const auto snapshot = std::exchange(snapshot_, {}).lock()) snapshot->cancel();
 }
 
-void Shard::seed(const SlotSet& slots) {
+void Shard::seed(const tables::SlotSet& slots) {
   end_snapshot();
   const std::vector<Parameter>& parameters = setup_.layout.parameters;
-  for (const DenseRange range : dense_ranges(slots, setup_.layout.dense_size)) {
+  for (const tables::DenseRange range : tables::dense_ranges(slots, setup_.layout.dense_size)) {
     const auto values = Array<float>::filled(dense_planes() * range.size, 0);
     parallel_for(parameters.size(),
                  [&](std::size_t i) { initialise(parameters[i], setup_.seed, range, values.data()); });
@@ -99,12 +99,12 @@ void Shard::seed(const SlotSet& slots) {
   held_ |= slots;
 }
 
-void Shard::unpack(const SlotSet& slots, Contents contents) {
-  const std::vector<DenseRange> ranges = dense_ranges(slots, setup_.layout.dense_size);
+void Shard::unpack(const tables::SlotSet& slots, Contents contents) {
+  const std::vector<tables::DenseRange> ranges = tables::dense_ranges(slots, setup_.layout.dense_size);
   const std::vector<std::size_t> widths = table_widths(setup_.layout);
   std::vector<std::size_t> strides;
   strides.reserve(tables_.size());
-  for (const EmbeddingTable& table : tables_) strides.push_back(table.stride());
+  for (const tables::EmbeddingTable& table : tables_) strides.push_back(table.stride());
   const bool fits = (slots & held_).none() && has_shape(contents.state, ranges, dense_planes(), strides) &&
                     contents.past.size() == past_.size() &&
                     (contents.waiting.empty() ||
@@ -134,9 +134,9 @@ void Shard::add_rows(std::size_t table, const TableRows& rows) {
   tables_[table].insert_with_state(rows.ids, table_device().upload(rows.values), rows.ages);
 }
 
-ParameterSlice Shard::pack_past(const Past& past, const SlotSet& slots) const {
+ParameterSlice Shard::pack_past(const Past& past, const tables::SlotSet& slots) const {
   ParameterSlice slice;
-  for (const DenseRange range : dense_ranges(slots, setup_.layout.dense_size))
+  for (const tables::DenseRange range : tables::dense_ranges(slots, setup_.layout.dense_size))
     slice.dense.push_back({range.first, device().download(past.dense.copy(range, 1).values)});
   for (std::vector<TableRows> parts : past.tables) {
     for (TableRows& part : parts) part = rows_in(*table_kernels_, part, slots);
@@ -146,15 +146,15 @@ ParameterSlice Shard::pack_past(const Past& past, const SlotSet& slots) const {
   return slice;
 }
 
-Shard::Contents Shard::pack(const SlotSet& slots) const {
+Shard::Contents Shard::pack(const tables::SlotSet& slots) const {
   require((slots & ~held_).none(), "a shard holds the slots that it packs");
   Contents contents;
-  for (const DenseRange range : dense_ranges(slots, setup_.layout.dense_size))
+  for (const tables::DenseRange range : tables::dense_ranges(slots, setup_.layout.dense_size))
     contents.state.dense.push_back(
         {range.first, device().download(dense_.copy(range, dense_planes()).values)});
-  for (const EmbeddingTable& table : tables_) {
+  for (const tables::EmbeddingTable& table : tables_) {
     std::vector<std::uint64_t> listed;
-    for (const std::uint16_t slot : slot_list(slots))
+    for (const std::uint16_t slot : tables::slot_list(slots))
       table.index().list(slot, table.index().numbers(), listed);
     const auto ids = Array<std::uint64_t>::copy_of(listed);
     contents.state.tables.push_back(
@@ -166,18 +166,18 @@ Shard::Contents Shard::pack(const SlotSet& slots) const {
 }
 
 std::size_t Shard::bytes_of(std::size_t slot) const {
-  std::size_t floats = setup_.layout.dense_size / kSlots * (dense_planes() + past_.size());
-  for (const EmbeddingTable& table : tables_) {
+  std::size_t floats = setup_.layout.dense_size / tables::kSlots * (dense_planes() + past_.size());
+  for (const tables::EmbeddingTable& table : tables_) {
     floats += table.index().size_of(slot) * (table.stride() + 2 + (table.keeps_ages() ? 1 : 0));
     if (table.waiting() != nullptr) floats += table.waiting()->size_of(slot) * 4;
   }
   return floats * sizeof(float);
 }
 
-void Shard::keep_only(const SlotSet& slots) {
+void Shard::keep_only(const tables::SlotSet& slots) {
   require((slots & ~held_).none(), "a shard holds the slots that it keeps");
   end_snapshot();
-  const std::vector<DenseRange> ranges = dense_ranges(slots, setup_.layout.dense_size);
+  const std::vector<tables::DenseRange> ranges = tables::dense_ranges(slots, setup_.layout.dense_size);
   published_.reset();
   dense_.keep_only(ranges);
   parallel_for(tables_.size(), [&](std::size_t t) { tables_[t].keep_only(slots); });
@@ -195,7 +195,7 @@ const DenseBlocks& Shard::published() {
   return *published_;
 }
 
-Array<float> Shard::dense_weights(DenseRange range, std::size_t age) {
+Array<float> Shard::dense_weights(tables::DenseRange range, std::size_t age) {
   if (age > 0) return past_.at(age - 1).dense.view(range);
   const bool outlasts_a_commit = setup_.staleness.steps > 0 || setup_.staleness.async;
   return (outlasts_a_commit ? published() : dense_).view(range);
@@ -211,7 +211,7 @@ Array<float> Shard::rows_on_host(std::size_t table, const Array<std::uint64_t>& 
 }
 
 Array<float> Shard::stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const {
-  const EmbeddingTable& live = tables_[table];
+  const tables::EmbeddingTable& live = tables_[table];
   if (age == 0) return live.read(ids);
   std::unordered_map<std::uint64_t, std::size_t> places(ids.size());
   for (std::size_t i = 0; i < ids.size(); ++i) places.emplace(ids[i], i);

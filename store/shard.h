@@ -25,10 +25,10 @@ class Shard {
     std::shared_ptr<Kernels> kernels;
     WeightLayout layout;
     std::uint64_t seed = 0;
-    Optimizer dense_optimizer;
-    Optimizer table_optimizer;
+    optimizers::Optimizer dense_optimizer;
+    optimizers::Optimizer table_optimizer;
     Staleness staleness;
-    TableOptions tables;
+    tables::TableOptions tables;
   };
 
   struct Verdict {
@@ -50,27 +50,27 @@ class Shard {
   explicit Shard(Setup setup);
 
   const Setup& setup() const { return setup_; }
-  const SlotSet& held() const { return held_; }
+  const tables::SlotSet& held() const { return held_; }
   std::size_t dense_planes() const { return dense_.planes(); }
   std::size_t row_floats(std::size_t table) const { return tables_[table].stride(); }
-  const EmbeddingTable& table(std::size_t number) const { return tables_[number]; }
+  const tables::EmbeddingTable& table(std::size_t number) const { return tables_[number]; }
 
   // These two take up slots that it lacks: as they are before the first step, or as pack() gave them.
   // unpack() throws if the contents do not fit.
-  void seed(const SlotSet& slots);
-  void unpack(const SlotSet& slots, Contents contents);
+  void seed(const tables::SlotSet& slots);
+  void unpack(const tables::SlotSet& slots, Contents contents);
   // More rows with their state and ages, and more counted ids, for slots that it has just taken up. They are
   // in the host's memory. What the job does not keep is ignored.
   void add_rows(std::size_t table, const TableRows& rows);
   void add_waiting(std::size_t table, const TableRows& waiting) { tables_[table].insert_waiting(waiting); }
-  Contents pack(const SlotSet& slots) const;
+  Contents pack(const tables::SlotSet& slots) const;
   std::size_t bytes_of(std::size_t slot) const;
   // Call it after taking up slots and before what follows, even if none is to go.
-  void keep_only(const SlotSet& slots);
+  void keep_only(const tables::SlotSet& slots);
 
   // Weights as they were `age` commits ago, which is at most the staleness. Without staleness the dense ones
   // are not a copy, and change at the next apply().
-  Array<float> dense_weights(DenseRange range, std::size_t age = 0);
+  Array<float> dense_weights(tables::DenseRange range, std::size_t age = 0);
   Array<float> rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
   Array<float> rows_on_host(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
   // The slices together are the gradient of all its slots.
@@ -88,21 +88,21 @@ class Shard {
   Device& device() const { return setup_.kernels->device(); }
   Device& table_device() const { return table_kernels_->device(); }
   bool tables_lie_apart() const { return table_kernels_ != setup_.kernels; }
-  EmbeddingTable new_table(std::size_t table, const TableOptions& bounds) const;
+  tables::EmbeddingTable new_table(std::size_t table, const tables::TableOptions& bounds) const;
   // In the tables' memory.
   Array<float> stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const;
   void commit_table(std::size_t table, std::span<const ParameterSlice> gradient,
                     const kernel::UpdateStep& step, Snapshot* snapshot);
-  ParameterSlice pack_past(const Past& past, const SlotSet& slots) const;
+  ParameterSlice pack_past(const Past& past, const tables::SlotSet& slots) const;
   void remember(std::span<const ParameterSlice> gradient);
   const DenseBlocks& published();
   void end_snapshot();
 
   Setup setup_;
   std::shared_ptr<Kernels> table_kernels_;  // Of the memory that rows lie in, past ones too.
-  SlotSet held_;
+  tables::SlotSet held_;
   DenseBlocks dense_;
-  std::vector<EmbeddingTable> tables_;
+  std::vector<tables::EmbeddingTable> tables_;
   std::deque<Past> past_;                 // The latest first.
   std::optional<DenseBlocks> published_;  // A copy of the present dense weights, for reads that outlast them.
   std::weak_ptr<Snapshot> snapshot_;
@@ -110,7 +110,7 @@ class Shard {
 
 // Whether the slice has just these dense ranges in so many planes, and a row of widths[t] floats for each
 // id, with as many counts and ages, or none.
-bool has_shape(const ParameterSlice& slice, const std::vector<DenseRange>& ranges, std::size_t planes,
+bool has_shape(const ParameterSlice& slice, const std::vector<tables::DenseRange>& ranges, std::size_t planes,
                std::span<const std::size_t> widths);
 std::vector<std::size_t> table_widths(const WeightLayout& layout);
 

@@ -19,20 +19,20 @@ void sort_ids(std::span<std::uint64_t> ids) {
 
 }  // namespace
 
-Snapshot::Snapshot(std::shared_ptr<Shard> shard, const SlotSet& slots)
+Snapshot::Snapshot(std::shared_ptr<Shard> shard, const tables::SlotSet& slots)
     : shard_(std::move(shard)),
       slots_(slots),
-      ranges_(dense_ranges(slots, setup().layout.dense_size)),
+      ranges_(tables::dense_ranges(slots, setup().layout.dense_size)),
       planes_(shard_->dense_planes()),
       past_(shard_->past_),
       dense_(shard_->dense_) {
-  for (const EmbeddingTable& table : shard_->tables_) {
+  for (const tables::EmbeddingTable& table : shard_->tables_) {
     tables_.push_back({table.mark(), shard_->new_table(tables_.size(), {})});
     if (table.waiting() != nullptr) tables_.back().waiting = table.waiting()->list(slots);
   }
 }
 
-std::shared_ptr<Snapshot> Snapshot::take(const std::shared_ptr<Shard>& shard, const SlotSet& slots) {
+std::shared_ptr<Snapshot> Snapshot::take(const std::shared_ptr<Shard>& shard, const tables::SlotSet& slots) {
   require((slots & ~shard->held()).none(), "a shard holds the slots of its snapshot");
   shard->end_snapshot();
   std::shared_ptr<Snapshot> snapshot(new Snapshot(shard, slots));
@@ -55,7 +55,7 @@ std::unique_lock<std::mutex> Snapshot::before(std::span<const ParameterSlice> gr
   std::unique_lock lock(mutex_);
   if (std::exchange(dense_is_live_, false)) {
     DenseBlocks copied(setup().kernels->device(), planes_);
-    for (const DenseRange range : ranges_) copied.add(dense_.copy(range, planes_));
+    for (const tables::DenseRange range : ranges_) copied.add(dense_.copy(range, planes_));
     dense_ = std::move(copied);
   }
   parallel_for(tables_.size(), [&](std::size_t t) {
@@ -66,13 +66,13 @@ std::unique_lock<std::mutex> Snapshot::before(std::span<const ParameterSlice> gr
 
 void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
   FrozenTable& frozen = tables_[table];
-  const EmbeddingTable& live = shard_->tables_[table];
+  const tables::EmbeddingTable& live = shard_->tables_[table];
   std::vector<std::uint64_t> unread;
   std::ranges::copy_if(ids, std::back_inserter(unread), [&](std::uint64_t id) {
-    return slots_[slot_of(id)] && (!frozen.read_up_to || id > *frozen.read_up_to);
+    return slots_[tables::slot_of(id)] && (!frozen.read_up_to || id > *frozen.read_up_to);
   });
   std::vector<std::uint32_t> rows(unread.size());
-  const auto keep_those = [&](const RowIndex& index, const auto& wanted) {
+  const auto keep_those = [&](const tables::RowIndex& index, const auto& wanted) {
     index.find(unread, rows.data());
     std::size_t kept = 0;
     for (std::size_t i = 0; i < unread.size(); ++i) {
@@ -80,7 +80,7 @@ void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
     }
     unread.resize(kept);
   };
-  keep_those(frozen.overwritten.index(), [](std::uint32_t row) { return row == RowIndex::kAbsent; });
+  keep_those(frozen.overwritten.index(), [](std::uint32_t row) { return row == tables::RowIndex::kAbsent; });
   keep_those(live.index(), [&](std::uint32_t row) { return live.dates_from(row, frozen.mark); });
   const auto first_touched = Array<std::uint64_t>::copy_of(unread);
   frozen.overwritten.insert_with_state(first_touched, live.read_with_state(first_touched));
@@ -90,9 +90,9 @@ void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
 Array<std::uint64_t> Snapshot::ids(std::size_t table) {
   const auto ids = std::make_shared<std::vector<std::uint64_t>>();
   const FrozenTable& frozen = tables_[table];
-  const EmbeddingTable& live = shard_->tables_[table];
+  const tables::EmbeddingTable& live = shard_->tables_[table];
   ids->reserve(frozen.mark.size);
-  for (const std::uint16_t slot : slot_list(slots_)) {
+  for (const std::uint16_t slot : tables::slot_list(slots_)) {
     const auto lock = reading();
     live.index().visit(slot, [&](std::uint64_t id, std::uint32_t row) {
       if (live.dates_from(row, frozen.mark)) ids->push_back(id);
@@ -110,7 +110,7 @@ Array<std::uint32_t> Snapshot::ages(std::size_t table, const Array<std::uint64_t
   std::vector<std::uint32_t> older(ids.size());
   frozen.overwritten.index().find(ids.span(), older.data());
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (older[i] != RowIndex::kAbsent) found[i] = frozen.ages[older[i]];
+    if (older[i] != tables::RowIndex::kAbsent) found[i] = frozen.ages[older[i]];
   }
   return found;
 }
@@ -119,7 +119,7 @@ Array<float> Snapshot::rows(std::size_t table, const Array<std::uint64_t>& ids) 
   if (ids.empty()) return {};
   auto lock = reading();
   FrozenTable& frozen = tables_[table];
-  const EmbeddingTable& live = shard_->tables_[table];
+  const tables::EmbeddingTable& live = shard_->tables_[table];
   const Array<float*> addresses = live.locate(ids.span());
   if (frozen.overwritten.size() > 0) {
     const Array<float*> older = frozen.overwritten.locate(ids.span());
@@ -131,12 +131,12 @@ Array<float> Snapshot::rows(std::size_t table, const Array<std::uint64_t>& ids) 
   return shard_->table_device().download(values);
 }
 
-Array<float> Snapshot::dense(DenseRange range) {
+Array<float> Snapshot::dense(tables::DenseRange range) {
   const auto lock = reading();
   return setup().kernels->device().download(dense_.copy(range, planes_).values);
 }
 
-Array<float> Snapshot::dense(DenseRange range, std::size_t plane) {
+Array<float> Snapshot::dense(tables::DenseRange range, std::size_t plane) {
   Device& device = setup().kernels->device();
   const Array<float> values = device.allocate<float>(range.size);
   const auto lock = reading();

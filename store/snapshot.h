@@ -17,13 +17,13 @@ class Snapshot {
  public:
   // On the shard's thread. It ends the shard's earlier snapshot, as any change of the shard's slots ends this
   // one. Reading then throws.
-  static std::shared_ptr<Snapshot> take(const std::shared_ptr<Shard>& shard, const SlotSet& slots);
+  static std::shared_ptr<Snapshot> take(const std::shared_ptr<Shard>& shard, const tables::SlotSet& slots);
 
   const Shard::Setup& setup() const { return shard_->setup(); }
-  const std::vector<DenseRange>& ranges() const { return ranges_; }
+  const std::vector<tables::DenseRange>& ranges() const { return ranges_; }
   std::size_t dense_planes() const { return planes_; }
   std::size_t row_floats(std::size_t table) const { return shard_->row_floats(table); }
-  const SlotSet& slots() const { return slots_; }
+  const tables::SlotSet& slots() const { return slots_; }
   bool keeps_ages(std::size_t table) const { return shard_->table(table).keeps_ages(); }
   // None unless ids are counted.
   const std::optional<TableRows>& waiting(std::size_t table) const { return tables_[table].waiting; }
@@ -34,9 +34,9 @@ class Snapshot {
   // With their state. Ask for a table's rows once, in the order of its ids.
   Array<float> rows(std::size_t table, const Array<std::uint64_t>& ids);
   // Every plane of part of one of the ranges.
-  Array<float> dense(DenseRange range);
+  Array<float> dense(tables::DenseRange range);
   // One plane of it.
-  Array<float> dense(DenseRange range, std::size_t plane);
+  Array<float> dense(tables::DenseRange range, std::size_t plane);
   void done_with_dense();
   // What the last commits overwrote, the latest first.
   std::vector<ParameterSlice> past() const;
@@ -48,14 +48,14 @@ class Snapshot {
   friend class Shard;
 
   struct FrozenTable {
-    EmbeddingTable::Mark mark;
-    EmbeddingTable overwritten;
+    tables::EmbeddingTable::Mark mark;
+    tables::EmbeddingTable overwritten;
     std::vector<std::uint32_t> ages;  // Of those rows, by number.
     std::optional<TableRows> waiting;
     std::optional<std::uint64_t> read_up_to;  // The last id that was read.
   };
 
-  Snapshot(std::shared_ptr<Shard> shard, const SlotSet& slots);
+  Snapshot(std::shared_ptr<Shard> shard, const tables::SlotSet& slots);
   // Abandons it, and waits for a read that has begun.
   void cancel();
   // The shard holds the lock while it applies the gradient.
@@ -64,8 +64,8 @@ class Snapshot {
   std::unique_lock<std::mutex> reading();
 
   std::shared_ptr<const Shard> shard_;
-  SlotSet slots_;
-  std::vector<DenseRange> ranges_;
+  tables::SlotSet slots_;
+  std::vector<tables::DenseRange> ranges_;
   std::size_t planes_;
   std::deque<Shard::Past> past_;
   std::atomic<bool> abandoned_ = false;

@@ -11,7 +11,7 @@ inline message::Saved failed_save(const message::Save& save) {
   return {.generation = save.generation,
           .step = save.step,
           .error = error,
-          .disk_is_full = names_full_disk(error.cause())};
+          .disk_is_full = storage::names_full_disk(error.cause())};
 }
 
 }  // namespace lockstep

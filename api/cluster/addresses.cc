@@ -11,7 +11,7 @@ namespace {
 // Connecting a datagram socket sends nothing, but makes the system choose a route.
 SocketAddress source_towards(const std::string& target) {
   for (const SocketAddress& address : SocketAddress::resolve_all(target)) {
-    const Descriptor probe(socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const storage::Descriptor probe(socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (probe.is_open() && connect(probe.get(), address.get(), address.size()) == 0)
       return SocketAddress::local_end(probe.get());
   }

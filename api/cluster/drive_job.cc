@@ -48,8 +48,8 @@ class Reporter : public Actor<Reporter> {
  public:
   struct Report {};
 
-  Reporter(EventLoop& loop, const JobOrder& order, queue::JobProgress earlier, JobWatcher& watcher,
-           LogContext& log, Findings& findings, LocalOutcome& outcome)
+  Reporter(EventLoop& loop, const JobOrder& order, queue::JobProgress earlier, run::JobWatcher& watcher,
+           LogContext& log, Findings& findings, run::LocalOutcome& outcome)
       : Actor(loop,
               [&loop, &outcome](const Crashed& crashed) {
                 outcome.ended = {How::kFailed, {}, crashed.error};
@@ -60,11 +60,11 @@ class Reporter : public Actor<Reporter> {
         log_(log),
         findings_(findings),
         outcome_(outcome),
-        event_logger_(first_step(order)),
+        event_logger_(run::first_step(order)),
         curve_(earlier.curve),
         batches_(order.job.train, order.sample_count),
         progress_(std::move(earlier)) {
-    if (!progress_.total_steps) progress_.steps = first_step(order);
+    if (!progress_.total_steps) progress_.steps = run::first_step(order);
     progress_.total_steps = batches_.total_steps();
     progress_.workers = 0;
   }
@@ -189,11 +189,11 @@ class Reporter : public Actor<Reporter> {
   }
 
   EventLoop& loop_;
-  JobWatcher& watcher_;
+  run::JobWatcher& watcher_;
   LogContext& log_;
   Findings& findings_;
-  LocalOutcome& outcome_;
-  EventLogger event_logger_;
+  run::LocalOutcome& outcome_;
+  run::EventLogger event_logger_;
   queue::LossCurve curve_;
   BatchSchedule batches_;
   std::shared_ptr<Coordinator> coordinator_;
@@ -205,15 +205,15 @@ class Reporter : public Actor<Reporter> {
   Moment stepped_at_;
 };
 
-LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const child::Drive& drive, LogContext& log,
-                              Findings& findings) {
+run::LocalOutcome train_on_cluster(JobOrder order, run::JobWatcher& watcher, const child::Drive& drive,
+                                   LogContext& log, Findings& findings) {
   ClusterSettings& cluster = order.job.cluster;
   order.id = drive.job;
   order.trusted_network = drive.trusted_network;
   cluster.workers = drive.requirements.workers;
   cluster.min_workers = std::min(cluster.min_workers, cluster.workers);
 
-  LocalOutcome outcome;
+  run::LocalOutcome outcome;
   EventLoop loop;
   const std::unique_ptr<Network> network =
       make_network(loop, Token::from_text(drive.key, {}, queue::job_key_name(order.id)),
@@ -237,10 +237,11 @@ LocalOutcome train_on_cluster(JobOrder order, JobWatcher& watcher, const child::
   return outcome;
 }
 
-EarlierRun earlier_run_for(const child::Drive& drive) {
-  if (drive.claimed) return EarlierRun::kTakeOver;
+run::EarlierRun earlier_run_for(const child::Drive& drive) {
+  if (drive.claimed) return run::EarlierRun::kTakeOver;
   // A start that was cut short may have written job.toml. Resuming destroys nothing, whoever did.
-  return drive.starts > 1 && !drive.submission.force ? EarlierRun::kResume : earlier_run_of(drive.submission);
+  return drive.starts > 1 && !drive.submission.force ? run::EarlierRun::kResume
+                                                     : earlier_run_of(drive.submission);
 }
 
 child::Ended::How reported_end(How how, bool cancelled) {
@@ -258,16 +259,17 @@ void drive_job(const child::Drive& drive) {
   });
   data::rows::call_helpers_with([](const std::string& folder) { child::report(child::Scanning{folder}); });
   Job job = read_submitted_job(drive.submission, drive.roots);
-  if (drive.submission.resume || drive.claimed) keep_edition_of_run(job, job.output.dir);
-  const PreparedJob prepared = prepare_job(std::move(job));
+  if (drive.submission.resume || drive.claimed) run::keep_edition_of_run(job, job.output.dir);
+  const run::PreparedJob prepared = run::prepare_job(std::move(job));
   refuse_too_large_for(drive.memories, prepared);
   // The process before this one is killed with its daemon, but may take a moment to go.
-  RunFolder folder(prepared, earlier_run_for(drive), drive.starts > 1 ? 10s : 0s);
+  run::RunFolder folder(prepared, earlier_run_for(drive), drive.starts > 1 ? 10s : 0s);
 
   Findings findings;
-  RunResult result = carry_out(prepared, folder, [&](const JobOrder& order, JobWatcher& watcher) {
-    return train_on_cluster(order, watcher, drive, log, findings);
-  });
+  run::RunResult result =
+      run::carry_out(prepared, folder, [&](const JobOrder& order, run::JobWatcher& watcher) {
+        return train_on_cluster(order, watcher, drive, log, findings);
+      });
   if (result.error)
     result.error = Error(result.error->kind(), result.error->where(),
                          queue::without_leases(result.error->cause()), result.error->remedy());
@@ -281,7 +283,7 @@ void drive_job(const child::Drive& drive) {
     summary[count] = summary.at(count).get<std::uint64_t>() + earlier;
   summary.erase("peak_bytes");
   summary.update({{"id", drive.job}, {"name", drive.name}, {"out", drive.out}});
-  write_summary(folder, result);
+  run::write_summary(folder, result);
   child::report(child::Ended{how, json_text(summary), result.error});
 }
 

@@ -41,10 +41,10 @@ void pin_files(queue::Submission& submission, const DataSpec& data) {
 }
 
 void check_init(const Roots& roots, const std::string& init, const Origin& where) {
-  const std::filesystem::path folder = folder_of_init(init);
+  const std::filesystem::path folder = run::folder_of_init(init);
   roots.root_of_folder(init, where);
-  roots.root_of(folder / kCategoryTextsFile, where);
-  if (init.ends_with(kIndexEnding)) roots.root_of_folder(folder, where);
+  roots.root_of(folder / output::kCategoryTextsFile, where);
+  if (init.ends_with(model_file::kIndexEnding)) roots.root_of_folder(folder, where);
 }
 
 }  // namespace
@@ -67,22 +67,23 @@ Job read_submitted_job(const queue::Submission& submission, const std::vector<st
   return job;
 }
 
-EarlierRun earlier_run_of(const queue::Submission& submission) {
-  if (submission.resume) return EarlierRun::kResume;
-  return submission.force ? EarlierRun::kReplace : EarlierRun::kRefuse;
+run::EarlierRun earlier_run_of(const queue::Submission& submission) {
+  if (submission.resume) return run::EarlierRun::kResume;
+  return submission.force ? run::EarlierRun::kReplace : run::EarlierRun::kRefuse;
 }
 
-void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories, const PreparedJob& prepared) {
+void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories,
+                          const run::PreparedJob& prepared) {
   const ClusterSettings& cluster = prepared.job.cluster;
   std::optional<Error> refusal;
   for (const queue::WorkerMemory& memory : memories) {
-    const Room room{memory.host_bytes, memory.gpu_bytes};
+    const plan::Room room{memory.host_bytes, memory.gpu_bytes};
     if (cluster.device == (room.gpu > 0 ? DeviceChoice::kCpu : DeviceChoice::kCuda)) continue;
-    refusal = why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
-                                {.workers = cluster.workers,
-                                 .devices = std::max<std::uint64_t>(cluster.devices, 1),
-                                 .gpu = room.gpu > 0},
-                                room, 1);
+    refusal = plan::why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
+                                      {.workers = cluster.workers,
+                                       .devices = std::max<std::uint64_t>(cluster.devices, 1),
+                                       .gpu = room.gpu > 0},
+                                      room, 1);
     if (!refusal) return;
   }
   if (refusal) throw Error(*refusal);
@@ -91,18 +92,20 @@ void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories, cons
 void check_submission(const child::Check& check) {
   queue::Submission submission = check.submission;
   Job job = read_submitted_job(submission, check.roots);
-  if (submission.resume) keep_edition_of_run(job, job.output.dir);
-  refuse_earlier_run(job, earlier_run_of(submission));
+  if (submission.resume) run::keep_edition_of_run(job, job.output.dir);
+  run::refuse_earlier_run(job, earlier_run_of(submission));
   pin_files(submission, job.data);
   child::report(
       child::Parsed{job.name, resolved(job.output.dir), requirements_of(job), submission, job.warnings});
 
-  const PreparedJob prepared = prepare_job(job);
+  const run::PreparedJob prepared = run::prepare_job(job);
   refuse_too_large_for(check.memories, prepared);
   std::vector<std::string> damage;
   if (const auto checkpoint =
-          submission.resume ? CheckpointDir(real_files(), job.output.dir).latest_sound(damage) : std::nullopt)
-    refuse_changed_past(prepared, *checkpoint, "resume", "undo the change, or use another --out");
+          submission.resume
+              ? checkpoint::CheckpointDir(storage::real_files(), job.output.dir).latest_sound(damage)
+              : std::nullopt)
+    run::refuse_changed_past(prepared, *checkpoint, "resume", "undo the change, or use another --out");
   child::report(child::Checked{prepared.warnings()});
 }
 

@@ -10,10 +10,10 @@ namespace lockstep::cluster {
 // roots, and points this process's data cache at a folder that workers can see.
 Job read_submitted_job(const queue::Submission& submission, const std::vector<std::string>& root_folders);
 
-EarlierRun earlier_run_of(const queue::Submission& submission);
+run::EarlierRun earlier_run_of(const queue::Submission& submission);
 
 // Throws bad_input if the cluster has workers of the job's kind, and it fits on none of them.
-void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories, const PreparedJob& prepared);
+void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories, const run::PreparedJob& prepared);
 
 // What the coordinator's children do.
 void check_submission(const child::Check& check);

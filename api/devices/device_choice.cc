@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::devices {
 namespace {
 
 std::string device_line(const std::string& processor, const std::optional<Error>& why_no_gpu) {
@@ -77,4 +77,4 @@ ChosenDevice choose_device(const std::string& name) {
   return {report, device_line(report.processor, why_no_gpu)};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::devices

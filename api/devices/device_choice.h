@@ -9,7 +9,7 @@
 #include "job/job.h"
 
 // Where `auto` is settled: on GPUs if they pass the self-test, and else on the CPU, with the reason.
-namespace lockstep {
+namespace lockstep::devices {
 
 // What a job's workers on this machine will open.
 struct LocalDevices {
@@ -32,4 +32,4 @@ ChosenDevice choose_device(const std::string& name);
 // Why this process can see no GPU at all, if it cannot. It is quick, and opens none.
 std::optional<Error> why_there_is_no_gpu();
 
-}  // namespace lockstep
+}  // namespace lockstep::devices

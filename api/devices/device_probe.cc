@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "transport/messages/child_messages.h"
 
-namespace lockstep {
+namespace lockstep::devices {
 namespace {
 
 // Long enough for a driver to compile the kernels for a GPU that is newer than the build.
@@ -135,4 +135,4 @@ void serve_as_probe(const std::string& name) {
   child::report(probed);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::devices

@@ -11,7 +11,7 @@
 
 // No device is used before it has passed the self-test. A device's name is what --device takes, but for
 // "auto".
-namespace lockstep {
+namespace lockstep::devices {
 
 struct TestedDevices {
   DeviceGroup group;
@@ -46,4 +46,4 @@ std::vector<DeviceReport> probe_devices(const std::vector<std::string>& names);
 // What that child does.
 void serve_as_probe(const std::string& name);
 
-}  // namespace lockstep
+}  // namespace lockstep::devices

@@ -13,7 +13,7 @@
 #include "transport/tls_network.h"
 #include "worker/trainer/worker.h"
 
-namespace lockstep {
+namespace lockstep::devices {
 namespace {
 
 Engine::Fabric fabric_of(const Device& device) {
@@ -87,4 +87,4 @@ int serve_as_member(const WorkerOptions& options, const Token& token, const Netw
   return status;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::devices

@@ -6,6 +6,12 @@
 #include <string>
 
 namespace lockstep {
+class Network;
+class Runtime;
+class Token;
+}  // namespace lockstep
+
+namespace lockstep::devices {
 
 struct WorkerOptions {
   std::string coordinator;
@@ -18,9 +24,6 @@ struct WorkerOptions {
   std::string advertise;               // and the host that they dial, if that is another.
   std::chrono::seconds patience{60};   // For a coordinator that it has lost.
 };
-class Network;
-class Runtime;
-class Token;
 // Puts something between a worker and its network, such as a benchmark's delay.
 using NetworkLayer = std::function<std::unique_ptr<Network>(Runtime&, std::unique_ptr<Network>)>;
 // Serves one job, on a device that is not "auto". Returns the exit status, when the job dismisses it or a
@@ -29,4 +32,4 @@ int serve_as_member(const WorkerOptions& options, const Token& token, const Netw
 
 std::string host_name();
 
-}  // namespace lockstep
+}  // namespace lockstep::devices

@@ -11,7 +11,7 @@
 #include "base/numeric/philox.h"
 #include "data/files/unicode.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 namespace {
 
 // By its first byte. A carriage return is safe only before a line feed, so the two count as one.
@@ -44,7 +44,8 @@ std::uint8_t draw_byte(std::span<const float> scores, const Sampling& sampling, 
     sum += std::exp((double{scores[bytes[rank]]} - scores[bytes[0]]) / sampling.temperature);
     running_sums[rank] = sum;
   }
-  const double draw = philox(stream_key(sampling.seed, "generate"), 0, 0, position).word[0] * 0x1p-32;
+  const double draw =
+      numeric::philox(numeric::stream_key(sampling.seed, "generate"), 0, 0, position).word[0] * 0x1p-32;
   return bytes[std::ranges::upper_bound(running_sums, draw * sum) - running_sums.begin()];
 }
 
@@ -68,4 +69,4 @@ std::string TerminalText::take(bool at_end) {
   return text;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

@@ -5,8 +5,7 @@
 #include <string>
 #include <string_view>
 
-
-namespace lockstep {
+namespace lockstep::evaluation {
 
 struct Sampling {
   std::string prompt;
@@ -34,4 +33,4 @@ class TerminalText {
   std::string pending_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

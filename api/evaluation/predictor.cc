@@ -12,7 +12,7 @@
 #include "store/tables/id_groups.h"
 #include "worker/trainer/batch_feed.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 namespace {
 
 // Every batch is padded to one height, set by the model, so a sample's score does not depend on its
@@ -53,13 +53,13 @@ Array<float> Predictor::score_batch(const Batch& batch, Columns columns) const {
   const WeightLayout& layout = model_.graph->weights;
   const BatchFeed floats(batch, schema(), layout, batch_rows_, kernels_->device());
   Feed feed = floats.feed();
-  std::vector<IdGroups> groups;
+  std::vector<tables::IdGroups> groups;
   groups.reserve(layout.sources.size());
   for (const IdSource& source : layout.sources)
-    groups.push_back(distinct_ids(ids_of(batch, source).span(), Placement(1, 0)));
+    groups.push_back(tables::distinct_ids(ids_of(batch, source).span(), tables::Placement(1, 0)));
   std::vector<Array<float>> rows;
-  for (const StoredTable& table : model_.tables) {
-    const IdGroups& ids = groups[layout.tables[rows.size()].source];
+  for (const model_file::StoredTable& table : model_.tables) {
+    const tables::IdGroups& ids = groups[layout.tables[rows.size()].source];
     rows.push_back(Array<float>::filled(ids.distinct.size() * table.width(), 0));
     const Matrix found = packed_matrix(rows.back().data(), ids.distinct.size(), table.width());
     for (std::size_t r = 0; r < found.rows; ++r) {
@@ -124,7 +124,7 @@ Metrics Predictor::test(const Samples& samples, Source source) const {
 }
 
 Predictor open_predictor(const std::string& run, const std::vector<Override>& reading) {
-  StoredModel model = read_model_file(real_files(), model_path(run));
+  StoredModel model = read_model_file(storage::real_files(), output::model_path(run));
   override_reading(model.spec.schema, reading);
   return Predictor(std::move(model));
 }
@@ -143,4 +143,4 @@ void refuse_model_of_text(const Schema& schema, const std::string& run) {
                   "use lockstep generate to continue a text, or lockstep eval to measure one");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

@@ -9,7 +9,7 @@
 #include "job/stored_model.h"
 #include "ops/model/program.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 
 // A trained model, ready to score samples on the CPU. An id that training never saw has a row of zeros, and
 // the scores are corrected for the negatives that the training data left out.
@@ -23,7 +23,7 @@ class Predictor {
 
   explicit Predictor(StoredModel model, Use use = Use::kManySamples);
   explicit Predictor(const std::string& model_file, Use use = Use::kManySamples)
-      : Predictor(read_model_file(real_files(), model_file), use) {}
+      : Predictor(read_model_file(storage::real_files(), model_file), use) {}
 
   const StoredModel& model() const { return model_; }
   const Schema& schema() const { return model_.spec.schema; }
@@ -60,4 +60,4 @@ std::vector<std::string> columns_read(const Schema& schema);
 // It has no rows to predict.
 void refuse_model_of_text(const Schema& schema, const std::string& run);
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::evaluation {
 namespace {
 
 // Calls visit(run) for each run of elements with one key.
@@ -98,4 +98,4 @@ GroupMetrics measure_groups(std::span<GroupedSample> samples, bool binary) {
   return {auc.value(), ndcg.value(), top_ndcg.value()};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

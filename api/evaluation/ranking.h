@@ -5,7 +5,7 @@
 #include <span>
 
 // Metrics of the order that scores put samples in. Each sorts what it is given.
-namespace lockstep {
+namespace lockstep::evaluation {
 
 struct RankedSample {
   float score = 0;  // Never a NaN.
@@ -30,4 +30,4 @@ struct GroupMetrics {
 };
 GroupMetrics measure_groups(std::span<GroupedSample> samples, bool binary);
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

@@ -5,10 +5,10 @@
 
 #include <map>
 
-#include "base/text.h"
 #include "api/evaluation/unseen_ids.h"
+#include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 
 Json as_json(const Metrics& metrics) {
   Json object = {{"samples", metrics.samples}};
@@ -41,4 +41,4 @@ std::string as_text(const std::vector<std::pair<std::string, double>>& metrics) 
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

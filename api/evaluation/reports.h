@@ -2,14 +2,14 @@
 
 #include <string>
 
-#include "base/json.h"
 #include "api/evaluation/scores.h"
+#include "base/json.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 
 Json as_json(const Metrics& metrics);
 std::string as_text(const Metrics& metrics);
 // Of what Metrics::by_name() gave.
 std::string as_text(const std::vector<std::pair<std::string, double>>& metrics);
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

@@ -8,7 +8,7 @@
 
 #include "data/samples.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 namespace {
 
 double log_sum_exp(std::span<const float> scores) {
@@ -145,4 +145,4 @@ Metrics MetricsTally::finish() {
   return metrics;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

@@ -11,7 +11,7 @@
 #include "data/schema.h"
 #include "ops/kernels/matrix.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 
 // What a model's scores for one sample mean.
 struct Prediction {
@@ -74,4 +74,4 @@ class MetricsTally {
   std::vector<GroupedSample> grouped_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

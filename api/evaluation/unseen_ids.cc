@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "devices/thread_pool.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 
 UnseenIds::UnseenIds(const StoredModel& model) {
   const Schema& schema = model.spec.schema;
@@ -27,7 +27,8 @@ UnseenIds::UnseenIds(const StoredModel& model) {
 }
 
 bool UnseenIds::Tally::has_row(std::uint64_t id) const {
-  return std::ranges::any_of(tables, [&](const StoredTable* table) { return table->find(id) != nullptr; });
+  return std::ranges::any_of(
+      tables, [&](const model_file::StoredTable* table) { return table->find(id) != nullptr; });
 }
 
 void UnseenIds::add(const Batch& batch) {
@@ -94,4 +95,4 @@ std::string as_percentages(UnseenShares shares) {
                                     : text;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

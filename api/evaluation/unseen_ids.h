@@ -10,7 +10,7 @@
 #include "data/samples.h"
 #include "job/stored_model.h"
 
-namespace lockstep {
+namespace lockstep::evaluation {
 
 // By column, the share of its ids that have no row in a model. libsvm's are under "indices".
 using UnseenShares = std::vector<std::pair<std::string, double>>;
@@ -31,7 +31,7 @@ class UnseenIds {
  private:
   struct Tally {
     std::string name;
-    std::vector<const StoredTable*> tables;
+    std::vector<const model_file::StoredTable*> tables;
     std::atomic<std::uint64_t> ids = 0;
     std::atomic<std::uint64_t> unseen = 0;
 
@@ -48,4 +48,4 @@ UnseenShares mostly_unseen(UnseenShares shares);
 // Such as `"user" 62.5%, "item" 3%`, the highest first. Empty if every id was seen.
 std::string as_percentages(UnseenShares shares);
 
-}  // namespace lockstep
+}  // namespace lockstep::evaluation

@@ -8,7 +8,7 @@
 #include "base/json.h"
 
 // The JSON files of an export, which docs/reference/export.md describes.
-namespace lockstep {
+namespace lockstep::exports {
 
 // `weights` is the path of the model's file or index.
 Json describe_for_export(const StoredModel& model, const std::string& weights);
@@ -17,6 +17,6 @@ Json describe_for_export(const StoredModel& model, const std::string& weights);
 // Throws if they cannot be read.
 Json first_rows(const Schema& schema, const std::vector<std::string>& data, std::size_t count);
 // Those rows and a few made-up ones, each with the model's answer.
-Json sample_predictions(const Predictor& predictor, Json rows);
+Json sample_predictions(const evaluation::Predictor& predictor, Json rows);
 
-}  // namespace lockstep
+}  // namespace lockstep::exports

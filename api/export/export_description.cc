@@ -10,7 +10,7 @@
 #include "job/layer_json.h"
 #include "store/model_file/weight_files.h"
 
-namespace lockstep {
+namespace lockstep::exports {
 namespace {
 
 const char* kind_of_input(const Schema& schema) {
@@ -53,7 +53,7 @@ Json describe_input(const Schema& schema) {
   return input;
 }
 
-Json describe_tables(const StoredModel& model, const WeightFiles& stored) {
+Json describe_tables(const StoredModel& model, const model_file::WeightFiles& stored) {
   const Schema& schema = model.spec.schema;
   const WeightLayout& layout = model.graph->weights;
   std::vector<std::string> names = schema.categories;
@@ -95,8 +95,8 @@ Json describe_for_export(const StoredModel& model, const std::string& weights) {
   if (schema.task != TaskKind::kNextByte) {
     for (const LabelClass& each : schema.classes) classes.push_back(each.name);
   }
-  return {{"format", kExportFormat},
-          {"version", kExportVersion},
+  return {{"format", output::kExportFormat},
+          {"version", output::kExportVersion},
           {"written_by", "lockstep " + version()},
           {"build", build_name()},
           {"weights", std::filesystem::path(weights).filename().string()},
@@ -104,9 +104,9 @@ Json describe_for_export(const StoredModel& model, const std::string& weights) {
           {"classes", classes},
           {"hash", "xxh3_64"},
           {"input", describe_input(schema)},
-          {"tables", describe_tables(model, WeightFiles(real_files(), weights))},
+          {"tables", describe_tables(model, model_file::WeightFiles(storage::real_files(), weights))},
           {"layers", layers_as_json(model.spec.layers)},
           {"output", describe_output(model.spec)}};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::exports

@@ -8,7 +8,7 @@
 #include "data/statistics/entry_scaling.h"
 #include "data/values/cells.h"
 
-namespace lockstep {
+namespace lockstep::exports {
 namespace {
 
 struct EnoughRows : std::exception {};
@@ -41,17 +41,17 @@ Json values_of_row(const Schema& schema, std::span<const std::string_view> cells
 
 // One with nothing in it, and one of numbers far out and categories that training will not have seen.
 void add_made_up_rows(const Schema& schema, Json& rows) {
-  const std::size_t columns = columns_read(schema).size();
+  const std::size_t columns = evaluation::columns_read(schema).size();
   Json strange(columns, "never seen");
   for (std::size_t i = 0; i < schema.numbers.size(); ++i) strange[i] = i % 2 == 0 ? 12.5 : -0.75;
   rows.push_back(Json(columns, Json()));
   rows.push_back(std::move(strange));
 }
 
-Json samples_of_table(const Predictor& predictor, Json rows) {
+Json samples_of_table(const evaluation::Predictor& predictor, Json rows) {
   const Schema& schema = predictor.schema();
   add_made_up_rows(schema, rows);
-  const std::vector<std::string> columns = columns_read(schema);
+  const std::vector<std::string> columns = evaluation::columns_read(schema);
   Json samples = Json::array();
   for (const Json& input : rows) {
     std::vector<std::string> texts(columns.size());
@@ -67,20 +67,21 @@ Json samples_of_table(const Predictor& predictor, Json rows) {
   return samples;
 }
 
-Json sample_of(const Predictor& predictor, Json input, const Batch& batch) {
+Json sample_of(const evaluation::Predictor& predictor, Json input, const Batch& batch) {
   const Array<float> scores = predictor.score_batch(batch);
   std::vector<double> answers;
-  append_answers(predictor.schema(), scores.span().last(output_count(predictor.schema())), answers);
+  evaluation::append_answers(predictor.schema(), scores.span().last(output_count(predictor.schema())),
+                             answers);
   return {{"input", std::move(input)}, {"output", answers}};
 }
 
 // From no entries to many, with the lowest indices that the model knows.
-Json samples_of_libsvm(const Predictor& predictor) {
-  const std::vector<StoredTable>& tables = predictor.model().tables;
+Json samples_of_libsvm(const evaluation::Predictor& predictor) {
+  const std::vector<model_file::StoredTable>& tables = predictor.model().tables;
   Json samples = Json::array();
   for (const std::size_t most : {0, 1, 4, 16}) {
     const auto ids = Array<std::uint64_t>::allocate(tables.empty() ? 0 : std::min(most, tables[0].size()));
-    if (!ids.empty()) StoredTable::Reader(tables[0]).read(ids.span(), nullptr);
+    if (!ids.empty()) model_file::StoredTable::Reader(tables[0]).read(ids.span(), nullptr);
     const Batch batch{.size = 1,
                       .ids = ids,
                       .offsets = Array<std::uint32_t>::filled(2, 0),
@@ -97,7 +98,7 @@ Json samples_of_libsvm(const Predictor& predictor) {
   return samples;
 }
 
-Json samples_of_sequence(const Predictor& predictor) {
+Json samples_of_sequence(const evaluation::Predictor& predictor) {
   constexpr std::string_view kText = "the quick brown fox jumps over the lazy dog\n";
   const bool is_text = predictor.schema().format == InputKind::kText;
   const Batch batch{.size = 1, .numbers = Array<float>::allocate(predictor.schema().number_features())};
@@ -113,7 +114,7 @@ Json samples_of_sequence(const Predictor& predictor) {
 }  // namespace
 
 Json first_rows(const Schema& schema, const std::vector<std::string>& data, std::size_t count) {
-  const std::vector<std::string> columns = columns_read(schema);
+  const std::vector<std::string> columns = evaluation::columns_read(schema);
   Json rows = Json::array();
   if (count == 0 || data.empty() || columns.empty()) return rows;
   try {
@@ -137,10 +138,10 @@ Json first_rows(const Schema& schema, const std::vector<std::string>& data, std:
   return rows;
 }
 
-Json sample_predictions(const Predictor& predictor, Json rows) {
+Json sample_predictions(const evaluation::Predictor& predictor, Json rows) {
   if (predictor.schema().context > 0) return samples_of_sequence(predictor);
   if (predictor.schema().format == InputKind::kLibsvm) return samples_of_libsvm(predictor);
   return samples_of_table(predictor, std::move(rows));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::exports

@@ -70,7 +70,8 @@ void copy_floats(const float* from, std::size_t count, float* to) {
 }
 
 // Adds the rows of each id in order, in one pass over the gradient.
-Array<float> summed_rows(const TensorSpec& spec, const IdGroups& groups, std::span<const float> gradient) {
+Array<float> summed_rows(const TensorSpec& spec, const tables::IdGroups& groups,
+                         std::span<const float> gradient) {
   constexpr std::size_t kCheckedFloats = 4096;  // They stay in the first cache for the copy.
   const std::size_t width = spec.width;
   const float limit = largest_gradient(spec);
@@ -100,7 +101,7 @@ void cut_pull(Call& call) {
   const TensorSpec& spec = call.tensor->spec;
   if (spec.dense) {
     for (std::size_t rank = 0; rank < call.parts.size(); ++rank) {
-      if (!dense_ranges(routing.owned[rank], dense_size_of(spec)).empty()) call.parts[rank].emplace();
+      if (!tables::dense_ranges(routing.owned[rank], dense_size_of(spec)).empty()) call.parts[rank].emplace();
     }
     return;
   }
@@ -116,7 +117,7 @@ void cut_pull(Call& call) {
   std::vector<std::size_t> counts(call.parts.size());
   const std::span<const std::uint64_t> all = ids.span();
   for (std::size_t i = 0; i < all.size(); ++i)
-    owners[i] = static_cast<std::uint8_t>(owner_by_slot[slot_of(all[i])]);
+    owners[i] = static_cast<std::uint8_t>(owner_by_slot[tables::slot_of(all[i])]);
   for (std::size_t i = 0; i < all.size(); ++i) ++counts[owners[i]];
   std::vector<std::uint64_t*> next(counts.size());
   for (std::size_t rank = 0; rank < counts.size(); ++rank) {
@@ -129,13 +130,13 @@ void cut_pull(Call& call) {
 }
 
 // With `groups`, the rows lie by owner.
-void cut_push(Call& call, Kernels& kernels, const IdGroups* groups = nullptr) {
+void cut_push(Call& call, Kernels& kernels, const tables::IdGroups* groups = nullptr) {
   const Routing& routing = *call.routing;
   const TensorSpec& spec = call.tensor->spec;
   for (std::size_t rank = 0; rank < call.parts.size(); ++rank) {
     ParameterSlice part;
     if (spec.dense) {
-      part.dense = dense_in(call.whole.dense, dense_ranges(routing.held[rank], dense_size_of(spec)));
+      part.dense = dense_in(call.whole.dense, tables::dense_ranges(routing.held[rank], dense_size_of(spec)));
     } else if (const TableRows& all = call.whole.tables[0];
                groups != nullptr && routing.held[rank] == routing.owned[rank]) {
       const std::size_t first = groups->owner_starts[rank];
@@ -167,7 +168,8 @@ void expect_answer(bool fits) {
 void assemble_dense(const Call& call, std::span<float> values) {
   const std::size_t size = dense_size_of(call.tensor->spec);
   for (std::size_t rank = 0; rank < call.results.size(); ++rank)
-    expect_answer(has_shape(call.results[rank], dense_ranges(call.routing->owned[rank], size), 1, {}));
+    expect_answer(
+        has_shape(call.results[rank], tables::dense_ranges(call.routing->owned[rank], size), 1, {}));
   for (const ParameterSlice& result : call.results) {
     for (const DensePiece& piece : result.dense)
       std::copy_n(piece.values.data(), std::min(piece.values.size(), values.size() - piece.first),
@@ -180,8 +182,8 @@ void assemble_dense(const Call& call, std::span<float> values) {
 Routing::Routing(View from)
     : view(std::move(from)),
       placement(view.names.empty()
-                    ? Placement(1, 0)
-                    : Placement(view.names.size(), view.owners.span(), view.copies.span(), 0)) {
+                    ? tables::Placement(1, 0)
+                    : tables::Placement(view.names.size(), view.owners.span(), view.copies.span(), 0)) {
   if (view.addresses.size() != view.names.size() || view.names.size() > kMostServers)
     throw failure("the coordinator sent a view that does not fit its servers");
   owned.reserve(view.names.size());
@@ -237,7 +239,7 @@ std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Te
       call->whole.dense.push_back(in_blocks(spec, gradient));
       return cut_push(*call, kernels);
     }
-    const IdGroups groups = distinct_ids(ids, call->routing->placement);
+    const tables::IdGroups groups = tables::distinct_ids(ids, call->routing->placement);
     call->whole.tables.push_back(
         {groups.distinct, summed_rows(spec, groups, gradient),
          spec.min_count > 1 ? groups.sum_counts(kernels.device()) : Array<std::uint32_t>()});
@@ -277,7 +279,7 @@ ParameterSlice first_values(const TensorSpec& spec, std::span<const std::uint64_
   if (values.empty()) return {};
   expect_finite(spec, values, "its first values have");
   if (spec.dense) return {{in_blocks(spec, values)}};
-  if (distinct_ids(ids, Placement(1, 0)).distinct.size() != ids.size())
+  if (tables::distinct_ids(ids, tables::Placement(1, 0)).distinct.size() != ids.size())
     throw bad_input({title_of(spec)}, "its first rows have one id twice");
   return {{}, {{Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(values)}}};
 }

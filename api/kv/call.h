@@ -18,9 +18,9 @@ struct Routing {
   const TensorEntry* find(const std::string& name) const;
 
   View view;
-  Placement placement;  // Of no use while the view has no servers.
-  std::vector<SlotSet> owned;
-  std::vector<SlotSet> held;
+  tables::Placement placement;  // Of no use while the view has no servers.
+  std::vector<tables::SlotSet> owned;
+  std::vector<tables::SlotSet> held;
   std::map<std::string, std::size_t> by_name;
 };
 

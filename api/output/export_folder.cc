@@ -11,7 +11,7 @@
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
 
-namespace lockstep {
+namespace lockstep::output {
 namespace {
 
 namespace fs = std::filesystem;
@@ -22,7 +22,7 @@ constexpr const char* kReplacedDescription = "replaced.json";
 constexpr const char* kExportAgain = "restore it from a copy, or export the model again to another folder";
 
 std::string file_checksum(const fs::path& path) {
-  return hash_mapped(real_files(), real_files().map(path)).hex();
+  return checkpoint::hash_mapped(storage::real_files(), storage::real_files().map(path)).hex();
 }
 
 std::string description_checksum(Json description) {
@@ -32,7 +32,7 @@ std::string description_checksum(Json description) {
 }
 
 bool is_description(const fs::path& path) {
-  return real_files().head_of(path).value_or("").find(fmt::format("\"{}\"", kExportFormat)) !=
+  return storage::real_files().head_of(path).value_or("").find(fmt::format("\"{}\"", kExportFormat)) !=
          std::string::npos;
 }
 
@@ -40,7 +40,7 @@ bool is_description(const fs::path& path) {
 Json read_description(const fs::path& path) {
   if (!is_description(path)) return Json::object();
   try {
-    const Json description = parse_json(real_files().map(path).text(), {path});
+    const Json description = parse_json(storage::real_files().map(path).text(), {path});
     return description.is_object() ? description : Json::object();
   } catch (const Json::exception&) {
     return Json::object();
@@ -49,14 +49,14 @@ Json read_description(const fs::path& path) {
 
 // The files in a folder that are named as an export's are, but for its description.
 std::vector<std::string> named_as_exported(const fs::path& folder) {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   std::vector<std::string> names;
   for (const std::string& name : files.list(folder / kTablesFolder)) {
     if (name.ends_with(".parquet")) names.push_back(fs::path(kTablesFolder) / name);
   }
-  for (const std::string& path : weight_paths(files, folder / kModelFile))
+  for (const std::string& path : model_file::weight_paths(files, folder / model_file::kModelFile))
     names.push_back(fs::path(path).filename());
-  for (const char* name : {kDecimalCommaFile, kSamplesFile}) {
+  for (const char* name : {model_file::kDecimalCommaFile, kSamplesFile}) {
     if (files.exists(folder / name)) names.emplace_back(name);
   }
   return names;
@@ -66,7 +66,7 @@ std::vector<std::string> named_as_exported(const fs::path& folder) {
 bool describes(const Json& description, const fs::path& folder, const std::string& name) {
   if (description.contains("files")) {
     const Json& listed = description["files"];
-    return listed.contains(name) && real_files().head_of(folder / name) &&
+    return listed.contains(name) && storage::real_files().head_of(folder / name) &&
            listed[name] == file_checksum(folder / name);
   }
   // Release 0.1.0 gave no checksums.
@@ -81,8 +81,10 @@ bool describes(const Json& description, const fs::path& folder, const std::strin
 std::vector<std::string> own_files(const fs::path& folder, const fs::path& described) {
   if (!is_description(described)) return {};
   const Json description = read_description(described);
-  const std::vector<std::string> weights = weight_paths(real_files(), folder / kModelFile);
-  const std::vector<std::string> foreign_weights = foreign_weight_paths(real_files(), folder / kModelFile);
+  const std::vector<std::string> weights =
+      model_file::weight_paths(storage::real_files(), folder / model_file::kModelFile);
+  const std::vector<std::string> foreign_weights =
+      model_file::foreign_weight_paths(storage::real_files(), folder / model_file::kModelFile);
   std::vector<std::string> names = named_as_exported(folder);
   std::erase_if(names, [&](const std::string& name) {
     const std::string path = folder / name;
@@ -107,24 +109,27 @@ void refuse_foreign_in_the_way(const fs::path& folder, const fs::path& draft,
   const auto is_there = [](const fs::path& path) { return fs::exists(fs::symlink_status(path)); };
   // Weights and notes on them would be read as the new export's, even if they were not overwritten.
   std::vector<std::string> names = named_as_exported(draft);
-  for (const std::string& path : weight_paths(real_files(), folder / kModelFile))
+  for (const std::string& path :
+       model_file::weight_paths(storage::real_files(), folder / model_file::kModelFile))
     names.push_back(fs::path(path).filename());
-  names.emplace_back(kDecimalCommaFile);
+  names.emplace_back(model_file::kDecimalCommaFile);
   for (const std::string& name : names) {
     if (is_there(folder / name) && std::ranges::count(own, name) == 0) throw in_the_way(folder, name);
   }
   if (is_there(folder / kDescriptionFile) && !holds_an_export(folder))
     throw in_the_way(folder, kDescriptionFile);
-  if (is_there(draft / kTablesFolder) && real_files().head_of(folder / kTablesFolder))
+  if (is_there(draft / kTablesFolder) && storage::real_files().head_of(folder / kTablesFolder))
     throw in_the_way(folder, kTablesFolder);
 }
 
 // Once it has begun, another call can finish what a crash cut short.
-bool is_being_installed(const fs::path& draft) { return real_files().exists(draft / kReplacedDescription); }
+bool is_being_installed(const fs::path& draft) {
+  return storage::real_files().exists(draft / kReplacedDescription);
+}
 
 // The old description leaves first and the new one comes last, so a folder that has one is whole.
 void install(const fs::path& folder, const fs::path& draft) {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const Json listed = read_description(draft / kDescriptionFile).value("files", Json::object());
   if (!is_being_installed(draft)) {
     refuse_foreign_in_the_way(folder, draft, own_files(folder, folder / kDescriptionFile));
@@ -134,7 +139,7 @@ void install(const fs::path& folder, const fs::path& draft) {
       files.replace(draft / kReplacedDescription, "");
     }
   }
-  const auto move_in = [&](const std::string& name, const std::optional<FileAccess>& access) {
+  const auto move_in = [&](const std::string& name, const std::optional<storage::FileAccess>& access) {
     if (access) files.set_access(draft / name, *access);
     files.make_folders((folder / name).parent_path());
     files.rename(draft / name, folder / name);
@@ -142,8 +147,8 @@ void install(const fs::path& folder, const fs::path& draft) {
   if (files.exists(draft / kDescriptionFile)) {
     const std::vector<std::string> old = own_files(folder, draft / kReplacedDescription);
     // A file with a new name, such as a part of weights that were whole, gets the old weights' access.
-    const std::vector<std::string> weights = weight_paths(files, folder / kModelFile);
-    const std::optional<FileAccess> access_of_weights =
+    const std::vector<std::string> weights = model_file::weight_paths(files, folder / model_file::kModelFile);
+    const std::optional<storage::FileAccess> access_of_weights =
         weights.empty() ? std::nullopt : files.access_of(weights[0]);
     for (const std::string& name : std::views::reverse(old)) {
       if (listed.contains(name)) continue;
@@ -151,7 +156,7 @@ void install(const fs::path& folder, const fs::path& draft) {
       if (name.starts_with(kTablesFolder)) files.remove_if_empty(folder / kTablesFolder);
     }
     for (const std::string& name : named_as_exported(draft)) {
-      const std::optional<FileAccess> access = files.access_of(folder / name);
+      const std::optional<storage::FileAccess> access = files.access_of(folder / name);
       move_in(name, access ? access : access_of_weights);
     }
     move_in(kDescriptionFile, files.access_of(draft / kReplacedDescription));
@@ -180,7 +185,7 @@ void check_exported_files(const std::string& folder) {
   const Json listed = read_description(fs::path(folder) / kDescriptionFile).value("files", Json::object());
   for (const auto& file : listed.items()) {
     const fs::path path = fs::path(folder) / file.key();
-    if (!real_files().exists(path)) throw bad_input({path}, "there is no such file", kExportAgain);
+    if (!storage::real_files().exists(path)) throw bad_input({path}, "there is no such file", kExportAgain);
     if (file.value() != file_checksum(path))
       throw bad_input({path}, "the file is damaged: it does not match its checksum", kExportAgain);
   }
@@ -189,7 +194,7 @@ void check_exported_files(const std::string& folder) {
 // The description goes last, so that a crash leaves the rest recognisable.
 void remove_export(const std::string& folder) {
   if (!holds_an_export(folder)) return;
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const fs::path root = folder;
   for (std::vector<std::string> names = own_files(root, root / kDescriptionFile); !names.empty();
        names.pop_back()) {
@@ -205,8 +210,8 @@ ExportDraft::ExportDraft(const std::string& folder)
       draft_(fs::path(folder) / kExportDraft),
       lock_(folder, {{folder}, "another run or export is using this folder now", "-o"}) {
   if (is_being_installed(draft_)) install(folder_, draft_);
-  real_files().remove(draft_);
-  real_files().make_folders(draft_);
+  storage::real_files().remove(draft_);
+  storage::real_files().make_folders(draft_);
   // The files that it will replace may be private.
   std::error_code ignored;
   fs::permissions(draft_, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove, ignored);
@@ -224,7 +229,7 @@ std::vector<std::string> ExportDraft::publish(Json description) {
   description["files"] = checksums;
   const std::string checksum = description_checksum(description);
   description["checksum"] = checksum;
-  real_files().replace(fs::path(draft_) / kDescriptionFile, json_text(description, 2) + "\n");
+  storage::real_files().replace(fs::path(draft_) / kDescriptionFile, json_text(description, 2) + "\n");
   if (!lock_.is_held())
     throw Error(Error::Kind::kFailure, {folder_}, "the folder was removed or renamed", {});
   install(folder_, draft_);
@@ -232,4 +237,4 @@ std::vector<std::string> ExportDraft::publish(Json description) {
   return names;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::output

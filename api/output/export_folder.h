@@ -8,7 +8,7 @@
 
 // An export's folder. Its description lists its other files with their checksums, and so says which of the
 // folder's files are Lockstep's.
-namespace lockstep {
+namespace lockstep::output {
 
 inline constexpr const char* kExportFormat = "lockstep-export";
 inline constexpr unsigned kExportVersion = 2;
@@ -43,7 +43,7 @@ class ExportDraft {
  private:
   std::string folder_;
   std::string draft_;
-  FolderLock lock_;
+  storage::FolderLock lock_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::output

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-namespace lockstep {
+namespace lockstep::output {
 
 void LogFile::add(std::string_view record) {
   constexpr std::size_t kMostWaiting = std::size_t{256} << 20;
@@ -12,7 +12,8 @@ void LogFile::add(std::string_view record) {
 
 std::optional<Error> LogFile::flush() {
   if (!file_.is_open())
-    file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE));
+    file_ =
+        storage::Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE));
   if (!file_.is_open()) return os_failure("create", path_);
   while (!waiting_.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(::write(file_.get(), waiting_.data(), waiting_.size()));
@@ -22,4 +23,4 @@ std::optional<Error> LogFile::flush() {
   return std::nullopt;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::output

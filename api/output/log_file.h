@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
-#include "base/storage/descriptor.h"
 #include "base/error.h"
+#include "base/storage/descriptor.h"
 
-namespace lockstep {
+namespace lockstep::output {
 
 // A file that grows by whole records. What the disk refuses is kept, and written once it has room.
 class LogFile {
@@ -21,8 +21,8 @@ class LogFile {
 
  private:
   std::string path_;
-  Descriptor file_;
+  storage::Descriptor file_;
   std::string waiting_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::output

@@ -8,11 +8,11 @@
 #include <filesystem>
 #include <fstream>
 
+#include "api/output/tensorboard.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "api/output/tensorboard.h"
 
-namespace lockstep {
+namespace lockstep::output {
 namespace {
 
 constexpr std::string_view kLineStart = "{\"step\": ";
@@ -58,12 +58,12 @@ MetricsLog::MetricsLog(const std::string& folder, std::uint64_t step)
       lines_(folder + "/" + kMetricsFile),
       events_(fmt::format("{}/{}{:.6f}{}", folder, kEventsPrefix, unix_time(), kEventsEnding)) {
   const std::uint64_t logged = cut_after(folder + "/" + kMetricsFile, step);
-  if (const std::string held = folder + "/" + kHeldMetricsFile; real_files().exists(held)) {
-    const std::string line(real_files().map(held).text());
+  if (const std::string held = folder + "/" + kHeldMetricsFile; storage::real_files().exists(held)) {
+    const std::string line(storage::real_files().map(held).text());
     if (step_of_line(line) > logged && step_of_line(line) <= step) {
       held_ = line;
     } else {
-      real_files().remove(held);
+      storage::real_files().remove(held);
     }
   }
   events_.add(tensorboard::opening(unix_time(), step + 1));
@@ -79,7 +79,7 @@ void MetricsLog::add(const event::Stepped& stepped, bool validated) {
     // Workers may outlive this process, and would not do the step again.
     held_ = metrics_line(stepped);
     try {
-      real_files().replace(folder_ + "/" + kHeldMetricsFile, held_);
+      storage::real_files().replace(folder_ + "/" + kHeldMetricsFile, held_);
     } catch (const Error& error) {
       warn_once(error);
     }
@@ -92,7 +92,7 @@ void MetricsLog::add(const event::Stepped& stepped, bool validated) {
   events_.add(tensorboard::scalars(unix_time(), step, values));
 }
 
-void MetricsLog::add(const StepMetrics& validation) {
+void MetricsLog::add(const checkpoint::StepMetrics& validation) {
   if (held_.empty() || step_of_line(held_) != validation.step) return;
   std::vector<std::string> fields;
   fields.reserve(validation.values.size());
@@ -109,7 +109,7 @@ void MetricsLog::add(const StepMetrics& validation) {
 void MetricsLog::release() {
   if (held_.empty()) return;
   lines_.add(std::exchange(held_, {}));
-  if (!flush()) real_files().remove(folder_ + "/" + kHeldMetricsFile);
+  if (!flush()) storage::real_files().remove(folder_ + "/" + kHeldMetricsFile);
 }
 
 std::optional<Error> MetricsLog::flush() {
@@ -127,8 +127,8 @@ void MetricsLog::warn_once(const Error& error) {
 }
 
 MetricsReader::MetricsReader(const std::string& path) : where_{path} {
-  if (!real_files().exists(path)) throw bad_input(where_, "there is no such file");
-  content_ = real_files().map(path);
+  if (!storage::real_files().exists(path)) throw bad_input(where_, "there is no such file");
+  content_ = storage::real_files().map(path);
   rest_ = content_.text();
 }
 
@@ -152,4 +152,4 @@ std::optional<LoggedStep> MetricsReader::next() {
   return logged;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::output

@@ -3,12 +3,12 @@
 #include <optional>
 #include <string>
 
-#include "base/json.h"
 #include "api/output/log_file.h"
 #include "api/output/run_files.h"
+#include "base/json.h"
 #include "coordinator/job/job_order.h"
 
-namespace lockstep {
+namespace lockstep::output {
 
 // One JSON object, with its line end.
 std::string metrics_line(const event::Stepped& stepped);
@@ -22,7 +22,7 @@ class MetricsLog {
 
   // The line of a step that will be `validated` is held back until its metrics are added too.
   void add(const event::Stepped& stepped, bool validated = false);
-  void add(const StepMetrics& validation);
+  void add(const checkpoint::StepMetrics& validation);
   // Returns why some lines are not in the files yet, if any are not.
   std::optional<Error> flush();
 
@@ -57,4 +57,4 @@ class MetricsReader {
   std::uint64_t last_step_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::output

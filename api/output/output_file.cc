@@ -7,7 +7,7 @@
 #include "store/checkpoint/checkpoint.h"
 #include "store/checkpoint/safetensors.h"
 
-namespace lockstep {
+namespace lockstep::output {
 namespace {
 
 namespace fs = std::filesystem;
@@ -53,7 +53,7 @@ bool lies_in_input(const fs::path& folder, const fs::path& target) {
 }
 
 bool holds_predictions(const fs::path& path) {
-  const std::string head = real_files().head_of(path).value_or("");
+  const std::string head = storage::real_files().head_of(path).value_or("");
   const std::string header = "," + head.substr(0, head.find('\n'));
   return header.ends_with(",prediction") || header.ends_with(",prediction,probability");
 }
@@ -62,11 +62,12 @@ bool holds_predictions(const fs::path& path) {
 bool belongs_to(const fs::path& folder, const fs::path& target) {
   const fs::path inside = path_within(folder, target);
   if (inside.empty()) return false;
-  return is_run_entry(*inside.begin()) || (real_files().exists(target) && !holds_predictions(target));
+  return is_run_entry(*inside.begin()) ||
+         (storage::real_files().exists(target) && !holds_predictions(target));
 }
 
 bool holds_results(const fs::path& folder) {
-  return holds_an_export(folder) || !CheckpointDir(real_files(), folder).steps().empty();
+  return holds_an_export(folder) || !checkpoint::CheckpointDir(storage::real_files(), folder).steps().empty();
 }
 
 }  // namespace
@@ -82,7 +83,7 @@ void refuse_to_overwrite(const std::string& file, const std::string& run, const 
   std::error_code ignored;
   if (fs::is_directory(file, ignored)) refuse("this is a folder, not a file");
   const bool is_weights = target.parent_path() == folder && is_run_entry(target.filename()) &&
-                          has_lockstep_header(real_files(), target);
+                          checkpoint::has_lockstep_header(storage::real_files(), target);
   if (is_weights || same_file(model, file)) refuse("the output would overwrite an input");
   for (const std::string& input : data) {
     if (same_file(input, file)) refuse("the output would overwrite an input");
@@ -104,7 +105,7 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   if (is_stream(path_)) {
     stream_.open(path_, std::ios::binary | std::ios::app);
   } else {
-    replacement_.emplace(real_files(), real_path(path_)).use_unique_draft();
+    replacement_.emplace(storage::real_files(), real_path(path_)).use_unique_draft();
     stream_.open(replacement_->draft(), std::ios::binary);
   }
   if (!stream_) throw bad_input({path_}, os_failure("create", path_).cause());
@@ -117,4 +118,4 @@ void OutputFile::commit() {
   if (replacement_) replacement_->commit();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::output

@@ -7,7 +7,7 @@
 
 #include "base/storage/files.h"
 
-namespace lockstep {
+namespace lockstep::output {
 
 // Throws if predictions in `file` would take the place of an input or of a file of the model's run, or would
 // join a folder of inputs. `run` and `data` are as the user gave them, and `model` is the run's file.
@@ -24,8 +24,8 @@ class OutputFile {
 
  private:
   std::string path_;
-  std::optional<Replacement> replacement_;
+  std::optional<storage::Replacement> replacement_;
   std::ofstream stream_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::output

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::output {
 namespace {
 
 using namespace std::chrono_literals;
@@ -94,4 +94,4 @@ std::string clock_text(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::output

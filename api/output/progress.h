@@ -6,7 +6,7 @@
 
 #include "actors/runtime.h"
 
-namespace lockstep {
+namespace lockstep::output {
 
 // A line that is redrawn on a terminal, and logged now and then anywhere else.
 class StatusLine {
@@ -70,4 +70,4 @@ class TrainingMeter {
 // 75 as "1:15", 3700 as "1:01:40".
 std::string clock_text(double seconds);
 
-}  // namespace lockstep
+}  // namespace lockstep::output

@@ -12,7 +12,7 @@
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
 
-namespace lockstep {
+namespace lockstep::output {
 namespace {
 
 namespace fs = std::filesystem;
@@ -43,7 +43,7 @@ bool has_comment(std::string_view toml) {
 
 // A user may change values in it and run it, which loses nothing. Comments and layout would be lost.
 Evidence evidence_of_job(const fs::path& path) {
-  const Bytes content = real_files().map(path);
+  const Bytes content = storage::real_files().map(path);
   const std::string_view text = content.text();
   if (!text.starts_with("name = \"") || !has_all(text, {"\nseed = ", "\n[output]\ndir = \""}) ||
       has_comment(text))
@@ -65,23 +65,25 @@ Evidence evidence_of_metrics(std::string_view head) {
 
 // All of a run's files but its weights and checkpoints.
 bool is_plain_run_file(const std::string& name) {
-  constexpr std::string_view kNames[] = {kJobFile,           kSummaryFile,       kMetricsFile,
-                                         kHeldMetricsFile,   kCategoryTextsFile, kDecimalCommaFile,
+  constexpr std::string_view kNames[] = {kJobFile,           kSummaryFile,
+                                         kMetricsFile,       kHeldMetricsFile,
+                                         kCategoryTextsFile, model_file::kDecimalCommaFile,
                                          kPreviousModelFile, kReplacingFile};
   return std::ranges::count(kNames, name) > 0 || is_events_file(name);
 }
 
 Evidence evidence_of(const fs::path& path) {
   const std::string name = path.filename();
-  const std::optional<std::string> head = real_files().head_of(path);
+  const std::optional<std::string> head = storage::real_files().head_of(path);
   if (!head) return Evidence::kNone;
   if (name == kJobFile) return evidence_of_job(path);
   if (name == kMetricsFile || name == kHeldMetricsFile) return evidence_of_metrics(*head);
   if (name == kSummaryFile)
     return strong_if(has_all(*head, {R"("state")", R"("fingerprint")", R"("train_loss")"}));
   if (name == kCategoryTextsFile) return strong_if(head->starts_with("LKCATS"));
-  if (name == kPreviousModelFile) return strong_if(has_lockstep_header(real_files(), path));
-  if (name == kDecimalCommaFile) return head->empty() ? Evidence::kWeak : Evidence::kNone;
+  if (name == kPreviousModelFile)
+    return strong_if(checkpoint::has_lockstep_header(storage::real_files(), path));
+  if (name == model_file::kDecimalCommaFile) return head->empty() ? Evidence::kWeak : Evidence::kNone;
   return Evidence::kStrong;  // The rest have Lockstep's name in theirs.
 }
 
@@ -92,12 +94,14 @@ bool is_events_file(const std::string& name) {
 }
 
 bool is_run_entry(const std::string& name) {
-  return is_plain_run_file(name) || name == kModelFile || name == std::string(kModelFile) + kIndexEnding ||
-         is_numbered(name, kModelFile) || name == kPreviousModelFolder || name == "checkpoints";
+  return is_plain_run_file(name) || name == model_file::kModelFile ||
+         name == std::string(model_file::kModelFile) + model_file::kIndexEnding ||
+         model_file::is_numbered(name, model_file::kModelFile) || name == kPreviousModelFolder ||
+         name == "checkpoints";
 }
 
 RunFiles RunFiles::in(const std::string& folder) {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const fs::path root = folder;
   RunFiles found;
   std::vector<std::string> doubtful;
@@ -112,12 +116,13 @@ RunFiles RunFiles::in(const std::string& folder) {
   for (const std::string& name : files.list(folder)) {
     if (is_plain_run_file(name)) add(root / name, evidence_of(root / name));
   }
-  for (const fs::path& model : {root / kModelFile, root / kPreviousModelFolder / kModelFile}) {
-    const std::vector<std::string> foreign = foreign_weight_paths(files, model);
-    for (const std::string& path : weight_paths(files, model))
+  for (const fs::path& model :
+       {root / model_file::kModelFile, root / kPreviousModelFolder / model_file::kModelFile}) {
+    const std::vector<std::string> foreign = model_file::foreign_weight_paths(files, model);
+    for (const std::string& path : model_file::weight_paths(files, model))
       add(path, strong_if(std::ranges::count(foreign, path) == 0));
   }
-  const CheckpointDir checkpoints(files, folder);
+  const checkpoint::CheckpointDir checkpoints(files, folder);
   for (const std::uint64_t step : checkpoints.steps()) found.own.push_back(checkpoints.folder(step));
   std::ranges::copy(checkpoints.obstacles(), std::back_inserter(found.foreign));
   std::ranges::copy(doubtful, std::back_inserter(found.own.empty() ? found.foreign : found.own));
@@ -128,7 +133,7 @@ std::string model_path(const std::string& run) {
   std::error_code ignored;
   if (fs::is_regular_file(run, ignored)) return run;
   if (!fs::is_directory(run, ignored)) throw bad_input({run}, "there is no such run");
-  if (const std::optional<std::string> path = find_model(real_files(), run)) {
+  if (const std::optional<std::string> path = model_file::find_model(storage::real_files(), run)) {
     check_export_description(run);
     if (fs::exists(fs::path(run) / kReplacingFile, ignored))
       log_line(
@@ -136,10 +141,10 @@ std::string model_path(const std::string& run) {
     return *path;
   }
   const std::string job = fs::path(run) / kJobFile;
-  throw bad_input({run}, fmt::format("this folder has no {}", kModelFile),
+  throw bad_input({run}, fmt::format("this folder has no {}", model_file::kModelFile),
                   fs::exists(job, ignored)
                       ? fmt::format("finish the run: lockstep run {} --resume", job)
                       : "give the folder that `lockstep run` or `lockstep export` wrote");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::output

@@ -4,7 +4,7 @@
 #include <vector>
 
 // The names that a run writes in its folder, and how its files are told from others that have those names.
-namespace lockstep {
+namespace lockstep::output {
 
 inline constexpr const char* kJobFile = "job.toml";
 inline constexpr const char* kSummaryFile = "summary.json";
@@ -36,4 +36,4 @@ struct RunFiles {
 // export's description is damaged.
 std::string model_path(const std::string& run);
 
-}  // namespace lockstep
+}  // namespace lockstep::output

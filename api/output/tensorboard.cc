@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-namespace lockstep::tensorboard {
+namespace lockstep::output::tensorboard {
 namespace {
 
 enum Wire : std::uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
@@ -80,4 +80,4 @@ std::string scalars(double wall_time, std::uint64_t step,
   return record(wall_time, step, field(kSummary, kBytes, summary));
 }
 
-}  // namespace lockstep::tensorboard
+}  // namespace lockstep::output::tensorboard

@@ -8,7 +8,7 @@
 
 // The records of a TensorBoard event file: TFRecord framing around the few fields of tensorflow.Event that
 // scalars need, which is too little to be worth linking Protocol Buffers for.
-namespace lockstep::tensorboard {
+namespace lockstep::output::tensorboard {
 
 // A file's first records. Readers drop what earlier files hold from `first_step` on.
 std::string opening(double wall_time, std::uint64_t first_step);
@@ -17,4 +17,4 @@ std::string scalars(double wall_time, std::uint64_t step,
 
 std::uint32_t crc32c(std::string_view data);
 
-}  // namespace lockstep::tensorboard
+}  // namespace lockstep::output::tensorboard

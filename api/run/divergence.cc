@@ -11,7 +11,7 @@
 #include "job/defaults.h"
 #include "job/early_stop.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 // Enough of a job's samples to tell a wrecked model, from all over them.
@@ -19,7 +19,8 @@ class SomeSamples final : public Samples {
  public:
   SomeSamples(const Samples& all, const Schema& schema)
       : all_(all),
-        chosen_(evenly_spread(all.size(), ceil_div(kPositions, std::max<std::size_t>(schema.context, 1)))) {}
+        chosen_(data::sampling::evenly_spread(
+            all.size(), ceil_div(kPositions, std::max<std::size_t>(schema.context, 1)))) {}
 
   std::uint64_t size() const override { return chosen_.size(); }
   Batch read(std::span<const std::uint64_t> numbers) const override {
@@ -52,14 +53,15 @@ double constant_loss(const Schema& schema) {
 
 // 0 if the log does not have it.
 double first_logged_loss(const Job& job) {
-  const std::string path = job.output.dir + "/" + kMetricsFile;
-  const std::optional<LoggedStep> first =
-      real_files().exists(path) ? MetricsReader(path).next() : std::nullopt;
+  const std::string path = job.output.dir + "/" + output::kMetricsFile;
+  const std::optional<output::LoggedStep> first =
+      storage::real_files().exists(path) ? output::MetricsReader(path).next() : std::nullopt;
   return first && first->step == 1 && first->fields["loss"].is_number() ? first->fields["loss"].get<double>()
                                                                         : 0;
 }
 
-double most_sound_loss(const PreparedJob& prepared, const Metrics& metrics, std::uint64_t updates) {
+double most_sound_loss(const PreparedJob& prepared, const evaluation::Metrics& metrics,
+                       std::uint64_t updates) {
   constexpr std::uint64_t kUpdatesToSettle = 64;
   constexpr double kSettledExcess = 1.5;
   constexpr double kEarlyExcess = 4;
@@ -95,12 +97,12 @@ std::string likely_remedy(const PreparedJob& prepared) {
 void fail_if_diverged(const PreparedJob& prepared, event::Ended& ended) {
   const Job& job = prepared.job;
   if (ended.how != event::Ended::How::kDone || !ended.checkpoint || job.is_of_first_edition()) return;
-  const Checkpoint checkpoint =
-      chosen_checkpoint(job.train, CheckpointDir(real_files(), job.output.dir), *ended.checkpoint);
+  const checkpoint::Checkpoint checkpoint = chosen_checkpoint(
+      job.train, checkpoint::CheckpointDir(storage::real_files(), job.output.dir), *ended.checkpoint);
   const Schema& schema = prepared.dataset.schema;
-  const Metrics metrics =
-      Predictor(model_of(real_files(), checkpoint))
-          .evaluate(SomeSamples(*prepared.dataset.train, schema), Predictor::Source::kTrainingData);
+  const evaluation::Metrics metrics = evaluation::Predictor(model_of(storage::real_files(), checkpoint))
+                                          .evaluate(SomeSamples(*prepared.dataset.train, schema),
+                                                    evaluation::Predictor::Source::kTrainingData);
   const bool is_weightless = std::isnan(metrics.baseline_loss);
   if (is_weightless || metrics.loss <= most_sound_loss(prepared, metrics, checkpoint.progress.updates))
     return;
@@ -111,4 +113,4 @@ void fail_if_diverged(const PreparedJob& prepared, event::Ended& ended) {
                         likely_remedy(prepared));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace lockstep {
+namespace lockstep::run {
 
 // What to do when the output folder already holds a run.
 enum class EarlierRun : std::uint8_t {
@@ -12,4 +12,4 @@ enum class EarlierRun : std::uint8_t {
   kTakeOver,  // As kResume, but its workers may live on, ahead of its checkpoints, so its log is kept.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::run

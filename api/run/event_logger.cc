@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 void say(const event::WorkerJoined& joined) { log_debug(joined.name + " has joined"); }
@@ -31,7 +31,8 @@ void say(const event::Validated& validated) {
     standing =
         best->step == latest.step ? "; the best so far" : fmt::format("; the best is step {}", best->step);
   log_line(fmt::format("validation at step {}: {}{}", latest.step,
-                       latest.values.empty() ? "no metric is finite" : as_text(latest.values), standing));
+                       latest.values.empty() ? "no metric is finite" : evaluation::as_text(latest.values),
+                       standing));
 }
 
 void say(const event::Waiting& waiting) {
@@ -72,4 +73,4 @@ void EventLogger::hear(const JobEvent& event) {
   std::visit([&](const auto& typed) { tell(typed); }, event);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -2,7 +2,7 @@
 
 #include "coordinator/job/job_order.h"
 
-namespace lockstep {
+namespace lockstep::run {
 
 // Logs what a job's user should know of its events.
 class EventLogger {
@@ -21,4 +21,4 @@ class EventLogger {
   bool begun_ = false;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::run

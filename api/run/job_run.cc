@@ -11,7 +11,7 @@
 #include "base/version.h"
 #include "job/early_stop.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 using How = event::Ended::How;
@@ -24,10 +24,10 @@ std::uint64_t own_peak_bytes() {
   return static_cast<std::uint64_t>(usage.ru_maxrss) * 1024;
 }
 
-Json validation_summary(const PreparedJob& prepared, const Checkpoint& checkpoint) {
+Json validation_summary(const PreparedJob& prepared, const checkpoint::Checkpoint& checkpoint) {
   if (!checkpoint.validation) return Json::object();
   const TrainSettings& train = prepared.job.train;
-  const StepMetrics& chosen = chosen_validation(train, *checkpoint.validation);
+  const checkpoint::StepMetrics& chosen = chosen_validation(train, *checkpoint.validation);
   Json summary = {{"valid", {{"step", chosen.step}, {"samples", prepared.dataset.valid->size()}}}};
   for (const auto& [name, value] : chosen.values) summary["valid"][name] = value;
   if (train.early_stop.patience == 0) return summary;
@@ -38,9 +38,10 @@ Json validation_summary(const PreparedJob& prepared, const Checkpoint& checkpoin
 }
 
 Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
-               const std::optional<Metrics>& test) {
-  const std::optional<Checkpoint>& checkpoint = outcome.ended.checkpoint;
-  const TrainingProgress progress = checkpoint ? checkpoint->progress : TrainingProgress{};
+               const std::optional<evaluation::Metrics>& test) {
+  const std::optional<checkpoint::Checkpoint>& checkpoint = outcome.ended.checkpoint;
+  const checkpoint::TrainingProgress progress =
+      checkpoint ? checkpoint->progress : checkpoint::TrainingProgress{};
   Json summary = {{"state", outcome.ended.state()},
                   {"steps", progress.step},
                   {"samples", prepared.batches().samples_before(progress.step)},
@@ -49,7 +50,7 @@ Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
                                      ? Json(progress.epoch_loss / static_cast<double>(progress.epoch_samples))
                                      : Json()}};
   if (prepared.dataset.valid && checkpoint) summary.update(validation_summary(prepared, *checkpoint));
-  if (test) summary["test"] = as_json(*test);
+  if (test) summary["test"] = evaluation::as_json(*test);
   summary.update({{"name", prepared.job.name},
                   {"build", build_name()},
                   {"step_ms", outcome.step_ms},
@@ -67,16 +68,16 @@ Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
 TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
                         const std::function<LocalOutcome(const JobOrder&, JobWatcher&)>& train) {
   const Job& job = prepared.job;
-  const std::optional<Checkpoint>& checkpoint = folder.checkpoint();
+  const std::optional<checkpoint::Checkpoint>& checkpoint = folder.checkpoint();
   if (checkpoint && !folder.taken_over())
     log_line(fmt::format("resuming from step {}", checkpoint->progress.step));
   const bool is_over = checkpoint && is_final(job.train, *checkpoint, prepared.batches().total_steps());
   // Otherwise it waits for the workers, whose processors may yet rule the resume out.
   if (!checkpoint || is_over) folder.begin();
   if (is_over) {
-    if (checkpoint->validation && real_files().exists(folder.path(kHeldMetricsFile)))
-      MetricsLog(job.output.dir, checkpoint->progress.step).add(checkpoint->validation->latest);
-    CheckpointDir(real_files(), job.output.dir).clear_after(UINT64_MAX);
+    if (checkpoint->validation && storage::real_files().exists(folder.path(output::kHeldMetricsFile)))
+      output::MetricsLog(job.output.dir, checkpoint->progress.step).add(checkpoint->validation->latest);
+    checkpoint::CheckpointDir(storage::real_files(), job.output.dir).clear_after(UINT64_MAX);
     return {{{How::kDone, checkpoint}}};
   }
   JobOrder order = prepared.order(checkpoint);
@@ -87,7 +88,7 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
   folder.check();
   std::optional<Error>& error = outcome.ended.error;
   if (error && error->kind() == Error::Kind::kBadInput && !folder.has_begun()) throw Error(*error);
-  const CheckpointDir checkpoints(real_files(), job.output.dir, job_digest_of(order));
+  const checkpoint::CheckpointDir checkpoints(storage::real_files(), job.output.dir, job_digest_of(order));
   if (folder.has_begun()) checkpoints.clear_after(UINT64_MAX);
   if (const std::optional<Error> unlogged = log.finish())
     log_line(fmt::format("warning: the log lacks its last steps: {}", unlogged->cause()));
@@ -106,16 +107,16 @@ RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
 
   TrainingOutcome outcome = trained(prepared, folder, train);
   fail_if_diverged(prepared, outcome.ended);
-  std::optional<Metrics> test;
+  std::optional<evaluation::Metrics> test;
   if (outcome.ended.how == How::kDone && outcome.ended.checkpoint) {
     const Job& job = prepared.job;
-    const Checkpoint& last = *outcome.ended.checkpoint;
-    const CheckpointDir checkpoints(real_files(), job.output.dir, last.job_digest);
+    const checkpoint::Checkpoint& last = *outcome.ended.checkpoint;
+    const checkpoint::CheckpointDir checkpoints(storage::real_files(), job.output.dir, last.job_digest);
     const std::string model = folder.publish_model(chosen_checkpoint(job.train, checkpoints, last));
     if (prepared.dataset.test) {
-      test = Predictor(model).test(*prepared.dataset.test, job.data.holdout > 0
-                                                               ? Predictor::Source::kTrainingData
-                                                               : Predictor::Source::kOwnFiles);
+      test = evaluation::Predictor(model).test(
+          *prepared.dataset.test, job.data.holdout > 0 ? evaluation::Predictor::Source::kTrainingData
+                                                       : evaluation::Predictor::Source::kOwnFiles);
     }
   }
   return {summarise(prepared, outcome, test), test, outcome.ended.error,
@@ -130,4 +131,4 @@ void write_summary(const RunFolder& folder, const RunResult& result) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

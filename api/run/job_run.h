@@ -9,11 +9,11 @@
 #include "base/json.h"
 
 // What a run does in its folder, wherever its workers are.
-namespace lockstep {
+namespace lockstep::run {
 
 struct RunResult {
   Json summary;
-  std::optional<Metrics> test;
+  std::optional<evaluation::Metrics> test;
   std::optional<Error> error;
   int signal = 0;  // That stopped it.
   event::Ended::How how = event::Ended::How::kDone;
@@ -26,4 +26,4 @@ RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
 
 void write_summary(const RunFolder& folder, const RunResult& result);
 
-}  // namespace lockstep
+}  // namespace lockstep::run

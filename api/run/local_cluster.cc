@@ -13,7 +13,7 @@
 #include "coordinator/job/coordinator.h"
 #include "transport/tls_network.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 using namespace std::chrono_literals;
@@ -279,4 +279,4 @@ LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>
   return outcome;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -6,7 +6,7 @@
 #include "actors/runtime.h"
 #include "coordinator/job/job_order.h"
 
-namespace lockstep {
+namespace lockstep::run {
 
 // What a command does with a job's events. If it throws, the job fails.
 class JobWatcher {
@@ -40,4 +40,4 @@ std::size_t threads_of_each(const ClusterSettings& cluster);
 LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>& devices,
                            JobWatcher& watcher);
 
-}  // namespace lockstep
+}  // namespace lockstep::run

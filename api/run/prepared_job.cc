@@ -12,7 +12,7 @@
 #include "job/init/initial_weights.h"
 #include "job/unused_keys.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 // Users' names go to a terminal, so any that is not plain is quoted and escaped.
@@ -74,14 +74,14 @@ Sums sums_for(const PreparedJob& prepared, const std::optional<ModelSpec>& earli
 
 PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   PreparedJob prepared{std::move(job)};
-  std::optional<InitialWeights> init;
-  if (prepared.job.model.init) init.emplace(real_files(), prepared.job);
+  std::optional<init::InitialWeights> init;
+  if (prepared.job.model.init) init.emplace(storage::real_files(), prepared.job);
   const std::optional<ModelSpec> earlier = init ? init->spec() : std::nullopt;
   if (earlier) carry_on_from(*earlier, prepared.job);
   default_validation(prepared.job);
   const DataSpec given = prepared.job.data;
   {
-    ReadingDisplay display;
+    output::ReadingDisplay display;
     const ReadProgress progress = [&](const std::string& path, double fraction) {
       if (when_slow && display.is_slow()) when_slow();
       display.show(path, fraction);
@@ -103,7 +103,7 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   return prepared;
 }
 
-JobOrder PreparedJob::order(const std::optional<Checkpoint>& checkpoint) const {
+JobOrder PreparedJob::order(const std::optional<checkpoint::Checkpoint>& checkpoint) const {
   return {hash64(job.output.dir),
           job,
           checkpoint ? ModelSpec::from_json(checkpoint->model, {checkpoint->folder}) : model,
@@ -179,4 +179,4 @@ std::vector<std::string> PreparedJob::description() const {
   return lines;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -9,7 +9,7 @@
 #include "job/batch_schedule.h"
 #include "job/model_spec.h"
 
-namespace lockstep {
+namespace lockstep::run {
 
 // A job with its data read, its defaults filled in and its model checked: all that can fail before training.
 struct PreparedJob {
@@ -20,7 +20,7 @@ struct PreparedJob {
 
   BatchSchedule batches() const { return {job.train, dataset.train->size()}; }
   // One that goes on from a checkpoint keeps the layers that it began with.
-  JobOrder order(const std::optional<Checkpoint>& checkpoint) const;
+  JobOrder order(const std::optional<checkpoint::Checkpoint>& checkpoint) const;
   std::vector<std::string> warnings() const;
   // What was inferred, and what will be trained, in a few lines.
   std::vector<std::string> description() const;
@@ -32,4 +32,4 @@ struct PreparedJob {
 // `when_slow` is called now and then once reading has taken a noticeable time, and may throw.
 PreparedJob prepare_job(Job job, const std::function<void()>& when_slow = {});
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 struct Change {
@@ -55,7 +55,8 @@ Changes changed_keys(const Job& job, const Job& earlier, bool (*counts)(const st
   return differences;
 }
 
-Changes changed_samples(const PreparedJob& prepared, const Job& earlier, const Checkpoint& checkpoint) {
+Changes changed_samples(const PreparedJob& prepared, const Job& earlier,
+                        const checkpoint::Checkpoint& checkpoint) {
   const std::uint64_t count = prepared.dataset.train->size();
   std::string text = "the training samples have changed";
   if (checkpoint.sample_count == count) {
@@ -76,8 +77,8 @@ Changes changed_length(const PreparedJob& prepared, const Job& earlier, std::uin
   if (total < step) return {{key, fmt::format("the run is at step {}, and the job ends at {}", step, total)}};
   const std::uint64_t earlier_total =
       BatchSchedule(earlier.train, prepared.dataset.train->size()).total_steps();
-  const auto has_decayed = [&](const OptimizerSettings& optimizer) {
-    return optimizer.schedule != Schedule::kConstant && step > optimizer.warmup;
+  const auto has_decayed = [&](const optimizers::OptimizerSettings& optimizer) {
+    return optimizer.schedule != optimizers::Schedule::kConstant && step > optimizer.warmup;
   };
   if (total == earlier_total || !(has_decayed(job.optimizer) || has_decayed(job.table_optimizer))) return {};
   return {
@@ -85,7 +86,7 @@ Changes changed_length(const PreparedJob& prepared, const Job& earlier, std::uin
                         earlier_total, total)}};
 }
 
-Changes changed_start(const PreparedJob& prepared, const Checkpoint& checkpoint) {
+Changes changed_start(const PreparedJob& prepared, const checkpoint::Checkpoint& checkpoint) {
   const std::optional<WarmStart> earlier =
       ModelSpec::from_json(checkpoint.model, {checkpoint.folder}).warm_start;
   const std::optional<WarmStart>& now = prepared.model.warm_start;
@@ -98,7 +99,8 @@ Changes changed_start(const PreparedJob& prepared, const Checkpoint& checkpoint)
 }
 
 // Without early stopping, validation decides nothing.
-Changes changed_stopping(const PreparedJob& prepared, const Job& earlier, const Checkpoint& checkpoint) {
+Changes changed_stopping(const PreparedJob& prepared, const Job& earlier,
+                         const checkpoint::Checkpoint& checkpoint) {
   const TrainSettings& train = prepared.job.train;
   if (train.early_stop.patience == 0 || earlier.train.early_stop.patience == 0) return {};
   Changes differences =
@@ -116,8 +118,8 @@ Changes changed_stopping(const PreparedJob& prepared, const Job& earlier, const 
 }  // namespace
 
 void keep_edition_of_run(Job& job, const std::string& folder) {
-  if (job.sets("edition") || !real_files().exists(folder + "/.")) return;
-  const CheckpointDir checkpoints(real_files(), folder);
+  if (job.sets("edition") || !storage::real_files().exists(folder + "/.")) return;
+  const checkpoint::CheckpointDir checkpoints(storage::real_files(), folder);
   for (const std::uint64_t step : checkpoints.steps()) {
     try {
       job.data.edition = parse_stored_job(checkpoints.read(step).job, folder).data.edition;
@@ -128,8 +130,8 @@ void keep_edition_of_run(Job& job, const std::string& folder) {
   }
 }
 
-void refuse_changed_past(const PreparedJob& prepared, const Checkpoint& checkpoint, const std::string& action,
-                         const std::string& remedy) {
+void refuse_changed_past(const PreparedJob& prepared, const checkpoint::Checkpoint& checkpoint,
+                         const std::string& action, const std::string& remedy) {
   const Job& job = prepared.job;
   const Job earlier = parse_stored_job(checkpoint.job, checkpoint.folder);
   Changes differences = changed_keys(job, earlier, shapes_the_past);
@@ -149,4 +151,4 @@ void refuse_changed_past(const PreparedJob& prepared, const Checkpoint& checkpoi
   throw bad_input(job.origin_of(differences[0].key), cause, remedy);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

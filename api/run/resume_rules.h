@@ -5,14 +5,14 @@
 #include "api/run/prepared_job.h"
 #include "store/checkpoint/checkpoint.h"
 
-namespace lockstep {
+namespace lockstep::run {
 
 // Gives the job the defaults that the run in `folder` began with, if there is one.
 void keep_edition_of_run(Job& job, const std::string& folder);
 
 // Throws "cannot ACTION: ..." with every difference, unless this job, run from its start, would pass through
 // the checkpoint.
-void refuse_changed_past(const PreparedJob& prepared, const Checkpoint& checkpoint, const std::string& action,
-                         const std::string& remedy);
+void refuse_changed_past(const PreparedJob& prepared, const checkpoint::Checkpoint& checkpoint,
+                         const std::string& action, const std::string& remedy);
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -13,7 +13,7 @@
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/weight_files.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 namespace fs = std::filesystem;
@@ -25,7 +25,7 @@ Error foreign_file(const std::string& path) {
                    "move it away, or use another --out");
 }
 
-void refuse_foreign_files(const Job& job, const RunFiles& found) {
+void refuse_foreign_files(const Job& job, const output::RunFiles& found) {
   if (found.foreign.empty()) return;
   const std::string source = job.origin_of("").file;
   const auto is_source = [&](const std::string& path) {
@@ -44,7 +44,8 @@ void refuse_to_overwrite_init(const Job& job, EarlierRun earlier) {
   const fs::path inside = fs::relative(*job.model.init, job.output.dir, ignored);
   if (inside.empty()) return;
   const std::string entry = *inside.begin();
-  if (entry == "." || is_run_entry(entry) || (entry == kExportFolder && earlier == EarlierRun::kReplace)) {
+  if (entry == "." || output::is_run_entry(entry) ||
+      (entry == output::kExportFolder && earlier == EarlierRun::kReplace)) {
     throw bad_input(job.origin_of("model.init"), "the run would overwrite the model that it starts from",
                     "use another --out");
   }
@@ -59,8 +60,9 @@ void refuse_earlier_run(const Job& job, EarlierRun earlier) {
   if (!fs::exists(folder, ignored)) return;
   if (!fs::is_directory(folder, ignored))
     throw bad_input(job.origin_of("output.dir"), folder + " is a file, not a folder");
-  if (holds_an_export(folder)) throw bad_input({folder}, "this folder holds an export", "use another --out");
-  const RunFiles found = RunFiles::in(folder);
+  if (output::holds_an_export(folder))
+    throw bad_input({folder}, "this folder holds an export", "use another --out");
+  const output::RunFiles found = output::RunFiles::in(folder);
   refuse_foreign_files(job, found);
   if (earlier == EarlierRun::kRefuse && !found.own.empty()) {
     throw bad_input({folder}, "this folder already holds a run",
@@ -72,21 +74,22 @@ RunFolder::RunFolder(const PreparedJob& prepared, EarlierRun earlier, std::chron
     : prepared_(prepared), folder_(prepared.job.output.dir), earlier_(earlier) {
   const Job& job = prepared.job;
   if (std::error_code ignored; !fs::is_directory(folder_, ignored)) refuse_earlier_run(job, earlier);
-  lock_ = std::make_unique<FolderLock>(
-      folder_, FolderLock::Options{job.origin_of("output.dir"), "another run is using this folder now",
-                                   "--out", patience});
+  lock_ = std::make_unique<storage::FolderLock>(
+      folder_, storage::FolderLock::Options{job.origin_of("output.dir"),
+                                            "another run is using this folder now", "--out", patience});
   refuse_earlier_run(job, earlier);
   if (earlier == EarlierRun::kResume || taken_over()) find_checkpoint();
 }
 
 void RunFolder::find_checkpoint() {
   std::vector<std::string> damage;
-  checkpoint_ = CheckpointDir(real_files(), folder_).latest_sound(damage);
+  checkpoint_ = checkpoint::CheckpointDir(storage::real_files(), folder_).latest_sound(damage);
   for (const std::string& warning : damage) log_line("warning: " + warning);
   if (checkpoint_)
     return refuse_changed_past(prepared_, *checkpoint_, "resume",
                                fmt::format("undo the change, or {}", kStartAnew));
-  const bool has_model = find_model(real_files(), folder_) || !previous_model_paths().empty();
+  const bool has_model =
+      model_file::find_model(storage::real_files(), folder_) || !previous_model_paths().empty();
   if (!damage.empty() || (has_model && !is_replacing()))
     throw bad_input({folder_}, "cannot resume: the run has no sound checkpoint", kStartAnew);
   if (!taken_over()) log_line("there is no checkpoint to resume from; starting at the first step");
@@ -101,18 +104,18 @@ void RunFolder::check() const {
 void RunFolder::begin() {
   if (begun_) return;
   check();
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const Job& job = prepared_.job;
-  const CheckpointDir checkpoints(files, folder_);
+  const checkpoint::CheckpointDir checkpoints(files, folder_);
   // The job comes first, so that a full disk stops it before anything is lost.
   if (const std::string text = job_as_toml(job);
-      !files.exists(path(kJobFile)) || files.map(path(kJobFile)).text() != text)
-    files.replace(path(kJobFile), text);
+      !files.exists(path(output::kJobFile)) || files.map(path(output::kJobFile)).text() != text)
+    files.replace(path(output::kJobFile), text);
   begun_ = true;
-  summary_access_ = files.access_of(path(kSummaryFile));
-  files.remove(path(kSummaryFile));
+  summary_access_ = files.access_of(path(output::kSummaryFile));
+  files.remove(path(output::kSummaryFile));
   for (const std::string& name : files.list(folder_)) {
-    if (name.starts_with(Replacement::kDraftPrefix)) files.remove(path(name.c_str()));
+    if (name.starts_with(storage::Replacement::kDraftPrefix)) files.remove(path(name.c_str()));
   }
   if (checkpoint_) {
     checkpoints.discard_after(checkpoint_->progress.step);
@@ -121,96 +124,101 @@ void RunFolder::begin() {
   } else if (!taken_over()) {
     clear_earlier_run();
   }
-  const bool has_notes = checkpoint_ && (!job.data.keep_text || files.exists(path(kCategoryTextsFile)));
+  const bool has_notes =
+      checkpoint_ && (!job.data.keep_text || files.exists(path(output::kCategoryTextsFile)));
   if (!is_replacing() && !has_notes) write_model_notes();
   files.make_folders(checkpoints.drafts());
 }
 
 void RunFolder::clear_earlier_run() const {
-  Files& files = real_files();
-  const bool has_results =
-      find_model(files, folder_) || !previous_model_paths().empty() || holds_an_export(path(kExportFolder));
-  if (earlier_ == EarlierRun::kReplace && has_results) files.replace(path(kReplacingFile), "");
-  CheckpointDir(files, folder_).clear();
+  storage::Files& files = storage::real_files();
+  const bool has_results = model_file::find_model(files, folder_) || !previous_model_paths().empty() ||
+                           output::holds_an_export(path(output::kExportFolder));
+  if (earlier_ == EarlierRun::kReplace && has_results) files.replace(path(output::kReplacingFile), "");
+  checkpoint::CheckpointDir(files, folder_).clear();
   for (const std::string& name : files.list(folder_)) {
-    if (name == kHeldMetricsFile || is_events_file(name)) files.remove(path(name.c_str()));
+    if (name == output::kHeldMetricsFile || output::is_events_file(name)) files.remove(path(name.c_str()));
   }
-  if (files.exists(path(kMetricsFile))) files.replace(path(kMetricsFile), "");
+  if (files.exists(path(output::kMetricsFile))) files.replace(path(output::kMetricsFile), "");
 }
 
 // It is no longer this job's result, but its checkpoint will go, so it is kept until there is another.
 void RunFolder::set_model_aside() const {
-  Files& files = real_files();
-  for (const std::string& part : weight_paths(files, path(kModelFile))) {
-    if (fs::path(part).filename() == kModelFile) {
-      files.rename(part, path(kPreviousModelFile));
+  storage::Files& files = storage::real_files();
+  for (const std::string& part : model_file::weight_paths(files, path(model_file::kModelFile))) {
+    if (fs::path(part).filename() == model_file::kModelFile) {
+      files.rename(part, path(output::kPreviousModelFile));
     } else {
-      files.make_folders(path(kPreviousModelFolder));
-      files.rename(part, path(kPreviousModelFolder) / fs::path(part).filename());
+      files.make_folders(path(output::kPreviousModelFolder));
+      files.rename(part, path(output::kPreviousModelFolder) / fs::path(part).filename());
     }
   }
 }
 
 std::vector<std::string> RunFolder::previous_model_paths() const {
-  std::vector<std::string> paths =
-      weight_paths(real_files(), fs::path(path(kPreviousModelFolder)) / kModelFile);
-  if (real_files().exists(path(kPreviousModelFile))) paths.push_back(path(kPreviousModelFile));
+  std::vector<std::string> paths = model_file::weight_paths(
+      storage::real_files(), fs::path(path(output::kPreviousModelFolder)) / model_file::kModelFile);
+  if (storage::real_files().exists(path(output::kPreviousModelFile)))
+    paths.push_back(path(output::kPreviousModelFile));
   return paths;
 }
 
 // The files that are read beside the model.
 void RunFolder::write_model_notes() const {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   if (prepared_.dataset.schema.decimal == ',') {
-    files.replace(path(kDecimalCommaFile), "");
+    files.replace(path(model_file::kDecimalCommaFile), "");
   } else {
-    files.remove(path(kDecimalCommaFile));
+    files.remove(path(model_file::kDecimalCommaFile));
   }
-  if (prepared_.dataset.category_texts.empty()) return files.remove(path(kCategoryTextsFile));
+  if (prepared_.dataset.category_texts.empty()) return files.remove(path(output::kCategoryTextsFile));
   std::vector<std::string> sources = {prepared_.dataset.category_texts};
   if (const std::optional<std::string>& init = prepared_.job.model.init) {
-    const std::string earlier = fs::path(folder_of_init(*init)) / kCategoryTextsFile;
+    const std::string earlier = fs::path(folder_of_init(*init)) / output::kCategoryTextsFile;
     if (files.exists(earlier)) sources.push_back(earlier);
   }
-  Replacement texts(files, path(kCategoryTextsFile));
+  storage::Replacement texts(files, path(output::kCategoryTextsFile));
   data::cache::save_category_texts(sources, texts.draft());
   texts.commit();
 }
 
-std::string RunFolder::publish_model(const Checkpoint& source) const {
-  Files& files = real_files();
+std::string RunFolder::publish_model(const checkpoint::Checkpoint& source) const {
+  storage::Files& files = storage::real_files();
   const StoredModel model = model_of(files, source);
   check();
   // The user may have added some since the run began.
-  for (const std::string& foreign : RunFiles::in(folder_).foreign) {
-    if (foreign.ends_with(".safetensors") || foreign.ends_with(kIndexEnding)) throw foreign_file(foreign);
+  for (const std::string& foreign : output::RunFiles::in(folder_).foreign) {
+    if (foreign.ends_with(".safetensors") || foreign.ends_with(model_file::kIndexEnding))
+      throw foreign_file(foreign);
   }
   std::vector<std::string> previous = previous_model_paths();
-  std::string written = write_model_file(files, model, path(kModelFile), kLargestModelFile,
-                                         previous.empty() ? std::nullopt : files.access_of(previous[0]));
+  std::string written =
+      model_file::write_model_file(files, model, path(model_file::kModelFile), model_file::kLargestModelFile,
+                                   previous.empty() ? std::nullopt : files.access_of(previous[0]));
   check();
   for (; !previous.empty(); previous.pop_back()) {
     files.remove(previous.back());
-    if (previous.back() != path(kPreviousModelFile)) files.remove_if_empty(path(kPreviousModelFolder));
+    if (previous.back() != path(output::kPreviousModelFile))
+      files.remove_if_empty(path(output::kPreviousModelFolder));
   }
   if (is_replacing()) {
     write_model_notes();
     // A link leads to a folder that is kept somewhere else on purpose.
-    if (!fs::is_symlink(path(kExportFolder))) remove_export(path(kExportFolder));
-    files.remove(path(kReplacingFile));
+    if (!fs::is_symlink(path(output::kExportFolder))) output::remove_export(path(output::kExportFolder));
+    files.remove(path(output::kReplacingFile));
   }
   return written;
 }
 
 void RunFolder::write_summary(const Json& summary) const {
   check();
-  const std::string file = path(kSummaryFile);
-  if (real_files().exists(file)) {
+  const std::string file = path(output::kSummaryFile);
+  if (storage::real_files().exists(file)) {
     // A run that never began leaves the summary of the one before it.
     if (!begun_) return;
     throw foreign_file(file);
   }
-  real_files().replace(file, json_text(summary, 2) + "\n", summary_access_);
+  storage::real_files().replace(file, json_text(summary, 2) + "\n", summary_access_);
 }
 
 std::string folder_of_init(const std::string& init) {
@@ -221,4 +229,4 @@ std::string folder_of_init(const std::string& init) {
              : init;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

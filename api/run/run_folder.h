@@ -12,7 +12,7 @@
 #include "base/storage/folder_lock.h"
 #include "job/stored_model.h"
 
-namespace lockstep {
+namespace lockstep::run {
 
 // Throws if the run would replace a file that Lockstep did not write, or if the folder holds a run and
 // nothing says what to do with it.
@@ -27,7 +27,7 @@ class RunFolder {
   const std::string& path() const { return folder_; }
   std::string path(const char* name) const { return folder_ + "/" + name; }
   // The one to resume from.
-  const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
+  const std::optional<checkpoint::Checkpoint>& checkpoint() const { return checkpoint_; }
   bool taken_over() const { return earlier_ == EarlierRun::kTakeOver; }
 
   // Throws if the folder has been removed or renamed, since its path may now lead to another run's.
@@ -36,12 +36,12 @@ class RunFolder {
   void begin();
   bool has_begun() const { return begun_; }
   // Writes the model of this checkpoint, and only then removes what it replaces. Returns the path to read.
-  std::string publish_model(const Checkpoint& source) const;
+  std::string publish_model(const checkpoint::Checkpoint& source) const;
   void write_summary(const Json& summary) const;
 
  private:
   void find_checkpoint();
-  bool is_replacing() const { return real_files().exists(path(kReplacingFile)); }
+  bool is_replacing() const { return storage::real_files().exists(path(output::kReplacingFile)); }
   std::vector<std::string> previous_model_paths() const;
   void clear_earlier_run() const;
   void set_model_aside() const;
@@ -50,13 +50,13 @@ class RunFolder {
   const PreparedJob& prepared_;
   std::string folder_;
   EarlierRun earlier_;
-  std::unique_ptr<FolderLock> lock_;
-  std::optional<Checkpoint> checkpoint_;
-  std::optional<FileAccess> summary_access_;  // Of the one that begin() removed.
+  std::unique_ptr<storage::FolderLock> lock_;
+  std::optional<checkpoint::Checkpoint> checkpoint_;
+  std::optional<storage::FileAccess> summary_access_;  // Of the one that begin() removed.
   bool begun_ = false;
 };
 
 // The run that model.init names, or names a file or a checkpoint of.
 std::string folder_of_init(const std::string& init);
 
-}  // namespace lockstep
+}  // namespace lockstep::run

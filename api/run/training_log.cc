@@ -2,7 +2,7 @@
 
 #include "job/early_stop.h"
 
-namespace lockstep {
+namespace lockstep::run {
 
 TrainingLog::TrainingLog(const JobOrder& order, RunFolder& folder)
     : train_(order.job.train),
@@ -41,4 +41,4 @@ void TrainingLog::hear(const JobEvent& event, Moment now) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -6,7 +6,7 @@
 #include "api/run/run_folder.h"
 #include "job/batch_schedule.h"
 
-namespace lockstep {
+namespace lockstep::run {
 
 struct TrainingTally {
   std::uint64_t recoveries = 0;
@@ -38,12 +38,12 @@ class TrainingLog final : public JobWatcher {
 
   TrainSettings train_;
   BatchSchedule batches_;
-  std::optional<ValidationRecord> validation_;  // Of the checkpoint that it starts from.
+  std::optional<checkpoint::ValidationRecord> validation_;  // Of the checkpoint that it starts from.
   RunFolder& folder_;
-  std::optional<MetricsLog> metrics_;
-  TrainingMeter meter_;
+  std::optional<output::MetricsLog> metrics_;
+  output::TrainingMeter meter_;
   std::uint64_t recoveries_ = 0;
   std::uint64_t steps_redone_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -11,7 +11,7 @@
 #include "devices/thread_pool.h"
 #include "job/early_stop.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 constexpr std::size_t kSamplesAtOnce = 1024;
@@ -39,7 +39,7 @@ std::vector<std::string> metrics_offered(const Dataset& dataset) {
   if (dataset.schema.format == InputKind::kText) return {"loss", "accuracy"};
   const std::size_t outputs = output_count(dataset.schema);
   const auto zeros = Array<float>::filled(kSamplesAtOnce * outputs, 0);
-  MetricsTally tally(dataset.schema);
+  evaluation::MetricsTally tally(dataset.schema);
   for (std::uint64_t first = 0; first < dataset.valid->size(); first += kSamplesAtOnce) {
     const Batch batch = read_run(*dataset.valid, first);
     tally.add(packed_matrix(zeros.data(), batch.size, outputs), batch.labels.span(), batch.weights.span(),
@@ -144,15 +144,15 @@ void prepare_evaluation(PreparedJob& prepared) {
 
 Validator validator_of(const PreparedJob& prepared) {
   if (!prepared.dataset.valid) return {};
-  const auto source =
-      prepared.job.data.valid.files.empty() ? Predictor::Source::kTrainingData : Predictor::Source::kOwnFiles;
+  const auto source = prepared.job.data.valid.files.empty() ? evaluation::Predictor::Source::kTrainingData
+                                                            : evaluation::Predictor::Source::kOwnFiles;
   return
       [train = prepared.job.train, samples = prepared.dataset.valid, digest = prepared.dataset.valid_digest,
-       source](const Checkpoint& draft, const std::function<bool()>& abandoned) {
-        StepMetrics latest{draft.progress.step};
+       source](const checkpoint::Checkpoint& draft, const std::function<bool()>& abandoned) {
+        checkpoint::StepMetrics latest{draft.progress.step};
         // The caller's pool has one thread, and training waits meanwhile.
         ThreadPool(available_cores()).run([&] {
-          latest.values = Predictor(model_of(real_files(), draft))
+          latest.values = evaluation::Predictor(model_of(storage::real_files(), draft))
                               .evaluate(*samples, source,
                                         [&] {
                                           if (abandoned()) throw failure("the job has ended");
@@ -164,4 +164,4 @@ Validator validator_of(const PreparedJob& prepared) {
       };
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

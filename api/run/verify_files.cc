@@ -10,7 +10,7 @@
 #include "job/early_stop.h"
 #include "store/model_file/weight_files.h"
 
-namespace lockstep {
+namespace lockstep::run {
 namespace {
 
 namespace fs = std::filesystem;
@@ -18,16 +18,17 @@ namespace fs = std::filesystem;
 std::string as_finding(const Error& error) { return error.where().text() + ": " + error.cause(); }
 
 void verify_model(const std::string& path, FileCheck& verdict) {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const bool is_folder = !files.head_of(path);
-  const std::optional<std::string> model = is_folder ? find_model(files, path) : path;
+  const std::optional<std::string> model = is_folder ? model_file::find_model(files, path) : path;
   try {
-    if (is_folder) check_exported_files(path);
+    if (is_folder) output::check_exported_files(path);
     if (!model) return;
     read_model_file(files, *model);
-    verdict.has_checksums = verdict.has_checksums && WeightFiles(files, *model).has_checksums();
-    const std::string description = fs::path(path) / kDescriptionFile;
-    if (files.exists(description) && !holds_an_export(path) && !files.exists(fs::path(path) / kJobFile))
+    verdict.has_checksums = verdict.has_checksums && model_file::WeightFiles(files, *model).has_checksums();
+    const std::string description = fs::path(path) / output::kDescriptionFile;
+    if (files.exists(description) && !output::holds_an_export(path) &&
+        !files.exists(fs::path(path) / output::kJobFile))
       throw bad_input({description}, "it is not an export's description");
   } catch (const Error& error) {
     verdict.damage.push_back(as_finding(error));
@@ -40,8 +41,8 @@ Hash128 digest_of_weights(const StoredModel& model) {
   const Array<float> dense = model.dense();
   for (const Parameter& parameter : model.graph->weights.parameters)
     hasher.add(dense.slice(parameter.offset, parameter.size).bytes().text());
-  for (const StoredTable& table : model.tables) {
-    StoredTable::Reader reader(table);
+  for (const model_file::StoredTable& table : model.tables) {
+    model_file::StoredTable::Reader reader(table);
     std::vector<std::uint64_t> ids;
     std::vector<float> rows;
     for (std::size_t left = table.size(); left > 0; left -= ids.size()) {
@@ -60,23 +61,23 @@ Hash128 digest_of_weights(const StoredModel& model) {
 FileCheck verify_files(const std::string& path) {
   FileCheck verdict;
   verify_model(path, verdict);
-  if (const std::string exported = fs::path(path) / kExportFolder; holds_an_export(exported))
+  if (const std::string exported = fs::path(path) / output::kExportFolder; output::holds_an_export(exported))
     verify_model(exported, verdict);
   return verdict;
 }
 
-std::optional<std::string> why_model_is_not_of(const std::string& run, const Checkpoint& last) {
-  Files& files = real_files();
-  const std::optional<std::string> model = find_model(files, run);
+std::optional<std::string> why_model_is_not_of(const std::string& run, const checkpoint::Checkpoint& last) {
+  storage::Files& files = storage::real_files();
+  const std::optional<std::string> model = model_file::find_model(files, run);
   const TrainSettings train = parse_stored_job(last.job, last.folder).train;
-  if (!model || files.exists(fs::path(run) / kReplacingFile) || last.sample_count == 0 ||
+  if (!model || files.exists(fs::path(run) / output::kReplacingFile) || last.sample_count == 0 ||
       !is_final(train, last, BatchSchedule(train, last.sample_count).total_steps()))
     return std::nullopt;
-  const Checkpoint source = chosen_checkpoint(train, CheckpointDir(files, run), last);
+  const checkpoint::Checkpoint source = chosen_checkpoint(train, checkpoint::CheckpointDir(files, run), last);
   if (digest_of_weights(read_model_file(files, *model)) == digest_of_weights(model_of(files, source)))
     return std::nullopt;
   return fmt::format("{}: its weights are not those of the checkpoint of step {}", *model,
                      source.progress.step);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::run

@@ -20,14 +20,15 @@ auto with_standard_errors(const Work& work) {
   }
 }
 
-std::vector<double> answers_for(const Predictor& predictor, const data::loading::TypedTable& table) {
-  if (columns_read(predictor.schema()).empty())
+std::vector<double> answers_for(const evaluation::Predictor& predictor,
+                                const data::loading::TypedTable& table) {
+  if (evaluation::columns_read(predictor.schema()).empty())
     throw bad_input({}, "this model reads no columns", "use predict_file");
   const std::shared_ptr<const Samples> samples = data::loading::samples_of_columns(predictor.schema(), table);
   if (predictor.schema().refuses_misspelt_ids()) {
-    UnseenIds unseen(predictor.model());
+    evaluation::UnseenIds unseen(predictor.model());
     unseen.add_some(*samples);
-    if (!mostly_unseen(unseen.shares()).empty())
+    if (!evaluation::mostly_unseen(unseen.shares()).empty())
       data::loading::refuse_misspelt_ids(predictor.schema(), table, unseen.drop_known());
   }
   return predictor.answers(*samples);
@@ -36,7 +37,7 @@ std::vector<double> answers_for(const Predictor& predictor, const data::loading:
 }  // namespace
 
 struct Model::State {
-  Predictor predictor;
+  evaluation::Predictor predictor;
 };
 
 Model::Model(const std::string& path) : Model(path, {}) {}
@@ -46,8 +47,8 @@ Model::Model(const std::string& path, const std::vector<std::string>& overrides)
         std::vector<Override> reading;
         reading.reserve(overrides.size());
         for (const std::string& assignment : overrides) reading.push_back({assignment, assignment});
-        auto state = std::make_shared<const State>(open_predictor(path, reading));
-        refuse_model_of_text(state->predictor.schema(), path);
+        auto state = std::make_shared<const State>(evaluation::open_predictor(path, reading));
+        evaluation::refuse_model_of_text(state->predictor.schema(), path);
         return state;
       })) {}
 
@@ -60,21 +61,23 @@ std::vector<std::string> Model::classes() const {
   return names;
 }
 
-std::vector<std::string> Model::columns() const { return columns_read(state_->predictor.schema()); }
+std::vector<std::string> Model::columns() const {
+  return evaluation::columns_read(state_->predictor.schema());
+}
 
 std::size_t Model::outputs() const { return output_count(state_->predictor.schema()); }
 
 std::vector<double> Model::predict(const std::vector<Column>& columns) const {
-  return with_standard_errors([&] { return answers_for(state_->predictor, table_of(columns)); });
+  return with_standard_errors([&] { return answers_for(state_->predictor, serving::table_of(columns)); });
 }
 
 std::vector<double> Model::predict_arrow(ArrowArrayStream& table) const {
-  return with_standard_errors([&] { return answers_for(state_->predictor, table_of(table)); });
+  return with_standard_errors([&] { return answers_for(state_->predictor, serving::table_of(table)); });
 }
 
 std::vector<double> Model::predict_file(const std::string& path) const {
   return with_standard_errors([&] {
-    const Predictor& predictor = state_->predictor;
+    const evaluation::Predictor& predictor = state_->predictor;
     std::vector<double> all;
     data::loading::stream_rows(
         predictor.schema(), {path}, {},
@@ -88,7 +91,7 @@ std::vector<double> Model::predict_file(const std::string& path) const {
           all.resize(before + bytes.size() / sizeof(double));
           std::memcpy(&all[before], bytes.data(), bytes.size());
         },
-        {}, UnseenIds(predictor.model()).drop_known());
+        {}, evaluation::UnseenIds(predictor.model()).drop_known());
     return all;
   });
 }

@@ -8,7 +8,7 @@
 #include "data/files/unicode.h"
 #include "data/formats/arrow.h"
 
-namespace lockstep {
+namespace lockstep::serving {
 namespace {
 
 using data::formats::Released;
@@ -140,4 +140,4 @@ data::loading::TypedTable table_of(ArrowArrayStream& batches) {
   return table;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::serving

@@ -6,9 +6,9 @@
 #include "data/loading/row_stream.h"
 
 // What callers hand to Model::predict(), as typed columns. No value is copied.
-namespace lockstep {
+namespace lockstep::serving {
 
 data::loading::TypedTable table_of(const std::vector<Model::Column>& columns);
 data::loading::TypedTable table_of(ArrowArrayStream& batches);
 
-}  // namespace lockstep
+}  // namespace lockstep::serving

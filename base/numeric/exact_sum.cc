@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-namespace lockstep {
+namespace lockstep::numeric {
 namespace {
 
 constexpr unsigned kDigitBits = 32;
@@ -63,4 +63,4 @@ double ExactSum::value() const {
   return total;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::numeric

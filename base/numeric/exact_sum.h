@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-namespace lockstep {
+namespace lockstep::numeric {
 
 // A sum of non-negative floats with no rounding, so any order and any grouping give the same result.
 // It is one fixed-point number wide enough for 2^64 of the largest float.
@@ -23,4 +23,4 @@ struct ExactSum {
   double value() const;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::numeric

@@ -6,7 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/hash.h"
 
-namespace lockstep {
+namespace lockstep::numeric {
 
 struct RandomWords {
   std::uint32_t word[4];  // Not std::array, which CUDA kernels cannot index.
@@ -49,4 +49,4 @@ LOCKSTEP_HOST_DEVICE inline float signed_unit(std::uint32_t word) {
   return static_cast<float>(static_cast<std::int32_t>(word) >> 8) * 0x1p-23F;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::numeric

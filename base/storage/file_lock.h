@@ -8,7 +8,7 @@
 
 #include "base/storage/descriptor.h"
 
-namespace lockstep {
+namespace lockstep::storage {
 
 // Holds the lock until the descriptor closes. False only if another holds it for all of `patience`: some
 // network file systems cannot lock, and that is no reason to stop.
@@ -21,4 +21,4 @@ inline bool lock_unless_held(const Descriptor& file, std::chrono::milliseconds p
   return true;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::storage

@@ -12,10 +12,10 @@
 #include <filesystem>
 #include <random>
 
-#include "base/storage/descriptor.h"
 #include "base/hash.h"
+#include "base/storage/descriptor.h"
 
-namespace lockstep {
+namespace lockstep::storage {
 namespace {
 
 namespace fs = std::filesystem;
@@ -222,4 +222,4 @@ bool names_full_disk(std::string_view cause) {
   });
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::storage

@@ -11,7 +11,7 @@
 
 #include "base/bytes.h"
 
-namespace lockstep {
+namespace lockstep::storage {
 
 class FileWriter {
  public:
@@ -97,4 +97,4 @@ class Replacement {
 // Whether an error's text says that a disk or a quota is full. Text is all that comes from another process.
 bool names_full_disk(std::string_view cause);
 
-}  // namespace lockstep
+}  // namespace lockstep::storage

@@ -9,7 +9,7 @@
 
 #include "base/storage/file_lock.h"
 
-namespace lockstep {
+namespace lockstep::storage {
 
 FolderLock::FolderLock(const std::string& folder, const Options& options)
     : path_(folder + "/.lockstep-lock") {
@@ -47,4 +47,4 @@ bool FolderLock::is_held() const {
   return found.st_dev == locked.st_dev && found.st_ino == locked.st_ino;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::storage

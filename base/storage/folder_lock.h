@@ -3,10 +3,10 @@
 #include <chrono>
 #include <string>
 
-#include "base/storage/descriptor.h"
 #include "base/error.h"
+#include "base/storage/descriptor.h"
 
-namespace lockstep {
+namespace lockstep::storage {
 
 // Keeps other writers out of a folder, on every host that shares it, for as long as this lives. NFS locks
 // only regular files that are open for writing, so the folder has such a file meanwhile.
@@ -33,4 +33,4 @@ class FolderLock {
   Descriptor file_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::storage

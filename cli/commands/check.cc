@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-Json data_as_json(const PreparedJob& prepared) {
+Json data_as_json(const run::PreparedJob& prepared) {
   const Dataset& dataset = prepared.dataset;
   const Schema& schema = dataset.schema;
   Json data = {{"train_samples", prepared.training_rows()},
@@ -47,7 +47,7 @@ std::string describe(const ColumnReport& column) {
 
 // The text is a job file too: what the data holds is in its comments.
 void check_job(const JobSource& source, const Output& output) {
-  const PreparedJob prepared = prepare_job(read_job_file(source.path, source.overrides));
+  const run::PreparedJob prepared = run::prepare_job(read_job_file(source.path, source.overrides));
   std::string text = job_as_toml(prepared.job) + "\n";
   for (const std::string& line : prepared.description()) text += "# " + line + "\n";
   if (!prepared.dataset.columns.empty()) text += "#\n";

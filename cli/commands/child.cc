@@ -52,7 +52,7 @@ void play(const child::Work& work) {
   }
   const cluster::PeerPort port =
       cluster::choose_port({work.listen, work.advertise}, work.coordinator, assignment.outside_host);
-  const WorkerOptions options{
+  const devices::WorkerOptions options{
       .coordinator = work.coordinator,
       .device = work.device,
       .threads = work.threads,
@@ -61,7 +61,8 @@ void play(const child::Work& work) {
       .listen = port.listen,
       .advertise = port.advertise,
       .patience = 1h};  // Its daemon ends it sooner, if the job has gone on without it.
-  serve_as_member(options, Token::from_text(assignment.key, {}, queue::job_key_name(assignment.job)));
+  devices::serve_as_member(options,
+                           Token::from_text(assignment.key, {}, queue::job_key_name(assignment.job)));
   child::report(child::Left{});
 }
 
@@ -81,7 +82,7 @@ void play(const child::Read& read) {
 
 void play(const child::Check& check) { cluster::check_submission(check); }
 void play(const child::Drive& drive) { cluster::drive_job(drive); }
-void play(const child::Probe& probe) { serve_as_probe(probe.device); }
+void play(const child::Probe& probe) { devices::serve_as_probe(probe.device); }
 
 }  // namespace
 

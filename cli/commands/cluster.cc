@@ -29,7 +29,7 @@ void report_status(const Output& output, const JobListing& job) {
 }
 
 JobListing until_ended(Client& client, std::uint64_t id) {
-  StatusLine line;
+  output::StatusLine line;
   std::string said;
   for (;; client.pause()) {
     auto job = client.ask<JobListing>(queue::GetJob{id});
@@ -64,8 +64,8 @@ queue::Submission submission_of(const SubmitOptions& options) {
                                .text = read_job_text(source.path),
                                .folder = fs::current_path(),
                                .home = home == nullptr ? "" : home,
-                               .resume = options.earlier == EarlierRun::kResume,
-                               .force = options.earlier == EarlierRun::kReplace};
+                               .resume = options.earlier == run::EarlierRun::kResume,
+                               .force = options.earlier == run::EarlierRun::kReplace};
   for (const Override& each : source.overrides) submission.overrides.push_back({each.assignment, each.flag});
   if (submission.text.size() > queue::kMaxSubmissionBytes)
     throw bad_input({source.path}, fmt::format("a job that is submitted may hold at most {} MiB",

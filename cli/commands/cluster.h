@@ -24,7 +24,7 @@ struct CoordinatorOptions {
 int serve_as_coordinator(const CoordinatorOptions& options);
 
 struct WorkerDaemonOptions {
-  WorkerOptions worker;
+  devices::WorkerOptions worker;
   std::vector<std::string> roots;
   cluster::PeerPort port;
 };
@@ -41,7 +41,7 @@ int serve_as_child();
 
 struct SubmitOptions {
   JobSource source;
-  EarlierRun earlier = EarlierRun::kRefuse;
+  run::EarlierRun earlier = run::EarlierRun::kRefuse;
   std::int64_t priority = 0;
   std::string key;
   bool wait = false;

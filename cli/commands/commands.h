@@ -27,7 +27,8 @@ inline void report(const Output& output, const Json& json, const std::string& te
 }
 
 // Returns the exit status: 0, or 128 plus the signal that stopped it.
-int run_job(const JobSource& source, EarlierRun earlier, const Output& output, bool trusted_network = false);
+int run_job(const JobSource& source, run::EarlierRun earlier, const Output& output,
+            bool trusted_network = false);
 
 struct VerifyOptions {
   std::optional<std::uint64_t> from;  // A checkpoint's step, or 0.
@@ -61,7 +62,7 @@ struct ExportOptions {
 };
 void export_model(const std::string& run, const ExportOptions& options, const Output& output);
 
-void generate_text(const std::string& run, const Sampling& sampling, const Output& output);
+void generate_text(const std::string& run, const evaluation::Sampling& sampling, const Output& output);
 
 struct RowQuery {
   std::optional<std::string> category;  // COLUMN=TEXT

@@ -38,7 +38,7 @@ using cluster::WorkerDaemon;
 using queue::CoordinatorDaemon;
 
 // It waits a little, for a coordinator that has just been killed.
-FolderLock lock_state(const std::string& folder) {
+storage::FolderLock lock_state(const std::string& folder) {
   std::error_code code;
   if (fs::create_directories(folder, code)) fs::permissions(folder, fs::perms::owner_all, code);
   return {folder, {{folder}, "another coordinator is using this state folder", "--state", 1s}};
@@ -46,7 +46,7 @@ FolderLock lock_state(const std::string& folder) {
 
 // Jobs' logs and journals are added to and removed by number, so a folder with no queue may have none.
 void refuse_foreign_state(const fs::path& folder) {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const auto refuse = [](const fs::path& path) {
     throw bad_input({path}, "the coordinator writes a file of this name, and did not write this one",
                     "move it away, or use another --state");
@@ -65,9 +65,9 @@ void refuse_foreign_state(const fs::path& folder) {
 
 // Whoever is waiting for the file sees all of it or none, and no other user ever can.
 void write_secret(const std::string& path, const std::string& secret) {
-  if (real_files().head_of(path) == secret + "\n") return;  // A full disk must not stop a restart.
+  if (storage::real_files().head_of(path) == secret + "\n") return;  // A full disk must not stop a restart.
   const mode_t mask = umask(S_IRWXG | S_IRWXO);
-  real_files().replace(path, secret + "\n");
+  storage::real_files().replace(path, secret + "\n");
   umask(mask);
 }
 
@@ -110,8 +110,8 @@ class Lifetime {
 };
 
 std::string checked_name(const WorkerDaemonOptions& options) {
-  const WorkerOptions& worker = options.worker;
-  std::string name = worker.name.empty() ? fmt::format("{}-{}", host_name(), getpid()) : worker.name;
+  const devices::WorkerOptions& worker = options.worker;
+  std::string name = worker.name.empty() ? fmt::format("{}-{}", devices::host_name(), getpid()) : worker.name;
   if (!queue::is_worker_name(name)) throw bad_input({"--name"}, queue::kWorkerNameRule);
   SocketAddress::parse(worker.coordinator);
   cluster::check_port(options.port);
@@ -138,7 +138,7 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
   const SocketAddress address = cluster::listening_address(options.listen);
   cluster::check_port({.advertise = options.advertise});
   const std::string state = fs::absolute(options.state);
-  const FolderLock lock = lock_state(state);
+  const storage::FolderLock lock = lock_state(state);
   refuse_foreign_state(state);
   const Token token =
       options.token_file.empty() ? own_token(state + "/token") : Token::from_file(options.token_file);
@@ -190,7 +190,7 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
 }
 
 int serve_as_worker(const WorkerDaemonOptions& options) {
-  const WorkerOptions& worker = options.worker;
+  const devices::WorkerOptions& worker = options.worker;
   const std::string name = checked_name(options);
   const Roots roots(options.roots, "the worker");
   PeerPort port = options.port;
@@ -198,7 +198,7 @@ int serve_as_worker(const WorkerDaemonOptions& options) {
   const Token token = awaited_token(worker.token_file, name);
 
   queue::structure_the_log(name);
-  const ChosenDevice device = choose_device(worker.device);
+  const devices::ChosenDevice device = devices::choose_device(worker.device);
   log_line(device.log_line);
   EventLoop loop;
   Lifetime lifetime(loop);
@@ -206,12 +206,12 @@ int serve_as_worker(const WorkerDaemonOptions& options) {
   const std::unique_ptr<queue::DaemonHost> host = queue::make_daemon_host(loop);
   const queue::Registration self{
       .name = name,
-      .host = host_name(),
+      .host = devices::host_name(),
       .build = build_name(),
       .processor = device.report.processor,
       .device = device.report.kind,
       .threads = static_cast<std::uint32_t>(worker.threads > 0 ? worker.threads : available_cores()),
-      .memory = {host_memory(), device.report.gpu_bytes},
+      .memory = {plan::host_memory(), device.report.gpu_bytes},
       .classes = class_list(device.report.classes)};
   const auto daemon = std::make_shared<WorkerDaemon>(
       *host, *network,
@@ -238,7 +238,7 @@ int serve_as_server(const ServerOptions& options) {
   Engine engine(loop, cpu_kernels(), worker.threads > 0 ? worker.threads : available_cores());
   const auto server = std::make_shared<servers::Server>(
       loop, *control, *network, engine,
-      servers::Server::Settings{name, worker.coordinator, port.listen, host_name(), options.replicas,
+      servers::Server::Settings{name, worker.coordinator, port.listen, devices::host_name(), options.replicas,
                                 folder_check(roots), log_line},
       lifetime.on_leaving());
   server->tell(servers::Server::Open{});

@@ -1,32 +1,32 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "api/devices/device_choice.h"
+#include "api/evaluation/reports.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/version.h"
 #include "cli/commands/commands.h"
-#include "api/devices/device_choice.h"
-#include "api/evaluation/reports.h"
 #include "devices/thread_pool.h"
 #include "job/plan/machine.h"
 
 namespace lockstep {
 namespace {
 
-Json classes_json(const DeviceReport& report) {
+Json classes_json(const devices::DeviceReport& report) {
   Json json = Json::object();
   for (const auto& [precision, its_class] : report.classes) json[name_of(precision)] = its_class;
   return json;
 }
 
-std::vector<std::string> precision_names(const DeviceReport& report) {
+std::vector<std::string> precision_names(const devices::DeviceReport& report) {
   std::vector<std::string> names;
   names.reserve(report.precisions.size());
   for (const Precision precision : report.precisions) names.push_back(name_of(precision));
   return names;
 }
 
-Json device_json(const DeviceReport& report) {
+Json device_json(const devices::DeviceReport& report) {
   Json json = {{"device", report.name}, {"ok", !report.error}};
   if (report.error) {
     json["error"] = report.error->cause();
@@ -42,7 +42,7 @@ Json device_json(const DeviceReport& report) {
   return json;
 }
 
-std::string device_text(const DeviceReport& report) {
+std::string device_text(const devices::DeviceReport& report) {
   std::string text = "\n" + report.name + ": ";
   if (report.error) {
     text += "cannot be used: " + report.error->cause() + "\n";
@@ -65,34 +65,34 @@ std::string device_text(const DeviceReport& report) {
 
 int examine_machine(const std::string& device, const Output& output) {
   const bool all = device == "auto";
-  if (!all) check_device_name(device);
+  if (!all) devices::check_device_name(device);
   // In the order in which `auto` would take them.
-  std::vector<DeviceReport> reports;
+  std::vector<devices::DeviceReport> reports;
   if (const int gpus = all ? cuda_device_count() : 0; gpus > 0) {
     std::vector<std::string> names(gpus);
     for (int gpu = 0; gpu < gpus; ++gpu) names[gpu] = fmt::format("cuda:{}", gpu);
-    reports = probe_devices(names);
+    reports = devices::probe_devices(names);
   }
   // By itself, so that its time is its own.
-  reports.push_back(probe_devices({all ? "cpu" : device})[0]);
-  const DeviceReport& chosen = reports.front().error ? reports.back() : reports.front();
+  reports.push_back(devices::probe_devices({all ? "cpu" : device})[0]);
+  const devices::DeviceReport& chosen = reports.front().error ? reports.back() : reports.front();
   const bool ok =
-      std::ranges::none_of(reports, [](const DeviceReport& each) { return each.error.has_value(); });
+      std::ranges::none_of(reports, [](const devices::DeviceReport& each) { return each.error.has_value(); });
 
   Json json = {{"ok", ok},
                {"device", chosen.name},
                {"classes", classes_json(chosen)},
                {"build", build_name()},
                {"cores", available_cores()},
-               {"memory_bytes", host_memory()}};
-  std::string text =
-      fmt::format("lockstep {}\nmachine: {}, {} of memory\n", build_name(),
-                  counted(available_cores(), "core"), in_units(static_cast<double>(host_memory()), "B"));
-  if (const std::optional<Error> why = all ? why_there_is_no_gpu() : std::nullopt) {
+               {"memory_bytes", plan::host_memory()}};
+  std::string text = fmt::format("lockstep {}\nmachine: {}, {} of memory\n", build_name(),
+                                 counted(available_cores(), "core"),
+                                 in_units(static_cast<double>(plan::host_memory()), "B"));
+  if (const std::optional<Error> why = all ? devices::why_there_is_no_gpu() : std::nullopt) {
     json["no_gpu"] = why->cause();
     text += "no GPU: " + why->cause() + "\n";
   }
-  for (const DeviceReport& each : reports) {
+  for (const devices::DeviceReport& each : reports) {
     json["devices"].push_back(device_json(each));
     text += device_text(each);
   }

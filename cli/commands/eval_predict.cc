@@ -40,7 +40,7 @@ void append_csv_cell(std::string& line, std::string_view text) {
 // Predictions, and the cells that are copied beside them, as CSV or as JSON.
 class PredictionText {
  public:
-  PredictionText(const Predictor& predictor, std::vector<std::string> copied, bool json)
+  PredictionText(const evaluation::Predictor& predictor, std::vector<std::string> copied, bool json)
       : predictor_(predictor),
         copied_(std::move(copied)),
         json_(json),
@@ -62,8 +62,8 @@ class PredictionText {
   // Nothing is written until the first rows have been read.
   std::uint64_t write(const std::vector<std::string>& data, std::ostream& stream,
                       const std::string& stream_name) const {
-    ReadingDisplay display;
-    UnseenIds unseen(predictor_.model());
+    output::ReadingDisplay display;
+    evaluation::UnseenIds unseen(predictor_.model());
     bool begun = false;
     const std::uint64_t count = data::loading::stream_rows(
         predictor_.schema(), data, copied_,
@@ -80,7 +80,8 @@ class PredictionText {
           if (!(stream << text)) throw os_failure("write", stream_name);
         },
         [&](const std::string& path, double fraction) { display.show(path, fraction); }, unseen.drop_known());
-    if (const std::string shares = as_percentages(mostly_unseen(unseen.shares())); !shares.empty())
+    if (const std::string shares = evaluation::as_percentages(evaluation::mostly_unseen(unseen.shares()));
+        !shares.empty())
       log_line("warning: most ids are unseen: " + shares);
     stream << (begun ? "" : opening()) << (json_ ? "]}\n" : "");
     if (!stream.flush()) throw os_failure("write", stream_name);
@@ -105,7 +106,8 @@ class PredictionText {
     const auto append_rows = [&](ConstMatrix outputs, const Batch& /*batch*/) {
       for (std::size_t r = 0; r < outputs.rows; ++r) {
         const std::span row(outputs.row(r), outputs.width);
-        const Prediction prediction = interpret(predictor_.schema(), row.first(row.size() - named_.size()));
+        const evaluation::Prediction prediction =
+            evaluation::interpret(predictor_.schema(), row.first(row.size() - named_.size()));
         if (json_) {
           append_json(text, prediction, row.last(named_.size()), cells.first(copied_.size()));
         } else {
@@ -114,7 +116,7 @@ class PredictionText {
         cells = cells.subspan(copied_.size());
       }
     };
-    predictor_.score(rows, append_rows, Predictor::Columns::kAll);
+    predictor_.score(rows, append_rows, evaluation::Predictor::Columns::kAll);
     return text;
   }
 
@@ -127,7 +129,7 @@ class PredictionText {
         std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general, precision).ptr);
   }
 
-  void append_csv(std::string& text, const Prediction& prediction, std::span<const float> named,
+  void append_csv(std::string& text, const evaluation::Prediction& prediction, std::span<const float> named,
                   std::span<const std::string_view> cells) const {
     for (const std::string_view cell : cells) {
       append_csv_cell(text, cell);
@@ -143,7 +145,7 @@ class PredictionText {
   }
 
   // After a comma.
-  void append_json(std::string& text, const Prediction& prediction, std::span<const float> named,
+  void append_json(std::string& text, const evaluation::Prediction& prediction, std::span<const float> named,
                    std::span<const std::string_view> cells) const {
     const bool is_object = !cells.empty() || !named.empty();
     text += is_object ? ",{" : ",";
@@ -163,7 +165,7 @@ class PredictionText {
     if (is_object) text += '}';
   }
 
-  const Predictor& predictor_;
+  const evaluation::Predictor& predictor_;
   std::vector<std::string> copied_;
   std::vector<std::string> named_;  // A column for each element of the model's named outputs.
   bool json_;
@@ -174,17 +176,18 @@ class PredictionText {
 
 void evaluate_model(const std::string& run, const std::vector<std::string>& data,
                     const std::vector<Override>& reading, const Output& output) {
-  const Predictor predictor = open_predictor(run, reading);
+  const evaluation::Predictor predictor = evaluation::open_predictor(run, reading);
   std::shared_ptr<const Samples> samples;
   {
-    ReadingDisplay display;
+    output::ReadingDisplay display;
     samples = data::loading::load_for_model(
         predictor.schema(), data, Labels::kRequired,
         [&](const std::string& path, double fraction) { display.show(path, fraction); });
   }
-  const Metrics metrics = predictor.test(*samples);
-  if (!mostly_unseen(metrics.unseen.value_or(UnseenShares())).empty())
-    data::loading::refuse_misspelt_ids(predictor.schema(), data, UnseenIds(predictor.model()).drop_known());
+  const evaluation::Metrics metrics = predictor.test(*samples);
+  if (!evaluation::mostly_unseen(metrics.unseen.value_or(evaluation::UnseenShares())).empty())
+    data::loading::refuse_misspelt_ids(predictor.schema(), data,
+                                       evaluation::UnseenIds(predictor.model()).drop_known());
   if (metrics.unseen_labels > 0) {
     log_line(
         fmt::format("warning: the text has {} of values that training never saw; are its encoding and line "
@@ -193,23 +196,23 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
   }
   if (predictor.schema().task == TaskKind::kBinary && !metrics.auc && std::isfinite(metrics.loss))
     log_line("warning: these samples have only one class, so they have no AUC");
-  report(output, as_json(metrics), as_text(metrics) + "\n");
+  report(output, evaluation::as_json(metrics), evaluation::as_text(metrics) + "\n");
 }
 
 void predict_with_model(const std::string& run, const std::vector<std::string>& data,
                         const PredictOptions& options, const Output& output) {
   const std::string& file = options.file;
-  const std::string model = model_path(run);
-  refuse_to_overwrite(file, run, model, data);
-  const Predictor predictor = open_predictor(run, options.reading);
-  refuse_model_of_text(predictor.schema(), run);
+  const std::string model = output::model_path(run);
+  output::refuse_to_overwrite(file, run, model, data);
+  const evaluation::Predictor predictor = evaluation::open_predictor(run, options.reading);
+  evaluation::refuse_model_of_text(predictor.schema(), run);
   const PredictionText predictions(predictor, options.copied, output.json && file.empty());
   if (file.empty()) {
     predictions.write(data, output.stream, "standard output");
     return;
   }
 
-  OutputFile written(file);
+  output::OutputFile written(file);
   const std::uint64_t rows = predictions.write(data, written.stream(), file);
   written.commit();
   report(output, {{"rows", rows}, {"file", file}},

@@ -24,7 +24,7 @@ void refuse_to_overwrite(const fs::path& folder, const fs::path& source) {
   std::error_code ignored;
   if (fs::exists(folder, ignored) && !fs::is_directory(folder, ignored))
     throw bad_input({folder}, "this is a file, not a folder");
-  if (fs::equivalent(folder, source, ignored) || real_files().exists(folder / "checkpoints"))
+  if (fs::equivalent(folder, source, ignored) || storage::real_files().exists(folder / "checkpoints"))
     throw bad_input({folder}, "the export would overwrite a run, or the model that it reads",
                     "give -o another folder");
 }
@@ -40,10 +40,11 @@ std::string parquet_name(const std::string& table) {
   return name + ".parquet";
 }
 
-void write_table(const StoredTable& table, const data::cache::CategoryTexts* texts, const std::string& path) {
+void write_table(const model_file::StoredTable& table, const data::cache::CategoryTexts* texts,
+                 const std::string& path) {
   const std::unique_ptr<data::formats::ParquetWriter> writer =
       data::formats::ParquetWriter::create(path, table.width(), texts != nullptr);
-  StoredTable::Reader reader(table);
+  model_file::StoredTable::Reader reader(table);
   std::vector<std::uint64_t> ids;
   std::vector<float> rows;
   std::vector<std::optional<data::values::CategoryText>> found;
@@ -61,13 +62,14 @@ void write_table(const StoredTable& table, const data::cache::CategoryTexts* tex
 void write_tables(const StoredModel& model, const fs::path& source, const fs::path& folder,
                   Json& description) {
   std::optional<data::cache::CategoryTexts> texts;
-  if (real_files().exists(source / kCategoryTextsFile)) texts.emplace(source / kCategoryTextsFile);
+  if (storage::real_files().exists(source / output::kCategoryTextsFile))
+    texts.emplace(source / output::kCategoryTextsFile);
   if (model.tables.empty()) log_line("warning: the model has no tables");
   for (std::size_t t = 0; t < model.tables.size(); ++t) {
     const std::string& name = model.graph->weights.tables[t].name;
     Json& entry = description.at("tables").at(name);
-    const std::string file = fs::path(kTablesFolder) / parquet_name(name);
-    real_files().make_folders(folder / kTablesFolder);
+    const std::string file = fs::path(output::kTablesFolder) / parquet_name(name);
+    storage::real_files().make_folders(folder / output::kTablesFolder);
     write_table(model.tables[t], texts && !entry.at("columns").empty() ? &*texts : nullptr, folder / file);
     entry["parquet"] = file;
   }
@@ -75,13 +77,13 @@ void write_tables(const StoredModel& model, const fs::path& source, const fs::pa
 
 Json rows_of_the_job(const Schema& schema, const fs::path& source, std::size_t count) {
   if (count == 0) return Json::array();
-  const std::string path = source / kJobFile;
+  const std::string path = source / output::kJobFile;
   const char* remedy = "leave --samples out";
-  if (!real_files().exists(path) || real_files().exists(source / kReplacingFile))
+  if (!storage::real_files().exists(path) || storage::real_files().exists(source / output::kReplacingFile))
     throw bad_input({"--samples"}, "the job that trained this model is not in its folder", remedy);
   try {
     const DataSpec data = parse_stored_job(read_job_text(path), path).data;
-    return first_rows(schema, data.test.empty() ? data.train : data.test, count);
+    return exports::first_rows(schema, data.test.empty() ? data.train : data.test, count);
   } catch (const Error& error) {
     throw bad_input(error.where(), "--samples needs the job's data: " + error.cause(), remedy);
   }
@@ -90,32 +92,33 @@ Json rows_of_the_job(const Schema& schema, const fs::path& source, std::size_t c
 // Returns the description.
 Json write_draft(const StoredModel& model, const fs::path& source, const fs::path& draft,
                  const ExportOptions& options) {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const std::string weights =
-      write_model_file(files, model, draft / kModelFile, options.largest_file.value_or(kLargestModelFile));
-  if (model.spec.schema.decimal == ',') files.replace(draft / kDecimalCommaFile, "");
-  Json description = describe_for_export(model, weights);
+      model_file::write_model_file(files, model, draft / model_file::kModelFile,
+                                   options.largest_file.value_or(model_file::kLargestModelFile));
+  if (model.spec.schema.decimal == ',') files.replace(draft / model_file::kDecimalCommaFile, "");
+  Json description = exports::describe_for_export(model, weights);
   if (options.tables) write_tables(model, source, draft, description);
   // The answers come from what was written.
-  const Json samples =
-      sample_predictions(Predictor(weights), rows_of_the_job(model.spec.schema, source, options.samples));
+  const Json samples = exports::sample_predictions(
+      evaluation::Predictor(weights), rows_of_the_job(model.spec.schema, source, options.samples));
   std::vector<std::string> lines(samples.size());
   std::ranges::transform(samples, lines.begin(), [](const Json& sample) { return json_text(sample); });
-  files.replace(draft / kSamplesFile, fmt::format("[\n{}\n]\n", fmt::join(lines, ",\n")));
+  files.replace(draft / output::kSamplesFile, fmt::format("[\n{}\n]\n", fmt::join(lines, ",\n")));
   return description;
 }
 
 }  // namespace
 
 void export_model(const std::string& run, const ExportOptions& options, const Output& output) {
-  Files& files = real_files();
-  const std::string path = model_path(run);
+  storage::Files& files = storage::real_files();
+  const std::string path = output::model_path(run);
   const fs::path source = fs::path(path).has_parent_path() ? fs::path(path).parent_path() : ".";
   if (options.folder && options.folder->empty()) throw bad_input({"-o"}, "the folder's name is empty");
   const fs::path folder = options.folder.value_or(source / "export");
   const StoredModel model = read_model_file(files, path);
   refuse_to_overwrite(folder, source);
-  ExportDraft draft(folder);
+  output::ExportDraft draft(folder);
   const std::vector<std::string> written = draft.publish(write_draft(model, source, draft.path(), options));
   report(output, {{"folder", folder.string()}, {"files", written}},
          fmt::format("wrote {} to {}\n", counted(written.size(), "file"), folder.string()));

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::uint64_t kMostBytes = 10'000'000;
 
-void check(const Sampling& sampling) {
+void check(const evaluation::Sampling& sampling) {
   if (sampling.length > kMostBytes)
     throw bad_input({"--length"}, fmt::format("it must be from 0 to {}", with_commas(kMostBytes)));
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0)
@@ -37,22 +37,22 @@ void warn_of_prompt(const std::string& prompt, const Schema& schema) {
 }
 
 // The model is causal, so what fills a window after the text changes nothing.
-std::uint8_t next_byte(const Predictor& predictor, std::string_view text, const Sampling& sampling,
-                       std::uint64_t position) {
+std::uint8_t next_byte(const evaluation::Predictor& predictor, std::string_view text,
+                       const evaluation::Sampling& sampling, std::uint64_t position) {
   const std::size_t context = predictor.schema().context;
   const std::size_t seen = std::min(text.size(), context);
   const Batch window{.size = 1, .numbers = Array<float>::filled(context, 0)};
   std::ranges::transform(text.substr(text.size() - seen), window.numbers.begin(),
                          [](unsigned char byte) { return static_cast<float>(byte); });
-  return draw_byte(predictor.score_batch(window).slice((seen - 1) * kByteValues, kByteValues).span(),
-                   sampling, position);
+  return evaluation::draw_byte(
+      predictor.score_batch(window).slice((seen - 1) * kByteValues, kByteValues).span(), sampling, position);
 }
 
 }  // namespace
 
-void generate_text(const std::string& run, const Sampling& sampling, const Output& output) {
+void generate_text(const std::string& run, const evaluation::Sampling& sampling, const Output& output) {
   check(sampling);
-  const Predictor predictor(model_path(run), Predictor::Use::kOneAtATime);
+  const evaluation::Predictor predictor(output::model_path(run), evaluation::Predictor::Use::kOneAtATime);
   if (predictor.schema().format != InputKind::kText)
     throw bad_input({run}, "this model was not trained on text",
                     "use lockstep predict, or train a gpt model");
@@ -60,7 +60,7 @@ void generate_text(const std::string& run, const Sampling& sampling, const Outpu
 
   std::string text = sampling.prompt.empty() ? "\n" : sampling.prompt;
   const std::size_t start = text.size();
-  TerminalText terminal;
+  evaluation::TerminalText terminal;
   if (!output.json) output.stream << terminal.add(sampling.prompt);
   for (std::uint64_t position = 0; position < sampling.length && output.stream; ++position) {
     text += static_cast<char>(next_byte(predictor, text, sampling, position));

@@ -37,14 +37,14 @@ void list_model(const StoredModel& model, Listing& listing) {
   }
 }
 
-void list_checkpoints(const CheckpointDir& checkpoints, Listing& listing) {
+void list_checkpoints(const checkpoint::CheckpointDir& checkpoints, Listing& listing) {
   listing.text += "checkpoints:\n";
   for (const std::uint64_t step : checkpoints.steps()) {
     try {
-      const Checkpoint checkpoint = checkpoints.read(step);
+      const checkpoint::Checkpoint checkpoint = checkpoints.read(step);
       checkpoints.verify(checkpoint);
       std::uint64_t bytes = 0;
-      for (const ShardRecord& shard : checkpoint.shards) bytes += shard.size;
+      for (const checkpoint::ShardRecord& shard : checkpoint.shards) bytes += shard.size;
       listing.json["checkpoints"].push_back({{"step", step},
                                              {"shards", checkpoint.shards.size()},
                                              {"bytes", bytes},
@@ -107,19 +107,19 @@ Listing list_rows(const StoredModel& model, const RowKey& key) {
 }  // namespace
 
 void inspect_run(const std::string& run, const RowQuery& query, const Output& output) {
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   Listing listing{{{"tensors", Json::array()}, {"tables", Json::array()}, {"checkpoints", Json::array()}}};
   if (query.category || query.id) {
-    const StoredModel model = read_model_file(files, model_path(run));
+    const StoredModel model = read_model_file(files, output::model_path(run));
     listing = list_rows(
         model, query.category ? key_of(model.spec.schema, *query.category) : RowKey{query.id.value_or(0)});
   } else {
-    const CheckpointDir checkpoints(files, run);
+    const checkpoint::CheckpointDir checkpoints(files, run);
     const bool has_checkpoints = !checkpoints.steps().empty();
-    if (has_checkpoints && !find_model(files, run)) {
+    if (has_checkpoints && !model_file::find_model(files, run)) {
       listing.text = "no model yet: the run has not finished\n";
     } else {
-      list_model(read_model_file(files, model_path(run)), listing);
+      list_model(read_model_file(files, output::model_path(run)), listing);
     }
     if (has_checkpoints) list_checkpoints(checkpoints, listing);
   }

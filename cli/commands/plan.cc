@@ -17,8 +17,8 @@
 namespace lockstep {
 namespace {
 
-WorkerShape shape_of(const ClusterSettings& cluster, bool gpu) {
-  return {cluster.workers, threads_of_each(cluster), std::max<std::uint64_t>(cluster.devices, 1), gpu,
+plan::WorkerShape shape_of(const ClusterSettings& cluster, bool gpu) {
+  return {cluster.workers, run::threads_of_each(cluster), std::max<std::uint64_t>(cluster.devices, 1), gpu,
           gpu || cpu_kernels()->precision_for(Precision::kBf16) == Precision::kBf16};
 }
 
@@ -26,7 +26,7 @@ std::uint64_t whole_number(double amount) { return static_cast<std::uint64_t>(st
 
 class PlanReport {
  public:
-  PlanReport(const PreparedJob& prepared, const Machine& machine)
+  PlanReport(const run::PreparedJob& prepared, const plan::Machine& machine)
       : job_(prepared.job),
         machine_(machine),
         shape_(shape_of(job_.cluster, machine.has_gpus())),
@@ -43,8 +43,8 @@ class PlanReport {
 
  private:
   void add_machine() {
-    const Rates& rates = machine_.rates;
-    const Link& link = machine_.link;
+    const plan::Rates& rates = machine_.rates;
+    const plan::Link& link = machine_.link;
     json["machine"] = {{"name", machine_.name},
                        {"flops_per_s", rates.product_flops},
                        {"memory_bytes_per_s", rates.memory_bytes},
@@ -67,7 +67,7 @@ class PlanReport {
                         "traffic", "kept/lane", shape_.gpu ? "GPU ms" : "core ms");
     std::uint64_t weights = 0;
     std::array<double, 4> total{};
-    for (const LayerCost& layer : forecaster_.layers()) {
+    for (const plan::LayerCost& layer : forecaster_.layers()) {
       const std::array<double, 4> row{layer.lane.flops() * lanes, layer.lane.bytes() * lanes,
                                       layer.kept_bytes, forecaster_.seconds_of(layer) * lanes};
       add_row(quoted_text(layer.name), layer.weights, row[0], row[1], row[2], row[3]);
@@ -89,7 +89,7 @@ class PlanReport {
     json["tables"] = Json::array();
     if (forecaster_.tables().empty()) return;
     text += fmt::format("\n{:<28} {:>14} {:>12} {:>10}\n", "table", "rows", "width", "size");
-    for (const TableSize& table : forecaster_.tables()) {
+    for (const plan::TableSize& table : forecaster_.tables()) {
       const std::uint64_t bytes = table.rows * (table.row_bytes + sizeof(std::uint64_t));
       json["tables"].push_back(
           {{"name", table.name}, {"rows", table.rows}, {"width", table.width}, {"bytes", bytes}});
@@ -104,10 +104,10 @@ class PlanReport {
                         "memory each", "on the wire", "hops");
     std::set<std::uint64_t> sizes{shape_.workers};
     for (std::uint64_t size = 1; size <= keys::kMaxWorkers; size *= 2) sizes.insert(size);
-    WorkerShape shape = shape_;
+    plan::WorkerShape shape = shape_;
     for (const std::uint64_t size : sizes) {
       shape.workers = size;
-      const Forecast step = forecaster_.on(shape);
+      const plan::Forecast step = forecaster_.on(shape);
       json["scaling"].push_back({{"workers", size},
                                  {"step_ms", step.seconds() * 1e3},
                                  {"bound", step.bound()},
@@ -122,13 +122,13 @@ class PlanReport {
   }
 
   void add_step() {
-    const Forecast step = forecaster_.on(shape_);
+    const plan::Forecast step = forecaster_.on(shape_);
     const std::uint64_t threads = std::min(shape_.workers, job_.train.lanes) * shape_.threads;
     const double crowding = shape_.gpu || threads <= machine_.cores
                                 ? 1
                                 : static_cast<double>(threads) / static_cast<double>(machine_.cores);
     const double to_ms = crowding * 1e3;
-    const auto axis = [](const AxisTraffic& each) {
+    const auto axis = [](const plan::AxisTraffic& each) {
       return Json{{"bytes", whole_number(each.bytes)}, {"hops", each.hops}};
     };
     json.update(
@@ -153,39 +153,40 @@ class PlanReport {
   }
 
   const Job& job_;
-  const Machine& machine_;
-  WorkerShape shape_;
-  Forecaster forecaster_;
+  const plan::Machine& machine_;
+  plan::WorkerShape shape_;
+  plan::Forecaster forecaster_;
 };
 
 }  // namespace
 
-std::optional<Error> why_it_cannot_fit_here(const PreparedJob& prepared, const LocalDevices& devices) {
+std::optional<Error> why_it_cannot_fit_here(const run::PreparedJob& prepared,
+                                            const devices::LocalDevices& devices) {
   const ClusterSettings& cluster = prepared.job.cluster;
-  return why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
-                           shape_of(cluster, cluster.device == DeviceChoice::kCuda),
-                           {host_memory(), devices.gpu_bytes}, cluster.workers);
+  return plan::why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
+                                 shape_of(cluster, cluster.device == DeviceChoice::kCuda),
+                                 {plan::host_memory(), devices.gpu_bytes}, cluster.workers);
 }
 
 void plan_job(const JobSource& source, const PlanOptions& options, const Output& output) {
   Job job = read_job_file(source.path, source.overrides);
-  Machine machine;
-  LocalDevices devices;
+  plan::Machine machine;
+  devices::LocalDevices devices;
   if (options.profile) {
-    machine = named_machine(*options.profile, job.train.precision);
+    machine = plan::named_machine(*options.profile, job.train.precision);
   } else {
-    devices = choose_devices(job);
+    devices = devices::choose_devices(job);
   }
-  const PreparedJob prepared = prepare_job(std::move(job));
-  if (!options.profile) machine = measure_machine(prepared.job);
+  const run::PreparedJob prepared = run::prepare_job(std::move(job));
+  if (!options.profile) machine = plan::measure_machine(prepared.job);
   if (options.link_gigabytes_per_second)
     machine.link.bytes_per_second = *options.link_gigabytes_per_second * 1e9;
   if (options.link_microseconds) machine.link.latency_seconds = *options.link_microseconds * 1e-6;
 
   PlanReport plan(prepared, machine);
   const std::optional<Error> refusal =
-      options.profile ? why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
-                                          shape_of(prepared.job.cluster, true), machine.room, 1)
+      options.profile ? plan::why_it_cannot_fit(prepared.job, prepared.dataset, *prepared.graph,
+                                                shape_of(prepared.job.cluster, true), machine.room, 1)
                       : why_it_cannot_fit_here(prepared, devices);
   plan.json["fits"] = !refusal;
   if (refusal) plan.text += fmt::format("But {}.\n  fix: {}\n", refusal->cause(), refusal->remedy());

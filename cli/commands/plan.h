@@ -3,8 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "cli/commands/commands.h"
 #include "api/devices/device_choice.h"
+#include "api/run/prepared_job.h"
+#include "cli/commands/commands.h"
 
 namespace lockstep {
 
@@ -16,8 +17,8 @@ struct PlanOptions {
 
 void plan_job(const JobSource& source, const PlanOptions& options, const Output& output);
 
-struct PreparedJob;
 // Takes the job as choose_devices() left it.
-std::optional<Error> why_it_cannot_fit_here(const PreparedJob& prepared, const LocalDevices& devices);
+std::optional<Error> why_it_cannot_fit_here(const run::PreparedJob& prepared,
+                                            const devices::LocalDevices& devices);
 
 }  // namespace lockstep

@@ -3,19 +3,20 @@
 #include <atomic>
 #include <csignal>
 
+#include "api/devices/device_choice.h"
+#include "api/evaluation/reports.h"
+#include "api/run/job_run.h"
+#include "api/run/resume_rules.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "api/devices/device_choice.h"
-#include "api/run/job_run.h"
 #include "cli/commands/plan.h"
-#include "api/evaluation/reports.h"
-#include "api/run/resume_rules.h"
 
 namespace lockstep {
 namespace {
 
-std::string as_text(const Json& summary, const std::optional<Metrics>& test, const RunFolder& folder) {
+std::string as_text(const Json& summary, const std::optional<evaluation::Metrics>& test,
+                    const run::RunFolder& folder) {
   const std::uint64_t steps = summary["steps"];
   if (summary["state"] == "failed") return "";
   if (summary["state"] == "stopped") {
@@ -36,31 +37,32 @@ std::string as_text(const Json& summary, const std::optional<Metrics>& test, con
   }
   if (test) text += "\ntest: " + as_text(*test);
   return text + fmt::format("\nfingerprint: {}\nmodel: {}\n", summary["fingerprint"].get<std::string>(),
-                            model_path(folder.path()));
+                            output::model_path(folder.path()));
 }
 
 }  // namespace
 
-int run_job(const JobSource& source, EarlierRun earlier, const Output& output, bool trusted_network) {
+int run_job(const JobSource& source, run::EarlierRun earlier, const Output& output, bool trusted_network) {
   Job job = read_job_file(source.path, source.overrides);
-  if (earlier == EarlierRun::kResume) keep_edition_of_run(job, job.output.dir);
-  const LocalDevices devices = choose_devices(job);
+  if (earlier == run::EarlierRun::kResume) run::keep_edition_of_run(job, job.output.dir);
+  const devices::LocalDevices devices = devices::choose_devices(job);
   // A mistake in the data is the more useful one to hear of first, unless reading it takes long.
   std::atomic_flag looked;
-  const PreparedJob prepared = prepare_job(job, [&] {
-    if (!looked.test_and_set()) refuse_earlier_run(job, earlier);
+  const run::PreparedJob prepared = run::prepare_job(job, [&] {
+    if (!looked.test_and_set()) run::refuse_earlier_run(job, earlier);
   });
   log_line(devices.log_line);
   if (const std::optional<Error> refusal = why_it_cannot_fit_here(prepared, devices)) throw Error(*refusal);
-  RunFolder folder(prepared, earlier);
+  run::RunFolder folder(prepared, earlier);
   // Ctrl-C also ends a `tee` that reads the log, and that must not cost the checkpoint.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  const RunResult result = carry_out(prepared, folder, [&](JobOrder order, JobWatcher& watcher) {
-    order.trusted_network = trusted_network;
-    return train_locally(order, devices.by_worker, watcher);
-  });
+  const run::RunResult result =
+      run::carry_out(prepared, folder, [&](JobOrder order, run::JobWatcher& watcher) {
+        order.trusted_network = trusted_network;
+        return run::train_locally(order, devices.by_worker, watcher);
+      });
   report(output, result.summary, as_text(result.summary, result.test, folder));
-  write_summary(folder, result);
+  run::write_summary(folder, result);
   if (result.error) throw Error(*result.error);
   return result.signal == 0 ? 0 : 128 + result.signal;
 }

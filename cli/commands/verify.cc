@@ -30,14 +30,14 @@ struct Difference {
 };
 
 // Compares each replayed step with the line that the run logged for it.
-class Comparison final : public JobWatcher {
+class Comparison final : public run::JobWatcher {
  public:
   Comparison(const std::string& log, const JobOrder& order, std::uint64_t last_step)
       : log_(log),
         logged_(log_.next()),
         last_step_(last_step),
         batches_(order.job.train, order.sample_count),
-        meter_(first_step(order), last_step) {}
+        meter_(run::first_step(order), last_step) {}
 
   void hear(const JobEvent& event, Moment now) override {
     if (const auto* began = std::get_if<event::Began>(&event))
@@ -63,7 +63,7 @@ class Comparison final : public JobWatcher {
  private:
   void compare(const Json& logged, const event::Stepped& stepped) {
     ++steps_compared_;
-    const Json replayed = Json::parse(metrics_line(stepped));
+    const Json replayed = Json::parse(output::metrics_line(stepped));
     // Not every step has a fingerprint, but each has the others.
     for (const char* field : {"fingerprint", "loss", "gradient_norm"}) {
       if (!logged.contains(field) || !replayed.contains(field) || logged[field] == replayed[field]) continue;
@@ -72,11 +72,11 @@ class Comparison final : public JobWatcher {
     }
   }
 
-  MetricsReader log_;
-  std::optional<LoggedStep> logged_;
+  output::MetricsReader log_;
+  std::optional<output::LoggedStep> logged_;
   std::uint64_t last_step_;
   BatchSchedule batches_;
-  TrainingMeter meter_;
+  output::TrainingMeter meter_;
   std::uint64_t reached_ = 0;
   std::uint64_t steps_compared_ = 0;
   std::optional<Difference> difference_;
@@ -102,30 +102,32 @@ class ScratchFolder {
 };
 
 std::uint64_t last_logged_step(const std::string& log) {
-  MetricsReader reader(log);
+  output::MetricsReader reader(log);
   std::uint64_t last = 0;
-  while (const std::optional<LoggedStep> logged = reader.next()) last = logged->step;
+  while (const std::optional<output::LoggedStep> logged = reader.next()) last = logged->step;
   if (last == 0) throw bad_input({log}, "the run has logged no step");
   return last;
 }
 
 // The sound ones, oldest first.
-std::vector<Checkpoint> sound_checkpoints(const std::string& run, std::vector<std::string>& damage) {
-  const CheckpointDir checkpoints(real_files(), run);
-  std::vector<Checkpoint> sound;
+std::vector<checkpoint::Checkpoint> sound_checkpoints(const std::string& run,
+                                                      std::vector<std::string>& damage) {
+  const checkpoint::CheckpointDir checkpoints(storage::real_files(), run);
+  std::vector<checkpoint::Checkpoint> sound;
   for (const std::uint64_t step : checkpoints.steps()) {
-    if (std::optional<Checkpoint> checkpoint = checkpoints.if_sound(step, damage))
+    if (std::optional<checkpoint::Checkpoint> checkpoint = checkpoints.if_sound(step, damage))
       sound.push_back(*checkpoint);
   }
   return sound;
 }
 
 // None stands for step 0.
-std::optional<Checkpoint> choose_start(const std::vector<Checkpoint>& checkpoints,
-                                       const std::optional<std::uint64_t>& from, std::uint64_t last_step) {
+std::optional<checkpoint::Checkpoint> choose_start(const std::vector<checkpoint::Checkpoint>& checkpoints,
+                                                   const std::optional<std::uint64_t>& from,
+                                                   std::uint64_t last_step) {
   if (from == 0) return std::nullopt;
   std::string choices = "0";
-  for (const Checkpoint& checkpoint : checkpoints) {
+  for (const checkpoint::Checkpoint& checkpoint : checkpoints) {
     const std::uint64_t step = checkpoint.progress.step;
     if (step >= last_step) break;
     if (!from || from == step) return checkpoint;
@@ -138,9 +140,9 @@ std::optional<Checkpoint> choose_start(const std::vector<Checkpoint>& checkpoint
 }
 
 Job job_of(const std::string& run, const VerifyOptions& options) {
-  const std::string path = fs::path(run) / kJobFile;
+  const std::string path = fs::path(run) / output::kJobFile;
   Job job = read_job_file(path);
-  keep_edition_of_run(job, run);
+  run::keep_edition_of_run(job, run);
   if (job.train.staleness.async) {
     throw bad_input(job.origin_of("train.staleness"), R"(a run with staleness = "async" cannot be repeated)");
   }
@@ -161,12 +163,12 @@ int report_verdict(const Output& output, Json result, std::string text,
 }
 
 int verify_without_run(const std::string& path, const Output& output) {
-  Files& files = real_files();
-  if (!files.head_of(path) && !find_model(files, path) && !holds_an_export(path)) {
+  storage::Files& files = storage::real_files();
+  if (!files.head_of(path) && !model_file::find_model(files, path) && !output::holds_an_export(path)) {
     throw bad_input({path}, "there is no run here",
                     "give the folder that `lockstep run` or `lockstep export` wrote, or a model file");
   }
-  const FileCheck verdict = verify_files(path);
+  const run::FileCheck verdict = run::verify_files(path);
   const char* text = verdict.has_checksums ? "same: the files match their checksums\n"
                                            : "the model can be read, and was written without a checksum\n";
   return report_verdict(output, {{"same", true}, {"has_checksums", verdict.has_checksums}},
@@ -176,27 +178,27 @@ int verify_without_run(const std::string& path, const Output& output) {
 }  // namespace
 
 int verify_run(const std::string& run, const VerifyOptions& options, const Output& output) {
-  if (holds_an_export(run) || !real_files().exists(fs::path(run) / kJobFile))
+  if (output::holds_an_export(run) || !storage::real_files().exists(fs::path(run) / output::kJobFile))
     return verify_without_run(run, output);
-  std::vector<std::string> damage = verify_files(run).damage;
-  const std::vector<Checkpoint> checkpoints = sound_checkpoints(fs::absolute(run), damage);
+  std::vector<std::string> damage = run::verify_files(run).damage;
+  const std::vector<checkpoint::Checkpoint> checkpoints = sound_checkpoints(fs::absolute(run), damage);
   if (damage.empty() && !checkpoints.empty()) {
-    if (const std::optional<std::string> why = why_model_is_not_of(run, checkpoints.back()))
+    if (const std::optional<std::string> why = run::why_model_is_not_of(run, checkpoints.back()))
       damage.push_back(*why);
   }
   // The replay takes long, and may not be possible.
   for (const std::string& finding : damage) log_line("warning: " + finding);
 
   Job job = job_of(run, options);
-  const LocalDevices devices = choose_devices(job);
-  const std::string log = fs::path(run) / kMetricsFile;
+  const devices::LocalDevices devices = devices::choose_devices(job);
+  const std::string log = fs::path(run) / output::kMetricsFile;
   const std::uint64_t last_step = last_logged_step(log);
-  const std::optional<Checkpoint> start = choose_start(checkpoints, options.from, last_step);
+  const std::optional<checkpoint::Checkpoint> start = choose_start(checkpoints, options.from, last_step);
   const ScratchFolder scratch;
   job.output.dir = scratch.path();
-  PreparedJob prepared = prepare_job(std::move(job));
+  run::PreparedJob prepared = run::prepare_job(std::move(job));
   if (!checkpoints.empty()) {
-    refuse_changed_past(prepared, checkpoints.back(), "verify", "undo the change");
+    run::refuse_changed_past(prepared, checkpoints.back(), "verify", "undo the change");
     prepared.model = ModelSpec::from_json(checkpoints.back().model, {checkpoints.back().folder});
   }
   if (last_step > prepared.batches().total_steps())
@@ -205,22 +207,23 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
   JobOrder order = prepared.order(start);
   order.validate = {};  // It changes no step, and the log says where the run ended.
   log_line(devices.log_line);
-  log_line(fmt::format("replaying steps {} to {}", first_step(order) + 1, last_step));
+  log_line(fmt::format("replaying steps {} to {}", run::first_step(order) + 1, last_step));
   Comparison comparison(log, order, last_step);
-  const LocalOutcome outcome = train_locally(order, devices.by_worker, comparison);
+  const run::LocalOutcome outcome = run::train_locally(order, devices.by_worker, comparison);
   if (outcome.signal != 0) return 128 + outcome.signal;
   if (outcome.ended.error && !comparison.has_seen_enough()) throw Error(*outcome.ended.error);
 
   std::optional<Difference> difference = comparison.difference();
-  const std::optional<Checkpoint>& end = outcome.ended.checkpoint;
+  const std::optional<checkpoint::Checkpoint>& end = outcome.ended.checkpoint;
   if (!difference && end && !checkpoints.empty() && checkpoints.back().progress.step == end->progress.step &&
       checkpoints.back().fingerprint != end->fingerprint) {
     difference = {last_step, "checkpoint", checkpoints.back().fingerprint.hex(), end->fingerprint.hex()};
   }
-  Json result = {
-      {"same", !difference}, {"from", first_step(order)}, {"steps_compared", comparison.steps_compared()}};
+  Json result = {{"same", !difference},
+                 {"from", run::first_step(order)},
+                 {"steps_compared", comparison.steps_compared()}};
   std::string text = fmt::format("same: {} replayed from step {}\n",
-                                 counted(comparison.steps_compared(), "logged step"), first_step(order));
+                                 counted(comparison.steps_compared(), "logged step"), run::first_step(order));
   if (difference) {
     result["first_difference"] = {{"step", difference->step},
                                   {"field", difference->field},

@@ -46,7 +46,7 @@ std::string workers_of(const Json& job) {
 // How long it has run or, until it starts, waited.
 std::string time_of(const Json& job) {
   const double from = job.at(job.at("started").is_null() ? "submitted" : "started");
-  return clock_text(
+  return output::clock_text(
       std::max(0.0, (job.at("ended").is_null() ? unix_time() : job.at("ended").get<double>()) - from));
 }
 

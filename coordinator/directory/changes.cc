@@ -156,7 +156,7 @@ void Changes::check_folder_and_regroup() {
   const bool loads = current_.change.kind == Change::Kind::kLoad;
   const auto manifest = std::make_shared<SaveManifest>();
   const auto look = [loads, manifest, folder = current_.change.folder, check_folder = check_folder_,
-                     is_empty = store_.roster().tensors.empty()](Files& files) {
+                     is_empty = store_.roster().tensors.empty()](storage::Files& files) {
     check_folder(folder);
     if (!loads) return check_save_folder(files, folder, is_empty);
     *manifest = read_save(files, folder);
@@ -186,7 +186,7 @@ void Changes::begin_save() {
 void Changes::end_save() {
   state_ = State::kOnDisk;
   const auto conclude = [folder = current_.change.folder, manifest = std::move(saving_),
-                         has_failed = is_error(save_status_)](Files& files) {
+                         has_failed = is_error(save_status_)](storage::Files& files) {
     has_failed ? files.remove(folder + "/" + manifest.folder) : publish_save(files, folder, manifest);
   };
   store_.run(conclude,

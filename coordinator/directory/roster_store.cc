@@ -13,7 +13,7 @@ RosterStore::RosterStore(Runtime& runtime, Address<Crashed> supervisor, std::str
 void RosterStore::write(Roster roster, Then then) {
   const auto next = std::make_shared<Roster>(std::move(roster));
   run(
-      [next, path = path_](Files& files) {
+      [next, path = path_](storage::Files& files) {
         if (!path.empty()) files.replace(path, roster_text(*next));
       },
       [this, next, then = std::move(then)](const Status& status) {
@@ -22,7 +22,7 @@ void RosterStore::write(Roster roster, Then then) {
       });
 }
 
-void RosterStore::run(std::function<void(Files&)> work, Then then) {
+void RosterStore::run(std::function<void(storage::Files&)> work, Then then) {
   require(!std::exchange(is_busy_, true), "the directory does one thing on the disk at a time");
   offload(*queue_, [work = std::move(work), then = std::move(then), &files = runtime().files()] {
     try {

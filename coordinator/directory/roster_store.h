@@ -30,7 +30,7 @@ class RosterStore : public Actor<RosterStore> {
   bool is_busy() const { return is_busy_; }
 
   void write(Roster roster, Then then);
-  void run(std::function<void(Files&)> work, Then then);
+  void run(std::function<void(storage::Files&)> work, Then then);
 
   void on(const Done& done);
 

@@ -60,15 +60,15 @@ void Checkpointer::on_commit(std::uint64_t step) {
                              : state_ == State::kIdle && runtime_.now() - ended_at_ >= period.time;
 }
 
-void Checkpointer::go_back_to(std::optional<Checkpoint> checkpoint) {
+void Checkpointer::go_back_to(std::optional<checkpoint::Checkpoint> checkpoint) {
   latest_ = std::move(checkpoint);
   is_due_ = false;
 }
 
 // The order's own checkpoint may lie outside the job's folder.
-std::function<std::optional<Checkpoint>(std::vector<std::string>&)> Checkpointer::search() const {
+std::function<std::optional<checkpoint::Checkpoint>(std::vector<std::string>&)> Checkpointer::search() const {
   return [folder = folder_, given = order_.checkpoint](std::vector<std::string>& warnings) {
-    std::optional<Checkpoint> found = folder.latest_sound(warnings);
+    std::optional<checkpoint::Checkpoint> found = folder.latest_sound(warnings);
     if (!given || given->folder == folder.folder(given->progress.step)) return found;
     if (found && found->progress.step >= given->progress.step) return found;
     folder.verify(*given);
@@ -76,8 +76,8 @@ std::function<std::optional<Checkpoint>(std::vector<std::string>&)> Checkpointer
   };
 }
 
-message::Save Checkpointer::begin(message::Generation generation, const TrainingProgress& progress,
-                                  std::size_t owners) {
+message::Save Checkpointer::begin(message::Generation generation,
+                                  const checkpoint::TrainingProgress& progress, std::size_t owners) {
   state_ = State::kCollecting;
   is_due_ = false;
   began_at_ = runtime_.now();
@@ -106,8 +106,8 @@ void Checkpointer::abandon() {
 std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::string& processor,
                                                                  std::function<bool()> abandoned) {
   state_ = State::kPublishing;
-  Checkpoint draft{draft_.folder,          draft_.progress,    job_as_toml(order_.job),
-                   order_.model.to_json(), order_.data_digest, processor};
+  checkpoint::Checkpoint draft{draft_.folder,          draft_.progress,    job_as_toml(order_.job),
+                               order_.model.to_json(), order_.data_digest, processor};
   draft.sample_count = order_.sample_count;
   draft.job_digest = job_digest_;
   if (order_.validate && latest_) draft.validation = latest_->validation;
@@ -126,7 +126,7 @@ std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::stri
       if (check_folder) check_folder();
       if (outcome.failure.empty()) outcome.checkpoint = folder.publish(draft, keep);
     } catch (const Error& error) {
-      outcome = {outcome.step, {}, in_words(error), names_full_disk(error.cause())};
+      outcome = {outcome.step, {}, in_words(error), storage::names_full_disk(error.cause())};
     }
     try {
       if (check_folder) check_folder();

@@ -26,7 +26,7 @@ class Checkpointer {
   // What came of a publication.
   struct Outcome {
     std::uint64_t step = 0;
-    std::optional<Checkpoint> checkpoint;
+    std::optional<checkpoint::Checkpoint> checkpoint;
     std::string failure;
     bool disk_is_full = false;
   };
@@ -34,7 +34,7 @@ class Checkpointer {
   Checkpointer(Runtime& runtime, const JobOrder& order, Address<JobEvent> observer);
 
   State state() const { return state_; }
-  const std::optional<Checkpoint>& latest() const { return latest_; }
+  const std::optional<checkpoint::Checkpoint>& latest() const { return latest_; }
   std::uint64_t latest_step() const { return latest_ ? latest_->progress.step : 0; }
   // By output.checkpoint_every.
   bool is_due() const { return is_due_; }
@@ -45,12 +45,13 @@ class Checkpointer {
   void on_began(bool for_the_first_time);
   void on_commit(std::uint64_t step);
   // The job starts again from this checkpoint, or from nothing.
-  void go_back_to(std::optional<Checkpoint> checkpoint);
+  void go_back_to(std::optional<checkpoint::Checkpoint> checkpoint);
   // Work for the disk's queue: it finds the checkpoint to go back to, and names the damaged ones.
-  std::function<std::optional<Checkpoint>(std::vector<std::string>& warnings)> search() const;
+  std::function<std::optional<checkpoint::Checkpoint>(std::vector<std::string>& warnings)> search() const;
 
   // Returns what to send to the owners.
-  message::Save begin(message::Generation generation, const TrainingProgress& progress, std::size_t owners);
+  message::Save begin(message::Generation generation, const checkpoint::TrainingProgress& progress,
+                      std::size_t owners);
   // Returns whether that was the last of the files, so that publication() should follow.
   bool collect(std::uint32_t rank, message::Saved saved);
   bool awaits(std::uint32_t rank) const { return state_ == State::kCollecting && !files_.contains(rank); }
@@ -82,12 +83,12 @@ class Checkpointer {
   Address<JobEvent> observer_;
   std::uint64_t total_steps_;
   Hash128 job_digest_;
-  CheckpointDir folder_;
+  checkpoint::CheckpointDir folder_;
 
   State state_ = State::kIdle;
-  std::optional<Checkpoint> latest_;
+  std::optional<checkpoint::Checkpoint> latest_;
   bool is_due_ = false;
-  Checkpoint draft_;
+  checkpoint::Checkpoint draft_;
   std::map<std::uint32_t, message::Saved> files_;  // By rank.
   Moment began_at_;
   Moment ended_at_;

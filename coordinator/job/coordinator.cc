@@ -5,14 +5,14 @@
 namespace lockstep {
 namespace {
 
-JobRecord take_up(Journal& journal, Files& files, const std::optional<JobOrder>& order) {
+JobRecord take_up(Journal& journal, storage::Files& files, const std::optional<JobOrder>& order) {
   std::vector<JobRecord> records = journal.jobs();
   if (!order) {
     if (records.empty()) throw failure("the journal holds no job");
     JobRecord& last = records.back();
     std::vector<std::string> warnings;
     (last.ended ? last.ended->checkpoint : last.order.checkpoint) =
-        CheckpointDir(files, last.order.job.output.dir).latest_sound(warnings);
+        checkpoint::CheckpointDir(files, last.order.job.output.dir).latest_sound(warnings);
     return last;
   }
   const auto known =

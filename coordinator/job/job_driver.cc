@@ -62,7 +62,7 @@ void JobDriver::on(Stop /*stop*/) {
 void JobDriver::on(Resize resize) {
   if (state_ == State::kEnded) return;
   ClusterSettings& cluster = order_.job.cluster;
-  cluster.workers = std::clamp<std::uint64_t>(resize.workers, 1, kSlots);
+  cluster.workers = std::clamp<std::uint64_t>(resize.workers, 1, tables::kSlots);
   cluster.min_workers = std::min(cluster.min_workers, cluster.workers);
   offload(engine_.disk(), [journal = journal_, order = order_] {
     try {
@@ -325,7 +325,7 @@ void JobDriver::plan() {
 void JobDriver::on(Journalled journalled) {
   if (state_ == State::kEnded || journalled.generation != generations_.generation().number) return;
   if (journalled.error) {
-    if (++journal_failures_ >= kMostJournalFailures && !names_full_disk(journalled.error->cause()))
+    if (++journal_failures_ >= kMostJournalFailures && !storage::names_full_disk(journalled.error->cause()))
       throw Error(*journalled.error);
     if (journal_failures_ == 1) observer_(event::Warning{journalled.error->cause() + "; trying again"});
     staffing_.pause_for(kJournalRetry);
@@ -342,7 +342,7 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
   job.nccl = nccl_allowed_ && staffing_.suits_nccl();
   if (recovery) {
     job.tally = recovery->tally;
-  } else if (const std::optional<Checkpoint>& checkpoint = checkpointer_.latest()) {
+  } else if (const std::optional<checkpoint::Checkpoint>& checkpoint = checkpointer_.latest()) {
     job.checkpoint = checkpoint->folder;
     job.tally = tally_of(checkpoint->progress);
     // A job that failed for its skips gets as many again when it is resumed.
@@ -367,10 +367,10 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
   const WeightLayout layout = order_.model.graph(0)->weights;
   reducer_ = std::make_shared<Reducer>(
       runtime(), address<Crashed>(), engine_.owning(),
-      Reducer::Setup{engine_.kernels(), layout,
-                     Placement(plan.owner_count, plan.slots.owners, plan.slots.copies, layout.dense_size),
-                     static_cast<std::uint32_t>(order_.job.train.lanes),
-                     Lookahead(order_.job.train.staleness).window},
+      Reducer::Setup{
+          engine_.kernels(), layout,
+          tables::Placement(plan.owner_count, plan.slots.owners, plan.slots.copies, layout.dense_size),
+          static_cast<std::uint32_t>(order_.job.train.lanes), Lookahead(order_.job.train.staleness).window},
       job.tally.step, address<Reducer::Summed>());
 }
 
@@ -472,7 +472,7 @@ void JobDriver::on(Checkpointer::Outcome outcome) {
 }
 
 bool JobDriver::is_done() const {
-  const std::optional<Checkpoint>& checkpoint = checkpointer_.latest();
+  const std::optional<checkpoint::Checkpoint>& checkpoint = checkpointer_.latest();
   return step_ >= loop_->total_steps() ||
          (order_.validate && checkpoint && has_run_out_of_patience(order_.job.train, *checkpoint));
 }

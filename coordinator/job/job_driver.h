@@ -33,8 +33,8 @@ class JobDriver : public Actor<JobDriver> {
   struct Tick {};
   struct Journalled {
     std::uint32_t generation = 0;
-    std::optional<JobRecovery> recovery;   // Without one, all start from a checkpoint.
-    std::optional<Checkpoint> checkpoint;  // The latest sound one, if there is no recovery.
+    std::optional<JobRecovery> recovery;               // Without one, all start from a checkpoint.
+    std::optional<checkpoint::Checkpoint> checkpoint;  // The latest sound one, if there is no recovery.
     std::vector<std::string> warnings;
     std::optional<Error> error;
   };

@@ -15,8 +15,8 @@ namespace lockstep {
 
 // Adds the validation of a checkpoint's weights to the record of those before it. It may take long, and
 // throws once `abandoned` says so.
-using Validator =
-    std::function<ValidationRecord(const Checkpoint& draft, const std::function<bool()>& abandoned)>;
+using Validator = std::function<checkpoint::ValidationRecord(const checkpoint::Checkpoint& draft,
+                                                             const std::function<bool()>& abandoned)>;
 
 struct JobOrder {
   std::uint64_t id = 0;
@@ -25,8 +25,8 @@ struct JobOrder {
   std::string samples;  // As open_samples() takes it.
   std::uint64_t sample_count = 0;
   Hash128 data_digest;
-  std::optional<Checkpoint> checkpoint;  // To go on from.
-  Validator validate;                    // Empty for a job that is not validated.
+  std::optional<checkpoint::Checkpoint> checkpoint;  // To go on from.
+  Validator validate;                                // Empty for a job that is not validated.
   // Throws if output.dir no longer leads to this job's folder. It may be empty, and is safe from any thread.
   std::function<void()> check_folder;
   // Whether UCX may use TCP, and NCCL may leave the host. It is the operator's word, and is not journalled.
@@ -50,8 +50,8 @@ struct Began {
 
 // After a recovery, a step may be reported again.
 struct Stepped {
-  TrainingProgress progress;  // After the step.
-  std::uint64_t samples = 0;  // In all the steps so far.
+  checkpoint::TrainingProgress progress;  // After the step.
+  std::uint64_t samples = 0;              // In all the steps so far.
   double loss = 0;
   double gradient_norm = 0;
   bool skipped = false;
@@ -70,7 +70,7 @@ struct Checkpointed {
 
 // Once the checkpoint that records it is published. After a recovery, it may be reported again.
 struct Validated {
-  ValidationRecord record;
+  checkpoint::ValidationRecord record;
 };
 
 // Something went wrong, and the job goes on.
@@ -130,7 +130,7 @@ struct Ended {
   static constexpr const char* kNames[] = {"done", "stopped", "failed"};
 
   How how = How::kDone;
-  std::optional<Checkpoint> checkpoint;  // The latest.
+  std::optional<checkpoint::Checkpoint> checkpoint;  // The latest.
   std::optional<Error> error;
 
   const char* state() const { return kNames[static_cast<std::size_t>(how)]; }

@@ -20,7 +20,7 @@ double loss_unit(const Schema& schema) {
 
 StepLoop::StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
                    message::Generation generation, std::vector<Member> members, std::size_t owners,
-                   TrainingProgress progress)
+                   checkpoint::TrainingProgress progress)
     : network_(network),
       order_(order),
       observer_(std::move(observer)),
@@ -125,9 +125,9 @@ bool StepLoop::can_commit() const {
 message::Verdict StepLoop::commit() {
   const std::uint64_t step = progress_.step++;
   const auto reports = reduced_.extract(step);
-  const ExactSum loss = reports.mapped().begin()->second.loss;
-  ExactSum dense_squares;
-  ExactSum table_squares;
+  const numeric::ExactSum loss = reports.mapped().begin()->second.loss;
+  numeric::ExactSum dense_squares;
+  numeric::ExactSum table_squares;
   Hash128 fingerprint;
   for (const auto& [rank, reduced] : reports.mapped()) {
     dense_squares += reduced.dense_squares;

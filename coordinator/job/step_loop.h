@@ -14,10 +14,10 @@
 
 namespace lockstep {
 
-inline TrainingProgress progress_of(const message::Tally& tally) {
+inline checkpoint::TrainingProgress progress_of(const message::Tally& tally) {
   return {tally.step, tally.updates, tally.skipped_in_a_row, tally.epoch_loss, tally.epoch_samples};
 }
-inline message::Tally tally_of(const TrainingProgress& progress) {
+inline message::Tally tally_of(const checkpoint::TrainingProgress& progress) {
   return {progress.step, progress.updates, progress.skipped_in_a_row, progress.epoch_loss,
           progress.epoch_samples};
 }
@@ -35,9 +35,9 @@ class StepLoop {
   // Members beyond the first `owners` only hand their slots over.
   StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
            message::Generation generation, std::vector<Member> members, std::size_t owners,
-           TrainingProgress progress);
+           checkpoint::TrainingProgress progress);
 
-  const TrainingProgress& progress() const { return progress_; }
+  const checkpoint::TrainingProgress& progress() const { return progress_; }
   std::uint64_t total_steps() const { return batches_.total_steps(); }
   bool is_training() const { return balancer_ != nullptr; }
   bool has_committed() const { return has_committed_; }
@@ -77,7 +77,7 @@ class StepLoop {
   std::vector<message::Spent> reported_;
   Duration unreported_for_{0};
 
-  TrainingProgress progress_;
+  checkpoint::TrainingProgress progress_;
   bool has_committed_ = false;
   std::unique_ptr<LaneBalancer> balancer_;                                      // Once training has begun.
   std::map<std::uint64_t, std::vector<LaneSpan>> shares_;                       // By first step.

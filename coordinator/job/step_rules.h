@@ -19,7 +19,7 @@ struct StepVerdict {
   float table_clip = 1;
 };
 
-StepVerdict judge_step(const Job& job, const ExactSum& loss, const ExactSum& dense_squares,
-                       const ExactSum& table_squares);
+StepVerdict judge_step(const Job& job, const numeric::ExactSum& loss, const numeric::ExactSum& dense_squares,
+                       const numeric::ExactSum& table_squares);
 
 }  // namespace lockstep

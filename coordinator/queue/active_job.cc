@@ -102,7 +102,7 @@ void ActiveJob::launch() {
   phase_ = Phase::kReading;
   try {
     run_.calls = context_.host.open_call_pipe();
-    const Descriptor calls = run_.calls ? run_.calls->take_far_end() : Descriptor();
+    const storage::Descriptor calls = run_.calls ? run_.calls->take_far_end() : storage::Descriptor();
     run_.process = child::start(context_.host.supervisor(), drive, fmt::format("job-{}", entry_.id),
                                 {on_report, [this](const ChildExit& exit) { on_exit(exit); }}, calls.get());
   } catch (const Error& error) {

@@ -42,7 +42,9 @@ class RealHost final : public DaemonHost {
   std::optional<Error> disk_fault(const std::string& folder) override {
     static const std::string kFewPages(std::size_t{32} << 10, '\0');
     try {
-      Replacement(real_files(), folder + "/probe").create()->append(kFewPages.data(), kFewPages.size());
+      storage::Replacement(storage::real_files(), folder + "/probe")
+          .create()
+          ->append(kFewPages.data(), kFewPages.size());
     } catch (const Error& error) {
       return error;
     }

@@ -20,9 +20,9 @@
 #include <system_error>
 #include <thread>
 
-#include "base/storage/descriptor.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/storage/descriptor.h"
 
 namespace lockstep {
 namespace {
@@ -37,8 +37,8 @@ using Socket = asio::basic_stream_socket<asio::ip::tcp, asio::io_context::execut
 // Sockets are opened here and not by Asio, which would let the daemon's children inherit them.
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
-Descriptor listen_on(const SocketAddress& address) {
-  if (Descriptor socket = address.listen(); socket.is_open()) return socket;
+storage::Descriptor listen_on(const SocketAddress& address) {
+  if (storage::Descriptor socket = address.listen(); socket.is_open()) return socket;
   const int cause = errno;
   throw bad_input(
       {}, fmt::format("cannot serve HTTP on {}: {}", address.text(), std::generic_category().message(cause)),
@@ -228,7 +228,7 @@ class HttpServer::Listener {
 
   HttpLimits limits_;
   Handler handler_;
-  Descriptor socket_;
+  storage::Descriptor socket_;
   SocketAddress address_;
   asio::io_context context_{1};
   Socket watch_;

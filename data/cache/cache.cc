@@ -166,9 +166,9 @@ bool remove_unless_in_use(const fs::path& path) {
   const auto age = fs::file_time_type::clock::now() - fs::last_write_time(path, code);
   if (path.extension() == ".partial" && !code && age < std::chrono::hours(1)) return false;
   // Over NFS, only a writer may lock a file for itself.
-  const Descriptor file(
+  const storage::Descriptor file(
       ::open(path.c_str(), (::access(path.c_str(), W_OK) == 0 ? O_RDWR : O_RDONLY) | O_CLOEXEC));
-  if (!lock_unless_held(file)) return false;
+  if (!storage::lock_unless_held(file)) return false;
   fs::remove_all(path, code);
   if (code) throw Error(Error::Kind::kFailure, {path}, "cannot remove it: " + code.message(), {});
   return true;
@@ -213,9 +213,9 @@ CacheManifest cached(const std::string& folder, std::string_view settings, std::
 
 std::shared_ptr<const Samples> open_in_use(const std::string& folder, const Hash128& digest) {
   const std::string path = sample_path(folder, digest);
-  Descriptor lock(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  storage::Descriptor lock(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   ::flock(lock.get(), LOCK_SH | LOCK_NB);
-  const auto both = std::make_shared<std::pair<std::shared_ptr<const Samples>, Descriptor>>(
+  const auto both = std::make_shared<std::pair<std::shared_ptr<const Samples>, storage::Descriptor>>(
       open_samples(path), std::move(lock));
   return {both, both->first.get()};
 }

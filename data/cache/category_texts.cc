@@ -141,7 +141,7 @@ Error damaged_texts(const std::string& path) {
 
 CategoryTexts::CategoryTexts(std::string path) : path_(std::move(path)) {
   if (!sound_hash(files::File::open(path_))) throw damaged_texts(path_);
-  content_ = real_files().map(path_);
+  content_ = storage::real_files().map(path_);
   size_ = value_at<TextsFooter>(content_.text(), content_.size() - sizeof(TextsFooter)).count;
 }
 

@@ -232,8 +232,8 @@ class ResidentPages {
   }
 
  private:
-  static constexpr std::uint64_t kBlockSamples = SampleOrder::kBlockSamples;
-  static constexpr std::uint64_t kMostBlocks = SampleOrder::kMostWindowBlocks + 1;
+  static constexpr std::uint64_t kBlockSamples = sampling::SampleOrder::kBlockSamples;
+  static constexpr std::uint64_t kMostBlocks = sampling::SampleOrder::kMostWindowBlocks + 1;
 
   std::uint64_t touch(std::span<const std::uint64_t> numbers) {
     for (const std::uint64_t number : numbers)
@@ -261,7 +261,7 @@ class MappedSamples final : public Samples {
   Batch read(std::span<const std::uint64_t> numbers) const override {
     require(std::ranges::all_of(numbers, [this](std::uint64_t number) { return number < size(); }),
             "a sample exists");
-    if (!path_.empty() && residence_.overflows_with(numbers)) real_files().page_out(bytes_);
+    if (!path_.empty() && residence_.overflows_with(numbers)) storage::real_files().page_out(bytes_);
     Batch batch{.size = numbers.size(),
                 .numbers = Array<float>::allocate(numbers.size() * header_.features),
                 .ids = Array<std::uint64_t>::allocate(numbers.size() * header_.categories),
@@ -442,7 +442,7 @@ bool samples_are_intact(const std::string& folder, const Hash128& digest) {
 }  // namespace lockstep::data::cache
 
 std::shared_ptr<const lockstep::Samples> lockstep::open_samples(const std::string& locator) {
-  const Bytes content = real_files().map(locator);
+  const Bytes content = lockstep::storage::real_files().map(locator);
   if (auto text = data::cache::open_text(locator, content)) return text;
   return std::make_shared<data::cache::MappedSamples>(locator, content);
 }

@@ -27,11 +27,12 @@ std::string field_name(std::uint32_t field) { return "c" + std::to_string(field 
 class ClickModel {
  public:
   ClickModel(std::uint64_t seed, std::span<const schema::Column> fields)
-      : sample_key_(stream_key(seed, "synthetic/samples")), model_key_(stream_key(seed, "synthetic/model")) {
+      : sample_key_(numeric::stream_key(seed, "synthetic/samples")),
+        model_key_(numeric::stream_key(seed, "synthetic/model")) {
     for (std::uint32_t field = 0; field < kFields; ++field)
       seeds_[field] = values::column_seed(fields[field].hashed_as(), RuleVersion::kLatest);
     for (std::uint32_t number = 0; number < kNumbers; ++number) {
-      weights_[number] = signed_unit(philox(model_key_, number, 0, 0).word[0]);
+      weights_[number] = numeric::signed_unit(numeric::philox(model_key_, number, 0, 0).word[0]);
     }
   }
 
@@ -53,9 +54,9 @@ class ClickModel {
       std::array<char, 10> digits{};
       block.ids.push_back(
           hash64({digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr}, seeds_[field]));
-      const RandomWords hidden = philox(model_key_, field, value, 1);
-      const double trait = signed_unit(hidden.word[1]);
-      logit += kCategoryWeight * signed_unit(hidden.word[0]) + kPairWeight * trait * last_trait;
+      const numeric::RandomWords hidden = numeric::philox(model_key_, field, value, 1);
+      const double trait = numeric::signed_unit(hidden.word[1]);
+      logit += kCategoryWeight * numeric::signed_unit(hidden.word[0]) + kPairWeight * trait * last_trait;
       last_trait = trait;
     }
     const bool clicked = draws.back() < 1 / (1 + std::exp(-logit));
@@ -69,7 +70,7 @@ class ClickModel {
     static_assert(kDraws % 4 == 0);
     std::array<double, kDraws> draws{};
     for (std::uint32_t first = 0; first < kDraws; first += 4) {
-      const RandomWords words = philox(sample_key_, first / 4, 0, sample);
+      const numeric::RandomWords words = numeric::philox(sample_key_, first / 4, 0, sample);
       for (std::uint32_t word = 0; word < 4; ++word) draws[first + word] = (words.word[word] >> 8U) * 0x1p-24;
     }
     return draws;
@@ -115,16 +116,17 @@ void make_synthetic_clicks(std::uint64_t samples, std::uint64_t seed, std::span<
 void make_synthetic_bytes(std::uint64_t bytes, std::uint64_t seed,
                           const std::function<void(std::string_view)>& take) {
   constexpr std::uint64_t kPieceBytes = std::uint64_t{1} << 20U;
-  const std::uint64_t sample_key = stream_key(seed, "synthetic/samples");
-  const std::uint64_t model_key = stream_key(seed, "synthetic/model");
-  std::vector<RandomWords> favoured(kByteValues);
-  for (std::uint32_t byte = 0; byte < kByteValues; ++byte) favoured[byte] = philox(model_key, byte, 0, 0);
+  const std::uint64_t sample_key = numeric::stream_key(seed, "synthetic/samples");
+  const std::uint64_t model_key = numeric::stream_key(seed, "synthetic/model");
+  std::vector<numeric::RandomWords> favoured(kByteValues);
+  for (std::uint32_t byte = 0; byte < kByteValues; ++byte)
+    favoured[byte] = numeric::philox(model_key, byte, 0, 0);
   std::uint8_t last = 0;
   for (std::uint64_t first = 0; first < bytes; first += kPieceBytes) {
     std::string piece(std::min(kPieceBytes, bytes - first), '\0');
-    RandomWords words{};
+    numeric::RandomWords words{};
     for (std::size_t at = 0; at < piece.size(); ++at) {
-      if (at % 4 == 0) words = philox(sample_key, 0, 0, (first + at) / 4);
+      if (at % 4 == 0) words = numeric::philox(sample_key, 0, 0, (first + at) / 4);
       const std::uint32_t word = words.word[at % 4];
       const bool is_noise = word >> 29U == 0;
       last = static_cast<std::uint8_t>(is_noise ? word : favoured[last].word[word % 4]);
@@ -135,28 +137,29 @@ void make_synthetic_bytes(std::uint64_t bytes, std::uint64_t seed,
 }
 
 SequenceModel::SequenceModel(std::uint64_t seed, std::size_t context, std::size_t width)
-    : key_(stream_key(seed, "synthetic/samples")),
+    : key_(numeric::stream_key(seed, "synthetic/samples")),
       context_(context),
       width_(width),
       patterns_(kClasses * width) {
-  const std::uint64_t model_key = stream_key(seed, "synthetic/model");
+  const std::uint64_t model_key = numeric::stream_key(seed, "synthetic/model");
   for (std::uint32_t at = 0; at < patterns_.size(); ++at)
-    patterns_[at] = signed_unit(philox(model_key, at, 0, 0).word[0]);
+    patterns_[at] = numeric::signed_unit(numeric::philox(model_key, at, 0, 0).word[0]);
 }
 
 std::size_t SequenceModel::class_of(std::uint64_t sample) const {
-  return philox(key_, 0, 0, sample).word[0] % kClasses;
+  return numeric::philox(key_, 0, 0, sample).word[0] % kClasses;
 }
 
 void SequenceModel::make(std::uint64_t sample, std::span<float> numbers) const {
   constexpr float kToUnitDeviation = std::numbers::sqrt3_v<float>;
   const float* pattern = &patterns_[class_of(sample) * width_];
-  const std::uint32_t first_marked = philox(key_, 0, 0, sample).word[1] % std::min<std::size_t>(4, context_);
+  const std::uint32_t first_marked =
+      numeric::philox(key_, 0, 0, sample).word[1] % std::min<std::size_t>(4, context_);
   for (std::uint32_t position = 0; position < context_; ++position) {
-    RandomWords words{};
+    numeric::RandomWords words{};
     for (std::uint32_t at = 0; at < width_; ++at) {
-      if (at % 4 == 0) words = philox(key_, at / 4, position + 1, sample);
-      const float noise = kToUnitDeviation * signed_unit(words.word[at % 4]);
+      if (at % 4 == 0) words = numeric::philox(key_, at / 4, position + 1, sample);
+      const float noise = kToUnitDeviation * numeric::signed_unit(words.word[at % 4]);
       numbers[position * width_ + at] = position % 4 == first_marked ? noise + pattern[at] : noise;
     }
   }

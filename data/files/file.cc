@@ -24,13 +24,13 @@ std::string temporary_path(const std::filesystem::path& folder) {
   return folder / fmt::format("{}{}-{}{}", kTemporaryStart, entropy(), entropy(), kTemporaryEnd);
 }
 
-std::string link_to(const Descriptor& file) { return "/proc/self/fd/" + std::to_string(file.get()); }
+std::string link_to(const storage::Descriptor& file) { return "/proc/self/fd/" + std::to_string(file.get()); }
 
 }  // namespace
 
 File File::open(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  storage::Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat status{};
   if (!file.is_open() || ::fstat(file.get(), &status) != 0) {
     throw bad_input({path}, os_failure("open", path).cause());
@@ -48,11 +48,11 @@ bool File::is_temporary_name(std::string_view name) {
 
 File File::create_aside(const std::string& folder, mode_t mode) {
   // A nameless file leaves nothing behind even after a kill, but not every file system has them.
-  Descriptor nameless(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
+  storage::Descriptor nameless(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   if (nameless.is_open() && ::access(link_to(nameless).c_str(), F_OK) == 0)
     return {folder, std::move(nameless)};
   const std::string path = temporary_path(folder);
-  File file(path, Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode)));
+  File file(path, storage::Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode)));
   if (!file.descriptor_.is_open()) throw os_failure("create", path);
   file.has_temporary_name_ = true;
   return file;

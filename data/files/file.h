@@ -38,11 +38,11 @@ class File {
   void publish(const std::string& path);
 
  private:
-  File(std::string path, Descriptor descriptor)
+  File(std::string path, storage::Descriptor descriptor)
       : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
 
   std::string path_;
-  Descriptor descriptor_;
+  storage::Descriptor descriptor_;
   bool has_temporary_name_ = false;
 };
 

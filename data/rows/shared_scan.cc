@@ -71,7 +71,8 @@ void SharedScan::call_helpers() const { helpers_call()(folder_); }
 
 bool SharedScan::claim(const std::string& name) const {
   const std::string path = folder_ + "/" + name;
-  return Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DEFFILEMODE)).is_open();
+  return storage::Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DEFFILEMODE))
+      .is_open();
 }
 
 bool SharedScan::has(const std::string& name) const {

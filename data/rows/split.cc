@@ -48,7 +48,7 @@ std::uint64_t rows_for_each_in_slice(std::uint64_t rows) {
 class SlicePicker {
  public:
   SlicePicker(const DataSpec& spec, const Schema& schema, std::uint64_t stride)
-      : key_(stream_key(spec.seed, "valid/slice")),
+      : key_(numeric::stream_key(spec.seed, "valid/slice")),
         stride_(stride),
         coder_(schema),
         task_(schema.task),
@@ -110,12 +110,12 @@ Partition::Partition(const DataSpec& spec, std::uint64_t rows) : Partition(rows)
     counts_[Part::kValid] =
         std::clamp<std::uint64_t>(share_of(spec.valid.fraction, rows), 1, first_test_ - 1);
   counts_[Part::kTrain] = first_valid_ = first_test_ - counts_[Part::kValid];
-  if (spec.split == Split::kRandom) order_.emplace(rows, stream_key(spec.seed, "holdout"), 0);
+  if (spec.split == Split::kRandom) order_.emplace(rows, numeric::stream_key(spec.seed, "holdout"), 0);
 }
 
 Partition Partition::of(const DataSpec& spec, const Spill& rows) {
   if (!spec.is_split() || spec.split != Split::kGroup) return {spec, rows.rows()};
-  const std::uint64_t key = stream_key(spec.seed, "holdout/groups");
+  const std::uint64_t key = numeric::stream_key(spec.seed, "holdout/groups");
   std::vector<std::uint64_t> rows_by_rank(std::size_t{1} << kGroupRankBits);
   rows.visit(Partition(), [&](std::span<const RowBlock> blocks) {
     for (const RowBlock& block : blocks) {

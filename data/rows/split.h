@@ -56,7 +56,7 @@ class Partition {
   ByPart<std::uint64_t> counts_;
   std::uint64_t first_valid_ = ~std::uint64_t{0};
   std::uint64_t first_test_ = ~std::uint64_t{0};
-  std::optional<Permutation> order_;
+  std::optional<sampling::Permutation> order_;
   std::optional<std::uint64_t> group_key_;
   std::vector<bool> slice_;  // By row.
 };

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/numeric/philox.h"
 
-namespace lockstep::data {
+namespace lockstep::data::sampling {
 
 // A seeded permutation of [0, size) that stores no table: a Feistel network over the next power of two,
 // applied again until the result is in range.
@@ -21,7 +21,7 @@ class Permutation {
     low_mask_ = (std::uint64_t{1} << low_bits_) - 1;
     high_mask_ = (std::uint64_t{1} << (bits - low_bits_)) - 1;
     for (std::uint32_t pair = 0; pair < keys_.size(); ++pair) {
-      keys_[pair] = std::bit_cast<KeyPair>(philox(key, pair, place, moment));
+      keys_[pair] = std::bit_cast<KeyPair>(numeric::philox(key, pair, place, moment));
     }
   }
 
@@ -49,4 +49,4 @@ class Permutation {
   std::array<KeyPair, 3> keys_{};
 };
 
-}  // namespace lockstep::data
+}  // namespace lockstep::data::sampling

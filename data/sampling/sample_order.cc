@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "data/sampling/permutation.h"
 
-namespace lockstep {
+namespace lockstep::data::sampling {
 
 std::vector<std::uint64_t> SampleOrder::at(std::uint64_t epoch, std::uint64_t first,
                                            std::uint64_t count) const {
@@ -21,14 +21,14 @@ std::vector<std::uint64_t> SampleOrder::at(std::uint64_t epoch, std::uint64_t fi
   const std::uint64_t blocks = ceil_div(samples, kBlockSamples);
   const std::uint64_t window_samples = ceil_div(blocks, ceil_div(blocks, kMostWindowBlocks)) * kBlockSamples;
   const std::uint64_t moved_blocks = samples > window_samples ? samples / kBlockSamples : 0;
-  const data::Permutation block_order(std::max<std::uint64_t>(moved_blocks, 1),
-                                      stream_key(seed, "shuffle/blocks"), epoch);
+  const Permutation block_order(std::max<std::uint64_t>(moved_blocks, 1),
+                                numeric::stream_key(seed, "shuffle/blocks"), epoch);
   for (std::uint64_t done = 0; done < count;) {
     const std::uint64_t window = order[done] / window_samples;
     const std::uint64_t start = window * window_samples;
     const std::uint64_t size = std::min(window_samples, samples - start);
-    const data::Permutation within(size, stream_key(seed, "shuffle/samples"), epoch,
-                                   static_cast<std::uint32_t>(window));
+    const Permutation within(size, numeric::stream_key(seed, "shuffle/samples"), epoch,
+                             static_cast<std::uint32_t>(window));
     for (; done < count && order[done] < start + size; ++done) {
       const std::uint64_t place = start + within(order[done] - start);
       const std::uint64_t block = place / kBlockSamples;
@@ -39,7 +39,7 @@ std::vector<std::uint64_t> SampleOrder::at(std::uint64_t epoch, std::uint64_t fi
 }
 
 std::uint64_t SampleOrder::turn(std::uint64_t epoch) const {
-  return shuffle ? philox(stream_key(seed, "shuffle/turn"), 0, 0, epoch).word[0] : 0;
+  return shuffle ? numeric::philox(numeric::stream_key(seed, "shuffle/turn"), 0, 0, epoch).word[0] : 0;
 }
 
 // One from each stretch, and not always its first, since the rows may repeat a pattern.
@@ -50,4 +50,4 @@ std::vector<std::uint64_t> evenly_spread(std::uint64_t samples, std::uint64_t mo
   return numbers;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data::sampling

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::data::sampling {
 
 // The order in which each epoch visits the samples: a pure function, so any worker can find any lane.
 struct SampleOrder {
@@ -24,4 +24,4 @@ struct SampleOrder {
 // The numbers of up to `most` of `samples` samples, from all over them.
 std::vector<std::uint64_t> evenly_spread(std::uint64_t samples, std::uint64_t most);
 
-}  // namespace lockstep
+}  // namespace lockstep::data::sampling

@@ -12,7 +12,7 @@
 #include "store/checkpoint/shard_file.h"
 #include "store/model_file/weight_files.h"
 
-namespace lockstep {
+namespace lockstep::init {
 namespace {
 
 // Calls visit(first, count) in order.
@@ -24,11 +24,11 @@ void in_runs_of_rows(std::size_t rows, std::size_t width, const Visit& visit) {
 
 class CheckpointSource final : public InitialWeights::Source {
  public:
-  CheckpointSource(Files& files, const Checkpoint& checkpoint) : files_(files) {
+  CheckpointSource(storage::Files& files, const checkpoint::Checkpoint& checkpoint) : files_(files) {
     ModelSpec& earlier = spec.emplace(ModelSpec::from_json(checkpoint.model, {checkpoint.folder}));
     layout_ = earlier.graph(0)->weights;
-    shards_ = open_checked_shards(files, checkpoint, layout_);
-    dense_ = dense_in_order(shards_);
+    shards_ = model_file::open_checked_shards(files, checkpoint, layout_);
+    dense_ = checkpoint::dense_in_order(shards_);
     digest = checkpoint.fingerprint;
     const Job job = parse_stored_job(checkpoint.job, checkpoint.folder);
     earlier.batch = job.train.batch;
@@ -42,7 +42,7 @@ class CheckpointSource final : public InitialWeights::Source {
   void read_dense(const std::string& name, std::size_t plane, std::size_t first,
                   std::span<float> values) const override {
     first += std::ranges::find(layout_.parameters, name, &Parameter::name)->offset;
-    for (const ShardFile::Dense& piece : dense_) {
+    for (const checkpoint::ShardFile::Dense& piece : dense_) {
       if (plane >= piece.planes.rows) throw shards_[0].damaged("its dense state does not fit the optimizer");
       const std::size_t begin = std::max(first, piece.first);
       const std::size_t end = std::min(first + values.size(), piece.first + piece.planes.width);
@@ -51,10 +51,11 @@ class CheckpointSource final : public InitialWeights::Source {
     }
   }
 
-  void read_rows(const std::string& table, const SlotSet& slots, const TakeRows& take) const override {
-    for (const ShardFile& shard : shards_) {
+  void read_rows(const std::string& table, const tables::SlotSet& slots,
+                 const TakeRows& take) const override {
+    for (const checkpoint::ShardFile& shard : shards_) {
       if ((shard.slots() & slots).none()) continue;
-      const ShardFile::Rows rows = shard.table(table_named(table));
+      const checkpoint::ShardFile::Rows rows = shard.table(table_named(table));
       in_runs_of_rows(rows.ids.size(), rows.values.width, [&](std::size_t first, std::size_t count) {
         take(rows.piece(first, count));
         files_.page_out(shard.file().bytes());
@@ -62,8 +63,9 @@ class CheckpointSource final : public InitialWeights::Source {
     }
   }
 
-  void read_waiting(const std::string& table, const SlotSet& slots, const TakeRows& take) const override {
-    for (const ShardFile& shard : shards_) {
+  void read_waiting(const std::string& table, const tables::SlotSet& slots,
+                    const TakeRows& take) const override {
+    for (const checkpoint::ShardFile& shard : shards_) {
       if ((shard.slots() & slots).any()) take(shard.waiting(table_named(table)));
     }
   }
@@ -73,17 +75,17 @@ class CheckpointSource final : public InitialWeights::Source {
     return *std::ranges::find(layout_.tables, name, &TableSpec::name);
   }
 
-  Files& files_;
+  storage::Files& files_;
   WeightLayout layout_;
-  std::vector<ShardFile> shards_;
-  std::vector<ShardFile::Dense> dense_;
+  std::vector<checkpoint::ShardFile> shards_;
+  std::vector<checkpoint::ShardFile::Dense> dense_;
 };
 
 class SafetensorsSource final : public InitialWeights::Source {
  public:
-  SafetensorsSource(Files& files, const std::string& path) : path_(path), stored_(files, path) {
+  SafetensorsSource(storage::Files& files, const std::string& path) : path_(path), stored_(files, path) {
     spec = spec_of(stored_);
-    for (const SafetensorsFile& file : stored_.all()) digest += file.checksum();
+    for (const checkpoint::SafetensorsFile& file : stored_.all()) digest += file.checksum();
     for (const std::string& name : stored_.names()) shapes[name] = stored_.file_of(name).shape(name);
     for (const std::string& name : stored_.names()) {
       for (const std::string_view ending : {".ids", ".ids.0"}) {
@@ -97,7 +99,8 @@ class SafetensorsSource final : public InitialWeights::Source {
     stored_.file_of(name).read_floats(name, first, values);
   }
 
-  void read_rows(const std::string& table, const SlotSet& /*slots*/, const TakeRows& take) const override {
+  void read_rows(const std::string& table, const tables::SlotSet& /*slots*/,
+                 const TakeRows& take) const override {
     const std::size_t width = widths.at(table);
     read_ids(table, [&](const std::string& ending, std::size_t first, const Array<std::uint64_t>& ids) {
       const std::string name = fmt::format("{}.rows{}", table, ending);
@@ -113,7 +116,7 @@ class SafetensorsSource final : public InitialWeights::Source {
   void read_ids(const std::string& table, const Visit& visit) const {
     for (const std::string& ending : stored_.table_endings(table)) {
       const std::string name = fmt::format("{}.ids{}", table, ending);
-      const SafetensorsFile& file = stored_.file_of(name);
+      const checkpoint::SafetensorsFile& file = stored_.file_of(name);
       in_runs_of_rows(file.shape(name)[0], widths.at(table), [&](std::size_t first, std::size_t count) {
         const auto ids = Array<std::uint64_t>::allocate(count);
         file.read_ids(name, first, ids.span());
@@ -157,15 +160,15 @@ class SafetensorsSource final : public InitialWeights::Source {
   }
 
   std::string path_;
-  WeightFiles stored_;
+  model_file::WeightFiles stored_;
 };
 
 // The one that the folder's model was made of, if it is still there.
-std::optional<Checkpoint> checkpoint_of_model(Files& files, const std::string& run) {
-  const CheckpointDir checkpoints(files, run);
+std::optional<checkpoint::Checkpoint> checkpoint_of_model(storage::Files& files, const std::string& run) {
+  const checkpoint::CheckpointDir checkpoints(files, run);
   const std::vector<std::uint64_t> steps = checkpoints.steps();
   if (steps.empty()) return std::nullopt;
-  const Checkpoint last = checkpoints.read(steps.back());
+  const checkpoint::Checkpoint last = checkpoints.read(steps.back());
   const TrainSettings train = parse_stored_job(last.job, last.folder).train;
   if (last.sample_count > 0 && !is_final(train, last, BatchSchedule(train, last.sample_count).total_steps()))
     return std::nullopt;
@@ -173,9 +176,9 @@ std::optional<Checkpoint> checkpoint_of_model(Files& files, const std::string& r
 }
 
 // RUN/checkpoints/step-N
-Checkpoint checkpoint_in(Files& files, const std::string& path) {
+checkpoint::Checkpoint checkpoint_in(storage::Files& files, const std::string& path) {
   const std::filesystem::path folder = (std::filesystem::path(path) / "").parent_path();
-  const CheckpointDir checkpoints(files, folder.parent_path().parent_path());
+  const checkpoint::CheckpointDir checkpoints(files, folder.parent_path().parent_path());
   for (const std::uint64_t step : checkpoints.steps()) {
     if (checkpoints.folder(step) == folder) return checkpoints.read(step);
   }
@@ -184,7 +187,7 @@ Checkpoint checkpoint_in(Files& files, const std::string& path) {
 
 }  // namespace
 
-std::unique_ptr<const InitialWeights::Source> InitialWeights::Source::open(Files& files,
+std::unique_ptr<const InitialWeights::Source> InitialWeights::Source::open(storage::Files& files,
                                                                            const std::string& path,
                                                                            const Origin& where) {
   if (!files.exists(path))
@@ -192,14 +195,14 @@ std::unique_ptr<const InitialWeights::Source> InitialWeights::Source::open(Files
   if (!files.exists(path + "/.")) return std::make_unique<SafetensorsSource>(files, path);
   if (files.exists(path + "/manifest.json"))
     return std::make_unique<CheckpointSource>(files, checkpoint_in(files, path));
-  const std::optional<std::string> model = find_model(files, path);
+  const std::optional<std::string> model = model_file::find_model(files, path);
   if (!model) {
-    throw bad_input(where, fmt::format("model.init names {}, which has no {}", path, kModelFile),
+    throw bad_input(where, fmt::format("model.init names {}, which has no {}", path, model_file::kModelFile),
                     "finish that run, or name one of its checkpoints/step-N");
   }
-  if (const std::optional<Checkpoint> checkpoint = checkpoint_of_model(files, path))
+  if (const std::optional<checkpoint::Checkpoint> checkpoint = checkpoint_of_model(files, path))
     return std::make_unique<CheckpointSource>(files, *checkpoint);
   return std::make_unique<SafetensorsSource>(files, *model);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::init

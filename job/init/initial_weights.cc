@@ -11,7 +11,7 @@
 #include "store/gradient.h"
 #include "store/shard.h"
 
-namespace lockstep {
+namespace lockstep::init {
 namespace {
 
 using Shapes = std::map<std::string, std::vector<std::size_t>>;
@@ -45,8 +45,9 @@ std::string some_of(const std::vector<std::string>& names) {
                      named < names.size() ? fmt::format(" and {} more", names.size() - named) : "");
 }
 
-bool keeps_the_same_state(const OptimizerSettings& one, const OptimizerSettings& other, WeightKind kind) {
-  return Optimizer(one, kind, 1).rule() == Optimizer(other, kind, 1).rule();
+bool keeps_the_same_state(const optimizers::OptimizerSettings& one,
+                          const optimizers::OptimizerSettings& other, optimizers::WeightKind kind) {
+  return optimizers::Optimizer(one, kind, 1).rule() == optimizers::Optimizer(other, kind, 1).rule();
 }
 
 void overwrite(const InitialWeights::Source& source, const WeightLayout& layout, const DensePiece& piece,
@@ -57,7 +58,7 @@ void overwrite(const InitialWeights::Source& source, const WeightLayout& layout,
     const std::size_t end = std::min<std::size_t>(piece.first + size, parameter.offset + parameter.size);
     if (begin >= end || !source.shapes.contains(parameter.name)) continue;
     for (std::size_t plane = 0; plane < carried_planes; ++plane) {
-      parallel_blocks(end - begin, Placement::kStripFloats, [&](std::size_t first, std::size_t last) {
+      parallel_blocks(end - begin, tables::Placement::kStripFloats, [&](std::size_t first, std::size_t last) {
         source.read_dense(
             parameter.name, plane, begin + first - parameter.offset,
             piece.values.span().subspan(plane * size + begin + first - piece.first, last - first));
@@ -80,7 +81,7 @@ TableRows restrided(TableRows rows, std::size_t kept, std::size_t stride) {
 
 }  // namespace
 
-InitialWeights::InitialWeights(Files& files, const Job& job)
+InitialWeights::InitialWeights(storage::Files& files, const Job& job)
     : job_(job), source_(Source::open(files, job.model.init.value_or(""), job.origin_of("model.init"))) {}
 InitialWeights::~InitialWeights() = default;
 
@@ -90,7 +91,7 @@ void InitialWeights::drop_known_ids(std::vector<std::unordered_set<std::uint64_t
   std::unordered_set<std::uint64_t> unknown;
   for (const auto& ids : sets) unknown.insert(ids.begin(), ids.end());
   for (const auto& [table, width] : source_->widths) {
-    source_->read_rows(table, SlotSet().set(), [&](const TableRows& rows) {
+    source_->read_rows(table, tables::SlotSet().set(), [&](const TableRows& rows) {
       for (const std::uint64_t id : rows.ids) unknown.erase(id);
     });
   }
@@ -128,23 +129,24 @@ WarmStart InitialWeights::fit(const WeightLayout& layout, std::vector<std::strin
   WarmStart warm_start{source_->digest};
   const std::optional<Source::State>& state = source_->state;
   if (!state) return warm_start;
-  const auto carried = [&](const OptimizerSettings& was, const OptimizerSettings& now, WeightKind kind) {
+  const auto carried = [&](const optimizers::OptimizerSettings& was, const optimizers::OptimizerSettings& now,
+                           optimizers::WeightKind kind) {
     const bool same = keeps_the_same_state(was, now, kind);
-    if (!same && (kind == WeightKind::kDense || !layout.tables.empty())) {
+    if (!same && (kind == optimizers::WeightKind::kDense || !layout.tables.empty())) {
       warn(fmt::format(
           "the state of {} for the {} is not one that this job's {} can go on from, so it starts afresh",
-          was.kind, kind == WeightKind::kDense ? "dense weights" : "tables", now.kind));
+          was.kind, kind == optimizers::WeightKind::kDense ? "dense weights" : "tables", now.kind));
     }
     return same;
   };
-  if (carried(state->dense_optimizer, job_.optimizer, WeightKind::kDense))
+  if (carried(state->dense_optimizer, job_.optimizer, optimizers::WeightKind::kDense))
     warm_start.dense_updates = state->dense_updates;
-  if (carried(state->table_optimizer, job_.table_optimizer, WeightKind::kTable))
+  if (carried(state->table_optimizer, job_.table_optimizer, optimizers::WeightKind::kTable))
     warm_start.table_updates = state->table_updates;
   return warm_start;
 }
 
-void InitialWeights::load(Shard& shard, const SlotSet& slots, const WarmStart& warm_start) const {
+void InitialWeights::load(Shard& shard, const tables::SlotSet& slots, const WarmStart& warm_start) const {
   if (source_->digest != warm_start.digest) {
     throw bad_input({job_.model.init.value_or("")}, "model.init has changed since the job began",
                     "put it back, or start the job anew");
@@ -181,4 +183,4 @@ void InitialWeights::load(Shard& shard, const SlotSet& slots, const WarmStart& w
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::init

@@ -8,11 +8,10 @@
 
 #include "base/storage/files.h"
 #include "job/model_spec.h"
+#include "store/shard.h"
 #include "store/tables/placement.h"
 
-namespace lockstep {
-
-class Shard;
+namespace lockstep::init {
 
 // What a job's model.init names: a run, one of its checkpoints, an export, or any safetensors file or index.
 // Weights are matched to the job's by name, and those that it lacks start as they would without it.
@@ -21,7 +20,7 @@ class InitialWeights {
   class Source;
 
   // It reads all of the files once, for their digest.
-  InitialWeights(Files& files, const Job& job);
+  InitialWeights(storage::Files& files, const Job& job);
   ~InitialWeights();
 
   // Null if Lockstep did not write it.
@@ -33,11 +32,11 @@ class InitialWeights {
   // Throws if a shape differs, or if nothing matches. Whatever else does not carry over adds a warning.
   WarmStart fit(const WeightLayout& layout, std::vector<std::string>& warnings) const;
   // In place of Shard::seed(). Throws unless these are still the weights that fit() saw.
-  void load(Shard& shard, const SlotSet& slots, const WarmStart& warm_start) const;
+  void load(Shard& shard, const tables::SlotSet& slots, const WarmStart& warm_start) const;
 
  private:
   const Job& job_;
   std::unique_ptr<const Source> source_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::init

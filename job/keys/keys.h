@@ -134,9 +134,9 @@ void visit_model(Visitor& visit, Model& model) {
 template <class Visitor, class Optimizer>
 void visit_optimizer(Visitor& visit, const std::string& table, Optimizer& optimizer) {
   visit.only_if(true);
-  visit(table + "kind", optimizer.kind, optimizer_names());
+  visit(table + "kind", optimizer.kind, optimizers::optimizer_names());
   visit(table + "rate", optimizer.rate, Real{});
-  const OptimizerKind& kind = optimizer_kind(optimizer.kind);
+  const optimizers::OptimizerKind& kind = optimizers::optimizer_kind(optimizer.kind);
   const std::string reason = "with " + optimizer.kind;
   visit.only_if(kind.has_momentum, reason);
   visit(table + "momentum", optimizer.momentum, Real{1});
@@ -152,7 +152,7 @@ void visit_optimizer(Visitor& visit, const std::string& table, Optimizer& optimi
   visit(table + "clip", optimizer.clip, Real{});
   visit(table + "warmup", optimizer.warmup, Count{});
   visit(table + "schedule", optimizer.schedule, Choices(kSchedules));
-  visit.only_if(optimizer.schedule != Schedule::kConstant, "with a constant schedule");
+  visit.only_if(optimizer.schedule != optimizers::Schedule::kConstant, "with a constant schedule");
   visit(table + "final_rate", optimizer.final_rate, Real{});
 }
 

@@ -67,9 +67,9 @@ void check_whole(const Job& job) {
 // alike.
 void inherit_table_optimizer(Job& job, const std::optional<std::string>& table_kind) {
   const bool same_kind = !table_kind || *table_kind == job.optimizer.kind;
-  job.table_optimizer =
-      same_kind ? job.optimizer
-                : OptimizerSettings{.warmup = job.optimizer.warmup, .schedule = job.optimizer.schedule};
+  job.table_optimizer = same_kind ? job.optimizer
+                                  : optimizers::OptimizerSettings{.warmup = job.optimizer.warmup,
+                                                                  .schedule = job.optimizer.schedule};
   job.table_optimizer.clip = 0;
   std::vector<std::string> inherited = {"warmup", "schedule"};
   if (same_kind) inherited.insert(inherited.end(), {"kind", "rate", "betas", "epsilon", "weight_decay"});

@@ -11,7 +11,7 @@
 #include "ops/model/compile.h"
 #include "store/optimizers/optimizer.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 namespace {
 
 // An id and a row number, in a hash table that has room to spare.
@@ -26,7 +26,7 @@ struct Overflow {
 // A job that keeps its tables on the host has only their rows there.
 std::optional<Overflow> overflow_of(const Job& job, const Footprint& need, bool gpu, Room room,
                                     std::uint64_t sharers) {
-  const double host_tables = job.tables.memory == TableMemory::kHost ? need.tables : 0;
+  const double host_tables = job.tables.memory == tables::TableMemory::kHost ? need.tables : 0;
   const double on_host = gpu ? need.index + host_tables : need.total();
   const auto all = static_cast<double>(sharers);
   if (gpu && need.total() - on_host > static_cast<double>(room.gpu))
@@ -46,7 +46,7 @@ Advice advice_for(const Job& job, const Footprint& need, WorkerShape shape, std:
   const char* spread = sharers > 1 ? "submit it to more machines" : "use more workers, on more machines";
   const double dense = need.shard + need.weights + need.gradients;
   if (need.tables + need.index >= std::max(dense, need.activations)) {
-    const bool could_leave = shape.gpu && job.tables.memory != TableMemory::kHost;
+    const bool could_leave = shape.gpu && job.tables.memory != tables::TableMemory::kHost;
     return {"model.dim", "its tables",
             fmt::format("{}{}; or set tables.max_rows or tables.min_count, or lower model.dim",
                         could_leave ? "set tables.memory = \"host\"; or " : "", spread)};
@@ -68,7 +68,8 @@ Footprint footprint_of(const Job& job, const ModelGraph& graph, const std::vecto
   const auto workers = static_cast<double>(shape.workers);
   const double share = std::min(workers, static_cast<double>(job.cluster.replicas)) / workers;
   const auto dense = static_cast<double>(graph.weights.dense_size * sizeof(float));
-  const std::size_t planes = 1 + Optimizer(job.optimizer, WeightKind::kDense, 1).state_floats(1);
+  const std::size_t planes =
+      1 + optimizers::Optimizer(job.optimizer, optimizers::WeightKind::kDense, 1).state_floats(1);
   Footprint need{.shard = dense * share * static_cast<double>(planes + job.train.staleness.steps)};
   for (const TableSize& table : tables) {
     need.tables += static_cast<double>(table.*rows * table.row_bytes) * share;
@@ -113,4 +114,4 @@ std::optional<Error> why_it_cannot_fit(const Job& job, const Dataset& dataset, c
       std::move(advice.remedy));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

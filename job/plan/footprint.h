@@ -7,7 +7,7 @@
 #include "job/plan/machine.h"
 #include "job/plan/step_model.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 
 struct WorkerShape {
   std::uint64_t workers = 1;
@@ -41,4 +41,4 @@ Footprint footprint_of(const Job& job, const ModelGraph& graph, const std::vecto
 std::optional<Error> why_it_cannot_fit(const Job& job, const Dataset& dataset, const ModelGraph& graph,
                                        WorkerShape shape, Room room, std::uint64_t sharers);
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

@@ -7,7 +7,7 @@
 #include "ops/mesh/link_cost.h"
 #include "store/optimizers/optimizer.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 namespace {
 
 constexpr double kIdBytes = sizeof(std::uint64_t);
@@ -76,8 +76,8 @@ void Forecaster::add_work(Forecast& forecast, WorkerShape shape, LaneSpan lanes)
   // an owner one for the norm, one for the gradient and two for each plane.
   const auto workers = static_cast<double>(shape.workers);
   const double share = std::min(workers, static_cast<double>(job_.cluster.replicas)) / workers;
-  const auto planes =
-      static_cast<double>(1 + Optimizer(job_.optimizer, WeightKind::kDense, 1).state_floats(1));
+  const auto planes = static_cast<double>(
+      1 + optimizers::Optimizer(job_.optimizer, optimizers::WeightKind::kDense, 1).state_floats(1));
   const double senders = std::min(workers, static_cast<double>(job_.train.lanes));
   const double owning = 3 * (senders - 1) / workers + (2 + 2 * planes) * share + (shape.workers > 1 ? 2 : 0);
   const double owner_units = shape.gpu ? 1 : units;
@@ -155,8 +155,9 @@ void Forecaster::add_memory(Forecast& forecast, WorkerShape shape,
   // The pages of the cache that it has read count as its own, up to a window of the shuffle.
   const double mapped =
       ids_.sample_bytes() *
-      static_cast<double>(std::min({dataset_.train->size(), batches.samples_before(batches.total_steps()),
-                                    SampleOrder::kBlockSamples * SampleOrder::kMostWindowBlocks}));
+      static_cast<double>(std::min(
+          {dataset_.train->size(), batches.samples_before(batches.total_steps()),
+           data::sampling::SampleOrder::kBlockSamples * data::sampling::SampleOrder::kMostWindowBlocks}));
   // A checkpoint lists the ids in order.
   double saving = 0;
   for (const TableSize& table : tables_) saving += static_cast<double>(table.rows) * kIdBytes / workers;
@@ -178,4 +179,4 @@ Forecast Forecaster::on(WorkerShape shape) const {
   return forecast;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

@@ -6,7 +6,7 @@
 
 #include "job/plan/footprint.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 
 // The bytes that one step puts on the links, and how many latencies follow one another.
 struct AxisTraffic {
@@ -67,4 +67,4 @@ class Forecaster {
   double dense_bytes_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

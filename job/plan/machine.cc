@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "devices/cgroup.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 namespace {
 
 struct DataSheet {
@@ -49,4 +49,4 @@ std::uint64_t host_memory() {
   return std::min<std::uint64_t>(machine.totalram * machine.mem_unit, cgroup_memory_limit()) + swap;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

@@ -5,7 +5,7 @@
 
 #include "job/job.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 
 // What one GPU, or one core among busy ones, gets done in a second.
 struct Rates {
@@ -48,4 +48,4 @@ Machine measure_machine(const Job& job);
 // With its swap, and within the limit of the process's cgroup.
 std::uint64_t host_memory();
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

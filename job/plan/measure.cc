@@ -14,7 +14,7 @@
 #include "store/tables/id_groups.h"
 #include "transport/tls_network.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -37,7 +37,8 @@ double seconds_for(const Trial& trial) {
 
 Array<float> random_floats(std::size_t count) {
   auto floats = Array<float>::allocate(count);
-  for (std::uint32_t i = 0; i < count; ++i) floats[i] = signed_unit(philox(0, i, 0, 0).word[0]);
+  for (std::uint32_t i = 0; i < count; ++i)
+    floats[i] = numeric::signed_unit(numeric::philox(0, i, 0, 0).word[0]);
   return floats;
 }
 
@@ -136,23 +137,24 @@ class Bench {
     constexpr std::size_t kDim = 16;
     auto ids = Array<std::uint64_t>::allocate(kIds);
     for (std::uint32_t i = 0; i < kIds; ++i)
-      ids[i] = static_cast<std::uint64_t>(std::exp2(12 + 12 * signed_unit(philox(1, i, 0, 0).word[0])));
+      ids[i] = static_cast<std::uint64_t>(
+          std::exp2(12 + 12 * numeric::signed_unit(numeric::philox(1, i, 0, 0).word[0])));
     Device& device = kernels_->device();
     const Array<float> gradients = device.zeros<float>(kIds * kDim);
-    const Placement one_owner(1, 0);
-    const LaneRun run{kIds};
+    const tables::Placement one_owner(1, 0);
+    const tables::LaneRun run{kIds};
     ParameterSlice gradient{.tables = {{}}};
     ThreadPool one(1);
     one.run([&] {
       rates.ids =
           kIds / seconds_for([&] {
-            const IdGroups groups = group_ids(ids.span(), {&run, 1}, one_owner, *kernels_);
+            const tables::IdGroups groups = tables::group_ids(ids.span(), {&run, 1}, one_owner, *kernels_);
             gradient.tables[0] = {groups.distinct, groups.sum_rows(*kernels_, gradients.data(), kDim)};
             device.finish();
           });
-      const Optimizer optimizer(job.table_optimizer, WeightKind::kTable, 1);
+      const optimizers::Optimizer optimizer(job.table_optimizer, optimizers::WeightKind::kTable, 1);
       Shard shard({kernels_, {.tables = {{"trial", kDim}}, .sources = {{}}}, 0, optimizer, optimizer});
-      shard.seed(SlotSet().set());
+      shard.seed(tables::SlotSet().set());
       shard.keep_only(shard.held());
       rates.rows = static_cast<double>(gradient.tables[0].ids.size()) / seconds_for([&] {
                      shard.rows(0, gradient.tables[0].ids);
@@ -171,7 +173,7 @@ class Bench {
 
 // Between two ends in this process, by whatever UCX uses between workers on one machine.
 Link measure_link() {
-  constexpr std::size_t kFloats = Placement::kStripFloats;
+  constexpr std::size_t kFloats = tables::Placement::kStripFloats;
   EventLoop loop;
   const Token token = Token::generate();
   const std::unique_ptr<Network> near = make_network(loop, token);
@@ -224,4 +226,4 @@ Machine measure_machine(const Job& job) {
   return machine;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

@@ -11,7 +11,7 @@
 #include "store/optimizers/optimizer.h"
 #include "store/tables/id_groups.h"
 
-namespace lockstep {
+namespace lockstep::plan {
 namespace {
 
 constexpr double kFloatBytes = sizeof(float);
@@ -76,7 +76,8 @@ std::vector<LayerCost> cost_by_layer(const ModelGraph& model, std::size_t lane_r
 
 std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const ModelGraph& graph) {
   const BatchSchedule batches(job.train, dataset.train->size());
-  const Optimizer optimizer(job.table_optimizer, WeightKind::kTable, batches.total_steps());
+  const optimizers::Optimizer optimizer(job.table_optimizer, optimizers::WeightKind::kTable,
+                                        batches.total_steps());
   // Part of an epoch meets at least its share of the ids.
   const double seen = std::min(1.0, static_cast<double>(batches.samples_before(batches.total_steps())) /
                                         static_cast<double>(dataset.train->size()));
@@ -97,7 +98,7 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
 
 BatchIds::BatchIds(const Job& job, const Samples& samples, const ModelGraph& graph)
     : layout_(graph.weights), lane_rows_(BatchSchedule(job.train, samples.size()).lane_rows()) {
-  const SampleOrder order{samples.size(), job.seed(), job.data.shuffle};
+  const data::sampling::SampleOrder order{samples.size(), job.seed(), job.data.shuffle};
   batch_ = samples.read(order.at(0, 0, std::min(job.train.batch, samples.size())));
   for (const IdSource& source : layout_.sources) ids_.push_back(ids_of(batch_, source));
   std::size_t bytes = batch_.numbers.bytes().size() + batch_.ids.bytes().size() +
@@ -110,13 +111,13 @@ BatchIds::Count BatchIds::of(LaneSpan lanes) const {
   const auto [found, is_new] = counted_.try_emplace({lanes.first, lanes.count});
   Count& count = found->second;
   if (!is_new) return count;
-  const Placement one_owner(1, 0);
+  const tables::Placement one_owner(1, 0);
   for (std::size_t source = 0; source < ids_.size(); ++source) {
     const std::size_t first = ids_before(batch_, layout_.sources[source], lanes.first * lane_rows_);
     const std::size_t size = ids_before(batch_, layout_.sources[source], lanes.end() * lane_rows_) - first;
     const auto ids = static_cast<double>(size);
-    const auto rows =
-        static_cast<double>(distinct_ids(ids_[source].slice(first, size).span(), one_owner).distinct.size());
+    const auto rows = static_cast<double>(
+        tables::distinct_ids(ids_[source].slice(first, size).span(), one_owner).distinct.size());
     for (const TableSpec& table : layout_.tables) {
       if (table.source != source) continue;
       const double bytes = static_cast<double>(table.width) * kFloatBytes;
@@ -127,4 +128,4 @@ BatchIds::Count BatchIds::of(LaneSpan lanes) const {
   return count;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

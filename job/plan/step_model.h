@@ -12,7 +12,7 @@
 #include "ops/model/model_graph.h"
 
 // What a job's step does, whatever runs it.
-namespace lockstep {
+namespace lockstep::plan {
 
 struct LayerCost {
   std::string name;
@@ -59,4 +59,4 @@ class BatchIds {
   mutable std::map<std::pair<std::uint32_t, std::uint32_t>, Count> counted_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::plan

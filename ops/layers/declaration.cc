@@ -32,7 +32,7 @@ Error mistake_in(const Layer& layer, const std::string& cause, std::string remed
 Value floats(Value x) { return ir::cast(x, ir::ElementType::kFloat32); }
 
 std::uint64_t Declaration::stream(const std::string& purpose) const {
-  return stream_key(context_.seed, purpose + "/" + layer_.name);
+  return numeric::stream_key(context_.seed, purpose + "/" + layer_.name);
 }
 
 Value Declaration::input() const { return floats(inputs(1)[0]); }

@@ -12,7 +12,7 @@
 #include "store/checkpoint/safetensors.h"
 #include "store/checkpoint/shard_check.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 namespace {
 
 constexpr ManifestFormat kFormat{"lockstep-checkpoint", 2};
@@ -22,7 +22,7 @@ constexpr std::string_view kManifest = "manifest.json";
 std::string manifest_path(const std::string& folder) { return fmt::format("{}/{}", folder, kManifest); }
 
 // One file that is still recognisable shows that a damaged checkpoint is Lockstep's.
-bool holds_a_checkpoint(Files& files, const std::string& folder) {
+bool holds_a_checkpoint(storage::Files& files, const std::string& folder) {
   if (files.head_of(manifest_path(folder)).value_or("").find(kFormat.name) != std::string::npos) return true;
   return std::ranges::any_of(published_files(files, folder, kManifest), [&](const std::string& name) {
     return has_lockstep_header(files, fmt::format("{}/{}", folder, name));
@@ -200,7 +200,7 @@ Checkpoint CheckpointDir::publish(Checkpoint checkpoint, std::uint64_t keep) con
                                 .folder = checkpoint.folder,
                                 .manifest_name = std::string(kManifest),
                                 .manifest = manifest_text(kFormat, content_of(checkpoint))};
-  lockstep::publish(*files_, publication, [&] {
+  checkpoint::publish(*files_, publication, [&] {
     discard(step);
     if (const std::vector<std::string> names = published_files(*files_, checkpoint.folder, kManifest);
         !names.empty())
@@ -263,4 +263,4 @@ void CheckpointDir::clear_after(std::uint64_t step) const {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

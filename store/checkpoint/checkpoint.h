@@ -12,7 +12,7 @@
 #include "base/storage/files.h"
 #include "store/checkpoint/publish.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 
 // How far a job has come. With the shards, it is all the state that there is.
 struct TrainingProgress {
@@ -65,7 +65,7 @@ struct Checkpoint {
 class CheckpointDir {
  public:
   // Given a `job_digest`, it reads no checkpoint that has another.
-  CheckpointDir(Files& files, const std::string& run_folder, std::optional<Hash128> job_digest = {})
+  CheckpointDir(storage::Files& files, const std::string& run_folder, std::optional<Hash128> job_digest = {})
       : files_(&files), root_(run_folder + "/checkpoints"), job_digest_(job_digest) {}
 
   // Rising.
@@ -103,11 +103,11 @@ class CheckpointDir {
   void discard(std::uint64_t step) const;
   void prune(std::uint64_t latest, std::uint64_t keep) const;
 
-  Files* files_;
+  storage::Files* files_;
   std::string root_;
   std::optional<Hash128> job_digest_;
   // What steps() would give, or empty until prune() has asked it. Copies share it, so one thread publishes.
   std::shared_ptr<std::set<std::uint64_t>> published_ = std::make_shared<std::set<std::uint64_t>>();
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 namespace {
 
 std::string checksum_of(const Json& content) {
@@ -22,7 +22,7 @@ std::string manifest_text(const ManifestFormat& format, const Json& content) {
   return json_text(manifest, 2) + "\n";
 }
 
-Json read_manifest(Files& files, const std::string& path, const ManifestFormat& format) {
+Json read_manifest(storage::Files& files, const std::string& path, const ManifestFormat& format) {
   if (!files.exists(path)) throw bad_input({path}, "there is no such file");
   try {
     Json manifest = parse_json(files.map(path).text(), {path});
@@ -42,7 +42,7 @@ Json read_manifest(Files& files, const std::string& path, const ManifestFormat& 
   }
 }
 
-bool is_manifest(Files& files, const std::string& path, const ManifestFormat& format) {
+bool is_manifest(storage::Files& files, const std::string& path, const ManifestFormat& format) {
   try {
     const Json manifest = parse_json(files.map(path).text(), {path});
     return manifest.at("format") == format.name && manifest.at("version") <= format.version;
@@ -57,4 +57,4 @@ Error unreadable_manifest(const std::string& path, const std::exception& cause) 
   return bad_input({path}, std::string("it cannot be read: ") + cause.what());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

@@ -7,7 +7,7 @@
 #include "base/storage/files.h"
 
 // The JSON file that describes a set of stored files: a format, a version, some content and its checksum.
-namespace lockstep {
+namespace lockstep::checkpoint {
 
 struct ManifestFormat {
   std::string_view name;
@@ -21,11 +21,11 @@ struct ManifestTooNew : Error {
 
 std::string manifest_text(const ManifestFormat& format, const Json& content);
 // Returns the content. Throws bad_input, or ManifestTooNew.
-Json read_manifest(Files& files, const std::string& path, const ManifestFormat& format);
+Json read_manifest(storage::Files& files, const std::string& path, const ManifestFormat& format);
 // Whether it is of this format and of a version that can be read. Its content may be damaged.
-bool is_manifest(Files& files, const std::string& path, const ManifestFormat& format);
+bool is_manifest(storage::Files& files, const std::string& path, const ManifestFormat& format);
 
 // For a Json::exception that comes of a manifest or of its content.
 Error unreadable_manifest(const std::string& path, const std::exception& cause);
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

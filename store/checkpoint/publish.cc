@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 
 std::string shard_path(const std::string& folder, std::size_t shard) {
   return fmt::format("{}/shard-{}.safetensors", folder, shard);
@@ -15,7 +15,7 @@ bool is_shard_name(const std::string& name) {
   return ::fnmatch("shard-+([0-9]).safetensors", name.c_str(), FNM_EXTMATCH) == 0;
 }
 
-void publish(Files& files, const Publication& publication, const std::function<void()>& make_room) {
+void publish(storage::Files& files, const Publication& publication, const std::function<void()>& make_room) {
   const auto& [draft, parts, folder, subfolder, manifest_name, manifest] = publication;
   const std::string drafted = draft + "/" + manifest_name;
   const std::string published = folder + "/" + manifest_name;
@@ -32,7 +32,7 @@ void publish(Files& files, const Publication& publication, const std::function<v
   files.rename(drafted, published);
 }
 
-std::vector<std::string> published_files(Files& files, const std::string& folder,
+std::vector<std::string> published_files(storage::Files& files, const std::string& folder,
                                          std::string_view manifest_name) {
   std::vector<std::string> names = files.list(folder);
   std::erase_if(names,
@@ -41,10 +41,10 @@ std::vector<std::string> published_files(Files& files, const std::string& folder
   return names;
 }
 
-void unpublish(Files& files, const std::string& folder, std::string_view manifest_name) {
+void unpublish(storage::Files& files, const std::string& folder, std::string_view manifest_name) {
   for (const std::string& name : published_files(files, folder, manifest_name))
     files.remove(fmt::format("{}/{}", folder, name));
   files.remove_if_empty(folder);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

@@ -10,7 +10,7 @@
 // How a job's checkpoint and a client's save appear and go. Owners write their shards into a draft folder
 // that no other attempt uses, so a late writer can spoil nothing. The manifest appears last, so a reader that
 // finds it finds all that it names.
-namespace lockstep {
+namespace lockstep::checkpoint {
 
 std::string shard_path(const std::string& folder, std::size_t shard);
 bool is_shard_name(const std::string& name);
@@ -26,12 +26,13 @@ struct Publication {
 
 // All of it is on the disk when it returns. A manifest that is there is replaced. `make_room` is called once
 // nothing is left to write, so that a full disk never costs what it removes.
-void publish(Files& files, const Publication& publication, const std::function<void()>& make_room = {});
+void publish(storage::Files& files, const Publication& publication,
+             const std::function<void()>& make_room = {});
 
 // The names of a folder's manifest and shards, with the manifest first.
-std::vector<std::string> published_files(Files& files, const std::string& folder,
+std::vector<std::string> published_files(storage::Files& files, const std::string& folder,
                                          std::string_view manifest_name);
 // Removes those in that order, and the folder too if it has no others.
-void unpublish(Files& files, const std::string& folder, std::string_view manifest_name = {});
+void unpublish(storage::Files& files, const std::string& folder, std::string_view manifest_name = {});
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

@@ -15,7 +15,7 @@
 #include "devices/thread_pool.h"
 #include "ops/kernels/element.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
@@ -66,7 +66,7 @@ std::size_t TensorHeader::bytes() const {
   return size;
 }
 
-void page_out_behind(Files& files, const void* start, const void* from, const void* to) {
+void page_out_behind(storage::Files& files, const void* start, const void* from, const void* to) {
   // A fault maps the pages around its own too, and so brings back some that were given up just before.
   constexpr std::ptrdiff_t kOverlap = std::ptrdiff_t{2} << 20;
   const auto* first = static_cast<const std::byte*>(from);
@@ -75,11 +75,11 @@ void page_out_behind(Files& files, const void* start, const void* from, const vo
                   static_cast<std::size_t>(static_cast<const std::byte*>(to) - first)});
 }
 
-bool has_lockstep_header(Files& files, const std::string& path) {
+bool has_lockstep_header(storage::Files& files, const std::string& path) {
   return files.head_of(path).value_or("").find(R"("lockstep.format":")") != std::string::npos;
 }
 
-Hash128 hash_mapped(Files& files, const Bytes& mapped, Hasher hasher) {
+Hash128 hash_mapped(storage::Files& files, const Bytes& mapped, Hasher hasher) {
   constexpr std::size_t kBytesAtOnce = std::size_t{4} << 20;
   for (std::size_t at = 0; at < mapped.size(); at += kBytesAtOnce) {
     const Bytes piece = mapped.slice(at, std::min(kBytesAtOnce, mapped.size() - at));
@@ -89,7 +89,7 @@ Hash128 hash_mapped(Files& files, const Bytes& mapped, Hasher hasher) {
   return hasher.digest();
 }
 
-SafetensorsWriter::SafetensorsWriter(std::unique_ptr<FileWriter> file,
+SafetensorsWriter::SafetensorsWriter(std::unique_ptr<storage::FileWriter> file,
                                      const std::vector<TensorHeader>& tensors, Metadata metadata)
     : file_(std::move(file)) {
   if (metadata.contains(kChecksumKey)) metadata[kChecksumKey] = Hash128{}.hex();
@@ -136,7 +136,8 @@ Hash128 SafetensorsWriter::finish() {
   return hasher_.digest();
 }
 
-SafetensorsFile::SafetensorsFile(Files& files, std::string path) : files_(&files), path_(std::move(path)) {
+SafetensorsFile::SafetensorsFile(storage::Files& files, std::string path)
+    : files_(&files), path_(std::move(path)) {
   if (!files.exists(path_)) throw bad_input({path_}, "there is no such file");
   const Bytes& whole = whole_ = files.map(path_);
   std::uint64_t length = 0;
@@ -280,4 +281,4 @@ std::vector<std::string> SafetensorsFile::names() const {
   return names;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "base/storage/files.h"
 #include "base/hash.h"
+#include "base/storage/files.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 
 enum class ElementType : std::uint8_t { kF32, kU64, kI64, kF16, kBF16, kF64, kOther };
 
@@ -27,26 +27,26 @@ using Metadata = std::map<std::string, std::string>;
 
 // For one pass over a mapped array that begins at `start`: gives back the memory of what has been read from
 // `from` to `to`.
-void page_out_behind(Files& files, const void* start, const void* from, const void* to);
+void page_out_behind(storage::Files& files, const void* start, const void* from, const void* to);
 
 // In a file's metadata: the hash of the file as it is with zeros for the digits of this value.
 inline constexpr const char* kChecksumKey = "lockstep.checksum";
 
 // Whether Lockstep wrote the file, as a model or a shard. It may be damaged.
-bool has_lockstep_header(Files& files, const std::string& path);
+bool has_lockstep_header(storage::Files& files, const std::string& path);
 
 // Adds mapped bytes to `hasher` and gives its digest. It takes little memory, and counts as progress.
-Hash128 hash_mapped(Files& files, const Bytes& mapped, Hasher hasher = {});
+Hash128 hash_mapped(storage::Files& files, const Bytes& mapped, Hasher hasher = {});
 
 // Streams a safetensors file. The same tensors and metadata give the same bytes.
 class SafetensorsWriter {
  public:
   // Their data follows in this order. Put the 64-bit tensors first, so that all are aligned.
-  SafetensorsWriter(Files& files, const std::string& path, const std::vector<TensorHeader>& tensors,
+  SafetensorsWriter(storage::Files& files, const std::string& path, const std::vector<TensorHeader>& tensors,
                     const Metadata& metadata)
       : SafetensorsWriter(files.create(path), tensors, metadata) {}
   // If the metadata has kChecksumKey, finish() fills in its value.
-  SafetensorsWriter(std::unique_ptr<FileWriter> file, const std::vector<TensorHeader>& tensors,
+  SafetensorsWriter(std::unique_ptr<storage::FileWriter> file, const std::vector<TensorHeader>& tensors,
                     Metadata metadata);
 
   void append(const void* data, std::size_t size);
@@ -57,7 +57,7 @@ class SafetensorsWriter {
  private:
   void flush();
 
-  std::unique_ptr<FileWriter> file_;
+  std::unique_ptr<storage::FileWriter> file_;
   std::string pending_;
   Hasher hasher_;
   std::uint64_t flushes_ = 0;
@@ -69,7 +69,7 @@ class SafetensorsWriter {
 // A mapped safetensors file. Whatever is missing or malformed is bad_input that names the file.
 class SafetensorsFile {
  public:
-  SafetensorsFile(Files& files, std::string path);
+  SafetensorsFile(storage::Files& files, std::string path);
 
   const std::string& path() const { return path_; }
   // The whole mapping.
@@ -105,11 +105,11 @@ class SafetensorsFile {
   Bytes aligned(const Tensor& found) const;
   Bytes elements(const Tensor& found, std::size_t first, std::size_t count) const;
 
-  Files* files_;
+  storage::Files* files_;
   std::string path_;
   Bytes whole_;
   Metadata metadata_;
   std::map<std::string, Tensor> tensors_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

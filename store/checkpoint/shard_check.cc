@@ -4,9 +4,10 @@
 
 #include "devices/thread_pool.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 
-ShardCheck::ShardCheck(Files& files, std::string path, Bytes content, std::optional<ShardRecord> record)
+ShardCheck::ShardCheck(storage::Files& files, std::string path, Bytes content,
+                       std::optional<ShardRecord> record)
     : files_(&files), path_(std::move(path)), content_(std::move(content)), record_(record) {
   if (record_ && content_.size() != record_->size)
     throw bad_input({path_}, "it is not the size that was written");
@@ -31,11 +32,11 @@ void ShardCheck::finish() {
     throw bad_input({path_}, "it does not match its checksum");
 }
 
-void check_shards(Files& files, const std::string& folder, std::span<const ShardRecord> records) {
+void check_shards(storage::Files& files, const std::string& folder, std::span<const ShardRecord> records) {
   for (std::size_t shard = 0; shard < records.size(); ++shard) {
     const std::string path = shard_path(folder, shard);
     ShardCheck(files, path, files.map(path), records[shard]).finish();
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

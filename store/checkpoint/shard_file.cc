@@ -7,7 +7,7 @@
 #include "store/checkpoint/shard_check.h"
 #include "store/gradient.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 namespace {
 
 constexpr const char* kShardFormat = "checkpoint-shard";
@@ -71,7 +71,7 @@ std::vector<TensorHeader> headers_of(const Snapshot& snapshot, const std::vector
                                      const std::vector<ParameterSlice>& past) {
   const std::vector<TableSpec>& tables = snapshot.setup().layout.tables;
   std::size_t weights = 0;
-  for (const DenseRange range : snapshot.ranges()) weights += range.size;
+  for (const tables::DenseRange range : snapshot.ranges()) weights += range.size;
   std::vector<TensorHeader> headers{{kRanges, ElementType::kU64, {2 * snapshot.ranges().size()}}};
   std::vector<TensorHeader> floats;
   for (std::size_t age = 0; age <= past.size(); ++age) {
@@ -101,9 +101,9 @@ std::vector<TensorHeader> headers_of(const Snapshot& snapshot, const std::vector
 void write_dense(Snapshot& snapshot, SafetensorsWriter& writer, Fingerprinter& fingerprint) {
   const std::uint64_t name = hash64("dense");
   for (std::size_t plane = 0; plane < snapshot.dense_planes(); ++plane) {
-    for (const DenseRange range : snapshot.ranges()) {
+    for (const tables::DenseRange range : snapshot.ranges()) {
       in_pieces(range.size, kPieceFloats, [&](std::size_t done, std::size_t count) {
-        const DenseRange piece{range.first + done, count};
+        const tables::DenseRange piece{range.first + done, count};
         if (plane > 0) return append(writer, snapshot.dense(piece, plane));
         const Array<float> values = snapshot.dense(piece);
         append(writer, values.slice(0, count));
@@ -158,9 +158,9 @@ void write_rows(Snapshot& snapshot, std::size_t table, const Array<std::uint64_t
 }
 
 std::vector<DensePiece> read_dense(const std::vector<ShardFile::Dense>& stored,
-                                   const std::vector<DenseRange>& ranges, std::size_t planes) {
+                                   const std::vector<tables::DenseRange>& ranges, std::size_t planes) {
   std::vector<DensePiece> pieces;
-  for (const DenseRange range : ranges) {
+  for (const tables::DenseRange range : ranges) {
     const auto values = Array<float>::allocate(planes * range.size);
     for (const ShardFile::Dense& part : stored) {
       const std::size_t begin = std::max(range.first, part.first);
@@ -197,7 +197,7 @@ void check_fit(const ShardFile& file, const Shard& shard) {
 // other.
 void check_slots(const std::vector<ShardFile>& stored) {
   if (std::ranges::all_of(stored, [](const ShardFile& file) { return file.slots().all(); })) return;
-  SlotSet covered;
+  tables::SlotSet covered;
   for (const ShardFile& file : stored) {
     if ((covered & file.slots()).any()) throw file.damaged("the shards do not hold each slot once");
     covered |= file.slots();
@@ -206,7 +206,7 @@ void check_slots(const std::vector<ShardFile>& stored) {
 }
 
 TableRows past_rows(const std::vector<ShardFile>& stored, const TableSpec& table, std::size_t age,
-                    const SlotSet& slots) {
+                    const tables::SlotSet& slots) {
   std::vector<std::uint64_t> ids;
   std::vector<float> values;
   for (const ShardFile& file : stored) {
@@ -218,9 +218,10 @@ TableRows past_rows(const std::vector<ShardFile>& stored, const TableSpec& table
   return {Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(values)};
 }
 
-Shard::Contents all_but_rows(const std::vector<ShardFile>& stored, const Shard& shard, const SlotSet& slots) {
+Shard::Contents all_but_rows(const std::vector<ShardFile>& stored, const Shard& shard,
+                             const tables::SlotSet& slots) {
   const WeightLayout& layout = shard.setup().layout;
-  const std::vector<DenseRange> ranges = dense_ranges(slots, layout.dense_size);
+  const std::vector<tables::DenseRange> ranges = tables::dense_ranges(slots, layout.dense_size);
   Shard::Contents contents{{read_dense(dense_in_order(stored), ranges, shard.dense_planes())}};
   contents.state.tables.resize(layout.tables.size());
   for (std::size_t age = 1; age <= shard.setup().staleness.steps; ++age) {
@@ -231,7 +232,7 @@ Shard::Contents all_but_rows(const std::vector<ShardFile>& stored, const Shard& 
   return contents;
 }
 
-void read_rows(const ShardFile& file, ShardCheck& check, Shard& shard, const SlotSet& slots) {
+void read_rows(const ShardFile& file, ShardCheck& check, Shard& shard, const tables::SlotSet& slots) {
   const std::shared_ptr<Kernels> host = cpu_kernels();
   const std::vector<TableSpec>& tables = shard.setup().layout.tables;
   for (std::size_t t = 0; t < tables.size(); ++t) {
@@ -247,8 +248,8 @@ void read_rows(const ShardFile& file, ShardCheck& check, Shard& shard, const Slo
 
 }  // namespace
 
-SavedShard save_shard(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t number,
-                      std::size_t count) {
+SavedShard save_shard(Snapshot& snapshot, storage::Files& files, const std::string& folder,
+                      std::size_t number, std::size_t count) {
   std::vector<Array<std::uint64_t>> ids;
   while (ids.size() < snapshot.setup().layout.tables.size()) ids.push_back(snapshot.ids(ids.size()));
   const std::vector<ParameterSlice> past = snapshot.past();
@@ -262,7 +263,7 @@ SavedShard save_shard(Snapshot& snapshot, Files& files, const std::string& folde
                             {"slots", snapshot.slots().to_string()},
                             {"ages", has_tables && snapshot.keeps_ages(0) ? "1" : "0"},
                             {"waiting", has_tables && snapshot.waiting(0) ? "1" : "0"}});
-  for (const DenseRange range : snapshot.ranges()) {
+  for (const tables::DenseRange range : snapshot.ranges()) {
     const std::array<std::uint64_t, 2> bounds{range.first, range.size};
     writer.append(bounds.data(), sizeof bounds);
   }
@@ -282,17 +283,17 @@ SavedShard save_shard(Snapshot& snapshot, Files& files, const std::string& folde
   return {{writer.size(), checksum}, fingerprint.sum()};
 }
 
-ShardFile::ShardFile(Files& files, const std::string& path) : file_(files, path) {
+ShardFile::ShardFile(storage::Files& files, const std::string& path) : file_(files, path) {
   file_.expect_format(kShardFormat, kShardVersion);
   version_ = number("lockstep.version");
 }
 
-SlotSet ShardFile::slots() const {
-  if (version_ < 3) return SlotSet().set();
+tables::SlotSet ShardFile::slots() const {
+  if (version_ < 3) return tables::SlotSet().set();
   const std::string& digits = file_.metadata("slots");
-  if (digits.size() != kSlots || digits.find_first_not_of("01") != std::string::npos)
+  if (digits.size() != tables::kSlots || digits.find_first_not_of("01") != std::string::npos)
     throw damaged("its slots are not a set");
-  return SlotSet(digits);
+  return tables::SlotSet(digits);
 }
 
 Array<std::uint64_t> ShardFile::list(const std::string& name, std::size_t size) const {
@@ -362,7 +363,8 @@ std::vector<ShardFile::Dense> dense_in_order(const std::vector<ShardFile>& shard
   return pieces;
 }
 
-std::vector<ShardFile> open_shard_files(Files& files, const std::string& folder, const WeightLayout& layout) {
+std::vector<ShardFile> open_shard_files(storage::Files& files, const std::string& folder,
+                                        const WeightLayout& layout) {
   std::vector<ShardFile> opened;
   do {
     opened.emplace_back(files, shard_path(folder, opened.size()));
@@ -376,8 +378,8 @@ std::vector<ShardFile> open_shard_files(Files& files, const std::string& folder,
   return opened;
 }
 
-void restore_shard(Shard& shard, const SlotSet& slots, Files& files, const std::string& folder,
-                   std::span<const ShardRecord> records) {
+void restore_shard(Shard& shard, const tables::SlotSet& slots, storage::Files& files,
+                   const std::string& folder, std::span<const ShardRecord> records) {
   std::vector<ShardCheck> checks;
   try {
     std::vector<ShardFile> stored = open_shard_files(files, folder, shard.setup().layout);
@@ -403,4 +405,4 @@ void restore_shard(Shard& shard, const SlotSet& slots, Files& files, const std::
   for (ShardCheck& check : checks) check.finish();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

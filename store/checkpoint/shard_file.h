@@ -7,7 +7,7 @@
 #include "store/checkpoint/safetensors.h"
 #include "store/snapshot.h"
 
-namespace lockstep {
+namespace lockstep::checkpoint {
 
 struct SavedShard {
   ShardRecord record;
@@ -15,8 +15,8 @@ struct SavedShard {
 };
 
 // Writes file `number` of a checkpoint that has `count`.
-SavedShard save_shard(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t number,
-                      std::size_t count);
+SavedShard save_shard(Snapshot& snapshot, storage::Files& files, const std::string& folder,
+                      std::size_t number, std::size_t count);
 
 // One file of a checkpoint, mapped. An `age` above 0 asks for what the commit so many steps back overwrote.
 class ShardFile {
@@ -36,7 +36,7 @@ class ShardFile {
     TableRows piece(std::size_t first, std::size_t count) const;
   };
 
-  ShardFile(Files& files, const std::string& path);
+  ShardFile(storage::Files& files, const std::string& path);
 
   std::size_t shard_count() const { return number("shards"); }
   std::size_t oldest_age() const { return version_ == 1 ? 0 : number("past"); }
@@ -45,7 +45,7 @@ class ShardFile {
   // The ids that were being counted, as Shard::add_waiting() takes them.
   TableRows waiting(const TableSpec& table) const;
   // Those that it has anything of; all, if it is too old to say.
-  SlotSet slots() const;
+  tables::SlotSet slots() const;
   const SafetensorsFile& file() const { return file_; }
 
   Error damaged(const std::string& cause) const { return file_.damaged(cause); }
@@ -62,12 +62,13 @@ class ShardFile {
 };
 
 // They are checked to hold each dense block once.
-std::vector<ShardFile> open_shard_files(Files& files, const std::string& folder, const WeightLayout& layout);
+std::vector<ShardFile> open_shard_files(storage::Files& files, const std::string& folder,
+                                        const WeightLayout& layout);
 std::vector<ShardFile::Dense> dense_in_order(const std::vector<ShardFile>& shards, std::size_t age = 0);
 
 // Gives a shard some slots of a checkpoint that any number of owners wrote. It reads only the files that have
 // any of them and, given the manifest's records, checks those as it goes.
-void restore_shard(Shard& shard, const SlotSet& slots, Files& files, const std::string& folder,
-                   std::span<const ShardRecord> records = {});
+void restore_shard(Shard& shard, const tables::SlotSet& slots, storage::Files& files,
+                   const std::string& folder, std::span<const ShardRecord> records = {});
 
-}  // namespace lockstep
+}  // namespace lockstep::checkpoint

@@ -9,7 +9,7 @@
 #include "store/checkpoint/shard_file.h"
 #include "store/model_file/weight_files.h"
 
-namespace lockstep {
+namespace lockstep::model_file {
 namespace {
 
 constexpr const char* kModelFormat = "model";
@@ -28,20 +28,21 @@ struct FilePlan {
   std::vector<const Parameter*> parameters;
   std::uint64_t bytes = 0;
 
-  std::vector<TensorHeader> headers(const WeightLayout& layout) const {
-    std::vector<TensorHeader> all;
+  std::vector<checkpoint::TensorHeader> headers(const WeightLayout& layout) const {
+    std::vector<checkpoint::TensorHeader> all;
     all.reserve(2 * tables.size() + parameters.size());
     for (const Rows& rows : tables)
       all.push_back({fmt::format("{}.ids{}", layout.tables[rows.table].name, rows.ending),
-                     ElementType::kU64,
+                     checkpoint::ElementType::kU64,
                      {rows.count}});
     for (const Rows& rows : tables) {
       const TableSpec& table = layout.tables[rows.table];
-      all.push_back(
-          {fmt::format("{}.rows{}", table.name, rows.ending), ElementType::kF32, {rows.count, table.width}});
+      all.push_back({fmt::format("{}.rows{}", table.name, rows.ending),
+                     checkpoint::ElementType::kF32,
+                     {rows.count, table.width}});
     }
     for (const Parameter* parameter : parameters)
-      all.push_back({parameter->name, ElementType::kF32, parameter->shape});
+      all.push_back({parameter->name, checkpoint::ElementType::kF32, parameter->shape});
     return all;
   }
 };
@@ -72,16 +73,17 @@ std::vector<FilePlan> plan_files(const StoredWeights& model, std::uint64_t large
 // Writes a model's files, one after the other.
 class ModelWriter {
  public:
-  ModelWriter(Files& files, const StoredWeights& model) : files_(files), model_(model) {
+  ModelWriter(storage::Files& files, const StoredWeights& model) : files_(files), model_(model) {
     for (const StoredTable& table : model.tables) {
       id_readers_.emplace_back(table);
       row_readers_.emplace_back(table);
     }
   }
 
-  NumberedFile write(const FilePlan& plan, const Replacement& file, const Metadata& metadata) {
-    const std::vector<TensorHeader> headers = plan.headers(model_.layout);
-    SafetensorsWriter writer(file.create(), headers, metadata);
+  NumberedFile write(const FilePlan& plan, const storage::Replacement& file,
+                     const checkpoint::Metadata& metadata) {
+    const std::vector<checkpoint::TensorHeader> headers = plan.headers(model_.layout);
+    checkpoint::SafetensorsWriter writer(file.create(), headers, metadata);
     for (const FilePlan::Rows& rows : plan.tables) append(writer, rows, false);
     for (const FilePlan::Rows& rows : plan.tables) append(writer, rows, true);
     for (const Parameter* parameter : plan.parameters) append(writer, *parameter);
@@ -89,7 +91,7 @@ class ModelWriter {
   }
 
  private:
-  void append(SafetensorsWriter& writer, const FilePlan::Rows& rows, bool weights) {
+  void append(checkpoint::SafetensorsWriter& writer, const FilePlan::Rows& rows, bool weights) {
     const StoredTable& table = model_.tables[rows.table];
     std::vector<std::uint64_t> ids;
     std::vector<float> values;
@@ -106,31 +108,31 @@ class ModelWriter {
     }
   }
 
-  void append(SafetensorsWriter& writer, const Parameter& parameter) {
+  void append(checkpoint::SafetensorsWriter& writer, const Parameter& parameter) {
     constexpr std::size_t kFloatsAtOnce = std::size_t{1} << 20;
     for (const auto& [first, values] : model_.dense_runs) {
       const std::size_t end = std::min(first + values.size(), parameter.offset + parameter.size);
       for (std::size_t at = std::max(first, parameter.offset); at < end; at += kFloatsAtOnce) {
         const Array<float> piece = values.slice(at - first, std::min(kFloatsAtOnce, end - at));
         writer.append(piece.data(), piece.bytes().size());
-        page_out_behind(files_, values.data(), piece.begin(), piece.end());
+        checkpoint::page_out_behind(files_, values.data(), piece.begin(), piece.end());
       }
     }
   }
 
-  Files& files_;
+  storage::Files& files_;
   const StoredWeights& model_;
   std::vector<StoredTable::Reader> id_readers_;
   std::vector<StoredTable::Reader> row_readers_;
 };
 
-StoredTable read_table(Files& files, const WeightFiles& stored, const TableSpec& table) {
+StoredTable read_table(storage::Files& files, const WeightFiles& stored, const TableSpec& table) {
   const std::vector<std::string> endings = stored.table_endings(table.name);
   const auto ids_name = [&](std::size_t part) { return fmt::format("{}.ids{}", table.name, endings[part]); };
   std::vector<StoredTable::Part> parts;
   parts.reserve(endings.size());
   for (const std::string& ending : endings) {
-    const SafetensorsFile& file = stored.file_of(ids_name(parts.size()));
+    const checkpoint::SafetensorsFile& file = stored.file_of(ids_name(parts.size()));
     const Array<std::uint64_t> ids = file.ids(ids_name(parts.size()));
     const Array<float> rows =
         file.floats(fmt::format("{}.rows{}", table.name, ending), {ids.size(), table.width});
@@ -149,7 +151,7 @@ Array<float> StoredWeights::dense() const {
   return flat;
 }
 
-std::optional<std::string> find_model(Files& files, const std::string& folder) {
+std::optional<std::string> find_model(storage::Files& files, const std::string& folder) {
   std::string path = fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", kModelFile);
   if (files.exists(path)) return path;
   return files.exists(path + kIndexEnding) ? std::optional(path + kIndexEnding) : std::nullopt;
@@ -157,7 +159,7 @@ std::optional<std::string> find_model(Files& files, const std::string& folder) {
 
 const std::string& description_of(const WeightFiles& stored) {
   const std::string* first = nullptr;
-  for (const SafetensorsFile& file : stored.all()) {
+  for (const checkpoint::SafetensorsFile& file : stored.all()) {
     file.expect_format(kModelFormat, kModelVersion);
     if (first == nullptr) first = &file.metadata(kDescriptionKey);
     if (file.metadata(kDescriptionKey) != *first) throw file.damaged("it is a part of another model");
@@ -165,7 +167,7 @@ const std::string& description_of(const WeightFiles& stored) {
   return stored.all()[0].metadata(kDescriptionKey);
 }
 
-StoredWeights weights_of(Files& files, const WeightFiles& stored, const WeightLayout& layout) {
+StoredWeights weights_of(storage::Files& files, const WeightFiles& stored, const WeightLayout& layout) {
   StoredWeights model{description_of(stored), layout};
   for (const Parameter& parameter : layout.parameters) {
     model.dense_runs.push_back(
@@ -175,19 +177,20 @@ StoredWeights weights_of(Files& files, const WeightFiles& stored, const WeightLa
   return model;
 }
 
-StoredWeights weights_of(Files& files, const Checkpoint& checkpoint, const WeightLayout& layout) {
+StoredWeights weights_of(storage::Files& files, const checkpoint::Checkpoint& checkpoint,
+                         const WeightLayout& layout) {
   StoredWeights model{checkpoint.model, layout};
-  const std::vector<ShardFile> shards = open_checked_shards(files, checkpoint, layout);
-  const auto mappings = std::make_shared<const std::vector<ShardFile>>(shards);
-  for (const auto& [first, planes] : dense_in_order(shards)) {
+  const std::vector<checkpoint::ShardFile> shards = open_checked_shards(files, checkpoint, layout);
+  const auto mappings = std::make_shared<const std::vector<checkpoint::ShardFile>>(shards);
+  for (const auto& [first, planes] : checkpoint::dense_in_order(shards)) {
     model.dense_runs.push_back(
         {first, Array<float>({mappings, const_cast<float*>(planes.data), planes.width * sizeof(float)})});
   }
   for (const TableSpec& table : layout.tables) {
     std::vector<StoredTable::Part> parts;
     parts.reserve(shards.size());
-    for (const ShardFile& shard : shards) {
-      const ShardFile::Rows rows = shard.table(table);
+    for (const checkpoint::ShardFile& shard : shards) {
+      const checkpoint::ShardFile::Rows rows = shard.table(table);
       parts.push_back({rows.ids, rows.values});
     }
     model.tables.emplace_back(
@@ -197,17 +200,18 @@ StoredWeights weights_of(Files& files, const Checkpoint& checkpoint, const Weigh
   return model;
 }
 
-std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& checkpoint,
-                                           const WeightLayout& layout) {
-  check_shards(files, checkpoint.folder, checkpoint.shards);
-  std::vector<ShardFile> shards = open_shard_files(files, checkpoint.folder, layout);
+std::vector<checkpoint::ShardFile> open_checked_shards(storage::Files& files,
+                                                       const checkpoint::Checkpoint& checkpoint,
+                                                       const WeightLayout& layout) {
+  checkpoint::check_shards(files, checkpoint.folder, checkpoint.shards);
+  std::vector<checkpoint::ShardFile> shards = checkpoint::open_shard_files(files, checkpoint.folder, layout);
   if (shards.size() != checkpoint.shards.size())
     throw shards[0].damaged("its number of shards is not the manifest's");
   return shards;
 }
 
-std::string write_model_file(Files& files, const StoredWeights& model, const std::string& path,
-                             std::uint64_t largest, std::optional<FileAccess> access) {
+std::string write_model_file(storage::Files& files, const StoredWeights& model, const std::string& path,
+                             std::uint64_t largest, std::optional<storage::FileAccess> access) {
   const std::vector<FilePlan> plans = plan_files(model, largest);
   if (plans.size() > kMostModelFiles) {
     throw bad_input({},
@@ -216,15 +220,15 @@ std::string write_model_file(Files& files, const StoredWeights& model, const std
                     "allow larger files");
   }
   const bool whole = plans.size() == 1;
-  const Metadata metadata{{kChecksumKey, ""},
-                          {"lockstep.format", kModelFormat},
-                          {"lockstep.version", std::to_string(kModelVersion)},
-                          {kDescriptionKey, model.description}};
+  const checkpoint::Metadata metadata{{checkpoint::kChecksumKey, ""},
+                                      {"lockstep.format", kModelFormat},
+                                      {"lockstep.version", std::to_string(kModelVersion)},
+                                      {kDescriptionKey, model.description}};
   std::vector<std::string> old = weight_paths(files, path);
   if (!old.empty()) access = files.access_of(old[0]);
 
   ModelWriter writer(files, model);
-  std::deque<Replacement> written;
+  std::deque<storage::Replacement> written;
   std::vector<NumberedFile> parts;
   parts.reserve(plans.size());
   for (const FilePlan& plan : plans) {
@@ -239,8 +243,8 @@ std::string write_model_file(Files& files, const StoredWeights& model, const std
   for (; !old.empty(); old.pop_back()) {
     if (!whole || old.back() != path) files.remove(old.back());
   }
-  for (Replacement& file : written) file.commit();
+  for (storage::Replacement& file : written) file.commit();
   return whole ? path : path + kIndexEnding;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::model_file

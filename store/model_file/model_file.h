@@ -5,12 +5,11 @@
 #include <vector>
 
 #include "ops/graph/weights.h"
-#include "store/checkpoint/checkpoint.h"
+#include "store/checkpoint/shard_file.h"
 #include "store/model_file/stored_table.h"
 
-namespace lockstep {
+namespace lockstep::model_file {
 
-class ShardFile;
 class WeightFiles;
 
 inline constexpr const char* kModelFile = "model.safetensors";
@@ -35,21 +34,23 @@ struct StoredWeights {
 };
 
 // The path of a folder's model file or of its index, if it has one.
-std::optional<std::string> find_model(Files& files, const std::string& folder);
+std::optional<std::string> find_model(storage::Files& files, const std::string& folder);
 
 // Throws unless the files are all of one model that Lockstep wrote.
 const std::string& description_of(const WeightFiles& stored);
-StoredWeights weights_of(Files& files, const WeightFiles& stored, const WeightLayout& layout);
+StoredWeights weights_of(storage::Files& files, const WeightFiles& stored, const WeightLayout& layout);
 // These two throw unless the shards match their checksums.
-StoredWeights weights_of(Files& files, const Checkpoint& checkpoint, const WeightLayout& layout);
-std::vector<ShardFile> open_checked_shards(Files& files, const Checkpoint& checkpoint,
-                                           const WeightLayout& layout);
+StoredWeights weights_of(storage::Files& files, const checkpoint::Checkpoint& checkpoint,
+                         const WeightLayout& layout);
+std::vector<checkpoint::ShardFile> open_checked_shards(storage::Files& files,
+                                                       const checkpoint::Checkpoint& checkpoint,
+                                                       const WeightLayout& layout);
 
 // Writes a model in flat memory, as `path` or as numbered files and an index. Once it is whole, it takes the
 // place and the access of any model that was there; if none was, it gets `access`. The bytes do not depend on
 // how it was stored. Returns the path to read.
-std::string write_model_file(Files& files, const StoredWeights& model, const std::string& path,
+std::string write_model_file(storage::Files& files, const StoredWeights& model, const std::string& path,
                              std::uint64_t largest = kLargestModelFile,
-                             std::optional<FileAccess> access = {});
+                             std::optional<storage::FileAccess> access = {});
 
-}  // namespace lockstep
+}  // namespace lockstep::model_file

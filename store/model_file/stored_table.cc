@@ -6,11 +6,11 @@
 #include "store/checkpoint/safetensors.h"
 #include "store/tables/placement.h"
 
-namespace lockstep {
+namespace lockstep::model_file {
 
-StoredTable::StoredTable(Files& files, std::size_t width, std::vector<Part> parts, Cut cut,
+StoredTable::StoredTable(storage::Files& files, std::size_t width, std::vector<Part> parts, Cut cut,
                          const std::function<Error(std::size_t)>& unsorted)
-    : files_(&files), width_(width), part_of_slot_(cut == Cut::kBySlot ? kSlots : 0) {
+    : files_(&files), width_(width), part_of_slot_(cut == Cut::kBySlot ? tables::kSlots : 0) {
   constexpr std::size_t kIdsAtOnce = std::size_t{1} << 18;
   for (std::size_t number = 0; number < parts.size(); ++number) {
     const Array<std::uint64_t>& ids = parts[number].ids;
@@ -20,9 +20,10 @@ StoredTable::StoredTable(Files& files, std::size_t width, std::vector<Part> part
       const std::size_t end = std::min(ids.size(), first + kIdsAtOnce);
       for (std::size_t i = first; i < end; ++i) {
         if (i > 0 && ids[i] <= ids[i - 1]) throw unsorted(number);
-        if (cut == Cut::kBySlot) part_of_slot_[slot_of(ids[i])] = static_cast<std::uint16_t>(parts_.size());
+        if (cut == Cut::kBySlot)
+          part_of_slot_[tables::slot_of(ids[i])] = static_cast<std::uint16_t>(parts_.size());
       }
-      page_out_behind(files, ids.data(), ids.data() + first, ids.data() + end);
+      checkpoint::page_out_behind(files, ids.data(), ids.data() + first, ids.data() + end);
     }
     size_ += ids.size();
     parts_.push_back(std::move(parts[number]));
@@ -35,7 +36,7 @@ const float* StoredTable::find(std::uint64_t id) const {
       part_of_slot_.empty()
           ? *std::partition_point(parts_.begin(), parts_.end() - 1,
                                   [&](const Part& each) { return each.ids.span().back() < id; })
-          : parts_[part_of_slot_[slot_of(id)]];
+          : parts_[part_of_slot_[tables::slot_of(id)]];
   const std::uint64_t* found = std::lower_bound(part.ids.begin(), part.ids.end(), id);
   return found != part.ids.end() && *found == id ? part.rows.row(found - part.ids.begin()) : nullptr;
 }
@@ -46,8 +47,8 @@ std::size_t StoredTable::rows_at_once() const {
 }
 
 void StoredTable::page_out(const Part& part, std::size_t first, std::size_t end) const {
-  page_out_behind(*files_, part.ids.data(), part.ids.data() + first, part.ids.data() + end);
-  page_out_behind(*files_, part.rows.data, part.rows.row(first), part.rows.row(end));
+  checkpoint::page_out_behind(*files_, part.ids.data(), part.ids.data() + first, part.ids.data() + end);
+  checkpoint::page_out_behind(*files_, part.rows.data, part.rows.row(first), part.rows.row(end));
 }
 
 StoredTable::Reader::Reader(const StoredTable& table) : table_(table), taken_(table.parts_.size()) {
@@ -71,4 +72,4 @@ void StoredTable::Reader::read(std::span<std::uint64_t> ids, float* rows) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::model_file

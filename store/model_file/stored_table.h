@@ -9,7 +9,7 @@
 #include "base/storage/files.h"
 #include "ops/kernels/matrix.h"
 
-namespace lockstep {
+namespace lockstep::model_file {
 
 // A table that stays in its mapped files, so that one larger than memory can be used.
 class StoredTable {
@@ -22,7 +22,7 @@ class StoredTable {
   enum class Cut : std::uint8_t { kById, kBySlot };
 
   // Throws what `unsorted` returns for the number of a part whose ids do not ascend.
-  StoredTable(Files& files, std::size_t width, std::vector<Part> parts, Cut cut,
+  StoredTable(storage::Files& files, std::size_t width, std::vector<Part> parts, Cut cut,
               const std::function<Error(std::size_t)>& unsorted);
 
   std::size_t width() const { return width_; }
@@ -52,11 +52,11 @@ class StoredTable {
  private:
   void page_out(const Part& part, std::size_t first, std::size_t end) const;
 
-  Files* files_;
+  storage::Files* files_;
   std::size_t width_;
   std::size_t size_ = 0;
   std::vector<Part> parts_;                  // None is empty.
   std::vector<std::uint16_t> part_of_slot_;  // Empty if they are cut by id.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::model_file

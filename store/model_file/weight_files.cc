@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::model_file {
 namespace {
 
 using WeightMap = std::map<std::string, std::string>;
@@ -37,7 +37,7 @@ bool is_numbered(const std::string& name, const std::string& whole) {
   });
 }
 
-std::vector<std::string> weight_paths(Files& files, const std::string& path) {
+std::vector<std::string> weight_paths(storage::Files& files, const std::string& path) {
   const std::filesystem::path whole(path);
   std::vector<std::string> found;
   if (files.exists(path)) found.push_back(path);
@@ -48,15 +48,15 @@ std::vector<std::string> weight_paths(Files& files, const std::string& path) {
   return found;
 }
 
-std::vector<std::string> foreign_weight_paths(Files& files, const std::string& path) {
+std::vector<std::string> foreign_weight_paths(storage::Files& files, const std::string& path) {
   std::vector<std::string> foreign;
   bool has_own_part = false;
   for (const std::string& each : weight_paths(files, path)) {
     // The index of an earlier release is known only by its parts.
-    const bool own =
-        each.ends_with(kIndexEnding)
-            ? has_own_part || files.head_of(each).value_or("").find(kChecksumKey) != std::string::npos
-            : has_lockstep_header(files, each);
+    const bool own = each.ends_with(kIndexEnding)
+                         ? has_own_part || files.head_of(each).value_or("").find(checkpoint::kChecksumKey) !=
+                                               std::string::npos
+                         : checkpoint::has_lockstep_header(files, each);
     has_own_part = has_own_part || (own && each != path);
     if (!own) foreign.push_back(each);
   }
@@ -70,33 +70,34 @@ std::string index_text(const std::string& path, const std::vector<NumberedFile>&
   for (std::size_t number = 0; number < parts.size(); ++number) {
     const std::string file = std::filesystem::path(numbered_path(path, number, parts.size())).filename();
     checksums[file] = parts[number].checksum.hex();
-    for (const TensorHeader& tensor : parts[number].tensors) {
+    for (const checkpoint::TensorHeader& tensor : parts[number].tensors) {
       weight_map[tensor.name] = file;
       total_size += tensor.bytes();
     }
   }
-  const Json metadata = {{"total_size", total_size}, {kChecksumKey, index_checksum(weight_map, checksums)}};
+  const Json metadata = {{"total_size", total_size},
+                         {checkpoint::kChecksumKey, index_checksum(weight_map, checksums)}};
   return json_text({{"metadata", metadata}, {"weight_map", weight_map}}, 2) + "\n";
 }
 
-WeightFiles::WeightFiles(Files& files, std::string path) : path_(std::move(path)) {
+WeightFiles::WeightFiles(storage::Files& files, std::string path) : path_(std::move(path)) {
   if (path_.ends_with(kIndexEnding)) {
     read_index(files);
   } else {
     for (const std::string& name : files_.emplace_back(files, path_).names()) file_by_name_[name] = 0;
   }
-  for (const SafetensorsFile& file : files_) file.check_own_checksum();
+  for (const checkpoint::SafetensorsFile& file : files_) file.check_own_checksum();
 }
 
-void WeightFiles::read_index(Files& files) {
+void WeightFiles::read_index(storage::Files& files) {
   if (!files.exists(path_)) throw bad_input({path_}, "there is no such file");
   WeightMap weight_map;
   Json recorded;
   try {
     const Json index = parse_json(files.map(path_).text(), {path_});
     index.at("weight_map").get_to(weight_map);
-    if (const Json metadata = index.value("metadata", Json()); metadata.contains(kChecksumKey))
-      recorded = metadata[kChecksumKey];
+    if (const Json metadata = index.value("metadata", Json()); metadata.contains(checkpoint::kChecksumKey))
+      recorded = metadata[checkpoint::kChecksumKey];
   } catch (const Json::exception& error) {
     throw bad_input({path_}, std::string("the index cannot be read: ") + error.what());
   }
@@ -112,7 +113,8 @@ void WeightFiles::read_index(Files& files) {
   }
   if (recorded.is_null()) return;
   std::map<std::string, std::string> checksums;
-  for (const auto& [file, number] : numbers) checksums[file] = files_[number].metadata(kChecksumKey);
+  for (const auto& [file, number] : numbers)
+    checksums[file] = files_[number].metadata(checkpoint::kChecksumKey);
   if (recorded != index_checksum(weight_map, checksums)) {
     throw bad_input({path_},
                     "the index does not match its checksum: it is damaged, or a file is of another model",
@@ -127,7 +129,7 @@ std::vector<std::string> WeightFiles::names() const {
   return names;
 }
 
-const SafetensorsFile& WeightFiles::file_of(const std::string& name) const {
+const checkpoint::SafetensorsFile& WeightFiles::file_of(const std::string& name) const {
   const auto found = file_by_name_.find(name);
   if (found != file_by_name_.end()) return files_[found->second];
   throw bad_input({path_},
@@ -142,4 +144,4 @@ std::vector<std::string> WeightFiles::table_endings(const std::string& table) co
   return endings;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::model_file

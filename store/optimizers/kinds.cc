@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "ops/kernels/update_rule.h"
 
-namespace lockstep {
+namespace lockstep::optimizers {
 namespace {
 
 namespace rules = kernel::rules;
@@ -124,4 +124,4 @@ bool decay_diverges(const OptimizerSettings& settings) {
          settings.rate * settings.weight_decay >= 2;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::optimizers

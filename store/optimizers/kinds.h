@@ -10,7 +10,7 @@
 #include "ops/kernels/owner_kernels.h"
 #include "store/optimizers/settings.h"
 
-namespace lockstep {
+namespace lockstep::optimizers {
 
 enum class WeightKind : std::uint8_t { kDense, kTable };
 
@@ -59,4 +59,4 @@ double largest_safe_gradient(const OptimizerSettings& settings);
 // Whether weight decay alone makes the weights grow.
 bool decay_diverges(const OptimizerSettings& settings);
 
-}  // namespace lockstep
+}  // namespace lockstep::optimizers

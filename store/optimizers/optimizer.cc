@@ -4,7 +4,7 @@
 
 #include "ops/kernels/update_rule.h"
 
-namespace lockstep {
+namespace lockstep::optimizers {
 namespace {
 
 // The Taylor series, which is exact to rounding for angles up to pi.
@@ -57,4 +57,4 @@ kernel::UpdateStep Optimizer::at(std::uint64_t step, std::uint64_t update, float
   return numbers;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::optimizers

@@ -5,7 +5,7 @@
 #include "ops/kernels/owner_kernels.h"
 #include "store/optimizers/kinds.h"
 
-namespace lockstep {
+namespace lockstep::optimizers {
 
 // An optimizer's settings, turned into each step's plain numbers. It calls no C library function whose last
 // bit could differ between hosts, so all owners agree.
@@ -31,4 +31,4 @@ class Optimizer {
   kernel::Rule rule_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::optimizers

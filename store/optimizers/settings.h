@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-namespace lockstep {
+namespace lockstep::optimizers {
 
 enum class Schedule : std::uint8_t { kConstant, kCosine, kLinear };
 
@@ -23,4 +23,4 @@ struct OptimizerSettings {
   double final_rate = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::optimizers

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace lockstep {
+namespace lockstep::tables {
 
 AdmissionCounter::AdmissionCounter(const TableOptions& settings)
     : min_count_(settings.min_count),
@@ -78,4 +78,4 @@ void AdmissionCounter::keep_only(const SlotSet& slots) {
   counts_.resize(index_.numbers());
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

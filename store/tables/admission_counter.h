@@ -8,7 +8,7 @@
 #include "store/tables/lru_order.h"
 #include "store/tables/table_options.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 
 // Counts the ids that have no row yet. Counts are exact, so no id is admitted early. The list is bounded as a
 // table is: it forgets the ids that were seen longest ago.
@@ -37,4 +37,4 @@ class AdmissionCounter {
   std::deque<std::uint32_t> counts_;  // By number.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::tables {
 
 // The row numbers of ids that count up from 0, as PyTorch's and libsvm's do, in a plain array. It stays in
 // the cache where a hash table does not. It repeats what a RowIndex holds, and only where ids lie close.
@@ -52,4 +52,4 @@ class DirectRows {
   std::size_t end_ = 0;    // all of which are below this.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-namespace lockstep {
+namespace lockstep::tables {
 namespace {
 
 // Numbers ids in order of first occurrence. The hash table holds only numbers, so that it stays in the cache.
@@ -168,4 +168,4 @@ Array<float> IdGroups::sum_rows(Kernels& kernels, const float* rows, std::size_t
   return sums;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

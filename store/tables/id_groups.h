@@ -7,7 +7,7 @@
 #include "ops/kernels/kernels.h"
 #include "store/tables/placement.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 
 using kernel::LaneRun;
 
@@ -39,4 +39,4 @@ IdGroups distinct_ids(std::span<const std::uint64_t> ids, const Placement& place
 IdGroups group_ids(std::span<const std::uint64_t> ids, std::span<const LaneRun> runs,
                    const Placement& placement, Kernels& kernels);
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

@@ -5,7 +5,7 @@
 
 #include "devices/thread_pool.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 namespace {
 
 // Those that have a row come first, and then those seen most.
@@ -138,4 +138,4 @@ void LruOrder::end_step(std::span<const SeenId> seen_ids) {
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

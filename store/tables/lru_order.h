@@ -7,7 +7,7 @@
 
 #include "store/tables/row_index.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 
 // One id of one step.
 struct SeenId {
@@ -85,4 +85,4 @@ class LruOrder {
   SlotSet unsorted_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace lockstep {
+namespace lockstep::tables {
 namespace {
 
 DenseRange range_of_slot(std::size_t slot, std::size_t dense_size) {
@@ -93,4 +93,4 @@ SlotSet Placement::held_by(std::size_t member) const {
   return slots;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

@@ -8,10 +8,10 @@
 
 #include "base/bytes.h"
 #include "base/hash.h"
-#include "ops/kernels/id_kernels.h"
 #include "ops/graph/weights.h"
+#include "ops/kernels/id_kernels.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 
 // All state is cut into this many fixed slots: ids hash into them, and each has an even run of the dense
 // blocks. Only the slots' holders change with the cluster.
@@ -79,4 +79,4 @@ class Placement {
   std::vector<std::vector<Strip>> strips_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/prefetch.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 namespace {
 
 constexpr std::size_t kLookAhead = 32;
@@ -218,4 +218,4 @@ std::vector<RowIndex::Move> RowIndex::keep_only(const SlotSet& kept) {
   return moves;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

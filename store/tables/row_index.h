@@ -8,7 +8,7 @@
 #include "store/tables/direct_rows.h"
 #include "store/tables/placement.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 
 // Maps ids, any 64-bit value, to row numbers, with no collisions. Each slot has a hash table of its own, and
 // each of those fills up at other sizes, so growing rehashes a thousandth of the ids at a time.
@@ -79,4 +79,4 @@ class RowIndex {
   DirectRows direct_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

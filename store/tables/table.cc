@@ -7,7 +7,7 @@
 
 #include "devices/thread_pool.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 namespace {
 
 constexpr std::size_t kChunkFloats = std::size_t{1} << 19;  // At least a huge page.
@@ -231,4 +231,4 @@ void EmbeddingTable::update(const Array<std::uint64_t>& ids, const Array<float>&
   commit({&gradient, 1}, step, {});
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

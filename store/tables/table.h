@@ -10,7 +10,7 @@
 #include "ops/kernels/kernels.h"
 #include "store/tables/admission_counter.h"
 
-namespace lockstep {
+namespace lockstep::tables {
 
 // One worker's rows of a table, each followed by its optimizer state. They lie on the device, in chunks that
 // never move. Ids are on the host, are distinct within a call, and do not change after it.
@@ -109,4 +109,4 @@ class EmbeddingTable {
   mutable Located last_read_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

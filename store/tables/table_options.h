@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace lockstep {
+namespace lockstep::tables {
 
 enum class TableMemory : std::uint8_t { kDevice, kHost };
 
@@ -16,4 +16,4 @@ struct TableOptions {
   std::optional<TableMemory> memory;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tables

@@ -99,7 +99,7 @@ TEST_F(ActorsTest, OffloadedWorkRunsElsewhereAndReportsBack) {
 }
 
 TEST_F(ActorsTest, AWatchFiresForAsLongAsItsDescriptorIsReadable) {
-  const Descriptor event(eventfd(0, 0));
+  const storage::Descriptor event(eventfd(0, 0));
   auto watch = loop.watch(event.get());
   const auto note = [this] {
     seen.push_back(1);

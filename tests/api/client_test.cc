@@ -22,9 +22,10 @@ Schema schema_of(TaskKind task, const std::vector<std::uint64_t>& class_counts) 
   return schema;
 }
 
-Metrics measure(const Schema& schema, std::vector<float> scores, const std::vector<float>& labels,
-                const std::vector<float>& weights = {}, const std::vector<std::uint64_t>& groups = {}) {
-  MetricsTally tally(schema);
+evaluation::Metrics measure(const Schema& schema, std::vector<float> scores, const std::vector<float>& labels,
+                            const std::vector<float>& weights = {},
+                            const std::vector<std::uint64_t>& groups = {}) {
+  evaluation::MetricsTally tally(schema);
   tally.add(packed_matrix(scores.data(), labels.size(), scores.size() / labels.size()), labels, weights,
             groups);
   return tally.finish();
@@ -34,9 +35,9 @@ TEST(Scores, TextIsMeasuredOverItsBytesAndNotItsPadding) {
   Schema schema = schema_of(TaskKind::kNextByte, {3, 1});
   schema.context = 2;
   std::vector<float> scores{0, 0, std::log(3.0F), 0, 0, std::log(7.0F), 100, 0};
-  MetricsTally tally(schema);
+  evaluation::MetricsTally tally(schema);
   tally.add(packed_matrix(scores.data(), 2, 4), std::vector<float>{0, 1, 1, kNoLabel});
-  const Metrics metrics = tally.finish();
+  const evaluation::Metrics metrics = tally.finish();
   EXPECT_EQ(metrics.samples, 2U);
   EXPECT_NEAR(metrics.loss, std::log(2 * 4 * 8.0 / 7) / 3, 1e-6);
   EXPECT_NEAR(metrics.baseline_loss, std::log(4.0 / 3 * 4 * 4) / 3, 1e-9);
@@ -45,10 +46,10 @@ TEST(Scores, TextIsMeasuredOverItsBytesAndNotItsPadding) {
 
 TEST(Generation, BytesAreDrawnByTemperatureFromTheTopK) {
   const std::vector<float> scores{0, std::log(4.0F), std::log(2.0F), -1e30F};
-  const auto expect_shares = [&](const Sampling& sampling, const std::vector<double>& weights) {
+  const auto expect_shares = [&](const evaluation::Sampling& sampling, const std::vector<double>& weights) {
     constexpr int kDraws = 5000;
     std::vector<double> counts(scores.size());
-    for (int draw = 0; draw < kDraws; ++draw) ++counts.at(draw_byte(scores, sampling, draw));
+    for (int draw = 0; draw < kDraws; ++draw) ++counts.at(evaluation::draw_byte(scores, sampling, draw));
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
     for (std::size_t byte = 0; byte < counts.size(); ++byte)
       EXPECT_NEAR(counts[byte] / kDraws, weights[byte] / total, weights[byte] > 0 ? 0.025 : 0) << byte;
@@ -58,7 +59,7 @@ TEST(Generation, BytesAreDrawnByTemperatureFromTheTopK) {
   expect_shares({.temperature = 1, .top_k = 2}, {0, 4, 2, 0});
   expect_shares({.temperature = 0}, {0, 1, 0, 0});
   expect_shares({.temperature = 1e-320}, {0, 1, 0, 0});
-  EXPECT_THROW(draw_byte(std::vector<float>{0, NAN}, {}, 0), Error);
+  EXPECT_THROW(evaluation::draw_byte(std::vector<float>{0, NAN}, {}, 0), Error);
 }
 
 TEST(Generation, AnyBytesAreSafeOnATerminalHoweverTheyArrive) {
@@ -67,7 +68,7 @@ TEST(Generation, AnyBytesAreSafeOnATerminalHoweverTheyArrive) {
       "a\t\u00e9\U0001F600\r\n"
       R"(\x1b[2J\x0d\x7f\xc2\x9b\xff\xe2\x82z\xed\xa0\x80\xe2\x82)";
   for (const std::size_t piece : {1, 2, 100}) {
-    TerminalText terminal;
+    evaluation::TerminalText terminal;
     std::string text;
     for (std::size_t at = 0; at < bytes.size(); at += piece) text += terminal.add(bytes.substr(at, piece));
     EXPECT_EQ(text + terminal.finish(), shown);
@@ -109,7 +110,8 @@ TEST(Metrics, ThereIsNoAucForOneClassOrANan) {
 }
 
 TEST(Metrics, BinaryLossIsExactForHugeScores) {
-  const Metrics metrics = measure(schema_of(TaskKind::kBinary, {3, 1}), {0, 1000, 1000, -2}, {0, 1, 0, 0});
+  const evaluation::Metrics metrics =
+      measure(schema_of(TaskKind::kBinary, {3, 1}), {0, 1000, 1000, -2}, {0, 1, 0, 0});
   EXPECT_DOUBLE_EQ(metrics.loss, (std::log(2) + 1000 + std::log(1 + std::exp(-2))) / 4);
   EXPECT_DOUBLE_EQ(metrics.baseline_loss, -(3 * std::log(0.75) + std::log(0.25)) / 4);
   EXPECT_EQ(metrics.accuracy, 0.75);
@@ -143,8 +145,8 @@ TEST(Metrics, AWeightCountsAsThatManyRows) {
 
 TEST(Metrics, GroupsAreRankedApart) {
   // Group 7 is in order, group 8 has its positive last, and group 9 has none.
-  const Metrics metrics = measure(schema_of(TaskKind::kBinary, {1, 1}), {9, 1, 2, 8, 3, 5},
-                                  {1, 1, 0, 0, 0, 0}, {}, {7, 8, 8, 7, 8, 9});
+  const evaluation::Metrics metrics = measure(schema_of(TaskKind::kBinary, {1, 1}), {9, 1, 2, 8, 3, 5},
+                                              {1, 1, 0, 0, 0, 0}, {}, {7, 8, 8, 7, 8, 9});
   EXPECT_EQ(metrics.groups.auc, 2.0 / 5);
   EXPECT_EQ(metrics.groups.ndcg, (1 + 0.5) / 2);
   EXPECT_FALSE(measure(schema_of(TaskKind::kBinary, {1, 1}), {1, 2}, {0, 1}).groups.ndcg);
@@ -160,7 +162,8 @@ TEST(Metrics, NdcgSharesTiedPlacesAndHasATopTen) {
   EXPECT_NEAR(groups_of({1, 0, 0, 0, 1}, {10, 0, 0, 1, 5}).ndcg.value_or(0),
               (7.5 * (1 + 1 / std::log2(3)) + (0.5 + 1 / std::log2(5) + 1 / std::log2(6)) / 3) / ideal,
               1e-12);
-  const GroupMetrics last = groups_of({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0});
+  const evaluation::GroupMetrics last =
+      groups_of({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0});
   EXPECT_EQ(last.ndcg, 1 / std::log2(12));
   EXPECT_EQ(last.ndcg_at_10, 0);
   EXPECT_FALSE(groups_of({1, 2}, {-1, 3}).ndcg);
@@ -172,7 +175,8 @@ TEST(Metrics, NdcgSharesTiedPlacesAndHasATopTen) {
 }
 
 TEST(Metrics, MulticlassLossIsCrossEntropy) {
-  const Metrics metrics = measure(schema_of(TaskKind::kMulticlass, {2, 1, 1}), {1, 2, 3, 900, 0, 0}, {2, 1});
+  const evaluation::Metrics metrics =
+      measure(schema_of(TaskKind::kMulticlass, {2, 1, 1}), {1, 2, 3, 900, 0, 0}, {2, 1});
   EXPECT_NEAR(metrics.loss, (std::log(std::exp(1) + std::exp(2) + std::exp(3)) - 3 + 900) / 2, 1e-12);
   EXPECT_DOUBLE_EQ(metrics.baseline_loss, std::log(4));
   EXPECT_EQ(metrics.accuracy, 0.5);
@@ -183,7 +187,7 @@ TEST(Metrics, RegressionIsInTheLabelsUnit) {
   Schema schema = schema_of(TaskKind::kRegression, {});
   schema.label_mean = 100;
   schema.label_deviation = 10;
-  const Metrics metrics = measure(schema, {1, -1}, {111, 97});
+  const evaluation::Metrics metrics = measure(schema, {1, -1}, {111, 97});
   EXPECT_EQ(metrics.loss, 25);
   EXPECT_EQ(metrics.rmse, 5);
   EXPECT_EQ(metrics.baseline_loss, 65);
@@ -192,22 +196,22 @@ TEST(Metrics, RegressionIsInTheLabelsUnit) {
 
 TEST(Crc32c, MatchesRfc3720) {
   std::string ascending(32, '\0');
-  EXPECT_EQ(tensorboard::crc32c(ascending), 0x8a9136aaU);
+  EXPECT_EQ(output::tensorboard::crc32c(ascending), 0x8a9136aaU);
   std::iota(ascending.begin(), ascending.end(), '\0');
-  EXPECT_EQ(tensorboard::crc32c(ascending), 0x46dd794eU);
-  EXPECT_EQ(tensorboard::crc32c(std::string(32, '\xff')), 0x62a8ab43U);
+  EXPECT_EQ(output::tensorboard::crc32c(ascending), 0x46dd794eU);
+  EXPECT_EQ(output::tensorboard::crc32c(std::string(32, '\xff')), 0x62a8ab43U);
 }
 
 TEST(MetricsLog, HoldsEachStepOnce) {
   const testing::Scratch scratch;
   const auto log_steps = [&](std::uint64_t from, const std::vector<std::uint64_t>& steps, double loss) {
-    MetricsLog log(scratch.path(), from);
+    output::MetricsLog log(scratch.path(), from);
     for (const std::uint64_t step : steps) log.add({{step}, 10 * step, loss, 2});
     log.flush();
   };
   log_steps(0, {1, 2, 1, 2, 3, 4}, 0.5);
   log_steps(2, {3}, INFINITY);
-  EXPECT_EQ(scratch.read(kMetricsFile), R"({"step": 1, "loss": 0.5, "samples": 10, "gradient_norm": 2}
+  EXPECT_EQ(scratch.read(output::kMetricsFile), R"({"step": 1, "loss": 0.5, "samples": 10, "gradient_norm": 2}
 {"step": 2, "loss": 0.5, "samples": 20, "gradient_norm": 2}
 {"step": 3, "loss": null, "samples": 30, "gradient_norm": 2}
 )");
@@ -215,19 +219,19 @@ TEST(MetricsLog, HoldsEachStepOnce) {
 
 TEST(MetricsLog, AStepWaitsForItsValidationThroughACrash) {
   const testing::Scratch scratch;
-  MetricsLog(scratch.path(), 0).add({{1}, 10, 0.5, 2}, true);
-  EXPECT_EQ(scratch.read(kMetricsFile), "");
-  MetricsLog next(scratch.path(), 1);
-  for (int time = 0; time < 2; ++time) next.add(StepMetrics{1, {{"loss", 0.25}, {"auc", 1}}});
+  output::MetricsLog(scratch.path(), 0).add({{1}, 10, 0.5, 2}, true);
+  EXPECT_EQ(scratch.read(output::kMetricsFile), "");
+  output::MetricsLog next(scratch.path(), 1);
+  for (int time = 0; time < 2; ++time) next.add(checkpoint::StepMetrics{1, {{"loss", 0.25}, {"auc", 1}}});
   next.flush();
-  EXPECT_EQ(scratch.read(kMetricsFile),
+  EXPECT_EQ(scratch.read(output::kMetricsFile),
             R"({"step": 1, "loss": 0.5, "samples": 10, "gradient_norm": 2, "valid": {"loss": 0.25, "auc": 1}}
 )");
 }
 
 TEST(TrainingMeter, LeavesOutWarmUpAndRecoveries) {
   using namespace std::chrono_literals;
-  TrainingMeter meter(0, 8);
+  output::TrainingMeter meter(0, 8);
   meter.restart(Moment(0s), 0);
   meter.record(Moment(9s), 1, 100, 0);
   meter.record(Moment(10s), 2, 200, 0);
@@ -238,8 +242,8 @@ TEST(TrainingMeter, LeavesOutWarmUpAndRecoveries) {
 }
 
 TEST(ClockText, ShowsHoursOnlyIfThereAreAny) {
-  EXPECT_EQ(clock_text(59.6), "1:00");
-  EXPECT_EQ(clock_text(3700), "1:01:40");
+  EXPECT_EQ(output::clock_text(59.6), "1:00");
+  EXPECT_EQ(output::clock_text(3700), "1:01:40");
 }
 
 }  // namespace

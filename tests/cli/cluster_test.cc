@@ -287,7 +287,7 @@ TEST_F(Cluster, RefusesWhatIsBadAndGoesOnTraining) {
   const SocketAddress target = SocketAddress::resolve(address);
   for (const std::string& noise : {std::string("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"),
                                    std::string("\x05"), std::string(1 << 16, '\xff')}) {
-    const Descriptor browser(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const storage::Descriptor browser(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     ASSERT_EQ(connect(browser.get(), target.get(), target.size()), 0);
     send(browser.get(), noise.data(), noise.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   }

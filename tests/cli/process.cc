@@ -64,8 +64,8 @@ Process::Process(const Scratch& scratch, const Words& arguments, sighandler_t on
   Words command = Words{LOCKSTEP_PROGRAM} + arguments;
   std::vector<char*> words(command.size() + 1);
   std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
-  const Descriptor out(open(streams_.write("out", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  const Descriptor err(open(streams_.write("err", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  const storage::Descriptor out(open(streams_.write("out", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  const storage::Descriptor err(open(streams_.write("err", "").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   const std::string folder = scratch.path();
   setenv("LOCKSTEP_CACHE_DIR", scratch.path("cache").c_str(), 1);
 

@@ -154,10 +154,10 @@ class Cluster {
     await<event::Stepped>([&](const auto& stepped) { return stepped.progress.step >= step; });
   }
 
-  Checkpoint await_end() {
+  checkpoint::Checkpoint await_end() {
     const auto ended = await<event::Ended>();
     if (ended.error) throw Error(*ended.error);
-    return ended.checkpoint.value_or(Checkpoint{});
+    return ended.checkpoint.value_or(checkpoint::Checkpoint{});
   }
 
   template <class Event>
@@ -261,7 +261,7 @@ TEST(RealCluster, IsResizedWithoutRedoingAStepAndGivesAnotherProcessorNoLanes) {
   cluster.add_worker("-of-another-kind");
   cluster.coordinator().tell(JobDriver::Resize{2});
   const auto grown = cluster.await<event::Began>();
-  EXPECT_TRUE(grown.workers == 2 && grown.slots_moved == kSlots / 2 && !grown.recovery &&
+  EXPECT_TRUE(grown.workers == 2 && grown.slots_moved == tables::kSlots / 2 && !grown.recovery &&
               grown.steps_redone == 0);
 
   const auto times =
@@ -271,12 +271,12 @@ TEST(RealCluster, IsResizedWithoutRedoingAStepAndGivesAnotherProcessorNoLanes) {
 
   cluster.coordinator().tell(JobDriver::Resize{1});
   const auto shrunk = cluster.await<event::Began>();
-  EXPECT_TRUE(shrunk.workers == 1 && shrunk.slots_moved == kSlots / 2 && !shrunk.recovery &&
+  EXPECT_TRUE(shrunk.workers == 1 && shrunk.slots_moved == tables::kSlots / 2 && !shrunk.recovery &&
               shrunk.steps_redone == 0);
   EXPECT_EQ(cluster.await<event::WorkerLeft>().name, "worker-1");
   cluster.await_step(shrunk.step + 5);
   cluster.coordinator().tell(JobDriver::Stop{});
-  const Checkpoint stopped = cluster.await_end();
+  const checkpoint::Checkpoint stopped = cluster.await_end();
   EXPECT_EQ(stopped.fingerprint, undisturbed(stopped.progress.step));
 }
 
@@ -369,7 +369,7 @@ TEST(RealCluster, BeginsWithBothCopiesThoughAWorkerWasLostWhileItStarted) {
   cluster.await<event::WorkerJoined>([](const auto& joined) { return joined.name == "worker-2"; });
   cluster.kill(0);
   release.set_value();
-  EXPECT_EQ(cluster.await<event::Began>().slots_moved, kSlots);
+  EXPECT_EQ(cluster.await<event::Began>().slots_moved, tables::kSlots);
   cluster.await_end();
   EXPECT_EQ(cluster.count<event::Began>(), 1);
 }

@@ -30,7 +30,7 @@ class OneThread final : public Runtime {
     return std::make_unique<Queue>(loop);
   }
   std::uint64_t random() override { return 0; }
-  Files& files() override { return loop.files(); }
+  storage::Files& files() override { return loop.files(); }
 
  private:
   struct Queue final : WorkQueue {
@@ -40,7 +40,7 @@ class OneThread final : public Runtime {
   };
 };
 
-Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {
+checkpoint::Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {
   OneThread runtime;
   const Token token = Token::generate();
   Engine on_host(runtime, cpu_kernels(), 1);
@@ -69,10 +69,10 @@ Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {
   }
   runtime.loop.run();
   if (ended.error) throw Error(*ended.error);
-  return ended.checkpoint.value_or(Checkpoint{});
+  return ended.checkpoint.value_or(checkpoint::Checkpoint{});
 }
 
-Checkpoint train(const JobOrder& order, const std::shared_ptr<Kernels>& kernels) {
+checkpoint::Checkpoint train(const JobOrder& order, const std::shared_ptr<Kernels>& kernels) {
   return train(order, DeviceGroup({kernels}));
 }
 
@@ -136,7 +136,7 @@ class GpuCluster : public ::testing::TestWithParam<Case> {
 
 TEST_P(GpuCluster, GivesTheSameBitsOnAnyWorkersAndFollowsTheCpu) {
   constexpr int kSteps = 10;
-  const Checkpoint alone = train(order(kSteps, 1, "sharded"), kernels_);
+  const checkpoint::Checkpoint alone = train(order(kSteps, 1, "sharded"), kernels_);
   ASSERT_EQ(alone.progress.updates, kSteps);
   EXPECT_EQ(train(order(kSteps, 3, "sharded"), kernels_).fingerprint, alone.fingerprint);
 
@@ -157,7 +157,7 @@ TEST_P(GpuTables, GiveTheSameBitsInTheHostsMemory) {
       {"tables.min_count=3"}, {"tables.expire_after=2"}, {"tables.max_rows=900"}, {"train.staleness=1"}};
   for (std::vector<Override> changes : {std::vector<Override>(), bounded}) {
     const Hash128 on_device = train(order(10, 1, "sharded", changes), kernels_).fingerprint;
-    const Checkpoint halfway = train(order(5, 2, "sharded", changes), kernels_);
+    const checkpoint::Checkpoint halfway = train(order(5, 2, "sharded", changes), kernels_);
     changes.insert(changes.end(), {{"tables.memory=host"}, {"cluster.replicas=2"}});
     EXPECT_EQ(train(order(10, 1, "sharded", changes), kernels_).fingerprint, on_device);
     JobOrder resumed = order(10, 3, "sharded", changes);
@@ -189,7 +189,7 @@ using GpuCheckpoint = GpuCluster;
 TEST_P(GpuCheckpoint, ThatNamesOnlyTheModelOfGpuResumesAndThenNamesTheLibraryToo) {
   const std::shared_ptr<Kernels> kernels = testing::cuda_kernels_on_host();
   ASSERT_NE(kernels->processor(), kernels->device().processor());
-  Checkpoint earlier = train(order(2, 1, "sharded"), kernels);
+  checkpoint::Checkpoint earlier = train(order(2, 1, "sharded"), kernels);
   earlier.processor = kernels->device().processor();
   JobOrder resumed = order(4, 1, "sharded", {{"cluster.mixed=false"}});
   resumed.checkpoint = earlier;
@@ -202,11 +202,11 @@ INSTANTIATE_TEST_SUITE_P(Stored, GpuCheckpoint, ::testing::Values(Case{"fenced",
 TEST(GpuShard, HoldsMoreRowsInTheHostsMemoryThanTheDeviceCould) {
   constexpr std::size_t kWidth = 1024;
   constexpr std::size_t kRows = 512;
-  const auto fill = [&](TableMemory memory) {
+  const auto fill = [&](tables::TableMemory memory) {
     const std::shared_ptr<Kernels> kernels = testing::fenced_cuda_kernels();
-    const Optimizer adam({.rate = 1, .epsilon = 1}, WeightKind::kTable, 1);
+    const optimizers::Optimizer adam({.rate = 1, .epsilon = 1}, optimizers::WeightKind::kTable, 1);
     Shard shard({kernels, {.tables = {{"rows", kWidth}}}, 0, adam, adam, {}, {.memory = memory}});
-    shard.seed(SlotSet().set());
+    shard.seed(tables::SlotSet().set());
     for (std::uint64_t step = 0; step < 16; ++step) {
       const auto ids = Array<std::uint64_t>::allocate(kRows);
       std::iota(ids.begin(), ids.end(), step * kRows);
@@ -216,8 +216,8 @@ TEST(GpuShard, HoldsMoreRowsInTheHostsMemoryThanTheDeviceCould) {
     }
     return kernels->device().download(shard.rows(0, Array<std::uint64_t>::filled(1, 0)))[0];
   };
-  EXPECT_LT(fill(TableMemory::kHost), 0);
-  EXPECT_THROW(fill(TableMemory::kDevice), std::bad_alloc);
+  EXPECT_LT(fill(tables::TableMemory::kHost), 0);
+  EXPECT_THROW(fill(tables::TableMemory::kDevice), std::bad_alloc);
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -24,9 +24,9 @@ message::Verdict verdict_to(std::uint64_t step) { return {{step}}; }
 
 // It holds every slot of one parity, or with `parity` 2, all.
 Fenced report(size_t parity, std::uint64_t step, std::uint64_t reach, std::uint32_t generation = 4) {
-  SlotSet held;
-  for (size_t slot = 0; slot < kSlots; ++slot) held[slot] = parity == 2 || slot % 2 == parity;
-  return {.shards = {{0, step, reach, slot_list(held)}},
+  tables::SlotSet held;
+  for (size_t slot = 0; slot < tables::kSlots; ++slot) held[slot] = parity == 2 || slot % 2 == parity;
+  return {.shards = {{0, step, reach, tables::slot_list(held)}},
           .job = {generation, generation, {step}, {verdict_to(step - 1), verdict_to(step)}}};
 }
 

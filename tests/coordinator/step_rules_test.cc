@@ -24,8 +24,8 @@ TEST(ShareLanes, GivesEveryLaneOnceAndEvenly) {
   }
 }
 
-ExactSum sum_of(float value) {
-  ExactSum sum;
+numeric::ExactSum sum_of(float value) {
+  numeric::ExactSum sum;
   sum.add({&value, 1});
   return sum;
 }

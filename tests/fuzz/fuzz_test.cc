@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "base/storage/files.h"
-#include "tests/simulator/dice.h"
 #include "tests/fuzz/targets.h"
+#include "tests/simulator/dice.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -51,7 +51,7 @@ TEST(Fuzz, WhatOnceBrokeATargetNoLongerDoes) {
        std::filesystem::directory_iterator(LOCKSTEP_SOURCE "/tests/fuzz/found")) {
     const auto target = std::ranges::find(targets, path.extension().string().substr(1), &Target::name);
     ASSERT_NE(target, targets.end()) << path;
-    EXPECT_NO_THROW(target->run(real_files().map(path).text())) << path;
+    EXPECT_NO_THROW(target->run(storage::real_files().map(path).text())) << path;
   }
 }
 

@@ -100,7 +100,7 @@ std::vector<std::string> job_seeds() {
   for (const char* folder : {LOCKSTEP_SOURCE "/examples", LOCKSTEP_SOURCE "/bench/jobs"}) {
     for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder)) {
       if (path.extension() != ".toml") continue;
-      const std::string text(real_files().map(path).text());
+      const std::string text(storage::real_files().map(path).text());
       texts.push_back(text);
       texts.push_back(job_as_toml(parse_stored_job(text, "job.toml")));
     }

@@ -209,7 +209,7 @@ TEST_F(JobTest, WordsReachTheirEnumsInAnyLetterCase) {
   EXPECT_EQ(job.name, "job");
   EXPECT_EQ(job.model.kind, ModelKind::kDlrm);
   EXPECT_EQ(job.optimizer.kind, "rowwise_adagrad");
-  EXPECT_EQ(job.optimizer.schedule, Schedule::kLinear);
+  EXPECT_EQ(job.optimizer.schedule, optimizers::Schedule::kLinear);
   EXPECT_EQ(job.data.task, TaskKind::kRegression);
   EXPECT_EQ(job.data.format, "libsvm");
   EXPECT_EQ(job.cluster.stall_after, 90s);
@@ -350,18 +350,18 @@ TEST_F(JobTest, TablesInheritWhatTheirOptimizerCanUse) {
       kLeast + std::string(
                    "optimizer = {kind = 'adam', rate = 0.75, betas = [0.5, 0.25], clip = 2, "
                    "weight_decay = 0.375, warmup = 9, schedule = 'linear', final_rate = 0.1875}");
-  const OptimizerSettings same = read(text, {"optimizer.tables.kind=Adam"}).table_optimizer;
+  const optimizers::OptimizerSettings same = read(text, {"optimizer.tables.kind=Adam"}).table_optimizer;
   EXPECT_EQ(same.rate, 0.75);
   EXPECT_EQ(same.betas[1], 0.25);
   EXPECT_EQ(same.weight_decay, 0.375);
   EXPECT_EQ(same.final_rate, 0.1875);
   EXPECT_EQ(same.clip, 0) << "which leaves the tables under the one clip";
 
-  const OptimizerSettings other = read(text, {"optimizer.tables.kind=adagrad"}).table_optimizer;
+  const optimizers::OptimizerSettings other = read(text, {"optimizer.tables.kind=adagrad"}).table_optimizer;
   EXPECT_NE(other.rate, 0.75);
   EXPECT_NE(other.weight_decay, 0.375);
   EXPECT_EQ(other.warmup, 9);
-  EXPECT_EQ(other.schedule, Schedule::kLinear);
+  EXPECT_EQ(other.schedule, optimizers::Schedule::kLinear);
   EXPECT_DOUBLE_EQ(other.final_rate, other.rate / 4);
   EXPECT_EQ(read(text, {"optimizer.tables.final_rate=0"}).table_optimizer.final_rate, 0);
 }

@@ -29,7 +29,8 @@ void widen(double& largest, const Array<float>& expected, const float* actual) {
 }
 
 Differences compare(const std::string& name, const Words& changes = {}, const std::string& job = "job") {
-  const SafetensorsFile expected(real_files(), kFolder + ("expected/" + name) + ".safetensors");
+  const checkpoint::SafetensorsFile expected(storage::real_files(),
+                                             kFolder + ("expected/" + name) + ".safetensors");
   const Scratch scratch;
   Words command = {"run", kFolder + job + ".toml", "--out", "out"};
   for (const std::string& assignment : lines_of(expected.metadata("settings")) + changes)
@@ -41,14 +42,14 @@ Differences compare(const std::string& name, const Words& changes = {}, const st
   for (const std::string& line : lines_of(scratch.read("out/metrics.jsonl")))
     losses.push_back(Json::parse(line).at("loss"));
   widen(largest.loss, expected.floats("losses", {losses.size()}), losses.data());
-  const StoredModel model = read_model_file(real_files(), scratch.path("out/model.safetensors"));
+  const StoredModel model = read_model_file(storage::real_files(), scratch.path("out/model.safetensors"));
   const Array<float> dense = model.dense();
   for (const Parameter& parameter : model.graph->weights.parameters)
     widen(largest.weight, expected.floats(parameter.name, parameter.shape), &dense[parameter.offset]);
-  for (const StoredTable& table : model.tables) {
+  for (const model_file::StoredTable& table : model.tables) {
     std::vector<std::uint64_t> ids(table.size());
     std::vector<float> rows(table.size() * table.width());
-    StoredTable::Reader(table).read(ids, rows.data());
+    model_file::StoredTable::Reader(table).read(ids, rows.data());
     widen(largest.weight, expected.floats("embedding.rows", {table.size(), table.width()}), rows.data());
   }
   std::cout << name << ": losses differ by " << largest.loss << ", weights by " << largest.weight << '\n';

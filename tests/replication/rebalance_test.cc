@@ -12,15 +12,15 @@ using std::size_t;
 // Makes the members hold what the plan says, drops those beyond `owners`, and returns the moves.
 size_t rebalance(std::vector<Holder>& members, size_t owners, size_t replicas) {
   const SlotPlan plan = place_evenly(members, owners, replicas);
-  const Placement placement(owners, plan.owners, plan.copies, 0);
-  for (size_t slot = 0; slot < kSlots; ++slot) {
-    EXPECT_TRUE(plan.sources[slot] == Placement::kNobody || members[plan.sources[slot]].held[slot]);
-    EXPECT_EQ(plan.copies[slot] != Placement::kNobody, replicas == 2 && owners > 1);
+  const tables::Placement placement(owners, plan.owners, plan.copies, 0);
+  for (size_t slot = 0; slot < tables::kSlots; ++slot) {
+    EXPECT_TRUE(plan.sources[slot] == tables::Placement::kNobody || members[plan.sources[slot]].held[slot]);
+    EXPECT_EQ(plan.copies[slot] != tables::Placement::kNobody, replicas == 2 && owners > 1);
   }
   members.resize(owners);
   for (size_t rank = 0; rank < owners; ++rank) {
     members[rank] = {members[rank].host, placement.held_by(rank), placement.owned_by(rank)};
-    EXPECT_LE(members[rank].owned.count() - kSlots / owners, 1U);
+    EXPECT_LE(members[rank].owned.count() - tables::kSlots / owners, 1U);
   }
   return plan.moves;
 }
@@ -47,7 +47,7 @@ TEST(Rebalance, MovesOnlyWhatANewcomerTakesOrALeaverHeld) {
       ASSERT_LE(moves, replicas == 1 ? needed : needed + needed / 4)
           << replicas << " replicas, change " << change;
       for (const Holder& member : members)
-        ASSERT_LE(member.held.count(), replicas * kSlots / members.size() * 3 / 2);
+        ASSERT_LE(member.held.count(), replicas * tables::kSlots / members.size() * 3 / 2);
     }
   }
 }
@@ -71,7 +71,7 @@ TEST(Rebalance, AfterADeathTheCopiesServeAndTheSuccessorTakesNoMoreThanWasLost) 
   const size_t lost = members[2].held.count();
   members[2] = {};
   const SlotPlan as_held = place_as_held(members).value_or(SlotPlan{});
-  const Placement placement(5, as_held.owners, as_held.copies, 0);
+  const tables::Placement placement(5, as_held.owners, as_held.copies, 0);
   for (size_t rank = 0; rank < 5; ++rank) {
     EXPECT_EQ(placement.held_by(rank), members[rank].held);
     members[rank].owned = placement.owned_by(rank);

@@ -5,11 +5,12 @@
 namespace lockstep::replication {
 namespace {
 
-const SlotSet kLow = ~SlotSet() >> (kSlots / 2);
-const SlotSet kHigh = ~kLow;
+const tables::SlotSet kLow = ~tables::SlotSet() >> (tables::kSlots / 2);
+const tables::SlotSet kHigh = ~kLow;
 
-message::ShardReport shard(std::uint64_t id, std::uint64_t step, std::uint64_t reach, const SlotSet& held) {
-  return {id, step, reach, slot_list(held)};
+message::ShardReport shard(std::uint64_t id, std::uint64_t step, std::uint64_t reach,
+                           const tables::SlotSet& held) {
+  return {id, step, reach, tables::slot_list(held)};
 }
 
 Recovery recover(const std::vector<KnownShard>& shards,
@@ -36,7 +37,7 @@ TEST(Recovery, PassesOverAStepAtWhichSomeSlotHasNoHolder) {
       recover({{1}}, {{shard(1, 4, 4, kLow)}, {shard(1, 4, 4, kHigh)}, {shard(1, 5, 5, kHigh)}});
   EXPECT_TRUE(recovery.is_complete);
   EXPECT_EQ(recovery.steps.at(0).step, 4);
-  EXPECT_EQ(recovery.usable, (std::map<PeerId, SlotSet>{{0, kLow}, {1, kHigh}}));
+  EXPECT_EQ(recovery.usable, (std::map<PeerId, tables::SlotSet>{{0, kLow}, {1, kHigh}}));
 }
 
 TEST(Recovery, UsesOnlySlotsThatHaveEveryShardAtItsStep) {
@@ -46,7 +47,7 @@ TEST(Recovery, UsesOnlySlotsThatHaveEveryShardAtItsStep) {
                                                      {shard(1, 5, 5, kHigh)},
                                                      {shard(1, 5, 5, kLow), shard(2, 7, 0, kLow)}});
   EXPECT_FALSE(recovery.is_complete);
-  EXPECT_EQ(recovery.usable, (std::map<PeerId, SlotSet>{{0, kLow}, {3, kLow}}));
+  EXPECT_EQ(recovery.usable, (std::map<PeerId, tables::SlotSet>{{0, kLow}, {3, kLow}}));
   EXPECT_EQ(recovery.steps.at(1).step, 9);
 }
 

@@ -15,7 +15,7 @@ std::string parent_of(const std::string& path) { return path.substr(0, path.rfin
 
 }  // namespace
 
-class Disk::Writer final : public FileWriter {
+class Disk::Writer final : public storage::FileWriter {
  public:
   Writer(Disk& disk, Guard guard, std::string path, std::shared_ptr<File> file)
       : disk_(disk), guard_(std::move(guard)), path_(std::move(path)), file_(std::move(file)) {}
@@ -45,7 +45,7 @@ class Disk::Writer final : public FileWriter {
   std::shared_ptr<File> file_;
 };
 
-class Disk::Mount final : public Files {
+class Disk::Mount final : public storage::Files {
  public:
   Mount(Disk& disk, std::size_t host, Guard guard)
       : disk_(disk),
@@ -56,7 +56,7 @@ class Disk::Mount final : public Files {
           if (guard) guard(path);
         }) {}
 
-  std::unique_ptr<FileWriter> create(const std::string& path) override {
+  std::unique_ptr<storage::FileWriter> create(const std::string& path) override {
     guard_(path);
     if (!is_folder(parent_of(path))) throw refusal(ENOENT, "create", path);
     if (is_folder(path)) throw refusal(EISDIR, "create", path);
@@ -146,7 +146,7 @@ class Disk::Mount final : public Files {
   Guard guard_;
 };
 
-std::unique_ptr<Files> Disk::mount(std::size_t host, Guard guard) {
+std::unique_ptr<storage::Files> Disk::mount(std::size_t host, Guard guard) {
   return std::make_unique<Mount>(*this, host, std::move(guard));
 }
 

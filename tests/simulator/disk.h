@@ -20,7 +20,7 @@ class Disk {
   explicit Disk(Scheduler& scheduler) : scheduler_(scheduler) {}
 
   // The disk as one host sees it. It must not outlive this.
-  std::unique_ptr<Files> mount(std::size_t host, Guard guard = {});
+  std::unique_ptr<storage::Files> mount(std::size_t host, Guard guard = {});
 
   void lose_power(std::size_t host);
   // While it is full, nothing can be created, and an append stops part of the way.

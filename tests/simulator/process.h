@@ -20,7 +20,7 @@ class Process final : public Runtime {
   void post(Task task) override;
   void after(Duration delay, Task task) override;
   std::unique_ptr<WorkQueue> make_queue(const std::string& name) override;
-  Files& files() override { return *files_; }
+  storage::Files& files() override { return *files_; }
   std::uint64_t random() override { return scheduler_.dice().next(); }
 
   const std::string& name() const { return name_; }
@@ -55,7 +55,7 @@ class Process final : public Runtime {
   Scheduler& scheduler_;
   std::string name_;
   std::size_t host_;
-  std::unique_ptr<Files> files_;
+  std::unique_ptr<storage::Files> files_;
   std::deque<Task> mailbox_;
   std::vector<std::shared_ptr<Thread>> threads_;
   bool actors_awake_ = false;

@@ -41,14 +41,14 @@ inline std::vector<std::uint64_t> ids_of_step(std::uint64_t step) {
 }
 
 inline Array<std::uint64_t> held_ids(const Shard& shard, std::vector<std::uint64_t> ids) {
-  std::erase_if(ids, [&](std::uint64_t id) { return !shard.held()[slot_of(id)]; });
+  std::erase_if(ids, [&](std::uint64_t id) { return !shard.held()[tables::slot_of(id)]; });
   return Array<std::uint64_t>::copy_of(ids);
 }
 
 // The shard's share of a gradient that depends only on the step.
 inline ParameterSlice gradient_for(const Shard& shard, std::uint64_t step) {
   ParameterSlice gradient;
-  for (const DenseRange range : dense_ranges(shard.held(), shard.setup().layout.dense_size)) {
+  for (const tables::DenseRange range : tables::dense_ranges(shard.held(), shard.setup().layout.dense_size)) {
     const DensePiece& piece =
         gradient.dense.emplace_back(DensePiece{range.first, Array<float>::allocate(range.size)});
     for (size_t i = 0; i < range.size; ++i) piece.values[i] = slope(step + range.first + i);
@@ -76,19 +76,19 @@ inline GradientMeasures train(const Shards& shards, std::uint64_t step, bool ski
 }
 
 // Dealt out in short runs, as they lie after many moves.
-inline SlotSet slots_of(size_t owner, size_t owners) {
-  SlotSet slots;
-  for (size_t slot = 0; slot < kSlots; ++slot) slots[slot] = slot / 100 % owners == owner;
+inline tables::SlotSet slots_of(size_t owner, size_t owners) {
+  tables::SlotSet slots;
+  for (size_t slot = 0; slot < tables::kSlots; ++slot) slots[slot] = slot / 100 % owners == owner;
   return slots;
 }
 
 class StoreTest : public ::testing::Test {
  protected:
   std::shared_ptr<Shard> empty_shard(const char* kind = "adam") const {
-    const OptimizerSettings settings{.kind = kind, .rate = 0.1, .epsilon = 1e-8};
-    return std::make_shared<Shard>(Shard::Setup{cpu_kernels(), layout_, 5,
-                                                Optimizer(settings, WeightKind::kDense, 9),
-                                                Optimizer(settings, WeightKind::kTable, 9), staleness_});
+    const optimizers::OptimizerSettings settings{.kind = kind, .rate = 0.1, .epsilon = 1e-8};
+    return std::make_shared<Shard>(Shard::Setup{
+        cpu_kernels(), layout_, 5, optimizers::Optimizer(settings, optimizers::WeightKind::kDense, 9),
+        optimizers::Optimizer(settings, optimizers::WeightKind::kTable, 9), staleness_});
   }
 
   Shards new_shards(size_t owners) const {
@@ -101,7 +101,8 @@ class StoreTest : public ::testing::Test {
   Shards restored(size_t owners, const std::string& folder, const char* kind = "adam") const {
     Shards shards;
     for (size_t owner = 0; owner < owners; ++owner)
-      restore_shard(*shards.emplace_back(empty_shard(kind)), slots_of(owner, owners), files_, folder);
+      checkpoint::restore_shard(*shards.emplace_back(empty_shard(kind)), slots_of(owner, owners), files_,
+                                folder);
     return shards;
   }
 
@@ -111,13 +112,14 @@ class StoreTest : public ::testing::Test {
     return shards;
   }
 
-  Checkpoint save(const Shards& shards, std::uint64_t step, std::uint64_t keep = 100,
-                  std::optional<ValidationRecord> validation = {}) const {
-    Checkpoint checkpoint{
+  checkpoint::Checkpoint save(const Shards& shards, std::uint64_t step, std::uint64_t keep = 100,
+                              std::optional<checkpoint::ValidationRecord> validation = {}) const {
+    checkpoint::Checkpoint checkpoint{
         checkpoints_.draft_folder(step, 0), {step, 2, 1, 0.1, 7}, "job", "model", {1, 2}, "cpu"};
     for (const auto& shard : shards) {
-      const SavedShard saved = save_shard(*Snapshot::take(shard, shard->held()), files_, checkpoint.folder,
-                                          checkpoint.shards.size(), shards.size());
+      const checkpoint::SavedShard saved =
+          checkpoint::save_shard(*Snapshot::take(shard, shard->held()), files_, checkpoint.folder,
+                                 checkpoint.shards.size(), shards.size());
       checkpoint.shards.push_back(saved.record);
       checkpoint.fingerprint += saved.fingerprint;
     }
@@ -125,13 +127,14 @@ class StoreTest : public ::testing::Test {
     return checkpoints_.publish(checkpoint, keep);
   }
 
-  std::string model_bytes(const Checkpoint& checkpoint) const {
-    write_model_file(files_, weights_of(files_, checkpoint, layout_), scratch_.path("model"));
+  std::string model_bytes(const checkpoint::Checkpoint& checkpoint) const {
+    model_file::write_model_file(files_, model_file::weights_of(files_, checkpoint, layout_),
+                                 scratch_.path("model"));
     return scratch_.read("model");
   }
 
-  StoredWeights read_weights(const std::string& path) const {
-    return weights_of(files_, WeightFiles(files_, path), layout_);
+  model_file::StoredWeights read_weights(const std::string& path) const {
+    return model_file::weights_of(files_, model_file::WeightFiles(files_, path), layout_);
   }
 
   std::string error_of_model(const std::string& bytes) const {
@@ -139,8 +142,8 @@ class StoreTest : public ::testing::Test {
   }
 
   testing::Scratch scratch_;
-  Files& files_ = real_files();
-  CheckpointDir checkpoints_{files_, scratch_.path()};
+  storage::Files& files_ = storage::real_files();
+  checkpoint::CheckpointDir checkpoints_{files_, scratch_.path()};
   WeightLayout layout_ = small_layout();
   Staleness staleness_;
   std::vector<std::string> warnings_;

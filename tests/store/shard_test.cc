@@ -20,7 +20,7 @@ std::map<std::pair<size_t, std::uint64_t>, std::vector<float>> all_weights(const
   std::iota(all_ids.begin(), all_ids.end(), UINT64_MAX);
   for (const auto& shard : shards) {
     const WeightLayout& layout = shard->setup().layout;
-    for (const DenseRange range : dense_ranges(shard->held(), layout.dense_size)) {
+    for (const tables::DenseRange range : tables::dense_ranges(shard->held(), layout.dense_size)) {
       const Array<float> dense = shard->dense_weights(range, age);
       for (size_t i = 0; i < range.size; ++i) weights[{layout.tables.size(), range.first + i}] = {dense[i]};
     }
@@ -60,7 +60,7 @@ TEST_F(StoreTest, OldWeightsSurviveCommitsSkipsCheckpointsAndMoves) {
     EXPECT_EQ(history.back() == history[history.size() - 2], step == 3);
     if (step % 3 == 1) shards = restored(2 + step % 4, save(shards, step).folder);
     if (step % 3 == 2) {
-      const SlotSet moving = shards[0]->held() & slots_of(0, 4);
+      const tables::SlotSet moving = shards[0]->held() & slots_of(0, 4);
       shards[1]->unpack(moving, shards[0]->pack(moving));
       shards[1]->keep_only(shards[1]->held());
       shards[0]->keep_only(shards[0]->held() & ~moving);
@@ -76,7 +76,7 @@ TEST_F(StoreTest, SlotsThatLeaveAndReturnTrainAlike) {
   for (std::uint64_t step = 2; step < 8; ++step) {
     Shard& from = *moved[step % 2];
     Shard& to = *moved[1 - step % 2];
-    const SlotSet moving = from.held() & ~slots_of(step % 3, 3 + step);
+    const tables::SlotSet moving = from.held() & ~slots_of(step % 3, 3 + step);
     to.unpack(moving, from.pack(moving));
     to.keep_only(to.held());
     from.keep_only(from.held() & ~moving);
@@ -93,19 +93,21 @@ TEST_F(StoreTest, ASnapshotIsWrittenAsItWasTakenWhileCommitsGoOn) {
   staleness_.steps = 1;
   const Shards shards = trained(1);
   for (std::uint64_t step = 2; step < 62; step += 3) {
-    const ShardRecord undisturbed = save(shards, step).shards[0];
+    const checkpoint::ShardRecord undisturbed = save(shards, step).shards[0];
     const std::shared_ptr<Snapshot> snapshot = Snapshot::take(shards[0], shards[0]->held());
     if (step % 2 == 0) train(shards, step);
     std::thread trainer([&] {
       for (const std::uint64_t later : {step + 1, step + 2}) train(shards, later);
     });
-    const SavedShard saved = save_shard(*snapshot, files_, scratch_.path("during"), 0, 1);
+    const checkpoint::SavedShard saved =
+        checkpoint::save_shard(*snapshot, files_, scratch_.path("during"), 0, 1);
     trainer.join();
     ASSERT_EQ(saved.record.checksum, undisturbed.checksum) << step;
   }
   const std::shared_ptr<Snapshot> overtaken = Snapshot::take(shards[0], shards[0]->held());
   shards[0]->keep_only(slots_of(0, 2));
-  expect_words(error_of([&] { save_shard(*overtaken, files_, scratch_.path("during"), 0, 1); }), "moved on");
+  expect_words(error_of([&] { checkpoint::save_shard(*overtaken, files_, scratch_.path("during"), 0, 1); }),
+               "moved on");
 }
 
 }  // namespace

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "base/storage/descriptor.h"
 #include "base/error.h"
+#include "base/storage/descriptor.h"
 #include "transport/tls/token.h"
 
 namespace lockstep::testing {
@@ -22,8 +22,8 @@ class Child {
   Child(std::vector<std::string> command, const Token& token) {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) throw os_failure("create", "a pipe");
-    const Descriptor reading(ends[0]);
-    const Descriptor writing(ends[1]);
+    const storage::Descriptor reading(ends[0]);
+    const storage::Descriptor writing(ends[1]);
     const std::string& secret = token.text();
     if (write(writing.get(), secret.data(), secret.size()) < 0) throw os_failure("write", "a pipe");
     std::vector<char*> arguments(command.size() + 1);

@@ -308,8 +308,9 @@ TEST_F(UcxLinkTest, ALatePeerWritesIntoNoOtherFile) {
   const Scratch scratch;
   const std::string content(std::size_t{2} << 20, '\0');
   const std::string path = scratch.write("file", content);
-  std::vector<Descriptor> copies(16);
-  for (Descriptor& copy : copies) copy = Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  std::vector<storage::Descriptor> copies(16);
+  for (storage::Descriptor& copy : copies)
+    copy = storage::Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC));
   late->connect(offer);
   run_for(5ms);
   EXPECT_TRUE(scratch.read("file") == content);

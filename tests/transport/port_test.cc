@@ -19,16 +19,16 @@ using ::testing::HasSubstr;
 
 class PortTest : public Nodes {
  protected:
-  static Descriptor plain_call(const std::string& address, const std::string& words = "") {
+  static storage::Descriptor plain_call(const std::string& address, const std::string& words = "") {
     const SocketAddress target = SocketAddress::resolve(address);
-    Descriptor socket(::socket(target.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    storage::Descriptor socket(::socket(target.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
     EXPECT_EQ(connect(socket.get(), target.get(), target.size()), 0);
     send(socket.get(), words.data(), words.size(), MSG_NOSIGNAL);
     return socket;
   }
 
   // All that comes before the far end hangs up.
-  std::string answer_to(const Descriptor& socket) {
+  std::string answer_to(const storage::Descriptor& socket) {
     std::string answer;
     run_until([&] {
       std::array<char, 4096> block{};
@@ -111,11 +111,12 @@ TEST_F(PortTest, AListenerWithACertificateInPlaceOfTheTokenHearsNothing) {
   ASSERT_EQ(SSL_CTX_use_cert_and_key(context.get(), certificate.get(), key.get(), nullptr, 1), 1);
   const std::unique_ptr<SSL, void (*)(SSL*)> impostor(SSL_new(context.get()), SSL_free);
 
-  const Descriptor port = open_port(SocketAddress::resolve(kAnyPort));
+  const storage::Descriptor port = open_port(SocketAddress::resolve(kAnyPort));
   client.call(SocketAddress::local_end(port.get()).text());
-  Descriptor socket;
-  run_until(
-      [&] { return (socket = Descriptor(accept4(port.get(), nullptr, nullptr, SOCK_NONBLOCK))).is_open(); });
+  storage::Descriptor socket;
+  run_until([&] {
+    return (socket = storage::Descriptor(accept4(port.get(), nullptr, nullptr, SOCK_NONBLOCK))).is_open();
+  });
   SSL_set_fd(impostor.get(), socket.get());
   run_until([&] {
     EXPECT_NE(SSL_accept(impostor.get()), 1);
@@ -181,7 +182,7 @@ TEST_F(PortTest, AProcessThatWasHeldUpBlamesNobody) {
 
 TEST_F(PortTest, ACallThatNamesAChildsKeyIsHandedOver) {
   CallForwarder forwarder(loop);
-  const Descriptor pipe = forwarder.take_far_end();
+  const storage::Descriptor pipe = forwarder.take_far_end();
   const Token key = token.derive("job-7", "salt");
   const Node parent(loop, token, {.forward = [&](const std::string& name, Call& call) {
                       if (name == "job-7") forwarder.forward(std::move(call));
@@ -210,7 +211,7 @@ TEST_F(PortTest, ACallThatNamesAChildsKeyIsHandedOver) {
 
 TEST_F(PortTest, DiallingFailsWithACause) {
   // Bound but not listening, so the port is this test's and refuses calls.
-  const Descriptor closed(socket(AF_INET, SOCK_STREAM, 0));
+  const storage::Descriptor closed(socket(AF_INET, SOCK_STREAM, 0));
   const SocketAddress any = SocketAddress::resolve(kAnyPort);
   ASSERT_EQ(bind(closed.get(), any.get(), any.size()), 0);
   address = SocketAddress::local_end(closed.get()).text();

@@ -18,8 +18,8 @@ TEST(Token, ComesBackFromAFileOrAPipe) {
 
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
-  const Descriptor reading(ends[0]);
-  ASSERT_GT(write(Descriptor(ends[1]).get(), text.data(), text.size()), 0);
+  const storage::Descriptor reading(ends[0]);
+  ASSERT_GT(write(storage::Descriptor(ends[1]).get(), text.data(), text.size()), 0);
   EXPECT_EQ(Token::from_file("/dev/fd/" + std::to_string(reading.get())).text(), text);
 }
 

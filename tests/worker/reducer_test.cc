@@ -41,7 +41,7 @@ constexpr std::uint64_t kWindow = 1;
 struct PlainGradient {
   Floats dense;
   std::map<std::uint64_t, Floats> rows;
-  ExactSum loss;
+  numeric::ExactSum loss;
 
   bool operator==(const PlainGradient&) const = default;
 };
@@ -124,7 +124,7 @@ class RunningReducer {
     const WeightLayout layout{.dense_size = kOwners * kDenseBlock, .tables = {{"table", kRowWidth}}};
     return std::make_shared<Reducer>(
         loop_, [=](const Crashed& crashed) { stop_with(crashed.error.cause()); }, *queue_,
-        Reducer::Setup{cpu_kernels(), layout, Placement(kOwners, layout.dense_size), kLanes, kWindow},
+        Reducer::Setup{cpu_kernels(), layout, tables::Placement(kOwners, layout.dense_size), kLanes, kWindow},
         kFirstStep,
         [this](Reducer::Summed summed) {
           sums_.push_back(std::move(summed.push));

@@ -32,7 +32,7 @@ void send(Child& child, const Order& order) { child.send(pack(order)); }
 
 Role read_role() {
   if (!has_channel_to_parent()) throw bad_input({}, "only Lockstep itself starts this command");
-  return unpack<Role>(real_files().map(ChildProcess::kInputPath));
+  return unpack<Role>(storage::real_files().map(ChildProcess::kInputPath));
 }
 
 void report(const Report& report) { send_to_parent(pack(report)); }

@@ -15,7 +15,7 @@ annotation builtIn(struct) :Void;
 # The codec itself converts the struct, which has another shape in C++.
 
 annotation definedIn(struct) :Text;
-# This header already defines the struct, in the namespace lockstep, with the same members.
+# This header already defines the struct, in its folder's namespace, with the same members.
 
 annotation optional(field) :Void;
 # The list has one element or none, and becomes a std::optional.

@@ -128,7 +128,10 @@ class Generator:
     def full_name(self, node: Node) -> str:
         if "file" in node:
             return f"::{self.annotation(node, 'namespace')}"
-        if self.annotation(node, "definedIn") or self.annotation(node, "builtIn"):
+        if header := self.annotation(node, "definedIn"):
+            subfolders = header.split("/")[1:-1]  # Each has a namespace of its name.
+            return "::".join(["::lockstep", *subfolders, own_name(node)])
+        if self.annotation(node, "builtIn"):
             return f"::lockstep::{own_name(node)}"
         return f"{self.full_name(self.nodes[node['scopeId']])}::{own_name(node)}"
 

@@ -8,7 +8,7 @@ namespace lockstep {
 
 namespace asio = boost::asio;
 
-void BatchingSocket::adopt(Descriptor socket, int family, std::string already_read) {
+void BatchingSocket::adopt(storage::Descriptor socket, int family, std::string already_read) {
   const int on = 1;
   const int idle_seconds = 60;
   setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

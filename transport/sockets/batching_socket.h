@@ -19,7 +19,7 @@ class BatchingSocket : public boost::asio::ip::tcp::socket {
   explicit BatchingSocket(boost::asio::io_context& context) : boost::asio::ip::tcp::socket(context) {}
 
   // `already_read` is read first.
-  void adopt(Descriptor socket, int family, std::string already_read);
+  void adopt(storage::Descriptor socket, int family, std::string already_read);
 
   std::size_t read_some(boost::asio::mutable_buffer buffer, boost::system::error_code& code);
   std::size_t write_some(boost::asio::const_buffer buffer, boost::system::error_code& code);

@@ -29,8 +29,8 @@ CallForwarder::CallForwarder(EventLoop& loop) : loop_(loop) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw os_failure("create", "a socket");
-  near_end_ = Descriptor(ends[0]);
-  far_end_ = Descriptor(ends[1]);
+  near_end_ = storage::Descriptor(ends[0]);
+  far_end_ = storage::Descriptor(ends[1]);
 }
 
 void CallForwarder::forward(Call call) {
@@ -69,7 +69,7 @@ void CallReceiver::receive() {
   if (rights == nullptr) return;
   int socket = -1;
   std::memcpy(&socket, CMSG_DATA(rights), sizeof socket);
-  on_call_({Descriptor(socket), hello.substr(0, static_cast<std::size_t>(size))});
+  on_call_({storage::Descriptor(socket), hello.substr(0, static_cast<std::size_t>(size))});
 }
 
 }  // namespace lockstep

@@ -16,7 +16,7 @@ class CallForwarder {
   explicit CallForwarder(EventLoop& loop);
 
   // For the child's CallReceiver. It can be taken once.
-  Descriptor take_far_end() { return std::move(far_end_); }
+  storage::Descriptor take_far_end() { return std::move(far_end_); }
   // It never blocks. If the child has left too many calls waiting, the oldest is dropped.
   void forward(Call call);
 
@@ -24,8 +24,8 @@ class CallForwarder {
   void send_waiting();
 
   EventLoop& loop_;
-  Descriptor near_end_;
-  Descriptor far_end_;
+  storage::Descriptor near_end_;
+  storage::Descriptor far_end_;
   std::deque<Call> waiting_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };

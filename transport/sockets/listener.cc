@@ -22,8 +22,8 @@ std::size_t size_of_record(const std::string& start) {
 
 }  // namespace
 
-Descriptor open_port(const SocketAddress& address) {
-  Descriptor socket = address.listen();
+storage::Descriptor open_port(const SocketAddress& address) {
+  storage::Descriptor socket = address.listen();
   if (socket.is_open()) return socket;
   std::string cause = std::generic_category().message(errno);
   if (errno == EADDRINUSE) cause = "the port is in use";
@@ -46,7 +46,7 @@ Listener::Listener(EventLoop& loop, const SocketAddress& address, Duration patie
 void Listener::accept_all() {
   constexpr unsigned kCallsInTurn = 16;
   for (unsigned taken = 0; taken < kCallsInTurn; ++taken) {
-    Descriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    storage::Descriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (socket.is_open()) {
       admit(std::move(socket));
     } else if (errno == EMFILE || errno == ENFILE) {
@@ -63,7 +63,7 @@ void Listener::accept_all() {
 }
 
 // The oldest makes room, so that callers who say nothing cannot keep out those who will.
-void Listener::admit(Descriptor socket) {
+void Listener::admit(storage::Descriptor socket) {
   if (waiting_.size() >= most_waiting_) waiting_.erase(waiting_.begin());
   const std::uint64_t number = ++last_number_;
   std::unique_ptr<EventLoop::Watch> watch = loop_.watch(socket.get());

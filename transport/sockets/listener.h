@@ -14,7 +14,7 @@ namespace lockstep {
 struct Call {
   static constexpr std::size_t kLargestHello = 5 + (std::size_t{1} << 14);
 
-  Descriptor socket;
+  storage::Descriptor socket;
   std::string hello;  // That record, which has been taken from the socket.
 };
 
@@ -34,14 +34,14 @@ class Listener {
   };
 
   void accept_all();
-  void admit(Descriptor socket);
+  void admit(storage::Descriptor socket);
   void read_hello(std::uint64_t number);
 
   EventLoop& loop_;
   Duration patience_;
   std::size_t most_waiting_;
   std::function<void(Call)> on_call_;
-  Descriptor socket_;
+  storage::Descriptor socket_;
   std::unique_ptr<EventLoop::Watch> watch_;
   std::uint64_t last_number_ = 0;
   std::map<std::uint64_t, Caller> waiting_;
@@ -49,6 +49,6 @@ class Listener {
 };
 
 // Throws, with the cause and a remedy, if it cannot.
-Descriptor open_port(const SocketAddress& address);
+storage::Descriptor open_port(const SocketAddress& address);
 
 }  // namespace lockstep

@@ -168,15 +168,15 @@ std::string SocketAddress::interface() const {
   return "";
 }
 
-Descriptor SocketAddress::listen() const {
-  Descriptor socket(::socket(family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+storage::Descriptor SocketAddress::listen() const {
+  storage::Descriptor socket(::socket(family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const int on = 1;
   const int off = 0;
   setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (family() == AF_INET6) setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
   const bool listens =
       socket.is_open() && bind(socket.get(), get(), size()) == 0 && ::listen(socket.get(), SOMAXCONN) == 0;
-  return listens ? std::move(socket) : Descriptor();
+  return listens ? std::move(socket) : storage::Descriptor();
 }
 
 std::string join_address(const std::string& host, std::uint16_t port) {

@@ -41,7 +41,7 @@ class SocketAddress {
   std::string interface() const;
 
   // A listening socket that does not block. If it is not open, errno says why.
-  Descriptor listen() const;
+  storage::Descriptor listen() const;
 
  private:
   struct Interface;

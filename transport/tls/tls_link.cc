@@ -77,7 +77,7 @@ void TlsLink::dial_next() {
     return error == ECONNREFUSED ? "the connection was refused"
                                  : "the connection failed: " + lower(std::generic_category().message(error));
   };
-  Descriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  storage::Descriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!socket.is_open() ||
       (connect(socket.get(), address.get(), address.size()) != 0 && errno != EINPROGRESS))
     return loop_.post([give_up, cause = cause_of(errno)] { give_up(cause); });

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/storage/descriptor.h"
 #include "base/error.h"
+#include "base/storage/descriptor.h"
 #include "base/text.h"
 #include "transport/tls/crypto.h"
 
@@ -21,7 +21,7 @@ constexpr const char* kRemedy = "name the file that holds the cluster's token";
 
 std::string read_at_most(const std::string& path, std::size_t limit) {
   const auto unreadable = [&] { return bad_input({path}, os_failure("read", path).cause(), kRemedy); };
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const storage::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.is_open()) throw unreadable();
   std::string content(limit, '\0');
   std::size_t size = 0;

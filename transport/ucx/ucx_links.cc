@@ -8,7 +8,7 @@ namespace lockstep {
 
 std::unique_ptr<UcxLink> UcxLinks::open(Medium medium, const SocketAddress& local, Task on_activity) {
   // A link takes half a dozen, and the lowest that is free tells about how many are in use.
-  if (const Descriptor lowest(eventfd(0, EFD_CLOEXEC));
+  if (const storage::Descriptor lowest(eventfd(0, EFD_CLOEXEC));
       !lowest.is_open() || lowest.get() > sysconf(_SC_OPEN_MAX) / 2)
     throw failure("half of the process's descriptors are in use");
   std::optional<QueueFolder> folder;

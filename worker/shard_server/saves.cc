@@ -33,7 +33,7 @@ bool was_named_here(const std::string& name) {
          name == name_from(std::stoull(name.substr(kDraftPrefix.size(), kRandomDigits), nullptr, 16));
 }
 
-std::optional<SaveManifest> sound_save(Files& files, const std::string& folder) {
+std::optional<SaveManifest> sound_save(storage::Files& files, const std::string& folder) {
   try {
     return read_save(files, folder);
   } catch (const Error&) {
@@ -42,13 +42,13 @@ std::optional<SaveManifest> sound_save(Files& files, const std::string& folder) 
 }
 
 // Whatever else has been put among the shards stays, with the folders that hold it.
-void remove_shards(Files& files, const std::string& draft, std::string_view manifest_name) {
+void remove_shards(storage::Files& files, const std::string& draft, std::string_view manifest_name) {
   for (const std::string& tensor : files.list(draft)) {
     const std::string folder = fmt::format("{}/{}", draft, tensor);
     if (tensor.find_first_not_of("0123456789") == std::string::npos && files.exists(folder + "/."))
-      unpublish(files, folder);
+      checkpoint::unpublish(files, folder);
   }
-  unpublish(files, draft, manifest_name);
+  checkpoint::unpublish(files, draft, manifest_name);
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ std::string tensor_folder(const std::string& draft, std::size_t tensor) {
   return fmt::format("{}/{}", draft, tensor);
 }
 
-void check_save_folder(Files& files, const std::string& folder, bool cluster_is_empty) {
+void check_save_folder(storage::Files& files, const std::string& folder, bool cluster_is_empty) {
   const std::string path = manifest_path(folder);
   if (!files.exists(path)) return;
   if (!is_save_manifest(files, path)) {
@@ -76,19 +76,19 @@ void check_save_folder(Files& files, const std::string& folder, bool cluster_is_
   }
 }
 
-void publish_save(Files& files, const std::string& folder, const SaveManifest& manifest) {
+void publish_save(storage::Files& files, const std::string& folder, const SaveManifest& manifest) {
   check_save_folder(files, folder, manifest.tensors.empty());
   const std::string earlier = sound_save(files, folder).value_or(SaveManifest{}).folder;
   // The earlier save stays whole until this one's manifest replaces its own, so the shards get a new folder.
   SaveManifest published = manifest;
   published.folder = draft_name(hash64(manifest.folder));
-  Publication publication{.draft = folder + "/" + manifest.folder,
-                          .folder = folder,
-                          .subfolder = published.folder,
-                          .manifest_name = kManifestName,
-                          .manifest = save_manifest_text(published)};
+  checkpoint::Publication publication{.draft = folder + "/" + manifest.folder,
+                                      .folder = folder,
+                                      .subfolder = published.folder,
+                                      .manifest_name = kManifestName,
+                                      .manifest = save_manifest_text(published)};
   for (std::size_t t = 0; t < manifest.tensors.size(); ++t) publication.parts.push_back(std::to_string(t));
-  publish(files, publication);
+  checkpoint::publish(files, publication);
   for (const std::string& name : files.list(folder)) {
     // Only a draft whose publication was cut short has a manifest of Lockstep's.
     if (name != published.folder && (name == earlier || was_named_here(name)))
@@ -96,7 +96,7 @@ void publish_save(Files& files, const std::string& folder, const SaveManifest& m
   }
 }
 
-SaveManifest read_save(Files& files, const std::string& folder) {
+SaveManifest read_save(storage::Files& files, const std::string& folder) {
   auto manifest = read_save_manifest(files, manifest_path(folder));
   std::set<std::string> names;
   bool sound = is_draft_name(manifest.folder);
@@ -108,17 +108,18 @@ SaveManifest read_save(Files& files, const std::string& folder) {
   return manifest;
 }
 
-message::ShardFile save_slots(Snapshot& snapshot, Files& files, const std::string& folder, std::size_t rank,
-                              std::size_t servers) {
-  const ShardRecord record = save_shard(snapshot, files, folder, rank, servers).record;
+message::ShardFile save_slots(Snapshot& snapshot, storage::Files& files, const std::string& folder,
+                              std::size_t rank, std::size_t servers) {
+  const checkpoint::ShardRecord record =
+      checkpoint::save_shard(snapshot, files, folder, rank, servers).record;
   return {record.size, record.checksum};
 }
 
-void load_slots(Shard& shard, const SlotSet& slots, Files& files, const TensorStart& from) {
-  std::vector<ShardRecord> records;
+void load_slots(Shard& shard, const tables::SlotSet& slots, storage::Files& files, const TensorStart& from) {
+  std::vector<checkpoint::ShardRecord> records;
   records.reserve(from.files.size());
   for (const message::ShardFile& file : from.files) records.push_back({file.size, file.checksum});
-  restore_shard(shard, slots, files, from.folder, records);
+  checkpoint::restore_shard(shard, slots, files, from.folder, records);
 }
 
 }  // namespace lockstep::servers

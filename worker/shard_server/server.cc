@@ -101,17 +101,17 @@ void Server::on_fence(message::Generation /*last*/) {
   }
   for (const auto& [id, tensor] : tensors_) tensor->fence();
   after_queued_work([this] {
-    message::Fenced report{.generation = replica_.generation(), .owned = slot_list(last_owned_)};
+    message::Fenced report{.generation = replica_.generation(), .owned = tables::slot_list(last_owned_)};
     for (const auto& [id, tensor] : tensors_)
       report.shards.push_back(
-          {id, tensor->step(), tensor->reach(), slot_list(tensor->state()->shard()->held())});
+          {id, tensor->step(), tensor->reach(), tables::slot_list(tensor->state()->shard()->held())});
     replica_.report(std::move(report));
   });
 }
 
 // A tensor that a load replaces stays until the generation is activated, in case the load fails.
 void Server::on_start(message::Start start) {
-  const Placement placement(start.owner_count, start.owners.span(), start.copies.span(), 0);
+  const tables::Placement placement(start.owner_count, start.owners.span(), start.copies.span(), 0);
   share_ = {start.rank, start.owner_count, placement.owned_by(start.rank), placement.held_by(start.rank)};
   std::map<std::uint64_t, std::shared_ptr<TensorServer>> kept;
   for (const auto [id, step] : start.keep ? start.steps : std::vector<message::ShardStep>()) {

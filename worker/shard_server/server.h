@@ -55,8 +55,8 @@ class Server final : public Actor<Server>, private replication::Replica::Service
   struct Share {
     std::uint32_t rank = 0;
     std::uint32_t servers = 0;
-    SlotSet owned;
-    SlotSet held;
+    tables::SlotSet owned;
+    tables::SlotSet held;
     std::vector<std::uint64_t> tensors;  // In the order of a save.
   };
 
@@ -93,7 +93,7 @@ class Server final : public Actor<Server>, private replication::Replica::Service
 
   std::map<std::uint64_t, std::shared_ptr<TensorServer>> tensors_;
   Share share_;
-  SlotSet last_owned_;
+  tables::SlotSet last_owned_;
   std::vector<std::weak_ptr<Snapshot>> snapshots_;
 };
 

@@ -16,7 +16,7 @@ namespace {
 constexpr double kHuge = 1e30;
 
 void check_optimizer(const TensorSpec& spec) {
-  const OptimizerKind& kind = optimizer_kind(spec.optimizer, {title_of(spec)});
+  const optimizers::OptimizerKind& kind = optimizers::optimizer_kind(spec.optimizer, {title_of(spec)});
   const auto check = [&](const char* name, double value, double limit, bool has_it = true) {
     if (std::isnan(value) || value < 0 || value >= limit)
       throw bad_input({title_of(spec)},
@@ -35,12 +35,12 @@ void check_optimizer(const TensorSpec& spec) {
   check("init_scale", spec.init_scale, kHuge);
 }
 
-OptimizerSettings optimizer_settings(const TensorSpec& spec) {
+optimizers::OptimizerSettings optimizer_settings(const TensorSpec& spec) {
   return {.kind = spec.optimizer,
           .rate = spec.rate,
           .momentum = spec.momentum,
           .betas = {spec.beta1, spec.beta2},
-          .epsilon = spec.epsilon > 0 ? spec.epsilon : optimizer_kind(spec.optimizer).epsilon,
+          .epsilon = spec.epsilon > 0 ? spec.epsilon : optimizers::optimizer_kind(spec.optimizer).epsilon,
           .weight_decay = spec.weight_decay,
           .l1 = spec.l1,
           .l2 = spec.l2};
@@ -68,7 +68,8 @@ std::string title_of(const TensorSpec& spec) {
 }
 
 float largest_gradient(const TensorSpec& spec) {
-  return static_cast<float>(largest_safe_gradient(optimizer_settings(spec)) / std::max(spec.lanes, 1U));
+  return static_cast<float>(optimizers::largest_safe_gradient(optimizer_settings(spec)) /
+                            std::max(spec.lanes, 1U));
 }
 
 const TensorEntry* find_tensor(const std::vector<TensorEntry>& tensors, const std::string& name) {
@@ -102,7 +103,7 @@ void check_spec(const TensorSpec& spec) {
 
 void check_new_spec(const TensorSpec& spec) {
   check_spec(spec);
-  if (decay_diverges(optimizer_settings(spec))) {
+  if (optimizers::decay_diverges(optimizer_settings(spec))) {
     throw bad_input({title_of(spec)}, "rate times weight_decay is 2 or more, so decay makes the weights grow",
                     "lower one of them");
   }
@@ -134,20 +135,20 @@ Shard::Setup shard_setup(const TensorSpec& spec, std::shared_ptr<Kernels> kernel
   WeightLayout layout = layout_of(spec);
   for (const DensePiece& whole : start.dense)
     layout.parameters[0].start.assign(whole.values.begin(), whole.values.end());
-  const OptimizerSettings settings = optimizer_settings(spec);
+  const optimizers::OptimizerSettings settings = optimizer_settings(spec);
   // An answer may still be on its way out when the next update comes, as it may with async training.
   const Staleness staleness{spec.staleness, true};
   return {std::move(kernels),
           std::move(layout),
           spec.seed,
-          Optimizer(settings, WeightKind::kDense, 0),
-          Optimizer(settings, WeightKind::kTable, 0),
+          optimizers::Optimizer(settings, optimizers::WeightKind::kDense, 0),
+          optimizers::Optimizer(settings, optimizers::WeightKind::kTable, 0),
           staleness,
           {.min_count = spec.min_count, .expire_after = spec.expire_after, .max_rows = spec.max_rows}};
 }
 
 std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<Kernels>& kernels,
-                                 const SlotSet& slots, const ParameterSlice& start) {
+                                 const tables::SlotSet& slots, const ParameterSlice& start) {
   check_spec(spec);
   check_start(spec, start);
   auto shard = std::make_shared<Shard>(shard_setup(spec, kernels, start));
@@ -158,10 +159,10 @@ std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<K
 }
 
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,
-                                 const std::vector<DenseRange>& ranges) {
+                                 const std::vector<tables::DenseRange>& ranges) {
   std::vector<DensePiece> chosen;
   chosen.reserve(ranges.size());
-  for (const DenseRange range : ranges) {
+  for (const tables::DenseRange range : ranges) {
     const auto after = std::ranges::upper_bound(pieces, range.first, {}, &DensePiece::first);
     require(after != pieces.begin(), "a piece covers each range");
     const DensePiece& piece = *std::prev(after);

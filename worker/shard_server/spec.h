@@ -43,10 +43,10 @@ Shard::Setup shard_setup(const TensorSpec& spec, std::shared_ptr<Kernels> kernel
                          const ParameterSlice& start = {});
 // These slots of a new tensor. It throws if `start` does not fit.
 std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<Kernels>& kernels,
-                                 const SlotSet& slots, const ParameterSlice& start);
+                                 const tables::SlotSet& slots, const ParameterSlice& start);
 
 // Some ranges, each of which lies within one of the pieces. Nothing is copied.
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,
-                                 const std::vector<DenseRange>& ranges);
+                                 const std::vector<tables::DenseRange>& ranges);
 
 }  // namespace lockstep::servers

@@ -30,33 +30,37 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveManifest, folder, tensors)
 
 namespace {
 
-constexpr ManifestFormat kRosterFormat{"lockstep-servers", 1};
-constexpr ManifestFormat kSaveFormat{"lockstep-tensors", 1};
+constexpr checkpoint::ManifestFormat kRosterFormat{"lockstep-servers", 1};
+constexpr checkpoint::ManifestFormat kSaveFormat{"lockstep-tensors", 1};
 
 template <class Content>
-Content read_as(Files& files, const std::string& path, const ManifestFormat& format) {
+Content read_as(storage::Files& files, const std::string& path, const checkpoint::ManifestFormat& format) {
   try {
-    return read_manifest(files, path, format).get<Content>();
+    return checkpoint::read_manifest(files, path, format).get<Content>();
   } catch (const Json::exception& error) {
-    throw unreadable_manifest(path, error);
+    throw checkpoint::unreadable_manifest(path, error);
   }
 }
 
 }  // namespace
 
-std::string roster_text(const Roster& roster) { return manifest_text(kRosterFormat, roster); }
+std::string roster_text(const Roster& roster) { return checkpoint::manifest_text(kRosterFormat, roster); }
 
-Roster read_roster(Files& files, const std::string& path) {
+Roster read_roster(storage::Files& files, const std::string& path) {
   return read_as<Roster>(files, path, kRosterFormat);
 }
 
-std::string save_manifest_text(const SaveManifest& manifest) { return manifest_text(kSaveFormat, manifest); }
+std::string save_manifest_text(const SaveManifest& manifest) {
+  return checkpoint::manifest_text(kSaveFormat, manifest);
+}
 
-SaveManifest read_save_manifest(Files& files, const std::string& path) {
+SaveManifest read_save_manifest(storage::Files& files, const std::string& path) {
   return read_as<SaveManifest>(files, path, kSaveFormat);
 }
 
-bool is_save_manifest(Files& files, const std::string& path) { return is_manifest(files, path, kSaveFormat); }
+bool is_save_manifest(storage::Files& files, const std::string& path) {
+  return checkpoint::is_manifest(files, path, kSaveFormat);
+}
 
 std::string difference(const TensorSpec& held, const TensorSpec& asked) {
   const Json first = held;

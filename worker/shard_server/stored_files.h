@@ -18,7 +18,7 @@ struct Roster {
 };
 
 std::string roster_text(const Roster& roster);
-Roster read_roster(Files& files, const std::string& path);
+Roster read_roster(storage::Files& files, const std::string& path);
 
 // tensors.json: what a client's save holds.
 struct SaveManifest {
@@ -32,9 +32,9 @@ struct SaveManifest {
 };
 
 std::string save_manifest_text(const SaveManifest& manifest);
-SaveManifest read_save_manifest(Files& files, const std::string& path);
+SaveManifest read_save_manifest(storage::Files& files, const std::string& path);
 // Whether it says that it is one, of a version that this build reads, even if it is damaged.
-bool is_save_manifest(Files& files, const std::string& path);
+bool is_save_manifest(storage::Files& files, const std::string& path);
 
 // The first option in which they differ, by its stored key, such as "width = 8, not 16".
 std::string difference(const TensorSpec& held, const TensorSpec& asked);

@@ -23,9 +23,9 @@ void expect_sound(bool holds, const char* otherwise) {
 
 // The rows as they were `age` commits ago. The shard can only find those for distinct ids.
 Array<float> old_rows(const Shard& shard, const Array<std::uint64_t>& ids, std::size_t age) {
-  static const Placement kOneOwner(1, 0);
+  static const tables::Placement kOneOwner(1, 0);
   const std::size_t width = shard.setup().layout.tables[0].width;
-  const IdGroups groups = distinct_ids(ids.span(), kOneOwner);
+  const tables::IdGroups groups = tables::distinct_ids(ids.span(), kOneOwner);
   const Array<float> distinct = shard.rows(0, groups.distinct, age);
   auto rows = Array<float>::allocate(ids.size() * width);
   for (std::size_t i = 0; i < ids.size(); ++i)
@@ -45,21 +45,22 @@ TensorServer::TensorServer(const Context& context, TensorSpec spec, std::shared_
       gathered_(step),
       reach_(step) {}
 
-void TensorServer::serve(const SlotSet& owned, const SlotSet& held,
+void TensorServer::serve(const tables::SlotSet& owned, const tables::SlotSet& held,
                          std::function<void(std::uint64_t)> report) {
   owned_ = owned;
   held_ = held;
-  owned_ranges_ = dense_ranges(owned, dense_size_of(spec_));
-  held_ranges_ = dense_ranges(held, dense_size_of(spec_));
+  owned_ranges_ = tables::dense_ranges(owned, dense_size_of(spec_));
+  held_ranges_ = tables::dense_ranges(held, dense_size_of(spec_));
   report_ = std::move(report);
   if (!has_lanes(spec_)) return;
 
   // Copies sum for themselves, so to the reducer this server is owner 0 of all that it holds.
-  std::vector<std::uint16_t> owners(kSlots);
-  for (std::size_t slot = 0; slot < kSlots; ++slot) owners[slot] = held[slot] ? 0 : 1;
-  Placement placement(2, owners, std::vector(kSlots, Placement::kNobody), dense_size_of(spec_));
+  std::vector<std::uint16_t> owners(tables::kSlots);
+  for (std::size_t slot = 0; slot < tables::kSlots; ++slot) owners[slot] = held[slot] ? 0 : 1;
+  tables::Placement placement(2, owners, std::vector(tables::kSlots, tables::Placement::kNobody),
+                              dense_size_of(spec_));
   strips_.clear();
-  for (const Placement::Strip& strip : placement.strips(0)) strips_.push_back(strip.range);
+  for (const tables::Placement::Strip& strip : placement.strips(0)) strips_.push_back(strip.range);
   reducer_ = std::make_shared<Reducer>(
       runtime(), context_.supervisor, context_.engine.owning(),
       Reducer::Setup{context_.engine.kernels(), layout_of(spec_), std::move(placement), spec_.lanes,
@@ -121,9 +122,9 @@ void TensorServer::check(const Access& access) const {
   expect_sound(has_shape(slice, held_ranges_, 1, table_widths(state_->shard()->setup().layout)),
                "a gradient of the wrong size");
   for (const TableRows& rows : slice.tables) {
-    expect_sound(
-        held_.all() || std::ranges::all_of(rows.ids, [&](std::uint64_t id) { return held_[slot_of(id)]; }),
-        "an id that another server holds");
+    expect_sound(held_.all() || std::ranges::all_of(
+                                    rows.ids, [&](std::uint64_t id) { return held_[tables::slot_of(id)]; }),
+                 "an id that another server holds");
   }
 }
 
@@ -168,7 +169,7 @@ void TensorServer::pull(const Request& request) {
                 [age, ranges = owned_ranges_](Shard& shard, Response& response) {
                   std::vector<DensePiece>& pieces = response.values.dense;
                   pieces.reserve(ranges.size());
-                  for (const DenseRange range : ranges)
+                  for (const tables::DenseRange range : ranges)
                     pieces.push_back({range.first, shard.dense_weights(range, age)});
                 });
   }
@@ -179,11 +180,11 @@ void TensorServer::pull(const Request& request) {
 }
 
 void TensorServer::push_now(Request request) {
-  const SlotSet unseen = held_ & state_->record_push(request.access.client, request.access.number);
+  const tables::SlotSet unseen = held_ & state_->record_push(request.access.client, request.access.number);
   if (unseen.none()) return respond(context_.network, request.caller);
   ParameterSlice& gradient = request.access.slice;
   if (unseen != held_) {
-    gradient.dense = dense_in(gradient.dense, dense_ranges(unseen, dense_size_of(spec_)));
+    gradient.dense = dense_in(gradient.dense, tables::dense_ranges(unseen, dense_size_of(spec_)));
     for (TableRows& rows : gradient.tables) rows = rows_in(*context_.engine.kernels(), rows, unseen);
   }
   apply(request.caller, std::move(gradient));
@@ -202,7 +203,7 @@ void TensorServer::push_lane(Request request) {
 
 void TensorServer::measure(Caller caller) {
   work(caller, true, [owned = owned_, dense = spec_.dense](Shard& shard, Response& response) {
-    for (std::size_t slot = 0; slot < kSlots && !dense; ++slot)
+    for (std::size_t slot = 0; slot < tables::kSlots && !dense; ++slot)
       response.rows += owned[slot] ? shard.table(0).index().size_of(slot) : 0;
   });
 }

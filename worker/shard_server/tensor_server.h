@@ -39,7 +39,8 @@ class TensorServer : public Actor<TensorServer> {
   std::uint64_t reach() const { return reach_; }
 
   // `report` is told whenever the reach grows.
-  void serve(const SlotSet& owned, const SlotSet& held, std::function<void(std::uint64_t)> report);
+  void serve(const tables::SlotSet& owned, const tables::SlotSet& held,
+             std::function<void(std::uint64_t)> report);
   // Forgets the requests that wait. Sums that have begun still add to the reach.
   void fence();
   // Goes to that step, and forgets every later gradient.
@@ -87,11 +88,11 @@ class TensorServer : public Actor<TensorServer> {
   std::uint64_t reach_;     // Steps before this have their sum.
   std::map<std::uint64_t, ParameterSlice> sums_;
 
-  SlotSet owned_;
-  SlotSet held_;
-  std::vector<DenseRange> owned_ranges_;
-  std::vector<DenseRange> held_ranges_;
-  std::vector<DenseRange> strips_;
+  tables::SlotSet owned_;
+  tables::SlotSet held_;
+  std::vector<tables::DenseRange> owned_ranges_;
+  std::vector<tables::DenseRange> held_ranges_;
+  std::vector<tables::DenseRange> strips_;
   std::function<void(std::uint64_t)> report_;
   std::shared_ptr<Reducer> reducer_;
   std::list<Request> waiting_;

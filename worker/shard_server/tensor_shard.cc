@@ -26,11 +26,11 @@ void TensorShard::take_from(const message::Parcel& parcel) {
 }
 
 // A client's pushes arrive in order, and so do those that it sends again.
-SlotSet TensorShard::record_push(std::uint64_t client, std::uint64_t number) {
+tables::SlotSet TensorShard::record_push(std::uint64_t client, std::uint64_t number) {
   ClientPushes& pushes = clients_[client];
   pushes.heard_at = runtime_.now();
-  SlotSet unseen = ~SlotSet();
-  for (std::size_t slot = 0; slot < kSlots; ++slot) {
+  tables::SlotSet unseen = ~tables::SlotSet();
+  for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
     if (pushes.last[slot] >= number) unseen.reset(slot);
     pushes.last[slot] = std::max(pushes.last[slot], number);
   }

@@ -17,20 +17,20 @@ class TensorShard final : public replication::ReplicatedShard {
       : runtime_(runtime), shard_(std::move(shard)) {}
 
   const std::shared_ptr<Shard>& shard() const override { return shard_; }
-  void unpack(const SlotSet& slots, Shard::Contents contents) override {
+  void unpack(const tables::SlotSet& slots, Shard::Contents contents) override {
     shard_->unpack(slots, std::move(contents));
   }
   void add_to(message::Parcel& parcel) const override;
   void take_from(const message::Parcel& parcel) override;
 
   // Records a push, and returns the slots that have not had it before.
-  SlotSet record_push(std::uint64_t client, std::uint64_t number);
+  tables::SlotSet record_push(std::uint64_t client, std::uint64_t number);
   void forget_client(std::uint64_t client) { clients_.erase(client); }
   void forget_clients_silent_for(Duration time);
 
  private:
   struct ClientPushes {
-    std::array<std::uint64_t, kSlots> last{};
+    std::array<std::uint64_t, tables::kSlots> last{};
     Moment heard_at;
   };
 

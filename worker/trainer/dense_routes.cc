@@ -10,7 +10,7 @@ Array<float> DenseRoutes::gather_weights(std::span<const LaneSpan> shares, std::
   Array<float> flat = device_.allocate<float>(computes ? dense_size : 0);
   std::vector<Transfer> transfers;
   for (std::uint32_t other = 0; other < shares.size(); ++other) {
-    const std::vector<DenseRange>& theirs = placement_.runs(other);
+    const std::vector<tables::DenseRange>& theirs = placement_.runs(other);
     for (std::size_t run = 0; computes && run < theirs.size(); ++run) {
       const Bytes target = flat.slice(theirs[run].first, theirs[run].size).bytes();
       if (other == rank_) {

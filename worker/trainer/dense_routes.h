@@ -20,7 +20,7 @@ class DenseRoutes {
     std::vector<DensePiece> strips;
   };
 
-  DenseRoutes(const Placement& placement, std::uint32_t rank, Device& device, Carrier& carrier)
+  DenseRoutes(const tables::Placement& placement, std::uint32_t rank, Device& device, Carrier& carrier)
       : placement_(placement), rank_(rank), device_(device), carrier_(carrier) {}
 
   // `shares` has every member's lanes. Takes its own runs, and gives all the weights if it has lanes.
@@ -31,7 +31,7 @@ class DenseRoutes {
                                       std::span<const Array<float>> sums) const;
 
  private:
-  const Placement& placement_;
+  const tables::Placement& placement_;
   std::uint32_t rank_;
   Device& device_;
   Carrier& carrier_;

@@ -13,7 +13,8 @@ Batch read_lanes(const Workload& workload, std::uint64_t step, LaneSpan lanes) {
   const auto place = [&](std::uint64_t lane) {
     return std::min(lane * batches.lane_rows(), batches.batch_size(step));
   };
-  const SampleOrder order{workload.samples->size(), workload.job.seed(), workload.job.data.shuffle};
+  const data::sampling::SampleOrder order{workload.samples->size(), workload.job.seed(),
+                                          workload.job.data.shuffle};
   const std::uint64_t epoch = batches.epoch(step);
   Batch batch =
       workload.samples->read_for_training(order.at(epoch, batches.first_position(step) + place(lanes.first),
@@ -71,9 +72,9 @@ class StripSender {
 
   void send_early(const Array<float>& sum, std::size_t from, const Address<message::Push>& early) {
     // Less than this is not worth a message of its own.
-    constexpr std::size_t kFewestFloats = Placement::kStripFloats / 4;
+    constexpr std::size_t kFewestFloats = tables::Placement::kStripFloats / 4;
     for (std::uint32_t owner = 0; from > 0 && owner < pushes_.size(); ++owner) {
-      const std::vector<Placement::Strip>& strips = workload_.placement.strips(owner);
+      const std::vector<tables::Placement::Strip>& strips = workload_.placement.strips(owner);
       std::size_t first = unsent_[owner];
       std::size_t floats = 0;
       for (; first > 0 && strips[first - 1].range.first >= from; --first)
@@ -93,7 +94,7 @@ class StripSender {
   message::Push take(const Array<float>& sum, std::uint32_t owner, std::size_t first) {
     message::Push push = pushes_[owner];
     for (std::size_t strip = first; strip < unsent_[owner]; ++strip) {
-      const DenseRange range = workload_.placement.strips(owner)[strip].range;
+      const tables::DenseRange range = workload_.placement.strips(owner)[strip].range;
       push.gradient.dense.push_back(
           {range.first, outgoing(workload_, owner, sum.slice(range.first, range.size))});
     }
@@ -130,11 +131,11 @@ LaneWork::Subtree LaneWork::group(const Workload& workload, const Batch& batch, 
   for (const IdSource& source : workload.layout().sources) {
     const std::vector<std::size_t>& starts = lane_starts_[subtree.groups.size()];
     const std::size_t first = starts[lanes.first - lanes_.first];
-    std::vector<LaneRun> runs;
+    std::vector<tables::LaneRun> runs;
     for (std::uint32_t lane = lanes.first; lane < lanes.end(); ++lane)
       runs.push_back({starts[lane + 1 - lanes_.first] - first, static_cast<std::uint16_t>(lane)});
-    subtree.groups.push_back(group_ids(ids_of(batch, source).slice(first, runs.back().end).span(), runs,
-                                       workload.placement, *workload.kernels));
+    subtree.groups.push_back(tables::group_ids(ids_of(batch, source).slice(first, runs.back().end).span(),
+                                               runs, workload.placement, *workload.kernels));
   }
   return subtree;
 }
@@ -149,7 +150,7 @@ message::Pull LaneWork::pull_from(const Workload& workload, std::uint32_t owner)
 bool LaneWork::fits(const Workload& workload, const message::Pulled& answer) const {
   return answer.owner < workload.placement.owners() &&
          (tables_only_ || std::ranges::equal(workload.placement.runs(answer.owner), answer.dense, {},
-                                             &DenseRange::size, &Array<float>::size)) &&
+                                             &tables::DenseRange::size, &Array<float>::size)) &&
          std::ranges::equal(
              workload.layout().tables, answer.rows,
              [&](const TableSpec& table, const Array<float>& rows) {
@@ -195,21 +196,21 @@ void LaneWork::add_tables_and_loss(const Workload& workload, const Subtree& subt
   const std::vector<TableSpec>& tables = workload.layout().tables;
   std::vector<Array<float>> sums;
   std::vector<Array<std::uint32_t>> counts;  // By source.
-  for (const IdGroups& groups : subtree.groups) {
+  for (const tables::IdGroups& groups : subtree.groups) {
     if (workload.job.tables.min_count > 1) counts.push_back(groups.sum_counts(workload.device()));
   }
   for (const TableSpec& table : tables) {
     const float* gradients = results.id_gradients(sums.size(), subtree.lanes).data();
     sums.push_back(subtree.groups[table.source].sum_rows(*workload.kernels, gradients, table.width));
   }
-  ExactSum loss;
+  numeric::ExactSum loss;
   loss.add(workload.device().download(results.losses(subtree.lanes)).span());
 
   for (message::Push& push : pushes) {
     push.last = true;
     push.loss = loss;
     for (std::size_t t = 0; t < tables.size(); ++t) {
-      const IdGroups& groups = subtree.groups[tables[t].source];
+      const tables::IdGroups& groups = subtree.groups[tables[t].source];
       const Array<float> rows = sums[t].slice(groups.owner_starts[push.owner] * tables[t].width,
                                               groups.count_of(push.owner) * tables[t].width);
       push.gradient.tables.push_back({groups.ids_of(push.owner), outgoing(workload, push.owner, rows)});

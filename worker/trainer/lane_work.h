@@ -35,7 +35,7 @@ class LaneWork {
   // A whole subtree of the lanes. Its ids are grouped by themselves, since its sum travels by itself.
   struct Subtree {
     LaneSpan lanes;
-    std::vector<IdGroups> groups;  // By id source.
+    std::vector<tables::IdGroups> groups;  // By id source.
   };
 
   Subtree group(const Workload& workload, const Batch& batch, LaneSpan lanes) const;
@@ -47,7 +47,7 @@ class LaneWork {
   bool tables_only_;
   std::vector<BatchFeed> batches_;                     // By device.
   std::vector<std::vector<std::size_t>> lane_starts_;  // By id source: the ids before each lane, then all.
-  std::vector<IdGroups> groups_;                       // Over all the lanes, so that a row is pulled once.
+  std::vector<tables::IdGroups> groups_;               // Over all the lanes, so that a row is pulled once.
   std::vector<Subtree> subtrees_;
 };
 

@@ -9,9 +9,9 @@ namespace {
 
 // In the host's memory.
 ParameterSlice part_for_copy(const Workload& workload, const ParameterSlice& gradient, std::uint32_t holder,
-                             const SlotSet& slots) {
+                             const tables::SlotSet& slots) {
   ParameterSlice part;
-  const std::vector<Placement::Strip>& strips = workload.placement.strips(workload.rank);
+  const std::vector<tables::Placement::Strip>& strips = workload.placement.strips(workload.rank);
   for (std::size_t strip = 0; strip < strips.size(); ++strip) {
     if (strips[strip].copy == holder) part.dense.push_back(gradient.dense[strip]);
   }
@@ -33,14 +33,14 @@ Owner::Owner(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
       outbox_(std::move(outbox)),
       on_applied_(std::move(on_applied)),
       sources_{workload_->rank} {
-  std::map<std::uint32_t, SlotSet> copies;
-  for (std::size_t slot = 0; slot < kSlots; ++slot) {
+  std::map<std::uint32_t, tables::SlotSet> copies;
+  for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
     const std::uint16_t owner = workload_->placement.owner_of_slot(slot);
     const std::uint16_t copy = workload_->placement.copy_of_slot(slot);
     if (copy == workload_->rank) sources_.insert(owner);
-    if (owner == workload_->rank && copy != Placement::kNobody) copies[copy].set(slot);
+    if (owner == workload_->rank && copy != tables::Placement::kNobody) copies[copy].set(slot);
   }
-  copies_ = std::make_shared<const std::map<std::uint32_t, SlotSet>>(std::move(copies));
+  copies_ = std::make_shared<const std::map<std::uint32_t, tables::SlotSet>>(std::move(copies));
 }
 
 // Nobody will publish what it is still writing.
@@ -59,7 +59,7 @@ void Owner::lend_weights() {
   if (!exchange_ || step_ >= workload_->batches.total_steps()) return;
   offload(engine_.owning(), [workload = workload_, state = state_, exchange = exchange_, step = step_] {
     DenseFloats runs{step};
-    for (const DenseRange run : workload->placement.runs(workload->rank))
+    for (const tables::DenseRange run : workload->placement.runs(workload->rank))
       runs.arrays.push_back(state->shard()->dense_weights(run));
     exchange({std::move(runs)});
   });
@@ -83,7 +83,7 @@ void Owner::serve(message::Pull pull) {
   offload(engine_.owning(), [workload = workload_, state = state_, age, pull = std::move(pull)] {
     Shard& shard = *state->shard();
     message::Pulled answer{pull.generation, pull.step, workload->rank};
-    for (const DenseRange run : workload->placement.runs(workload->rank)) {
+    for (const tables::DenseRange run : workload->placement.runs(workload->rank)) {
       if (!pull.tables_only)
         answer.dense.push_back(workload->sent_to(pull.asker, shard.dense_weights(run, age)));
     }
@@ -128,8 +128,8 @@ void Owner::on(Reducer::Summed summed) {
 void Owner::on(message::Copy copy) {
   expect(copy.owner != workload_->rank && sources_.contains(copy.owner), "a copy for another holder");
   expect_step_in_flight(copy.step);
-  std::vector<DenseRange> ranges;
-  for (const Placement::Strip& strip : workload_->placement.strips(copy.owner)) {
+  std::vector<tables::DenseRange> ranges;
+  for (const tables::Placement::Strip& strip : workload_->placement.strips(copy.owner)) {
     if (strip.copy == workload_->rank) ranges.push_back(strip.range);
   }
   expect(has_shape(copy.gradient, ranges, 1, table_widths(workload_->layout())), "a copy of the wrong size");
@@ -176,8 +176,8 @@ void Owner::on(Frozen frozen) {
     const std::shared_ptr<Snapshot> snapshot = std::move(frozen.snapshot);
     const message::Save& save = frozen.save;
     try {
-      const SavedShard saved =
-          save_shard(*snapshot, files, save.folder, workload->rank, workload->placement.owners());
+      const checkpoint::SavedShard saved =
+          checkpoint::save_shard(*snapshot, files, save.folder, workload->rank, workload->placement.owners());
       return message::Saved{
           save.generation, save.step, {{saved.record.size, saved.record.checksum}}, saved.fingerprint};
     } catch (...) {

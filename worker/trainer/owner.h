@@ -87,7 +87,8 @@ class Owner : public Actor<Owner> {
   Address<Exchange::Served> on_served_;
   Exchange::Served served_;          // A pull may be answered before there is an exchange to tell.
   std::set<std::uint32_t> sources_;  // The owners of all that it holds, itself too.
-  std::shared_ptr<const std::map<std::uint32_t, SlotSet>> copies_;  // Its own slots, by second holder.
+  std::shared_ptr<const std::map<std::uint32_t, tables::SlotSet>>
+      copies_;  // Its own slots, by second holder.
   std::map<std::pair<std::uint64_t, std::uint32_t>, message::Pull> early_pulls_;  // By step and asker.
   std::weak_ptr<Snapshot> snapshot_;
   std::map<std::uint64_t, Arrivals> arrivals_;  // By step.

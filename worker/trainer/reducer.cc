@@ -30,8 +30,8 @@ void sum_strip(Kernels& kernels, std::span<const Term> terms) {
 // Each term counts as one leaf at its first lane: the tree skips absent lanes, so its shape is the same.
 TableRows sum_table(Kernels& kernels, std::span<const Term> terms, std::size_t table, std::size_t width) {
   if (terms.size() == 1) return terms[0].floats.tables[table];
-  static const Placement kOneOwner(1, 0);
-  std::vector<LaneRun> runs;
+  static const tables::Placement kOneOwner(1, 0);
+  std::vector<tables::LaneRun> runs;
   std::vector<std::uint64_t> ids;
   std::vector<std::uint32_t> counts;
   std::vector<Array<float>> rows;
@@ -45,7 +45,7 @@ TableRows sum_table(Kernels& kernels, std::span<const Term> terms, std::size_t t
     rows.push_back(some.values);
     runs.push_back({ids.size(), static_cast<std::uint16_t>(term.lanes.first)});
   }
-  const IdGroups groups = group_ids(ids, runs, kOneOwner, kernels);
+  const tables::IdGroups groups = tables::group_ids(ids, runs, kOneOwner, kernels);
   TableRows sum{groups.distinct, groups.sum_rows(kernels, joined(kernels.device(), rows).data(), width)};
   if (counts.empty()) return sum;
   counts.resize(ids.size(), 1);
@@ -88,12 +88,12 @@ std::vector<std::size_t> Reducer::strips_of(const Push& push) const {
   const LaneSpan lanes{push.first_lane, push.lane_count};
   expect(lanes.within(setup_->lanes) && lanes.is_subtree() && push.owner < setup_->placement.owners(),
          kWrongSize);
-  const std::vector<Placement::Strip>& strips = setup_->placement.strips(push.owner);
+  const std::vector<tables::Placement::Strip>& strips = setup_->placement.strips(push.owner);
   std::vector<std::size_t> numbers;
-  std::vector<DenseRange> ranges;
+  std::vector<tables::DenseRange> ranges;
   for (const DensePiece& piece : push.gradient.dense) {
     const auto strip = std::ranges::lower_bound(
-        strips, piece.first, {}, [](const Placement::Strip& each) { return each.range.first; });
+        strips, piece.first, {}, [](const tables::Placement::Strip& each) { return each.range.first; });
     expect(strip != strips.end() && (ranges.empty() || ranges.back().first < piece.first), kWrongSize);
     numbers.push_back(static_cast<std::size_t>(strip - strips.begin()));
     ranges.push_back(strip->range);

@@ -21,7 +21,7 @@ class Reducer : public Actor<Reducer> {
   struct Setup {
     std::shared_ptr<Kernels> kernels;
     WeightLayout layout;
-    Placement placement;
+    tables::Placement placement;
     std::uint32_t lanes = 0;
     std::uint64_t window = 0;  // How many steps may be in flight beyond the earliest.
   };
@@ -40,7 +40,7 @@ class Reducer : public Actor<Reducer> {
   struct Term {
     LaneSpan lanes;
     ParameterSlice floats;
-    ExactSum loss;
+    numeric::ExactSum loss;
     bool on_device = false;
   };
 

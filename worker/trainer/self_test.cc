@@ -108,8 +108,9 @@ std::vector<TestModel> models_with_long_sums() {
 template <class T, class Draw>
 Array<T> drawn(std::size_t count, const char* purpose, std::uint64_t step, const Draw& draw) {
   const auto values = Array<T>::allocate(count);
-  const std::uint64_t key = stream_key(kTestSeed, purpose);
-  for (std::uint32_t i = 0; i < count; ++i) values[i] = static_cast<T>(draw(philox(key, i, 0, step).word[0]));
+  const std::uint64_t key = numeric::stream_key(kTestSeed, purpose);
+  for (std::uint32_t i = 0; i < count; ++i)
+    values[i] = static_cast<T>(draw(numeric::philox(key, i, 0, step).word[0]));
   return values;
 }
 
@@ -118,11 +119,11 @@ auto below(std::size_t limit) {
 }
 
 // The ids fill the lanes evenly.
-IdGroups grouped_by_lane(const Array<std::uint64_t>& ids, std::size_t lanes, Kernels& kernels) {
-  std::vector<LaneRun> runs(lanes);
+tables::IdGroups grouped_by_lane(const Array<std::uint64_t>& ids, std::size_t lanes, Kernels& kernels) {
+  std::vector<tables::LaneRun> runs(lanes);
   for (std::size_t lane = 0; lane < lanes; ++lane)
     runs[lane] = {(lane + 1) * ids.size() / lanes, static_cast<std::uint16_t>(lane)};
-  return group_ids(ids.span(), runs, Placement(1, 0), kernels);
+  return tables::group_ids(ids.span(), runs, tables::Placement(1, 0), kernels);
 }
 
 // Named arrays in the host's memory, in one order on every device.
@@ -168,10 +169,10 @@ class Learner {
         kernels_(*kernels),
         device_(kernels->device()),
         program_(graph, kernels, model.lane_rows, Purpose::kTraining, precision),
-        shard_({kernels, layout_, kTestSeed, optimizer("adam", WeightKind::kDense),
-                optimizer("rowwise_adagrad", WeightKind::kTable)}) {
-    shard_.seed(SlotSet().set());
-    shard_.keep_only(SlotSet().set());
+        shard_({kernels, layout_, kTestSeed, optimizer("adam", optimizers::WeightKind::kDense),
+                optimizer("rowwise_adagrad", optimizers::WeightKind::kTable)}) {
+    shard_.seed(tables::SlotSet().set());
+    shard_.keep_only(tables::SlotSet().set());
   }
 
   // Computes the lanes in runs of `together`, as so many workers would. The result is in the host's memory.
@@ -181,7 +182,7 @@ class Learner {
     const std::size_t count = samples * features.numbers;
     const Array<float> numbers =
         device_.upload(features.tokens > 0 ? drawn<float>(count, "tokens", step, below(features.tokens))
-                                           : drawn<float>(count, "numbers", step, signed_unit));
+                                           : drawn<float>(count, "numbers", step, numeric::signed_unit));
     const Array<float> labels = device_.upload(drawn<float>(
         samples * model_.head.positions, "labels", step, below(std::max<std::size_t>(features.tokens, 2))));
     const Array<float> losses = device_.allocate<float>(samples);
@@ -198,7 +199,7 @@ class Learner {
 
     const std::size_t width = layout_.tables[0].width;
     const auto ids = drawn<std::uint64_t>(samples * features.categories.size(), "ids", step, below(kIds));
-    const IdGroups groups = grouped_by_lane(ids, model_.lanes, kernels_);
+    const tables::IdGroups groups = grouped_by_lane(ids, model_.lanes, kernels_);
     const Array<float> rows = shard_.rows(0, groups.distinct);
     const Array<float> by_id = device_.allocate<float>(ids.size() * width);
     feed.tables = {
@@ -213,7 +214,7 @@ class Learner {
   Answers apply(const ParameterSlice& on_host, std::uint64_t step) {
     const ParameterSlice gradient = uploaded(device_, on_host);
     const GradientMeasures measures = measure_gradient(kernels_, layout_, gradient, false);
-    ExactSum squares = measures.dense_squares;
+    numeric::ExactSum squares = measures.dense_squares;
     squares += measures.table_squares;
     shard_.apply({&gradient, 1}, {step, step});
     Answers answers{{"the gradient's norm", Array<float>::filled(1, static_cast<float>(squares.value()))},
@@ -237,7 +238,7 @@ class Learner {
   // Few, so that most repeat within a batch, and some are new in each step.
   static constexpr std::size_t kIds = 50;
 
-  static Optimizer optimizer(const char* kind, WeightKind weights) {
+  static optimizers::Optimizer optimizer(const char* kind, optimizers::WeightKind weights) {
     return {{.kind = kind, .rate = 0.01, .epsilon = 1e-6}, weights, kTestSteps};
   }
 
@@ -306,10 +307,10 @@ void test_sorting(Kernels& kernels) {
   // Log-uniform, since an id that comes very often is summed by a kernel of its own.
   const auto ids =
       drawn<std::uint64_t>(count, "ids", 0, [](std::uint32_t bits) { return bits % (1U << (bits >> 28U)); });
-  const auto values = drawn<float>(count, "numbers", 0, signed_unit);
+  const auto values = drawn<float>(count, "numbers", 0, numeric::signed_unit);
   const auto sums_on = [&](Kernels& some) -> Answers {
     Device& device = some.device();
-    const IdGroups groups = grouped_by_lane(ids, kTestLanes, some);
+    const tables::IdGroups groups = grouped_by_lane(ids, kTestLanes, some);
     const Array<float> sums = device.download(groups.sum_rows(some, device.upload(values).data(), 1));
     const Array<std::uint32_t> index = device.download(groups.index);
     const auto by_position = Array<float>::allocate(count);

@@ -25,8 +25,8 @@ message::Fenced ShardState::report(message::Generation fence) const {
   std::uint64_t reach = tally_.step;
   while (gradients_.contains(reach) && gradients_.at(reach).whole) ++reach;
   return {fence,
-          {{kId, tally_.step, reach, slot_list(shard_->held())}},
-          slot_list(owned_),
+          {{kId, tally_.step, reach, tables::slot_list(shard_->held())}},
+          tables::slot_list(owned_),
           {started_, ran_, tally_, {verdicts_.begin(), verdicts_.end()}}};
 }
 
@@ -38,11 +38,11 @@ void ShardState::resume(const message::Start& start) {
   started_ = start.generation.number;
 }
 
-void ShardState::unpack(const SlotSet& slots, Shard::Contents contents) {
+void ShardState::unpack(const tables::SlotSet& slots, Shard::Contents contents) {
   change([&](Shard& shard) { shard.unpack(slots, std::move(contents)); });
 }
 
-void ShardState::activate(const SlotSet& owned, const SlotSet& held) {
+void ShardState::activate(const tables::SlotSet& owned, const tables::SlotSet& held) {
   change([&](Shard& shard) { shard.keep_only(held); });
   ran_ = started_;
   owned_ = owned;

@@ -24,9 +24,9 @@ class ShardState final : public replication::ReplicatedShard {
 
   // Applies the start's verdicts, and forgets all later gradients.
   void resume(const message::Start& start);
-  void unpack(const SlotSet& slots, Shard::Contents contents) override;
+  void unpack(const tables::SlotSet& slots, Shard::Contents contents) override;
   // Every member is ready, so slots that have moved away are safe to drop.
-  void activate(const SlotSet& owned, const SlotSet& held);
+  void activate(const tables::SlotSet& owned, const tables::SlotSet& held);
   // A step's gradient comes in so many parts: its own, and one from each owner whose copies it has.
   void hold(std::uint64_t step, ParameterSlice part, std::size_t parts);
   void commit(const message::Verdict& verdict);
@@ -44,7 +44,7 @@ class ShardState final : public replication::ReplicatedShard {
   bool spoilt_ = false;
   std::uint32_t started_;
   std::uint32_t ran_ = 0;
-  SlotSet owned_;
+  tables::SlotSet owned_;
   message::Tally tally_;
   std::map<std::uint64_t, Gradient> gradients_;  // By step.
   std::deque<message::Verdict> verdicts_;

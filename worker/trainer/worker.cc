@@ -11,16 +11,18 @@
 namespace lockstep {
 namespace {
 
-std::shared_ptr<ShardState> new_state(const Workload& workload, const message::Start& start, Files& files) {
+std::shared_ptr<ShardState> new_state(const Workload& workload, const message::Start& start,
+                                      storage::Files& files) {
   const auto shard = std::make_shared<Shard>(workload.shard_setup());
-  const SlotSet slots = workload.placement.held_by(start.rank);
+  const tables::SlotSet slots = workload.placement.held_by(start.rank);
   if (!start.job.checkpoint.empty()) {
     // The coordinator has checked it too, but earlier, and perhaps through another machine's cache.
-    const CheckpointDir checkpoints(files,
-                                    std::filesystem::path(start.job.checkpoint).parent_path().parent_path());
-    restore_shard(*shard, slots, files, start.job.checkpoint, checkpoints.read(start.job.tally.step).shards);
+    const checkpoint::CheckpointDir checkpoints(
+        files, std::filesystem::path(start.job.checkpoint).parent_path().parent_path());
+    checkpoint::restore_shard(*shard, slots, files, start.job.checkpoint,
+                              checkpoints.read(start.job.tally.step).shards);
   } else if (start.sources.empty() && workload.model.warm_start) {
-    InitialWeights(files, workload.job).load(*shard, slots, *workload.model.warm_start);
+    init::InitialWeights(files, workload.job).load(*shard, slots, *workload.model.warm_start);
   } else if (start.sources.empty()) {
     shard->seed(slots);
   }

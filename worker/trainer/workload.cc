@@ -47,8 +47,10 @@ Shard::Setup Workload::shard_setup() const {
   return {kernels,
           layout(),
           job.seed(),
-          Optimizer(job.optimizer, WeightKind::kDense, batches.total_steps(), earlier.dense_updates),
-          Optimizer(job.table_optimizer, WeightKind::kTable, batches.total_steps(), earlier.table_updates),
+          optimizers::Optimizer(job.optimizer, optimizers::WeightKind::kDense, batches.total_steps(),
+                                earlier.dense_updates),
+          optimizers::Optimizer(job.table_optimizer, optimizers::WeightKind::kTable, batches.total_steps(),
+                                earlier.table_updates),
           job.train.staleness,
           job.tables};
 }

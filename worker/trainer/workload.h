@@ -38,7 +38,7 @@ struct Workload {
   std::shared_ptr<const Samples> samples;
   BatchSchedule batches;
   Lookahead lookahead;
-  Placement placement;
+  tables::Placement placement;
   DeviceGroup devices;
   std::vector<std::shared_ptr<const Program>> programs;  // For each device with memory of its own.
 };

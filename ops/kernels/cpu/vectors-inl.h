@@ -119,17 +119,17 @@ HWY_INLINE void philox_blocks(std::uint64_t key, std::size_t first_block, std::u
   auto word1 = hn::Set(d, place);
   auto word2 = hn::Set(d, static_cast<std::uint32_t>(moment));
   auto word3 = hn::Set(d, static_cast<std::uint32_t>(moment >> 32U));
-  const auto multiplier0 = hn::Set(d, kPhiloxMultiplier0);
-  const auto multiplier1 = hn::Set(d, kPhiloxMultiplier1);
-  for (int round = 0; round < kPhiloxRounds; ++round) {
+  const auto multiplier0 = hn::Set(d, numeric::kPhiloxMultiplier0);
+  const auto multiplier1 = hn::Set(d, numeric::kPhiloxMultiplier1);
+  for (int round = 0; round < numeric::kPhiloxRounds; ++round) {
     const auto next0 = hn::Xor3(hn::MulHigh(word2, multiplier1), word1, hn::Set(d, key0));
     const auto next2 = hn::Xor3(hn::MulHigh(word0, multiplier0), word3, hn::Set(d, key1));
     word1 = hn::Mul(word2, multiplier1);
     word3 = hn::Mul(word0, multiplier0);
     word0 = next0;
     word2 = next2;
-    key0 += kPhiloxKeyStep0;
-    key1 += kPhiloxKeyStep1;
+    key0 += numeric::kPhiloxKeyStep0;
+    key1 += numeric::kPhiloxKeyStep1;
   }
   hn::StoreInterleaved4(word0, word1, word2, word3, d, words);
 }

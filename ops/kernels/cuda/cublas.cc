@@ -126,7 +126,7 @@ Bytes randomise(Device& device, const Product& product, Operand<const void>& fac
   const Bytes lane = Bytes::allocate(count * factor_bytes(product));
   const kernel::Elements elements =
       stored(Matrix{reinterpret_cast<float*>(lane.data())}, product.precision == Precision::kBf16);
-  for (size_t i = 0; i < count; ++i) elements.set(0, i, signed_unit(scatter(2 * i + seed) >> 32U));
+  for (size_t i = 0; i < count; ++i) elements.set(0, i, numeric::signed_unit(scatter(2 * i + seed) >> 32U));
   const Bytes uploaded = device.upload_bytes(lane);
   if (factor.lane_stride > 0) factor.lane_stride = count;
   Bytes all = device.allocate_bytes(lane.size() * (factor.lane_stride > 0 ? product.lanes : 1));

@@ -25,11 +25,12 @@ struct ReadCell {
   kernel::ReadRows args;
 
   LOCKSTEP_DEVICE float initial(std::uint64_t id, size_t column) const {
-    const RandomWords words = philox(args.init.key, static_cast<std::uint32_t>(column / 4), 0, id);
+    const numeric::RandomWords words =
+        numeric::philox(args.init.key, static_cast<std::uint32_t>(column / 4), 0, id);
     // Indexing the words at run time would move them out of registers.
     const std::uint64_t pair = column % 4 < 2 ? std::uint64_t{words.word[1]} << 32U | words.word[0]
                                               : std::uint64_t{words.word[3]} << 32U | words.word[2];
-    return args.init.scale * signed_unit(static_cast<std::uint32_t>(pair >> (column % 2 * 32)));
+    return args.init.scale * numeric::signed_unit(static_cast<std::uint32_t>(pair >> (column % 2 * 32)));
   }
 
   LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {

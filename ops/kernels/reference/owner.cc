@@ -25,8 +25,9 @@ void run(const kernel::SquaredNorms& args) {
 void run(const kernel::ReadRows& args) {
   fill(args.y, [&](size_t row, size_t e) {
     if (args.rows[row] != nullptr) return args.rows[row][e];
-    const RandomWords words = philox(args.init.key, static_cast<std::uint32_t>(e / 4), 0, args.ids[row]);
-    return args.init.scale * signed_unit(words.word[e % 4]);
+    const numeric::RandomWords words =
+        numeric::philox(args.init.key, static_cast<std::uint32_t>(e / 4), 0, args.ids[row]);
+    return args.init.scale * numeric::signed_unit(words.word[e % 4]);
   });
 }
 

@@ -17,7 +17,7 @@ using ::testing::HasSubstr;
 
 TEST(Files, WritesListsReplacesAndRemoves) {
   const testing::Scratch scratch;
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   files.make_folders(scratch.path("a/b"));
   const auto writer = files.create(scratch.path("a/z"));
   writer->append("one", 3);
@@ -38,26 +38,28 @@ TEST(Files, WritesListsReplacesAndRemoves) {
 TEST(Files, FailuresNameThePath) {
   const testing::Scratch scratch;
   const std::string missing = scratch.path("no/file");
-  EXPECT_THAT(error_of([&] { real_files().map(missing); }), HasSubstr(missing + ": error: cannot open it"));
-  EXPECT_THAT(error_of([&] { real_files().create(missing); }), HasSubstr(missing));
+  EXPECT_THAT(error_of([&] { storage::real_files().map(missing); }),
+              HasSubstr(missing + ": error: cannot open it"));
+  EXPECT_THAT(error_of([&] { storage::real_files().create(missing); }), HasSubstr(missing));
   ASSERT_EQ(mkfifo(scratch.path("pipe").c_str(), 0600), 0);
-  EXPECT_THAT(error_of([&] { real_files().map(scratch.path("pipe")); }), HasSubstr("not a regular file"));
+  EXPECT_THAT(error_of([&] { storage::real_files().map(scratch.path("pipe")); }),
+              HasSubstr("not a regular file"));
 }
 
 TEST(Replacement, IsNeverMoreReadableThanTheOldFileAndLeavesNoDraft) {
   const testing::Scratch scratch;
-  Files& files = real_files();
+  storage::Files& files = storage::real_files();
   const std::string path = scratch.write("file", "old");
   ASSERT_EQ(chmod(path.c_str(), 0400), 0);
   for (const bool committed : {false, true}) {
     {
-      Replacement replacement(files, path);
+      storage::Replacement replacement(files, path);
       replacement.create()->append("new", 3);
-      EXPECT_EQ(files.access_of(replacement.draft()).value_or(FileAccess{}).mode, 0400);
+      EXPECT_EQ(files.access_of(replacement.draft()).value_or(storage::FileAccess{}).mode, 0400);
       if (committed) replacement.commit();
     }
     EXPECT_EQ(scratch.read("file"), committed ? "new" : "old");
-    EXPECT_EQ(files.access_of(path).value_or(FileAccess{}).mode, 0400);
+    EXPECT_EQ(files.access_of(path).value_or(storage::FileAccess{}).mode, 0400);
     EXPECT_THAT(files.list(scratch.path()), ElementsAre("file"));
   }
 }
@@ -65,17 +67,18 @@ TEST(Replacement, IsNeverMoreReadableThanTheOldFileAndLeavesNoDraft) {
 TEST(FolderLock, KeepsOthersOutAndKnowsWhenItsFolderHasGone) {
   const testing::Scratch scratch;
   const std::string folder = scratch.path("a/b");
-  const FolderLock::Options options{{}, "it is in use", "--out"};
-  std::optional<FolderLock> first(std::in_place, folder, options);
-  EXPECT_THAT(error_of([&] { const FolderLock refused(folder, options); }), HasSubstr("it is in use"));
-  real_files().rename(folder, scratch.path("moved"));
+  const storage::FolderLock::Options options{{}, "it is in use", "--out"};
+  std::optional<storage::FolderLock> first(std::in_place, folder, options);
+  EXPECT_THAT(error_of([&] { const storage::FolderLock refused(folder, options); }),
+              HasSubstr("it is in use"));
+  storage::real_files().rename(folder, scratch.path("moved"));
   {
-    const FolderLock second(folder, options);
+    const storage::FolderLock second(folder, options);
     EXPECT_FALSE(first->is_held());
     first.reset();
     EXPECT_TRUE(second.is_held());
   }
-  EXPECT_TRUE(real_files().list(folder).empty());
+  EXPECT_TRUE(storage::real_files().list(folder).empty());
 }
 
 }  // namespace

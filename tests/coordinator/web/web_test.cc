@@ -78,7 +78,7 @@ class Client {
   }
 
  private:
-  Descriptor socket_;
+  storage::Descriptor socket_;
 };
 
 std::string request(std::string_view path, std::string_view headers = "Host: localhost\r\n") {

@@ -50,7 +50,7 @@ TEST_F(Text, FilesAreJoinedAndEveryByteButTheFirstIsALabel) {
 TEST_F(Text, EachEpochCoversTheTextFromAnotherOffset) {
   const std::string letters = "abcdefghijklmnopqrstuvwx";
   const Dataset dataset = load(letters, text_of(4));
-  const SampleOrder order{dataset.train->size(), 7};
+  const data::sampling::SampleOrder order{dataset.train->size(), 7};
   std::set<std::string> windows;
   for (std::uint64_t epoch = 0; epoch < 40; ++epoch) {
     const Batch batch =
@@ -64,12 +64,12 @@ TEST_F(Text, EachEpochCoversTheTextFromAnotherOffset) {
     EXPECT_EQ(seen, letters);
   }
   EXPECT_EQ(windows.size(), letters.size());
-  EXPECT_EQ((SampleOrder{6, 7, false}.turn(3)), 0U);
+  EXPECT_EQ((data::sampling::SampleOrder{6, 7, false}.turn(3)), 0U);
 }
 
 TEST_F(Text, OneEpochSeesLinesOfAFixedLengthAtEveryPosition) {
   const Dataset dataset = load(lines(2000, [](int) { return "abcdefg"; }), text_of(8));
-  const SampleOrder order{dataset.train->size(), 7};
+  const data::sampling::SampleOrder order{dataset.train->size(), 7};
   const Batch batch = dataset.train->read_for_training(order.at(0, 0, order.samples), order.turn(0));
   std::set<float> first_bytes;
   for (std::size_t row = 0; row < batch.size; ++row) first_bytes.insert(batch.numbers[8 * row]);

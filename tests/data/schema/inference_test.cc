@@ -144,7 +144,7 @@ TEST_F(Inference, ATestLabelMustBeOneThatTrainingSawOrThatTheJobExplains) {
 TEST_F(Inference, ScalesLongTailsByTheirLogarithm) {
   const Dataset data =
       load("even,same,tail,label\n" + lines(2000, [](int row) {
-             const double unit = signed_unit(philox(1, row, 0, 0).word[0]);
+             const double unit = numeric::signed_unit(numeric::philox(1, row, 0, 0).word[0]);
              return fmt::format("{},0.1,{},{}", 1e6 + unit, std::floor(100 / (1.001 + unit)), row % 2);
            }));
   EXPECT_EQ(data.schema.numbers[0].scaling, Scaling::kStandard);

@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace {
 
-Footprint gpt_footprint(const std::string& precision, WorkerShape shape) {
+plan::Footprint gpt_footprint(const std::string& precision, plan::WorkerShape shape) {
   const testing::Scratch scratch;
   setenv("LOCKSTEP_CACHE_DIR", scratch.path("cache").c_str(), 1);
   Job job = read_job_file(scratch.write("job.toml", R"(
@@ -23,11 +23,11 @@ Footprint gpt_footprint(const std::string& precision, WorkerShape shape) {
   const Dataset dataset = data::loading::load_dataset(job.data);
   const auto graph = design_model(job, dataset.schema).graph(0);
   complete_job(job, dataset, *graph);
-  return footprint_of(job, *graph, {}, &TableSize::rows, shape);
+  return plan::footprint_of(job, *graph, {}, &plan::TableSize::rows, shape);
 }
 
 TEST(Footprint, PackedWeightsHalveOnlyOnACpuThatHasBf16) {
-  const Footprint fp32 = gpt_footprint("fp32", {});
+  const plan::Footprint fp32 = gpt_footprint("fp32", {});
   ASSERT_GT(fp32.weights, 0);
   EXPECT_EQ(gpt_footprint("bf16", {}).weights, fp32.weights / 2);
   EXPECT_EQ(gpt_footprint("bf16", {.has_bf16 = false}).total(), fp32.total());

@@ -45,7 +45,7 @@ std::uint64_t random_bits(std::uint64_t stream, std::uint64_t index) {
   return bits ^ (bits >> 31U);
 }
 
-float ordinary(std::uint64_t random) { return signed_unit(static_cast<std::uint32_t>(random)); }
+float ordinary(std::uint64_t random) { return numeric::signed_unit(static_cast<std::uint32_t>(random)); }
 
 Values sprinkled(std::vector<float> rare, std::uint64_t period) {
   return [rare = std::move(rare), period](std::uint64_t random) {

@@ -15,8 +15,8 @@ using std::size_t;
 Floats uneven_floats(size_t seed, size_t count) {
   Floats values(count);
   for (size_t i = 0; i < count; ++i) {
-    const RandomWords words = philox(seed, 0, 0, i);
-    values[i] = std::ldexp(signed_unit(words.word[0]), static_cast<int>(words.word[1] % 16) - 8);
+    const numeric::RandomWords words = numeric::philox(seed, 0, 0, i);
+    values[i] = std::ldexp(numeric::signed_unit(words.word[0]), static_cast<int>(words.word[1] % 16) - 8);
   }
   return values;
 }

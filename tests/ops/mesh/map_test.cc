@@ -18,7 +18,7 @@ using Expression = std::function<Value(const Values&)>;
 // In [-1, 1).
 Floats unit_floats(size_t seed, size_t count) {
   Floats values(count);
-  for (size_t i = 0; i < count; ++i) values[i] = signed_unit(philox(seed, 1, 0, i).word[0]);
+  for (size_t i = 0; i < count; ++i) values[i] = numeric::signed_unit(numeric::philox(seed, 1, 0, i).word[0]);
   return values;
 }
 

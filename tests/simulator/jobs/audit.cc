@@ -200,7 +200,7 @@ void Audit::hear(const event::Ended& ended) {
   }
 }
 
-void Audit::check_resume(const std::optional<Checkpoint>& checkpoint,
+void Audit::check_resume(const std::optional<checkpoint::Checkpoint>& checkpoint,
                          const std::vector<std::string>& damage) {
   note("resumes", fmt::format("the run resumes from step {}", checkpoint ? checkpoint->progress.step : 0));
   disk_was_full_ = world_.disk.is_full();
@@ -224,10 +224,10 @@ void Audit::check_the_end() {
   if (repeats_reference() && record_.fingerprint != reference_->fingerprint)
     return violate("the fingerprint differs from the undisturbed run's");
 
-  const std::unique_ptr<Files> files = world_.disk.mount(0);
+  const std::unique_ptr<storage::Files> files = world_.disk.mount(0);
   const std::string path = std::string(kRunFolder) + "/model.safetensors";
-  CheckpointDir(*files, kRunFolder).verify(*last_checkpoint_);
-  write_model_file(*files, model_of(*files, *last_checkpoint_), path);
+  checkpoint::CheckpointDir(*files, kRunFolder).verify(*last_checkpoint_);
+  model_file::write_model_file(*files, model_of(*files, *last_checkpoint_), path);
   const Bytes model = files->map(path);
   record_.model_file = hash128(model.data(), model.size());
   if (repeats_reference() && record_.model_file != reference_->model_file)

@@ -59,7 +59,8 @@ class Audit : public Findings {
   // Why no committed step may be done again; null if some may.
   const char* bar_to_going_back() const;
   void check_damage(const std::string& warning);
-  void check_resume(const std::optional<Checkpoint>& checkpoint, const std::vector<std::string>& damage);
+  void check_resume(const std::optional<checkpoint::Checkpoint>& checkpoint,
+                    const std::vector<std::string>& damage);
   bool is_excused(const Error& error) const;
   bool repeats_reference() const { return reference_ != nullptr && !order_.job.train.staleness.async; }
 
@@ -68,7 +69,7 @@ class Audit : public Findings {
   const Record* reference_;
   std::uint64_t fewest_workers_;
   Record record_;
-  std::optional<Checkpoint> last_checkpoint_;  // Once the job is done.
+  std::optional<checkpoint::Checkpoint> last_checkpoint_;  // Once the job is done.
   std::uint64_t step_ = 0;
   Moment stirred_at_;
   std::set<std::string> corrupted_;           // Paths.

@@ -20,7 +20,7 @@ constexpr Duration kJoinTime = 40s;
 // is first made to meet the simulated disk, where the process may die or find no room, and is then whole.
 class JournalOnDisk final : public Journal {
  public:
-  JournalOnDisk(Files& files, std::shared_ptr<Journal> journal)
+  JournalOnDisk(storage::Files& files, std::shared_ptr<Journal> journal)
       : files_(files), journal_(std::move(journal)) {}
 
   std::vector<JobRecord> jobs() override { return journal_->jobs(); }
@@ -36,7 +36,7 @@ class JournalOnDisk final : public Journal {
     return *journal_;
   }
 
-  Files& files_;
+  storage::Files& files_;
   std::shared_ptr<Journal> journal_;
 };
 
@@ -97,8 +97,8 @@ void Cluster::start_coordinator(Duration pause) {
   });
 }
 
-void Cluster::find_checkpoint(Files& files) {
-  const CheckpointDir checkpoints(files, order_.job.output.dir);
+void Cluster::find_checkpoint(storage::Files& files) {
+  const checkpoint::CheckpointDir checkpoints(files, order_.job.output.dir);
   std::vector<std::string> damage;
   order_.checkpoint = checkpoints.latest_sound(damage);
   if (observer_.on_resume) observer_.on_resume(order_.checkpoint, damage);
@@ -222,8 +222,8 @@ void Cluster::suffer(Fault own, Nemesis& nemesis) {
 }
 
 void Cluster::corrupt_a_checkpoint(Nemesis& nemesis) {
-  const std::unique_ptr<Files> files = world_.disk.mount(0);
-  const CheckpointDir checkpoints(*files, order_.job.output.dir);
+  const std::unique_ptr<storage::Files> files = world_.disk.mount(0);
+  const checkpoint::CheckpointDir checkpoints(*files, order_.job.output.dir);
   const std::vector<std::uint64_t> steps = checkpoints.steps();
   // The job's last is the model's source, and its damage is for a resume to find.
   if (steps.empty() || steps.back() == BatchSchedule(order_.job.train, order_.sample_count).total_steps())

@@ -32,7 +32,8 @@ class Cluster final : public Target {
     std::function<void(const JobEvent&)> on_event;
     std::function<void(Process&)> on_start;
     // A run goes on from this checkpoint, having passed over the damaged ones that it names.
-    std::function<void(const std::optional<Checkpoint>&, const std::vector<std::string>& damage)> on_resume;
+    std::function<void(const std::optional<checkpoint::Checkpoint>&, const std::vector<std::string>& damage)>
+        on_resume;
     std::function<void(const Process&, const Error&)> on_error_exit;
   };
 
@@ -67,7 +68,7 @@ class Cluster final : public Target {
   Node& start(const std::string& role, std::size_t host);
   Node& node_of(const std::string& name);
   void start_coordinator(Duration pause = {});
-  void find_checkpoint(Files& files);
+  void find_checkpoint(storage::Files& files);
   void open_job(Node& node);
   void expect_to_join(Node& worker);
   void start_worker();

@@ -55,12 +55,12 @@ Array<float> steps_within_bounds(const JobOrder& order, const std::set<std::uint
   const Job& job = order.job;
   const BatchSchedule batches(job.train, kSamples);
   const std::shared_ptr<const Samples> samples = open_samples(order.samples);
-  EmbeddingTable table(cpu_kernels(), 1, 0, {}, job.tables);
+  tables::EmbeddingTable table(cpu_kernels(), 1, 0, {}, job.tables);
   for (std::uint64_t step = 0; step < batches.total_steps(); ++step) {
     if (skipped.contains(step)) continue;
-    const Batch batch = samples->read(SampleOrder{kSamples, job.seed()}.at(
+    const Batch batch = samples->read(data::sampling::SampleOrder{kSamples, job.seed()}.at(
         batches.epoch(step), batches.first_position(step), batches.batch_size(step)));
-    const IdGroups seen = distinct_ids(batch.ids.span(), Placement(1, 0));
+    const tables::IdGroups seen = tables::distinct_ids(batch.ids.span(), tables::Placement(1, 0));
     const TableRows gradient{
         seen.distinct, Array<float>::filled(seen.distinct.size(), -1),
         job.tables.min_count > 1 ? seen.sum_counts(*open_cpu()) : Array<std::uint32_t>()};
@@ -74,8 +74,8 @@ Array<float> steps_within_bounds(const JobOrder& order, const std::set<std::uint
 JobMaker::JobMaker() : folder_(std::filesystem::temp_directory_path() / "lockstep-simulator-XXXXXX") {
   if (mkdtemp(folder_.data()) == nullptr) throw os_failure("create", folder_);
   setenv("LOCKSTEP_CACHE_DIR", folder_.c_str(), 1);
-  real_files().replace(folder_ + "/plain.csv", table_text(false));
-  real_files().replace(folder_ + "/poisoned.csv", table_text(true));
+  storage::real_files().replace(folder_ + "/plain.csv", table_text(false));
+  storage::real_files().replace(folder_ + "/poisoned.csv", table_text(true));
 }
 
 JobMaker::~JobMaker() {
@@ -134,7 +134,7 @@ void check_sample_counts(const JobOrder& order, const StoredModel& model,
   const BatchSchedule batches(job.train, kSamples);
   std::vector<std::uint64_t> due(kSamples, job.train.epochs);
   for (const std::uint64_t step : skipped) {
-    for (const std::uint64_t sample : SampleOrder{kSamples, job.seed()}.at(
+    for (const std::uint64_t sample : data::sampling::SampleOrder{kSamples, job.seed()}.at(
              batches.epoch(step), batches.first_position(step), batches.batch_size(step)))
       --due[sample];
   }
@@ -146,7 +146,7 @@ void check_sample_counts(const JobOrder& order, const StoredModel& model,
                            [](float steps) { return static_cast<std::uint64_t>(steps); });
   }
   const std::vector<TableSpec>& tables = model.graph->weights.tables;
-  const StoredTable& counts =
+  const model_file::StoredTable& counts =
       model.tables.at(std::ranges::find(tables, "linear", &TableSpec::name) - tables.begin());
   for (std::uint64_t sample = 0; sample < kSamples; ++sample) {
     const float* weight = counts.find(ids[sample]);

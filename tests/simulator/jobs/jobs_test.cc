@@ -47,7 +47,7 @@ TEST(SimulatedJobs, CarriesTheBytesThatAPlanPredicts) {
     const Dataset dataset = data::loading::load_dataset(job.data);
     const auto graph = design_model(job, dataset.schema).graph(0);
     complete_job(job, dataset, *graph);
-    const Forecaster forecaster(job, dataset, *graph, named_machine("H100", Precision::kFp32));
+    const plan::Forecaster forecaster(job, dataset, *graph, plan::named_machine("H100", Precision::kFp32));
     const auto carried = static_cast<double>(measure_traffic(job).all_bytes);
     EXPECT_NEAR(forecaster.on({job.cluster.workers}).wire_bytes, carried, 0.05 * carried) << cluster;
   }

@@ -35,7 +35,7 @@ class Cluster::StoreOnDisk final : public QueueStore {
   void meet_the_disk() { files_->replace("/state/queue.sqlite", "a page"); }
 
   Audit& audit_;
-  Files* files_ = nullptr;
+  storage::Files* files_ = nullptr;
 };
 
 // It has no sockets, and keeps no logs but the seed's story.

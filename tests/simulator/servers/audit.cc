@@ -68,7 +68,7 @@ const char* Audit::bar_to_loss(bool lasting) const {
   if (struck.empty()) return "no server had failed";
   const auto was_struck = [&](const std::string& name) { return servers_.at(name).struck; };
   if (!harmed_ && !std::ranges::all_of(served_.names, was_struck)) return "only some servers were drained";
-  if (std::ranges::count(served_.copies, Placement::kNobody) > 0) return nullptr;
+  if (std::ranges::count(served_.copies, tables::Placement::kNobody) > 0) return nullptr;
   if (struck.size() == 1) return "there were two copies, and one server had failed";
   const auto is_on_that_host = [&](const Process* process) { return process->host() == struck[0]->host(); };
   const bool spans_hosts = !std::ranges::all_of(

@@ -15,7 +15,7 @@ constexpr Duration kProbeEvery = 30s;
 void allow_any_folder(const std::string& /*folder*/) {}
 
 // Of all that there is of the slots, whatever the order of their rows.
-std::uint64_t digest_of(const Shard& shard, const SlotSet& slots) {
+std::uint64_t digest_of(const Shard& shard, const tables::SlotSet& slots) {
   const auto hash_of = [](const Array<float>& floats) { return hash64(floats.bytes().text()); };
   const Shard::Contents contents = shard.pack(slots);
   std::uint64_t sum = 0;
@@ -232,7 +232,7 @@ void Cluster::check_copies() {
   const Routing& routing = operator_.routing();
   for (std::size_t holder = 0; holder < routing.held.size(); ++holder) {
     for (std::size_t owner = 0; owner < routing.held.size(); ++owner) {
-      const SlotSet slots = routing.owned[owner] & routing.held[holder];
+      const tables::SlotSet slots = routing.owned[owner] & routing.held[holder];
       for (const TensorSpec& spec : scenario_.trained) {
         const Shard* original = settled_shard(owner, spec);
         const Shard* copy = settled_shard(holder, spec);
@@ -245,7 +245,7 @@ void Cluster::check_copies() {
     const Shard* counts = settled_shard(holder, counter_spec(kSharedCounter, false));
     for (std::uint64_t trainer = 0; counts != nullptr && trainer < trainers_started_; ++trainer) {
       std::vector<std::uint64_t> ids = counter_ids(trainer);
-      std::erase_if(ids, [&](std::uint64_t id) { return !routing.held[holder][slot_of(id)]; });
+      std::erase_if(ids, [&](std::uint64_t id) { return !routing.held[holder][tables::slot_of(id)]; });
       const std::string counter = Trainer::shared_counter_of(trainer);
       audit_.check_counter(counter, audit_.floor_of(counter),
                            counts->rows(0, Array<std::uint64_t>::copy_of(ids)).span());

@@ -13,7 +13,7 @@ namespace {
 
 TEST_F(StoreTest, AModelFileHoldsTheWeightsThatWereTrained) {
   model_bytes(save(trained(3), 2));
-  const StoredWeights model = read_weights(scratch_.path("model"));
+  const model_file::StoredWeights model = read_weights(scratch_.path("model"));
   const Shards one = trained(1);
   for (const Parameter& parameter : layout_.parameters) {
     EXPECT_TRUE(std::ranges::equal(model.dense().slice(parameter.offset, parameter.size),
@@ -23,7 +23,7 @@ TEST_F(StoreTest, AModelFileHoldsTheWeightsThatWereTrained) {
   for (const std::uint64_t step : {0, 1}) std::ranges::copy(ids_of_step(step), std::inserter(ids, ids.end()));
   const auto stored_ids = Array<std::uint64_t>::allocate(model.tables[1].size());
   std::vector<float> rows(stored_ids.size() * layout_.tables[1].width);
-  StoredTable::Reader(model.tables[1]).read(stored_ids.span(), rows.data());
+  model_file::StoredTable::Reader(model.tables[1]).read(stored_ids.span(), rows.data());
   ASSERT_TRUE(std::ranges::equal(stored_ids, ids));
   EXPECT_TRUE(std::ranges::equal(rows, one[0]->rows(1, stored_ids)));
   EXPECT_EQ(model.tables[1].find(UINT64_MAX)[layout_.tables[1].width - 1], rows.back());
@@ -33,9 +33,9 @@ TEST_F(StoreTest, AModelFileHoldsTheWeightsThatWereTrained) {
 TEST_F(StoreTest, AnyChangedByteOfAModelIsFound) {
   const std::string sound = model_bytes(save(trained(1), 1));
   // A change in the checksum's own name leaves the model as it was, but without one.
-  const size_t name = sound.find(kChecksumKey);
+  const size_t name = sound.find(checkpoint::kChecksumKey);
   for (size_t at = 0; at < sound.size(); at += at < 200 ? 1 : 97) {
-    if (at >= name && at < name + std::strlen(kChecksumKey)) continue;
+    if (at >= name && at < name + std::strlen(checkpoint::kChecksumKey)) continue;
     std::string changed = sound;
     changed[at] ^= 1;
     EXPECT_NE(error_of_model(changed), "no error") << at;
@@ -85,7 +85,7 @@ std::string mutated(const std::string& file, unsigned seed) {
 
 // Any exception but an Error fails the test.
 TEST_F(StoreTest, AMutatedHeaderIsReadOrRefused) {
-  const Checkpoint checkpoint = save(trained(1), 1);
+  const checkpoint::Checkpoint checkpoint = save(trained(1), 1);
   const std::string model = without_checksum(model_bytes(checkpoint));
   const std::string shard_name = "checkpoints/step-1/shard-0.safetensors";
   const std::string shard = scratch_.read(shard_name);

@@ -15,20 +15,20 @@ namespace {
 using std::size_t;
 
 TEST(Optimizer, SchedulesFollowTheirFormulas) {
-  const auto rate = [](Schedule schedule, std::uint64_t warmup, int step) {
-    return Optimizer({.rate = 2, .warmup = warmup, .schedule = schedule, .final_rate = 0.5},
-                     WeightKind::kDense, 110)
+  const auto rate = [](optimizers::Schedule schedule, std::uint64_t warmup, int step) {
+    return optimizers::Optimizer({.rate = 2, .warmup = warmup, .schedule = schedule, .final_rate = 0.5},
+                                 optimizers::WeightKind::kDense, 110)
         .rate_at(step);
   };
   for (int step = 0; step < 110; ++step) {
     const double rising = 2 * (step + 1) / 10.0;
     const double done = (step - 10) / 100.0;
-    EXPECT_DOUBLE_EQ(rate(Schedule::kConstant, 0, step), 2);
-    EXPECT_DOUBLE_EQ(rate(Schedule::kConstant, 10, step), std::min(rising, 2.0));
-    EXPECT_NEAR(rate(Schedule::kLinear, 10, step), step < 10 ? rising : 2 - 1.5 * done, 1e-14);
-    EXPECT_NEAR(rate(Schedule::kCosine, 10, step),
+    EXPECT_DOUBLE_EQ(rate(optimizers::Schedule::kConstant, 0, step), 2);
+    EXPECT_DOUBLE_EQ(rate(optimizers::Schedule::kConstant, 10, step), std::min(rising, 2.0));
+    EXPECT_NEAR(rate(optimizers::Schedule::kLinear, 10, step), step < 10 ? rising : 2 - 1.5 * done, 1e-14);
+    EXPECT_NEAR(rate(optimizers::Schedule::kCosine, 10, step),
                 step < 10 ? rising : 0.5 + 0.75 * (1 + std::cos(std::numbers::pi * done)), 1e-14);
-    EXPECT_DOUBLE_EQ(rate(Schedule::kCosine, 500, step), 2 * (step + 1) / 500.0);
+    EXPECT_DOUBLE_EQ(rate(optimizers::Schedule::kCosine, 500, step), 2 * (step + 1) / 500.0);
   }
 }
 
@@ -40,10 +40,10 @@ using Row = std::array<double, kRowWidth>;
 using PlainRule = std::function<void(int, const Row&, Row&)>;
 
 // Steps one row with gradients that are clipped by half, and returns how it ends.
-Floats expect_to_follow(const OptimizerSettings& settings, const PlainRule& plain,
-                        WeightKind kind = WeightKind::kTable) {
-  const Optimizer optimizer(settings, kind, 50);
-  EmbeddingTable table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.5F});
+Floats expect_to_follow(const optimizers::OptimizerSettings& settings, const PlainRule& plain,
+                        optimizers::WeightKind kind = optimizers::WeightKind::kTable) {
+  const optimizers::Optimizer optimizer(settings, kind, 50);
+  tables::EmbeddingTable table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.5F});
   const Array<std::uint64_t> id = array_of({UINT64_MAX});
   Row weights{};
   std::ranges::copy(table.read(id), weights.begin());
@@ -99,14 +99,16 @@ TEST(Optimizer, RowwiseAdagrad) {
 }
 
 TEST(Optimizer, EveryKindFindsAMinimumWithItsDefaults) {
-  for (const std::string_view name : optimizer_names()) {
-    const OptimizerKind& kind = optimizer_kind(name);
-    OptimizerSettings settings{
-        .kind = std::string(name), .rate = 0.1, .epsilon = kind.epsilon, .schedule = Schedule::kLinear};
+  for (const std::string_view name : optimizers::optimizer_names()) {
+    const optimizers::OptimizerKind& kind = optimizers::optimizer_kind(name);
+    optimizers::OptimizerSettings settings{.kind = std::string(name),
+                                           .rate = 0.1,
+                                           .epsilon = kind.epsilon,
+                                           .schedule = optimizers::Schedule::kLinear};
     if (kind.betas) settings.betas = *kind.betas;
     constexpr int kSteps = 500;
-    const Optimizer optimizer(settings, WeightKind::kTable, kSteps);
-    EmbeddingTable table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.2F});
+    const optimizers::Optimizer optimizer(settings, optimizers::WeightKind::kTable, kSteps);
+    tables::EmbeddingTable table(cpu_kernels(), kRowWidth, optimizer.state_floats(kRowWidth), {3, 0.2F});
     const Array<std::uint64_t> id = array_of({1});
     for (int step = 0; step < kSteps; ++step) {
       const Array<float> gradient = table.read(id);
@@ -130,7 +132,7 @@ TEST(Optimizer, AdamW) {
           w[i] -= 0.05 * (0.1 * w[i] + mean / (std::sqrt(v[i] / (1 - std::pow(0.99, step))) + 0.01));
         }
       },
-      WeightKind::kDense);
+      optimizers::WeightKind::kDense);
 }
 
 }  // namespace

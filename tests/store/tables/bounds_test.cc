@@ -32,7 +32,7 @@ using Roll = std::map<std::uint64_t, Kept>;
 
 class PlainTable {
  public:
-  explicit PlainTable(TableOptions bounds) : bounds_(std::move(bounds)) {}
+  explicit PlainTable(tables::TableOptions bounds) : bounds_(std::move(bounds)) {}
 
   Roll rows;
   Roll waiting;
@@ -68,17 +68,19 @@ class PlainTable {
     std::map<std::size_t, std::uint64_t> taken;
     for (const auto& [rank, id] : ranked) {
       const bool expired = bounds_.expire_after > 0 && roll[id].age >= bounds_.expire_after;
-      const bool fits = most == 0 || taken[slot_of(id)]++ * kSlots + slot_of(id) < most;
+      const bool fits =
+          most == 0 || taken[tables::slot_of(id)]++ * tables::kSlots + tables::slot_of(id) < most;
       if (expired || !fits) roll.erase(id);
     }
   }
 
-  TableOptions bounds_;
+  tables::TableOptions bounds_;
 };
 
-SlotSet share_of(std::size_t holder, std::size_t holders) {
-  SlotSet slots;
-  for (std::size_t slot = 0; slot < kSlots; ++slot) slots[slot] = slot * holders / kSlots == holder;
+tables::SlotSet share_of(std::size_t holder, std::size_t holders) {
+  tables::SlotSet slots;
+  for (std::size_t slot = 0; slot < tables::kSlots; ++slot)
+    slots[slot] = slot * holders / tables::kSlots == holder;
   return slots;
 }
 
@@ -86,14 +88,15 @@ class Bounds : public ::testing::Test {
  protected:
   // SGD with a momentum of 1 counts a row's updates in its state.
   std::shared_ptr<Shard> empty_holder() const {
-    const OptimizerSettings settings{.kind = "sgd", .rate = 1, .momentum = 1};
-    return std::make_shared<Shard>(Shard::Setup{cpu_kernels(),
-                                                {.tables = {{"rows", kBoundedWidth, 0.5F}}},
-                                                5,
-                                                Optimizer(settings, WeightKind::kDense, 9),
-                                                Optimizer(settings, WeightKind::kTable, 9),
-                                                staleness_,
-                                                bounds_});
+    const optimizers::OptimizerSettings settings{.kind = "sgd", .rate = 1, .momentum = 1};
+    return std::make_shared<Shard>(
+        Shard::Setup{cpu_kernels(),
+                     {.tables = {{"rows", kBoundedWidth, 0.5F}}},
+                     5,
+                     optimizers::Optimizer(settings, optimizers::WeightKind::kDense, 9),
+                     optimizers::Optimizer(settings, optimizers::WeightKind::kTable, 9),
+                     staleness_,
+                     bounds_});
   }
 
   Holders new_holders(std::size_t count) const {
@@ -147,7 +150,7 @@ class Bounds : public ::testing::Test {
     for (const auto& holder : holders) {
       const Array<float> rows = holder->rows(0, Array<std::uint64_t>::copy_of(ids_), age);
       for (std::size_t i = 0; i < ids_.size(); ++i) {
-        if (holder->held()[slot_of(ids_[i])]) weights[ids_[i]] = rows[i * kBoundedWidth];
+        if (holder->held()[tables::slot_of(ids_[i])]) weights[ids_[i]] = rows[i * kBoundedWidth];
       }
     }
     return weights;
@@ -157,17 +160,18 @@ class Bounds : public ::testing::Test {
     Hash128 fingerprint;
     records_.clear();
     for (const auto& holder : holders) {
-      const SavedShard saved = save_shard(*Snapshot::take(holder, holder->held()), real_files(),
-                                          scratch_.path(), records_.size(), holders.size());
+      const checkpoint::SavedShard saved =
+          checkpoint::save_shard(*Snapshot::take(holder, holder->held()), storage::real_files(),
+                                 scratch_.path(), records_.size(), holders.size());
       records_.push_back(saved.record);
       fingerprint += saved.fingerprint;
     }
     return fingerprint;
   }
 
-  std::shared_ptr<Shard> load(const SlotSet& slots) const {
+  std::shared_ptr<Shard> load(const tables::SlotSet& slots) const {
     std::shared_ptr<Shard> holder = empty_holder();
-    restore_shard(*holder, slots, real_files(), scratch_.path(), records_);
+    checkpoint::restore_shard(*holder, slots, storage::real_files(), scratch_.path(), records_);
     return holder;
   }
 
@@ -180,8 +184,8 @@ class Bounds : public ::testing::Test {
       return;
     }
     std::ranges::shuffle(holders, random_);
-    SlotSet moving;
-    for (const std::uint16_t slot : slot_list(holders[0]->held())) moving[slot] = random_() % 2 == 0;
+    tables::SlotSet moving;
+    for (const std::uint16_t slot : tables::slot_list(holders[0]->held())) moving[slot] = random_() % 2 == 0;
     holders[1]->unpack(moving, holders[0]->pack(moving));
     holders[1]->keep_only(holders[1]->held());
     holders[0]->keep_only(holders[0]->held() & ~moving);
@@ -190,8 +194,8 @@ class Bounds : public ::testing::Test {
   testing::Scratch scratch_;
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   std::vector<std::uint64_t> ids_ = crowded_ids();
-  std::vector<ShardRecord> records_;
-  TableOptions bounds_;
+  std::vector<checkpoint::ShardRecord> records_;
+  tables::TableOptions bounds_;
   Staleness staleness_;
 };
 
@@ -201,8 +205,8 @@ TEST_F(Bounds, FollowThePlainRulesThroughMovesCheckpointsAndStaleness) {
     SCOPED_TRACE(kind);
     bounds_ = {.min_count = (kind & 1U) != 0 ? 3U : 0U,
                .expire_after = (kind & 2U) != 0 ? 1 + kind / 4 : 0,
-               .max_rows = (kind & 4U) != 0 ? 4 * kSlots + 1 : 0,
-               .max_counted = (kind & 8U) != 0 ? 3 * kSlots + 1 : 0};
+               .max_rows = (kind & 4U) != 0 ? 4 * tables::kSlots + 1 : 0,
+               .max_counted = (kind & 8U) != 0 ? 3 * tables::kSlots + 1 : 0};
     PlainTable plain(bounds_);
     const Holders still = new_holders(1);
     Holders moved = new_holders(3);
@@ -256,15 +260,15 @@ TEST_F(Bounds, RowsThatComeFromALargerTableAreCutAtTheFirstStep) {
   Counts all;
   for (const std::uint64_t id : ids_) all[id] = 1;
   commit(large, all);
-  bounds_.max_rows = 2 * kSlots;
+  bounds_.max_rows = 2 * tables::kSlots;
   const Holders small = new_holders(1);
   small[0]->add_rows(0, large[0]->pack(large[0]->held()).state.tables[0]);
   commit(small, all);
-  for (const std::uint64_t id : ids_) EXPECT_EQ(small[0]->table(0).index().size_of(slot_of(id)), 2);
+  for (const std::uint64_t id : ids_) EXPECT_EQ(small[0]->table(0).index().size_of(tables::slot_of(id)), 2);
 }
 
 TEST_F(Bounds, ASnapshotKeepsWhatLaterCommitsDrop) {
-  bounds_ = {.min_count = 2, .expire_after = 3, .max_rows = 5 * kSlots};
+  bounds_ = {.min_count = 2, .expire_after = 3, .max_rows = 5 * tables::kSlots};
   const Holders holders = new_holders(1);
   for (int round = 0; round < 20; ++round) {
     const Hash128 undisturbed = save_all(holders);
@@ -273,7 +277,8 @@ TEST_F(Bounds, ASnapshotKeepsWhatLaterCommitsDrop) {
     std::thread trainer([&] {
       for (int step = 0; step < 5; ++step) commit(holders, random_step());
     });
-    const SavedShard saved = save_shard(*snapshot, real_files(), scratch_.path("during"), 0, 1);
+    const checkpoint::SavedShard saved =
+        checkpoint::save_shard(*snapshot, storage::real_files(), scratch_.path("during"), 0, 1);
     trainer.join();
     ASSERT_EQ(saved.fingerprint, undisturbed) << round;
     ASSERT_EQ(saved.record.checksum, records_[0].checksum) << round;

@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "store/tables/row_index.h"
 #include "tests/store/tables/crowded_ids.h"
 #include "tests/support/scratch.h"
 
@@ -16,7 +17,7 @@ TEST(RowIndex, ErasesAsAPlainMapDoes) {
   const std::vector<std::uint64_t> ids = crowded_ids();
   std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   std::map<std::uint64_t, std::uint32_t> plain;
-  RowIndex index;
+  tables::RowIndex index;
   std::vector<std::uint32_t> rows(ids.size());
   for (int change = 0; change < 5000; ++change) {
     const std::uint64_t id = ids[random() % ids.size()];
@@ -27,15 +28,17 @@ TEST(RowIndex, ErasesAsAPlainMapDoes) {
     }
     index.find(ids, rows.data());
     for (std::size_t i = 0; i < ids.size(); ++i)
-      ASSERT_EQ(rows[i], plain.contains(ids[i]) ? plain[ids[i]] : RowIndex::kAbsent);
+      ASSERT_EQ(rows[i], plain.contains(ids[i]) ? plain[ids[i]] : tables::RowIndex::kAbsent);
   }
   EXPECT_LE(index.numbers(), ids.size());
 }
 
-void keep_slots_below(std::size_t end, RowIndex& index, std::map<std::uint64_t, std::uint32_t>& plain) {
+void keep_slots_below(std::size_t end, tables::RowIndex& index,
+                      std::map<std::uint64_t, std::uint32_t>& plain) {
   std::map<std::uint32_t, std::uint32_t> moved;
-  for (const RowIndex::Move move : index.keep_only(~SlotSet() >> (kSlots - end))) moved[move.from] = move.to;
-  std::erase_if(plain, [&](const auto& entry) { return slot_of(entry.first) >= end; });
+  for (const tables::RowIndex::Move move : index.keep_only(~tables::SlotSet() >> (tables::kSlots - end)))
+    moved[move.from] = move.to;
+  std::erase_if(plain, [&](const auto& entry) { return tables::slot_of(entry.first) >= end; });
   for (auto& [id, row] : plain) row = moved.contains(row) ? moved[row] : row;
 }
 
@@ -46,7 +49,7 @@ TEST(RowIndex, FindsCountingIdsAsAPlainMapDoes) {
   std::vector<std::uint64_t> ids(kCounted);
   std::iota(ids.begin(), ids.end(), 0);
   for (std::uint64_t i = 0; i < 500; ++i) ids.push_back(i % 2 == 0 ? ~i : i << 32U);
-  RowIndex index;
+  tables::RowIndex index;
   std::map<std::uint64_t, std::uint32_t> plain;
   std::set<std::size_t> direct_sizes;
   for (int turn = 1; turn <= 60; ++turn) {
@@ -65,7 +68,7 @@ TEST(RowIndex, FindsCountingIdsAsAPlainMapDoes) {
     std::vector<std::uint32_t> rows(ids.size());
     index.find(ids, rows.data());
     for (std::size_t i = 0; i < ids.size(); ++i)
-      ASSERT_EQ(rows[i], plain.contains(ids[i]) ? plain[ids[i]] : RowIndex::kAbsent) << turn;
+      ASSERT_EQ(rows[i], plain.contains(ids[i]) ? plain[ids[i]] : tables::RowIndex::kAbsent) << turn;
   }
   EXPECT_EQ(*direct_sizes.begin(), 0);
   EXPECT_GT(direct_sizes.size(), 3);
@@ -75,7 +78,7 @@ TEST(RowIndex, FindsCountingIdsAsAPlainMapDoes) {
 TEST(RowIndex, SpendsNoMemoryOnSmallIdsThatLieFarApart) {
   std::vector<std::uint64_t> ids;
   for (std::uint64_t id = 0; id < 100000; id += 5) ids.push_back(id);
-  RowIndex index;
+  tables::RowIndex index;
   index.add(ids);
   EXPECT_EQ(index.direct_ids(), 0);
 }
@@ -83,14 +86,14 @@ TEST(RowIndex, SpendsNoMemoryOnSmallIdsThatLieFarApart) {
 // If slots grew at the same sizes, some steps would rehash a tenth of this table.
 TEST(RowIndex, AStepRehashesInProportionToWhatItAdds) {
   constexpr std::size_t kPerStep = 10'000;
-  RowIndex index;
+  tables::RowIndex index;
   std::vector<std::uint64_t> ids(kPerStep);
-  std::vector<std::size_t> capacities(kSlots);
+  std::vector<std::size_t> capacities(tables::kSlots);
   for (std::size_t step = 0; step < 150; ++step) {
     std::iota(ids.begin(), ids.end(), step * kPerStep);
     index.add(ids);
     std::size_t rehashed = 0;
-    for (std::size_t slot = 0; slot < kSlots; ++slot) {
+    for (std::size_t slot = 0; slot < tables::kSlots; ++slot) {
       if (std::exchange(capacities[slot], index.capacity_of(slot)) != index.capacity_of(slot))
         rehashed += index.size_of(slot);
     }
