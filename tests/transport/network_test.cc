@@ -199,7 +199,7 @@ TEST_P(NetworkTest, WhatWasSentBeforeCloseArrivesBeforeTheEnd) {
 }
 
 TEST_P(NetworkTest, ALastMessageOutlivesItsSender) {
-  client.network->send(call_and_settle(), message::Dismiss{});
+  client.network->send(call_and_settle(), numbered(1, 100));
   client.network.reset();
   cause_of_end(server);
   EXPECT_EQ(server.received.size(), 1);

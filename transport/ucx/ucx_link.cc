@@ -11,8 +11,8 @@
 
 #include "base/text.h"
 #include "transport/messages/codec.h"
-#include "transport/tls/crypto.h"
 #include "transport/messages/network.h"
+#include "transport/tls/crypto.h"
 
 namespace lockstep {
 namespace {
@@ -20,6 +20,9 @@ namespace {
 constexpr unsigned kPieceHandler = 0;
 constexpr std::size_t kLargestEagerPiece = std::size_t{64} << 10;
 constexpr std::size_t kMostPiecesInFlight = 256;
+// UCX holds its first message of more than a few dozen bytes back until the peer has answered a wire-up. The
+// probe is such a one, so that a last message never has to wait for a peer that is busy.
+constexpr std::size_t kProbeBytes = 1024;
 // More than a queue or a socket holds, yet a bound, since a peer may never stop sending.
 constexpr unsigned kRoundsToDrain = 4096;
 
@@ -112,7 +115,7 @@ void UcxLink::connect(const Offer& peer) {
   check_ucx(ucp_ep_create(worker_.get(), &params, &endpoint), "connect over UCX");
   endpoint_ = endpoint;
   next_label_.key = peer.key;
-  send({});
+  send(Array<std::uint8_t>::filled(kProbeBytes, 0).bytes());
   worker_.wake();
 }
 
