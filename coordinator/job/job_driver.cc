@@ -267,11 +267,8 @@ void JobDriver::set_back(const std::string& cause) {
 
 void JobDriver::advance() {
   if (state_ == State::kEnded) return;
-  if (generations_.phase() == Phase::kReady) generations_.activate();
-  if (generations_.phase() == Phase::kActive) {
-    if (state_ != State::kRunning) announce();
-    train();
-  }
+  if (generations_.phase() == Phase::kReady) activate();
+  if (generations_.phase() == Phase::kActive) train();
   if (state_ != State::kEnded && generations_.has_all_reports()) plan();
 }
 
@@ -374,7 +371,8 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
       job.tally.step, address<Reducer::Summed>());
 }
 
-void JobDriver::announce() {
+void JobDriver::activate() {
+  generations_.activate();
   const std::uint64_t step = loop_->progress().step;
   const std::uint64_t steps_redone = step_ - std::min(step_, step);
   const State before = std::exchange(state_, State::kRunning);

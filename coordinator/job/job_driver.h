@@ -87,7 +87,7 @@ class JobDriver : public Actor<JobDriver> {
   void regroup();
   void plan();
   void start(const std::optional<JobRecovery>& recovery);
-  void announce();
+  void activate();
   void release_drained_workers();
   void say_waiting(std::size_t workers);
 

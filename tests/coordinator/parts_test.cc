@@ -1,4 +1,4 @@
-// The coordinator's decisions between generations, and its journal.
+// The parts of a job's coordinator that need no cluster.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -74,7 +74,7 @@ void Audit::meet(const Process& process) {
   hosts_[process.name()] = process.host();
   if (!process.name().starts_with("coordinator")) return;
   joined_.clear();
-  spell_ = {};
+  period_ = {};
   fruitless_beginnings_ = 0;
 }
 
@@ -89,11 +89,11 @@ const char* Audit::bar_to_going_back() const {
   if (harms_.empty()) return "nothing had failed";
   if (harmful_faults_ == 1 && harms_.contains(Fault::kKillCoordinator))
     return "only the coordinator had died";
-  const std::vector<std::size_t>& lost_on = spell_.lost_on;
-  if (spell_.workers == 0 || spell_.errors) return nullptr;
+  const std::vector<std::size_t>& lost_on = period_.lost_on;
+  if (period_.workers == 0 || period_.errors) return nullptr;
   if (lost_on.empty()) return "no worker was lost";
-  if (spell_.has_two_copies && lost_on.size() == 1) return "there were two copies, and one worker was lost";
-  if (spell_.has_two_copies && spell_.spans_hosts && std::set(lost_on.begin(), lost_on.end()).size() == 1)
+  if (period_.has_two_copies && lost_on.size() == 1) return "there were two copies, and one worker was lost";
+  if (period_.has_two_copies && period_.spans_hosts && std::set(lost_on.begin(), lost_on.end()).size() == 1)
     return "there were two copies, and one host of several was lost";
   return nullptr;
 }
@@ -103,7 +103,7 @@ void Audit::hear(const event::Began& began) {
   note(went_back ? "rollbacks" : (began.recovery ? "recoveries_in_place" : "other_beginnings"),
        fmt::format("training begins at step {} on {} workers", began.step, began.workers));
   // A coordinator that dies may have reported steps whose commits reached no worker.
-  const std::uint64_t in_flight = harms_.contains(Fault::kKillCoordinator) && spell_.workers == 0
+  const std::uint64_t in_flight = harms_.contains(Fault::kKillCoordinator) && period_.workers == 0
                                       ? Lookahead(order_.job.train.staleness).window + 1
                                       : 0;
   if (const char* bar = bar_to_going_back(); bar != nullptr && began.step + in_flight < step_)
@@ -118,8 +118,8 @@ void Audit::hear(const event::Began& began) {
   std::set<std::size_t> hosts;
   for (const std::string& name : joined_) hosts.insert(hosts_.at(name));
   // After a recovery the copies may be restored later, by another beginning.
-  spell_ = {order_.job.cluster.replicas == 2 && began.workers > 1 && !began.recovery,
-            joined_.size() == began.workers && hosts.size() > 1, began.workers};
+  period_ = {order_.job.cluster.replicas == 2 && began.workers > 1 && !began.recovery,
+             joined_.size() == began.workers && hosts.size() > 1, began.workers};
 }
 
 void Audit::hear(const event::Stepped& stepped) {
@@ -127,7 +127,7 @@ void Audit::hear(const event::Stepped& stepped) {
   note(stepped.skipped ? "steps_skipped" : "steps", fmt::format("step {} is done", step));
   stirred_at_ = world_.scheduler.now();
   if (step != step_ + 1) violate(fmt::format("step {} follows step {}", step, step_));
-  if (spell_.workers < fewest_workers_) violate("the job trains below min_workers");
+  if (period_.workers < fewest_workers_) violate("the job trains below min_workers");
   step_ = step;
   if (record_.steps.insert_or_assign(step, stepped).second) fruitless_beginnings_ = 0;
   if (repeats_reference() && !same(stepped, reference_->steps.at(step)))
@@ -150,7 +150,7 @@ void Audit::hear(const event::Warning& warning) {
   if (has(warning.text, "internal check") || has(warning.text, "a peer sent") ||
       has(warning.text, "the coordinator "))
     violate("an actor crashed: " + warning.text);
-  if (has(warning.text, "trying again")) spell_.errors = true;
+  if (has(warning.text, "trying again")) period_.errors = true;
 }
 
 void Audit::hear(const event::Waiting& waiting) {
@@ -167,13 +167,13 @@ void Audit::hear(const event::Draining& draining) { note("drains", draining.name
 void Audit::hear(const event::WorkerLeft& left) {
   note("workers_left", left.name + " is let go");
   joined_.erase(left.name);
-  if (joined_.empty()) spell_ = {};  // All that is left is a checkpoint.
+  if (joined_.empty()) period_ = {};  // All that is left is a checkpoint.
 }
 
 void Audit::hear(const event::WorkerLost& lost) {
   note("workers_lost", fmt::format("{} is dropped: {}", lost.name, lost.cause));
   joined_.erase(lost.name);
-  spell_.lost_on.push_back(hosts_.at(lost.name));
+  period_.lost_on.push_back(hosts_.at(lost.name));
   if (harms_.empty()) violate(fmt::format("{} was sound, and was dropped: {}", lost.name, lost.cause));
 }
 

@@ -33,7 +33,7 @@ class Audit : public Findings {
 
  private:
   // What has happened since training last began.
-  struct Spell {
+  struct Period {
     bool has_two_copies = false;
     bool spans_hosts = false;  // Its members are known to.
     std::size_t workers = 0;
@@ -76,7 +76,7 @@ class Audit : public Findings {
   std::uint64_t saved_step_ = 0;              // Of the latest checkpoint that must still be sound.
   std::map<std::string, std::size_t> hosts_;  // By process.
   std::set<std::string> joined_;
-  Spell spell_;
+  Period period_;
   std::set<Fault> harms_;
   std::uint64_t harmful_faults_ = 0;
   unsigned fruitless_beginnings_ = 0;
