@@ -92,7 +92,7 @@ void check_floats(const TensorSpec& spec, std::size_t ids, std::size_t floats) {
 TensorSpec spec_of(const std::string& name, bool dense, std::size_t width, const Options& options) {
   const Optimizer& rule = options.optimizer;
   const optimizers::OptimizerKind& kind =
-      optimizers::optimizer_kind(rule.kind, {servers::title_of({name, dense})});
+      *publicly([&] { return &optimizers::optimizer_kind(rule.kind, {servers::title_of({name, dense})}); });
   const auto [beta1, beta2] = kind.betas.value_or(optimizers::OptimizerSettings().betas);
   const auto given_or = [](double given, double usual) {
     return given == Optimizer::kDefaultDecay ? usual : given;
