@@ -62,10 +62,11 @@ int serve(const std::vector<std::string>& words, Duration delay) {
   const devices::WorkerOptions options{flags.at("--coordinator"), flags.at("--token-file"),
                                        flags.at("--device"), std::stoul(flags.at("--threads")),
                                        flags.at("--name")};
-  return devices::serve_as_member(
-      options, Token::from_file(options.token_file), [&](Runtime& runtime, std::unique_ptr<Network> network) {
-        return std::make_unique<DelayedNetwork>(runtime, std::move(network), options.coordinator, delay);
-      });
+  return devices::serve_as_member(options, tls::Token::from_file(options.token_file),
+                                  [&](Runtime& runtime, std::unique_ptr<Network> network) {
+                                    return std::make_unique<DelayedNetwork>(runtime, std::move(network),
+                                                                            options.coordinator, delay);
+                                  });
 }
 
 int run_delayed(const std::vector<std::string>& words) {

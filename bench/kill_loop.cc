@@ -37,7 +37,7 @@ NetworkOptions options() { return {.trusted = true, .ucx_after_parts = 0}; }
 
 void run_sender(const std::string& address) {
   EventLoop loop;
-  const auto network = make_network(loop, Token::from_file("/dev/stdin"), options());
+  const auto network = make_network(loop, tls::Token::from_file("/dev/stdin"), options());
   const auto ids = Array<std::uint64_t>::allocate(ids_in(0));
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = i;
   PeerId receiver = 0;
@@ -88,7 +88,7 @@ class Receiver {
 
   // Kills a third process at a random point of connecting, which must harm nobody.
   void kill_newcomer(double fraction) {
-    const testing::Child newcomer({"/proc/self/exe", "send", address_}, Token::generate());
+    const testing::Child newcomer({"/proc/self/exe", "send", address_}, tls::Token::generate());
     run_until([] { return false; }, std::chrono::duration_cast<Duration>(start_time_ * fraction));
   }
 
@@ -135,7 +135,7 @@ class Receiver {
   }
 
   EventLoop loop_;
-  Token token_ = Token::generate();
+  tls::Token token_ = tls::Token::generate();
   std::unique_ptr<Network> network_ = make_network(loop_, token_, options());
   std::string address_;
   Duration start_time_{};

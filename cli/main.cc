@@ -283,7 +283,7 @@ class CommandLine {
       devices::WorkerOptions& options = node_.worker;
       options.coordinator = cluster_.coordinator;
       options.token_file = cluster_.token_file;
-      status_ = member_ ? devices::serve_as_member(options, Token::from_file(options.token_file))
+      status_ = member_ ? devices::serve_as_member(options, tls::Token::from_file(options.token_file))
                         : serve_as_worker(node_);
     });
     worker.add_option("--device", node_.worker.device, "auto, cpu, cuda, cuda:N, or several as cuda:0,1")

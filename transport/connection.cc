@@ -9,15 +9,15 @@
 
 namespace lockstep {
 
-Connection::Connection(EventLoop& loop, const TlsContext& tls, UcxLinks& ucx, Threshold threshold, Role role,
-                       std::string name, Task on_activity)
+Connection::Connection(EventLoop& loop, const tls::TlsContext& tls, ucx::UcxLinks& ucx, Threshold threshold,
+                       Role role, std::string name, Task on_activity)
     : ucx_links_(ucx),
       role_(role),
       name_(std::move(name)),
       on_activity_(std::move(on_activity)),
       tls_(loop, tls, on_activity_),
       traffic_left_(threshold) {
-  const Media& media = ucx.media();
+  const ucx::Media& media = ucx.media();
   say(control::Greeting{kProtocolVersion, media.locality, media.rdma, media.tcp});
 }
 
@@ -85,7 +85,7 @@ void Connection::say(const control::Control& control) {
 
 // Throws once no more can come.
 std::optional<Bytes> Connection::next_part() {
-  while (std::optional<TlsLink::Frame> frame = tls_.receive()) {
+  while (std::optional<tls::TlsLink::Frame> frame = tls_.receive()) {
     if (frame->is_control) {
       std::visit([this](const auto& body) { hear(body); }, unpack<control::Control>(frame->bytes));
       continue;
@@ -119,7 +119,7 @@ void Connection::hear(const control::Greeting& greeting) {
   }
   if (std::exchange(greeted_, true)) throw failure("it sent a second greeting");
   log_debug(fmt::format("connected with {} over TLS", name_));
-  medium_ = best_common_medium(ucx_links_.media(), {greeting.locality, greeting.rdma, greeting.tcp});
+  medium_ = ucx::best_common_medium(ucx_links_.media(), {greeting.locality, greeting.rdma, greeting.tcp});
   count({});
 }
 
@@ -141,7 +141,7 @@ void Connection::hear(const control::Offer& offer) {
 }
 
 // Whatever goes wrong here, the TLS link still serves.
-void Connection::open_ucx(Medium medium, const control::Offer* theirs) {
+void Connection::open_ucx(ucx::Medium medium, const control::Offer* theirs) {
   try {
     const bool is_new = !ucx_;
     if (is_new) ucx_ = ucx_links_.open(medium, tls_.local_address(), on_activity_);

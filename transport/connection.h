@@ -30,14 +30,14 @@ class Connection {
   };
 
   // `name` is the peer's address, for the log. `on_activity` is as the links have it.
-  Connection(EventLoop& loop, const TlsContext& tls, UcxLinks& ucx, Threshold threshold, Role role,
+  Connection(EventLoop& loop, const tls::TlsContext& tls, ucx::UcxLinks& ucx, Threshold threshold, Role role,
              std::string name, Task on_activity);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
   // To dial with, or to answer. Messages may be sent before that.
-  TlsLink& link() { return tls_; }
+  tls::TlsLink& link() { return tls_; }
   void send(const Message& message);
   // Says goodbye after what was sent, and drops what comes from now on.
   void close();
@@ -69,15 +69,15 @@ class Connection {
   void hear(control::Heard);
   void hear(control::Switched);
   void count(const Bytes& part);
-  void open_ucx(Medium medium, const control::Offer* theirs);
+  void open_ucx(ucx::Medium medium, const control::Offer* theirs);
   void watch_ucx();
   void decline(const std::string& cause);
 
-  UcxLinks& ucx_links_;
+  ucx::UcxLinks& ucx_links_;
   Role role_;
   std::string name_;
   Task on_activity_;
-  TlsLink tls_;
+  tls::TlsLink tls_;
   bool greeted_ = false;
   bool speaks_another_version_ = false;
   bool closed_ = false;
@@ -87,9 +87,9 @@ class Connection {
   std::vector<Bytes> incoming_;
   std::size_t incoming_payloads_ = 0;
 
-  std::optional<Medium> medium_;  // None if the ends share none, or one has declined.
+  std::optional<ucx::Medium> medium_;  // None if the ends share none, or one has declined.
   Threshold traffic_left_;
-  std::unique_ptr<UcxLink> ucx_;
+  std::unique_ptr<ucx::UcxLink> ucx_;
   bool said_heard_ = false;
   bool sends_on_ucx_ = false;
   bool receives_on_ucx_ = false;

@@ -28,17 +28,18 @@ std::size_t allow_more_descriptors() {
 
 class TlsNetwork final : public Network {
  public:
-  TlsNetwork(EventLoop& loop, const Token& token, NetworkOptions options)
+  TlsNetwork(EventLoop& loop, const tls::Token& token, NetworkOptions options)
       : loop_(loop),
         key_name_(token.name()),
         options_(std::move(options)),
         tls_(token),
-        ucx_(loop, options_.for_tensors ? Media::of_this_process(options_.trusted) : Media(),
+        ucx_(loop, options_.for_tensors ? ucx::Media::of_this_process(options_.trusted) : ucx::Media(),
              options_.linger) {
     // Strangers must not take the descriptors that a checkpoint needs.
     options_.strangers = std::min(options_.strangers, allow_more_descriptors() / 4);
     if (options_.forwarded_calls >= 0)
-      forwarded_.emplace(loop, options_.forwarded_calls, [this](Call call) { answer(std::move(call)); });
+      forwarded_.emplace(loop, options_.forwarded_calls,
+                         [this](sockets::Call call) { answer(std::move(call)); });
   }
 
   ~TlsNetwork() override {
@@ -55,17 +56,17 @@ class TlsNetwork final : public Network {
 
   std::string listen(const std::string& text) override {
     require(!listener_, "a network listens once");
-    listener_.emplace(loop_, SocketAddress::resolve(text), options_.connect_time, options_.strangers,
-                      [this](Call call) { answer(std::move(call)); });
-    const SocketAddress bound = listener_->address();
+    listener_.emplace(loop_, sockets::SocketAddress::resolve(text), options_.connect_time, options_.strangers,
+                      [this](sockets::Call call) { answer(std::move(call)); });
+    const sockets::SocketAddress bound = listener_->address();
     return options_.advertise.empty() ? bound.dialable().text()
-                                      : join_address(options_.advertise, bound.port());
+                                      : sockets::join_address(options_.advertise, bound.port());
   }
 
   PeerId connect(const std::string& text) override {
     const PeerId peer = add_connection(Role::kDialler, text);
     try {
-      if (const auto address = SocketAddress::parse(text)) {
+      if (const auto address = sockets::SocketAddress::parse(text)) {
         connections_.at(peer).link().dial({*address}, options_.connect_time);
       } else {
         resolve_and_dial(peer, text);
@@ -151,8 +152,8 @@ class TlsNetwork final : public Network {
     if (!resolver_) resolver_ = loop_.make_queue("resolver");
     resolver_->push([this, peer, text] {
       try {
-        loop_.post(
-            task_for(peer, [this, addresses = SocketAddress::resolve_all(text)](Connection& connection) {
+        loop_.post(task_for(
+            peer, [this, addresses = sockets::SocketAddress::resolve_all(text)](Connection& connection) {
               connection.link().dial(addresses, options_.connect_time);
             }));
       } catch (...) {
@@ -161,7 +162,7 @@ class TlsNetwork final : public Network {
     });
   }
 
-  void answer(Call call) {
+  void answer(sockets::Call call) {
     try {
       if (options_.forward) {
         const std::string name = tls_.key_name_in(call.hello);
@@ -170,7 +171,7 @@ class TlsNetwork final : public Network {
       if (strangers_.size() >= options_.strangers)
         connections_.erase(strangers_.extract(strangers_.begin()).value());
       const PeerId peer =
-          add_connection(Role::kListener, SocketAddress::remote_end(call.socket.get()).text());
+          add_connection(Role::kListener, sockets::SocketAddress::remote_end(call.socket.get()).text());
       strangers_.insert(peer);
       connections_.at(peer).link().answer(std::move(call));
     } catch (const Error& error) {
@@ -195,13 +196,13 @@ class TlsNetwork final : public Network {
   EventLoop& loop_;
   std::string key_name_;
   NetworkOptions options_;
-  TlsContext tls_;
-  UcxLinks ucx_;
+  tls::TlsContext tls_;
+  ucx::UcxLinks ucx_;
   Address<NetworkEvent> receiver_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 
-  std::optional<Listener> listener_;
-  std::optional<CallReceiver> forwarded_;
+  std::optional<sockets::Listener> listener_;
+  std::optional<sockets::CallReceiver> forwarded_;
   PeerId last_peer_ = 0;
   std::map<PeerId, Connection> connections_;
   std::set<PeerId> strangers_;  // Callers in their handshake.
@@ -210,7 +211,7 @@ class TlsNetwork final : public Network {
 
 }  // namespace
 
-std::unique_ptr<Network> make_network(EventLoop& loop, const Token& token, NetworkOptions options) {
+std::unique_ptr<Network> make_network(EventLoop& loop, const tls::Token& token, NetworkOptions options) {
   return std::make_unique<TlsNetwork>(loop, token, std::move(options));
 }
 

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "actors/event_loop.h"
-#include "transport/sockets/listener.h"
 #include "transport/messages/network.h"
+#include "transport/sockets/listener.h"
 #include "transport/tls/token.h"
 
 namespace lockstep {
@@ -38,13 +38,13 @@ struct NetworkOptions {
   Duration exit_time = std::chrono::milliseconds(250);
 
   // Is offered each call that names another key than the network's, and returns whether it took it.
-  std::function<bool(const std::string& key_name, Call& call)> forward;
+  std::function<bool(const std::string& key_name, sockets::Call& call)> forward;
   // The far end of a parent's CallForwarder. Its calls are answered as if they had come to a port.
   int forwarded_calls = -1;
 };
 
 // The real network: TLS keyed by the token, and UCX beside it where that serves. Destroy it on the loop's
 // thread, before the loop.
-std::unique_ptr<Network> make_network(EventLoop& loop, const Token& token, NetworkOptions options = {});
+std::unique_ptr<Network> make_network(EventLoop& loop, const tls::Token& token, NetworkOptions options = {});
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@ namespace lockstep::cluster {
 
 // Whoever listens on the machine's own name means to be reached, even where that resolves to loopback. So it
 // then stands for every interface.
-SocketAddress listening_address(const std::string& asked);
+sockets::SocketAddress listening_address(const std::string& asked);
 
 // The one port of a worker or a server. As its flags have it, either part may be empty.
 struct PeerPort {

@@ -7,8 +7,8 @@
 namespace lockstep::cluster {
 
 Client::Client(const ClusterAddress& address) {
-  SocketAddress::parse(address.coordinator);
-  network_ = make_network(loop_, Token::from_file(address.token_file), {.for_tensors = false});
+  sockets::SocketAddress::parse(address.coordinator);
+  network_ = make_network(loop_, tls::Token::from_file(address.token_file), {.for_tensors = false});
   sender_ =
       std::make_shared<CommandSender>(loop_, *network_, address.coordinator, [this](queue::Outcome outcome) {
         outcome_ = std::move(outcome);

@@ -216,7 +216,7 @@ run::LocalOutcome train_on_cluster(JobOrder order, run::JobWatcher& watcher, con
   run::LocalOutcome outcome;
   EventLoop loop;
   const std::unique_ptr<Network> network =
-      make_network(loop, Token::from_text(drive.key, {}, queue::job_key_name(order.id)),
+      make_network(loop, tls::Token::from_text(drive.key, {}, queue::job_key_name(order.id)),
                    {.trusted = order.trusted_network, .forwarded_calls = ChildProcess::kExtraDescriptor});
   Engine engine(loop, cpu_kernels(), cluster.reduce == Reduce::kCoordinator ? available_cores() : 1);
   const auto reporter =

@@ -40,7 +40,7 @@ std::string host_name() {
   return name.data();
 }
 
-int serve_as_member(const WorkerOptions& options, const Token& token, const NetworkLayer& layer) {
+int serve_as_member(const WorkerOptions& options, const tls::Token& token, const NetworkLayer& layer) {
   if (!options.trusted_network) keep_nccl_on_loopback();
   const std::string name = options.name.empty() ? fmt::format("worker-{}", getpid()) : options.name;
   const auto with_name = [&](const Error& error) {

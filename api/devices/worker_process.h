@@ -8,7 +8,9 @@
 namespace lockstep {
 class Network;
 class Runtime;
+namespace tls {
 class Token;
+}
 }  // namespace lockstep
 
 namespace lockstep::devices {
@@ -28,7 +30,7 @@ struct WorkerOptions {
 using NetworkLayer = std::function<std::unique_ptr<Network>(Runtime&, std::unique_ptr<Network>)>;
 // Serves one job, on a device that is not "auto". Returns the exit status, when the job dismisses it or a
 // signal stops it.
-int serve_as_member(const WorkerOptions& options, const Token& token, const NetworkLayer& layer = {});
+int serve_as_member(const WorkerOptions& options, const tls::Token& token, const NetworkLayer& layer = {});
 
 std::string host_name();
 

@@ -256,10 +256,10 @@ std::shared_ptr<servers::Session> session_for(const Connection& connection) {
   return publicly([&] {
     const std::string address =
         setting(connection.coordinator, "LOCKSTEP_COORDINATOR", "the coordinator's address");
-    const Token token =
-        connection.token.empty()
-            ? Token::from_file(setting(connection.token_file, "LOCKSTEP_TOKEN_FILE", "a token or its file"))
-            : Token::from_text(connection.token, "the token");
+    const tls::Token token = connection.token.empty()
+                                 ? tls::Token::from_file(setting(connection.token_file, "LOCKSTEP_TOKEN_FILE",
+                                                                 "a token or its file"))
+                                 : tls::Token::from_text(connection.token, "the token");
     return servers::Session::open({address, connection.timeout, connection.while_waiting}, token);
   });
 }

@@ -48,7 +48,7 @@ class LocalServers::Host {
 
   void wait_until_serving() const { serving_future_.get(); }
   const std::string& address() const { return address_; }
-  const Token& token() const { return token_; }
+  const tls::Token& token() const { return token_; }
   std::vector<pid_t> pids() {
     const std::scoped_lock lock(mutex_);
     return pids_;
@@ -117,7 +117,7 @@ class LocalServers::Host {
   }
 
   std::string program_ = lockstep_program();
-  Token token_ = Token::generate();
+  tls::Token token_ = tls::Token::generate();
   std::vector<std::unique_ptr<Child>> children_;
   std::size_t replicas_;
   std::size_t launched_ = 0;

@@ -21,8 +21,8 @@ constexpr std::size_t kFailuresKept = 64;
 
 }  // namespace
 
-std::shared_ptr<Session> Session::open(Settings settings, const Token& token) {
-  SocketAddress::parse(settings.directory);
+std::shared_ptr<Session> Session::open(Settings settings, const tls::Token& token) {
+  sockets::SocketAddress::parse(settings.directory);
   // The child of a fork has none of its threads, so it can only leave it be.
   std::shared_ptr<Session> session(new Session(std::move(settings), token), [](Session* doomed) {
     if (doomed->process_ == getpid()) delete doomed;
@@ -32,7 +32,7 @@ std::shared_ptr<Session> Session::open(Settings settings, const Token& token) {
   return session;
 }
 
-Session::Session(Settings settings, const Token& token)
+Session::Session(Settings settings, const tls::Token& token)
     : settings_(std::move(settings)), process_(getpid()), thread_([this, token] { run(token); }) {}
 
 Session::~Session() {
@@ -44,7 +44,7 @@ Session::~Session() {
   }
 }
 
-void Session::run(const Token& token) {
+void Session::run(const tls::Token& token) {
   pthread_setname_np(pthread_self(), "lockstep");
   try {
     const std::unique_ptr<Network> control = make_network(loop_, token, {.for_tensors = false});

@@ -29,7 +29,7 @@ class Session final : private RpcClient::Listener {
   };
 
   // Returns once the directory has answered.
-  static std::shared_ptr<Session> open(Settings settings, const Token& token);
+  static std::shared_ptr<Session> open(Settings settings, const tls::Token& token);
   ~Session() override;
 
   // Waits for pushes that are on their way, and ends the connection even if that throws.
@@ -71,8 +71,8 @@ class Session final : private RpcClient::Listener {
     std::vector<std::shared_ptr<Call>> failed_pushes;  // The first few.
   };
 
-  Session(Settings settings, const Token& token);
-  void run(const Token& token);
+  Session(Settings settings, const tls::Token& token);
+  void run(const tls::Token& token);
   void end(const Status& why);
   Lock lock();
   // `call` is what the wait is for, or null for the greeting.

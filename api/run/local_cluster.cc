@@ -29,7 +29,7 @@ constexpr unsigned kMostFruitlessDeaths = 5;
 // What every worker of a run is started with.
 struct WorkerSetup {
   std::string coordinator;
-  Token token;
+  tls::Token token;
   std::vector<std::string> devices;  // By seat.
   std::size_t threads = 0;
   bool trusted_network = false;
@@ -256,7 +256,7 @@ LocalOutcome train_locally(const JobOrder& order, const std::vector<std::string>
   const ClusterSettings& cluster = order.job.cluster;
   LocalOutcome outcome;
   EventLoop loop;
-  const Token token = Token::generate();
+  const tls::Token token = tls::Token::generate();
   const std::unique_ptr<Network> network = make_network(loop, token, {.trusted = order.trusted_network});
   Engine engine(loop, cpu_kernels(), cluster.reduce == Reduce::kCoordinator ? available_cores() : 1);
 

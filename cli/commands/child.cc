@@ -62,7 +62,7 @@ void play(const child::Work& work) {
       .advertise = port.advertise,
       .patience = 1h};  // Its daemon ends it sooner, if the job has gone on without it.
   devices::serve_as_member(options,
-                           Token::from_text(assignment.key, {}, queue::job_key_name(assignment.job)));
+                           tls::Token::from_text(assignment.key, {}, queue::job_key_name(assignment.job)));
   child::report(child::Left{});
 }
 

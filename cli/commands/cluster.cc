@@ -83,8 +83,8 @@ queue::Submission submission_of(const SubmitOptions& options) {
 }  // namespace
 
 void submit_job(const ClusterAddress& address, const SubmitOptions& options, const Output& output) {
-  const queue::Submit submit{options.key.empty() ? Token::generate().text() : options.key, options.priority,
-                             submission_of(options)};
+  const queue::Submit submit{options.key.empty() ? tls::Token::generate().text() : options.key,
+                             options.priority, submission_of(options)};
   Client client(address);
   const auto accepted = client.ask<queue::Accepted>(submit);
   const std::uint64_t id = accepted.id;

@@ -71,9 +71,9 @@ void write_secret(const std::string& path, const std::string& secret) {
   umask(mask);
 }
 
-Token own_token(const std::string& path) {
-  if (!fs::exists(path)) write_secret(path, Token::generate().text());
-  return Token::from_file(path);
+tls::Token own_token(const std::string& path) {
+  if (!fs::exists(path)) write_secret(path, tls::Token::generate().text());
+  return tls::Token::from_file(path);
 }
 
 // Runs a daemon until its actor has left. The first signal asks it to, and a later one ends it at once.
@@ -113,17 +113,17 @@ std::string checked_name(const WorkerDaemonOptions& options) {
   const devices::WorkerOptions& worker = options.worker;
   std::string name = worker.name.empty() ? fmt::format("{}-{}", devices::host_name(), getpid()) : worker.name;
   if (!queue::is_worker_name(name)) throw bad_input({"--name"}, queue::kWorkerNameRule);
-  SocketAddress::parse(worker.coordinator);
+  sockets::SocketAddress::parse(worker.coordinator);
   cluster::check_port(options.port);
   return name;
 }
 
-Token awaited_token(const std::string& path, const std::string& name) {
+tls::Token awaited_token(const std::string& path, const std::string& name) {
   std::error_code unknown;
   const auto is_missing = [&] { return !fs::exists(path, unknown) && !unknown; };
   if (is_missing()) queue::write_log({fmt::format("warning: waiting for the token in {}", path), 0, name});
   while (is_missing()) std::this_thread::sleep_for(200ms);
-  return Token::from_file(path);
+  return tls::Token::from_file(path);
 }
 
 std::function<void(const std::string&)> folder_check(const Roots& roots) {
@@ -135,24 +135,26 @@ std::function<void(const std::string&)> folder_check(const Roots& roots) {
 int serve_as_coordinator(const CoordinatorOptions& options) {
   if (options.state.empty()) throw bad_input({"--state"}, "the folder's name is empty");
   const Roots roots(options.roots, "the coordinator");
-  const SocketAddress address = cluster::listening_address(options.listen);
+  const sockets::SocketAddress address = cluster::listening_address(options.listen);
   cluster::check_port({.advertise = options.advertise});
   const std::string state = fs::absolute(options.state);
   const storage::FolderLock lock = lock_state(state);
   refuse_foreign_state(state);
-  const Token token =
-      options.token_file.empty() ? own_token(state + "/token") : Token::from_file(options.token_file);
-  if (!options.http.empty()) write_secret(state + "/view-key", view_key(token));
+  const tls::Token token =
+      options.token_file.empty() ? own_token(state + "/token") : tls::Token::from_file(options.token_file);
+  if (!options.http.empty()) write_secret(state + "/view-key", web::view_key(token));
 
   EventLoop loop;
   Lifetime lifetime(loop);
   const std::unique_ptr<queue::DaemonHost> host = queue::make_daemon_host(loop);
   std::shared_ptr<CoordinatorDaemon> daemon;
-  const std::unique_ptr<Network> network = make_network(
-      loop, token,
-      {.for_tensors = false,
-       .advertise = options.advertise,
-       .forward = [&](const std::string& key_name, Call& call) { return daemon->forward(key_name, call); }});
+  const std::unique_ptr<Network> network =
+      make_network(loop, token,
+                   {.for_tensors = false,
+                    .advertise = options.advertise,
+                    .forward = [&](const std::string& key_name, sockets::Call& call) {
+                      return daemon->forward(key_name, call);
+                    }});
   const auto directory = std::make_shared<servers::Directory>(
       loop, [leave = lifetime.on_leaving()](const Crashed& crashed) { leave(crashed.error); }, *network,
       servers::Directory::Settings{state + "/servers.json", folder_check(roots), log_line,
@@ -166,7 +168,7 @@ int serve_as_coordinator(const CoordinatorOptions& options) {
   daemon = std::make_shared<CoordinatorDaemon>(*host, *network, settings,
                                                std::make_shared<queue::QueueStore>(state + "/queue.sqlite"),
                                                lifetime.on_leaving());
-  std::optional<StatusServer> page;
+  std::optional<web::StatusServer> page;
   if (!options.http.empty()) {
     page.emplace(options.http, token,
                  [get_overview = daemon->address<CoordinatorDaemon::GetOverview>()](
@@ -195,7 +197,7 @@ int serve_as_worker(const WorkerDaemonOptions& options) {
   const Roots roots(options.roots, "the worker");
   PeerPort port = options.port;
   if (!port.listen.empty()) port.listen = cluster::listening_address(port.listen).text();
-  const Token token = awaited_token(worker.token_file, name);
+  const tls::Token token = awaited_token(worker.token_file, name);
 
   queue::structure_the_log(name);
   const devices::ChosenDevice device = devices::choose_device(worker.device);
@@ -225,7 +227,7 @@ int serve_as_server(const ServerOptions& options) {
   const auto& [worker, folders, flags] = options.node;
   const std::string name = checked_name(options.node);
   const Roots roots(folders, "the server");
-  const Token token = awaited_token(worker.token_file, name);
+  const tls::Token token = awaited_token(worker.token_file, name);
   const PeerPort port =
       choose_port(flags, worker.coordinator, cluster::outside_host_by_name(worker.coordinator));
 

@@ -110,7 +110,7 @@ void ActiveJob::launch() {
   }
 }
 
-bool ActiveJob::take(Call& call) {
+bool ActiveJob::take(sockets::Call& call) {
   if (phase_ != Phase::kTraining) return false;
   run_.calls->forward(std::move(call));
   return true;

@@ -7,7 +7,7 @@
 #include "transport/messages/child_messages.h"
 #include "transport/tls/token.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 struct Call;
 }
 
@@ -17,7 +17,7 @@ namespace lockstep::queue {
 struct JobContext {
   DaemonHost& host;
   StateFolder& state;
-  Token token;
+  tls::Token token;
   bool trusted_network = false;
   std::vector<std::string> roots;
   Task changed;  // Workers may have to be shared anew.
@@ -42,7 +42,7 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   const std::string& key() const { return key_; }
   bool trusts_network() const { return context_.trusted_network; }
   // Hands a worker's call to the job's process, and returns whether there is one to answer it.
-  bool take(Call& call);
+  bool take(sockets::Call& call);
   // What its workers must be able to see.
   const std::vector<std::string>& paths() const { return run_.paths; }
   // While it reads many files, the folder through which its workers take some. Otherwise empty.
@@ -86,7 +86,7 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   // The job's present process, and what that has reported.
   struct Run {
     std::unique_ptr<Child> process;
-    std::shared_ptr<CallForwarder> calls;
+    std::shared_ptr<sockets::CallForwarder> calls;
     std::string scan_folder;
     std::vector<std::string> paths;
     std::set<std::string> members;

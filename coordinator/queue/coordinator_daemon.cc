@@ -73,7 +73,7 @@ void CoordinatorDaemon::on(Close /*close*/) {
   schedule_soon();
 }
 
-bool CoordinatorDaemon::forward(const std::string& key_name, Call& call) {
+bool CoordinatorDaemon::forward(const std::string& key_name, sockets::Call& call) {
   const auto job = jobs_.find(std::strtoull(key_name.substr(key_name.find('-') + 1).c_str(), nullptr, 10));
   return job != jobs_.end() && key_name == job_key_name(job->first) && job->second->take(call);
 }

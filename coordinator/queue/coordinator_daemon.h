@@ -12,7 +12,7 @@ class CoordinatorDaemon : public Actor<CoordinatorDaemon> {
   struct Settings {
     std::string state;
     std::vector<std::string> roots;
-    Token token;
+    tls::Token token;
     bool trusted_network = false;
     std::string address;
     std::string outside_host;
@@ -41,7 +41,7 @@ class CoordinatorDaemon : public Actor<CoordinatorDaemon> {
   void on(NetworkEvent event);
   void on(const Task& task) { task(); }
   // As NetworkOptions::forward. Call it on the actor's thread.
-  bool forward(const std::string& key_name, Call& call);
+  bool forward(const std::string& key_name, sockets::Call& call);
 
  private:
   void add(StoredJob job);

@@ -18,11 +18,14 @@ class RealHost final : public DaemonHost {
   Supervisor& supervisor() override { return *supervisor_; }
   double unix_time() override { return lockstep::unix_time(); }
   void log(const LogRecord& record) override { write_log(record); }
-  std::shared_ptr<CallForwarder> open_call_pipe() override { return std::make_shared<CallForwarder>(loop_); }
+  std::shared_ptr<sockets::CallForwarder> open_call_pipe() override {
+    return std::make_shared<sockets::CallForwarder>(loop_);
+  }
 
   std::shared_ptr<void> hold_port(const std::string& address) override {
-    return std::make_shared<Listener>(loop_, SocketAddress::resolve(address), std::chrono::seconds(1), 1,
-                                      [](const Call& /*dropped*/) {});
+    return std::make_shared<sockets::Listener>(loop_, sockets::SocketAddress::resolve(address),
+                                               std::chrono::seconds(1), 1,
+                                               [](const sockets::Call& /*dropped*/) {});
   }
 
   void append_to_log(const std::string& path, const std::string& text) override {
@@ -57,7 +60,7 @@ class RealHost final : public DaemonHost {
 
   std::string outside_host_of(const std::string& address) override {
     try {
-      const SocketAddress resolved = SocketAddress::resolve(address);
+      const sockets::SocketAddress resolved = sockets::SocketAddress::resolve(address);
       return resolved.is_loopback() ? "" : resolved.host();
     } catch (const Error&) {
       return "";  // Dialling it fails too, and says why.

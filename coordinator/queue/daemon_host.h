@@ -7,7 +7,7 @@
 #include "actors/supervisor.h"
 #include "coordinator/queue/daemon_log.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 class CallForwarder;
 }
 
@@ -23,7 +23,7 @@ class DaemonHost {
   virtual double unix_time() = 0;
   virtual void log(const LogRecord& record) = 0;
   // For handing calls over to a child. Null where there are no sockets.
-  virtual std::shared_ptr<CallForwarder> open_call_pipe() = 0;
+  virtual std::shared_ptr<sockets::CallForwarder> open_call_pipe() = 0;
   // Keeps others from listening there for as long as the result lives. Throws if another already does.
   virtual std::shared_ptr<void> hold_port(const std::string& address) = 0;
 

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "transport/tls/crypto.h"
 
-namespace lockstep {
+namespace lockstep::web {
 namespace {
 
 // The token is the message, not the key, so that `openssl dgst` can read it from a pipe.
@@ -23,9 +23,9 @@ bool names_loopback(std::string_view host) {
 
 }  // namespace
 
-std::string view_key(const Token& token) { return derive_key(token.text()); }
+std::string view_key(const tls::Token& token) { return derive_key(token.text()); }
 
-ViewAccess::ViewAccess(const Token& token, bool listens_on_loopback)
+ViewAccess::ViewAccess(const tls::Token& token, bool listens_on_loopback)
     : key_(view_key(token)), listens_on_loopback_(listens_on_loopback) {}
 
 bool ViewAccess::allows(std::string_view host, std::string_view authorization) const {
@@ -37,4 +37,4 @@ bool ViewAccess::allows(std::string_view host, std::string_view authorization) c
   return crypto::equal(offered, key_) || crypto::equal(derive_key(offered), key_);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -5,16 +5,16 @@
 
 #include "transport/tls/token.h"
 
-namespace lockstep {
+namespace lockstep::web {
 
 // A password for the status server alone. The token cannot be recovered from it, so it can travel over plain
 // HTTP in the token's place. page/view_key.js computes the same.
-std::string view_key(const Token& token);
+std::string view_key(const tls::Token& token);
 
 // Decides who may see the cluster over HTTP.
 class ViewAccess {
  public:
-  ViewAccess(const Token& token, bool listens_on_loopback);
+  ViewAccess(const tls::Token& token, bool listens_on_loopback);
 
   // Takes the values of a request's Host and Authorization headers.
   bool allows(std::string_view host, std::string_view authorization) const;
@@ -24,4 +24,4 @@ class ViewAccess {
   bool listens_on_loopback_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -24,7 +24,7 @@
 #include "base/log.h"
 #include "base/storage/descriptor.h"
 
-namespace lockstep {
+namespace lockstep::web {
 namespace {
 
 namespace asio = boost::asio;
@@ -37,7 +37,7 @@ using Socket = asio::basic_stream_socket<asio::ip::tcp, asio::io_context::execut
 // Sockets are opened here and not by Asio, which would let the daemon's children inherit them.
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
-storage::Descriptor listen_on(const SocketAddress& address) {
+storage::Descriptor listen_on(const sockets::SocketAddress& address) {
   if (storage::Descriptor socket = address.listen(); socket.is_open()) return socket;
   const int cause = errno;
   throw bad_input(
@@ -153,11 +153,11 @@ struct Mailbox {
 
 class HttpServer::Listener {
  public:
-  Listener(const SocketAddress& address, const HttpLimits& limits, Handler handler)
+  Listener(const sockets::SocketAddress& address, const HttpLimits& limits, Handler handler)
       : limits_(limits),
         handler_(std::move(handler)),
         socket_(listen_on(address)),
-        address_(SocketAddress::local_end(socket_.get())),
+        address_(sockets::SocketAddress::local_end(socket_.get())),
         watch_(context_, asio::ip::tcp::v4(), socket_.get()) {
     mailbox_->context = &context_;
   }
@@ -191,7 +191,7 @@ class HttpServer::Listener {
     });
   }
 
-  SocketAddress address() const { return address_; }
+  sockets::SocketAddress address() const { return address_; }
   std::shared_ptr<Mailbox> mailbox() const { return mailbox_; }
 
   void after(std::chrono::milliseconds delay, Task task) {
@@ -229,7 +229,7 @@ class HttpServer::Listener {
   HttpLimits limits_;
   Handler handler_;
   storage::Descriptor socket_;
-  SocketAddress address_;
+  sockets::SocketAddress address_;
   asio::io_context context_{1};
   Socket watch_;
   std::vector<std::weak_ptr<Connection>> connections_;
@@ -237,14 +237,14 @@ class HttpServer::Listener {
   std::thread thread_;
 };
 
-HttpServer::HttpServer(const SocketAddress& address, const HttpLimits& limits, Handler handler)
+HttpServer::HttpServer(const sockets::SocketAddress& address, const HttpLimits& limits, Handler handler)
     : listener_(std::make_unique<Listener>(address, limits, std::move(handler))) {
   listener_->start();
 }
 
 HttpServer::~HttpServer() { listener_->stop(); }
 
-SocketAddress HttpServer::address() const { return listener_->address(); }
+sockets::SocketAddress HttpServer::address() const { return listener_->address(); }
 
 void HttpServer::after(std::chrono::milliseconds delay, Task task) {
   listener_->after(delay, std::move(task));
@@ -257,4 +257,4 @@ std::function<void(HttpServer::Task)> HttpServer::mailbox() const {
   };
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::web

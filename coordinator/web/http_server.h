@@ -11,7 +11,7 @@
 
 #include "transport/sockets/socket_address.h"
 
-namespace lockstep {
+namespace lockstep::web {
 
 struct HttpRequest {
   std::string path;  // Without the query.
@@ -43,10 +43,10 @@ class HttpServer {
   using Handler = std::function<void(const HttpRequest&, const Reply&)>;
 
   // Throws bad_input if it cannot listen there.
-  HttpServer(const SocketAddress& address, const HttpLimits& limits, Handler handler);
+  HttpServer(const sockets::SocketAddress& address, const HttpLimits& limits, Handler handler);
   ~HttpServer();
 
-  SocketAddress address() const;
+  sockets::SocketAddress address() const;
 
   // Call it on the server's thread.
   void after(std::chrono::milliseconds delay, Task task);
@@ -58,4 +58,4 @@ class HttpServer {
   std::unique_ptr<Listener> listener_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::web {
 namespace {
 
 constexpr std::size_t kLongestLabel = 256;
@@ -161,4 +161,4 @@ std::string prometheus_text(const Json& overview) {
   return out.text();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -8,7 +8,7 @@
 #include "coordinator/web/page_source.h"
 #include "transport/tls/crypto.h"
 
-namespace lockstep {
+namespace lockstep::web {
 namespace {
 
 std::string fill(std::string html, std::string_view tag, std::string_view content) {
@@ -31,4 +31,4 @@ Page status_page() {
                       hash_source(kScript), hash_source(kStyle))};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -2,7 +2,7 @@
 
 #include <string>
 
-namespace lockstep {
+namespace lockstep::web {
 
 // The status page as one document. It holds nothing about the cluster: its script fetches that.
 struct Page {
@@ -12,4 +12,4 @@ struct Page {
 
 Page status_page();
 
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -10,7 +10,7 @@
 #include "coordinator/web/metrics.h"
 #include "coordinator/web/page.h"
 
-namespace lockstep {
+namespace lockstep::web {
 namespace {
 
 // A way to show the overview.
@@ -37,7 +37,8 @@ HttpResponse unauthorized(HttpResponse response) {
 
 class StatusServer::Site {
  public:
-  Site(const SocketAddress& address, const Token& token, OverviewSource source, const StatusLimits& limits)
+  Site(const sockets::SocketAddress& address, const tls::Token& token, OverviewSource source,
+       const StatusLimits& limits)
       : access_(token, address.is_loopback()),
         source_(std::move(source)),
         limits_(limits),
@@ -115,12 +116,13 @@ class StatusServer::Site {
   HttpServer server_;  // Last, because its thread uses the rest.
 };
 
-StatusServer::StatusServer(const std::string& address, const Token& token, OverviewSource source,
+StatusServer::StatusServer(const std::string& address, const tls::Token& token, OverviewSource source,
                            const StatusLimits& limits)
-    : site_(std::make_unique<Site>(SocketAddress::resolve(address), token, std::move(source), limits)) {}
+    : site_(std::make_unique<Site>(sockets::SocketAddress::resolve(address), token, std::move(source),
+                                   limits)) {}
 
 StatusServer::~StatusServer() = default;
 
 std::string StatusServer::address() const { return site_->address(); }
 
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -9,7 +9,7 @@
 #include "coordinator/web/http_server.h"
 #include "transport/tls/token.h"
 
-namespace lockstep {
+namespace lockstep::web {
 
 // Calls its argument with the overview (docs/reference/http.md), at once or later, from any thread. It is
 // called on the server's thread and must not block. An answer after the server is gone does no harm.
@@ -27,7 +27,7 @@ struct StatusLimits {
 class StatusServer {
  public:
   // Throws bad_input if it cannot listen there.
-  StatusServer(const std::string& address, const Token& token, OverviewSource source,
+  StatusServer(const std::string& address, const tls::Token& token, OverviewSource source,
                const StatusLimits& limits = {});
   ~StatusServer();
 
@@ -39,4 +39,4 @@ class StatusServer {
   std::unique_ptr<Site> site_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::web

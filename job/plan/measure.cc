@@ -175,7 +175,7 @@ class Bench {
 Link measure_link() {
   constexpr std::size_t kFloats = tables::Placement::kStripFloats;
   EventLoop loop;
-  const Token token = Token::generate();
+  const tls::Token token = tls::Token::generate();
   const std::unique_ptr<Network> near = make_network(loop, token);
   const std::unique_ptr<Network> far = make_network(loop, token);
   std::optional<std::string> fault;

@@ -284,7 +284,7 @@ TEST_F(Cluster, RefusesWhatIsBadAndGoesOnTraining) {
   expect_refusal({"coordinator", "--state", "state2", "--listen", address}, {"the port is in use"});
   expect_refusal(Words{"worker", "--device", "tpu"} + access(), {"there is no device"});
 
-  const SocketAddress target = SocketAddress::resolve(address);
+  const sockets::SocketAddress target = sockets::SocketAddress::resolve(address);
   for (const std::string& noise : {std::string("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"),
                                    std::string("\x05"), std::string(1 << 16, '\xff')}) {
     const storage::Descriptor browser(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -303,7 +303,7 @@ TEST_F(Cluster, RefusesWhatIsBadAndGoesOnTraining) {
 TEST_F(Cluster, AWorkerKeepsAFixedPortThroughItsJobsAndBetweenThem) {
   start({"a"});
   const std::string port =
-      SocketAddress::local_end(SocketAddress::resolve("127.0.0.1:0").listen().get()).text();
+      sockets::SocketAddress::local_end(sockets::SocketAddress::resolve("127.0.0.1:0").listen().get()).text();
   start_worker("fixed", {"--listen", port});
   wait_until("it joins", [&] { return ask({"nodes"}).size() == 2; });
   for (const char* out : {"first", "second"}) {
@@ -319,7 +319,7 @@ TEST_F(Cluster, TurnsAwayAWorkerOfAnotherBuild) {
   start({});
   EventLoop loop;
   const std::unique_ptr<Network> network =
-      make_network(loop, Token::from_file(scratch.path("state/token")), {.for_tensors = false});
+      make_network(loop, tls::Token::from_file(scratch.path("state/token")), {.for_tensors = false});
   std::string cause;
   network->deliver_to([&](const NetworkEvent& event) {
     if (const auto* received = std::get_if<Received>(&event))

@@ -184,7 +184,7 @@ class Cluster {
   std::function<DeviceGroup()> devices_;
   testing::Scratch scratch_;
   EventLoop loop_;
-  Token token_ = Token::generate();
+  tls::Token token_ = tls::Token::generate();
   std::string address_ = "127.0.0.1:0";
   std::unique_ptr<Network> network_;
   std::unique_ptr<Engine> engine_;

@@ -42,7 +42,7 @@ class OneThread final : public Runtime {
 
 checkpoint::Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {
   OneThread runtime;
-  const Token token = Token::generate();
+  const tls::Token token = tls::Token::generate();
   Engine on_host(runtime, cpu_kernels(), 1);
   Engine on_device(runtime, devices, 1, {});
   event::Ended ended;

@@ -88,7 +88,7 @@ class Daemons : public ::testing::Test {
   EventLoop loop_;
   std::vector<NetworkEvent> events_;
   std::unique_ptr<Network> network_ =
-      make_network(loop_, Token::from_text(kToken, {}), {.for_tensors = false});
+      make_network(loop_, tls::Token::from_text(kToken, {}), {.for_tensors = false});
   std::unique_ptr<Process> daemon_;
 };
 

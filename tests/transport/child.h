@@ -19,7 +19,7 @@ namespace lockstep::testing {
 // A process that reads the token from its standard input, and dies with this object or this process.
 class Child {
  public:
-  Child(std::vector<std::string> command, const Token& token) {
+  Child(std::vector<std::string> command, const tls::Token& token) {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) throw os_failure("create", "a pipe");
     const storage::Descriptor reading(ends[0]);

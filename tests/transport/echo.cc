@@ -10,7 +10,7 @@ int main(int count, char** arguments) try {
   using namespace lockstep;
   require(count >= 2, "an address is given");
   const std::string manner = count > 2 ? arguments[2] : "";
-  const Token token = Token::from_file("/dev/stdin");
+  const tls::Token token = tls::Token::from_file("/dev/stdin");
   if (manner == "as-nobody") {
     constexpr unsigned kNobody = 65534;
     require(setgroups(0, nullptr) == 0 && setgid(kNobody) == 0 && setuid(kNobody) == 0,

@@ -31,7 +31,7 @@ bool is_numbered(const Received& received, std::uint64_t step, std::size_t count
 }
 
 struct TcpSocket {
-  SocketAddress address;
+  sockets::SocketAddress address;
   bool listens = false;
   std::uint64_t bytes_received = 0;
 };
@@ -44,8 +44,8 @@ std::vector<TcpSocket> own_tcp_sockets() {
     socklen_t size = sizeof info;
     constexpr int kListening = 10;
     if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0)
-      found.push_back(
-          {SocketAddress::local_end(socket), info.tcpi_state == kListening, info.tcpi_bytes_received});
+      found.push_back({sockets::SocketAddress::local_end(socket), info.tcpi_state == kListening,
+                       info.tcpi_bytes_received});
   }
   return found;
 }
@@ -279,11 +279,11 @@ TEST_P(NetworkTest, AnIdleLoopSleeps) {
 
 class UcxLinkTest : public Nodes {
  protected:
-  std::unique_ptr<UcxLink> open() {
-    return links.open(Medium::kSharedMemory, SocketAddress::resolve(kAnyPort), [] {});
+  std::unique_ptr<ucx::UcxLink> open() {
+    return links.open(ucx::Medium::kSharedMemory, sockets::SocketAddress::resolve(kAnyPort), [] {});
   }
 
-  UcxLinks links{loop, Media::of_this_process(false), {}};
+  ucx::UcxLinks links{loop, ucx::Media::of_this_process(false), {}};
 };
 
 TEST_F(UcxLinkTest, IgnoresPiecesWithoutItsKey) {
@@ -301,7 +301,7 @@ TEST_F(UcxLinkTest, IgnoresPiecesWithoutItsKey) {
 TEST_F(UcxLinkTest, ALatePeerWritesIntoNoOtherFile) {
   const auto late = open();
   auto withdrawn = open();
-  const UcxLink::Offer offer = withdrawn->offer();
+  const ucx::UcxLink::Offer offer = withdrawn->offer();
   withdrawn->keep_offer_good();
   withdrawn.reset();
   // Its descriptors would go to this file.
@@ -318,8 +318,8 @@ TEST_F(UcxLinkTest, ALatePeerWritesIntoNoOtherFile) {
 
 TEST_F(UcxLinkTest, ClearsWhatAKillLeftLongAgo) {
   namespace fs = std::filesystem;
-  const fs::path old = QueueFolder::new_path();
-  const fs::path recent = QueueFolder::new_path();
+  const fs::path old = ucx::QueueFolder::new_path();
+  const fs::path recent = ucx::QueueFolder::new_path();
   for (const fs::path& folder : {old, recent}) {
     fs::create_directory(folder);
     std::ofstream(folder / "ucx_shm_posix_1").put(0);
@@ -333,19 +333,19 @@ TEST_F(UcxLinkTest, ClearsWhatAKillLeftLongAgo) {
 TEST(Media, ASiteCanNarrowUcxButNotWidenIt) {
   const auto best = [](const char* site, bool trusted) {
     const Variable ucx_tls("UCX_TLS", site);
-    const Media media = Media::of_this_process(trusted);
-    return best_common_medium(media, {.locality = media.locality, .tcp = true});
+    const ucx::Media media = ucx::Media::of_this_process(trusted);
+    return ucx::best_common_medium(media, {.locality = media.locality, .tcp = true});
   };
   for (const char* site : {"all", "sm,tcp", "rc,shm,self", "^tcp", "^sysv,cma"})
-    EXPECT_EQ(best(site, false), Medium::kSharedMemory) << site;
+    EXPECT_EQ(best(site, false), ucx::Medium::kSharedMemory) << site;
   for (const char* site : {"tcp", "sysv,tcp", "^sm", "^posix"}) {
     EXPECT_EQ(best(site, false), std::nullopt) << site;
-    EXPECT_EQ(best(site, true), Medium::kTcp) << site;
+    EXPECT_EQ(best(site, true), ucx::Medium::kTcp) << site;
   }
   for (const char* site : {"", "rc", "nonsense", "^sm,tcp"})
     EXPECT_EQ(best(site, true), std::nullopt) << site;
   const Variable ucx_tls("UCX_TLS", "rc,tcp,sm");
-  EXPECT_EQ(ucx_transports(Medium::kRdma), "rc_v,rc_x");
+  EXPECT_EQ(ucx::ucx_transports(ucx::Medium::kRdma), "rc_v,rc_x");
 }
 
 TEST(Ucx, LeavesHangUpAlone) {

@@ -16,7 +16,7 @@ inline constexpr const char* kAnyPort = "127.0.0.1:0";
 
 // A network and all that it has delivered.
 struct Node {
-  Node(EventLoop& loop, const Token& token, NetworkOptions options = {}) {
+  Node(EventLoop& loop, const tls::Token& token, NetworkOptions options = {}) {
     // Nodes share a thread, so none can answer another's destructor.
     options.exit_time = std::chrono::milliseconds(1);
     network = make_network(loop, token, options);
@@ -71,7 +71,7 @@ class Nodes : public ::testing::Test {
   }
 
   EventLoop loop;
-  Token token = Token::generate();
+  tls::Token token = tls::Token::generate();
 };
 
 }  // namespace lockstep::testing

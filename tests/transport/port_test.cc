@@ -20,7 +20,7 @@ using ::testing::HasSubstr;
 class PortTest : public Nodes {
  protected:
   static storage::Descriptor plain_call(const std::string& address, const std::string& words = "") {
-    const SocketAddress target = SocketAddress::resolve(address);
+    const sockets::SocketAddress target = sockets::SocketAddress::resolve(address);
     storage::Descriptor socket(::socket(target.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
     EXPECT_EQ(connect(socket.get(), target.get(), target.size()), 0);
     send(socket.get(), words.data(), words.size(), MSG_NOSIGNAL);
@@ -42,8 +42,8 @@ class PortTest : public Nodes {
   // As one who listens in on a member's call would have it.
   std::string overheard_hello() {
     std::string hello;
-    const Listener tap(loop, SocketAddress::resolve(kAnyPort), 10s, 1,
-                       [&](const Call& call) { hello = call.hello; });
+    const sockets::Listener tap(loop, sockets::SocketAddress::resolve(kAnyPort), 10s, 1,
+                                [&](const sockets::Call& call) { hello = call.hello; });
     const Node member(loop, token);
     member.call(tap.address().text());
     run_until([&] { return !hello.empty(); });
@@ -51,10 +51,10 @@ class PortTest : public Nodes {
   }
 
   // A caller that holds the token, and follows no protocol.
-  std::unique_ptr<TlsLink> say(const std::vector<TlsLink::Frame>& frames) {
-    auto link = std::make_unique<TlsLink>(loop, tls, [] {});
-    for (const TlsLink::Frame& frame : frames) link->send(frame);
-    link->dial({SocketAddress::resolve(address)}, 10s);
+  std::unique_ptr<tls::TlsLink> say(const std::vector<tls::TlsLink::Frame>& frames) {
+    auto link = std::make_unique<tls::TlsLink>(loop, tls, [] {});
+    for (const tls::TlsLink::Frame& frame : frames) link->send(frame);
+    link->dial({sockets::SocketAddress::resolve(address)}, 10s);
     return link;
   }
 
@@ -64,15 +64,15 @@ class PortTest : public Nodes {
     EXPECT_TRUE(server.ends.empty());
   }
 
-  TlsContext tls{token};
+  tls::TlsContext tls{token};
   Node server{loop, token};
   Node client{loop, token};
   std::string address = server.network->listen(kAnyPort);
 };
 
 TEST_F(PortTest, AWrongTokenOrNameIsToldSoAndNeverHeard) {
-  for (const Token& wrong :
-       {Token::generate(), Token::from_text(token.text(), {}, "another"), token.derive(Token::kAdmin, "")}) {
+  for (const tls::Token& wrong : {tls::Token::generate(), tls::Token::from_text(token.text(), {}, "another"),
+                                  token.derive(tls::Token::kAdmin, "")}) {
     const Node stranger(loop, wrong);
     stranger.call(address, message::Dismiss{});
     EXPECT_EQ(cause_of_end(stranger), "it holds another token");
@@ -111,8 +111,8 @@ TEST_F(PortTest, AListenerWithACertificateInPlaceOfTheTokenHearsNothing) {
   ASSERT_EQ(SSL_CTX_use_cert_and_key(context.get(), certificate.get(), key.get(), nullptr, 1), 1);
   const std::unique_ptr<SSL, void (*)(SSL*)> impostor(SSL_new(context.get()), SSL_free);
 
-  const storage::Descriptor port = open_port(SocketAddress::resolve(kAnyPort));
-  client.call(SocketAddress::local_end(port.get()).text());
+  const storage::Descriptor port = sockets::open_port(sockets::SocketAddress::resolve(kAnyPort));
+  client.call(sockets::SocketAddress::local_end(port.get()).text());
   storage::Descriptor socket;
   run_until([&] {
     return (socket = storage::Descriptor(accept4(port.get(), nullptr, nullptr, SOCK_NONBLOCK))).is_open();
@@ -131,19 +131,20 @@ TEST_F(PortTest, AnotherVersionIsNamedAndNeverHeard) {
   run_until([&] { return old->end().has_value(); });
   expect_nothing_heard();
 
-  std::unique_ptr<TlsLink> link;
-  const Listener later(loop, SocketAddress::resolve(kAnyPort), 10s, 1, [&](Call call) {
-    link = std::make_unique<TlsLink>(loop, tls, [] {});
-    link->send({true, pack<control::Control>(control::Greeting{.version = 99})});
-    link->answer(std::move(call));
-  });
+  std::unique_ptr<tls::TlsLink> link;
+  const sockets::Listener later(
+      loop, sockets::SocketAddress::resolve(kAnyPort), 10s, 1, [&](sockets::Call call) {
+        link = std::make_unique<tls::TlsLink>(loop, tls, [] {});
+        link->send({true, pack<control::Control>(control::Greeting{.version = 99})});
+        link->answer(std::move(call));
+      });
   client.call(later.address().text());
   EXPECT_THAT(cause_of_end(client), HasSubstr("it speaks protocol version 99"));
   EXPECT_EQ(client.ends[0].refusal, Refusal::kAnotherVersion);
 }
 
 TEST_F(PortTest, AMalformedFrameEndsTheConnection) {
-  const TlsLink::Frame greeting{true, pack<control::Control>(control::Greeting{kProtocolVersion})};
+  const tls::TlsLink::Frame greeting{true, pack<control::Control>(control::Greeting{kProtocolVersion})};
   for (const bool is_control : {false, true}) {
     const auto link = say({greeting, {is_control, Bytes::copy_of("garbage", 7)}});
     EXPECT_THAT(cause_of_end(server), HasSubstr("malformed"));
@@ -181,10 +182,10 @@ TEST_F(PortTest, AProcessThatWasHeldUpBlamesNobody) {
 }
 
 TEST_F(PortTest, ACallThatNamesAChildsKeyIsHandedOver) {
-  CallForwarder forwarder(loop);
+  sockets::CallForwarder forwarder(loop);
   const storage::Descriptor pipe = forwarder.take_far_end();
-  const Token key = token.derive("job-7", "salt");
-  const Node parent(loop, token, {.forward = [&](const std::string& name, Call& call) {
+  const tls::Token key = token.derive("job-7", "salt");
+  const Node parent(loop, token, {.forward = [&](const std::string& name, sockets::Call& call) {
                       if (name == "job-7") forwarder.forward(std::move(call));
                       return name == "job-7";
                     }});
@@ -198,8 +199,8 @@ TEST_F(PortTest, ACallThatNamesAChildsKeyIsHandedOver) {
   const Node child(loop, key, {.forwarded_calls = pipe.get()});
   await_messages(child, kCalls);
 
-  for (const Token& wrong : {token.derive("job-7", "an earlier salt"), token.derive("job-8", "salt"),
-                             Token::from_text(key.text(), {})}) {
+  for (const tls::Token& wrong : {token.derive("job-7", "an earlier salt"), token.derive("job-8", "salt"),
+                                  tls::Token::from_text(key.text(), {})}) {
     const Node stranger(loop, wrong);
     stranger.call(address);
     EXPECT_EQ(cause_of_end(stranger), "it holds another token");
@@ -212,9 +213,9 @@ TEST_F(PortTest, ACallThatNamesAChildsKeyIsHandedOver) {
 TEST_F(PortTest, DiallingFailsWithACause) {
   // Bound but not listening, so the port is this test's and refuses calls.
   const storage::Descriptor closed(socket(AF_INET, SOCK_STREAM, 0));
-  const SocketAddress any = SocketAddress::resolve(kAnyPort);
+  const sockets::SocketAddress any = sockets::SocketAddress::resolve(kAnyPort);
   ASSERT_EQ(bind(closed.get(), any.get(), any.size()), 0);
-  address = SocketAddress::local_end(closed.get()).text();
+  address = sockets::SocketAddress::local_end(closed.get()).text();
 
   const PeerId peer = client.call(address);
   EXPECT_EQ(cause_of_end(client), "the connection was refused");
@@ -240,7 +241,8 @@ TEST_F(PortTest, APortInUseIsNamedAndCanBeTakenOnceFree) {
 }
 
 TEST_F(PortTest, Ipv6Works) {
-  if (!SocketAddress::resolve("[::1]:0").listen().is_open()) GTEST_SKIP() << "this machine has no IPv6";
+  if (!sockets::SocketAddress::resolve("[::1]:0").listen().is_open())
+    GTEST_SKIP() << "this machine has no IPv6";
   address = client.network->listen("[::1]:0");
   EXPECT_THAT(address, ::testing::StartsWith("[::1]:"));
   server.call(address);
@@ -249,15 +251,17 @@ TEST_F(PortTest, Ipv6Works) {
 
 TEST(SocketAddress, ReadsAndWritesBothFamilies) {
   for (const char* text : {"127.0.0.1:7700", "[::1]:0", "[fd00::2]:65535"})
-    EXPECT_EQ(SocketAddress::resolve(text).text(), text);
-  EXPECT_EQ(SocketAddress::resolve("[::ffff:10.0.0.1]:5").text(), "10.0.0.1:5");
-  EXPECT_FALSE(SocketAddress::parse("head:7700").has_value());
-  EXPECT_EQ(SocketAddress::resolve("localhost:7000").text(), "127.0.0.1:7000");
-  EXPECT_THAT(SocketAddress::resolve("0.0.0.0:7").dialable().text(), ::testing::MatchesRegex("[1-9].*:7"));
-  EXPECT_FALSE(is_own_name("localhost:7700"));
+    EXPECT_EQ(sockets::SocketAddress::resolve(text).text(), text);
+  EXPECT_EQ(sockets::SocketAddress::resolve("[::ffff:10.0.0.1]:5").text(), "10.0.0.1:5");
+  EXPECT_FALSE(sockets::SocketAddress::parse("head:7700").has_value());
+  EXPECT_EQ(sockets::SocketAddress::resolve("localhost:7000").text(), "127.0.0.1:7000");
+  EXPECT_THAT(sockets::SocketAddress::resolve("0.0.0.0:7").dialable().text(),
+              ::testing::MatchesRegex("[1-9].*:7"));
+  EXPECT_FALSE(sockets::is_own_name("localhost:7700"));
   for (const char* text : {"", "head", ":7700", "head:", "head:65536", "head:-1", "head:1x", "::1:7700",
                            "[::1]", "[]:1", "[::1:7700"})
-    EXPECT_THAT(error_of([&] { SocketAddress::parse(text); }), HasSubstr("is not an address")) << text;
+    EXPECT_THAT(error_of([&] { sockets::SocketAddress::parse(text); }), HasSubstr("is not an address"))
+        << text;
 }
 
 }  // namespace

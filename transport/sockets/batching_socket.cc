@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace lockstep {
+namespace lockstep::sockets {
 
 namespace asio = boost::asio;
 
@@ -48,4 +48,4 @@ void BatchingSocket::flush() {
   batch_ = {};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

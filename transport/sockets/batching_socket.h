@@ -7,7 +7,7 @@
 #include "base/bytes.h"
 #include "base/storage/descriptor.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 
 // What lies under a TLS stream. A write never waits, but gathers records for flush(), so the stream's plain
 // calls serve: they cost no handler and no system call for each record, and work after the loop has stopped.
@@ -38,4 +38,4 @@ class BatchingSocket : public boost::asio::ip::tcp::socket {
   std::size_t sent_ = 0;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 namespace {
 
 constexpr std::size_t kMostWaitingCalls = 2048;
@@ -72,4 +72,4 @@ void CallReceiver::receive() {
   on_call_({storage::Descriptor(socket), hello.substr(0, static_cast<std::size_t>(size))});
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

@@ -8,7 +8,7 @@
 
 // A daemon hands a call over to the child process whose key it names, before any TLS is spoken. So both
 // answer on one port, and the daemon has no part in what follows.
-namespace lockstep {
+namespace lockstep::sockets {
 
 // The daemon's end.
 class CallForwarder {
@@ -43,4 +43,4 @@ class CallReceiver {
   std::unique_ptr<EventLoop::Watch> watch_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

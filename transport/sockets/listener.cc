@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 namespace {
 
 constexpr std::size_t kRecordHeaderBytes = 5;
@@ -94,4 +94,4 @@ void Listener::read_hello(std::uint64_t number) {
   on_call_(std::move(call));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

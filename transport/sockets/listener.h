@@ -8,7 +8,7 @@
 #include "actors/event_loop.h"
 #include "transport/sockets/socket_address.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 
 // A caller that has sent its first TLS record, and has proved nothing yet.
 struct Call {
@@ -51,4 +51,4 @@ class Listener {
 // Throws, with the cause and a remedy, if it cannot.
 storage::Descriptor open_port(const SocketAddress& address);
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

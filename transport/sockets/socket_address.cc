@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 namespace {
 
 struct HostAndPort {
@@ -190,4 +190,4 @@ bool is_own_name(const std::string& text) {
   return !means_loopback && !SocketAddress::parse(text) && SocketAddress::resolve(text).is_loopback();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

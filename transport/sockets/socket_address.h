@@ -9,7 +9,7 @@
 
 #include "base/storage/descriptor.h"
 
-namespace lockstep {
+namespace lockstep::sockets {
 
 // An IP address and a port, written HOST:PORT, with an IPv6 host in brackets.
 class SocketAddress {
@@ -62,4 +62,4 @@ std::string join_address(const std::string& host, std::uint16_t port);
 // Debian machine's own name does. It may block.
 bool is_own_name(const std::string& text);
 
-}  // namespace lockstep
+}  // namespace lockstep::sockets

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace lockstep {
+namespace lockstep::tls {
 namespace {
 
 constexpr const char* kCipher = "TLS_AES_128_GCM_SHA256";
@@ -89,4 +89,4 @@ std::string TlsContext::key_name_in(const std::string& hello) const {
   return found;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tls

@@ -8,7 +8,7 @@
 #include "transport/tls/crypto.h"
 #include "transport/tls/token.h"
 
-namespace lockstep {
+namespace lockstep::tls {
 
 // OpenSSL, set up for TLS 1.3 alone, with a token as the pre-shared key and no certificates.
 class TlsContext {
@@ -28,4 +28,4 @@ class TlsContext {
   std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tls

@@ -13,13 +13,13 @@
 #include "transport/messages/network.h"
 #include "transport/sockets/batching_socket.h"
 
-namespace lockstep {
+namespace lockstep::tls {
 namespace {
 
 namespace asio = boost::asio;
 using ErrorCode = boost::system::error_code;
 
-constexpr std::size_t kRecordBytes = BatchingSocket::kRecordBytes;
+constexpr std::size_t kRecordBytes = sockets::BatchingSocket::kRecordBytes;
 // What a link reads or writes before others get their turn.
 constexpr std::size_t kTurnBytes = std::size_t{1} << 20;
 
@@ -38,8 +38,8 @@ bool shows_wrong_key(const ErrorCode& code) {
 struct TlsLink::Stream {
   Stream(asio::io_context& context, SSL* connection) : tls(context, connection) {}
 
-  asio::ssl::stream<BatchingSocket> tls;
-  BatchingSocket& socket = tls.next_layer();
+  asio::ssl::stream<sockets::BatchingSocket> tls;
+  sockets::BatchingSocket& socket = tls.next_layer();
 };
 
 TlsLink::TlsLink(EventLoop& loop, const TlsContext& context, Task on_activity)
@@ -50,11 +50,11 @@ TlsLink::TlsLink(EventLoop& loop, const TlsContext& context, Task on_activity)
 // The child of a fork may hold the socket too, and closing it would then tell the peer nothing.
 TlsLink::~TlsLink() { shutdown(stream_->socket.native_handle(), SHUT_WR); }
 
-SocketAddress TlsLink::local_address() const {
-  return SocketAddress::local_end(stream_->socket.native_handle());
+sockets::SocketAddress TlsLink::local_address() const {
+  return sockets::SocketAddress::local_end(stream_->socket.native_handle());
 }
 
-void TlsLink::dial(std::vector<SocketAddress> addresses, Duration patience) {
+void TlsLink::dial(std::vector<sockets::SocketAddress> addresses, Duration patience) {
   dials_ = true;
   // No certificate is trusted, so a listener that shows one in place of the key is refused.
   stream_->tls.set_verify_mode(asio::ssl::verify_peer);
@@ -64,7 +64,7 @@ void TlsLink::dial(std::vector<SocketAddress> addresses, Duration patience) {
 }
 
 void TlsLink::dial_next() {
-  const SocketAddress address = untried_.front();
+  const sockets::SocketAddress address = untried_.front();
   untried_.pop_front();
   alive_ = std::make_shared<bool>();
   const auto give_up = [this, alive = std::weak_ptr(alive_)](const std::string& cause) {
@@ -96,12 +96,13 @@ void TlsLink::dial_next() {
     stage_ = Stage::kHandshake;
     take_turn();
   };
-  stream_->socket.async_wait(BatchingSocket::wait_write, [conclude](ErrorCode /*code*/) { conclude(); });
+  stream_->socket.async_wait(sockets::BatchingSocket::wait_write,
+                             [conclude](ErrorCode /*code*/) { conclude(); });
   loop_.after(dial_patience_, conclude);
 }
 
-void TlsLink::answer(Call call) {
-  const int family = SocketAddress::local_end(call.socket.get()).family();
+void TlsLink::answer(sockets::Call call) {
+  const int family = sockets::SocketAddress::local_end(call.socket.get()).family();
   stream_->socket.adopt(std::move(call.socket), family, std::move(call.hello));
   stage_ = Stage::kHandshake;
   take_turn_soon();
@@ -143,8 +144,8 @@ void TlsLink::shake_hands() {
 }
 
 void TlsLink::flush() {
-  BatchingSocket& socket = stream_->socket;
-  for (std::size_t bytes = 0; bytes < kTurnBytes; bytes += BatchingSocket::kBatchBytes) {
+  sockets::BatchingSocket& socket = stream_->socket;
+  for (std::size_t bytes = 0; bytes < kTurnBytes; bytes += sockets::BatchingSocket::kBatchBytes) {
     while (may_encrypt() && socket.has_room_for_record()) encrypt_record();
     socket.flush();
     if (!socket.is_flushed() || !may_encrypt()) break;
@@ -213,12 +214,13 @@ std::optional<TlsLink::Frame> TlsLink::receive() {
 
 void TlsLink::await_socket(Need need) {
   if (std::exchange(awaited_[need], true)) return;
-  stream_->socket.async_wait(need == kInput ? BatchingSocket::wait_read : BatchingSocket::wait_write,
-                             [this, need, alive = std::weak_ptr(alive_)](ErrorCode /*code*/) {
-                               if (alive.expired()) return;
-                               awaited_[need] = false;
-                               take_turn();
-                             });
+  stream_->socket.async_wait(
+      need == kInput ? sockets::BatchingSocket::wait_read : sockets::BatchingSocket::wait_write,
+      [this, need, alive = std::weak_ptr(alive_)](ErrorCode /*code*/) {
+        if (alive.expired()) return;
+        awaited_[need] = false;
+        take_turn();
+      });
 }
 
 void TlsLink::refuse_token() {
@@ -230,4 +232,4 @@ void TlsLink::fail(std::string cause) {
   if (!end_) end_ = std::move(cause);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tls

@@ -12,7 +12,7 @@
 #include "transport/sockets/listener.h"
 #include "transport/tls/tls_context.h"
 
-namespace lockstep {
+namespace lockstep::tls {
 
 // An ordered stream of frames, each one block of bytes, over TLS to a peer that holds the same key.
 class TlsLink {
@@ -30,8 +30,8 @@ class TlsLink {
   ~TlsLink();
 
   // Tries each in turn, for at most `patience`.
-  void dial(std::vector<SocketAddress> addresses, Duration patience);
-  void answer(Call call);
+  void dial(std::vector<sockets::SocketAddress> addresses, Duration patience);
+  void answer(sockets::Call call);
 
   // A frame goes out after the next flush(), once the handshake is over. Its bytes must stay unchanged.
   void send(Frame frame) { unsent_.push_back(std::move(frame)); }
@@ -41,7 +41,7 @@ class TlsLink {
   // Why the link broke, once it has. Frames that came before can still be received.
   const std::optional<std::string>& end() const { return end_; }
   bool holds_another_token() const { return holds_another_token_; }
-  SocketAddress local_address() const;
+  sockets::SocketAddress local_address() const;
 
   // For when the loop no longer runs.
   void progress();
@@ -72,7 +72,7 @@ class TlsLink {
   bool holds_another_token_ = false;
 
   bool dials_ = false;
-  std::deque<SocketAddress> untried_;
+  std::deque<sockets::SocketAddress> untried_;
   Duration dial_patience_{};
 
   std::deque<Frame> unsent_;
@@ -88,4 +88,4 @@ class TlsLink {
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tls

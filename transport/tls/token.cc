@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "transport/tls/crypto.h"
 
-namespace lockstep {
+namespace lockstep::tls {
 namespace {
 
 constexpr std::size_t kShortest = 16;
@@ -60,4 +60,4 @@ Token Token::derive(std::string name, std::string_view salt) const {
   return {std::move(name), std::move(text)};
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::tls

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-namespace lockstep {
+namespace lockstep::tls {
 
 // A secret of 16 to 1,024 printable characters without spaces, and the name under which a caller offers it.
 class Token {
@@ -33,4 +33,4 @@ class Token {
   std::string text_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::tls

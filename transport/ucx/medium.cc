@@ -11,7 +11,7 @@
 #include <sstream>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::ucx {
 namespace {
 
 // A UCX transport's name, and then the aliases that include it.
@@ -72,4 +72,4 @@ std::string ucx_transports(Medium medium) {
   return fmt::format("{}", fmt::join(allowed, ","));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

@@ -5,7 +5,7 @@
 #include <string>
 
 // What UCX may carry a connection over.
-namespace lockstep {
+namespace lockstep::ucx {
 
 enum class Medium : std::uint8_t { kSharedMemory, kRdma, kTcp };
 
@@ -26,4 +26,4 @@ std::optional<Medium> best_common_medium(const Media& one, const Media& other);
 // As a UCX_TLS list: the medium's transports that the site's own UCX_TLS allows. It may be empty.
 std::string ucx_transports(Medium medium);
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "transport/tls/crypto.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 namespace {
 
 namespace fs = std::filesystem;
@@ -44,4 +44,4 @@ QueueFolder::QueueFolder(std::string path) : path_(std::move(path)) {
 
 QueueFolder::~QueueFolder() { rmdir(path_.c_str()); }
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

@@ -2,7 +2,7 @@
 
 #include <string>
 
-namespace lockstep {
+namespace lockstep::ucx {
 
 // The folder under /dev/shm in which UCX makes a shared-memory queue, for as long as it does so. UCX unlinks
 // a queue's file only once it has filled it. The folder shows that what a kill leaves in between is
@@ -22,4 +22,4 @@ class QueueFolder {
   std::string path_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

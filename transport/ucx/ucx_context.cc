@@ -19,7 +19,7 @@
 #include "base/error.h"
 #include "base/log.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 namespace {
 
 bool user_sets(const std::string& name) { return std::getenv(("UCX_" + name).c_str()) != nullptr; }
@@ -49,7 +49,8 @@ struct Setting {
   std::vector<std::string> yields_to;
 };
 
-std::vector<Setting> settings_of(Medium medium, const SocketAddress& local, const std::string& queue_folder) {
+std::vector<Setting> settings_of(Medium medium, const sockets::SocketAddress& local,
+                                 const std::string& queue_folder) {
   if (medium == Medium::kSharedMemory) {
     // A queue needs one buffer more than it has slots. With all in one segment, a peer attaches just once.
     constexpr int kQueueSlots = 32;
@@ -87,7 +88,7 @@ void check_ucx(ucs_status_t status, std::string_view action) {
   if (status != UCS_OK) throw failure(fmt::format("cannot {}: {}", action, ucs_status_string(status)));
 }
 
-UcxContext::UcxContext(Medium medium, const SocketAddress& local, const std::string& queue_folder)
+UcxContext::UcxContext(Medium medium, const sockets::SocketAddress& local, const std::string& queue_folder)
     : medium_(medium) {
   ucp_config_t* config = nullptr;
   check_ucx(ucp_config_read(nullptr, nullptr, &config), "read the UCX_* variables");
@@ -107,12 +108,13 @@ UcxContext::UcxContext(Medium medium, const SocketAddress& local, const std::str
   check_ucx(ucp_init(&params, config, &context_), "start UCX");
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx
 
 // Stands in for UCX's own function, which UCX calls as it loads, before any setting of ours could apply.
 // Its hooks on mmap and malloc take 0.4 s to install, and only RDMA's registration cache needs them.
 extern "C" void ucm_set_global_opts(const ucm_global_config_t* ucm_opts) {
   ucm_global_config_t options = *ucm_opts;
-  if (!lockstep::user_sets("MEM_EVENTS") && access("/dev/infiniband", F_OK) != 0) options.enable_events = 0;
+  if (!lockstep::ucx::user_sets("MEM_EVENTS") && access("/dev/infiniband", F_OK) != 0)
+    options.enable_events = 0;
   reinterpret_cast<decltype(&ucm_set_global_opts)>(dlsym(RTLD_NEXT, "ucm_set_global_opts"))(&options);
 }

@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 
-#include "transport/ucx/medium.h"
 #include "transport/sockets/socket_address.h"
+#include "transport/ucx/medium.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 
 // Throws "cannot ACTION: <the status's text>" unless the status is UCS_OK.
 void check_ucx(ucs_status_t status, std::string_view action);
@@ -22,7 +22,7 @@ class UcxContext {
 
   // Over TCP, it opens ports only on the interface that has the address `local`. For shared memory,
   // `queue_folder` must exist now and whenever a worker is made.
-  UcxContext(Medium medium, const SocketAddress& local, const std::string& queue_folder);
+  UcxContext(Medium medium, const sockets::SocketAddress& local, const std::string& queue_folder);
   UcxContext(const UcxContext&) = delete;
   UcxContext& operator=(const UcxContext&) = delete;
   ~UcxContext() { ucp_cleanup(context_); }
@@ -35,4 +35,4 @@ class UcxContext {
   ucp_context_h context_ = nullptr;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

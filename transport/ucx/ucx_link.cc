@@ -14,7 +14,7 @@
 #include "transport/messages/network.h"
 #include "transport/tls/crypto.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 namespace {
 
 constexpr unsigned kPieceHandler = 0;
@@ -253,4 +253,4 @@ void UcxLink::fail(std::string cause) {
   if (!end_) end_ = std::move(cause);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

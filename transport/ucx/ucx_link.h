@@ -12,7 +12,7 @@
 #include "transport/messages/control.capnp.h"
 #include "transport/ucx/ucx_worker.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 
 // An ordered stream of parts, each one block of bytes, to and from one peer.
 // It has a UCX worker to itself: a peer killed while writing to a shared-memory queue blocks that queue for
@@ -98,4 +98,4 @@ class UcxLink {
   UcxWorker worker_;  // Last, so that it goes before the memory that it uses.
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

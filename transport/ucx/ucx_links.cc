@@ -4,9 +4,10 @@
 
 #include "base/error.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 
-std::unique_ptr<UcxLink> UcxLinks::open(Medium medium, const SocketAddress& local, Task on_activity) {
+std::unique_ptr<UcxLink> UcxLinks::open(Medium medium, const sockets::SocketAddress& local,
+                                        Task on_activity) {
   // A link takes half a dozen, and the lowest that is free tells about how many are in use.
   if (const storage::Descriptor lowest(eventfd(0, EFD_CLOEXEC));
       !lowest.is_open() || lowest.get() > sysconf(_SC_OPEN_MAX) / 2)
@@ -19,4 +20,4 @@ std::unique_ptr<UcxLink> UcxLinks::open(Medium medium, const SocketAddress& loca
   return std::make_unique<UcxLink>(loop_, entry->second, linger_, std::move(on_activity));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

@@ -8,7 +8,7 @@
 #include "transport/ucx/queue_folder.h"
 #include "transport/ucx/ucx_link.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 
 // Where a network's connections get their UCX links. UCX is not started until one asks.
 class UcxLinks {
@@ -18,7 +18,7 @@ class UcxLinks {
 
   const Media& media() const { return media_; }
   // `local` is this end of the connection's socket. Throws if the medium cannot serve.
-  std::unique_ptr<UcxLink> open(Medium medium, const SocketAddress& local, Task on_activity);
+  std::unique_ptr<UcxLink> open(Medium medium, const sockets::SocketAddress& local, Task on_activity);
 
  private:
   EventLoop& loop_;
@@ -29,4 +29,4 @@ class UcxLinks {
   std::map<std::pair<Medium, std::string>, std::shared_ptr<const UcxContext>> contexts_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

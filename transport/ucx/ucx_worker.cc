@@ -3,7 +3,7 @@
 #include <thread>
 #include <utility>
 
-namespace lockstep {
+namespace lockstep::ucx {
 namespace {
 
 using namespace std::chrono_literals;
@@ -90,4 +90,4 @@ Task UcxWorker::turn_clearing(bool& flag) {
   };
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

@@ -6,7 +6,7 @@
 #include "actors/event_loop.h"
 #include "transport/ucx/ucx_context.h"
 
-namespace lockstep {
+namespace lockstep::ucx {
 
 // A UCX worker that takes short turns on the loop while it has work, and otherwise sleeps on its descriptor.
 class UcxWorker {
@@ -46,4 +46,4 @@ class UcxWorker {
   bool timed_ = false;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::ucx

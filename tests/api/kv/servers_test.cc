@@ -66,7 +66,8 @@ class RawClient : public ::testing::Test {
   kv::Table table_ = client_.table("table", 2, {.optimizer = {.rate = 1}});
   kv::Tensor tensor_ = client_.tensor("tensor", 300, {.lanes = 2});
   EventLoop loop_;
-  std::unique_ptr<Network> network_ = make_network(loop_, Token::from_text(cluster_.connection().token, {}));
+  std::unique_ptr<Network> network_ =
+      make_network(loop_, tls::Token::from_text(cluster_.connection().token, {}));
   PeerId directory_ = 0;
   PeerId server_ = 0;
   View view_;

@@ -8,11 +8,11 @@
 
 int main(int count, char** arguments) try {
   lockstep::require(count == 4, "file_server has three arguments");
-  const lockstep::StatusServer server(arguments[3], lockstep::Token::from_file(arguments[1]),
-                                      [&](const auto& answer) {
-                                        if (std::ifstream file(arguments[2]); file)
-                                          answer(lockstep::Json::parse(file));
-                                      });
+  const lockstep::web::StatusServer server(arguments[3], lockstep::tls::Token::from_file(arguments[1]),
+                                           [&](const auto& answer) {
+                                             if (std::ifstream file(arguments[2]); file)
+                                               answer(lockstep::Json::parse(file));
+                                           });
   std::cout << server.address() << '\n' << std::flush;
   std::cin.get();
 } catch (const std::exception& error) {

@@ -19,7 +19,7 @@
 #include "coordinator/web/status_server.h"
 #include "tests/support/scratch.h"
 
-namespace lockstep {
+namespace lockstep::web {
 namespace {
 
 using ::testing::EndsWith;
@@ -33,7 +33,7 @@ constexpr const char* kToken = "correct-horse-battery-staple";
 // printf %s correct-horse-battery-staple | openssl dgst -sha256 -hmac lockstep-view
 constexpr const char* kViewKey = "view-3fe9ec4f6aa263691bd061aaf88fed1bf04a59461ae0632f6024efeb08da63ad";
 
-Token token() { return Token::from_file(testing::Scratch().write("token", kToken)); }
+tls::Token token() { return tls::Token::from_file(testing::Scratch().write("token", kToken)); }
 
 Json overview() {
   return Json::parse(R"({
@@ -54,7 +54,7 @@ class Client {
  public:
   explicit Client(const StatusServer& server) : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
     const std::string port = server.address().substr(server.address().find(':'));
-    const SocketAddress address = SocketAddress::resolve("127.0.0.1" + port);
+    const sockets::SocketAddress address = sockets::SocketAddress::resolve("127.0.0.1" + port);
     const timeval patience{.tv_sec = 60};
     setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     require(connect(socket_.get(), address.get(), address.size()) == 0, "the server listens");
@@ -324,4 +324,4 @@ TEST(MetricsTest, UsersTextStaysInItsLabel) {
 }
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::web

@@ -154,7 +154,7 @@ TEST(RealNccl, ListensOnlyOnLoopbackWhateverTheSiteSays) {
       int listens = 0;
       socklen_t size = sizeof listens;
       if (getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) == 0 && listens != 0)
-        std::cerr << (SocketAddress::local_end(socket).is_loopback() ? "inside" : "outside") << '\n';
+        std::cerr << (sockets::SocketAddress::local_end(socket).is_loopback() ? "inside" : "outside") << '\n';
     }
     std::_Exit(0);
   };

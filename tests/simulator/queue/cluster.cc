@@ -46,7 +46,7 @@ class Cluster::Host final : public DaemonHost, Supervisor {
   Runtime& runtime() override { return process_; }
   Supervisor& supervisor() override { return *this; }
   double unix_time() override { return unix_time_at(process_.now()); }
-  std::shared_ptr<CallForwarder> open_call_pipe() override { return nullptr; }
+  std::shared_ptr<sockets::CallForwarder> open_call_pipe() override { return nullptr; }
   std::shared_ptr<void> hold_port(const std::string& /*address*/) override { return nullptr; }
   void append_to_log(const std::string& /*path*/, const std::string& /*text*/) override {}
   std::string read_log(const std::string& /*path*/, std::uint64_t /*offset*/, std::size_t /*most*/) override {
@@ -138,7 +138,7 @@ void Cluster::start_coordinator() {
   try {
     daemon.as_coordinator = std::make_shared<CoordinatorDaemon>(
         *daemon.host, *daemon.network,
-        CoordinatorDaemon::Settings{"/state", {}, Token::from_text("the-simulated-token", {})}, store_,
+        CoordinatorDaemon::Settings{"/state", {}, tls::Token::from_text("the-simulated-token", {})}, store_,
         on_leaving(daemon));
   } catch (const Error& error) {
     if (!world_.disk.is_full()) audit_.violate("the coordinator cannot start: " + error.cause());
