@@ -36,12 +36,17 @@ Error failure(std::string cause, std::string remedy) {
   return {Error::Kind::kFailure, {}, std::move(cause), std::move(remedy)};
 }
 
+Error::Kind kind_of_errno(int code) {
+  return code == ENOSPC || code == EDQUOT ? Error::Kind::kDiskFull : Error::Kind::kFailure;
+}
+
 Error os_failure(std::string_view action, std::string path) {
   const int code = errno;
-  return {Error::Kind::kFailure,
+  const Error::Kind kind = kind_of_errno(code);
+  return {kind,
           {std::move(path)},
           fmt::format("cannot {} it: {}", action, std::generic_category().message(code)),
-          code == ENOSPC || code == EDQUOT ? "make room on that disk" : ""};
+          kind == Error::Kind::kDiskFull ? "make room on that disk" : ""};
 }
 
 Error current_error() {

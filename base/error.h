@@ -24,11 +24,13 @@ class Error : public std::runtime_error {
   enum class Kind : std::uint8_t {
     kBadInput,  // The user can mend it.
     kFailure,   // Something broke while running.
+    kDiskFull,  // A failure that may pass, once there is room on the disk or in the quota.
   };
 
   Error(Kind kind, Origin where, std::string cause, std::string remedy);
 
   Kind kind() const { return kind_; }
+  bool disk_is_full() const { return kind_ == Kind::kDiskFull; }
   const Origin& where() const { return where_; }
   const std::string& cause() const { return cause_; }
   const std::string& remedy() const { return remedy_; }
@@ -48,6 +50,8 @@ inline int exit_status(const Error& error) {
 
 Error bad_input(Origin where, std::string cause, std::string remedy = {});
 Error failure(std::string cause, std::string remedy = {});
+// The kind of failure that an errno stands for.
+Error::Kind kind_of_errno(int code);
 // "PATH: error: cannot ACTION it: <errno's text>".
 Error os_failure(std::string_view action, std::string path);
 // The exception being handled, as an Error. Call it inside a catch block.

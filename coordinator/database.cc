@@ -49,11 +49,10 @@ void Database::check(int status) const {
   if (status == SQLITE_NOTADB) throw bad_input({path_}, "it is not a Lockstep " + noun_, "move it away");
   if (status == SQLITE_BUSY) throw bad_input({path_}, "another coordinator is using this " + noun_);
   std::string cause = fmt::format("cannot use the {}: {}", noun_, sqlite3_errmsg(connection_.get()));
-  if (status == SQLITE_FULL || status == SQLITE_IOERR || status == SQLITE_CANTOPEN) {
-    const int code = status == SQLITE_FULL ? ENOSPC : sqlite3_system_errno(connection_.get());
-    if (code != 0) cause += fmt::format(" ({})", std::generic_category().message(code));
-  }
-  throw Error(Error::Kind::kFailure, {path_}, cause, "");
+  int code = status == SQLITE_FULL ? ENOSPC : 0;
+  if (status == SQLITE_IOERR || status == SQLITE_CANTOPEN) code = sqlite3_system_errno(connection_.get());
+  if (code != 0) cause += fmt::format(" ({})", std::generic_category().message(code));
+  throw Error(kind_of_errno(code), {path_}, cause, "");
 }
 
 void Database::script(const std::string& sql) {

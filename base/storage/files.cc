@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <random>
@@ -214,12 +213,6 @@ void Replacement::commit() {
   protect();
   files_.rename(draft_, path_);
   draft_.clear();
-}
-
-bool names_full_disk(std::string_view cause) {
-  return std::ranges::any_of(std::array{ENOSPC, EDQUOT}, [&](int code) {
-    return cause.find(std::generic_category().message(code)) != std::string_view::npos;
-  });
 }
 
 }  // namespace lockstep::storage

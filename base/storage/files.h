@@ -94,7 +94,4 @@ class Replacement {
   std::optional<FileAccess> access_;
 };
 
-// Whether an error's text says that a disk or a quota is full. Text is all that comes from another process.
-bool names_full_disk(std::string_view cause);
-
 }  // namespace lockstep::storage

@@ -114,7 +114,7 @@ std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::stri
   Outcome outcome{draft.progress.step};
   for (const auto& [rank, saved] : files_) {
     if (saved.error && outcome.failure.empty())
-      outcome = {outcome.step, {}, in_words(*saved.error), saved.disk_is_full};
+      outcome = {outcome.step, {}, in_words(*saved.error), saved.error->disk_is_full()};
     for (const message::ShardFile& file : saved.files) draft.shards.push_back({file.size, file.checksum});
     draft.fingerprint += saved.fingerprint;
   }
@@ -126,7 +126,7 @@ std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::stri
       if (check_folder) check_folder();
       if (outcome.failure.empty()) outcome.checkpoint = folder.publish(draft, keep);
     } catch (const Error& error) {
-      outcome = {outcome.step, {}, in_words(error), storage::names_full_disk(error.cause())};
+      outcome = {outcome.step, {}, in_words(error), error.disk_is_full()};
     }
     try {
       if (check_folder) check_folder();

@@ -322,7 +322,7 @@ void JobDriver::plan() {
 void JobDriver::on(Journalled journalled) {
   if (state_ == State::kEnded || journalled.generation != generations_.generation().number) return;
   if (journalled.error) {
-    if (++journal_failures_ >= kMostJournalFailures && !storage::names_full_disk(journalled.error->cause()))
+    if (++journal_failures_ >= kMostJournalFailures && !journalled.error->disk_is_full())
       throw Error(*journalled.error);
     if (journal_failures_ == 1) observer_(event::Warning{journalled.error->cause() + "; trying again"});
     staffing_.pause_for(kJournalRetry);

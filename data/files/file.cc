@@ -85,7 +85,8 @@ void File::write(std::uint64_t offset, const void* data, std::size_t size) const
     const ssize_t count = ::pwrite(descriptor_.get(), static_cast<const char*>(data) + done, size - done,
                                    static_cast<off_t>(offset + done));
     if (count < 0 && errno != EINTR) {
-      throw Error(Error::Kind::kFailure, {path_}, os_failure("write to", path_).cause(),
+      const Error error = os_failure("write to", path_);
+      throw Error(error.kind(), {path_}, error.cause(),
                   "make room there, or set LOCKSTEP_CACHE_DIR to another folder");
     }
     if (count > 0) done += static_cast<std::size_t>(count);

@@ -39,14 +39,15 @@ class Filler {
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = std::string("\0\xff", 2) + std::to_string(number);
     } else if constexpr (std::is_same_v<T, Error>) {
-      value = bad_input({"job.toml", number}, "cause", "remedy");
+      value = Error(static_cast<Error::Kind>(number % 3), {"job.toml", number}, "cause", "remedy");
     } else if constexpr (requires { value.bytes(); }) {
       value = counting<std::remove_reference_t<decltype(value[0])>>(number % 3 == 0 ? 9001 : number % 7);
     } else if constexpr (requires { value.begin(); }) {
       if constexpr (requires { value.resize(0); }) value.resize(2);
       for (auto& element : value) fill(element);
     } else {
-      wire::Layout<T>::each_field(value, [this](const char*, wire::Place, auto& member) { fill(member); });
+      wire::Layout<T>::each_field(value,
+                                  [this](const char*, wire::Place, auto& member) { this->fill(member); });
     }
   }
 
@@ -129,10 +130,10 @@ TEST(Codec, EveryKindOfMessageComesBackTheSame) {
 // What Cap'n Proto's own tool writes for a value in its text format, which `type` of `schema` is.
 Bytes written_by_capnp(const std::string& schema, const std::string& type, const std::string& text) {
   const std::string command = "echo '" + text +
-                              "' | " LOCKSTEP_CAPNP " convert text:binary " LOCKSTEP_SCHEMAS "/" + schema +
-                              " " + type;
-  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"),
-                                                   pclose);  // NOLINT(cert-env33-c)
+                              "' | '" LOCKSTEP_CAPNP "' convert text:binary '" LOCKSTEP_SCHEMAS "'/" +
+                              schema + " " + type;
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is the test's own.
+  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
   const Bytes bytes = Bytes::allocate(4096);
   return bytes.slice(0, std::fread(bytes.data(), 1, bytes.size(), pipe.get()));
 }

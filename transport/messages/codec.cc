@@ -212,6 +212,7 @@ class Writer {
     put(out, ErrorLayout::kLine, error.where().line);
     put(out, ErrorLayout::kCause, error.cause());
     put(out, ErrorLayout::kRemedy, error.remedy());
+    put(out, ErrorLayout::kDiskIsFull, error.disk_is_full());
   }
 
   template <class T>
@@ -368,6 +369,7 @@ class Reader {
 
   void fill(const AnyStruct::Reader& in, Error& error) {
     bool is_bad_input = false;
+    bool disk_is_full = false;
     Origin where;
     std::string cause;
     std::string remedy;
@@ -376,7 +378,9 @@ class Reader {
     get(in, ErrorLayout::kLine, where.line);
     get(in, ErrorLayout::kCause, cause);
     get(in, ErrorLayout::kRemedy, remedy);
-    error = Error(is_bad_input ? Error::Kind::kBadInput : Error::Kind::kFailure, where, cause, remedy);
+    get(in, ErrorLayout::kDiskIsFull, disk_is_full);
+    const Error::Kind otherwise = disk_is_full ? Error::Kind::kDiskFull : Error::Kind::kFailure;
+    error = Error(is_bad_input ? Error::Kind::kBadInput : otherwise, where, cause, remedy);
   }
 
   template <class T>

@@ -50,6 +50,7 @@ struct Error $builtIn {
   line @2 :UInt64;
   cause @3 :Text;
   remedy @4 :Text;
+  diskIsFull @5 :Bool;
 }
 
 struct ExactSum $definedIn("base/numeric/exact_sum.h") {

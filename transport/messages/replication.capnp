@@ -163,7 +163,6 @@ struct Saved $message {
   files @2 :List(ShardFile);  # By shard.
   fingerprint @3 :Hash128;    # Of this owner's share of a job's state.
   error @4 :List(Error) $Common.optional;
-  diskIsFull @5 :Bool;
 }
 
 struct Failed $message {

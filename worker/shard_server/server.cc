@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "worker/saved.h"
 #include "worker/shard_server/saves.h"
 
 namespace lockstep::servers {
@@ -223,7 +222,7 @@ void Server::write(const message::Save& save, std::vector<std::shared_ptr<Snapsh
         snapshots[t].reset();
       }
     } catch (...) {
-      saved = failed_save(save);
+      saved = {.generation = save.generation, .error = current_error()};
     }
     return Continuation{save.generation, [this, saved] { replica_.send_to_coordinator(saved); }};
   });

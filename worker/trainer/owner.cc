@@ -2,7 +2,6 @@
 
 #include "store/checkpoint/shard_file.h"
 #include "store/gradient.h"
-#include "worker/saved.h"
 
 namespace lockstep {
 namespace {
@@ -181,7 +180,7 @@ void Owner::on(Frozen frozen) {
       return message::Saved{
           save.generation, save.step, {{saved.record.size, saved.record.checksum}}, saved.fingerprint};
     } catch (...) {
-      return failed_save(save);
+      return message::Saved{.generation = save.generation, .step = save.step, .error = current_error()};
     }
   });
 }

@@ -2,7 +2,9 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <limits>
+#include <system_error>
 
 #include "base/storage/files.h"
 #include "base/storage/folder_lock.h"
@@ -44,6 +46,16 @@ TEST(Files, FailuresNameThePath) {
   ASSERT_EQ(mkfifo(scratch.path("pipe").c_str(), 0600), 0);
   EXPECT_THAT(error_of([&] { storage::real_files().map(scratch.path("pipe")); }),
               HasSubstr("not a regular file"));
+}
+
+TEST(Files, AFullDiskIsToldByItsCodeAndNotByItsWords) {
+  const auto disk_is_full = [](int code, const std::string& action) {
+    errno = code;
+    return os_failure(action, "file").disk_is_full();
+  };
+  EXPECT_TRUE(disk_is_full(ENOSPC, "write"));
+  EXPECT_TRUE(disk_is_full(EDQUOT, "write"));
+  EXPECT_FALSE(disk_is_full(EIO, std::generic_category().message(ENOSPC)));
 }
 
 TEST(Replacement, IsNeverMoreReadableThanTheOldFileAndLeavesNoDraft) {
