@@ -78,8 +78,8 @@ class RealChild final : public Child {
         on_exit_(std::move(handlers.on_exit)),
         socket_(std::move(near_end)),
         process_(command, far_end.get()),
-        reader_(std::in_place, loop, socket_.get(), std::move(handlers.on_frame),
-                [this] { await_exit(100us); }) {}
+        reader_(std::make_unique<FrameReader>(loop, socket_.get(), std::move(handlers.on_frame),
+                                              [this] { await_exit(100us); })) {}
 
   pid_t pid() const override { return process_.pid(); }
 
@@ -111,7 +111,7 @@ class RealChild final : public Child {
   std::function<void(const ChildExit&)> on_exit_;
   storage::Descriptor socket_;
   ChildProcess process_;
-  std::optional<FrameReader> reader_;
+  std::unique_ptr<FrameReader> reader_;
 };
 
 class RealSupervisor final : public Supervisor {

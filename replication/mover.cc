@@ -95,7 +95,8 @@ void Mover::on(message::Parcel parcel) {
 
 void Mover::on(const Unpacked& unpacked) {
   std::map<std::uint64_t, tables::SlotSet>& rest = lacking_.slots.at(unpacked.source);
-  if ((rest.at(unpacked.shard) &= ~unpacked.slots).none()) rest.erase(unpacked.shard);
+  rest.at(unpacked.shard) &= ~unpacked.slots;
+  if (rest.at(unpacked.shard).none()) rest.erase(unpacked.shard);
   if (!rest.empty()) return fetch_from(unpacked.source);
   lacking_.slots.erase(unpacked.source);
   if (lacking_.slots.empty()) handlers_.finished();

@@ -60,7 +60,8 @@ void CommandSender::send() {
 void CommandSender::tick() {
   if (!pending_) return;
   const Duration limit = answer_time(pending_->request.command);
-  if ((pending_->unanswered += kHeartbeatEvery) > limit)
+  pending_->unanswered += kHeartbeatEvery;
+  if (pending_->unanswered > limit)
     uplink_->reconnect(fmt::format("it did not answer within {:g} s", seconds(limit)));
 }
 

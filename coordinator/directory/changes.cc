@@ -105,7 +105,7 @@ void Changes::respond_to_what_is_ready() {
 
 void Changes::begin_next() {
   const bool is_serving = servers_.state() == ServerGroup::State::kServing;
-  if (state_ != State::kIdle || !(is_serving || servers_.state() == ServerGroup::State::kUnavailable)) return;
+  if (state_ != State::kIdle || (!is_serving && servers_.state() != ServerGroup::State::kUnavailable)) return;
   const auto next = std::ranges::find_if(queue_, [&](const Pending& pending) {
     const Change::Kind kind = pending.change.kind;
     return is_serving || kind == Change::Kind::kDrop ||

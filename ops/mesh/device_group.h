@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "ops/mesh/carrier.h"
 #include "ops/kernels/kernels.h"
+#include "ops/mesh/carrier.h"
 
 namespace lockstep {
 

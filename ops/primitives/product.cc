@@ -234,7 +234,7 @@ Value product(const Letters& letters, Value left, Value right) {
 
 Value matmul(Value left, Value right) {
   const Shape a = left.shape();
-  const Shape b = right.shape();
+  const Shape& b = right.shape();
   if (a.empty() || b.empty() || a.back() != b[b.size() - std::min<size_t>(b.size(), 2)])
     throw mistake("the shapes {} and {} cannot be multiplied as matrices", text_of(a), text_of(b));
   const auto batch_of = [](const Shape& shape) {

@@ -217,7 +217,7 @@ void Fabric::arrive(const LinkPtr& link, std::size_t from) {
   Delivery delivery{near.port->process, far.port->process, parcel.message->index(), 0,
                     step_of(*parcel.message)};
   const bool repeatable = !names_real_files(*parcel.message);
-  std::vector<Bytes> parts = encode(std::move(*parcel.message));
+  std::vector<Bytes> parts = encode(*parcel.message);
   for (Bytes& part : parts) {
     part = Bytes::copy_of(part.data(), part.size());
     scheduler_.record(repeatable ? hash64(part.text()) : delivery.type);

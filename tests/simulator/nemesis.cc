@@ -46,7 +46,7 @@ std::vector<Fault> common_faults_and(std::initializer_list<Fault> own) {
       kKillMember,        kKillCoordinator, kHostLosesPower,  kAllLosePower, kFreezeMember,
       kFreezeCoordinator, kHangMember,      kBreakConnection, kPartition,    kFillDisk,
       kSlowMember,        kLongTask,        kDrainMember,     kShrink,       kAddMember};
-  faults.insert(faults.end(), own);
+  for (const Fault fault : own) faults.push_back(fault);
   return faults;
 }
 

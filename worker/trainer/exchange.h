@@ -5,8 +5,8 @@
 #include <optional>
 #include <stop_token>
 
-#include "worker/trainer/dense_routes.h"
 #include "worker/engine.h"
+#include "worker/trainer/dense_routes.h"
 #include "worker/trainer/reducer.h"
 #include "worker/trainer/workload.h"
 

@@ -21,7 +21,9 @@ class Cluster::StoreOnDisk final : public QueueStore {
   std::uint64_t add(const StoredJob& job) override {
     meet_the_disk();
     const std::uint64_t id = QueueStore::add(job);
-    audit_.on_stored(find(id).value().entry);
+    const std::optional<StoredJob> stored = find(id);
+    if (!stored) throw failure("the queue has lost a job that it just added");
+    audit_.on_stored(stored->entry);
     return id;
   }
 
@@ -96,7 +98,7 @@ Cluster::~Cluster() {
 }
 
 void Cluster::start_what_is_missing() {
-  const auto soon_unless_alive = [this](const std::string& worker, Task start) {
+  const auto soon_unless_alive = [this](const std::string& worker, const Task& start) {
     world_.scheduler.after(world_.scheduler.dice().spread(1ms, settings_.longest_restart), [=, this] {
       const auto is_it = [&](const Daemon& each) {
         return each.worker == worker && each.process->is_alive();

@@ -32,7 +32,7 @@ using Roll = std::map<std::uint64_t, Kept>;
 
 class PlainTable {
  public:
-  explicit PlainTable(tables::TableOptions bounds) : bounds_(std::move(bounds)) {}
+  explicit PlainTable(tables::TableOptions bounds) : bounds_(bounds) {}
 
   Roll rows;
   Roll waiting;
