@@ -22,7 +22,7 @@ constexpr double kGroupingBytes = 36;
 
 // Gathering the weights and scattering the gradients cost what an all-reduce does.
 AxisTraffic all_sum(double bytes, std::size_t members) {
-  const cost::Link link = cost::all_sum(static_cast<std::uint64_t>(bytes), {&members, 1});
+  const cost::Traffic link = cost::all_sum(static_cast<std::uint64_t>(bytes), {&members, 1});
   return {static_cast<double>(link.bytes), link.hops};
 }
 

@@ -63,7 +63,7 @@ class AllReduce final : public Collective {
     const Value won = ir::combine(Operator::kEqual, node.x[0], vary(node.y[0], peers_));
     return {won * vary(node.dy[0] / all_reduce(Operator::kAdd, won, peers_), peers_)};
   }
-  cost::Link price(std::uint64_t count, std::uint64_t element_bytes) const override {
+  cost::Traffic price(std::uint64_t count, std::uint64_t element_bytes) const override {
     return op_ == Operator::kAdd ? cost::all_sum(count * element_bytes, axis_sizes())
                                  : cost::all_extreme(element_bytes, axis_sizes());
   }
@@ -83,7 +83,7 @@ class AllGather final : public Collective {
   Values gradients(const Derivation& node) const override {
     return {reduce_scatter(node.dy[0], peers_, dim_)};
   }
-  cost::Link price(std::uint64_t count, std::uint64_t element_bytes) const override {
+  cost::Traffic price(std::uint64_t count, std::uint64_t element_bytes) const override {
     return cost::all_gather(count * element_bytes, axis_sizes());
   }
   Value lower(Value x, const DeviceGroup& devices) const override {
@@ -102,7 +102,7 @@ class ReduceScatter final : public Collective {
   ReduceScatter(const Peers& peers, size_t dim) : Collective(peers), dim_(dim) {}
 
   Values gradients(const Derivation& node) const override { return {all_gather(node.dy[0], peers_, dim_)}; }
-  cost::Link price(std::uint64_t count, std::uint64_t element_bytes) const override {
+  cost::Traffic price(std::uint64_t count, std::uint64_t element_bytes) const override {
     return cost::reduce_scatter(count * element_bytes, axis_sizes());
   }
   Value lower(Value x, const DeviceGroup& devices) const override {
@@ -124,7 +124,7 @@ class AllToAll final : public Collective {
   Values gradients(const Derivation& node) const override {
     return {all_to_all(node.dy[0], peers_, join_dim_, split_dim_)};
   }
-  cost::Link price(std::uint64_t count, std::uint64_t element_bytes) const override {
+  cost::Traffic price(std::uint64_t count, std::uint64_t element_bytes) const override {
     return cost::all_to_all(count * element_bytes, axis_sizes());
   }
   Value lower(Value x, const DeviceGroup& devices) const override {
@@ -150,7 +150,7 @@ class Permute final : public Collective {
     for (auto& [source, target] : back) std::swap(source, target);
     return {permute(node.dy[0], peers_, back)};
   }
-  cost::Link price(std::uint64_t count, std::uint64_t element_bytes) const override {
+  cost::Traffic price(std::uint64_t count, std::uint64_t element_bytes) const override {
     return cost::permute(count * element_bytes, axis_sizes(), pairs_);
   }
   Value lower(Value x, const DeviceGroup& devices) const override {

@@ -41,7 +41,7 @@ class Collective : public ir::Op {
 
   const AxisList& axes() const { return peers_.axes; }
   // For an operand of so many elements, each of so many bytes.
-  virtual cost::Link price(std::uint64_t count, std::uint64_t element_bytes) const = 0;
+  virtual cost::Traffic price(std::uint64_t count, std::uint64_t element_bytes) const = 0;
   // The same result from an Exchange between these devices, in any shape. They must outlive the graph.
   virtual ir::Value lower(ir::Value x, const DeviceGroup& devices) const = 0;
   void run(const ir::Launch& /*launch*/) const override {

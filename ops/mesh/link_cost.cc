@@ -15,11 +15,11 @@ std::size_t ranks_of(Axes axes) {
 
 }  // namespace
 
-Link all_gather(std::uint64_t bytes, Axes axes) {
+Traffic all_gather(std::uint64_t bytes, Axes axes) {
   if (ranks_of(axes) == 1) return {};
   std::vector<std::size_t> sizes(axes.begin(), axes.end());
   std::ranges::sort(sizes, std::greater());
-  Link link{.hops = sizes.size() * sizes.front()};
+  Traffic link{.hops = sizes.size() * sizes.front()};
   std::uint64_t share = bytes / sizes.size();
   for (const std::size_t size : sizes) {
     link.bytes += share * (size - 1);
@@ -28,14 +28,14 @@ Link all_gather(std::uint64_t bytes, Axes axes) {
   return link;
 }
 
-Link reduce_scatter(std::uint64_t bytes, Axes axes) { return all_gather(bytes / ranks_of(axes), axes); }
+Traffic reduce_scatter(std::uint64_t bytes, Axes axes) { return all_gather(bytes / ranks_of(axes), axes); }
 
-Link all_sum(std::uint64_t bytes, Axes axes) {
-  const Link half = reduce_scatter(bytes, axes);
+Traffic all_sum(std::uint64_t bytes, Axes axes) {
+  const Traffic half = reduce_scatter(bytes, axes);
   return {2 * half.bytes, 2 * half.hops};
 }
 
-Link all_to_all(std::uint64_t bytes, Axes axes) {
+Traffic all_to_all(std::uint64_t bytes, Axes axes) {
   if (ranks_of(axes) == 1) return {};
   // Half of all bytes cross the narrowest cut, which has twice the links where an axis wraps round.
   const std::size_t smallest = std::ranges::min(axes);
@@ -44,8 +44,8 @@ Link all_to_all(std::uint64_t bytes, Axes axes) {
   return {bytes * ranks_of(axes) / 2 / links, std::accumulate(axes.begin(), axes.end(), std::size_t{0}) / 2};
 }
 
-Link permute(std::uint64_t bytes, Axes axes, Pairs pairs) {
-  Link link;
+Traffic permute(std::uint64_t bytes, Axes axes, Pairs pairs) {
+  Traffic link;
   std::map<std::pair<std::size_t, std::size_t>, std::uint64_t> loads;  // By a link's ends, the lower first.
   for (const auto& [source, target] : pairs) {
     std::uint64_t hops = 0;

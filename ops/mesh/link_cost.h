@@ -9,7 +9,7 @@
 namespace lockstep::cost {
 
 // Each axis that a collective names is charged all of it.
-struct Link {
+struct Traffic {
   std::uint64_t bytes = 0;
   std::uint64_t hops = 0;
 };
@@ -20,12 +20,12 @@ using Axes = std::span<const std::size_t>;
 using Pairs = std::span<const std::pair<std::size_t, std::size_t>>;
 
 // `bytes` are those of one device's operand.
-Link all_gather(std::uint64_t bytes, Axes axes);
-Link reduce_scatter(std::uint64_t bytes, Axes axes);
-Link all_sum(std::uint64_t bytes, Axes axes);
-Link all_to_all(std::uint64_t bytes, Axes axes);
-Link permute(std::uint64_t bytes, Axes axes, Pairs pairs);
+Traffic all_gather(std::uint64_t bytes, Axes axes);
+Traffic reduce_scatter(std::uint64_t bytes, Axes axes);
+Traffic all_sum(std::uint64_t bytes, Axes axes);
+Traffic all_to_all(std::uint64_t bytes, Axes axes);
+Traffic permute(std::uint64_t bytes, Axes axes, Pairs pairs);
 // A minimum or a maximum is charged for one element, whatever the shape.
-inline Link all_extreme(std::uint64_t element_bytes, Axes axes) { return all_gather(element_bytes, axes); }
+inline Traffic all_extreme(std::uint64_t element_bytes, Axes axes) { return all_gather(element_bytes, axes); }
 
 }  // namespace lockstep::cost

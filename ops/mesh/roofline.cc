@@ -33,7 +33,7 @@ mesh::Roofline price(const Grid& grid, const ir::Graph& graph, mesh::Pinned pinn
     }
     const auto* collective = node.as<Collective>();
     if (collective == nullptr) continue;
-    const cost::Link link =
+    const cost::Traffic link =
         collective->price(graph.type(node.inputs[0]).width(), element_bytes(node.inputs[0]));
     for (const size_t axis : collective->axes()) {
       mesh::Roofline::Link& sum = total.links[grid.axes()[axis].name];

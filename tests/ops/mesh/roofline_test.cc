@@ -118,7 +118,7 @@ TEST(Roofline, DropsDeadCodeAndMeasuresANestedBodyAlone) {
 }
 
 TEST(Roofline, PricesUnevenAxesAndLongRoutes) {
-  const auto both = [](cost::Link link) { return std::pair<int, int>(link.bytes, link.hops); };
+  const auto both = [](cost::Traffic link) { return std::pair<int, int>(link.bytes, link.hops); };
   const std::vector<std::size_t> axes{3, 8};
   // A share of 50 goes round the 8, and then 400 round the 3.
   EXPECT_EQ(both(cost::all_gather(101, axes)), std::pair(50 * 7 + 400 * 2, 16));
