@@ -225,7 +225,7 @@ void ActiveJob::pause() {
 
 void ActiveJob::fail(const Error& error) {
   if (phase_ == Phase::kTraining) {
-    phase_ = Phase::kFinishing;
+    phase_ = Phase::kFailing;
     return child::send(*run_.process, child::Fail{error});
   }
   entry_.error = error;
@@ -258,7 +258,8 @@ void ActiveJob::worker_died(const std::string& worker, const std::string& how) {
 
 void ActiveJob::tick() {
   ++unsaved_seconds_;
-  if (phase_ != Phase::kTraining || ++run_.silent_seconds != kMostSecondsUnheard) return;
+  const bool owes_reports = phase_ == Phase::kTraining || phase_ == Phase::kFailing;
+  if (!owes_reports || ++run_.silent_seconds != kMostSecondsUnheard) return;
   log(fmt::format("warning: the job's process has said nothing for {} s", kMostSecondsUnheard));
   run_.process->signal(SIGKILL);
 }

@@ -35,7 +35,7 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   std::size_t bytes() const { return bytes_of(submission_); }
   // Its end is on the disk, and it can be forgotten.
   bool is_over() const { return has_ended(entry_.state); }
-  bool wants_workers() const { return phase_ < Phase::kFinishing; }
+  bool wants_workers() const { return phase_ <= Phase::kTraining; }
   bool is_idle() const { return phase_ == Phase::kWaiting && saves_ == 0; }
   bool takes_workers() const { return phase_ == Phase::kTraining; }
   // The token that its processes share. It changes each time that the job leaves the queue.
@@ -79,6 +79,7 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
     kReading,    // Its process reads the data.
     kRecording,  // Its claim to the output folder is on its way to the disk.
     kTraining,
+    kFailing,    // Its process has been told to fail, and has not yet stopped training.
     kFinishing,  // Its process writes the results.
     kEnding,     // Its end is on its way to the disk.
   };

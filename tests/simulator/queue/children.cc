@@ -170,7 +170,13 @@ class Children::Driver final : public Model {
   void on_order(const child::Order& order) override {
     if (const auto* stop = std::get_if<child::Stop>(&order))
       within(2s, [this, how = stop->cancelled ? How::kCancelled : How::kStopped] { finish(how); });
-    if (std::holds_alternative<child::Fail>(order)) finish(How::kFailed);
+    if (!std::holds_alternative<child::Fail>(order)) return;
+    // The nemesis seldom strikes in so short a phase.
+    if (!is_training_ || !dice().one_in(8)) return finish(How::kFailed);
+    children_.audit_.count("frozen_while_failing");
+    has_frozen = true;
+    process.set_frozen(true);
+    process.post([this] { finish(How::kFailed); });
   }
 
  private:
