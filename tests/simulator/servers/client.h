@@ -39,7 +39,7 @@ class Client : private RpcClient::Listener {
   void say_goodbye() { rpc_->say_goodbye(); }
 
   // Runs `then` after as long as some work of the user's takes.
-  void after_work(Task then) { process_.after(process_.task_time(), std::move(then)); }
+  void after_work(Task then) { process_.after(process_.task_time() + scenario_.think_time, std::move(then)); }
   const Routing& routing() const { return *routing_; }
 
   // These run as tasks of their own.

@@ -41,6 +41,10 @@ Scenario Scenario::pick(Dice& dice) {
   scenario.steps = dice.between(6, 20);
   scenario.trained.push_back(pick_trained(dice, false, scenario.lanes));
   if (dice.one_in(2)) scenario.trained.push_back(pick_trained(dice, true, scenario.lanes));
+  // With no steps to give it away, only the roster shows that a server is out of date.
+  if (dice.one_in(4)) scenario.trained.clear();
+  // Slow clients are still at work when a server that was given up returns.
+  if (dice.one_in(3)) scenario.think_time = dice.spread(200ms, 3s);
   scenario.saves = dice.pick({0, 1, 3});
   scenario.loads = dice.one_in(4) ? 1 : 0;
   return scenario;

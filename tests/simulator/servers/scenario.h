@@ -23,6 +23,7 @@ struct Scenario {
   std::uint32_t lanes = 1;  // Each has a client.
   std::uint64_t steps = 1;
   std::vector<TensorSpec> trained;  // The tensors with lanes.
+  Duration think_time{};            // What a client adds to its work between two calls.
   unsigned saves = 0;
   unsigned loads = 0;  // Beyond those that a loss calls for.
 };

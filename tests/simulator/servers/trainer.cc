@@ -51,6 +51,7 @@ void Trainer::count(const Counter& counter, std::uint64_t rounds, const Task& th
     pull(counter.spec, counter.ids, {},
          [=, this, floor = audit_.floor_of(counter.name)](const std::vector<float>& pairs) {
            audit_.check_counter(counter.name, floor, pairs);
+           if (scenario_.trained.empty() && settings_.lane == 0) settings_.on_step();
            after_work([=, this] { count(counter, rounds - 1, then); });
          });
   };
