@@ -69,37 +69,39 @@ MappedPlan::MappedPlan(const Devices& devices, const ir::Graph& graph, size_t ar
 
 std::vector<mesh::ShardedArray> MappedPlan::run(const std::vector<mesh::ShardedArray>& arguments) const {
   const std::shared_ptr<const Devices>& devices = Access::shards(arguments[0]).devices;
-  std::vector<Shards> results;
+  std::vector<std::shared_ptr<Shards>> results;
   results.reserve(results_.size());
   for (const Result& result : results_)
-    results.push_back({devices, result.layout, std::vector<Array<float>>(devices->banks)});
+    results.push_back(std::make_shared<Shards>(Shards{devices, result.layout}));
 
   const size_t count = ir::kFirstCallerBuffer + arguments.size() + results.size();
-  std::vector<float*> buffers;
-  buffers.reserve(devices->banks * count);
+  std::vector<float*> buffers(devices->banks * count);
   std::vector<Array<float>> workspaces(devices->banks);
   std::vector<ir::Frame> frames;
   frames.reserve(devices->banks);
   for (size_t bank = 0; bank < devices->banks; ++bank) {
     Device& device = devices->group.device(bank);
     workspaces[bank] = device.allocate<float>(devices->shards_per_bank * plan_->lanes.floats);
-    buffers.insert(buffers.end(), {nullptr, workspaces[bank].data()});
+    const std::span own(&buffers[bank * count], count);
+    own[ir::kLaneWorkspace] = workspaces[bank].data();
+    float** next = own.data() + ir::kFirstCallerBuffer;
     for (const mesh::ShardedArray& argument : arguments)
-      buffers.push_back(Access::shards(argument).banks[bank].data());
+      *next++ = Access::shards(argument).banks[bank].data();
     for (size_t i = 0; i < results.size(); ++i) {
       const std::optional<size_t> argument = results_[i].argument;
-      results[i].banks[bank] = argument ? Access::shards(arguments[*argument]).banks[bank]
-                                        : device.allocate<float>(results_[i].floats);
-      buffers.push_back(results[i].banks[bank].data());
+      auto& banks = results[i]->banks;
+      banks.push_back(argument ? Access::shards(arguments[*argument]).banks[bank]
+                               : device.allocate<float>(results_[i].floats));
+      *next++ = banks.back().data();
     }
     frames.emplace_back(executables_[bank], plan_->lanes, *devices->group.kernels(bank),
-                        ir::LaneRange{devices->shards_per_bank}, std::span(buffers).last(count));
+                        ir::LaneRange{devices->shards_per_bank}, own);
   }
   run_banks(*devices, frames);
 
   std::vector<mesh::ShardedArray> arrays;
   arrays.reserve(results.size());
-  for (Shards& shards : results) arrays.push_back(Access::array(std::move(shards)));
+  for (std::shared_ptr<Shards>& shards : results) arrays.push_back(Access::array(std::move(shards)));
   return arrays;
 }
 

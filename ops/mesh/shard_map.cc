@@ -102,14 +102,20 @@ ShardMap::ShardMap(Body body, std::vector<std::string> result_specs) {
 std::vector<ShardedArray> ShardMap::operator()(const std::vector<ShardedArray>& arguments) const {
   if (arguments.empty()) throw mistake("a map needs at least one argument, which gives it its mesh");
   const Shards& first = Access::shards(arguments[0]);
-  std::string key;
-  key.reserve(first.devices->key.size() + state_->key.size() + arguments.size() * first.layout->key.size());
-  key.append(first.devices->key).append(state_->key);
+  std::string key = first.devices->key + state_->key;
+  const Layout* last = nullptr;
   for (const ShardedArray& argument : arguments) {
     const Shards& shards = Access::shards(argument);
     if (shards.devices != first.devices)
       throw mistake("argument {} is on another mesh than argument 0", &argument - arguments.data());
-    key += shards.layout->key;
+    // A run of like arguments names their layout once.
+    const bool repeats = last != nullptr && (last == shards.layout.get() || last->key == shards.layout->key);
+    if (repeats) {
+      key += '+';
+    } else {
+      key += shards.layout->key;
+    }
+    last = shards.layout.get();
   }
   return PlanCache::shared()
       .get<MappedPlan>(key, [&] { return compile_map(*state_, arguments); })

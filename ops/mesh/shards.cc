@@ -69,6 +69,15 @@ Devices::Devices(Grid axes, DeviceGroup devices)
 // Plans hold a little of the devices' memory.
 Devices::~Devices() { PlanCache::shared().forget(key); }
 
+std::shared_ptr<const Layout> Devices::layout_of(const Shape& shape, std::string_view spec) const {
+  const std::scoped_lock lock(mutex_);
+  if (!last_layout_ || last_layout_->shape != shape || last_spec_ != spec) {
+    last_layout_ = std::make_shared<Layout>(Layout::of_array(grid, shape, spec));
+    last_spec_ = spec;
+  }
+  return last_layout_;
+}
+
 }  // namespace lockstep::sharding
 
 namespace lockstep::inline v1::mesh {
@@ -106,7 +115,7 @@ void Mesh::wait() const {
 
 ShardedArray Mesh::place(std::span<const float> values, const Shape& shape, std::string_view spec) const {
   const Devices& devices = *state_;
-  Shards shards{state_, std::make_shared<Layout>(Layout::of_array(devices.grid, shape, spec))};
+  Shards shards{state_, devices.layout_of(shape, spec)};
   const Layout& layout = *shards.layout;
   if (values.size() != count_of(shape))
     throw mistake("an array of shape {} has {} values, not {}", text_of(shape), count_of(shape),
@@ -125,7 +134,7 @@ ShardedArray Mesh::place(std::span<const float> values, const Shape& shape, std:
     }
     shards.banks.push_back(devices.group.device(bank).upload(host));
   }
-  return Access::array(std::move(shards));
+  return Access::array(std::make_shared<Shards>(std::move(shards)));
 }
 
 const Shape& ShardedArray::shape() const { return state_->layout->shape; }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,17 +21,25 @@ struct Devices {
   Devices& operator=(const Devices&) = delete;
   ~Devices();
 
+  // Layout::of_array(). Arrays that are placed in a row are mostly alike, and then share one.
+  std::shared_ptr<const Layout> layout_of(const Shape& shape, std::string_view spec) const;
+
   Grid grid;
   DeviceGroup group;
   size_t banks;
   size_t shards_per_bank;
   std::string key;  // How its plans' keys start.
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Layout> last_layout_;
+  mutable std::string last_spec_;  // As it was written.
 };
 
 struct Shards {
   std::shared_ptr<const Devices> devices;
   std::shared_ptr<const Layout> layout;
-  std::vector<Array<float>> banks;
+  boost::container::small_vector<Array<float>, 1> banks;  // Most meshes have one.
 };
 
 // The way into the public classes.
@@ -37,8 +47,8 @@ struct Access {
   static mesh::Mesh mesh_of(Grid grid, DeviceGroup group) {
     return mesh::Mesh(std::make_shared<Devices>(std::move(grid), std::move(group)));
   }
-  static mesh::ShardedArray array(Shards shards) {
-    return mesh::ShardedArray(std::make_shared<Shards>(std::move(shards)));
+  static mesh::ShardedArray array(std::shared_ptr<const Shards> shards) {
+    return mesh::ShardedArray(std::move(shards));
   }
   static const Shards& shards(const mesh::ShardedArray& array) { return *array.state_; }
 

@@ -15,20 +15,26 @@ void copy_tile(const float* x, float* y, Dimension rows, Dimension columns) {
   constexpr std::size_t kShortRow = 16;
   constexpr std::size_t kQuad = 4;
   const bool adjoin = columns.x_step == 1 && columns.y_step == 1;
-  for (std::size_t row = 0; row < rows.extent; ++row, x += rows.x_step, y += rows.y_step) {
-    if (adjoin && columns.extent > kShortRow) {
-      std::memcpy(y, x, columns.extent * sizeof(float));
-      continue;
-    }
-    if (columns.x_step == 0 && columns.y_step == 1) {
-      std::fill_n(y, columns.extent, *x);
-      continue;
-    }
-    std::size_t column = 0;
-    for (; adjoin && column + kQuad <= columns.extent; column += kQuad)
-      std::memcpy(y + column, x + column, kQuad * sizeof(float));
-    for (; column < columns.extent; ++column) y[column * columns.y_step] = x[column * columns.x_step];
+  const auto each_row = [&](const auto& copy) {
+    for (std::size_t row = 0; row < rows.extent; ++row) copy(x + row * rows.x_step, y + row * rows.y_step);
+  };
+  if (adjoin && columns.extent > kShortRow)
+    return each_row(
+        [&](const float* from, float* to) { std::memcpy(to, from, columns.extent * sizeof(float)); });
+  if (columns.x_step == 0 && columns.y_step == 1)
+    return each_row([&](const float* from, float* to) { std::fill_n(to, columns.extent, *from); });
+  const std::size_t in_quads = adjoin ? columns.extent / kQuad * kQuad : 0;
+  if (in_quads > 0) {
+    each_row([&](const float* from, float* to) {
+      for (std::size_t column = 0; column < in_quads; column += kQuad)
+        std::memcpy(to + column, from + column, kQuad * sizeof(float));
+    });
   }
+  if (in_quads == columns.extent) return;
+  each_row([&](const float* from, float* to) {
+    for (std::size_t column = in_quads; column < columns.extent; ++column)
+      to[column * columns.y_step] = from[column * columns.x_step];
+  });
 }
 
 }  // namespace

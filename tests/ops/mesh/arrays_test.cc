@@ -29,6 +29,16 @@ TEST_P(MeshTest, PlacesGathersAndIndexesUnderAnySpec) {
   EXPECT_THAT(mesh_.place(Floats{7}, {}, "").gather(), ElementsAre(7));
 }
 
+TEST_P(MeshTest, TellsCallsApartByEveryArgumentsShape) {
+  const ShardedArray two = mesh_.place(counting(2), {2}, "");
+  const ShardedArray three = mesh_.place(counting(3), {3}, "");
+  const ShardMap join([](const Values& in) { return Values{concat(in, 0)}; }, {""});
+  EXPECT_THAT(join({two, two})[0].gather(), ElementsAre(0, 1, 0, 1));
+  EXPECT_THAT(join({two, two, two})[0].gather(), ElementsAre(0, 1, 0, 1, 0, 1));
+  EXPECT_THAT(join({two, two, three})[0].gather(), ElementsAre(0, 1, 0, 1, 0, 1, 2));
+  EXPECT_THAT(join({two, three, three})[0].gather(), ElementsAre(0, 1, 0, 1, 2, 0, 1, 2));
+}
+
 TEST_P(MeshTest, GivesEachDeviceItsShard) {
   const ShardedArray grid = mesh_.place(counting(24), {3, 8}, "y,x");
   EXPECT_EQ(grid.spec(), "y, x");
@@ -43,10 +53,11 @@ TEST(Mesh, AnIndexReadsOnlyTheShardsThatHoldIt) {
   const Mesh mesh = separate_mesh({{"x", 2}, {"y", 3}}, cpu_kernels);
   sharding::Shards shards = sharding::Access::shards(mesh.place(counting(12), {2, 6}, "x, y"));
   for (const size_t lost : {0, 1, 2}) shards.banks[lost] = {};
-  EXPECT_THAT(sharding::Access::array(shards).at({1}), ElementsAre(6, 7, 8, 9, 10, 11));
+  EXPECT_THAT(sharding::Access::array(std::make_shared<sharding::Shards>(shards)).at({1}),
+              ElementsAre(6, 7, 8, 9, 10, 11));
   for (const size_t lost : {3, 5}) shards.banks[lost] = {};
-  EXPECT_THAT(sharding::Access::array(shards).at({1, 3}), ElementsAre(9));
-  EXPECT_THROW(sharding::Access::array(shards).at({1}), Error);
+  EXPECT_THAT(sharding::Access::array(std::make_shared<sharding::Shards>(shards)).at({1, 3}), ElementsAre(9));
+  EXPECT_THROW(sharding::Access::array(std::make_shared<sharding::Shards>(shards)).at({1}), Error);
 }
 
 TEST(Mesh, NamesTheSpecAndTheArrayThatDoNotFit) {
