@@ -7,13 +7,13 @@ api_lib = static_library('api',
   'run/job_run.cc', 'run/local_cluster.cc', 'run/event_logger.cc', 'run/prepared_job.cc', 'run/resume_rules.cc',
   'run/run_folder.cc', 'run/training_log.cc', 'run/verify_files.cc', 'export/export_description.cc',
   'export/export_samples.cc',
+  'cluster/addresses.cc', 'cluster/cluster_client.cc', 'cluster/command_sender.cc', 'cluster/drive_job.cc',
+  'cluster/roots.cc', 'cluster/submitted_job.cc', 'cluster/worker_daemon.cc',
   dependencies: [coordinator_dep, planner_dep])
 api_dep = declare_dependency(link_with: api_lib, dependencies: [coordinator_dep, planner_dep])
 
-subdir('cluster')
-
-kv_lib = static_library('kv', 'kv/call.cc', 'kv/rpc_client.cc', 'kv/session.cc', dependencies: shard_server_dep)
-kv_dep = declare_dependency(link_with: kv_lib, dependencies: directory_dep)
+kv_lib = static_library('kv', 'kv/call.cc', 'kv/rpc_client.cc', 'kv/session.cc', dependencies: worker_dep)
+kv_dep = declare_dependency(link_with: kv_lib, dependencies: coordinator_dep)
 
 public_lib = shared_library('lockstep',
   'kv/kv.cc', 'kv/local_servers.cc', 'segment.cc', 'serving/model.cc', 'serving/model_input.cc',

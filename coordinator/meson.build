@@ -3,9 +3,12 @@ coordinator_lib = static_library('coordinator',
   'database.cc', 'job/blame.cc', 'job/checkpointer.cc', 'job/commit_history.cc', 'job/coordinator.cc',
   'job/job_driver.cc', 'job/job_order.cc', 'job/journal.cc', 'job/lane_balancer.cc', 'job/staffing.cc',
   'job/step_loop.cc', 'job/step_rules.cc',
+  'directory/barriers.cc', 'directory/changes.cc', 'directory/clients.cc', 'directory/directory.cc',
+  'directory/roster_store.cc', 'directory/server_group.cc',
+  'queue/active_job.cc', 'queue/admission.cc', 'queue/commands.cc', 'queue/coordinator_daemon.cc',
+  'queue/daemon_host.cc', 'queue/daemon_log.cc', 'queue/queue_store.cc', 'queue/records.cc', 'queue/scheduler.cc',
+  'queue/state_folder.cc', 'queue/worker_pool.cc',
   dependencies: coordinator_deps, override_options: ['optimization=1'])
 coordinator_dep = declare_dependency(link_with: coordinator_lib, dependencies: coordinator_deps)
 
-subdir('directory')
-subdir('queue')
 subdir('web')

@@ -1,4 +1,4 @@
-commands_deps = [cluster_dep, directory_dep, web_dep]
+commands_deps = [api_dep, web_dep]
 commands_lib = static_library('commands',
   'cache.cc', 'check.cc', 'child.cc', 'cluster.cc', 'daemons.cc', 'doctor.cc',
   'eval_predict.cc', 'export.cc', 'generate.cc',

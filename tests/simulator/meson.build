@@ -7,7 +7,7 @@ simulator_lib = static_library('simulator',
   dependencies: simulator_deps)
 simulator_dep = declare_dependency(link_with: simulator_lib, dependencies: simulator_deps)
 
-queue_simulator_deps = [simulator_dep, cluster_dep]
+queue_simulator_deps = [simulator_dep, api_dep]
 queue_simulator_dep = declare_dependency(dependencies: queue_simulator_deps, link_with: static_library('queue_simulator',
   'queue/audit.cc', 'queue/children.cc', 'queue/cluster.cc', 'queue/simulation.cc', 'queue/user.cc',
   dependencies: queue_simulator_deps, override_options: ['optimization=1']))

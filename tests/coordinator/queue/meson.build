@@ -1,3 +1,3 @@
-test('queue', executable('queue_test', 'queue_test.cc', dependencies: [queue_dep, test_dep],
+test('queue', executable('queue_test', 'queue_test.cc', dependencies: [coordinator_dep, test_dep],
                          override_options: test_options),
      protocol: 'gtest', timeout: 300)
