@@ -1,7 +1,7 @@
 base_deps = [root_dep, libs['fmt']]
 base_lib = static_library('base',
   'block_cache.cc', 'bytes.cc', 'error.cc', 'hash.cc', 'json.cc', 'log.cc', 'printable.cc', 'text.cc', 'version.cc',
-  'numeric/exact_sum.cc', 'storage/files.cc', 'storage/folder_lock.cc',
+  'numeric/elementary.cc', 'numeric/exact_sum.cc', 'storage/files.cc', 'storage/folder_lock.cc',
   cpp_args: '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version()),
   dependencies: base_deps)
 base_dep = declare_dependency(link_with: base_lib, dependencies: base_deps)

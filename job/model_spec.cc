@@ -2,17 +2,18 @@
 
 #include <cmath>
 
+#include "base/numeric/elementary.h"
 #include "job/layer_json.h"
 #include "ops/layers/build_model.h"
 
 namespace lockstep {
 namespace {
 
-// Rounded coarsely, so that the last bit of a C library's logarithm cannot reach the model.
+// A first bias needs no more than three decimals.
 float log_ratio(std::uint64_t count, std::uint64_t other) {
   constexpr double kGrid = 1024;
   const double ratio = (static_cast<double>(count) + 0.5) / (static_cast<double>(other) + 0.5);
-  return static_cast<float>(std::round(std::log(ratio) * kGrid) / kGrid);
+  return static_cast<float>(std::round(numeric::log(ratio) * kGrid) / kGrid);
 }
 
 Head head_for(const Schema& schema) {

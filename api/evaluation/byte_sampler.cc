@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/numeric/elementary.h"
 #include "base/numeric/philox.h"
 #include "data/files/unicode.h"
 
@@ -41,7 +42,7 @@ std::uint8_t draw_byte(std::span<const float> scores, const Sampling& sampling, 
   std::vector<double> running_sums(std::min<std::size_t>(sampling.top_k, bytes.size()));
   double sum = 0;
   for (std::size_t rank = 0; rank < running_sums.size(); ++rank) {
-    sum += std::exp((double{scores[bytes[rank]]} - scores[bytes[0]]) / sampling.temperature);
+    sum += numeric::exp((double{scores[bytes[rank]]} - scores[bytes[0]]) / sampling.temperature);
     running_sums[rank] = sum;
   }
   const double draw =

@@ -6,6 +6,7 @@
 
 #include "api/evaluation/unseen_ids.h"
 #include "api/output/run_files.h"
+#include "base/numeric/elementary.h"
 #include "devices/thread_pool.h"
 #include "ops/model/cached_program.h"
 #include "ops/model/compile.h"
@@ -71,7 +72,7 @@ Array<float> Predictor::score_batch(const Batch& batch, Columns columns) const {
   auto scores = Array<float>::allocate(batch.size * width);
   program_->predict(weights_, feed, packed_matrix(scores.data(), batch.size, width));
   if (model_.spec.negative_rate != 1) {
-    const auto shift = static_cast<float>(std::log(model_.spec.negative_rate));
+    const auto shift = static_cast<float>(numeric::log(model_.spec.negative_rate));
     for (std::size_t r = 0; r < batch.size; ++r) scores[r * width] += shift;  // The task is binary.
   }
   return scores;

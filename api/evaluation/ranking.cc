@@ -1,9 +1,11 @@
 #include "api/evaluation/ranking.h"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
+#include <numbers>
 #include <vector>
+
+#include "base/numeric/elementary.h"
 
 namespace lockstep::evaluation {
 namespace {
@@ -21,7 +23,8 @@ void for_runs(std::span<Element> sorted, Key key, const Visit& visit) {
 
 // Samples that tie share their places evenly, so the order of a file's rows cannot flatter a model.
 double discounted_gain(std::span<RankedSample> samples, float RankedSample::* key, std::size_t places) {
-  std::ranges::sort(samples, std::greater(), key);
+  std::ranges::sort(samples, std::greater(),
+                    [key](const RankedSample& each) { return std::pair(each.*key, each.gain); });
   double total = 0;
   std::size_t place = 0;
   for_runs(samples, key, [&](std::span<RankedSample> tied) {
@@ -29,7 +32,7 @@ double discounted_gain(std::span<RankedSample> samples, float RankedSample::* ke
     double discount = 0;
     for (const RankedSample& sample : tied) {
       gain += sample.gain;
-      if (++place <= places) discount += 1 / std::log2(static_cast<double>(place) + 1);
+      if (++place <= places) discount += std::numbers::ln2 / numeric::log(static_cast<double>(place) + 1);
     }
     total += discount * gain / static_cast<double>(tied.size());
   });
@@ -59,27 +62,29 @@ class WeightedMean {
 }  // namespace
 
 std::optional<double> area_under_curve(std::span<RankedSample> samples) {
-  std::ranges::sort(samples, {}, &RankedSample::score);
-  long double positives = 0;
-  long double negatives = 0;
-  long double ordered = 0;
+  // The order of ties is the library's choice, and would show in the sums of their weights.
+  std::ranges::sort(samples, {}, [](const RankedSample& each) { return std::pair(each.score, each.weight); });
+  double positives = 0;
+  double negatives = 0;
+  double ordered = 0;
   for_runs(samples, &RankedSample::score, [&](std::span<RankedSample> tied) {
-    long double positive = 0;
-    long double negative = 0;
+    double positive = 0;
+    double negative = 0;
     for (const RankedSample& sample : tied) (sample.gain > 0 ? positive : negative) += sample.weight;
     ordered += positive * (negatives + negative / 2);
     positives += positive;
     negatives += negative;
   });
   if (positives == 0 || negatives == 0) return std::nullopt;
-  return static_cast<double>(ordered / positives / negatives);
+  return ordered / positives / negatives;
 }
 
 GroupMetrics measure_groups(std::span<GroupedSample> samples, bool binary) {
   constexpr std::size_t kTopPlaces = 10;
   const bool has_gains =
       std::ranges::all_of(samples, [](const GroupedSample& each) { return each.sample.gain >= 0; });
-  std::ranges::sort(samples, {}, &GroupedSample::group);
+  std::ranges::sort(samples, {},
+                    [](const GroupedSample& each) { return std::pair(each.group, each.sample.weight); });
   WeightedMean auc;
   WeightedMean ndcg;
   WeightedMean top_ndcg;

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <numeric>
 
+#include "base/numeric/elementary.h"
 #include "data/samples.h"
 
 namespace lockstep::evaluation {
@@ -14,8 +15,8 @@ namespace {
 double log_sum_exp(std::span<const float> scores) {
   const double largest = std::ranges::max(scores);
   double sum = 0;
-  for (const float score : scores) sum += std::exp(score - largest);
-  return largest + std::log(sum);
+  for (const float score : scores) sum += numeric::exp(score - largest);
+  return largest + numeric::log(sum);
 }
 
 // Classes such as 0 to 4 are grades of relevance.
@@ -34,9 +35,9 @@ std::vector<float> grades_of(const std::vector<LabelClass>& classes) {
 Prediction interpret(const Schema& schema, std::span<const float> scores) {
   const double first = scores[0];
   if (schema.task == TaskKind::kRegression) return {schema.label_mean + schema.label_deviation * first};
-  if (schema.task == TaskKind::kBinary) return {1 / (1 + std::exp(-first)), first > 0 ? 1U : 0U};
+  if (schema.task == TaskKind::kBinary) return {1 / (1 + numeric::exp(-first)), first > 0 ? 1U : 0U};
   const auto best = std::ranges::max_element(scores);
-  return {std::exp(*best - log_sum_exp(scores)), static_cast<std::size_t>(best - scores.begin())};
+  return {numeric::exp(*best - log_sum_exp(scores)), static_cast<std::size_t>(best - scores.begin())};
 }
 
 void append_answers(const Schema& schema, std::span<const float> scores, std::vector<double>& answers) {
@@ -44,7 +45,7 @@ void append_answers(const Schema& schema, std::span<const float> scores, std::ve
     return answers.push_back(interpret(schema, scores).value);
   const double total = log_sum_exp(scores);
   std::ranges::transform(scores, std::back_inserter(answers),
-                         [&](float score) { return std::exp(score - total); });
+                         [&](float score) { return numeric::exp(score - total); });
 }
 
 std::vector<std::pair<std::string, double>> Metrics::by_name() const {
@@ -71,7 +72,7 @@ MetricsTally::MetricsTally(Schema schema, NegativeRates rates)
     surprise_.push_back(std::max(static_cast<double>(each.count), 0.5));
   if (schema_.task == TaskKind::kBinary) surprise_.at(0) /= rates.trained;
   const double total = std::accumulate(surprise_.begin(), surprise_.end(), 0.0);
-  for (double& count : surprise_) count = std::log(total / count);
+  for (double& count : surprise_) count = numeric::log(total / count);
 }
 
 void MetricsTally::add(ConstMatrix scores, std::span<const float> labels, std::span<const float> weights,
@@ -101,8 +102,9 @@ void MetricsTally::add_one(std::span<const float> scores, float label, double we
   weight_ += weight;
   if (schema_.task == TaskKind::kRegression) {
     const double truth = schema_.label_origin() + label;
-    sums_.loss += weight * std::pow(prediction.value - truth, 2);
-    sums_.baseline_loss += weight * std::pow(schema_.label_mean - truth, 2);
+    const auto squared_error = [&](double guess) { return (guess - truth) * (guess - truth); };
+    sums_.loss += weight * squared_error(prediction.value);
+    sums_.baseline_loss += weight * squared_error(schema_.label_mean);
     return;
   }
   const auto truth = static_cast<std::size_t>(label);
@@ -114,7 +116,7 @@ void MetricsTally::add_one(std::span<const float> scores, float label, double we
     return;
   }
   const double against = truth == 1 ? -scores[0] : scores[0];
-  sums_.loss += weight * (std::max(against, 0.0) + std::log1p(std::exp(-std::abs(against))));
+  sums_.loss += weight * (std::max(against, 0.0) + numeric::log1p(numeric::exp(-std::abs(against))));
   predicted_positives_ += weight * prediction.value;
   positives_ += weight * label;
 }
@@ -125,7 +127,7 @@ RankedSample MetricsTally::ranked(std::span<const float> scores, float label, do
     return {scores[0], static_cast<float>(schema_.label_origin() + label), static_cast<float>(weight)};
   const double total = log_sum_exp(scores);
   double expected = 0;
-  for (std::size_t i = 0; i < scores.size(); ++i) expected += grades_[i] * std::exp(scores[i] - total);
+  for (std::size_t i = 0; i < scores.size(); ++i) expected += grades_[i] * numeric::exp(scores[i] - total);
   return {static_cast<float>(expected), grades_[static_cast<std::size_t>(label)], static_cast<float>(weight)};
 }
 

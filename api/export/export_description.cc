@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "api/export/export.h"
+#include "base/numeric/elementary.h"
 #include "base/version.h"
 #include "data/schema/columns.h"
 #include "data/schema/value_rule.h"
@@ -84,7 +85,7 @@ Json describe_output(const ModelSpec& spec) {
     return {{"link", "identity"}, {"scale", schema.label_deviation}, {"shift", schema.label_mean}};
   return {{"link", schema.task == TaskKind::kBinary ? "sigmoid" : "softmax"},
           {"scale", 1},
-          {"shift", std::log(spec.negative_rate)}};
+          {"shift", numeric::log(spec.negative_rate)}};
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "api/evaluation/predictor.h"
 #include "api/output/metrics_log.h"
+#include "base/numeric/elementary.h"
 #include "data/sampling/sample_order.h"
 #include "job/defaults.h"
 #include "job/early_stop.h"
@@ -46,9 +47,9 @@ double constant_loss(const Schema& schema) {
   for (const LabelClass& each : schema.classes) {
     const auto count = static_cast<double>(each.count);
     total += count;
-    sum += count > 0 ? count * std::log(count) : 0;
+    sum += count > 0 ? count * numeric::log(count) : 0;
   }
-  return std::log(total) - sum / total;
+  return numeric::log(total) - sum / total;
 }
 
 // 0 if the log does not have it.
@@ -67,7 +68,8 @@ double most_sound_loss(const PreparedJob& prepared, const evaluation::Metrics& m
   constexpr double kEarlyExcess = 4;
   const Schema& schema = prepared.dataset.schema;
   const double constant = std::max(metrics.baseline_loss, constant_loss(schema));
-  const double even = std::max(constant, std::log(std::max(static_cast<double>(schema.classes.size()), 1.0)));
+  const double even =
+      std::max(constant, numeric::log(std::max(static_cast<double>(schema.classes.size()), 1.0)));
   // A model that has hardly trained is still much as it began, which is no fault of training.
   if (updates < kUpdatesToSettle) return kEarlyExcess * std::max(even, first_logged_loss(prepared.job));
   return kSettledExcess * (schema.format == InputKind::kText ? even : constant);

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "base/hash.h"
+#include "base/numeric/elementary.h"
 #include "base/numeric/philox.h"
 #include "data/schema.h"
 #include "data/schema/labels.h"
@@ -50,7 +51,7 @@ class ClickModel {
     for (std::uint32_t field = 0; field < kFields; ++field) {
       // Log-uniform over 10^(1 + field mod 6) values.
       const double exponent = draws[kNumbers + field] * (1 + field % 6) * std::numbers::ln10;
-      const auto value = static_cast<std::uint32_t>(std::exp(exponent)) - 1;
+      const auto value = static_cast<std::uint32_t>(numeric::exp(exponent)) - 1;
       std::array<char, 10> digits{};
       block.ids.push_back(
           hash64({digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr}, seeds_[field]));
@@ -59,7 +60,7 @@ class ClickModel {
       logit += kCategoryWeight * numeric::signed_unit(hidden.word[0]) + kPairWeight * trait * last_trait;
       last_trait = trait;
     }
-    const bool clicked = draws.back() < 1 / (1 + std::exp(-logit));
+    const bool clicked = draws.back() < 1 / (1 + numeric::exp(-logit));
     block.labels.push_back(schema::label_key({values::Number::Kind::kFinite, clicked ? 1.0 : 0.0}, {}));
     ++block.size;
   }

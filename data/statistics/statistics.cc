@@ -10,6 +10,7 @@
 #include <map>
 
 #include "base/hash.h"
+#include "base/numeric/elementary.h"
 #include "data/schema/distinct.h"
 #include "data/schema/labels.h"
 #include "data/statistics/entry_scaling.h"
@@ -42,7 +43,7 @@ class SignedLog {
   SignedLog() {
     for (int whole = 0; whole < kTabled; ++whole) table_[whole] = compute(whole);
   }
-  static double compute(double value) { return std::copysign(std::log(1 + std::abs(value)), value); }
+  static double compute(double value) { return std::copysign(numeric::log(1 + std::abs(value)), value); }
 
   std::array<double, kTabled> table_{};
 };

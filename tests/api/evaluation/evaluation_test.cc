@@ -161,7 +161,7 @@ TEST(Metrics, NdcgSharesTiedPlacesAndHasATopTen) {
               1e-12);
   const evaluation::GroupMetrics last =
       groups_of({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0});
-  EXPECT_EQ(last.ndcg, 1 / std::log2(12));
+  EXPECT_DOUBLE_EQ(last.ndcg.value_or(0), 1 / std::log2(12));
   EXPECT_EQ(last.ndcg_at_10, 0);
   EXPECT_FALSE(groups_of({1, 2}, {-1, 3}).ndcg);
 

@@ -6,8 +6,10 @@
 #include <limits>
 #include <random>
 
+#include "base/numeric/elementary.h"
 #include "base/numeric/exact_sum.h"
 #include "base/numeric/philox.h"
+#include "base/scatter.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {
@@ -53,6 +55,34 @@ TEST(ExactSum, OrderAndGroupingChangeNothing) {
     }
     ASSERT_EQ(total, whole);
   }
+}
+
+TEST(Elementary, FollowsTheCLibraryWithBitsOfItsOwn) {
+  const auto units_apart = [](double a, double b) {
+    return a == b || (std::isnan(a) && std::isnan(b))
+               ? 0
+               : std::abs(std::bit_cast<std::int64_t>(a) - std::bit_cast<std::int64_t>(b));
+  };
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  std::vector<double> inputs{0,     1,    -1,   5e-324,  1e-17,     709.7,
+                             709.8, -745, -746, 1.7e308, kInfinity, -kInfinity};
+  for (std::uint64_t i = 0; i < 100000; ++i)
+    inputs.push_back(std::ldexp(static_cast<double>(static_cast<std::int64_t>(scatter(i))),
+                                static_cast<int>(i % 24) - 76));
+  std::uint64_t digest = 0;
+  std::size_t other_logarithms = 0;
+  for (const double x : inputs) {
+    ASSERT_LE(units_apart(numeric::exp(x), std::exp(x)), 1) << x;
+    ASSERT_LE(units_apart(numeric::log(x), std::log(x)), 1) << x;
+    ASSERT_LE(units_apart(numeric::log1p(x), std::log1p(x)), 2) << x;
+    other_logarithms += units_apart(numeric::log(x), std::log(x));
+    for (const double y : {numeric::exp(x), numeric::log(std::abs(x)), numeric::log1p(std::abs(x))})
+      digest = scatter(digest ^ std::bit_cast<std::uint64_t>(y));
+  }
+  EXPECT_LT(other_logarithms, 100);
+  EXPECT_EQ(digest, 846836407127827247U);
+  EXPECT_TRUE(std::isnan(numeric::exp(NAN)) && std::isnan(numeric::log(NAN)) &&
+              std::isnan(numeric::log1p(NAN)));
 }
 
 TEST(ExactSum, LosesNothingAtEitherEndOfTheRange) {
