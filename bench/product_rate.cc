@@ -9,7 +9,7 @@
 
 #include "base/bytes.h"
 #include "devices/thread_pool.h"
-#include "ops/kernels/cpu/product.h"
+#include "ops/kernels/cpu/library_product.h"
 
 namespace lockstep {
 namespace {

@@ -12,6 +12,7 @@
 #include "cli/commands/cluster.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/plan.h"
+#include "devices/device.h"
 #include "transport/tls/token.h"
 
 namespace lockstep {
@@ -414,6 +415,7 @@ int main(int count, char** words) {
   // A limit on the size of files then fails a write, as a full disk does, and does not kill the process.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
+    lockstep::limit_instruction_set();
     return lockstep::CommandLine().run(count, words);
   } catch (...) {
     const Error error = lockstep::current_error();

@@ -1,8 +1,8 @@
 coordinator_deps = [worker_dep, libs['sqlite3']]
 coordinator_lib = static_library('coordinator',
   'database.cc', 'job/blame.cc', 'job/checkpointer.cc', 'job/commit_history.cc', 'job/coordinator.cc',
-  'job/job_driver.cc', 'job/job_order.cc', 'job/journal.cc', 'job/lane_balancer.cc', 'job/staffing.cc',
-  'job/step_loop.cc', 'job/step_rules.cc',
+  'job/double_check.cc', 'job/job_driver.cc', 'job/job_order.cc', 'job/journal.cc', 'job/lane_balancer.cc',
+  'job/referee.cc', 'job/staffing.cc', 'job/step_loop.cc', 'job/step_rules.cc',
   'directory/barriers.cc', 'directory/changes.cc', 'directory/clients.cc', 'directory/directory.cc',
   'directory/roster_store.cc', 'directory/server_group.cc',
   'queue/active_job.cc', 'queue/admission.cc', 'queue/commands.cc', 'queue/coordinator_daemon.cc',

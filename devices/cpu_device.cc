@@ -1,5 +1,6 @@
 #include <hwy/targets.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "base/text.h"
@@ -7,6 +8,8 @@
 
 namespace lockstep {
 namespace {
+
+constexpr const char* kIsaVariable = "LOCKSTEP_MAX_CPU_ISA";
 
 class CpuDevice final : public Device {
  public:
@@ -34,6 +37,17 @@ class CpuDevice final : public Device {
 };
 
 }  // namespace
+
+// Highway numbers each family's targets from the best down.
+void limit_instruction_set() {
+  const char* limit = std::getenv(kIsaVariable);
+  if (limit == nullptr || *limit == 0) return;
+  const std::string name = lower(limit);
+  if (name != "avx512" && name != "avx2" && name != "scalar")
+    throw bad_input({kIsaVariable}, "there is no instruction set " + quoted_text(limit),
+                    "use avx512, avx2 or scalar");
+  if (name != "avx512") hwy::DisableTargets(name == "avx2" ? HWY_AVX2 - 1 : HWY_SSE2 - 1);
+}
 
 std::shared_ptr<Device> open_cpu() { return std::make_shared<CpuDevice>(); }
 

@@ -58,6 +58,9 @@ class Device {
   }
 };
 
+// Heeds LOCKSTEP_MAX_CPU_ISA. Call it before any kernel runs.
+void limit_instruction_set();
+
 std::shared_ptr<Device> open_cpu();
 
 // How many GPUs this process can use: 0 without a driver, or in a build without CUDA.

@@ -5,9 +5,10 @@
 #include <cstddef>
 #include <future>
 
-// What thread_pool.cc uses of oneTBB, on plain threads, for ThreadSanitizer. That cannot see how an
-// uninstrumented oneTBB hands work from thread to thread, so it would report every task, and suppressing
-// those reports would hide the real races within tasks. This is slow, and does not bound its threads.
+// What thread_pool.cc uses of oneTBB, on plain threads, for builds without it and for ThreadSanitizer. That
+// cannot see how an uninstrumented oneTBB hands work from thread to thread, so it would report every task,
+// and suppressing those reports would hide the real races within tasks. This is slow, and does not bound its
+// threads.
 namespace tbb {
 
 namespace info {

@@ -1,6 +1,6 @@
 #include "devices/thread_pool.h"
 
-#ifdef __SANITIZE_THREAD__
+#ifdef LOCKSTEP_PLAIN_THREADS
 #include "devices/plain_tbb.h"
 #else
 #include <tbb/global_control.h>

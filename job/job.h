@@ -78,6 +78,7 @@ struct ClusterSettings {
   Reduce reduce = Reduce::kSharded;
   std::chrono::milliseconds stall_after = std::chrono::seconds(30);
   bool mixed = false;
+  double double_check = 0.005;  // The share of steps whose lanes are computed twice.
 };
 
 struct OutputSettings {

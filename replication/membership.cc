@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "base/version.h"
 
 namespace lockstep::replication {
@@ -46,9 +45,8 @@ void Membership::admit(PeerId peer, const message::Hello& hello) {
     network_.close(peer);
     handlers_.refused(hello, cause);
   };
-  if (hello.build != build_name())
-    return refuse(
-        fmt::format("its build is {}, not {}", quoted_text(hello.build), quoted_text(build_name())));
+  if (const std::optional<std::string> why = why_incompatible(hello.build, hello.arithmetic))
+    return refuse(*why);
   const auto earlier =
       std::ranges::find(members_, hello.address, [](const auto& member) { return member.second.address; });
   if (earlier != members_.end()) drop(PeerId{earlier->first}, "it came back on another connection");

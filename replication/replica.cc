@@ -19,6 +19,7 @@ Uplink::Handlers Replica::uplink_handlers() {
     if (phase_ == Phase::kClosed) return;
     message::Hello hello = service_.hello();
     hello.build = build_name();
+    hello.arithmetic = kArithmeticVersion;
     hello.draining = draining_;
     send_to_coordinator(std::move(hello));
   };

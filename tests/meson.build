@@ -13,7 +13,7 @@ test_dep = declare_dependency(dependencies: [
 test_options = ['optimization=0']
 
 foreach folder : ['base', 'actors', 'transport', 'devices', 'ops', 'data', 'store', 'job', 'replication', 'worker', 'coordinator',
-                  'job/plan', 'simulator', 'api', 'cli', 'fake_gpu', 'coordinator/queue', 'coordinator/web', 'python',
+                  'arithmetic', 'job/plan', 'simulator', 'api', 'cli', 'fake_gpu', 'coordinator/queue', 'coordinator/web', 'python',
                   'parity', 'fuzz', 'deploy', 'docs']
   subdir(folder)
 endforeach

@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "coordinator/job/coordinator.h"
+#include "coordinator/job/processor.h"
 #include "coordinator/queue/loss_curve.h"
 #include "coordinator/queue/names.h"
 #include "data/rows/helpers.h"
@@ -122,7 +123,7 @@ class Reporter : public Actor<Reporter> {
     if (findings_.workers == 0 && !began.recovery)
       log_line(fmt::format("training from step {} on {}", began.step, counted(began.workers, "worker")));
     processor_ = began.processor;
-    findings_.device = processor_.substr(0, processor_.find('/'));
+    findings_.device = Processor{processor_}.device();
     findings_.workers = began.workers;
     log_.step = began.step;
     samples_ = batches_.samples_before(began.step);
@@ -169,7 +170,7 @@ class Reporter : public Actor<Reporter> {
 
   static void hear(const event::WorkerLost& lost) {
     LogContext::worker = queue::worker_of(lost.name);
-    child::report(child::Dropped{lost.name});
+    child::report(child::Dropped{lost.name, lost.is_faulty ? lost.cause : ""});
   }
 
   static void hear(const event::Checkpointed& saved) {

@@ -11,6 +11,7 @@
 #include "api/output/tensorboard.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/version.h"
 
 namespace lockstep::output {
 namespace {
@@ -47,6 +48,7 @@ std::string metrics_line(const event::Stepped& stepped) {
                                  stepped.progress.step, json_number(stepped.loss), stepped.samples,
                                  json_number(stepped.gradient_norm));
   if (stepped.fingerprint) line += fmt::format(R"(, "fingerprint": "{}")", stepped.fingerprint->hex());
+  line += fmt::format(R"(, "arithmetic": {})", kArithmeticVersion);
   if (stepped.skipped) line += R"(, "skipped": true)";
   return line + "}\n";
 }

@@ -53,6 +53,7 @@ Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
   if (test) summary["test"] = evaluation::as_json(*test);
   summary.update({{"name", prepared.job.name},
                   {"build", build_name()},
+                  {"arithmetic", checkpoint ? checkpoint->arithmetic : kArithmeticVersion},
                   {"step_ms", outcome.step_ms},
                   {"samples_per_s", outcome.samples_per_s},
                   {"workers", prepared.job.cluster.workers},
@@ -79,6 +80,12 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
       output::MetricsLog(job.output.dir, checkpoint->progress.step).add(checkpoint->validation->latest);
     checkpoint::CheckpointDir(storage::real_files(), job.output.dir).clear_after(UINT64_MAX);
     return {{{How::kDone, checkpoint}}};
+  }
+  if (checkpoint && checkpoint->arithmetic != kArithmeticVersion) {
+    log_line(
+        fmt::format("the arithmetic has changed from version {} to {}, so the steps after {} round otherwise "
+                    "than they would have",
+                    checkpoint->arithmetic, kArithmeticVersion, checkpoint->progress.step));
   }
   JobOrder order = prepared.order(checkpoint);
   order.check_folder = [&folder] { folder.check(); };

@@ -184,7 +184,21 @@ class LocalRun : public Actor<LocalRun> {
     if (const auto seat = seat_of(draining.name); seat && outcome_.signal == 0) fill(*seat);
   }
 
-  void hear(const event::WorkerLost& lost) { kill(lost.name); }
+  // A device that has given a wrong answer must not get to try again, so its seat stays empty.
+  void hear(const event::WorkerLost& lost) {
+    kill(lost.name);
+    const std::optional<std::size_t> seat = seat_of(lost.name);
+    if (!lost.is_faulty || !seat) return;
+    seats_[*seat].holder.clear();
+    const auto left = static_cast<std::uint64_t>(
+        std::ranges::count_if(seats_, [](const Seat& each) { return !each.holder.empty(); }));
+    if (left > 0) return coordinator_->tell(JobDriver::Resize{left});
+    on_own_account(
+        {How::kFailed,
+         {},
+         failure(fmt::format("{} was the last worker, and {}", lost.name, lost.cause),
+                 "have this machine checked; --resume on another goes on from the last checkpoint")});
+  }
 
   template <class Event>
   static void hear(const Event& /*only logged*/) {}

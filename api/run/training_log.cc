@@ -14,6 +14,7 @@ TrainingLog::TrainingLog(const JobOrder& order, RunFolder& folder)
 // A crash may have come between a checkpoint and the logging of its validation.
 void TrainingLog::open(std::uint64_t step) {
   folder_.begin();
+  flush();
   metrics_.emplace(folder_.path(), step);
   if (validation_) metrics_->add(validation_->latest);
 }
@@ -28,7 +29,7 @@ void TrainingLog::hear(const JobEvent& event, Moment now) {
     if (metrics_) metrics_->add(*stepped, validated_step);
     meter_.record(now, stepped->progress.step, stepped->samples, stepped->loss);
   } else if (const auto* began = std::get_if<event::Began>(&event)) {
-    if (!metrics_) open(began->step);
+    if (!metrics_ || began->after_wrong_result) open(began->step);
     recoveries_ += began->recovery ? 1 : 0;
     steps_redone_ += began->steps_redone;
     meter_.restart(now, batches_.samples_before(began->step));

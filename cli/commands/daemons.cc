@@ -214,7 +214,8 @@ int serve_as_worker(const WorkerDaemonOptions& options) {
       .device = device.report.kind,
       .threads = static_cast<std::uint32_t>(worker.threads > 0 ? worker.threads : available_cores()),
       .memory = {plan::host_memory(), device.report.gpu_bytes},
-      .classes = class_list(device.report.classes)};
+      .classes = class_list(device.report.classes),
+      .arithmetic = kArithmeticVersion};
   const auto daemon = std::make_shared<WorkerDaemon>(
       *host, *network,
       WorkerDaemon::Settings{self, worker.coordinator, device.report.name, roots.folders(), port},

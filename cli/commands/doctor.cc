@@ -52,8 +52,8 @@ std::string device_text(const devices::DeviceReport& report) {
                         report.processor);
     if (report.gpu_bytes > 0)
       text += "  memory: " + in_units(static_cast<double>(report.gpu_bytes), "B") + "\n";
-    text += fmt::format("  matrix multiplication: {}, by {}\n", fmt::join(precision_names(report), ", "),
-                        report.library);
+    text += fmt::format("  matrix multiplication: {}{}\n", fmt::join(precision_names(report), ", "),
+                        report.precisions.size() > 1 ? "; all but fp32 by " + report.library : "");
     for (const Precision precision : report.precisions)
       text += fmt::format("  {} class: {}\n", name_of(precision), report.classes.at(precision));
   }
@@ -83,11 +83,13 @@ int examine_machine(const std::string& device, const Output& output) {
                {"device", chosen.name},
                {"classes", classes_json(chosen)},
                {"build", build_name()},
+               {"arithmetic", kArithmeticVersion},
                {"cores", available_cores()},
                {"memory_bytes", plan::host_memory()}};
-  std::string text = fmt::format("lockstep {}\nmachine: {}, {} of memory\n", build_name(),
-                                 counted(available_cores(), "core"),
-                                 in_units(static_cast<double>(plan::host_memory()), "B"));
+  std::string text =
+      fmt::format("lockstep {}, with version {} of the arithmetic\nmachine: {}, {} of memory\n", build_name(),
+                  kArithmeticVersion, counted(available_cores(), "core"),
+                  in_units(static_cast<double>(plan::host_memory()), "B"));
   if (const std::optional<Error> why = all ? devices::why_there_is_no_gpu() : std::nullopt) {
     json["no_gpu"] = why->cause();
     text += "no GPU: " + why->cause() + "\n";

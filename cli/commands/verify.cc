@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -14,6 +15,7 @@
 #include "api/run/verify_files.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/version.h"
 #include "cli/commands/commands.h"
 
 namespace lockstep {
@@ -101,12 +103,30 @@ class ScratchFolder {
   std::string path_;
 };
 
-std::uint64_t last_logged_step(const std::string& log) {
-  output::MetricsReader reader(log);
+struct LoggedSteps {
   std::uint64_t last = 0;
-  while (const std::optional<output::LoggedStep> logged = reader.next()) last = logged->step;
-  if (last == 0) throw bad_input({log}, "the run has logged no step");
-  return last;
+  // The last that this build cannot repeat, or 0, and the version of the arithmetic that it had.
+  std::uint64_t last_foreign = 0;
+  Json foreign_arithmetic;
+};
+
+LoggedSteps survey(const std::string& log) {
+  output::MetricsReader reader(log);
+  LoggedSteps steps;
+  while (const std::optional<output::LoggedStep> logged = reader.next()) {
+    steps.last = logged->step;
+    if (Json version = logged->fields.value("arithmetic", Json(kFirstArithmetic));
+        version != kArithmeticVersion)
+      steps = {steps.last, steps.last, std::move(version)};
+  }
+  if (steps.last == 0) throw bad_input({log}, "the run has logged no step");
+  return steps;
+}
+
+std::string change_of_arithmetic(const LoggedSteps& logged) {
+  return fmt::format(
+      "the arithmetic has changed: steps up to {} had version {}, and this build has version {}",
+      logged.last_foreign, logged.foreign_arithmetic.dump(-1, ' ', true), kArithmeticVersion);
 }
 
 // The sound ones, oldest first.
@@ -122,21 +142,29 @@ std::vector<checkpoint::Checkpoint> sound_checkpoints(const std::string& run,
 }
 
 // None stands for step 0.
-std::optional<checkpoint::Checkpoint> choose_start(const std::vector<checkpoint::Checkpoint>& checkpoints,
+std::optional<checkpoint::Checkpoint> choose_start(const std::string& run,
+                                                   const std::vector<checkpoint::Checkpoint>& checkpoints,
                                                    const std::optional<std::uint64_t>& from,
-                                                   std::uint64_t last_step) {
-  if (from == 0) return std::nullopt;
-  std::string choices = "0";
+                                                   const LoggedSteps& logged) {
+  const bool starts_anew = logged.last_foreign == 0;
+  if (from == 0 && starts_anew) return std::nullopt;
+  std::vector<std::uint64_t> choices(starts_anew ? 1 : 0);
   for (const checkpoint::Checkpoint& checkpoint : checkpoints) {
     const std::uint64_t step = checkpoint.progress.step;
-    if (step >= last_step) break;
+    if (step < logged.last_foreign || step >= logged.last) continue;
     if (!from || from == step) return checkpoint;
-    choices += fmt::format(" or {}", step);
+    choices.push_back(step);
+  }
+  if (choices.empty()) {
+    throw bad_input({run}, change_of_arithmetic(logged) + ", so a replay would differ on any machine",
+                    "verify the run with the release that trained it");
   }
   if (!from) return std::nullopt;
   throw bad_input({fmt::format("--from {}", *from)},
-                  "the run has no sound checkpoint of that step with logged steps after it",
-                  "use " + choices);
+                  *from < logged.last_foreign
+                      ? change_of_arithmetic(logged)
+                      : "the run has no sound checkpoint of that step with logged steps after it",
+                  fmt::format("use {}", fmt::join(choices, " or ")));
 }
 
 Job job_of(const std::string& run, const VerifyOptions& options) {
@@ -149,6 +177,12 @@ Job job_of(const std::string& run, const VerifyOptions& options) {
   job.cluster.workers = options.workers.value_or(job.cluster.workers);
   job.cluster.min_workers = 0;
   job.cluster.replicas = 1;
+  job.cluster.double_check = 0;  // The replay is itself the check.
+  // In fp32, any device repeats any other.
+  if (job.train.precision == Precision::kFp32 && job.cluster.device == DeviceChoice::kCuda) {
+    job.cluster.device = DeviceChoice::kAuto;
+    job.cluster.devices = 0;
+  }
   job.output.checkpoint_every = {.steps = std::uint64_t{1} << 52};
   return job;
 }
@@ -192,8 +226,11 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
   Job job = job_of(run, options);
   const devices::LocalDevices devices = devices::choose_devices(job);
   const std::string log = fs::path(run) / output::kMetricsFile;
-  const std::uint64_t last_step = last_logged_step(log);
-  const std::optional<checkpoint::Checkpoint> start = choose_start(checkpoints, options.from, last_step);
+  const LoggedSteps logged = survey(log);
+  const std::uint64_t last_step = logged.last;
+  if (logged.last_foreign > 0 && !damage.empty())
+    return report_verdict(output, {{"steps_compared", 0}}, change_of_arithmetic(logged) + "\n", damage);
+  const std::optional<checkpoint::Checkpoint> start = choose_start(run, checkpoints, options.from, logged);
   const ScratchFolder scratch;
   job.output.dir = scratch.path();
   run::PreparedJob prepared = run::prepare_job(std::move(job));
@@ -207,6 +244,7 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
   JobOrder order = prepared.order(start);
   order.validate = {};  // It changes no step, and the log says where the run ended.
   log_line(devices.log_line);
+  if (logged.last_foreign > 0) log_line(change_of_arithmetic(logged));
   log_line(fmt::format("replaying steps {} to {}", run::first_step(order) + 1, last_step));
   Comparison comparison(log, order, last_step);
   const run::LocalOutcome outcome = run::train_locally(order, devices.by_worker, comparison);

@@ -24,6 +24,8 @@ class CommitHistory {
   explicit CommitHistory(std::uint64_t window) : window_(window) {}
 
   void on_activated(std::uint32_t generation) { ran_ = generation; }
+  // No state that a generation up to this one has given a worker is of use.
+  void distrust(std::uint32_t generation) { ran_ = generation + 1; }
   void on_commit(const message::Verdict& verdict);
   void forget_after(std::uint64_t step);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "coordinator/job/processor.h"
 #include "coordinator/job/step_rules.h"
 #include "job/early_stop.h"
 #include "worker/activity_monitor.h"
@@ -120,7 +121,8 @@ replication::Membership::Handlers JobDriver::membership_handlers() {
 
 void JobDriver::on_lost(PeerId peer, const message::Hello& hello, const std::string& cause) {
   if (state_ == State::kEnded) return;
-  observer_(event::WorkerLost{hello.name, cause, step_, awaited_from(peer)});
+  const bool is_faulty = culprits_.contains(peer);
+  observer_(event::WorkerLost{hello.name, cause, step_, is_faulty ? "" : awaited_from(peer), is_faulty});
   const bool is_fencing = generations_.phase() == Phase::kFencing;
   if (!is_fencing && !generations_.rank_of(peer)) return;
   staffing_.wait_for_replacements();
@@ -156,8 +158,11 @@ void JobDriver::hear(PeerId peer, Message message) {
   if (rank) loop_->hear(*rank, message);
   if (generations_.receive(peer, message)) return advance();
   if (!rank) return;
-  if (std::holds_alternative<message::Reduced>(message)) {
-    if (loop_->can_commit()) advance();
+  if (std::holds_alternative<message::Reduced>(message) ||
+      std::holds_alternative<message::Recomputed>(message)) {
+    if (loop_->can_commit() || loop_->conviction()) advance();
+  } else if (auto* answer = std::get_if<message::Pulled>(&message)) {
+    referee_->tell(std::move(*answer));
   } else if (auto* push = std::get_if<message::Push>(&message)) {
     if (reducer_) reducer_->tell(Reducer::Piece{std::move(*push), true});
   } else if (auto* saved = std::get_if<message::Saved>(&message)) {
@@ -177,6 +182,26 @@ void JobDriver::on(Reducer::Summed summed) {
   quiet_.reset();
   const PeerId owner = generations_.plan().members[summed.push.owner];
   network_.send(owner, std::move(summed.push));
+}
+
+void JobDriver::on(const message::Recomputed& of_referee) {
+  if (!loop_ || of_referee.generation != generations_.generation()) return;
+  loop_->hear(static_cast<std::uint32_t>(generations_.plan().owner_count), of_referee);
+  advance();
+}
+
+// Steps that were not checked may be wrong too, and so may the culprit's shard, so all go back to a
+// checkpoint.
+void JobDriver::drop_culprits(const StepLoop::Conviction& conviction) {
+  history_.distrust(generations_.generation().number);
+  culprits_.insert(conviction.culprits.begin(), conviction.culprits.end());
+  for (const PeerId peer : conviction.culprits) workers_.drop(peer, conviction.cause);
+  if (const std::uint64_t saved = checkpointer_.latest_step(); saved > 0) {
+    observer_(
+        event::Warning{fmt::format("the fault may be older than the checkpoint of step {}; `lockstep verify "
+                                   "--from 0` on another machine would show that",
+                                   saved)});
+  }
 }
 
 void JobDriver::hear_error(PeerId peer, const Error& error) {
@@ -277,6 +302,7 @@ void JobDriver::regroup() {
   checkpointer_.abandon();
   loop_.reset();
   reducer_.reset();
+  referee_.reset();
   quiet_.reset();
   generations_.fence();
 }
@@ -348,6 +374,7 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
   }
   history_.forget_after(recovery ? job.tally.step : 0);
   generations_.start({.job = job}, [&](PeerId peer, message::Start& start) {
+    if (start.rank == 0) start_referee(start);
     start.job.verdicts =
         start.keep && recovery ? recovery->catch_up.at(peer) : std::vector<message::Verdict>();
   });
@@ -356,10 +383,13 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
   const replication::GenerationMachine::Plan& plan = generations_.plan();
   std::vector<StepLoop::Member> members;
   members.reserve(plan.members.size());
-  for (const PeerId peer : plan.members)
-    members.push_back({peer, workers_.at(peer).name, staffing_.computes(workers_.at(peer))});
+  for (const PeerId peer : plan.members) {
+    const message::Hello& hello = workers_.at(peer);
+    members.push_back({peer, hello.name, staffing_.computes(hello), Processor{hello.processor}.device()});
+  }
   loop_ = std::make_unique<StepLoop>(network_, order_, observer_, generations_.generation(),
-                                     std::move(members), plan.owner_count, progress_of(job.tally));
+                                     std::move(members), plan.owner_count, progress_of(job.tally),
+                                     referee_->address<message::Recompute>());
   if (order_.job.cluster.reduce != Reduce::kCoordinator) return;
   const WeightLayout layout = order_.model.graph(0)->weights;
   reducer_ = std::make_shared<Reducer>(
@@ -369,6 +399,15 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
           tables::Placement(plan.owner_count, plan.slots.owners, plan.slots.copies, layout.dense_size),
           static_cast<std::uint32_t>(order_.job.train.lanes), Lookahead(order_.job.train.staleness).window},
       job.tally.step, address<Reducer::Summed>());
+}
+
+void JobDriver::start_referee(message::Start start) {
+  const Outbox outbox{[&network = network_, members = generations_.plan().members](
+                          std::uint32_t rank, Message pull) { network.send(members[rank], std::move(pull)); },
+                      [report = address<message::Recomputed>()](const Message& result) {
+                        report(std::get<message::Recomputed>(result));
+                      }};
+  referee_ = std::make_shared<Referee>(runtime(), address<Crashed>(), engine_, std::move(start), outbox);
 }
 
 void JobDriver::activate() {
@@ -385,7 +424,8 @@ void JobDriver::activate() {
       .workers = generations_.plan().owner_count,
       .recovery = before == State::kRecovering || (before == State::kRegrouping && steps_redone > 0),
       .steps_redone = steps_redone,
-      .slots_moved = generations_.plan().slots.moves});
+      .slots_moved = generations_.plan().slots.moves,
+      .after_wrong_result = !std::exchange(culprits_, {}).empty()});
 }
 
 void JobDriver::release_drained_workers() {
@@ -400,6 +440,8 @@ void JobDriver::say_waiting(std::size_t workers) {
 // Commits what it can. Members change right after a commit, where the least work is in flight.
 void JobDriver::train() {
   release_drained_workers();
+  if (const std::optional<StepLoop::Conviction> conviction = loop_->conviction())
+    return drop_culprits(*conviction);
   for (bool just_committed = false;; just_committed = true) {
     if (is_at_its_end()) return wind_up();
     if (staffing_.is_understaffed()) return wait_for_workers();
@@ -484,6 +526,7 @@ void JobDriver::end(How how, std::optional<Error> error) {
   if (std::exchange(state_, State::kEnded) == State::kEnded) return;
   loop_.reset();
   reducer_.reset();
+  referee_.reset();
   engine_.disk().push([journal = journal_, job = order_.id, &runtime = runtime(), weak = weak_from_this(),
                        ended = event::Ended{how, checkpointer_.latest(), std::move(error)}] {
     try {

@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "coordinator/job/checkpointer.h"
 #include "coordinator/job/commit_history.h"
+#include "coordinator/job/referee.h"
 #include "coordinator/job/retry_budget.h"
 #include "coordinator/job/staffing.h"
 #include "coordinator/job/stall_timer.h"
@@ -59,6 +61,7 @@ class JobDriver : public Actor<JobDriver> {
   void on(Checkpointer::Outcome outcome);
   void on(const LinkStillDown& timer);
   void on(Reducer::Summed summed);
+  void on(const message::Recomputed& of_referee);
 
  private:
   using Phase = replication::GenerationMachine::Phase;
@@ -77,6 +80,7 @@ class JobDriver : public Actor<JobDriver> {
   std::string awaited_from(PeerId peer) const;
   void hear(PeerId peer, Message message);
   void hear_error(PeerId peer, const Error& error);
+  void drop_culprits(const StepLoop::Conviction& conviction);
   void watch_for_deadlock();
   Blame blame() const;
   void give_up_nccl(const std::string& cause);
@@ -87,6 +91,7 @@ class JobDriver : public Actor<JobDriver> {
   void regroup();
   void plan();
   void start(const std::optional<JobRecovery>& recovery);
+  void start_referee(message::Start start);
   void activate();
   void release_drained_workers();
   void say_waiting(std::size_t workers);
@@ -118,6 +123,8 @@ class JobDriver : public Actor<JobDriver> {
   StallTimer on_disk_;
   std::unique_ptr<StepLoop> loop_;  // From a generation's start to the next fence.
   std::shared_ptr<Reducer> reducer_;
+  std::shared_ptr<Referee> referee_;
+  std::set<PeerId> culprits_;  // Those that a double check has caught since training last began.
 
   State state_;
   std::uint64_t step_;  // How many have been committed.

@@ -43,9 +43,10 @@ struct Began {
   std::uint64_t step = 0;
   std::string processor;
   std::size_t workers = 0;
-  bool recovery = false;           // A fault led to it, and not just a join or a drain.
-  std::uint64_t steps_redone = 0;  // That had been committed.
-  std::size_t slots_moved = 0;     // From worker to worker.
+  bool recovery = false;            // A fault led to it, and not just a join or a drain.
+  std::uint64_t steps_redone = 0;   // That had been committed.
+  std::size_t slots_moved = 0;      // From worker to worker.
+  bool after_wrong_result = false;  // The steps that are done again may have other results this time.
 };
 
 // After a recovery, a step may be reported again.
@@ -103,6 +104,7 @@ struct WorkerLost {
   std::string cause;
   std::uint64_t step = 0;  // How many had been committed.
   std::string awaited;     // What the job was waiting for from it; empty if nothing.
+  bool is_faulty = false;  // It has computed wrongly, or may have, so its device must not be used again.
 };
 
 // Lanes are shared anew from `step` on, since some workers are slower than others, or no longer are.

@@ -57,6 +57,7 @@ void Staffing::wait_for_replacements() {
 
 void Staffing::on_planned(bool job_has_begun) {
   expected_back_.clear();
+  gather_until_ = runtime_.now();  // The long wait is for the first start alone.
   const std::span<const PeerId> owners = generations_.plan().owners();
   const message::Hello& first = workers_.at(owners[0]);
   const std::string offered = processor_of(first).record(order_.job.train.precision);

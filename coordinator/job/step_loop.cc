@@ -1,5 +1,8 @@
 #include "coordinator/job/step_loop.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "coordinator/job/step_rules.h"
@@ -20,7 +23,7 @@ double loss_unit(const Schema& schema) {
 
 StepLoop::StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
                    message::Generation generation, std::vector<Member> members, std::size_t owners,
-                   checkpoint::TrainingProgress progress)
+                   checkpoint::TrainingProgress progress, Address<message::Recompute> referee)
     : network_(network),
       order_(order),
       observer_(std::move(observer)),
@@ -31,13 +34,22 @@ StepLoop::StepLoop(Network& network, const JobOrder& order, Address<JobEvent> ob
       waits_(members_.size()),
       spent_(members_.size()),
       reported_(members_.size()),
-      progress_(progress) {}
+      progress_(progress),
+      referee_(std::move(referee)) {}
+
+bool StepLoop::is_in_flight(std::uint64_t step) const {
+  return balancer_ && step >= progress_.step &&
+         step - progress_.step <= Lookahead(order_.job.train.staleness).window;
+}
 
 void StepLoop::hear(std::uint32_t rank, const Message& message) {
   if (const auto* reduced = std::get_if<message::Reduced>(&message)) {
-    const bool in_flight = reduced->step >= progress_.step &&
-                           reduced->step - progress_.step <= Lookahead(order_.job.train.staleness).window;
-    if (balancer_ && in_flight) reduced_[reduced->step].emplace(rank, *reduced);
+    if (is_in_flight(reduced->step)) reduced_[reduced->step].emplace(rank, *reduced);
+    check_if_due();
+  } else if (const auto* own = std::get_if<message::Digest>(&message)) {
+    if (is_in_flight(own->step)) digests_[own->step].emplace(rank, own->digest);
+  } else if (const auto* again = std::get_if<message::Recomputed>(&message)) {
+    if (check_ && again->step == progress_.step) check_->hear(rank, again->digest);
   } else if (const auto* beat = std::get_if<message::Heartbeat>(&message)) {
     waits_[rank] = by_rank(beat->wait);
     spent_[rank] = beat->spent;
@@ -117,14 +129,64 @@ void StepLoop::report_times() {
   observer_(std::move(times));
 }
 
-bool StepLoop::can_commit() const {
+bool StepLoop::is_reduced() const {
   const auto reports = reduced_.find(progress_.step);
   return reports != reduced_.end() && reports->second.size() == owners_;
+}
+
+// A worker sends its digest before its own report, so all are here. And by now every owner can serve the
+// step's weights at once, and no exchange over NCCL is under way.
+void StepLoop::check_if_due() {
+  const std::uint64_t step = progress_.step;
+  if (check_ || !is_double_checked(order_.job, step) || !is_reduced()) return;
+  const std::vector<LaneSpan>& shares = std::prev(shares_.upper_bound(step))->second;
+  std::vector<DoubleCheck::Owner> owners;
+  owners.reserve(owners_);
+  for (std::uint32_t rank = 0; rank < owners_; ++rank)
+    owners.push_back({members_[rank].device, members_[rank].computes, shares[rank], digests_[step][rank]});
+  check_.emplace(std::move(owners), double_checks_in(order_.job, step),
+                 order_.job.train.precision == Precision::kFp32,
+                 [this, step](std::uint32_t rank, LaneSpan lanes) {
+                   const message::Recompute request{generation_, step, lanes.first, lanes.count};
+                   rank == owners_ ? referee_(request) : network_.send(members_[rank].peer, request);
+                 });
+}
+
+std::optional<StepLoop::Conviction> StepLoop::conviction() const {
+  const std::optional<DoubleCheck::Finding> finding = check_ ? check_->finding() : std::nullopt;
+  if (!finding) return std::nullopt;
+  const auto names_of = [&](const std::vector<std::uint32_t>& ranks) {
+    return fmt::format("{} and {}", members_[ranks[0]].name,
+                       ranks[1] == owners_ ? "the coordinator" : members_[ranks[1]].name);
+  };
+  const LaneSpan lanes = finding->lanes;
+  const std::string work =
+      lanes.count == 1
+          ? fmt::format("lane {} of step {}", lanes.first, progress_.step + 1)
+          : fmt::format("lanes {} to {} of step {}", lanes.first, lanes.end() - 1, progress_.step + 1);
+  Conviction conviction{.cause =
+                            fmt::format("it is faulty: it computed {} twice, with different results", work)};
+  if (!finding->witnesses.empty()) {
+    conviction.cause = fmt::format("it is faulty: its result for {} is not the one that {} agree on", work,
+                                   names_of(finding->witnesses));
+  } else if (finding->culprits.size() > 1) {
+    conviction.cause =
+        fmt::format("it may be faulty: {} have different results for {}, and no third agrees with either",
+                    names_of(finding->culprits), work);
+  }
+  for (const std::uint32_t rank : finding->culprits) conviction.culprits.push_back(members_[rank].peer);
+  return conviction;
+}
+
+bool StepLoop::can_commit() const {
+  return is_reduced() && (!is_double_checked(order_.job, progress_.step) || (check_ && check_->has_passed()));
 }
 
 message::Verdict StepLoop::commit() {
   const std::uint64_t step = progress_.step++;
   const auto reports = reduced_.extract(step);
+  digests_.erase(step);
+  check_.reset();
   const numeric::ExactSum loss = reports.mapped().begin()->second.loss;
   numeric::ExactSum dense_squares;
   numeric::ExactSum table_squares;
@@ -157,6 +219,7 @@ message::Verdict StepLoop::commit() {
   const message::Verdict verdict{tally_of(progress_), judged.dense_clip, judged.table_clip, judged.skip};
   for (std::size_t rank = 0; rank < owners_; ++rank)
     network_.send(members_[rank].peer, message::Commit{generation_, verdict});
+  check_if_due();
   return verdict;
 }
 
@@ -172,6 +235,9 @@ std::string StepLoop::awaited_from(std::uint32_t rank) const {
 }
 
 std::uint32_t StepLoop::first_unreported() const {
+  if (const std::optional<std::uint32_t> checker = check_ ? check_->awaited() : std::nullopt;
+      checker && *checker < owners_)
+    return *checker;
   const auto reports = reduced_.find(progress_.step);
   std::uint32_t rank = 0;
   while (rank + 1 < owners_ && reports != reduced_.end() && reports->second.contains(rank)) ++rank;

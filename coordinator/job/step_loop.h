@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "coordinator/job/blame.h"
+#include "coordinator/job/double_check.h"
 #include "coordinator/job/job_order.h"
 #include "coordinator/job/lane_balancer.h"
 #include "job/batch_schedule.h"
@@ -30,12 +31,18 @@ class StepLoop {
     PeerId peer = 0;
     std::string name;
     bool computes = false;
+    std::string device;
   };
 
-  // Members beyond the first `owners` only hand their slots over.
+  struct Conviction {
+    std::vector<PeerId> culprits;
+    std::string cause;
+  };
+
+  // Members beyond the first `owners` only hand their slots over. The referee answers with the rank `owners`.
   StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
            message::Generation generation, std::vector<Member> members, std::size_t owners,
-           checkpoint::TrainingProgress progress);
+           checkpoint::TrainingProgress progress, Address<message::Recompute> referee);
 
   const checkpoint::TrainingProgress& progress() const { return progress_; }
   std::uint64_t total_steps() const { return batches_.total_steps(); }
@@ -51,6 +58,8 @@ class StepLoop {
   void tick();
   bool can_commit() const;
   message::Verdict commit();
+  // If the double check of the next step has failed. That step can then never be committed.
+  std::optional<Conviction> conviction() const;
 
   // By the members' heartbeats: who is cut off, and what another lacks from this one.
   std::optional<Blame> blame_for_waits() const;
@@ -60,6 +69,9 @@ class StepLoop {
 
  private:
   void assign(std::uint64_t first_step);
+  bool is_in_flight(std::uint64_t step) const;
+  bool is_reduced() const;
+  void check_if_due();
   void balance_lanes();
   void report_times();
   message::Wait by_rank(message::Wait wait) const;
@@ -82,6 +94,10 @@ class StepLoop {
   std::unique_ptr<LaneBalancer> balancer_;                                      // Once training has begun.
   std::map<std::uint64_t, std::vector<LaneSpan>> shares_;                       // By first step.
   std::map<std::uint64_t, std::map<std::uint32_t, message::Reduced>> reduced_;  // By step and rank.
+
+  Address<message::Recompute> referee_;
+  std::map<std::uint64_t, std::map<std::uint32_t, Hash128>> digests_;  // By step and rank.
+  std::optional<DoubleCheck> check_;  // Of the next step, once it is reduced.
 };
 
 }  // namespace lockstep

@@ -151,6 +151,10 @@ void ActiveJob::hear(const child::Progressed& progressed) {
 
 void ActiveJob::hear(const child::Dropped& dropped) {
   run_.members.erase(dropped.member);
+  if (!dropped.fault.empty()) {
+    faulty_.insert(worker_of(dropped.member));
+    refused_by(worker_of(dropped.member), dropped.fault);
+  }
   context_.dropped(entry_.id, dropped.member);
 }
 

@@ -56,7 +56,10 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   // By worker: why it cannot serve this job.
   const std::map<std::string, std::string>& refusals() const { return refusals_; }
   void refused_by(const std::string& worker, const std::string& cause);
-  void forgive(const std::string& worker) { refusals_.erase(worker); }
+  // When a worker joins anew. One that has computed wrongly is never forgiven.
+  void forgive(const std::string& worker) {
+    if (!faulty_.contains(worker)) refusals_.erase(worker);
+  }
   void worker_died(const std::string& worker, const std::string& how);
 
   // Does nothing unless it is waiting.
@@ -125,6 +128,7 @@ class ActiveJob : public std::enable_shared_from_this<ActiveJob> {
   bool pausing_ = false;
 
   std::map<std::string, std::string> refusals_;
+  std::set<std::string> faulty_;
   RestartBudget own_restarts_;
   std::map<std::string, RestartBudget> worker_restarts_;
   std::uint64_t furthest_ = 0;

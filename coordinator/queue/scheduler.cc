@@ -25,6 +25,7 @@ struct Pool {
 };
 
 // A job keeps one class of arithmetic, so of several it takes the one that it has, or else the best on offer.
+// GPUs come first.
 Pool best_pool(const Demand& demand, std::span<const Offer> offers) {
   const Requirements& needs = *demand.needs;
   std::map<std::string, Pool> pools;
@@ -33,19 +34,21 @@ Pool best_pool(const Demand& demand, std::span<const Offer> offers) {
     if (!is_its_kind(needs, offer) || demand.refusals->contains(offer.worker)) continue;
     Pool& pool = pools[needs.mixed ? std::string() : offer.processor.class_of(Precision{needs.precision})];
     ++pool.size;
-    pool.on_gpus = offer.device == "cuda";
+    pool.on_gpus = pool.on_gpus || offer.device == "cuda";
     if (offer.job == demand.job && !offer.leaving) pool.held.push_back(i);
     if (offer.job == 0) pool.idle.push_back(i);
   }
   if (pools.empty()) return {};
-  return std::ranges::max(pools | std::views::values, {}, [&](const Pool& pool) {
+  Pool best = std::ranges::max(pools | std::views::values, {}, [&](const Pool& pool) {
     return std::tuple(pool.held.size(), pool.idle.size() >= least_workers(needs),
                       pool.size >= least_workers(needs), pool.on_gpus, pool.idle.size(), pool.size);
   });
+  std::ranges::stable_partition(best.idle, [&](std::size_t i) { return offers[i].device == "cuda"; });
+  return best;
 }
 
 std::string kind_of(const Requirements& needs) {
-  if (!needs.mixed && !needs.processor.empty())
+  if (!needs.mixed && Precision{needs.precision} != Precision::kFp32 && Processor::binds(needs.processor))
     return " with the processor that it has run on, " + needs.processor;
   return needs.device.empty() ? "" : " with the device " + needs.device;
 }

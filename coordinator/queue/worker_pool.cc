@@ -42,10 +42,8 @@ ActiveJob* WorkerPool::job_of(const Worker& worker) const {
 }
 
 std::optional<Rejection> WorkerPool::why_not(const Registration& registration) {
-  if (registration.build != build_name()) {
-    return Rejection{fmt::format("the worker's build is {}, and the coordinator's is {}",
-                                 quoted_text(registration.build), quoted_text(build_name()))};
-  }
+  if (std::optional<std::string> why = why_incompatible(registration.build, registration.arithmetic))
+    return Rejection{std::move(*why)};
   if (!is_worker_name(registration.name)) return Rejection{kWorkerNameRule};
   const auto earlier = named(registration.name);
   if (earlier == workers_.end() && workers_.size() >= kMostWorkers)

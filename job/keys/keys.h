@@ -206,6 +206,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("cluster.replicas", job.cluster.replicas, Count{1, 2});
   visit("cluster.stall_after", job.cluster.stall_after);
   visit("cluster.mixed", job.cluster.mixed);
+  visit("cluster.double_check", job.cluster.double_check, Real{.limit = 1, .with_limit = true});
   visit("output.dir", job.output.dir, Folder{});
   visit("output.checkpoint_every", job.output.checkpoint_every);
   visit("output.keep", job.output.keep, Count{1});

@@ -3,7 +3,9 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <numbers>
 
+#include "base/numeric/elementary.h"
 #include "base/numeric/philox.h"
 #include "devices/thread_pool.h"
 #include "job/plan/machine.h"
@@ -137,8 +139,8 @@ class Bench {
     constexpr std::size_t kDim = 16;
     auto ids = Array<std::uint64_t>::allocate(kIds);
     for (std::uint32_t i = 0; i < kIds; ++i)
-      ids[i] = static_cast<std::uint64_t>(
-          std::exp2(12 + 12 * numeric::signed_unit(numeric::philox(1, i, 0, 0).word[0])));
+      ids[i] = static_cast<std::uint64_t>(numeric::exp(
+          std::numbers::ln2 * (12 + 12 * numeric::signed_unit(numeric::philox(1, i, 0, 0).word[0]))));
     Device& device = kernels_->device();
     const Array<float> gradients = device.zeros<float>(kIds * kDim);
     const tables::Placement one_owner(1, 0);

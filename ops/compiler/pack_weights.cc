@@ -27,9 +27,10 @@ Graph pack_weights(const Graph& graph, const PackingTarget& target) {
     kernel::LinearShape& shape = linear->shape;
     shape.lane_rows = target.lane_rows * linear->vectors;
     shape.input_gradient = target.training && learns[x];
-    shape.rectified_input = target.training && is_rectified(graph, x);
+    shape.rectified_input = is_rectified(graph, x);
     shape.rectified_output = target.training && linear->activation == Function::kRelu;
     shape.precision = target.precision;
+    shape.constant_weights = !target.training;
     if (const size_t bytes = target.packed_bytes ? target.packed_bytes(shape) : 0; bytes > 0)
       each.inputs[Linear::kPacked] =
           packed_weight(each.inputs[Linear::kWeight], shape, ceil_div(bytes, sizeof(float)));

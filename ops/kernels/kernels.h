@@ -21,7 +21,8 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual Device& device() const = 0;
-  // What multiplies matrices, with all that its bits depend on, such as "oneDNN 3.13.4 on avx2".
+  // What multiplies in bf16 and tf32, with all that its bits depend on, such as "oneDNN 3.13.4 on
+  // avx10_1_512".
   virtual std::string library() const { return "no library"; }
   // Its label for people, which is all that a job stored by 0.1.0 has to match workers by.
   virtual std::string processor() const { return device().processor(); }
@@ -93,7 +94,7 @@ class Kernels {
 
 // Plain loops on the host: the specification that the others are tested against.
 std::shared_ptr<Kernels> reference_kernels();
-// oneDNN and Highway, on the threads of the calling ThreadPool.
+// Highway, and oneDNN for bf16, on the threads of the calling ThreadPool.
 std::shared_ptr<Kernels> cpu_kernels();
 // `gpu` comes from open_cuda().
 std::shared_ptr<Kernels> cuda_kernels(const std::shared_ptr<Device>& gpu);

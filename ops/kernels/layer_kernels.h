@@ -4,11 +4,13 @@
 #include <cstdint>
 
 #include "ops/kernels/matrix.h"
+#include "ops/kernels/order.h"
 #include "ops/kernels/precision.h"
 
 // The arguments of the kernels that compute lanes. Pointers are the device's, aligned only to their element.
-// A matrix has a row for each place of one or more whole lanes. A lane's results must have the same bits
-// whichever lanes run beside it, and on any number of threads; between kinds of processor they may differ.
+// A matrix has a row for each place of one or more whole lanes. In fp32, every device gives the reference's
+// bits, in the orders of order.h, except that one NaN may stand for another. In bf16 and tf32, a lane's bits
+// depend on the matrix unit too, but never on the lanes that run beside it or on the number of threads.
 // Outputs are overwritten, never added to, and nothing between a matrix's rows is written.
 namespace lockstep::kernel {
 
@@ -33,10 +35,8 @@ struct Noise {
   }
 };
 
-// kGelu is x (1 + tanh(kGeluLinear x + kGeluCubic x^3)) / 2. kTruncate rounds towards zero.
+// functions-inl.h defines them. kTruncate rounds towards zero.
 enum class Function : std::uint8_t { kIdentity, kRelu, kSigmoid, kTanh, kGelu, kExp, kLog, kSqrt, kTruncate };
-inline constexpr float kGeluLinear = 0.7978845608028654F;  // sqrt(2 / pi)
-inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
 // A gradient with a copy for each lane.
 struct LaneGradients {
@@ -75,11 +75,11 @@ struct LinearShape {
   std::size_t inputs = 0;
   std::size_t outputs = 0;
   bool input_gradient = false;  // Whether LinearBackward will be asked for dx.
-  // Hints that x, and that y, come from a ReLU and so have many zeros. Only training gives them: with a hint,
-  // the last bit of a row may depend on the other rows of its lane.
+  // Hints that x, and that y, come from a ReLU and so have many zeros. They change no bit.
   bool rectified_input = false;
   bool rectified_output = false;
   Precision precision = Precision::kFp32;  // One that Kernels::precision_for() gives.
+  bool constant_weights = false;           // A hint that one PackWeights serves many steps.
 };
 
 struct LinearWeights {
@@ -108,7 +108,7 @@ struct Linear {
 
 // First dy goes back through the dropout and the activation, in place. After a ReLU that draws nothing:
 // dy = y > 0 ? dy * keep_scale : 0. After a GELU, dy = dropout(dy) * slopes.
-// Then dx = dy weight, and for each lane dweight = dy^T x and dbias = the sum of dy's rows.
+// Then dx = dy weight, and for each lane dweight = dy^T x and dbias = the column sums of dy.
 struct LinearBackward {
   LinearWeights weights;
   ConstMatrix x;
@@ -185,7 +185,6 @@ struct MatrixBatch {
 };
 
 // y[i] = a[i] b[i] in fp32, for each i below `count`. At most one of a and b is transposed, and y is not.
-// A product's bits do not depend on the count.
 struct BatchedProduct {
   std::size_t count = 0;
   MatrixBatch<const float> a;
@@ -321,6 +320,10 @@ struct Loss {
   // For a softmax: a sample has this many runs of scores, each with its label, and their mean loss.
   std::size_t positions = 1;
   const float* weights = nullptr;  // If set, each sample's loss and gradient are multiplied by its own.
+
+  LOCKSTEP_HOST_DEVICE float weight(std::size_t sample) const {
+    return weights == nullptr ? 1 : weights[sample];
+  }
 };
 
 }  // namespace lockstep::kernel

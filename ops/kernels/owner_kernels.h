@@ -6,14 +6,10 @@
 #include "ops/kernels/matrix.h"
 
 // The arguments of the kernels that reduce gradients and keep state. Each gives the reference's bits on every
-// device: they use only correctly rounded +, -, *, / and square root, in the reference's order, with no
-// contraction and no flush to zero. Pointers are the device's.
+// device. Pointers are the device's.
 namespace lockstep::kernel {
 
-inline constexpr std::size_t kNormPartials = 16;
-
-// norms[r] is the sum of the squares in row r: column c adds to partial c % 16, from left to right, and
-// the partials fold in halves (p[i] += p[i + 8], then 4, 2 and 1).
+// norms[r] is the row sum of the squares in row r; see order.h.
 struct SquaredNorms {
   ConstMatrix x;
   float* norms = nullptr;

@@ -6,8 +6,7 @@
 #include "ops/kernels/element.h"
 
 // The kernel under bags, table gradients and the public segment_sum(). It works in fp32 and rounds once, to
-// the result's type. Its order is fixed below, so but for pairs it gives the reference's bits on every
-// device.
+// the result's type. Its order is fixed below, so it gives the reference's bits on every device.
 namespace lockstep::kernel {
 
 inline constexpr std::size_t kTreeDepth = 12;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 
 #include "ops/kernels/layer_kernels.h"
@@ -22,7 +23,7 @@ struct EmbedTokens {
   Matrix y;
 };
 
-// First dy = dropout(dy), in place. Then each lane's rows add to the gradients, in a fixed order.
+// First dy = dropout(dy), in place. Then each lane's rows add to the gradients, one by one.
 struct EmbedTokensBackward {
   Tokens tokens;
   std::size_t lane_rows = 0;
@@ -69,10 +70,12 @@ struct AttentionShape {
   Precision precision = Precision::kFp32;  // The coarsest that the products' factors may be.
 
   LOCKSTEP_HOST_DEVICE std::size_t width() const { return heads * head_dim; }
+  float scale() const { return 1 / std::sqrt(static_cast<float>(head_dim)); }
 };
 
 // For each head of each place, y = softmax(q k^T / sqrt(head_dim)) v. Memory grows with the positions, not
-// with their square.
+// with their square: a query takes kKeysAtOnce keys at a time, and rescales its sums as its largest score
+// grows. The keys that it takes but may not see have a share of zero.
 struct Attention {
   AttentionShape shape;
   ConstMatrix qkv;  // A row is the queries of all heads, then their keys, then their values.

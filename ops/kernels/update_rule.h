@@ -1,12 +1,9 @@
 #pragma once
 
-#include <cmath>
 #include <type_traits>
 
+#include "ops/kernels/functions.h"
 #include "ops/kernels/owner_kernels.h"
-
-// A rule is small, and is only fast once its state lies in registers.
-#define LOCKSTEP_RULE __attribute__((always_inline)) LOCKSTEP_HOST_DEVICE inline
 
 // The rules of update_rules-inl.h for one weight at a time, and the way from a Rule to its type.
 namespace lockstep::kernel {
@@ -24,25 +21,14 @@ struct RuleList {
   }
 
   template <class Visit>
-  LOCKSTEP_RULE static void visit(Rule rule, const Visit& visit) {
+  LOCKSTEP_INLINE static void visit(Rule rule, const Visit& visit) {
     unsigned place = 0;
     static_cast<void>(((place++ == static_cast<unsigned>(rule) && (visit(Rules()), true)) || ...));
   }
 };
 
 namespace rules {
-
-using Real = float;
-
-LOCKSTEP_RULE bool equal(float left, float right) { return left == right; }
-LOCKSTEP_RULE bool at_most(float left, float right) { return left <= right; }
-LOCKSTEP_RULE float square_root(float x) { return sqrtf(x); }
-LOCKSTEP_RULE float magnitude(float x) { return fabsf(x); }
-LOCKSTEP_RULE float with_sign_of(float size, float sign) { return copysignf(size, sign); }
-LOCKSTEP_RULE float where(bool holds, float then, float otherwise) { return holds ? then : otherwise; }
-
 #include "ops/kernels/update_rules-inl.h"
-
 }  // namespace rules
 
 template <class AnyRule>
@@ -50,18 +36,18 @@ inline constexpr Rule kRule = rules::All::find<AnyRule>();
 
 // Calls visit() with an object of the rule's type.
 template <class Visit>
-LOCKSTEP_RULE void with_rule(Rule rule, const Visit& visit) {
+LOCKSTEP_INLINE void with_rule(Rule rule, const Visit& visit) {
   rules::All::visit(rule, visit);
 }
 
 // How many floats of state it keeps for each weight.
-LOCKSTEP_RULE std::size_t states_of(Rule rule) {
+LOCKSTEP_INLINE std::size_t states_of(Rule rule) {
   std::size_t states = 0;
   with_rule(rule, [&](auto found) { states = decltype(found)::kStates; });
   return states;
 }
 
-LOCKSTEP_RULE bool is_rowwise(Rule rule) {
+LOCKSTEP_INLINE bool is_rowwise(Rule rule) {
   bool rowwise = false;
   with_rule(rule, [&](auto found) { rowwise = decltype(found)::kRowwise; });
   return rowwise;
@@ -69,8 +55,8 @@ LOCKSTEP_RULE bool is_rowwise(Rule rule) {
 
 // A row-wise rule's state must already include this step: see accumulate_row().
 template <class AnyRule>
-LOCKSTEP_RULE void update_weight(const UpdateStep& step, float gradient, float* row, std::size_t column,
-                                 std::size_t state_stride) {
+LOCKSTEP_INLINE void update_weight(const UpdateStep& step, float gradient, float* row, std::size_t column,
+                                   std::size_t state_stride) {
   float* weight = row + column;
   float state[AnyRule::kStates + 1];
   if (AnyRule::kRowwise) state[0] = row[state_stride];

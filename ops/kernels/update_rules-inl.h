@@ -1,7 +1,7 @@
 // The optimizers' arithmetic, written once for every device. It has no include guard: update_rule.h includes
 // it with `Real` as a float, for the reference and the GPU, and cpu/owner_simd.cc with `Real` as a vector,
-// once for each instruction set. So a rule does not branch on a Real, and uses only +, -, *, / and these
-// functions: square_root, magnitude, with_sign_of, equal, at_most and where.
+// once for each instruction set. So a rule does not branch on a Real, and uses only +, -, *, / and the
+// functions of functions.h.
 //
 // A rule's next() returns the new weight, and updates its kStates values of `state`, which start at zero.
 
@@ -12,26 +12,27 @@ struct Keeps {
   static constexpr bool kRowwise = false;      // Whether state[0] is the row's: see accumulate_row().
 };
 
-LOCKSTEP_RULE Real adaptive_step(const kernel::UpdateStep& step, Real weight, Real direction, Real squares) {
+LOCKSTEP_INLINE Real adaptive_step(const kernel::UpdateStep& step, Real weight, Real direction,
+                                   Real squares) {
   return weight - step.rate * direction / (square_root(squares) + step.epsilon);
 }
 
 struct Sgd : Keeps<0> {
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight,
-                                 Real* /*state*/) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight,
+                                   Real* /*state*/) {
     return weight - step.rate * gradient;
   }
 };
 
 struct Momentum : Keeps<1> {
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
     const Real velocity = state[0] = step.decay1 * state[0] + gradient;
     return weight - step.rate * velocity;
   }
 };
 
 struct Adagrad : Keeps<1> {
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
     const Real squares = state[0] = state[0] + gradient * gradient;
     return adaptive_step(step, weight, gradient, squares);
   }
@@ -40,14 +41,14 @@ struct Adagrad : Keeps<1> {
 struct RowwiseAdagrad : Keeps<0> {
   static constexpr bool kRowwise = true;
 
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight,
-                                 const Real* state) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight,
+                                   const Real* state) {
     return adaptive_step(step, weight, gradient, state[0]);
   }
 };
 
 struct Adam : Keeps<2> {
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
     const Real mean = state[0] = step.decay1 * state[0] + step.gain1 * gradient;
     const Real squares = state[1] = step.decay2 * state[1] + step.gain2 * (gradient * gradient);
     return adaptive_step(step, weight, mean, squares);
@@ -57,7 +58,7 @@ struct Adam : Keeps<2> {
 // FTRL-Proximal with the learning rate folded into `linear`, so that a schedule rescales steps and not
 // weights. Without penalties it moves as Adagrad does, from any initial weight.
 struct Ftrl : Keeps<2> {
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
     const Real before = where(equal(state[1], 0.0F), 0.0F, square_root(state[1]) + step.epsilon);
     const Real squares = state[1] = state[1] + gradient * gradient;
     const Real after = square_root(squares) + step.epsilon;
@@ -70,7 +71,7 @@ struct Ftrl : Keeps<2> {
 };
 
 struct RmsProp : Keeps<1> {
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
     const Real squares = state[0] = step.decay2 * state[0] + step.gain2 * (gradient * gradient);
     return adaptive_step(step, weight, gradient, squares);
   }
@@ -78,7 +79,7 @@ struct RmsProp : Keeps<1> {
 
 // As in PyTorch, the velocity sums gradients that are already divided, and the learning rate is not in it.
 struct RmsPropWithMomentum : Keeps<2> {
-  LOCKSTEP_RULE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+  LOCKSTEP_INLINE static Real next(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
     const Real squares = state[0] = step.decay2 * state[0] + step.gain2 * (gradient * gradient);
     const Real velocity = state[1] =
         step.decay1 * state[1] + gradient / (square_root(squares) + step.epsilon);
@@ -87,12 +88,12 @@ struct RmsPropWithMomentum : Keeps<2> {
 };
 
 // Clipping and weight decay are the same for every rule.
-LOCKSTEP_RULE Real effective_gradient(const kernel::UpdateStep& step, Real gradient, Real weight) {
+LOCKSTEP_INLINE Real effective_gradient(const kernel::UpdateStep& step, Real gradient, Real weight) {
   return gradient * step.clip_factor + step.weight_decay * weight;
 }
 
 template <class AnyRule>
-LOCKSTEP_RULE Real updated(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
+LOCKSTEP_INLINE Real updated(const kernel::UpdateStep& step, Real gradient, Real weight, Real* state) {
   return AnyRule::next(step, effective_gradient(step, gradient, weight), weight * step.shrink, state);
 }
 

@@ -57,6 +57,7 @@ Json content_of(const Checkpoint& checkpoint) {
                   {"sample_count", checkpoint.sample_count},
                   {"processor", checkpoint.processor},
                   {"build", build_name()},
+                  {"arithmetic", checkpoint.arithmetic},
                   {"job_digest", checkpoint.job_digest.hex()},
                   {"shards", shards},
                   {"job", checkpoint.job},
@@ -84,6 +85,7 @@ Checkpoint checkpoint_from(const Json& content, const std::string& folder) {
   for (const Json& shard : content.at("shards"))
     checkpoint.shards.push_back({shard.at("size"), hash(shard.at("checksum"))});
   checkpoint.sample_count = content.value("sample_count", std::uint64_t{0});
+  checkpoint.arithmetic = content.value("arithmetic", kFirstArithmetic);
   checkpoint.job_digest = hash(content.value("job_digest", Json("")));
   if (const Json record = content.value("validation", Json()); !record.is_null()) {
     checkpoint.validation = {

@@ -10,6 +10,7 @@
 
 #include "base/hash.h"
 #include "base/storage/files.h"
+#include "base/version.h"
 #include "store/checkpoint/publish.h"
 
 namespace lockstep::checkpoint {
@@ -59,6 +60,7 @@ struct Checkpoint {
   // Of the job and the data that its run began with, and so the same in all of that run's checkpoints. Zero
   // if that run began under a release that did not record it.
   Hash128 job_digest;
+  std::uint32_t arithmetic = kArithmeticVersion;
 };
 
 // The checkpoints/ folder of a run. Files that Lockstep did not write may lie anywhere in it, and stay.

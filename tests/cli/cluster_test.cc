@@ -119,6 +119,21 @@ TEST_F(Cluster, RefusesAJobThatFitsOnNoneOfItsWorkers) {
   EXPECT_EQ(ask({"jobs"}).size(), 0);
 }
 
+TEST_F(Cluster, GivesWhatRunGivesOnSeveralInstructionSetsAtOnce) {
+  start_coordinator();
+  for (const char* set : {"scalar", "avx2", "avx512"}) {
+    setenv("LOCKSTEP_MAX_CPU_ISA", set, 1);
+    start_worker(set);
+  }
+  unsetenv("LOCKSTEP_MAX_CPU_ISA");
+  wait_until("the workers to join", [&] { return ask({"nodes"}).size() == 3; });
+  EXPECT_THAT(ask({"nodes"}).dump(), HasSubstr("cpu/sse2"));
+  const Json summary = ask({"wait", submit("out", on_workers(3) + with({"cluster.double_check=1"}))});
+  EXPECT_EQ(summary.at("workers"), 3);
+  train("alone");
+  expect_same_run("alone", "out");
+}
+
 TEST_F(Cluster, GivesWhatRunGivesAndKeepsItsTokenToItself) {
   start({"a", "b", "c"});
   const std::string id = submit("out", on_workers(3));
@@ -326,9 +341,11 @@ TEST_F(Cluster, TurnsAwayAWorkerOfAnotherBuild) {
       cause = std::get<queue::Rejection>(received->message).cause;
     loop.stop();
   });
-  network->send(network->connect(address), queue::Registration{.name = "old", .build = "0.0.1"});
+  network->send(network->connect(address),
+                queue::Registration{.name = "old", .build = "0.0.1", .arithmetic = 1});
   loop.run();
-  EXPECT_THAT(cause, AllOf(HasSubstr("0.0.1"), HasSubstr(version())));
+  EXPECT_THAT(cause,
+              AllOf(HasSubstr("0.0.1"), HasSubstr("version 1 of the arithmetic"), HasSubstr(version())));
   EXPECT_EQ(ask({"nodes"}), Json::array());
 }
 

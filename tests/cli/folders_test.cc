@@ -184,7 +184,7 @@ TEST_F(Folders, AResumeOnAnotherProcessorChangesNothing) {
   Json manifest = Json::parse(scratch.read("out/checkpoints/step-5/manifest.json"));
   EXPECT_EQ(manifest["content"]["build"], build_name());
   EXPECT_EQ(Json::parse(scratch.read("out/summary.json"))["build"], build_name());
-  manifest["content"]["processor"] = "cuda/another";
+  manifest["content"]["processor"] = "cuda/another, fp32 class 0123456789abcdef of arithmetic 2";
   const std::string content = manifest["content"].dump();
   manifest["checksum"] = hash128(content.data(), content.size()).hex();
   scratch.write("out/checkpoints/step-5/manifest.json", manifest.dump());

@@ -4,13 +4,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <climits>
 #include <future>
 
 #include "coordinator/job/coordinator.h"
-#include "data/loading/load.h"
-#include "job/defaults.h"
 #include "tests/coordinator/host_nccl.h"
+#include "tests/coordinator/in_process.h"
 #include "tests/ops/kernels/cuda_on_host.h"
+#include "tests/ops/kernels/faulty_kernels.h"
 #include "tests/support/scratch.h"
 #include "transport/tls_network.h"
 #include "worker/trainer/worker.h"
@@ -21,24 +22,24 @@ namespace {
 using namespace std::chrono_literals;
 using ::testing::HasSubstr;
 
-// Lets a worker claim another kind of processor.
+// Lets a worker claim a class of its own in bf16.
 class Disguise final : public Network {
  public:
-  Disguise(std::unique_ptr<Network> network, std::string processor)
-      : network_(std::move(network)), processor_(std::move(processor)) {}
+  Disguise(std::unique_ptr<Network> network, std::string its_class)
+      : network_(std::move(network)), class_(std::move(its_class)) {}
 
   void deliver_to(Address<NetworkEvent> receiver) override { network_->deliver_to(std::move(receiver)); }
   std::string listen(const std::string& address) override { return network_->listen(address); }
   PeerId connect(const std::string& address) override { return network_->connect(address); }
   void close(PeerId peer) override { network_->close(peer); }
   void send(PeerId peer, Message message) override {
-    if (auto* hello = std::get_if<message::Hello>(&message)) hello->processor += processor_;
+    if (auto* hello = std::get_if<message::Hello>(&message)) hello->classes = {"", "", class_};
     network_->send(peer, std::move(message));
   }
 
  private:
   std::unique_ptr<Network> network_;
-  std::string processor_;
+  std::string class_;
 };
 
 // As a GPU after a kernel's fault, once `broken` is set.
@@ -83,17 +84,14 @@ class Cluster {
       std::function<DeviceGroup()> devices = [] { return DeviceGroup::cpus(1); },
       bool trusted_network = false)
       : nccl_(std::move(nccl)), devices_(std::move(devices)) {
-    Job job = read_job_file(scratch_.write("job.toml", R"(
+    const Job job = read_job_file(scratch_.write("job.toml", R"(
         data = { synthetic = "clicks", samples = 500 }
         model = { kind = "deepfm", dim = 2, hidden = [4] }
         train.batch = 16
         train.lanes = 4
         output.dir = "out"
         )" + settings));
-    const Dataset dataset = data::loading::load_dataset(job.data);
-    const ModelSpec model = design_model(job, dataset.schema);
-    complete_job(job, dataset, *model.graph(0));
-    JobOrder order{1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};
+    JobOrder order = testing::order_for(job);
     order.trusted_network = trusted_network;
     open(order);
     for (std::uint64_t worker = 0; worker < job.cluster.workers; ++worker) add_worker();
@@ -111,11 +109,11 @@ class Cluster {
     open({});
   }
 
-  void add_worker(const std::string& processor = {}, const std::string& gpu = {},
+  void add_worker(const std::string& its_class = {}, const std::string& gpu = {},
                   const std::string& host = {}) {
     const Engine::Fabric fabric{nccl_, gpu.empty() ? std::to_string(nodes_.size()) : gpu};
     Node& node = *nodes_.emplace_back(
-        std::make_unique<Node>(Node{std::make_unique<Disguise>(make_network(loop_, token_), processor),
+        std::make_unique<Node>(Node{std::make_unique<Disguise>(make_network(loop_, token_), its_class),
                                     std::make_unique<Engine>(loop_, devices_(), 1, fabric)}));
     node.worker = std::make_shared<Worker>(
         loop_, *node.network, *node.engine,
@@ -255,10 +253,11 @@ TEST(RealCluster, LosesOnlyTheWorkerWhoseGpuFaults) {
   EXPECT_EQ(cluster.count<event::WorkerLost>(), 1);
 }
 
-TEST(RealCluster, IsResizedWithoutRedoingAStepAndGivesAnotherProcessorNoLanes) {
-  Cluster cluster("train.steps = 1000000\ncluster.workers = 1");
+TEST(RealCluster, IsResizedWithoutRedoingAStepAndGivesAnotherClassNoLanes) {
+  const std::string bf16 = "train.precision = 'bf16'";
+  Cluster cluster("train.steps = 1000000\ncluster.workers = 1\n" + bf16);
   cluster.await_step(5);
-  cluster.add_worker("-of-another-kind");
+  cluster.add_worker("another");
   cluster.coordinator().tell(JobDriver::Resize{2});
   const auto grown = cluster.await<event::Began>();
   EXPECT_TRUE(grown.workers == 2 && grown.slots_moved == tables::kSlots / 2 && !grown.recovery &&
@@ -277,7 +276,47 @@ TEST(RealCluster, IsResizedWithoutRedoingAStepAndGivesAnotherProcessorNoLanes) {
   cluster.await_step(shrunk.step + 5);
   cluster.coordinator().tell(JobDriver::Stop{});
   const checkpoint::Checkpoint stopped = cluster.await_end();
-  EXPECT_EQ(stopped.fingerprint, undisturbed(stopped.progress.step));
+  EXPECT_EQ(stopped.fingerprint, undisturbed(stopped.progress.step, bf16));
+}
+
+// Gives each worker kernels that the test can spoil.
+struct FaultyFleet {
+  std::vector<std::shared_ptr<testing::FaultyKernels>> kernels;
+
+  DeviceGroup operator()() {
+    return DeviceGroup({kernels.emplace_back(std::make_shared<testing::FaultyKernels>())});
+  }
+};
+
+// With two workers, the third is the coordinator.
+TEST(RealCluster, NamesAWorkerThatFlipsOneBitAndEndsInTheRightBytes) {
+  const Hash128 expected = undisturbed(30);
+  for (const auto& [workers, lanes, witnesses] : {std::tuple(3, 1U, "worker-. and worker-. agree"),
+                                                  {3, UINT_MAX, "worker-. and worker-. agree"},
+                                                  {2, UINT_MAX, "worker-0 and the coordinator agree"}}) {
+    FaultyFleet fleet;
+    Cluster cluster(
+        fmt::format("train.steps = 30\ncluster = {{ workers = {}, replicas = 2, double_check = 1 }}",
+                    workers),
+        {}, std::ref(fleet));
+    cluster.await_step(10);
+    fleet.kernels[1]->flip(lanes == 1 ? 22 : 3, lanes);
+    const auto lost = cluster.await<event::WorkerLost>();
+    EXPECT_TRUE(lost.name == "worker-1" && lost.is_faulty);
+    EXPECT_THAT(lost.cause, ::testing::ContainsRegex(witnesses));
+    EXPECT_EQ(cluster.await_end().fingerprint, expected);
+    EXPECT_EQ(cluster.count<event::WorkerLost>(), 1);
+  }
+}
+
+TEST(RealCluster, DoesAgainTheUncheckedStepsOfAFaultyWorker) {
+  FaultyFleet fleet;
+  Cluster cluster("train.steps = 210\ncluster = { workers = 2, replicas = 2 }", {}, std::ref(fleet));
+  cluster.await_step(10);
+  fleet.kernels[0]->flip(22, UINT_MAX);
+  EXPECT_EQ(cluster.await<event::WorkerLost>().step, 199);
+  EXPECT_TRUE(cluster.await<event::Began>().after_wrong_result);
+  EXPECT_EQ(cluster.await_end().fingerprint, undisturbed(210));
 }
 
 // Three workers have runs of several subtrees, and of five, one has no lane.
@@ -286,7 +325,9 @@ TEST(NcclCluster, CarriesAllDenseFloatsAndKeepsTheBits) {
   const Hash128 expected = undisturbed(kSteps);
   for (const std::size_t workers : {2, 3, 8}) {
     const auto nccl = std::make_shared<testing::HostNccl>();
-    Cluster cluster(fmt::format("train.steps = {}\ncluster.workers = {}", kSteps, workers), nccl);
+    Cluster cluster(
+        fmt::format("train.steps = {}\ncluster = {{ workers = {}, double_check = 0.5 }}", kSteps, workers),
+        nccl);
     EXPECT_EQ(cluster.await_end().fingerprint, expected) << workers;
     EXPECT_EQ(nccl->calls(), 2 * kSteps * workers);
     EXPECT_EQ(nccl->groups(), 1);

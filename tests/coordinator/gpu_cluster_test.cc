@@ -6,75 +6,16 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "coordinator/job/coordinator.h"
-#include "data/loading/load.h"
-#include "job/defaults.h"
+#include "store/shard.h"
 #include "tests/coordinator/fenced_device.h"
+#include "tests/coordinator/in_process.h"
 #include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/support/scratch.h"
-#include "transport/tls_network.h"
-#include "worker/trainer/worker.h"
 
 namespace lockstep {
 namespace {
 
-// Offloaded work takes its turn on the loop, so that nothing runs while the fence is down for a kernel.
-class OneThread final : public Runtime {
- public:
-  EventLoop loop;
-
-  Moment now() const override { return loop.now(); }
-  void post(Task task) override { loop.post(std::move(task)); }
-  void after(Duration delay, Task task) override { loop.after(delay, std::move(task)); }
-  std::unique_ptr<WorkQueue> make_queue(const std::string& /*name*/) override {
-    return std::make_unique<Queue>(loop);
-  }
-  std::uint64_t random() override { return 0; }
-  storage::Files& files() override { return loop.files(); }
-
- private:
-  struct Queue final : WorkQueue {
-    explicit Queue(EventLoop& target) : loop(target) {}
-    void push(Task task) override { loop.post(std::move(task)); }
-    EventLoop& loop;
-  };
-};
-
-checkpoint::Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {
-  OneThread runtime;
-  const tls::Token token = tls::Token::generate();
-  Engine on_host(runtime, cpu_kernels(), 1);
-  Engine on_device(runtime, devices, 1, {});
-  event::Ended ended;
-  const auto end = [&](const event::Ended& how) {
-    ended = how;
-    runtime.loop.stop();
-  };
-
-  std::vector<std::unique_ptr<Network>> networks;
-  Network& network = *networks.emplace_back(make_network(runtime.loop, token));
-  const auto coordinator = std::make_shared<Coordinator>(
-      runtime, network, on_host, open_journal(":memory:"), [&](const JobEvent& event) {
-        if (const auto* how = std::get_if<event::Ended>(&event)) end(*how);
-      });
-  network.deliver_to(coordinator->address<NetworkEvent>());
-  const Worker::Settings settings{"worker", network.listen("127.0.0.1:0"), "127.0.0.1:0"};
-  coordinator->tell(Coordinator::Open{order});
-  std::vector<std::shared_ptr<Worker>> workers;
-  while (workers.size() < order.job.cluster.workers) {
-    workers.push_back(std::make_shared<Worker>(
-        runtime, *networks.emplace_back(make_network(runtime.loop, token)), on_device, settings,
-        [&](const Worker::Left& left) { end({.error = left.error}); }));
-    workers.back()->tell(Worker::Join{});
-  }
-  runtime.loop.run();
-  if (ended.error) throw Error(*ended.error);
-  return ended.checkpoint.value_or(checkpoint::Checkpoint{});
-}
-
-checkpoint::Checkpoint train(const JobOrder& order, const std::shared_ptr<Kernels>& kernels) {
-  return train(order, DeviceGroup({kernels}));
-}
+using testing::train;
 
 struct Case {
   const char* device;
@@ -103,7 +44,7 @@ class GpuCluster : public ::testing::TestWithParam<Case> {
   }
 
   JobOrder order(int steps, int workers, const char* reduce, const std::vector<Override>& changes = {}) {
-    Job job =
+    const Job job =
         read_job_file(scratch_.write("job.toml", fmt::format(R"(
         data = {{ train = "{}" }}
         model.kind = "{}"
@@ -118,15 +59,12 @@ class GpuCluster : public ::testing::TestWithParam<Case> {
         model.dropout = 0.1
         train = {{ batch = 50, lanes = 8, steps = {}, precision = "{}" }}
         optimizer = {{ kind = "adam", rate = 0.02, clip = 0.5 }}
-        cluster = {{ workers = {}, reduce = "{}", mixed = true }}
+        cluster = {{ workers = {}, reduce = "{}", double_check = 0.5 }}
         output = {{ dir = "run-{}" }})",
                                                              GetParam().file, GetParam().kind, steps,
                                                              GetParam().precision, workers, reduce, ++runs_)),
                       changes);
-    const Dataset dataset = data::loading::load_dataset(job.data);
-    const ModelSpec model = design_model(job, dataset.schema);
-    complete_job(job, dataset, *model.graph(0));
-    return {1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};
+    return testing::order_for(job);
   }
 
   testing::Scratch scratch_;
@@ -144,10 +82,10 @@ TEST_P(GpuCluster, GivesTheSameBitsOnAnyWorkersAndFollowsTheCpu) {
   resumed.checkpoint = train(order(kSteps / 2, 2, "sharded"), kernels_);
   EXPECT_EQ(train(resumed, kernels_).fingerprint, alone.fingerprint);
 
-  // The same checkpoint goes on on a CPU, which rounds differently, and may lack the precision.
-  const double tolerance = std::string_view(GetParam().precision) == "fp32" ? 1e-4 : 1e-2;
-  EXPECT_NEAR(train(resumed, cpu_kernels()).progress.epoch_loss, alone.progress.epoch_loss,
-              tolerance * alone.progress.epoch_loss);
+  // The same checkpoint goes on on a CPU, whose other precisions round differently, if it has them.
+  const checkpoint::Checkpoint on_cpu = train(resumed, cpu_kernels());
+  EXPECT_NEAR(on_cpu.progress.epoch_loss, alone.progress.epoch_loss, 1e-2 * alone.progress.epoch_loss);
+  EXPECT_EQ(on_cpu.fingerprint == alone.fingerprint, std::string_view(GetParam().precision) == "fp32");
 }
 
 using GpuTables = GpuCluster;
@@ -183,20 +121,6 @@ INSTANTIATE_TEST_SUITE_P(Devices, GpuTables,
                          ::testing::Values(Case{"fenced", "deepfm", "table.csv"},
                                            Case{"cuda", "deepfm", "table.csv"}),
                          [](const auto& each) { return each.param.device; });
-
-using GpuCheckpoint = GpuCluster;
-
-TEST_P(GpuCheckpoint, ThatNamesOnlyTheModelOfGpuResumesAndThenNamesTheLibraryToo) {
-  const std::shared_ptr<Kernels> kernels = testing::cuda_kernels_on_host();
-  ASSERT_NE(kernels->processor(), kernels->device().processor());
-  checkpoint::Checkpoint earlier = train(order(2, 1, "sharded"), kernels);
-  earlier.processor = kernels->device().processor();
-  JobOrder resumed = order(4, 1, "sharded", {{"cluster.mixed=false"}});
-  resumed.checkpoint = earlier;
-  EXPECT_EQ(train(resumed, kernels).processor, kernels->processor());
-}
-
-INSTANTIATE_TEST_SUITE_P(Stored, GpuCheckpoint, ::testing::Values(Case{"fenced", "deepfm", "table.csv"}));
 
 // The fenced device has 64 MiB, and these rows with their state take 96.
 TEST(GpuShard, HoldsMoreRowsInTheHostsMemoryThanTheDeviceCould) {

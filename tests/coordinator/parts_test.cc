@@ -180,18 +180,18 @@ TEST(Processor, MatchesAJobByTheClassOfItsPrecision) {
   const Processor skylake{"cpu/avx3", {"f", "f", "f"}};
   const Processor cooper_lake{"cpu/avx3", {"f", "f", "b"}};
   const Processor zen{"cpu/avx3_zen4", {"f", "f", "b"}};
-  EXPECT_EQ(zen.record(Precision::kBf16), "cpu/avx3_zen4, bf16 class b");
+  EXPECT_EQ(zen.record(Precision::kBf16), "cpu/avx3_zen4, bf16 class b of arithmetic 2");
   EXPECT_TRUE(skylake.matches(zen.record(Precision::kFp32)));
   EXPECT_TRUE(cooper_lake.matches(zen.record(Precision::kBf16)));
   EXPECT_FALSE(skylake.matches(cooper_lake.record(Precision::kBf16)));
   EXPECT_FALSE(cooper_lake.matches(skylake.record(Precision::kBf16)));
 }
 
-TEST(Processor, MatchesAJobThatRecordedNoClassByItsLabel) {
+TEST(Processor, MatchesAJobOfAnEarlierArithmetic) {
   const Processor cpu{"cpu/avx2", {"f", "f", "f"}};
-  const Processor gpu{"cuda/H100, cuBLASLt 13.1.0 on 132 SMs of sm_90", {"f", "t", "b"}};
-  EXPECT_TRUE(cpu.matches("") && cpu.matches("cpu/avx2") && gpu.matches("cuda/H100"));
-  EXPECT_FALSE(cpu.matches("cpu/avx3") || gpu.matches("cuda/H10"));
+  for (const char* recorded : {"", "cpu/avx3", "cuda/H100, fp32 class e"})
+    EXPECT_TRUE(cpu.matches(recorded)) << recorded;
+  EXPECT_FALSE(cpu.matches("cpu/avx2, fp32 class e of arithmetic 2"));
 }
 
 TEST_F(JournalTest, IsRefusedIfInUseTooNewOrSomethingElse) {

@@ -16,6 +16,7 @@ data = { synthetic = "clicks", samples = 256 }
 model = { kind = "deepfm", dim = 2, hidden = [8], dropout = 0.1 }
 train = { batch = 128, lanes = 8, steps = 6, precision = "bf16" }
 """
+FP32 = "train.precision=fp32"
 UNUSABLE = {
     "old-gpu": "GPU 0 (Fake) has compute capability 7.0",
     "old-driver": "the NVIDIA driver supports CUDA 11.4",
@@ -109,6 +110,23 @@ class CommandsTest(unittest.TestCase):
             self.assertEqual(run.returncode, 2)
             self.assertRegex(run.stderr, f"has cuda/Fake, cuBLASLt {other} of sm_90, .*, whose bits differ")
 
+    def test_in_fp32_a_job_moves_between_a_gpu_and_a_cpu_and_keeps_its_bits(self) -> None:
+        expected, _ = self.train(FP32, "cluster.device=cpu")
+        self.train(FP32, "train.steps=2")
+        self.train(FP32, "train.steps=4", "cluster.device=cpu", how="--resume")
+        self.assertEqual(self.train(FP32, how="--resume", fault="another-cublas")[0], expected)
+        without_a_gpu = self.lockstep("verify", "out", "--from", "0", fault="old-driver")
+        self.assertIn("same: 6 logged steps", without_a_gpu.stdout, without_a_gpu.stderr)
+
+    def test_a_worker_that_flips_a_bit_is_dropped_and_the_run_is_right(self) -> None:
+        job = (FP32, "model.hidden=[7]", "cluster.double_check=0.25")
+        expected, _ = self.train(*job)
+        fingerprint, log = self.train(*job, "cluster.workers=2", fault="worker-2-flips-a-bit")
+        self.assertRegex(log, r"lost worker-2 at step 4: it is faulty: .* worker-1 and the coordinator agree")
+        self.assertNotIn("worker-3", log)
+        self.assertEqual(fingerprint, expected)
+        self.assertIn("same: 6 logged steps", self.lockstep("verify", "out", "--from", "0").stdout)
+
     def test_doctor_examines_every_device(self) -> None:
         run = self.lockstep("doctor", "--json", fault="second-gpu")
         report = json.loads(run.stdout)
@@ -116,7 +134,8 @@ class CommandsTest(unittest.TestCase):
         self.assertEqual((run.returncode, report["ok"], report["device"]), (0, True, "cuda:0"))
         self.assertEqual([each["device"] for each in report["devices"]], ["cuda:0", "cuda:1", "cpu"])
         self.assertEqual(report["classes"], second["classes"])
-        self.assertEqual(len({*first["classes"].values(), cpu["classes"]["fp32"]}), 4)
+        self.assertEqual(len({*first["classes"].values()}), 3)
+        self.assertEqual(first["classes"]["fp32"], cpu["classes"]["fp32"])
         another = json.loads(self.lockstep("doctor", "--json", fault="another-cublas").stdout)
         self.assertNotEqual(another["classes"]["bf16"], report["classes"]["bf16"])
 

@@ -8,8 +8,6 @@
 #include "tests/devices/fake_cuda_runtime.h"
 #include "tests/fake_gpu/faults.h"
 
-bool lockstep::testing::multiplies_wrongly = false;
-
 namespace {
 
 using lockstep::testing::has_fault;
@@ -64,7 +62,7 @@ struct Multiplication {
       total += a_layout.get(a, a_layout.index(batch, row, i, operation.transposes_a)) *
                b_layout.get(b, b_layout.index(batch, i, column, operation.transposes_b));
     }
-    return lockstep::testing::multiplies_wrongly ? total * 1.001F : total;
+    return total;
   }
 
   bool operator()() const {

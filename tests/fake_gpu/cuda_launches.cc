@@ -1,5 +1,6 @@
 // Kernel launches and graphs for the fake CUDA runtime. A kernel's grid runs as loops on the host.
 
+#include <bit>
 #include <csignal>
 #include <fstream>
 #include <list>
@@ -33,6 +34,7 @@ struct CUgraphExec_st {
 namespace {
 
 using lockstep::gpu::Launch;
+using lockstep::testing::has_argument;
 using lockstep::testing::has_fault;
 using lockstep::testing::issue_on_fake_stream;
 
@@ -41,9 +43,20 @@ std::function<bool()> kernel_work(void** arguments) {
   Launch launch = *static_cast<const Launch*>(arguments[0]);
   if (auto* attend = std::get_if<lockstep::gpu::AttendBackward<lockstep::Precision::kBf16>>(&launch))
     attend->scale *= has_fault("wrong-attention") ? 2 : 1;
-  return [launch] {
+  static const bool kDropsATerm =
+      has_fault("wrong-product") || (has_fault("wrong-product-in-workers") && has_argument("--member"));
+  static const bool kFlipsABit = has_fault("worker-2-flips-a-bit") && has_argument("worker-2");
+  float* flipped = nullptr;
+  if (auto* tiled = std::get_if<lockstep::gpu::TiledProduct>(&launch)) {
+    auto& [a, b, d, lanes, precision, narrow] = tiled->product;
+    (a.transposed ? a.rows : a.columns) -= kDropsATerm ? 1 : 0;
+    // The self-test has no layer of this width.
+    if (kFlipsABit && d.columns == 7) flipped = d.data;
+  }
+  return [launch, flipped] {
     static unsigned turn = 0;
     lockstep::testing::run_on_host(launch, turn++);
+    if (flipped != nullptr) *flipped = std::bit_cast<float>(std::bit_cast<std::uint32_t>(*flipped) ^ 1U);
     return true;
   };
 }

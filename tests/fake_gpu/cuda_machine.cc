@@ -1,5 +1,7 @@
 // Sets the fake CUDA runtime up, before the program's main() runs.
 
+#include <cublasLt.h>
+
 #include <fstream>
 #include <string>
 
@@ -7,17 +9,19 @@
 #include "tests/fake_gpu/faults.h"
 
 namespace lockstep::testing {
-namespace {
 
-bool is_a_jobs_worker() {
+bool has_argument(std::string_view wanted) {
   std::ifstream arguments("/proc/self/cmdline");
   for (std::string word; std::getline(arguments, word, '\0');) {
-    if (word == "--member") return true;
+    if (word == wanted) return true;
   }
   return false;
 }
 
+namespace {
+
 [[gnu::constructor]] void set_up_machine() {
+  cublasLtGetVersion();  // The linker would drop a library that nothing calls.
   fake_cuda.gpus = has_fault("second-gpu") ? 2 : 1;
   fake_cuda.memory_bytes = std::size_t{1} << 30U;
   if (has_fault("old-gpu")) fake_cuda.architecture = 7;
@@ -26,9 +30,7 @@ bool is_a_jobs_worker() {
     fake_cuda.start_status = cudaErrorInsufficientDriver;
     fake_cuda.driver_version = 11040;
   }
-  if (has_fault("full-for-workers") && is_a_jobs_worker()) fake_cuda.memory_bytes = 0;
-  multiplies_wrongly =
-      has_fault("wrong-product") || (has_fault("wrong-product-in-workers") && is_a_jobs_worker());
+  if (has_fault("full-for-workers") && has_argument("--member")) fake_cuda.memory_bytes = 0;
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ inline bool has_fault(std::string_view name) {
   return fault != nullptr && name == fault;
 }
 
-// Lies in the stand-in for cuBLASLt. It is set if the library's sums are to be slightly wrong.
-extern bool multiplies_wrongly;
+// Whether this process was started with that argument.
+bool has_argument(std::string_view wanted);
 
 }  // namespace lockstep::testing

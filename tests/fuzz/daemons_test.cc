@@ -118,8 +118,8 @@ TEST_F(Daemons, TheCoordinatorAnswersEveryRequestAndThenTrains) {
     if (round % 15 == 1) {
       network_->close(impostor);
       impostor = network_->connect(address);
-      auto registration = spoilt(
-          queue::Registration{"impostor", 1, "host", build_name(), "cpu/any", "cpu", 1, {}, {}, "", status});
+      auto registration = spoilt(queue::Registration{
+          "impostor", 1, "host", build_name(), "cpu/any", "cpu", 1, {}, {}, "", status, kArithmeticVersion});
       network_->send(impostor, std::move(registration));
     }
     network_->send(impostor, dice_.one_in(8) ? strays[dice_.below(strays.size())] : Message(spoilt(status)));

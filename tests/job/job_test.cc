@@ -119,6 +119,7 @@ std::vector<Values> jobs_with_every_key(const std::string& file, const std::stri
        {"cluster.replicas", "1"},
        {"cluster.stall_after", R"("1500ms")"},
        {"cluster.mixed", "true"},
+       {"cluster.double_check", "0.25"},
        {"output.dir", '"' + folder + '"'},
        {"output.checkpoint_every", "12"},
        {"output.keep", "7"}},

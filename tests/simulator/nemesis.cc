@@ -14,15 +14,34 @@ constexpr std::uint64_t kMostFaults = 12;
 // About one kind of message in so many is a cue.
 constexpr std::uint64_t kCueOdds = 12;
 
-constexpr const char* kFaultNames[] = {"kill_member",        "kill_coordinator", "host_loses_power",
-                                       "all_lose_power",     "freeze_member",    "freeze_coordinator",
-                                       "hang_member",        "break_connection", "partition",
-                                       "fill_disk",          "crash_loop",       "kill_run",
-                                       "corrupt_checkpoint", "kill_child",       "freeze_child",
-                                       "stop_coordinator",   "slow_member",      "long_task",
-                                       "drain_member",       "shrink",           "add_member",
-                                       "resize_job",         "stop_job",         "stop_and_drain_all",
-                                       "kill_client",        "freeze_client",    "break_client_connection"};
+constexpr const char* kFaultNames[] = {"kill_member",
+                                       "kill_coordinator",
+                                       "host_loses_power",
+                                       "all_lose_power",
+                                       "freeze_member",
+                                       "freeze_coordinator",
+                                       "hang_member",
+                                       "break_connection",
+                                       "partition",
+                                       "fill_disk",
+                                       "crash_loop",
+                                       "kill_run",
+                                       "corrupt_checkpoint",
+                                       "kill_child",
+                                       "freeze_child",
+                                       "stop_coordinator",
+                                       "flip_bit",
+                                       "slow_member",
+                                       "long_task",
+                                       "drain_member",
+                                       "shrink",
+                                       "add_member",
+                                       "resize_job",
+                                       "stop_job",
+                                       "stop_and_drain_all",
+                                       "kill_client",
+                                       "freeze_client",
+                                       "break_client_connection"};
 
 // A seed uses only some kinds, since all of them at once would keep it from the states that few reach.
 std::vector<Fault> choose_repertoire(Dice& dice, const std::vector<Fault>& kinds) {

@@ -26,6 +26,7 @@ enum class Fault : std::uint8_t {
   kKillChild,
   kFreezeChild,
   kStopCoordinator,
+  kFlipBit,
   // From here on, a fault may cost neither a member nor a step.
   kSlowMember,
   kLongTask,

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <bit>
+#include <cfenv>
 #include <set>
 
 #include "base/scatter.h"
@@ -42,7 +43,8 @@ class TamperedQueue final : public gpu::Queue {
       const std::size_t lane = at / d.rows / d.columns;
       const std::size_t column = at / d.rows % d.columns;
       float sum = 0;
-      for (std::size_t i = 0; i < product.depth(); ++i) sum += product.term(lane, at % d.rows, column, i);
+      for (std::size_t i = 0; i < product.depth(); ++i)
+        sum += product.left(lane, at % d.rows, i) * product.right(lane, i, column);
       product.put(d.index(lane, at % d.rows, column), tampering_.product(sum, product.lanes));
     }
   }
@@ -70,9 +72,19 @@ TEST(SelfTest, IsPassedOnEveryInstructionSetWithAClassThatRepeats) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST(SelfTest, GivesOtherBitsAnotherClass) {
-  EXPECT_NE(self_test(testing::cuda_kernels_on_host()).at(Precision::kFp32),
-            self_test(reference_kernels()).at(Precision::kFp32));
+TEST(SelfTest, GivesOneClassInFp32AndOtherBitsAnother) {
+  const ArithmeticClasses gpu = self_test(testing::cuda_kernels_on_host());
+  const ArithmeticClasses reference = self_test(reference_kernels());
+  EXPECT_EQ(gpu.at(Precision::kFp32), reference.at(Precision::kFp32));
+  EXPECT_NE(gpu.at(Precision::kBf16), reference.at(Precision::kBf16));
+}
+
+// The reference rounds the same way then, so only the known answer shows it.
+TEST(SelfTest, IsFailedInAnotherRoundingMode) {
+  std::fesetround(FE_UPWARD);
+  const std::string verdict = error_of([] { self_test(reference_kernels()); });
+  std::fesetround(FE_TONEAREST);
+  EXPECT_THAT(verdict, HasSubstr("its answers in fp32 have the hash"));
 }
 
 // No input lies so near a ReLU's kink, or a rounding boundary, that a sound device could be turned away.

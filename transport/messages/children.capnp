@@ -147,6 +147,7 @@ struct Joined {
 
 struct Dropped {
   member @0 :Text;
+  fault @1 :Text;  # If it has computed wrongly, how. Then its worker must not serve the job again.
 }
 
 struct Trained {

@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-// Raise it in each release whose schemas differ from the last.
+// Raise it in each release whose schemas differ from the last, or whose job keys or cached samples do, since
+// messages carry the one and name the other.
 inline constexpr std::uint32_t kProtocolVersion = 6;
 
 inline constexpr std::size_t kMaxHeaderBytes = std::size_t{64} << 20;

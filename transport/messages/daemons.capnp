@@ -50,6 +50,7 @@ struct Registration $message {
   classes @8 :List(Text);  # Of its arithmetic, by precision.
   dialledHost @9 :Text;    # The coordinator's address as this worker has it, unless that is loopback.
   status @10 :WorkerStatus;
+  arithmetic @11 :UInt32;  # Its version, which must be the coordinator's.
 }
 
 struct Rejection $message {

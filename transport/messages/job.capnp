@@ -103,6 +103,7 @@ struct Pull $message {
   asker @2 :UInt32;
   ids @3 :List(Ids);  # By table, distinct.
   tablesOnly @4 :Bool;
+  toCheck @5 :Bool;  # For a Recompute. An asker beyond the owners is the coordinator.
 }
 
 struct Pulled $message {
@@ -112,6 +113,7 @@ struct Pulled $message {
   owner @2 :UInt32;
   dense @3 :List(Floats);  # By run of the owner's blocks.
   rows @4 :List(Floats);   # By table, in the order of the ids.
+  toCheck @5 :Bool;
 }
 
 struct Push $message {
@@ -145,6 +147,28 @@ struct Reduced $message {
   denseSquares @3 :ExactSum;
   tableSquares @4 :ExactSum;
   fingerprint @5 :Hash128;
+}
+
+struct Digest $message {
+  # Worker to coordinator, before its pushes for a step that is double-checked: a hash of all that they hold.
+  generation @0 :Generation;
+  step @1 :UInt64;
+  digest @2 :Hash128;
+}
+
+struct Recompute $message {
+  # Coordinator to worker: compute these lanes of a step that is reduced, and push nothing.
+  generation @0 :Generation;
+  step @1 :UInt64;
+  firstLane @2 :UInt32;
+  laneCount @3 :UInt32;
+}
+
+struct Recomputed $message {
+  # Worker to coordinator: the Digest that those lanes should have had.
+  generation @0 :Generation;
+  step @1 :UInt64;
+  digest @2 :Hash128;
 }
 
 struct Commit $message {

@@ -24,7 +24,7 @@ struct Hello $message {
   name @0 :Text;
   address @1 :Text;  # Where other members reach it, and what tells it from them.
   host @2 :Text;
-  build @3 :Text;  # It must be the coordinator's.
+  build @3 :Text;
   draining @4 :Bool;
 
   processor @5 :Text;      # Of a worker.
@@ -33,6 +33,8 @@ struct Hello $message {
 
   instance @8 :UInt64;  # Of a server: a random number for its process, which servers.json records.
   replicas @9 :UInt32;  # How many holders a server asks for each slot to have.
+
+  arithmetic @10 :UInt32;  # Its version, which must be the coordinator's.
 }
 
 struct Heartbeat $message {

@@ -4,6 +4,7 @@
 
 #include "data/sampling/sample_order.h"
 #include "devices/thread_pool.h"
+#include "store/gradient.h"
 
 namespace lockstep {
 namespace {
@@ -29,21 +30,20 @@ Batch read_lanes(const Workload& workload, std::uint64_t step, LaneSpan lanes) {
 }
 
 // These two let go of the answers' arrays as they copy them.
-Array<float> gathered_rows(const Workload& workload, std::vector<message::Pulled>& answers,
-                           std::size_t table) {
+Array<float> gathered_rows(const Workload& workload, PullAnswers& answers, std::size_t table) {
   std::vector<Array<float>> pieces;
   pieces.reserve(answers.size());
-  for (message::Pulled& answer : answers)
-    pieces.push_back(workload.received_from(answer.owner, std::exchange(answer.rows[table], {})));
+  for (auto& [owner, answer] : answers)
+    pieces.push_back(workload.received_from(owner, std::exchange(answer.rows[table], {})));
   return joined(workload.device(), pieces);
 }
 
-Array<float> gathered_dense(const Workload& workload, std::vector<message::Pulled>& answers) {
+Array<float> gathered_dense(const Workload& workload, PullAnswers& answers) {
   std::vector<DensePiece> pieces;
-  for (message::Pulled& answer : answers) {
+  for (auto& [owner, answer] : answers) {
     for (std::size_t run = 0; run < answer.dense.size(); ++run) {
-      pieces.push_back({workload.placement.runs(answer.owner)[run].first,
-                        workload.received_from(answer.owner, std::exchange(answer.dense[run], {}))});
+      pieces.push_back({workload.placement.runs(owner)[run].first,
+                        workload.received_from(owner, std::exchange(answer.dense[run], {}))});
     }
   }
   if (pieces.size() == 1) return pieces[0].values;
@@ -58,6 +58,26 @@ Array<float> gathered_dense(const Workload& workload, std::vector<message::Pulle
 Array<float> outgoing(const Workload& workload, std::uint32_t owner, const Array<float>& floats) {
   return workload.job.cluster.reduce == Reduce::kSharded ? workload.sent_to(owner, floats)
                                                          : workload.device().download(floats);
+}
+
+// Of one subtree. The bits of a NaN depend on the processor, so all that is not finite has one digest.
+Hash128 digest_of(const Workload& workload, const Array<float>& dense,
+                  const std::vector<message::Push>& pushes) {
+  const double loss = pushes[0].loss.value();
+  Hash128 digest = hash128(&loss, sizeof loss, pushes[0].first_lane);
+  bool is_finite = pushes[0].loss.finite;
+  const auto add = [&](const ParameterSlice& gradient) {
+    const GradientMeasures measures = measure_gradient(*workload.kernels, workload.layout(), gradient, true);
+    digest += measures.fingerprint;
+    is_finite = is_finite && measures.dense_squares.finite && measures.table_squares.finite;
+  };
+  add({{{0, dense}}});
+  for (const message::Push& push : pushes) {
+    const ParameterSlice tables{{}, push.gradient.tables};
+    const bool is_on_device = push.owner == workload.rank && workload.job.cluster.reduce == Reduce::kSharded;
+    add(is_on_device ? tables : uploaded(workload.device(), tables));
+  }
+  return is_finite ? digest : Hash128{};
 }
 
 // Cuts one subtree's dense gradient into each owner's strips, as the backward pass finishes it from the end.
@@ -109,6 +129,14 @@ class StripSender {
 
 }  // namespace
 
+message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, const PullAnswers& answers) {
+  message::Wait wait{message::Wait::For::kWeights, step, 0,
+                     static_cast<std::uint32_t>(workload.placement.owners() - 1)};
+  while (answers.contains(wait.first)) ++wait.first;
+  while (answers.contains(wait.last)) --wait.last;
+  return wait;
+}
+
 LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only)
     : step_(step), lanes_(lanes), tables_only_(tables_only) {
   const Batch batch = read_lanes(workload, step, lanes);
@@ -158,8 +186,8 @@ bool LaneWork::fits(const Workload& workload, const message::Pulled& answer) con
              });
 }
 
-LaneWork::Outcome LaneWork::compute(const Workload& workload, std::vector<message::Pulled> answers,
-                                    Array<float> dense, const Address<message::Push>& early) const {
+LaneWork::Outcome LaneWork::compute(const Workload& workload, PullAnswers answers, Array<float> dense,
+                                    const Address<message::Push>& early) const {
   std::vector<MeshStep::Table> tables;
   for (const TableSpec& table : workload.layout().tables) {
     tables.push_back({gathered_rows(workload, answers, tables.size()), groups_[table.source].index,
@@ -170,22 +198,26 @@ LaneWork::Outcome LaneWork::compute(const Workload& workload, std::vector<messag
 
   Outcome outcome{.sums = std::vector<Array<float>>(tables_only_ ? subtrees_.size() : 0)};
   std::vector<std::vector<message::Push>> by_subtree(subtrees_.size());
+  const bool is_checked = is_double_checked(workload.job, step_);
+  std::vector<Hash128> digests(subtrees_.size());
   const auto run_subtree = [&](std::size_t i) {
     const LaneSpan lanes = subtrees_[i].lanes;
     StripSender sender(workload, step_, lanes);
     Program::Finished finished;
-    if (workload.placement.owners() > 1 && !tables_only_)
+    if (workload.placement.owners() > 1 && !tables_only_ && !is_checked)
       finished = [&](const Array<float>& sum, std::size_t from) { sender.send_early(sum, from, early); };
     const Array<float> sum = mesh.gradient(lanes, finished);
     if (tables_only_) outcome.sums[i] = sum;
     by_subtree[i] = tables_only_ ? sender.blanks() : sender.rest(sum);
     add_tables_and_loss(workload, subtrees_[i], mesh, by_subtree[i]);
+    if (is_checked) digests[i] = digest_of(workload, sum, by_subtree[i]);
   };
   if (workload.kernels->has_one_stream()) {
     for (std::size_t i = 0; i < subtrees_.size(); ++i) run_subtree(i);
   } else {
     parallel_for(subtrees_.size(), run_subtree);
   }
+  for (const Hash128& digest : digests) outcome.digest += digest;
   for (std::vector<message::Push>& some : by_subtree)
     std::ranges::move(some, std::back_inserter(outcome.pushes));
   return outcome;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "actors/actor.h"
@@ -9,12 +10,18 @@
 
 namespace lockstep {
 
+using PullAnswers = std::map<std::uint32_t, message::Pulled>;  // By owner.
+
+// For the owners that have yet to answer. There is at least one.
+message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, const PullAnswers& answers);
+
 // One worker's lanes of one step: read and grouped ahead of time, then computed once the weights have come.
 class LaneWork {
  public:
   struct Outcome {
     std::vector<message::Push> pushes;  // The last for each subtree and owner.
     std::vector<Array<float>> sums;     // By subtree: the dense gradients that the pushes leave out.
+    Hash128 digest;                     // Of all of it, in a step that is double-checked.
   };
 
   // With `tables_only`, dense weights and gradients travel by other means.
@@ -26,9 +33,9 @@ class LaneWork {
   // Whether this is the size of answer that pull_from() asked for.
   bool fits(const Workload& workload, const message::Pulled& answer) const;
 
-  // Takes each owner's answer, by rank, and the dense weights if the answers lack them. Large strips go to
-  // `early`, from any thread, as soon as they are final.
-  Outcome compute(const Workload& workload, std::vector<message::Pulled> answers, Array<float> dense,
+  // Takes each owner's answer, and the dense weights if the answers lack them. Large strips go to
+  // `early`, from any thread, as soon as they are final, unless the step is double-checked.
+  Outcome compute(const Workload& workload, PullAnswers answers, Array<float> dense,
                   const Address<message::Push>& early) const;
 
  private:

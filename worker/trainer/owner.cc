@@ -65,10 +65,12 @@ void Owner::lend_weights() {
 }
 
 void Owner::on(message::Pull pull) {
-  expect(pull.asker < workload_->placement.owners() && pull.ids.size() == workload_->layout().tables.size(),
+  expect(pull.asker < workload_->placement.owners() + (pull.to_check ? 1 : 0) &&
+             pull.ids.size() == workload_->layout().tables.size(),
          "a pull that does not fit the job");
   if (pull.step < step_) return;
   if (pull.step - step_ <= workload_->lookahead.window) return serve(std::move(pull));
+  expect(!pull.to_check, "a pull to check a step that is not reduced");
   expect(pull.step - step_ <= 2 * workload_->lookahead.loading, "a pull for a distant step");
   const std::pair key(pull.step, pull.asker);
   early_pulls_.emplace(key, std::move(pull));
@@ -81,7 +83,7 @@ void Owner::serve(message::Pull pull) {
   const std::size_t age = staleness.async ? 0 : step_ - (pull.step - std::min(pull.step, staleness.steps));
   offload(engine_.owning(), [workload = workload_, state = state_, age, pull = std::move(pull)] {
     Shard& shard = *state->shard();
-    message::Pulled answer{pull.generation, pull.step, workload->rank};
+    message::Pulled answer{pull.generation, pull.step, workload->rank, {}, {}, pull.to_check};
     for (const tables::DenseRange run : workload->placement.runs(workload->rank)) {
       if (!pull.tables_only)
         answer.dense.push_back(workload->sent_to(pull.asker, shard.dense_weights(run, age)));
@@ -95,6 +97,9 @@ void Owner::serve(message::Pull pull) {
 }
 
 void Owner::on(Answered answered) {
+  if (answered.asker == workload_->placement.owners())
+    return outbox_.to_coordinator(std::move(answered.answer));
+  if (answered.answer.to_check) return outbox_.to_member(answered.asker, std::move(answered.answer));
   const std::uint64_t step = answered.answer.step;
   served_ = {step, (served_.step == step ? served_.pulls : 0) + 1};
   outbox_.to_member(answered.asker, std::move(answered.answer));

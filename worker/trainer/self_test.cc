@@ -6,6 +6,7 @@
 
 #include "base/numeric/philox.h"
 #include "devices/thread_pool.h"
+#include "job/job.h"
 #include "ops/layers/build_model.h"
 #include "ops/model/program.h"
 #include "store/gradient.h"
@@ -19,9 +20,9 @@ constexpr std::size_t kTestLanes = 8;
 constexpr std::size_t kTestSteps = 3;
 constexpr std::uint64_t kTestSeed = 1;
 
-// The relative error that a gradient may have. In tf32 and bf16, rounding alone moves a few values across a
+// The relative error that a gradient may have in tf32 and bf16. Rounding alone moves a few values across a
 // ReLU's kink, and each of those moves a gradient by some percent.
-double tolerance_of(Precision precision) { return precision == Precision::kFp32 ? 1e-4 : 0.15; }
+constexpr double kTolerance = 0.15;
 
 struct TestModel {
   const char* name = "";
@@ -44,7 +45,7 @@ TestModel click_model() {
            {"features", "concat", {"dots", "pairs"}},
            {"hidden.0", "linear", {}, {{"width", 16}}},
            {"relu.0", "relu"},
-           {"hidden.1", "linear", {}, {{"width", 96}}},  // Wide enough for a CPU to skip the ReLU's zeros.
+           {"hidden.1", "linear", {}, {{"width", 40}}},
            {"relu.1", "relu"},
            {"dropout", "dropout", {}, {{"rate", 0.25}}},
            {"score", "linear", {}, {{"width", 1}}}}};
@@ -71,8 +72,8 @@ TestModel language_model() {
             {{"width", 16}, {"each", true}, {"tie", std::string("tokens")}, {"bias", false}}}}};
 }
 
-// On a CPU, the order of a long sum depends on the width of the vectors and on how oneDNN cuts up a product,
-// and the models above have no sum that is long enough to show it. These have one along every dimension.
+// The models above have no sum that is long enough to show how a device cuts it up. These have one along
+// every dimension.
 std::vector<TestModel> models_with_long_sums() {
   constexpr std::int64_t kDeep = 1100;
   constexpr std::int64_t kVector = 88;
@@ -86,6 +87,8 @@ std::vector<TestModel> models_with_long_sums() {
             {"vectors", "concat", {"rows", "numbers"}},
             {"dots", "dots", {"vectors"}},
             {"hidden", "linear", {}, {{"width", kDeep}}},
+            {"relu", "relu"},
+            {"narrow", "linear", {}, {{"width", 136}}},  // Wide enough for a CPU to skip the ReLU's zeros.
             {"score", "linear", {}, {{"width", kNarrow}}}},
            1},
           {"tall model",
@@ -136,7 +139,7 @@ void expect_same_bits(const Answers& found, const Answers& expected, const char*
   }
 }
 
-void expect_near(const Answers& found, const Answers& reference, double tolerance) {
+void expect_near(const Answers& found, const Answers& reference) {
   for (std::size_t i = 0; i < found.size(); ++i) {
     double errors = 0;
     double squares = 0;
@@ -146,10 +149,10 @@ void expect_near(const Answers& found, const Answers& reference, double toleranc
       squares += wanted * wanted;
     }
     const double error = std::sqrt(errors / squares);
-    if (std::isnan(error) || error > tolerance) {
+    if (std::isnan(error) || error > kTolerance) {
       throw bad_input({},
                       fmt::format("{} is off the reference's by {:.2g} of its size, where {:g} is allowed",
-                                  found[i].first, error, tolerance));
+                                  found[i].first, error, kTolerance));
     }
   }
 }
@@ -278,8 +281,9 @@ void test_training(const TestModel& model, const std::shared_ptr<Kernels>& kerne
     try {
       const Learner::Step computed = device.compute(step, kTestLanes);
       const Answers answers = device.answers_in(computed);
-      expect_near(answers, reference.answers_in(reference.compute(step, kTestLanes)),
-                  tolerance_of(precision));
+      const Answers expected = reference.answers_in(reference.compute(step, kTestLanes));
+      precision == Precision::kFp32 ? expect_same_bits(answers, expected, "the reference's")
+                                    : expect_near(answers, expected);
       expect_same_bits(device.answers_in(device.compute(step, 1)), answers, "its own over 8 lanes at once");
       expect_same_bits(device.apply(computed.gradient, step), reference.apply(computed.gradient, step),
                        "the reference's");
@@ -339,19 +343,23 @@ ArithmeticClasses self_test(const std::shared_ptr<Kernels>& kernels) {
         continue;
       }
       Hasher hasher;
-      hasher.add(kernels->library());
+      const bool is_exact = precision == Precision::kFp32;
+      if (!is_exact) hasher.add(kernels->library());
       // No job has these models' shapes, and their caches would be a quarter of a small worker's memory.
       for (const TestModel& model : {click_model(), language_model()}) {
         test_training(model, kernels, precision, hasher);
         kernels->empty_caches();
       }
-      // A GPU's long sums are settled by what library() names.
+      // In tf32 and bf16, a GPU's long sums are settled by what library() names.
       for (const TestModel& model :
-           kernels->has_one_stream() ? std::vector<TestModel>() : models_with_long_sums()) {
+           !is_exact && kernels->has_one_stream() ? std::vector<TestModel>() : models_with_long_sums()) {
         measure_long_sums(model, kernels, precision, hasher);
         kernels->empty_caches();
       }
       classes[precision] = fmt::format("{:016x}", hasher.digest().low);
+      if (is_exact && classes[precision] != kFp32Class)
+        throw bad_input({}, fmt::format("its answers in fp32 have the hash {}, and should have {}",
+                                        classes[precision], kFp32Class));
     }
     if (kernels->sorts_ids_from() != SIZE_MAX) test_sorting(*kernels);
   });

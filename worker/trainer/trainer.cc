@@ -110,14 +110,12 @@ void Trainer::on(DenseFloats weights) {
 
 void Trainer::compute_if_ready(Step& step) {
   if (step.answers.size() < workload_->placement.owners() || (exchange_ && step.dense.empty())) return;
-  std::vector<message::Pulled> answers;
-  answers.reserve(step.answers.size());
-  for (auto& [rank, each] : std::exchange(step.answers, {})) answers.push_back(std::move(each));
   account();
   step.computing = true;
   if (computing_++ == 0) computing_since_ = runtime().now();
   offload(engine_.computing(), [workload = workload_, work = step.work, early = address<message::Push>(),
-                                answers = std::move(answers), dense = std::move(step.dense)]() mutable {
+                                answers = std::exchange(step.answers, {}),
+                                dense = std::move(step.dense)]() mutable {
     return Computed{work->step(), work->compute(*workload, std::move(answers), std::move(dense), early)};
   });
 }
@@ -135,6 +133,8 @@ void Trainer::on(Computed computed) {
   pace_ = {pace_.steps + 1, pace_.lanes + steps_.at(computed.step).work->lanes().count,
            pace_.seconds + seconds(now - std::exchange(computing_since_, now))};
   steps_.erase(computed.step);
+  if (is_double_checked(workload_->job, computed.step))
+    outbox_.to_coordinator(message::Digest{workload_->generation, computed.step, computed.outcome.digest});
   if (exchange_) exchange_({{computed.step, std::move(computed.outcome.sums)}});
   std::vector<message::Push>& pushes = computed.outcome.pushes;
   const bool to_owners = workload_->job.cluster.reduce == Reduce::kSharded;
@@ -147,11 +147,7 @@ void Trainer::on(Computed computed) {
 message::Wait Trainer::wait() const {
   for (const auto& [number, step] : steps_) {
     if (!step.pulled || step.computing || step.answers.size() == workload_->placement.owners()) continue;
-    message::Wait wait{message::Wait::For::kWeights, number, 0,
-                       static_cast<std::uint32_t>(workload_->placement.owners() - 1)};
-    while (step.answers.contains(wait.first)) ++wait.first;
-    while (step.answers.contains(wait.last)) --wait.last;
-    return wait;
+    return wait_for_weights(*workload_, number, step.answers);
   }
   return {};
 }

@@ -55,8 +55,8 @@ class Trainer : public Actor<Trainer> {
     std::shared_ptr<const LaneWork> work;  // Once it is read.
     bool pulled = false;
     bool computing = false;
-    std::map<std::uint32_t, message::Pulled> answers;  // By owner.
-    Array<float> dense;                                // From the exchange.
+    PullAnswers answers;
+    Array<float> dense;  // From the exchange.
   };
 
   // Call it before whatever may change what the worker is doing.

@@ -49,6 +49,16 @@ inline bool has_fingerprint(const Job& job, std::uint64_t step) {
   return job.cluster.device != DeviceChoice::kCuda || (step + 1) % kStepsApartOnGpu == 0;
 }
 
+// How many of the first `steps` have their lanes computed twice. None do in a job whose bits may vary.
+inline std::uint64_t double_checks_in(const Job& job, std::uint64_t steps) {
+  const bool repeats =
+      !job.train.staleness.async && (job.train.precision == Precision::kFp32 || !job.cluster.mixed);
+  return repeats ? static_cast<std::uint64_t>(static_cast<double>(steps) * job.cluster.double_check) : 0;
+}
+inline bool is_double_checked(const Job& job, std::uint64_t step) {
+  return double_checks_in(job, step + 1) > double_checks_in(job, step);
+}
+
 // The pieces end to end, on their device. A single piece is not copied.
 Array<float> joined(Device& device, const std::vector<Array<float>>& pieces);
 

@@ -6,109 +6,121 @@
 #define LOCKSTEP_OPS_CPU_ATTENTION_INL_H
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
-
-#include <cmath>
-#include <limits>
+#include <algorithm>
 
 #include "base/bytes.h"
-#include "ops/kernels/cpu/functions-inl.h"
+#include "ops/kernels/cpu/block-inl.h"
 #include "ops/kernels/sequence_kernels.h"
 
 // Attention for one head of one place, a tile of scores at a time. A tile has a row for each key and a column
-// for each query, so a softmax runs down the columns and never adds across a vector. The products are our own
-// because a library call on a tile costs half as much again as its arithmetic.
+// for each query, so a softmax runs down the columns and never adds across a vector.
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-constexpr std::size_t kTile = 64;
-constexpr std::size_t kStripRows = 4;
-constexpr std::size_t kStripVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+constexpr std::size_t kTile = kernel::kKeysAtOnce;
+static_assert(kernel::kMaxHeadDim <= kernel::kBlockDepth && kTile % kPanelWidth == 0);
 
-// The left side of a product. It is read an element at a time, so a transpose is as quick.
-struct Left {
-  const float* data;
-  std::size_t row_step;
-  std::size_t depth_step;
-};
-
-inline Left plain(ConstMatrix matrix) { return {matrix.data, matrix.stride, 1}; }
-inline Left turned(ConstMatrix matrix) { return {matrix.data, 1, matrix.stride}; }
-
-enum class Store : std::uint8_t { kOverwrite, kAdd };
-
-template <std::size_t kVectors>
-HWY_NOINLINE void multiply_strip(Left left, ConstMatrix right, Matrix result, Store store) {
-  for (std::size_t row = 0; row < result.rows; row += kStripRows) {
-    Vector sums[kStripRows][kVectors];
-    HWY_UNROLL(16)
-    for (std::size_t i = 0; i < kStripRows * kVectors; ++i) {
-      const float* from = result.row(row + i / kVectors) + i % kVectors * kWidth;
-      sums[i / kVectors][i % kVectors] = store == Store::kAdd ? hn::Load(Floats(), from) : zeros();
-    }
-    const float* factors = left.data + row * left.row_step;
-    for (std::size_t k = 0; k < right.rows; ++k, factors += left.depth_step) {
-      Vector shared[kVectors];
-      HWY_UNROLL(4)
-      for (std::size_t v = 0; v < kVectors; ++v) shared[v] = hn::Load(Floats(), right.row(k) + v * kWidth);
-      HWY_UNROLL(4)
-      for (std::size_t i = 0; i < kStripRows; ++i) {
-        const Vector factor = splat(factors[i * left.row_step]);
-        HWY_UNROLL(4)
-        for (std::size_t v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(factor, shared[v], sums[i][v]);
-      }
-    }
-    HWY_UNROLL(16)
-    for (std::size_t i = 0; i < kStripRows * kVectors; ++i)
-      hn::Store(sums[i / kVectors][i % kVectors], Floats(),
-                result.row(row + i / kVectors) + i % kVectors * kWidth);
-  }
-}
-
-// It works in whole strips and vectors, so all three need padding.
-template <std::size_t kVectors = kStripVectors>
-HWY_INLINE void multiply(Left left, ConstMatrix right, Matrix result, Store store, std::size_t column = 0) {
-  for (; column + (kVectors - 1) * kWidth < result.width; column += kVectors * kWidth)
-    multiply_strip<kVectors>(left, right.columns(column, 0), result.columns(column, 0), store);
-  if constexpr (kVectors > 1) multiply<kVectors / 2>(left, right, result, store, column);
-}
-
-// An aligned matrix with whole cache lines of padding below and beside it.
+// An aligned matrix whose rows are padded to whole cache lines.
 class Padded {
  public:
   Padded(std::size_t rows, std::size_t width)
-      : stride_(round_up(width, kLine)), room_(Array<float>::allocate(round_up(rows, kLine) * stride_)) {}
+      : stride_(round_up(width, kLine)), room_(Array<float>::allocate(rows * stride_)) {}
 
-  Matrix view(std::size_t first, std::size_t rows, std::size_t width) const {
-    return {room_.data() + first * stride_, rows, width, stride_};
-  }
+  Matrix view(std::size_t rows, std::size_t width) const { return {room_.data(), rows, width, stride_}; }
 
-  // Copies `source` times `scale` to the corner, and zeroes the padding that products read.
-  Matrix hold(ConstMatrix source, float scale = 1) const {
+  // Copies the source to the corner, and zeroes the padding that products read.
+  Matrix hold(ConstMatrix source) {
     constexpr std::size_t kRowsAhead = 8;
-    const Matrix copy = view(0, source.rows, source.width);
+    const Matrix copy = view(source.rows, source.width);
+    Vector sum = zeros();
     for (std::size_t r = 0; r < source.rows; ++r) {
       if (r + kRowsAhead < source.rows) prefetch_row(source.row(r + kRowsAhead), source.width);
+      Vector of_row = zeros();
       across(source.width, [&](auto at) {
-        Whole{at.column}.store(hn::Mul(at.load(source.row(r)), splat(scale)), copy.row(r));
+        const Vector values = at.load(source.row(r));
+        Whole{at.column}.store(values, copy.row(r));
+        of_row = hn::Add(of_row, values);
       });
+      sum = hn::Add(sum, of_row);
     }
-    clear_row(copy.row(source.rows), (round_up(source.rows, kStripRows) - source.rows) * stride_);
+    is_finite_ = hn::AllTrue(Floats(), hn::IsFinite(sum));
     return copy;
   }
 
   Matrix hold_turned(ConstMatrix source) const {
-    transpose_padded(source, room_.data(), stride_);
-    return view(0, source.width, source.rows);
+    transpose(source, room_.data(), stride_);
+    return view(source.width, source.rows);
   }
+
+  // Of what it holds. A sum that overflows makes it false too, which only costs time.
+  bool is_finite() const { return is_finite_; }
 
  private:
   std::size_t stride_;
   Array<float> room_;
+  bool is_finite_ = false;
 };
 
-HWY_INLINE void scale_row(const float* from, float scale, float* to, std::size_t width) {
-  across(width, [&](auto at) { at.store(hn::Mul(at.load(from), splat(scale)), to); });
+// A tile on the diagonal of a causal head hides the keys below it. Its products go a stair at a time, and
+// leave out most of what is hidden. Those terms are zero times a number, so they count if it is not finite.
+class Stairs {
+ public:
+  explicit Stairs(bool leaves_out) : height_(leaves_out ? kLine : kTile) {}
+
+  // How many keys the queries up to those of a vector need.
+  std::size_t keys_for(std::size_t query, std::size_t keys) const {
+    return std::min(round_up(query + 1, height_), keys);
+  }
+
+  // tile = by_key turned_queries.
+  void multiply_into(Matrix tile, ConstMatrix by_key, ConstMatrix turned_queries) const {
+    for_each(tile.rows, [&](Range keys) {
+      const Range queries{keys.begin, round_up(tile.width, kWidth)};
+      multiply_block({plain(by_key.row_range(keys.begin, keys.end)),
+                      {turned_queries.data + queries.begin, turned_queries.stride},
+                      by_key.width,
+                      cut(tile, keys, queries)});
+    });
+  }
+
+  // by_key += tile by_query.
+  void add_over_queries(ConstMatrix tile, ConstMatrix by_query, Matrix by_key, bool is_first) const {
+    for_each(tile.rows, [&](Range keys) {
+      const Range queries{keys.begin, tile.width};
+      add(plain(cut(tile, keys, queries)), by_query.row_range(queries.begin, queries.end),
+          by_key.row_range(keys.begin, keys.end), is_first);
+    });
+  }
+
+  // by_query += tile^T by_key.
+  void add_over_keys(ConstMatrix tile, ConstMatrix by_key, Matrix by_query, bool is_first) const {
+    for_each(tile.width, [&](Range queries) {
+      add(turned(tile.columns(queries.begin, queries.size())),
+          by_key.row_range(0, keys_for(queries.begin, tile.rows)),
+          by_query.row_range(queries.begin, queries.end), is_first);
+    });
+  }
+
+ private:
+  template <class Body>
+  void for_each(std::size_t count, const Body& body) const {
+    for (std::size_t first = 0; first < count; first += height_) body(Range{0, count}.piece(first, height_));
+  }
+
+  static void add(Left left, ConstMatrix right, Matrix sums, bool is_first) {
+    multiply_block({left,
+                    {right.data, right.stride},
+                    right.rows,
+                    sums.columns(0, round_up(sums.width, kWidth)),
+                    is_first ? Join::kFirst : Join::kContinue});
+  }
+
+  std::size_t height_;
+};
+
+// Adding +0 turns -0 into +0, so that what Stairs leaves out can change no bit.
+HWY_INLINE void write_row(const float* from, float scale, float* to, std::size_t width) {
+  across(width, [&](auto at) { at.store(hn::Add(hn::Mul(at.load(from), splat(scale)), zeros()), to); });
 }
 
 // What the forward and backward passes share.
@@ -128,7 +140,6 @@ class Head {
         values_(values_room_.hold(part(qkv, 2))) {}
 
   std::size_t dim() const { return shape_.head_dim; }
-  float scale() const { return 1 / std::sqrt(static_cast<float>(dim())); }
 
   // This head's share of a matrix, or of one of its thirds.
   template <class View>
@@ -148,10 +159,10 @@ class Head {
   ConstMatrix keys(std::size_t first) const { return tile_of(keys_, first); }
   ConstMatrix values(std::size_t first) const { return tile_of(values_, first); }
 
-  // Turns to the tile of queries from `first`, and returns them, scaled.
+  // Turns to the tile of queries from `first`, and returns them.
   ConstMatrix aim_at(std::size_t first) {
     first_query_ = first;
-    const ConstMatrix queries = queries_room_.hold(tile_of(part(qkv_), first), scale());
+    const ConstMatrix queries = queries_room_.hold(tile_of(part(qkv_), first));
     turned_queries_ = turned_room_.hold_turned(queries);
     return queries;
   }
@@ -159,15 +170,25 @@ class Head {
     return shape_.causal ? first_query_ + turned_queries_.width : shape_.positions;
   }
 
-  // Against the tile of keys from `first`. What a query may not see is minus infinity.
-  Matrix scores(std::size_t first) const {
-    const Matrix scores = scores_room_.view(0, keys(first).rows, turned_queries_.width);
-    multiply(plain(keys(first)), turned_queries_, scores, Store::kOverwrite);
-    if (!shape_.causal || first != first_query_) return scores;
-    const Vector hidden = splat(-std::numeric_limits<float>::infinity());
-    for (std::size_t key = 1; key < scores.rows; ++key)
-      across(key, [&](auto at) { at.store(hidden, scores.row(key)); });
+  // These are of the tile of keys from `first`.
+  bool hides_some(std::size_t first) const { return shape_.causal && first == first_query_; }
+  bool may_leave_out(std::size_t first) const {
+    return hides_some(first) && keys_room_.is_finite() && values_room_.is_finite() &&
+           queries_room_.is_finite();
+  }
+  // Not yet scaled.
+  Matrix scores(std::size_t first, Stairs stairs) const {
+    const Matrix scores = scores_room_.view(keys(first).rows, turned_queries_.width);
+    stairs.multiply_into(scores, keys(first), turned_queries_);
     return scores;
+  }
+  void hide(Matrix tile, std::size_t first, Stairs stairs, float value) const {
+    for (Whole at{0}; hides_some(first) && at.column < tile.width; at.column += kWidth) {
+      for (std::size_t key = at.column + 1, end = stairs.keys_for(at.column, tile.rows); key < end; ++key) {
+        const auto hidden = hn::FirstN(Floats(), HWY_MIN(key - at.column, kWidth));
+        at.store(hn::IfThenElse(hidden, splat(value), at.load(tile.row(key))), tile.row(key));
+      }
+    }
   }
 
  private:
@@ -192,22 +213,24 @@ struct RunningSoftmax {
   HWY_ALIGN float total[kTile];
   HWY_ALIGN float fade[kTile];  // What the earlier keys' sums are worth against the new `largest`.
 
-  // Replaces the scores with their exponentials.
-  void take(Matrix scores, bool first) {
+  // Replaces the scores with their shares.
+  void take(Matrix scores, float scale, Stairs stairs, bool is_first) {
     for (Whole at{0}; at.column < scores.width; at.column += kWidth) {
-      const Vector before = at.load(first ? scores.data : largest);
-      Vector most = before;
-      for (std::size_t key = 0; key < scores.rows; ++key) most = hn::Max(most, at.load(scores.row(key)));
-      const Vector faded = quick_exp(hn::Sub(before, most));
-      Vector sum = first ? zeros() : hn::Mul(at.load(total), faded);
-      for (std::size_t key = 0; key < scores.rows; ++key) {
-        const Vector share = quick_exp(hn::Sub(at.load(scores.row(key)), most));
-        at.store(share, scores.row(key));
-        sum = hn::Add(sum, share);
+      const std::size_t keys = stairs.keys_for(at.column, scores.rows);
+      const Real before = is_first ? splat(-INFINITY) : at.load(largest);
+      Vector unscaled = splat(-INFINITY);
+      for (std::size_t key = 0; key < keys; ++key) unscaled = hn::Max(unscaled, at.load(scores.row(key)));
+      const Real most = hn::Max(before.vector, hn::Mul(unscaled, splat(scale)));
+      const Real faded = decay(before - most);
+      Real sum = is_first ? Real(0.0F) : Real(at.load(total)) * faded;
+      for (std::size_t key = 0; key < keys; ++key) {
+        const Real share = decay(Real(at.load(scores.row(key))) * scale - most);
+        at.store(share.vector, scores.row(key));
+        sum = sum + share;
       }
-      at.store(most, largest);
-      at.store(sum, total);
-      at.store(faded, fade);
+      at.store(most.vector, largest);
+      at.store(sum.vector, total);
+      at.store(faded.vector, fade);
     }
   }
 };
@@ -217,26 +240,48 @@ inline void attention(const kernel::Attention& args, std::size_t place, std::siz
   const Padded sums_room(kTile, head.dim());
   RunningSoftmax softmax;
   for (std::size_t first = 0; first < args.shape.positions; first += kTile) {
-    const Matrix sums = sums_room.view(0, head.aim_at(first).rows, head.dim());
+    const Matrix sums = sums_room.view(head.aim_at(first).rows, head.dim());
     for (std::size_t key = 0; key < head.keys_end(); key += kTile) {
-      const Matrix shares = head.scores(key);
-      softmax.take(shares, key == 0);
-      for (std::size_t q = 0; key > 0 && q < sums.rows; ++q)
-        scale_row(sums.row(q), softmax.fade[q], sums.row(q), sums.width);
-      multiply(turned(shares), head.values(key), sums, key == 0 ? Store::kOverwrite : Store::kAdd);
+      const Stairs stairs(head.may_leave_out(key));
+      const Matrix shares = head.scores(key, stairs);
+      head.hide(shares, key, stairs, -INFINITY);
+      softmax.take(shares, args.shape.scale(), stairs, key == 0);
+      for (std::size_t q = 0; key > 0 && q < sums.rows; ++q) {
+        const Vector fade = splat(softmax.fade[q]);
+        across(sums.width, [&, row = sums.row(q)](auto at) { at.store(hn::Mul(at.load(row), fade), row); });
+      }
+      stairs.add_over_keys(shares, head.values(key), sums, key == 0);
     }
     for (Whole at{0}; at.column < sums.rows; at.column += kWidth) {
-      const Vector total = at.load(softmax.total);
-      const Vector log_sum = hn::Add(at.load(softmax.largest), hn::CallLog(Floats(), total));
-      at.store(hn::IfThenElse(hn::IsNaN(total), total, log_sum), softmax.largest);
-      at.store(hn::Div(splat(1), total), softmax.total);
+      const Real total = at.load(softmax.total);
+      at.store((Real(at.load(softmax.largest)) + logarithm(total)).vector, softmax.largest);
+      at.store((1.0F / total).vector, softmax.total);
     }
     for (std::size_t q = 0; q < sums.rows; ++q) {
-      scale_row(sums.row(q), softmax.total[q], head.part(args.y).row(first + q), sums.width);
+      write_row(sums.row(q), softmax.total[q], head.part(args.y).row(first + q), sums.width);
       head.column(args.log_sums)(first + q, 0) = softmax.largest[q];
     }
   }
 }
+
+// What the backward pass keeps of each query of a tile.
+struct FinishedSoftmax {
+  HWY_ALIGN float log_sums[kTile] = {};
+  HWY_ALIGN float mean_dshares[kTile] = {};
+
+  // Turns scores into shares, and the shares' gradient into the scores'.
+  void differentiate(Matrix scores, Matrix gradient, float scale, Stairs stairs) const {
+    for (Whole at{0}; at.column < scores.width; at.column += kWidth) {
+      const Real log_sum = at.load(log_sums);
+      const Real mean = at.load(mean_dshares);
+      for (std::size_t key = 0, end = stairs.keys_for(at.column, scores.rows); key < end; ++key) {
+        const Real share = decay(Real(at.load(scores.row(key))) * scale - log_sum);
+        at.store(share.vector, scores.row(key));
+        at.store((share * (Real(at.load(gradient.row(key))) - mean) * scale).vector, gradient.row(key));
+      }
+    }
+  }
+};
 
 inline void attention_backward(const kernel::AttentionBackward& args, std::size_t place, std::size_t number) {
   Head head(args.shape, args.qkv, place, number);
@@ -245,48 +290,44 @@ inline void attention_backward(const kernel::AttentionBackward& args, std::size_
   const Padded dkeys_room(positions, dim);
   const Padded dvalues_room(positions, dim);
   const Padded dqueries_room(kTile, dim);
-  const Padded dy_room(kTile, dim);
+  Padded dy_room(kTile, dim);
   const Padded turned_room(dim, kTile);
   const Padded dscores_room(kTile, kTile);
-  const Matrix dkeys = dkeys_room.view(0, positions, dim);
-  const Matrix dvalues = dvalues_room.view(0, positions, dim);
+  const Matrix dkeys = dkeys_room.view(positions, dim);
+  const Matrix dvalues = dvalues_room.view(positions, dim);
 
   for (std::size_t first = 0; first < positions; first += kTile) {
     const ConstMatrix queries = head.aim_at(first);
     const ConstMatrix dy = dy_room.hold(Head::tile_of(head.part(args.dy), first));
     const ConstMatrix turned_dy = turned_room.hold_turned(dy);
-    const Matrix dqueries = dqueries_room.view(0, queries.rows, dim);
-    HWY_ALIGN float log_sums[kTile] = {};
-    HWY_ALIGN float mean_dshares[kTile] = {};
+    const Matrix dqueries = dqueries_room.view(queries.rows, dim);
+    FinishedSoftmax softmax;
     for (std::size_t q = 0; q < queries.rows; ++q) {
       const float* y = head.part(args.y).row(first + q);
-      Vector dot = zeros();
-      across(dim, [&](auto at) { dot = hn::MulAdd(at.load(dy.row(q)), at.load(y), dot); });
-      mean_dshares[q] = hn::ReduceSum(Floats(), dot);
-      log_sums[q] = head.column(args.log_sums)(first + q, 0);
+      prefetch_row(head.part(args.y).row(std::min(first + q + 8, positions - 1)), dim);
+      softmax.mean_dshares[q] =
+          row_sum(dim, [&](auto at) { return hn::Mul(at.load(dy.row(q)), at.load(y)); });
+      softmax.log_sums[q] = head.column(args.log_sums)(first + q, 0);
     }
     for (std::size_t key = 0; key < head.keys_end(); key += kTile) {
-      const Matrix shares = head.scores(key);
-      const Matrix dscores = dscores_room.view(0, shares.rows, shares.width);
-      multiply(plain(head.values(key)), turned_dy, dscores, Store::kOverwrite);
-      for (std::size_t k = 0; k < shares.rows; ++k) {
-        for (Whole at{0}; at.column < shares.width; at.column += kWidth) {
-          const Vector share = quick_exp(hn::Sub(at.load(shares.row(k)), at.load(log_sums)));
-          at.store(share, shares.row(k));
-          at.store(hn::Mul(share, hn::Sub(at.load(dscores.row(k)), at.load(mean_dshares))), dscores.row(k));
-        }
-      }
-      const Store store = first == (args.shape.causal ? key : 0) ? Store::kOverwrite : Store::kAdd;
-      multiply(plain(shares), dy, Head::tile_of(dvalues, key), store);
-      multiply(plain(dscores), queries, Head::tile_of(dkeys, key), store);
-      multiply(turned(dscores), head.keys(key), dqueries, key == 0 ? Store::kOverwrite : Store::kAdd);
+      const Stairs stairs(head.may_leave_out(key) && dy_room.is_finite());
+      const Matrix shares = head.scores(key, stairs);
+      const Matrix dscores = dscores_room.view(shares.rows, shares.width);
+      stairs.multiply_into(dscores, head.values(key), turned_dy);
+      softmax.differentiate(shares, dscores, args.shape.scale(), stairs);
+      head.hide(shares, key, stairs, 0);
+      head.hide(dscores, key, stairs, 0);
+      const bool is_first = first == (args.shape.causal ? key : 0);
+      stairs.add_over_queries(shares, dy, Head::tile_of(dvalues, key), is_first);
+      stairs.add_over_queries(dscores, queries, Head::tile_of(dkeys, key), is_first);
+      stairs.add_over_keys(dscores, head.keys(key), dqueries, key == 0);
     }
     for (std::size_t q = 0; q < queries.rows; ++q)
-      scale_row(dqueries.row(q), head.scale(), head.part(args.dqkv).row(first + q), dim);
+      write_row(dqueries.row(q), 1, head.part(args.dqkv).row(first + q), dim);
   }
   for (std::size_t key = 0; key < positions; ++key) {
-    copy_row(dkeys.row(key), head.part(args.dqkv, 1).row(key), dim);
-    copy_row(dvalues.row(key), head.part(args.dqkv, 2).row(key), dim);
+    write_row(dkeys.row(key), 1, head.part(args.dqkv, 1).row(key), dim);
+    write_row(dvalues.row(key), 1, head.part(args.dqkv, 2).row(key), dim);
   }
 }
 

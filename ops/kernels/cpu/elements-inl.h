@@ -21,16 +21,13 @@ using Halves = hn::Rebind<std::uint16_t, Floats>;
 template <class T>
 constexpr bool kConvertsOneByOne = std::is_same_v<T, hwy::float16_t> && HWY_TARGET > HWY_AVX2;
 
-HWY_INLINE std::size_t count_of(Whole /*at*/) { return kWidth; }
-HWY_INLINE std::size_t count_of(Tail at) { return at.count; }
-
 template <class T, class At>
 HWY_INLINE Vector load(const T* row, At at) {
   if constexpr (std::is_same_v<T, float>) {
     return at.load(row);
   } else if constexpr (kConvertsOneByOne<T>) {
     float values[kWidth] = {};
-    for (std::size_t i = 0; i < count_of(at); ++i)
+    for (std::size_t i = 0; i < at.size(); ++i)
       values[i] = kernel::from_float16(reinterpret_cast<const std::uint16_t*>(row)[at.column + i]);
     return hn::LoadU(Floats(), values);
   } else {
@@ -51,7 +48,7 @@ HWY_INLINE void store(Vector value, T* row, At at) {
   } else if constexpr (kConvertsOneByOne<T>) {
     float values[kWidth];
     hn::StoreU(value, Floats(), values);
-    for (std::size_t i = 0; i < count_of(at); ++i)
+    for (std::size_t i = 0; i < at.size(); ++i)
       reinterpret_cast<std::uint16_t*>(row)[at.column + i] = kernel::to_float16(values[i]);
   } else {
     auto* to = reinterpret_cast<std::uint16_t*>(row) + at.column;

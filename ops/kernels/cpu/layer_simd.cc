@@ -8,19 +8,29 @@
 #include "ops/kernels/cpu/elementwise-inl.h"
 #include "ops/kernels/cpu/interaction-inl.h"
 #include "ops/kernels/cpu/lookup-inl.h"
+#include "ops/kernels/cpu/loss-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
 const LayerLoops* layer_table() {
-  static constexpr LayerLoops kLoops{map,           map_backward,
-                                     combine,       select,
-                                     dropout,       gather,
-                                     take,          take_backward,
-                                     pool_vectors,  pool_vectors_backward,
-                                     scale_vectors, scale_vectors_backward,
-                                     loss,          activate,
-                                     mask_and_add,  round_to_bf16};
+  static constexpr LayerLoops kLoops{map,
+                                     map_backward,
+                                     combine,
+                                     select,
+                                     dropout,
+                                     gather,
+                                     take,
+                                     take_backward,
+                                     pool_vectors,
+                                     pool_vectors_backward,
+                                     scale_vectors,
+                                     scale_vectors_backward,
+                                     loss,
+                                     activate,
+                                     activate_backward,
+                                     sum_bands,
+                                     round_to_bf16};
   return &kLoops;
 }
 

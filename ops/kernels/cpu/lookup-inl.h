@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-inline void gather(const kernel::Gather& args, Rows rows) {
+inline void gather(const kernel::Gather& args, Range rows) {
   const ConstMatrix table = args.table;
   const std::size_t fields = args.y.width / table.width;
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
@@ -34,12 +34,7 @@ inline void gather(const kernel::Gather& args, Rows rows) {
   }
 }
 
-// Half of (sum^2 - squares) is the sum of the products over all pairs.
-HWY_INLINE Vector pair_products(Vector sum, Vector squares) {
-  return hn::Mul(splat(0.5F), hn::Sub(hn::Mul(sum, sum), squares));
-}
-
-inline void take(const kernel::Take& args, Rows rows) {
+inline void take(const kernel::Take& args, Range rows) {
   const std::size_t dim = args.shape.dim;
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
     for (std::size_t pick = 0; pick < args.ids.width; ++pick) {
@@ -54,7 +49,7 @@ inline void take(const kernel::Take& args, Rows rows) {
 }
 
 // The rows are those of dx.
-inline void take_backward(const kernel::TakeBackward& args, Rows rows) {
+inline void take_backward(const kernel::TakeBackward& args, Range rows) {
   const std::size_t dim = args.shape.dim;
   for (std::size_t r = rows.begin; r < rows.end; ++r) clear_row(args.dx.row(r), args.dx.width);
   for (std::size_t r = rows.begin * args.terms; r < rows.end * args.terms; ++r) {

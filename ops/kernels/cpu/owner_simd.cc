@@ -7,36 +7,16 @@
 #define HWY_TARGET_INCLUDE "ops/kernels/cpu/owner_simd.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/kernels/cpu/vectors-inl.h"
+#include "ops/kernels/cpu/real-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class Tag>
-HWY_INLINE float fold_in_halves(Tag /*tag*/, hn::Vec<Tag> partials) {
-  if constexpr (hn::MaxLanes(Tag()) == 1) {
-    return hn::GetLane(partials);
-  } else {
-    const hn::Half<Tag> half;
-    return fold_in_halves(half, hn::Add(hn::LowerHalf(half, partials), hn::UpperHalf(half, partials)));
-  }
-}
-
-void squared_norms(const kernel::SquaredNorms& args, Rows rows) {
-  constexpr std::size_t kVectors = kernel::kNormPartials / kWidth;
+void squared_norms(const kernel::SquaredNorms& args, Range rows) {
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
-    Vector partials[kVectors];
-    for (Vector& partial : partials) partial = zeros();
-    across(args.x.width, [&](auto at) {
-      const Vector x = at.load(args.x.row(r));
-      Vector& partial = partials[at.column / kWidth % kVectors];
-      partial = hn::Add(partial, hn::Mul(x, x));
-    });
-    for (std::size_t half = kVectors / 2; half > 0; half /= 2) {
-      for (std::size_t i = 0; i < half; ++i) partials[i] = hn::Add(partials[i], partials[i + half]);
-    }
-    args.norms[r] = fold_in_halves(Floats(), partials[0]);
+    args.norms[r] =
+        row_sum(args.x.width, [row = args.x.row(r)](auto at) { return hn::Mul(at.load(row), at.load(row)); });
   }
 }
 
@@ -53,7 +33,7 @@ void new_row(kernel::RowInit init, std::uint64_t id, float* row, std::size_t wid
 
 // Calls work(r) for each of the rows, whose first `floats` lie anywhere in memory or nowhere.
 template <class Work>
-HWY_INLINE void in_bursts(const float* const* addresses, Rows rows, std::size_t floats, const Work& work) {
+HWY_INLINE void in_bursts(const float* const* addresses, Range rows, std::size_t floats, const Work& work) {
   constexpr std::size_t kBurstRows = 256;
   const std::size_t enough = HWY_MIN(floats, kFetchedFloats);
   for (std::size_t first = rows.begin; first < rows.end; first += kBurstRows) {
@@ -67,7 +47,7 @@ HWY_INLINE void in_bursts(const float* const* addresses, Rows rows, std::size_t 
   }
 }
 
-void read_rows(const kernel::ReadRows& args, Rows rows) {
+void read_rows(const kernel::ReadRows& args, Range rows) {
   const Matrix y = args.y;
   in_bursts(args.rows, rows, y.width, [&](std::size_t r) {
     if (args.rows[r] == nullptr) {
@@ -80,34 +60,11 @@ void read_rows(const kernel::ReadRows& args, Rows rows) {
   });
 }
 
-void write_rows(const kernel::WriteRows& args, Rows rows) {
+void write_rows(const kernel::WriteRows& args, Range rows) {
   for (std::size_t r = rows.begin; r < rows.end; ++r) copy_row(args.x.row(r), args.rows[r], args.x.width);
 }
 
-// A vector of floats with the arithmetic that the update rules are written in.
-struct Pack {
-  Pack() = default;
-  HWY_INLINE Pack(Vector floats) : value(floats) {}    // NOLINT(google-explicit-constructor)
-  HWY_INLINE Pack(float each) : value(splat(each)) {}  // NOLINT(google-explicit-constructor)
-
-  Vector value;
-};
-
-HWY_INLINE Pack operator+(Pack left, Pack right) { return hn::Add(left.value, right.value); }
-HWY_INLINE Pack operator-(Pack left, Pack right) { return hn::Sub(left.value, right.value); }
-HWY_INLINE Pack operator*(Pack left, Pack right) { return hn::Mul(left.value, right.value); }
-HWY_INLINE Pack operator/(Pack left, Pack right) { return hn::Div(left.value, right.value); }
-HWY_INLINE hn::Mask<Floats> equal(Pack left, Pack right) { return hn::Eq(left.value, right.value); }
-HWY_INLINE hn::Mask<Floats> at_most(Pack left, Pack right) { return hn::Le(left.value, right.value); }
-HWY_INLINE Pack square_root(Pack x) { return hn::Sqrt(x.value); }
-HWY_INLINE Pack magnitude(Pack x) { return hn::Abs(x.value); }
-HWY_INLINE Pack with_sign_of(Pack size, Pack sign) { return hn::CopySign(size.value, sign.value); }
-HWY_INLINE Pack where(hn::Mask<Floats> holds, Pack then, Pack otherwise) {
-  return hn::IfThenElse(holds, then.value, otherwise.value);
-}
-
 namespace rules {
-using Real = Pack;
 #include "ops/kernels/update_rules-inl.h"
 }  // namespace rules
 
@@ -115,18 +72,18 @@ using Real = Pack;
 template <class AnyRule, class At>
 HWY_INLINE void update_vector(const kernel::UpdateStep& step, const float* gradients, float* row,
                               std::size_t state_stride, At at) {
-  Pack state[AnyRule::kStates + 1];
+  Real state[AnyRule::kStates + 1];
   if constexpr (AnyRule::kRowwise) state[0] = row[state_stride];
   HWY_UNROLL(4)
   for (std::size_t k = 0; k != AnyRule::kStates; ++k) state[k] = at.load(row + (k + 1) * state_stride);
-  const Pack weight = rules::updated<AnyRule>(step, at.load(gradients), at.load(row), state);
+  const Real weight = rules::updated<AnyRule>(step, at.load(gradients), at.load(row), state);
   HWY_UNROLL(4)
-  for (std::size_t k = 0; k != AnyRule::kStates; ++k) at.store(state[k].value, row + (k + 1) * state_stride);
-  at.store(weight.value, row);
+  for (std::size_t k = 0; k != AnyRule::kStates; ++k) at.store(state[k].vector, row + (k + 1) * state_stride);
+  at.store(weight.vector, row);
 }
 
 template <class ScalarRule, class VectorRule>
-void update_by(const kernel::Update& shared_args, Rows rows) {
+void update_by(const kernel::Update& shared_args, Range rows) {
   const kernel::Update args = shared_args;  // A copy that stores cannot alias.
   const std::size_t width = args.gradients.width;
   // A table's rows have their state beside them.
@@ -147,12 +104,12 @@ void update_by(const kernel::Update& shared_args, Rows rows) {
 
 template <class... ScalarRules, class... VectorRules>
 void update_by_one_of(kernel::RuleList<ScalarRules...> /*scalar*/,
-                      kernel::RuleList<VectorRules...> /*vector*/, const kernel::Update& args, Rows rows) {
-  static constexpr void (*kLoops[])(const kernel::Update&, Rows) = {update_by<ScalarRules, VectorRules>...};
+                      kernel::RuleList<VectorRules...> /*vector*/, const kernel::Update& args, Range rows) {
+  static constexpr void (*kLoops[])(const kernel::Update&, Range) = {update_by<ScalarRules, VectorRules>...};
   kLoops[static_cast<std::size_t>(args.step.rule)](args, rows);
 }
 
-void update(const kernel::Update& args, Rows rows) {
+void update(const kernel::Update& args, Range rows) {
   update_by_one_of(kernel::rules::All(), rules::All(), args, rows);
 }
 

@@ -1,61 +1,52 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <string>
+#include <functional>
 
-#include "ops/kernels/matrix.h"
-#include "ops/kernels/precision.h"
+#include "ops/kernels/cpu/simd.h"
 
-// Matrix products through oneDNN, each on the calling thread alone: with more, its sums change order.
+// Matrix products in fp32, in the order of order.h. How they are cut up changes no bit.
 namespace lockstep::cpu {
 
-// oneDNN's version, and the instruction set that it has picked.
-std::string product_library();
+// One side of a product: a matrix, or its transpose.
+struct Side {
+  ConstMatrix stored;
+  bool transposed = false;
 
-// Whether the processor has instructions for it. Emulation would be slower than fp32.
-bool multiplies_bf16();
-
-using HalfMatrix = MatrixView<std::uint16_t>;
-
-// One side of a product, in fp32 or in bf16.
-struct Factor {
-  Factor(ConstMatrix matrix)
-      : data(matrix.data), rows(matrix.rows), width(matrix.width), stride(matrix.stride) {}
-  Factor(Matrix matrix) : Factor(ConstMatrix(matrix)) {}
-  Factor(HalfMatrix matrix)
-      : data(matrix.data),
-        rows(matrix.rows),
-        width(matrix.width),
-        stride(matrix.stride),
-        precision(Precision::kBf16) {}
-
-  const void* data;
-  std::size_t rows;
-  std::size_t width;
-  std::size_t stride;
-  Precision precision = Precision::kFp32;
+  std::size_t rows() const { return transposed ? stored.width : stored.rows; }
+  std::size_t width() const { return transposed ? stored.rows : stored.width; }
+  Side part(Range rows, Range columns) const {
+    return {transposed ? cut(stored, columns, rows) : cut(stored, rows, columns), transposed};
+  }
 };
 
-// The right side of a product, [depth, width], in the layout that oneDNN reads fastest.
-struct PackedShape {
-  std::size_t depth = 0;
-  std::size_t width = 0;
-  Precision precision = Precision::kFp32;
+// y = a b, plus the bias unless it is null, and then through a ReLU if asked.
+struct Product {
+  Side a;
+  Side b;
+  Matrix y;
+  const float* packed_b = nullptr;  // If null, b is packed a piece at a time, as the product reaches it.
+  const float* bias = nullptr;
+  bool relu = false;
+  bool sparse = false;  // A hint that a has many zeros.
+  // Hears of each part of y once it is final, while it is in the cache. Columns begin at a multiple of 8.
+  std::function<void(Range rows, Range columns)> finish;
 };
 
-// A multiple of 64.
-std::size_t packed_size(PackedShape shape);
-// Element (k, n) is read from source[k * depth_stride + n * width_stride].
-void pack(PackedShape shape, const float* source, std::size_t depth_stride, std::size_t width_stride,
-          std::byte* packed);
+// Each runs on the calling thread.
+struct ProductLoops {
+  std::size_t (*packed_floats)(std::size_t depth, std::size_t width);
+  void (*pack)(Side b, float* packed);
+  // Some of the result. The columns begin at a multiple of kColumnsApart.
+  void (*multiply)(const Product&, Range rows, Range columns);
+};
 
-// y = x packed, plus the bias unless it is null.
-void multiply_packed(Factor x, const std::byte* packed, const float* bias, Matrix y);
-// y = a^T b.
-void multiply_transposed(Factor a, Factor b, Matrix y);
+inline constexpr std::size_t kColumnsApart = 128;
 
-// Frees the code that oneDNN has generated for this thread's shapes.
-void forget_products();
+const ProductLoops& product_loops();
+
+// All of the result, on the threads that are free.
+void multiply(const Product& product);
+void batched_product(const kernel::BatchedProduct& args);
 
 }  // namespace lockstep::cpu

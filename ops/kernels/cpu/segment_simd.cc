@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "ops/kernels/cpu/elements-inl.h"
+#include "ops/kernels/cpu/real-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -68,7 +69,7 @@ struct WriteResult {
   HWY_INLINE void operator()(Vector total, Vector squares, At at) const {
     auto* y = row_of<float>(args.y, segment);
     at.store(total, y);
-    at.store(hn::Mul(splat(0.5F), hn::Sub(hn::Mul(total, total), squares)), y + args.x.width);
+    at.store(pair_products(total, squares).vector, y + args.x.width);
   }
 };
 
@@ -77,7 +78,7 @@ template <Reduction kReduction, class T>
 struct Run {
   const SegmentReduce& args;
   size_t segment;
-  Rows entries;
+  Range entries;
 
   HWY_INLINE static Vector start() { return kReduction == Reduction::kMax ? splat(-INFINITY) : zeros(); }
   HWY_INLINE static Vector join(Vector left, Vector right) {
@@ -127,7 +128,8 @@ struct Run {
         if constexpr (kReduction == Reduction::kTies)
           term = hn::IfThenElseZero(is_tie(term, load(row_of<T>(args.maxima, segment) + v * kWidth, at)),
                                     splat(1));
-        if constexpr (kReduction == Reduction::kSumAndPairs) squares[v] = hn::MulAdd(term, term, squares[v]);
+        if constexpr (kReduction == Reduction::kSumAndPairs)
+          squares[v] = hn::Add(squares[v], hn::Mul(term, term));
         totals[v] = join(totals[v], term);
       }
     }
@@ -232,7 +234,7 @@ HWY_INLINE Vector lane_sum(const SegmentReduce& args, size_t begin, size_t end, 
   return finish(sum, meetings);
 }
 
-void lane_sums(const SegmentReduce& shared_args, Rows segments) {
+void lane_sums(const SegmentReduce& shared_args, Range segments) {
   const SegmentReduce args = shared_args;  // A copy that stores cannot alias.
   for (size_t s = segments.begin; s < segments.end; ++s) {
     across(args.y.width, [&](auto at) {
@@ -244,12 +246,12 @@ void lane_sums(const SegmentReduce& shared_args, Rows segments) {
 
 template <Reduction kReduction, class T>
 struct Loops {
-  HWY_NOINLINE static size_t short_segments(const SegmentReduce& shared_args, Rows segments) {
+  HWY_NOINLINE static size_t short_segments(const SegmentReduce& shared_args, Range segments) {
     const SegmentReduce args = shared_args;
     const size_t run_length = args.run_length();
     const bool is_narrow = args.partials() > 1;
     for (size_t s = segments.begin; s < segments.end; ++s) {
-      const Rows entries{args.segments.offsets[s], args.segments.offsets[s + 1]};
+      const Range entries{args.segments.offsets[s], args.segments.offsets[s + 1]};
       if (entries.end - entries.begin > run_length) return s;
       Run<kReduction, T>{args, s, entries}.reduce(is_narrow,
                                                   WriteResult{args, s, entries.end - entries.begin});
@@ -257,7 +259,7 @@ struct Loops {
     return segments.end;
   }
 
-  HWY_NOINLINE static void run_totals(const SegmentReduce& args, size_t segment, Rows entries,
+  HWY_NOINLINE static void run_totals(const SegmentReduce& args, size_t segment, Range entries,
                                       float* totals) {
     Run<kReduction, T>{args, segment, entries}.reduce(args.partials() > 1, KeepTotals{totals, args.x.width});
   }
@@ -273,14 +275,14 @@ HWY_INLINE auto with_loops(const SegmentReduce& args, const Body& body) {
   });
 }
 
-size_t short_segments(const SegmentReduce& args, Rows segments) {
+size_t short_segments(const SegmentReduce& args, Range segments) {
   if (args.segments.lanes == nullptr)
     return with_loops(args, [&](auto loops) { return loops.short_segments(args, segments); });
   lane_sums(args, segments);
   return segments.end;
 }
 
-void run_totals(const SegmentReduce& args, size_t segment, Rows entries, float* totals) {
+void run_totals(const SegmentReduce& args, size_t segment, Range entries, float* totals) {
   with_loops(args, [&](auto loops) { loops.run_totals(args, segment, entries, totals); });
 }
 
@@ -319,7 +321,7 @@ HWY_INLINE void spread_to_entry(const kernel::SegmentReduceBackward& args, const
       gradient =
           args.reduction == Reduction::kMax
               ? hn::IfThenElseZero(is_tie(entry, y), hn::Div(gradient, at.load(ties + segment * width)))
-              : hn::MulAdd(hn::Sub(y, entry), load(dy + width, at), gradient);
+              : hn::Add(gradient, hn::Mul(load(dy + width, at), hn::Sub(y, entry)));
     }
     store(hn::Mul(weight, gradient), row_of<T>(args.dx, args.by_entry ? i : segments.row(i)), at);
   });
@@ -336,7 +338,7 @@ void repeat(void* start, size_t first, size_t total) {
 
 template <class T>
 HWY_NOINLINE void spread_as(const kernel::SegmentReduceBackward& shared_args, const float* ties,
-                            Rows entries) {
+                            Range entries) {
   const kernel::SegmentReduceBackward args = shared_args;
   const kernel::Segments& segments = args.segments;
   const size_t row_bytes = args.dx.width * sizeof(T);
@@ -353,7 +355,7 @@ HWY_NOINLINE void spread_as(const kernel::SegmentReduceBackward& shared_args, co
   }
 }
 
-void spread(const kernel::SegmentReduceBackward& args, const float* ties, Rows entries) {
+void spread(const kernel::SegmentReduceBackward& args, const float* ties, Range entries) {
   with_type(args.dx.element, [&]<class T>(T /*type*/) { spread_as<T>(args, ties, entries); });
 }
 

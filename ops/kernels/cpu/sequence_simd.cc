@@ -6,6 +6,7 @@
 #include <hwy/foreach_target.h>
 
 #include "ops/kernels/cpu/attention-inl.h"
+#include "ops/kernels/cpu/dropout-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -19,7 +20,7 @@ HWY_INLINE void add_row(const float* from, float* to, std::size_t width) {
   across(width, [&](auto at) { at.store(hn::Add(at.load(to), at.load(from)), to); });
 }
 
-void embed_tokens(const kernel::EmbedTokens& args, Rows rows) {
+void embed_tokens(const kernel::EmbedTokens& args, Range rows) {
   const std::size_t dim = args.y.width;
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
     const float* token = args.table + id_at(args.tokens, r) * dim;
@@ -48,17 +49,13 @@ void embed_tokens_backward(const kernel::EmbedTokensBackward& args, std::size_t 
 // A row's mean and deviation. The backward pass works them out again, which is quicker than loading them.
 class Standardiser {
  public:
-  HWY_INLINE Standardiser(const float* row, std::size_t width)
-      : row_(row), share_(splat(1 / static_cast<float>(width))) {
-    Vector sum = zeros();
-    across(width, [&](auto at) { sum = hn::Add(sum, at.load(row)); });
-    mean_ = mean_of(sum);
-    Vector squares = zeros();
-    across(width, [&](auto at) {
-      const Vector centred = at.trim(hn::Sub(at.load(row), mean_));
-      squares = hn::MulAdd(centred, centred, squares);
+  HWY_INLINE Standardiser(const float* row, std::size_t width) : row_(row), width_(width) {
+    mean_ = mean_of([&](auto at) { return at.load(row); });
+    const Vector variance = mean_of([&](auto at) {
+      const Vector centred = hn::Sub(at.load(row), mean_);
+      return hn::Mul(centred, centred);
     });
-    scale_ = hn::Div(splat(1), hn::Sqrt(hn::Add(mean_of(squares), splat(kernel::kNormEpsilon))));
+    scale_ = hn::Div(splat(1), hn::Sqrt(hn::Add(variance, splat(kernel::kNormEpsilon))));
   }
 
   template <class At>
@@ -66,54 +63,51 @@ class Standardiser {
     return hn::Mul(hn::Sub(at.load(row_), mean_), scale_);
   }
   HWY_INLINE Vector scale() const { return scale_; }
-  HWY_INLINE Vector mean_of(Vector sums) const { return hn::Mul(hn::SumOfLanes(Floats(), sums), share_); }
+  template <class Term>
+  HWY_INLINE Vector mean_of(const Term& term) const {
+    return splat(row_sum(width_, term) / static_cast<float>(width_));
+  }
 
  private:
   const float* row_;
-  Vector share_;
+  std::size_t width_;
   Vector mean_;
   Vector scale_;
 };
 
-void layer_norm(const kernel::LayerNorm& shared_args, Rows rows) {
+void layer_norm(const kernel::LayerNorm& shared_args, Range rows) {
   const kernel::LayerNorm args = shared_args;  // A copy that stores cannot alias.
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
     const Standardiser standard(args.x.row(r), args.x.width);
-    store_dropped(args.noise, args.y, r, [&](auto at) {
-      return hn::MulAdd(standard(at), at.load(args.weight), at.load(args.bias));
-    });
+    store_dropped(args.noise, args.y, r,
+                  [&](auto at) { return fused(standard(at), at.load(args.weight), at.load(args.bias)); });
   }
 }
 
-void layer_norm_backward(const kernel::LayerNormBackward& shared_args, Rows rows, float* dweight,
-                         float* dbias) {
+void layer_norm_backward(const kernel::LayerNormBackward& shared_args, Range rows, float* band) {
   const kernel::LayerNormBackward args = shared_args;
   const std::size_t dim = args.x.width;
-  clear_row(dweight, dim);
-  clear_row(dbias, dim);
+  clear_row(band, 2 * dim);
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
     drop_in_place(args.noise, args.dy, r);
     const Standardiser standard(args.x.row(r), dim);
     const float* dy = args.dy.row(r);
-    const float* ahead = args.x.row(std::min(r + 2, rows.end - 1));
-    Vector total = zeros();
-    Vector along = zeros();
-    across(dim, [&](auto at) {
+    const float* ahead = args.x.row(std::min(r + 2, args.x.rows - 1));
+    const auto scaled = [&](auto at) { return hn::Mul(at.load(dy), at.load(args.weight)); };
+    const Vector mean = standard.mean_of(scaled);
+    const Vector along = standard.mean_of([&](auto at) {
       hwy::Prefetch(ahead + at.column);
       const Vector gradient = at.load(dy);
-      const Vector scaled = hn::Mul(gradient, at.load(args.weight));
       const Vector x = standard(at);
-      total = hn::Add(total, scaled);
-      along = hn::MulAdd(scaled, x, along);
-      at.store(hn::MulAdd(gradient, x, at.load(dweight)), dweight);
-      at.store(hn::Add(gradient, at.load(dbias)), dbias);
+      const Vector term = hn::Mul(scaled(at), x);
+      at.store(hn::Add(at.load(band), hn::Mul(gradient, x)), band);
+      at.store(hn::Add(at.load(band + dim), gradient), band + dim);
+      return term;
     });
     if (args.dx.data == nullptr) continue;
-    total = standard.mean_of(total);
-    along = standard.mean_of(along);
     across(dim, [&](auto at) {
-      const Vector centred = hn::MulSub(at.load(dy), at.load(args.weight), total);
-      at.store(hn::Mul(hn::NegMulAdd(along, standard(at), centred), standard.scale()), args.dx.row(r));
+      const Vector centred = hn::Sub(hn::Sub(scaled(at), mean), hn::Mul(along, standard(at)));
+      at.store(hn::Mul(centred, standard.scale()), args.dx.row(r));
     });
   }
 }

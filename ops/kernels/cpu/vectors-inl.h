@@ -11,6 +11,7 @@
 
 #include "base/numeric/philox.h"
 #include "ops/kernels/matrix.h"
+#include "ops/kernels/order.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
@@ -26,8 +27,34 @@ constexpr std::size_t kLine = 16;  // Floats in a cache line.
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector zeros() { return hn::Zero(Floats()); }
 
-// A NaN stays a NaN.
-HWY_INLINE Vector relu(Vector x) { return hn::IfThenZeroElse(hn::Le(x, zeros()), x); }
+// a * b + c, rounded once.
+#if HWY_NATIVE_FMA
+HWY_INLINE Vector fused(Vector a, Vector b, Vector c) { return hn::MulAdd(a, b, c); }
+#else
+using Doubles = hn::Repartition<double, Floats>;
+
+// The product is exact in doubles. An inexact sum takes its odd neighbour, which rounds to the same float as
+// the exact sum would: see Boldo and Melquiond, "Emulation of FMA and correctly rounded sums" (2008).
+HWY_INLINE auto rounded_to_odd(hn::Vec<Doubles> a, hn::Vec<Doubles> b, hn::Vec<Doubles> c) {
+  const hn::RebindToUnsigned<Doubles> words;
+  const auto product = hn::Mul(a, b);
+  const auto sum = hn::Add(product, c);
+  const auto part = hn::Sub(sum, product);
+  const auto error = hn::Add(hn::Sub(product, hn::Sub(sum, part)), hn::Sub(c, part));
+  const auto inexact = hn::ShiftRight<63>(
+      hn::BitCast(words, hn::VecFromMask(Doubles(), hn::Gt(hn::Abs(error), hn::Zero(Doubles())))));
+  const auto too_far = hn::And(inexact, hn::ShiftRight<63>(hn::BitCast(words, hn::Xor(sum, error))));
+  return hn::DemoteTo(hn::Half<Floats>(),
+                      hn::BitCast(Doubles(), hn::Or(hn::Sub(hn::BitCast(words, sum), too_far), inexact)));
+}
+
+inline HWY_NOINLINE Vector fused(Vector a, Vector b, Vector c) {
+  const Doubles d;
+  return hn::Combine(
+      Floats(), rounded_to_odd(hn::PromoteUpperTo(d, a), hn::PromoteUpperTo(d, b), hn::PromoteUpperTo(d, c)),
+      rounded_to_odd(hn::PromoteLowerTo(d, a), hn::PromoteLowerTo(d, b), hn::PromoteLowerTo(d, c)));
+}
+#endif
 
 // A NaN wins.
 HWY_INLINE Vector larger(Vector left, Vector right) {
@@ -40,6 +67,7 @@ struct Whole {
 
   HWY_INLINE Vector load(const float* row) const { return hn::LoadU(Floats(), row + column); }
   HWY_INLINE void store(Vector value, float* row) const { hn::StoreU(value, Floats(), row + column); }
+  HWY_INLINE static std::size_t size() { return kWidth; }
   HWY_INLINE static Vector trim(Vector value) { return value; }
 };
 
@@ -50,6 +78,7 @@ struct Tail {
 
   HWY_INLINE Vector load(const float* row) const { return hn::LoadN(Floats(), row + column, count); }
   HWY_INLINE void store(Vector value, float* row) const { hn::StoreN(value, Floats(), row + column, count); }
+  HWY_INLINE std::size_t size() const { return count; }
   HWY_INLINE Vector trim(Vector value) const {
     return hn::IfThenElseZero(hn::FirstN(Floats(), count), value);
   }
@@ -71,30 +100,105 @@ HWY_INLINE void clear_row(float* row, std::size_t width) {
   across(width, [&](auto at) { at.store(zeros(), row); });
 }
 
-// Writes the transpose in whole squares of vectors, so `target` needs both extents rounded up; zeros fill it.
-inline void transpose_padded(ConstMatrix source, float* target, std::size_t target_stride) {
-  for (std::size_t first = 0; first < source.rows; first += kWidth) {
-    across(source.width, [&](auto at) {
-      Vector square[kWidth];
-      HWY_UNROLL(16)
-      for (std::size_t i = 0; i < kWidth; ++i)
-        square[i] = first + i < source.rows ? at.load(source.row(first + i)) : zeros();
-      // Each round of perfect shuffles rotates one bit between the row number and the column number.
-      HWY_UNROLL(4)
-      for (std::size_t round = 1; round < kWidth; round *= 2) {
-        Vector mixed[kWidth];
-        HWY_UNROLL(8)
-        for (std::size_t i = 0; i < kWidth / 2; ++i) {
-          mixed[2 * i] = hn::InterleaveWholeLower(Floats(), square[i], square[i + kWidth / 2]);
-          mixed[2 * i + 1] = hn::InterleaveWholeUpper(Floats(), square[i], square[i + kWidth / 2]);
+template <class Tag>
+HWY_INLINE float fold_in_halves(Tag /*tag*/, hn::Vec<Tag> strands) {
+  if constexpr (hn::MaxLanes(Tag()) == 1) {
+    return hn::GetLane(strands);
+  } else {
+    const hn::Half<Tag> half;
+    return fold_in_halves(half, hn::Add(hn::LowerHalf(half, strands), hn::UpperHalf(half, strands)));
+  }
+}
+
+template <std::size_t kCount>
+HWY_INLINE Vector fold_in_halves(Vector (&strands)[kCount]) {
+  HWY_UNROLL(4)
+  for (std::size_t half = kCount / 2; half > 0; half /= 2) {
+    HWY_UNROLL(8)
+    for (std::size_t i = 0; i < half; ++i) strands[i] = hn::Add(strands[i], strands[i + half]);
+  }
+  return strands[0];
+}
+
+// The row sum of term(at), as order.h defines it.
+template <class Term>
+HWY_INLINE float row_sum(std::size_t width, const Term& term) {
+  constexpr std::size_t kVectors = kernel::kStrands / kWidth;
+  Vector strands[kVectors];
+  HWY_UNROLL(4)
+  for (Vector& strand : strands) strand = zeros();
+  std::size_t column = 0;
+  for (; column + kernel::kStrands <= width; column += kernel::kStrands) {
+    HWY_UNROLL(4)
+    for (std::size_t v = 0; v < kVectors; ++v)
+      strands[v] = hn::Add(strands[v], term(Whole{column + v * kWidth}));
+  }
+  HWY_UNROLL(4)
+  for (std::size_t v = 0; v < kVectors; ++v, column += kWidth) {
+    if (column >= width) break;
+    const Tail at{column, HWY_MIN(width - column, kWidth)};
+    strands[v] = hn::Add(strands[v], at.trim(term(at)));
+  }
+  return fold_in_halves(Floats(), fold_in_halves(strands));
+}
+
+// Four elements from each of rows 0, 4, 8 and so on. Beyond `rows` and `columns` they are zeros.
+template <bool kWhole, class Tag>
+HWY_INLINE hn::Vec<Tag> load_fours(Tag tag, const float* source, std::size_t stride, std::size_t row,
+                                   std::size_t rows, std::size_t columns) {
+  if constexpr (hn::MaxLanes(Tag()) > 4) {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_fours<kWhole>(half, source, stride, row + hn::MaxLanes(half), rows, columns),
+                       load_fours<kWhole>(half, source, stride, row, rows, columns));
+  } else if constexpr (kWhole) {
+    return hn::LoadU(tag, source + row * stride);
+  } else {
+    return row < rows ? hn::LoadN(tag, source + row * stride, columns) : hn::Zero(tag);
+  }
+}
+
+// Up to a vector's worth of rows, and up to four columns. The loads do what would take shuffles across a
+// vector, which are slow.
+template <bool kWhole>
+HWY_INLINE void transpose_four(const float* source, std::size_t stride, std::size_t rows, std::size_t columns,
+                               float* target, std::size_t target_stride) {
+  const Floats d;
+  Vector fours[4];
+  HWY_UNROLL(4)
+  for (std::size_t i = 0; i < 4; ++i) fours[i] = load_fours<kWhole>(d, source, stride, i, rows, columns);
+  const Vector low[2] = {hn::InterleaveLower(d, fours[0], fours[2]),
+                         hn::InterleaveLower(d, fours[1], fours[3])};
+  const Vector high[2] = {hn::InterleaveUpper(d, fours[0], fours[2]),
+                          hn::InterleaveUpper(d, fours[1], fours[3])};
+  const Vector turned[4] = {hn::InterleaveLower(d, low[0], low[1]), hn::InterleaveUpper(d, low[0], low[1]),
+                            hn::InterleaveLower(d, high[0], high[1]),
+                            hn::InterleaveUpper(d, high[0], high[1])};
+  HWY_UNROLL(4)
+  for (std::size_t i = 0; i < 4; ++i) {
+    if (kWhole || i < columns) hn::StoreU(turned[i], d, target + i * target_stride);
+  }
+}
+
+// Zeros fill the target's rows up to a whole vector.
+inline HWY_NOINLINE void transpose(ConstMatrix source, float* target, std::size_t target_stride) {
+  // A cache line's worth of rows at a time, so that each line of the target is written at once.
+  for (std::size_t top = 0; top < source.rows; top += kLine) {
+    const std::size_t end = HWY_MIN(top + kLine, source.rows);
+    for (std::size_t left = 0; left < source.width; left += kLine) {
+      for (std::size_t row = top; row < end; row += kWidth) {
+        const float* from = &source(row, left);
+        float* to = target + left * target_stride + row;
+        if (row + kWidth <= end && left + kLine <= source.width) {
+          HWY_UNROLL(4)
+          for (std::size_t i = 0; i < kLine; i += 4)
+            transpose_four<true>(from + i, source.stride, kWidth, 4, to + i * target_stride, target_stride);
+          continue;
         }
-        HWY_UNROLL(16)
-        for (std::size_t i = 0; i < kWidth; ++i) square[i] = mixed[i];
+        for (std::size_t i = 0; i < kLine && left + i < source.width; i += 4)
+          transpose_four<false>(from + i, source.stride, end - row, source.width - left - i,
+                                to + i * target_stride, target_stride);
       }
-      HWY_UNROLL(16)
-      for (std::size_t i = 0; i < kWidth; ++i)
-        Whole{first}.store(square[i], target + (at.column + i) * target_stride);
-    });
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "ops/kernels/cuda/tile.h"
+#include "ops/kernels/functions.h"
 #include "ops/kernels/sequence_kernels.h"
 
 // Attention, a tile of scores at a time. Scores live in registers, and the backward pass works them out
@@ -17,9 +18,12 @@ LOCKSTEP_DEVICE kernel::Narrow narrow_in(const Args& args) {
   return kPrecision == Precision::kBf16 ? args.narrow : kernel::Narrow{};
 }
 
-// Worked out on the host: a GPU's exact root and quotient take dozens of instructions at each use.
-inline float score_scale(const kernel::AttentionShape& shape) {
-  return 1 / std::sqrt(static_cast<float>(shape.head_dim));
+static_assert(kTileSize == kernel::kKeysAtOnce);
+
+// Turns -0 into +0, as the reference does.
+LOCKSTEP_DEVICE inline void unsign_zeros(TileSums& sums) {
+  LOCKSTEP_UNROLL
+  for (float& sum : sums.value) sum += 0.0F;
 }
 
 // A block's share of a result: up to a tile of one head of one place. Positions are cut into `spans`, and a
@@ -92,7 +96,7 @@ struct Attend {
   };
   struct Softmax {
     float largest[TileSums::kRows] = {-INFINITY, -INFINITY};
-    float total[TileSums::kRows] = {};  // Over this thread's columns.
+    float total[TileSums::kRows] = {};  // Over this thread's columns; but see add_in_order().
   };
 
   kernel::Attention args;
@@ -122,17 +126,27 @@ struct Attend {
       for (unsigned sharer = 0; sharer < TileSums::kSharers; ++sharer)
         softmax.largest[half] =
             fmaxf(softmax.largest[half], shared.by_row[TileSums::row(thread, half)][sharer]);
-      shrink[half] = before == -INFINITY ? 0.0F : expf(before - softmax.largest[half]);
+      shrink[half] = kernel::decay(before - softmax.largest[half]);
       softmax.total[half] *= shrink[half];
     }
     LOCKSTEP_UNROLL
     for (unsigned i = 0; i < TileSums::kCount; ++i) {
       const unsigned half = TileSums::half(i);
-      scores.value[i] = scores.value[i] == -INFINITY ? 0.0F : expf(scores.value[i] - softmax.largest[half]);
-      softmax.total[half] += scores.value[i];
+      scores.value[i] = kernel::decay(scores.value[i] - softmax.largest[half]);
+      if (kPrecision != Precision::kFp32) softmax.total[half] += scores.value[i];
       sums.value[i] *= shrink[half];
     }
     shared.shares.take(thread, scores);
+  }
+
+  // In fp32, the first of a row's threads keeps its whole total.
+  LOCKSTEP_DEVICE static void add_in_order(unsigned keys, unsigned thread, Softmax& softmax,
+                                           const Shared& shared) {
+    for (unsigned key = 0; key < keys && TileSums::sharer(thread) == 0; ++key) {
+      LOCKSTEP_UNROLL
+      for (unsigned half = 0; half < TileSums::kRows; ++half)
+        softmax.total[half] += shared.shares.value[TileSums::row(thread, half)][key];
+    }
   }
 
   LOCKSTEP_DEVICE void write(const HeadPart& part, unsigned thread, const Softmax& softmax, TileSums& sums,
@@ -144,10 +158,13 @@ struct Attend {
       for (unsigned sharer = 0; sharer < TileSums::kSharers; ++sharer)
         total[half] += shared.by_row[row][sharer];
       if (part.strip == 0 && TileSums::sharer(thread) == 0 && row < part.rows(part.span))
-        args.log_sums(part.row(part.span, row), part.head) = softmax.largest[half] + logf(total[half]);
+        args.log_sums(part.row(part.span, row), part.head) =
+            softmax.largest[half] + kernel::logarithm(total[half]);
+      total[half] = 1 / total[half];
     }
     LOCKSTEP_UNROLL
-    for (unsigned i = 0; i < TileSums::kCount; ++i) sums.value[i] /= total[TileSums::half(i)];
+    for (unsigned i = 0; i < TileSums::kCount; ++i) sums.value[i] *= total[TileSums::half(i)];
+    unsign_zeros(sums);
     store(thread, sums, part.patch(args.y, narrow_in<kPrecision>(args).y, 0, part.span, part.strip));
   }
 
@@ -176,6 +193,8 @@ struct Attend {
       block.phase([&](unsigned thread) {
         post_shares(thread, scores[thread], softmax[thread], sums[thread], shared);
       });
+      if constexpr (kPrecision == Precision::kFp32)
+        block.each([&](unsigned thread) { add_in_order(part.rows(keys), thread, softmax[thread], shared); });
       add_product<false, true>(block, sums, shared.shares, shared.values,
                                {rows, part.columns(part.strip), part.rows(keys)});
     }
@@ -195,14 +214,22 @@ struct HeadDotCell {
 
   LOCKSTEP_DEVICE void operator()(size_t row, size_t head) const {
     const size_t end = (head + 1) * args.shape.head_dim;
-    float dot = 0;
-    for (size_t column = head * args.shape.head_dim; column < end; column += kOctet) {
+    const auto add_to = [&](Octet& strands, size_t column) {
+      if (column >= end) return;
       const Spot spot = spot_at(row, column, end);
       const Octet dy = load(stored(args.dy, args.narrow.dy), spot);
       const Octet y = load(stored(args.y, args.narrow.y), spot);
-      for_octet([&](unsigned i) { dot += dy[i] * y[i]; });
+      for_octet([&](unsigned i) { strands[i] += dy[i] * y[i]; });
+    };
+    static_assert(kernel::kStrands == 2 * kOctet);
+    Octet low;
+    Octet high;
+    for (size_t column = head * args.shape.head_dim; column < end; column += kernel::kStrands) {
+      add_to(low, column);
+      add_to(high, column + kOctet);
     }
-    dots(row, head) = dot;
+    const Octet s = plus(low, high);
+    dots(row, head) = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
   }
 };
 
@@ -241,7 +268,7 @@ struct AttendBackward {
     LOCKSTEP_UNROLL
     for (unsigned i = 0; i < TileSums::kCount; ++i) {
       const bool sees = part.sees(queries, keys, thread, i);
-      scores.value[i] = sees ? expf(scores.value[i] * scale - log_sum[TileSums::half(i)]) : 0.0F;
+      scores.value[i] = sees ? kernel::decay(scores.value[i] * scale - log_sum[TileSums::half(i)]) : 0.0F;
       gradients.value[i] =
           sees ? scores.value[i] * (gradients.value[i] - dot[TileSums::half(i)]) * scale : 0.0F;
     }
@@ -255,9 +282,13 @@ struct AttendBackward {
     const bool loads_all = is_first || part.strips > 1;
     Own<Block, TileSums> scores;
     Own<Block, TileSums> gradients;
-    // The block's own strip comes last, so that it stays.
-    for (unsigned turn = 1; turn <= part.strips; ++turn) {
-      const unsigned strip = (part.strip + turn) % part.strips;
+    // The block's own strip comes last, so that it stays. In fp32 the strips go in order, and it may come
+    // again.
+    constexpr bool kInOrder = kPrecision == Precision::kFp32;
+    const unsigned turns = part.strips + (kInOrder && part.strip + 1 < part.strips ? 1 : 0);
+    for (unsigned turn = 0; turn < turns; ++turn) {
+      const unsigned in_order = turn < part.strips ? turn : part.strip;
+      const unsigned strip = kInOrder ? in_order : (part.strip + 1 + turn) % part.strips;
       block.phase([&](unsigned thread) {
         if (loads_all || dvalues != nullptr) {
           shared.queries.fill(thread, part.patch(args.qkv, narrow_in<kPrecision>(args).x, 0, queries, strip));
@@ -269,6 +300,7 @@ struct AttendBackward {
         }
         await_copies();
       });
+      if (turn == part.strips) break;
       const Extents extents{part.rows(queries), part.rows(keys), part.columns(strip)};
       add_product<false, false>(block, scores, shared.queries, shared.keys, extents);
       add_product<false, false>(block, gradients, shared.dy, shared.values, extents);
@@ -288,6 +320,7 @@ struct AttendBackward {
   LOCKSTEP_DEVICE void write(const Block& block, const HeadPart& part, unsigned third,
                              Own<Block, TileSums>& sums) const {
     block.each([&](unsigned thread) {
+      unsign_zeros(sums[thread]);
       store(thread, sums[thread],
             part.patch(args.dqkv, narrow_in<kPrecision>(args).dx, third, part.span, part.strip));
     });

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "base/arithmetic.h"
+#include "ops/kernels/order.h"
 
 #ifdef __CUDACC__
 #define LOCKSTEP_DEVICE __device__
@@ -69,7 +70,8 @@ struct Cells {
   }
 };
 
-inline constexpr unsigned kTeamSize = 16;
+// A team works out a row sum, and each member has one strand of it.
+inline constexpr unsigned kTeamSize = kernel::kStrands;
 inline constexpr unsigned kTeams = kBlockThreads / kTeamSize;
 
 // A float for each member of each team.
@@ -87,9 +89,9 @@ struct TeamValues {
   }
 };
 
-// Sets series.total(row, column) to the sum of series.term(row, column, i) for i below `length`, with a team
-// for each sum. Member m adds terms m, m + 16 and so on. Series::kTermsAdjoin says whether consecutive terms
-// or consecutive columns adjoin in memory, and so which of them go to neighbouring threads.
+// Sets series.total(row, column) to the row sum of series.term(row, column, i) for i below `length`, with a
+// team for each sum. Series::kTermsAdjoin says whether consecutive terms or consecutive columns adjoin in
+// memory, and so which of them go to neighbouring threads.
 template <class Series>
 struct Sums {
   using Shared = TeamValues;

@@ -50,9 +50,8 @@ Owned<cublasLtMatrixLayoutOpaque_t> describe_layout(const CublasLibrary& library
   return owned;
 }
 
-// All three add in fp32. Pedantic rules out TF32 and emulated fp32.
+// Both add in fp32.
 cublasComputeType_t arithmetic_of(Precision precision) {
-  if (precision == Precision::kFp32) return CUBLAS_COMPUTE_32F_PEDANTIC;
   return precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
@@ -82,10 +81,9 @@ struct Description {
   Owned<cublasLtMatrixLayoutOpaque_t> a, b, d;
 };
 
-// Only algorithms that run on any operands of the precision, and do not split a sum. Without a split there
+// Only algorithms that run on any aligned operands, and do not split a sum. Without a split there
 // are no atomics.
-Owned<cublasLtMatmulPreferenceOpaque_t> repeatable_algorithms(const CublasLibrary& library,
-                                                              Precision precision) {
+Owned<cublasLtMatmulPreferenceOpaque_t> repeatable_algorithms(const CublasLibrary& library) {
   cublasLtMatmulPreference_t preference = nullptr;
   check(library, library.create_preference(&preference), "describe a search");
   Owned<cublasLtMatmulPreferenceOpaque_t> owned(preference, library.destroy_preference);
@@ -97,8 +95,7 @@ Owned<cublasLtMatmulPreferenceOpaque_t> repeatable_algorithms(const CublasLibrar
   for (const auto alignment :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    prefer(alignment,
-           static_cast<std::uint32_t>(precision == Precision::kFp32 ? alignof(float) : kTensorAlignment));
+    prefer(alignment, std::uint32_t{kTensorAlignment});
   }
   return owned;
 }
@@ -208,10 +205,9 @@ std::optional<Cublas::Algorithm> Cublas::choose(Product product) const {
   const Description described(library_, product);
   std::array<cublasLtMatmulHeuristicResult_t, kSuggestions> best_first{};
   int found = 0;
-  const cublasStatus_t status = library_.suggest(handle_, described.operation.get(), described.a.get(),
-                                                 described.b.get(), described.d.get(), described.d.get(),
-                                                 repeatable_algorithms(library_, product.precision).get(),
-                                                 kSuggestions, best_first.data(), &found);
+  const cublasStatus_t status = library_.suggest(
+      handle_, described.operation.get(), described.a.get(), described.b.get(), described.d.get(),
+      described.d.get(), repeatable_algorithms(library_).get(), kSuggestions, best_first.data(), &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(library_, status, "choose an algorithm");
   for (const auto& each : std::span(best_first).first(status == CUBLAS_STATUS_SUCCESS ? found : 0)) {
     if (each.state == CUBLAS_STATUS_SUCCESS && can_run(each.algo, lane_of(product, 0))) return each.algo;

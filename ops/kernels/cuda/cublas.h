@@ -34,9 +34,9 @@ struct CublasLibrary {
   decltype(&cublasLtMatmul) multiply = nullptr;
 };
 
-// Products, with one algorithm pinned for each shape of a lane. A lane always gets the bits of a call with
-// that lane alone: lanes share a call only once that has been seen to change nothing. Safe from any thread on
-// which its GPU is the current one.
+// Products in tf32 and bf16, with one algorithm pinned for each shape of a lane. A lane always gets the bits
+// of a call with that lane alone: lanes share a call only once that has been seen to change nothing. Safe
+// from any thread on which its GPU is the current one.
 class Cublas {
  public:
   // What NVIDIA advises for Hopper, and more than enough before it.

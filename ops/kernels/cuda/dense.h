@@ -10,25 +10,6 @@
 // The GPU's kernels for activations, dropout and losses.
 namespace lockstep::gpu {
 
-LOCKSTEP_DEVICE inline float relu(float x) { return x <= 0 ? 0.0F : x; }  // Unlike fmaxf, it keeps a NaN.
-LOCKSTEP_DEVICE inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
-
-struct Gelu {
-  LOCKSTEP_DEVICE explicit Gelu(float input)
-      : x(input), t(tanhf(x * (kernel::kGeluLinear + kernel::kGeluCubic * x * x))) {}
-
-  LOCKSTEP_DEVICE float value() const { return x * (1 + t) / 2; }
-  LOCKSTEP_DEVICE float slope() const {
-    // Where the tanh is flat, the square may overflow.
-    const float bend =
-        t * t == 1 ? 0.0F : x * (1 - t * t) * (kernel::kGeluLinear + 3 * kernel::kGeluCubic * x * x);
-    return (1 + t + bend) / 2;
-  }
-
-  float x;
-  float t;
-};
-
 // What follows a layer's product, in place.
 struct ActivateCell {
   kernel::Elements y;
@@ -46,13 +27,14 @@ struct ActivateCell {
   LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
     Octet values = load(y, spot);
     if (bias != nullptr) values = plus(values, load(bias + spot.column, spot.count));
-    if (activation == kernel::Function::kRelu) for_octet([&](unsigned i) { values[i] = relu(values[i]); });
+    if (activation == kernel::Function::kRelu)
+      for_octet([&](unsigned i) { values[i] = kernel::relu(values[i]); });
     if (activation == kernel::Function::kGelu) {
       Octet derivatives;
       for_octet([&](unsigned i) {
-        const Gelu gelu(values[i]);
-        derivatives[i] = gelu.slope();
-        values[i] = gelu.value();
+        const kernel::Sloped gelu = kernel::gelu(values[i]);
+        derivatives[i] = gelu.slope;
+        values[i] = gelu.value;
       });
       if (slopes.data != nullptr) store(slopes, spot, derivatives);
     }
@@ -107,10 +89,11 @@ struct MapCell {
   LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
     using kernel::Function;
     Octet x = load(args.x, spot);
-    if (args.function == Function::kRelu) for_octet([&](unsigned i) { x[i] = relu(x[i]); });
-    if (args.function == Function::kSigmoid) for_octet([&](unsigned i) { x[i] = sigmoid(x[i]); });
-    if (args.function == Function::kTanh) for_octet([&](unsigned i) { x[i] = tanhf(x[i]); });
-    if (args.function == Function::kGelu) for_octet([&](unsigned i) { x[i] = Gelu(x[i]).value(); });
+    if (args.function == Function::kRelu) for_octet([&](unsigned i) { x[i] = kernel::relu(x[i]); });
+    if (args.function == Function::kSigmoid) for_octet([&](unsigned i) { x[i] = kernel::sigmoid(x[i]); });
+    if (args.function == Function::kTanh)
+      for_octet([&](unsigned i) { x[i] = kernel::hyperbolic_tangent(x[i]); });
+    if (args.function == Function::kGelu) for_octet([&](unsigned i) { x[i] = kernel::gelu(x[i]).value; });
     if (args.function == Function::kExp) for_octet([&](unsigned i) { x[i] = kernel::exponential(x[i]); });
     if (args.function == Function::kLog) for_octet([&](unsigned i) { x[i] = kernel::logarithm(x[i]); });
     if (args.function == Function::kSqrt) for_octet([&](unsigned i) { x[i] = sqrtf(x[i]); });
@@ -127,12 +110,14 @@ struct MapBackwardCell {
     Octet dy = load(args.dy, spot);
     if (args.function == Function::kGelu) {
       const Octet x = load(args.x, spot);
-      for_octet([&](unsigned i) { dy[i] *= Gelu(x[i]).slope(); });
+      for_octet([&](unsigned i) { dy[i] *= kernel::gelu(x[i]).slope; });
     } else if (args.function != Function::kIdentity) {
       const Octet y = load(args.y, spot);
       if (args.function == Function::kRelu) for_octet([&](unsigned i) { dy[i] = y[i] > 0 ? dy[i] : 0.0F; });
-      if (args.function == Function::kSigmoid) for_octet([&](unsigned i) { dy[i] *= y[i] * (1 - y[i]); });
-      if (args.function == Function::kTanh) for_octet([&](unsigned i) { dy[i] *= 1 - y[i] * y[i]; });
+      if (args.function == Function::kSigmoid)
+        for_octet([&](unsigned i) { dy[i] *= kernel::sigmoid_slope(y[i]); });
+      if (args.function == Function::kTanh)
+        for_octet([&](unsigned i) { dy[i] *= kernel::tangent_slope(y[i]); });
     }
     store(args.dx, spot, dy);
   }
@@ -197,10 +182,6 @@ struct RearrangeCell {
   }
 };
 
-LOCKSTEP_DEVICE inline float weighted(const kernel::Loss& args, size_t sample, float value) {
-  return args.weights == nullptr ? value : value * args.weights[sample];
-}
-
 // The objectives that have one score.
 struct ScalarLossCell {
   kernel::Loss args;
@@ -208,16 +189,13 @@ struct ScalarLossCell {
   LOCKSTEP_DEVICE void operator()(size_t row, size_t /*column*/) const {
     if (row >= args.samples) {
       args.dscores(row, 0) = 0;
-    } else if (args.objective == kernel::Objective::kLogistic) {
-      const float sign = args.labels[row] == 1 ? -1.0F : 1.0F;
-      const float against = sign * args.scores(row, 0);
-      args.losses[row] = weighted(args, row, relu(against) + log1pf(expf(-fabsf(against))));
-      args.dscores(row, 0) = weighted(args, row, sign * sigmoid(against) * args.gradient_scale);
-    } else {
-      const float error = args.scores(row, 0) - args.labels[row];
-      args.losses[row] = weighted(args, row, error * error);
-      args.dscores(row, 0) = weighted(args, row, 2 * error * args.gradient_scale);
+      return;
     }
+    const kernel::Sloped loss = args.objective == kernel::Objective::kLogistic
+                                    ? kernel::logistic_loss(args.scores(row, 0), args.labels[row])
+                                    : kernel::squared_loss(args.scores(row, 0), args.labels[row]);
+    args.losses[row] = loss.value * args.weight(row);
+    args.dscores(row, 0) = loss.slope * args.gradient_scale * args.weight(row);
   }
 };
 
@@ -248,13 +226,16 @@ struct SoftmaxLoss {
   LOCKSTEP_DEVICE void write(size_t run, unsigned member, float largest, float total) const {
     const auto label = static_cast<size_t>(args.labels[run]);
     const size_t sample = run / args.positions;
-    const float scale = weighted(args, sample, args.gradient_scale / static_cast<float>(args.positions));
+    const float scale = args.gradient_scale / static_cast<float>(args.positions) * args.weight(sample);
+    const float factor = scale / total;
     const float* scores = run_of(args.scores, run);
     float* dscores = run_of(args.dscores, run);
     for (size_t column = member, end = classes(); column < end; column += kTeamSize) {
-      const float below = largest - scores[column];
-      dscores[column] = (expf(-below) / total - (column == label ? 1.0F : 0.0F)) * scale;
-      if (column == label) run_losses[run] = weighted(args, sample, logf(total) + below);
+      const float score = scores[column];
+      const float gradient = kernel::decay(score - largest) * factor;
+      dscores[column] = column == label ? gradient - scale : gradient;
+      if (column == label)
+        run_losses[run] = (kernel::logarithm(total) + (largest - score)) * args.weight(sample);
     }
   }
 
@@ -280,7 +261,7 @@ struct SoftmaxLoss {
       const float shift = largest(team);
       float partial = 0;
       for (size_t column = member; column < width; column += kTeamSize)
-        partial += expf(scores[column] - shift);
+        partial += kernel::decay(scores[column] - shift);
       shared.exponentials.value[team][member] = partial;
     });
     for_runs(0, labelled, [&](size_t run, unsigned team, unsigned member) {

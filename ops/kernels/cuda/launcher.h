@@ -33,17 +33,18 @@ struct Launcher {
   void sums(size_t rows, size_t width, size_t length, const Series& series) const {
     launch(Sums<Series>{rows, width, length, series});
   }
-  // Runs a cell of BandSums over the matrix, and leaves each lane's sums in `totals`, unless those are null.
+  // Runs the cell of a BandCell over the matrix, and leaves each lane's column sums in `totals`, unless those
+  // are null.
   template <class Cell>
   void lane_sums(const ConstMatrix& matrix, size_t lane_rows, const Cell& cell,
                  const std::array<kernel::LaneGradients, Cell::kSums>& totals) const {
     const size_t lanes = matrix.rows / lane_rows;
-    const size_t lane_bands = BandSums<Cell>::bands_in(lane_rows);
+    const size_t lane_bands = ceil_div(lane_rows, kernel::kBandRows);
     const bool wanted = totals[0].first != nullptr;
     Matrix bands = packed_matrix(nullptr, lanes * lane_bands, Cell::kSums * matrix.width);
     const auto memory = device.allocate<float>(wanted ? bands.rows * bands.width : 0);
     if (wanted) bands.data = memory.data();
-    launch(BandSums<Cell>{lane_rows, matrix.width, bands, cell});
+    octets(bands.columns(0, matrix.width), BandCell<Cell>{lane_rows, matrix.width, bands, cell});
     for (size_t sum = 0; wanted && sum < Cell::kSums; ++sum) {
       sums(lanes, matrix.width, lane_bands,
            LaneSumSeries{bands.columns(sum * matrix.width, matrix.width), lane_bands, totals[sum]});

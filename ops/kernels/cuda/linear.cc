@@ -55,7 +55,8 @@ bool has_vector(const Product& product) {
 void multiply_ourselves(const Launcher& gpu, const Product& product) {
   constexpr size_t kLongSum = 4 * kTeamSize;
   const size_t rows = product.lanes * product.d.columns;
-  if (product.narrow || product.a.transposed || product.depth() < kLongSum)
+  if (product.precision == Precision::kFp32 || product.narrow || product.a.transposed ||
+      product.depth() < kLongSum)
     return gpu.cells(rows, product.d.rows, ProductCell{product});
   gpu.sums(rows, product.d.rows, product.depth(), ProductSeries{product});
 }
@@ -64,10 +65,10 @@ void multiply_ourselves(const Launcher& gpu, const Product& product) {
 // leading dimension follows from the result's, so an address never decides the algorithm.
 void multiply(const Launcher& gpu, const Product& product) {
   if (has_vector(product)) return multiply_ourselves(gpu, product);
+  if (product.precision == Precision::kFp32) return gpu.launch(TiledProduct{product});
   constexpr size_t kFloats = kTensorAlignment / sizeof(float);
   const Operand<float>& d = product.d;
-  const bool aligned = is_aligned(d.data, kTensorAlignment) && d.leading % kFloats == 0;
-  if (aligned || product.precision == Precision::kFp32) {
+  if (is_aligned(d.data, kTensorAlignment) && d.leading % kFloats == 0) {
     if (gpu.queue.takes(product)) return gpu.queue.multiply(product);
     if (!product.narrow) return multiply_ourselves(gpu, product);
   }

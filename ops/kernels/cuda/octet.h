@@ -226,58 +226,32 @@ struct Octets {
   }
 };
 
-// Calls cell(spot, sums) for each octet, which adds to Cell::kSums octets of sums. Those are summed down each
-// band of a lane's rows, into a row of `bands` that has each of the sums for every column in turn.
+// The first half of some column sums. It calls cell(spot, sums) for each octet, which adds to Cell::kSums
+// octets of sums, and a thread goes down each band of a lane's rows. A row of `bands` has each of the sums
+// for every column in turn.
 template <class Cell>
-struct BandSums {
-  static constexpr unsigned kBandRows = 64;
-  static constexpr unsigned kStripWidth = kTeamSize * kOctet;
-  static_assert(Cell::kSums * kStripWidth <= kBlockThreads, "each sum has a thread to finish it");
-
-  struct Shared {
-    // The extra columns spread the two teams of a warp over the memory banks.
-    float sums[kTeams][Cell::kSums * kStripWidth + kTeamSize];
-  };
-
+struct BandCell {
   size_t lane_rows = 0;
   size_t width = 0;
   Matrix bands;  // Null data if the sums are not wanted.
   Cell cell;
 
-  LOCKSTEP_HOST_DEVICE static size_t bands_in(size_t rows) { return ceil_div(rows, kBandRows); }
-  LOCKSTEP_HOST_DEVICE size_t strips() const { return ceil_div(width, kStripWidth); }
-  LOCKSTEP_HOST_DEVICE size_t tiles() const { return bands.rows * strips(); }
-
-  template <class Block>
-  LOCKSTEP_DEVICE void run(const Block& block, Shared& shared, size_t tile) const {
-    const size_t band = tile / strips();
-    const size_t first_column = tile % strips() * kStripWidth;
-    const size_t lane_top = band / bands_in(lane_rows) * lane_rows;
-    const size_t top = band % bands_in(lane_rows) * kBandRows;
+  LOCKSTEP_DEVICE void operator()(const Spot& band) const {
+    using kernel::kBandRows;
+    const size_t lane_bands = ceil_div(lane_rows, kBandRows);
+    const size_t lane_top = band.row / lane_bands * lane_rows;
+    const size_t top = band.row % lane_bands * kBandRows;
     const size_t end = top + kBandRows < lane_rows ? top + kBandRows : lane_rows;
-    block.phase([&](unsigned thread) {
-      const size_t column = first_column + size_t{thread % kTeamSize} * kOctet;
-      Octet sums[Cell::kSums];
-      for (size_t row = top + thread / kTeamSize; row < end && column < width; row += kTeams)
-        cell(spot_at(lane_top + row, column, width), sums);
-      LOCKSTEP_UNROLL
-      for (unsigned sum = 0; sum < Cell::kSums; ++sum) {
-        float* posted = &shared.sums[thread / kTeamSize][sum * kStripWidth + thread % kTeamSize];
-        for_octet([&](unsigned i) { posted[size_t{i} * kTeamSize] = sums[sum][i]; });
-      }
-    });
-    block.each([&](unsigned thread) {
-      const unsigned sum = thread / kStripWidth;
-      const size_t column = first_column + (thread % kTeamSize * kOctet + thread % kStripWidth / kTeamSize);
-      if (bands.data == nullptr || sum >= Cell::kSums || column >= width) return;
-      float total = 0;
-      for (const auto& team : shared.sums) total += team[thread];
-      bands(band, sum * width + column) = total;
-    });
+    Octet sums[Cell::kSums];
+    for (size_t row = top; row < end; ++row) cell(Spot{lane_top + row, band.column, band.count}, sums);
+    if (bands.data == nullptr) return;
+    LOCKSTEP_UNROLL
+    for (unsigned sum = 0; sum < Cell::kSums; ++sum)
+      store(bands, {band.row, sum * width + band.column, band.count}, sums[sum]);
   }
 };
 
-// Adds up each lane's rows.
+// The second half: it adds up each lane's rows of bands.
 struct LaneSumSeries {
   static constexpr bool kTermsAdjoin = false;
   ConstMatrix terms;

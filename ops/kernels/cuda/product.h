@@ -5,6 +5,7 @@
 #include "ops/kernels/cuda/octet.h"
 #include "ops/kernels/cuda/tile.h"
 #include "ops/kernels/element.h"
+#include "ops/kernels/functions.h"
 #include "ops/kernels/layer_kernels.h"
 
 // A layer's products in cuBLAS's terms. It is column-major, so it sees each of our matrices transposed.
@@ -53,8 +54,11 @@ struct Product {
   LOCKSTEP_HOST_DEVICE void put(size_t index, float result) const {
     stored(Matrix{d.data}, narrow).set(0, index, result);
   }
-  LOCKSTEP_HOST_DEVICE float term(size_t lane, size_t row, size_t column, size_t i) const {
-    return factor(a, a.index(lane, row, i)) * factor(b, b.index(lane, i, column));
+  LOCKSTEP_HOST_DEVICE float left(size_t lane, size_t row, size_t i) const {
+    return factor(a, a.index(lane, row, i));
+  }
+  LOCKSTEP_HOST_DEVICE float right(size_t lane, size_t i, size_t column) const {
+    return factor(b, b.index(lane, i, column));
   }
 };
 
@@ -65,6 +69,19 @@ Product input_gradient_product(const kernel::LinearShape& shape, kernel::ConstEl
 Product weight_gradient_product(const kernel::LinearShape& shape, kernel::ConstElements x,
                                 kernel::ConstElements dy, kernel::LaneGradients dweight);
 
+// The sum of a(i) * b(i) in the order of a product, on one thread.
+template <class A, class B>
+LOCKSTEP_DEVICE float product_element(size_t depth, const A& a, const B& b) {
+  float total = 0;
+  for (size_t first = 0; first < depth; first += kernel::kBlockDepth) {
+    const size_t end = first + kernel::kBlockDepth < depth ? first + kernel::kBlockDepth : depth;
+    float chain = 0;
+    for (size_t i = first; i < end; ++i) chain = kernel::fused(a(i), b(i), chain);
+    total += chain;
+  }
+  return total;
+}
+
 // One element of a product. The cells' rows are d's columns, lane after lane.
 struct ProductCell {
   Product product;
@@ -72,19 +89,22 @@ struct ProductCell {
   LOCKSTEP_DEVICE void operator()(size_t lane_column, size_t row) const {
     const size_t lane = lane_column / product.d.columns;
     const size_t column = lane_column % product.d.columns;
-    float total = 0;
-    for (size_t i = 0; i < product.depth(); ++i) total += product.term(lane, row, column, i);
-    product.put(product.d.index(lane, row, column), total);
+    product.put(product.d.index(lane, row, column),
+                product_element(
+                    product.depth(), [&](size_t i) { return product.left(lane, row, i); },
+                    [&](size_t i) { return product.right(lane, i, column); }));
   }
 };
 
 // The same with a team for each element, for a few long sums: the weight gradient of a single output.
+// Its order is not a product's, so it is only for tf32 and bf16.
 struct ProductSeries {
   static constexpr bool kTermsAdjoin = false;
   Product product;
 
   LOCKSTEP_DEVICE float term(size_t lane_column, size_t row, size_t i) const {
-    return product.term(lane_column / product.d.columns, row, lane_column % product.d.columns, i);
+    const size_t lane = lane_column / product.d.columns;
+    return product.left(lane, row, i) * product.right(lane, i, lane_column % product.d.columns);
   }
   LOCKSTEP_DEVICE float& total(size_t lane_column, size_t row) const {
     return product.d

@@ -12,6 +12,7 @@
 #include "ops/kernels/cuda/rows.h"
 #include "ops/kernels/cuda/segments.h"
 #include "ops/kernels/cuda/sequences.h"
+#include "ops/kernels/cuda/tiled_product.h"
 #include "ops/kernels/cuda/tree_sum.h"
 #include "ops/kernels/cuda/vectors.h"
 
@@ -26,19 +27,20 @@ namespace lockstep::gpu {
 using Launch = std::variant<
     Attend<Precision::kFp32>, Attend<Precision::kTf32>, Attend<Precision::kBf16>,
     AttendBackward<Precision::kFp32>, AttendBackward<Precision::kTf32>, AttendBackward<Precision::kBf16>,
-    Normalise, NormaliseBackward, TokenGradients, SoftmaxLoss, LongSegments, JoinRuns,
+    TiledProduct, Normalise, NormaliseBackward, TokenGradients, SoftmaxLoss, LongSegments, JoinRuns,
     ReduceRuns<kernel::Element::kFloat32>, ReduceRuns<kernel::Element::kFloat16>,
     ReduceRuns<kernel::Element::kBFloat16>, Octets<ActivateCell>, Octets<DropoutCell>, Octets<EmbedCell>,
     Octets<RoundCell>, Octets<MapCell>, Octets<MapBackwardCell>, Octets<CombineCell>, Octets<SumLanesCell>,
-    Octets<UpdateCell>, BandSums<ActivateBackwardCell>, BandSums<NormWeightCell>, Sums<LaneSumSeries>,
-    Sums<MeanLossSeries>, Sums<ProductSeries>, Sums<ScaleInputSeries>, Sums<ScaleWeightSeries>,
-    Sums<SquareSeries>, Cells<HeadDotCell>, Cells<PositionGradientCell>, Cells<CopyResultCell>,
-    Cells<ProductCell>, Cells<ScalarLossCell>, Cells<GatherCell>, Cells<FindRunsCell>, Cells<SpreadCell>,
-    Cells<SumRunCell<kernel::Element::kFloat32>>, Cells<SumRunCell<kernel::Element::kFloat16>>,
-    Cells<SumRunCell<kernel::Element::kBFloat16>>, Cells<PoolCell>, Cells<PoolBackwardCell>,
-    Cells<PairDotCell>, Cells<PairDotBackwardCell>, Cells<ScaleCell>, Cells<ShortSegmentCell>,
-    Cells<ReadCell>, Cells<WriteCell>, Cells<AccumulateRowCell>, Cells<RearrangeCell>, Cells<SelectCell>,
-    Cells<TakeCell>, Cells<TakeBackwardCell>, SortTiles, Cells<MergeCell>, CountSegments, NumberSegments>;
+    Octets<UpdateCell>, Octets<BandCell<ActivateBackwardCell>>, Octets<BandCell<NormWeightCell>>,
+    Octets<BandCell<ScaleWeightCell>>, Sums<LaneSumSeries>, Sums<MeanLossSeries>, Sums<ProductSeries>,
+    Sums<ScaleInputSeries>, Sums<SquareSeries>, Cells<HeadDotCell>, Cells<PositionGradientCell>,
+    Cells<CopyResultCell>, Cells<ProductCell>, Cells<ScalarLossCell>, Cells<GatherCell>, Cells<FindRunsCell>,
+    Cells<SpreadCell>, Cells<SumRunCell<kernel::Element::kFloat32>>,
+    Cells<SumRunCell<kernel::Element::kFloat16>>, Cells<SumRunCell<kernel::Element::kBFloat16>>,
+    Cells<PoolCell>, Cells<PoolBackwardCell>, Cells<PairDotCell>, Cells<PairDotBackwardCell>,
+    Cells<ScaleCell>, Cells<ShortSegmentCell>, Cells<ReadCell>, Cells<WriteCell>, Cells<AccumulateRowCell>,
+    Cells<RearrangeCell>, Cells<SelectCell>, Cells<TakeCell>, Cells<TakeBackwardCell>, SortTiles,
+    Cells<MergeCell>, CountSegments, NumberSegments>;
 
 using Task = std::variant<Launch, Product>;
 
@@ -61,7 +63,7 @@ class Queue {
   virtual std::string library() const { return "no library"; }
   // The kernel has at least one tile.
   virtual void launch(const Launch& kernel) = 0;
-  // False if the library has no repeatable algorithm for one lane's shape.
+  // For tf32 and bf16. False if the library has no repeatable algorithm for one lane's shape.
   virtual bool takes(const Product& product) = 0;
   virtual void multiply(const Product& product) = 0;
   // Null if replays are turned off.

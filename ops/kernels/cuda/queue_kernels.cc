@@ -67,7 +67,7 @@ class QueueKernels : public Kernels {
     if (args.dy.rows == 0) return;
     if (args.dx.data != nullptr)
       gpu_.sums(args.dx.rows, args.dx.width, args.weight.width, ScaleInputSeries{args});
-    gpu_.sums(args.dy.rows / args.lane_rows, args.dy.width, args.lane_rows, ScaleWeightSeries{args});
+    gpu_.lane_sums(args.dy, args.lane_rows, ScaleWeightCell{args}, {args.dweight});
   }
 
   void run(const kernel::Loss& args) override {
@@ -188,7 +188,8 @@ class QueueKernels : public Kernels {
 
   template <template <Precision> class Kernel, class Args, class... More>
   void attend(const Args& args, const More&... more) {
-    const float scale = score_scale(args.shape);
+    // Worked out on the host: a GPU's exact root and quotient take dozens of instructions at each use.
+    const float scale = args.shape.scale();
     if (args.shape.precision == Precision::kFp32) gpu_.launch(Kernel<Precision::kFp32>{args, scale, more...});
     if (args.shape.precision == Precision::kTf32) gpu_.launch(Kernel<Precision::kTf32>{args, scale, more...});
     if (args.shape.precision == Precision::kBf16) gpu_.launch(Kernel<Precision::kBf16>{args, scale, more...});

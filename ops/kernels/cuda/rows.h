@@ -9,8 +9,6 @@
 // The GPU's kernels that measure, move and update rows.
 namespace lockstep::gpu {
 
-static_assert(kTeamSize == kernel::kNormPartials, "a team adds in the order that norms specify");
-
 struct SquareSeries {
   static constexpr bool kTermsAdjoin = true;
   kernel::SquaredNorms args;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/kernels/cuda/octet.h"
+#include "ops/kernels/functions.h"
 #include "ops/kernels/segment_kernels.h"
 
 // SegmentReduce without lanes, and its gradient. Only the device knows which segments have several runs, so
@@ -67,7 +68,7 @@ LOCKSTEP_DEVICE inline void write_result(const kernel::SegmentReduce& args, size
                                                                    : totals.total;
   args.y.set(segment, column, total);
   if (args.reduction == kernel::Reduction::kSumAndPairs)
-    args.y.set(segment, args.x.width + column, (total * total - totals.squares) / 2);
+    args.y.set(segment, args.x.width + column, kernel::pair_products(total, totals.squares));
 }
 
 // The entries of a unit. The units are the slots, which are the most work and so start first, and then the

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/kernels/cuda/noise.h"
+#include "ops/kernels/functions.h"
 #include "ops/kernels/sequence_kernels.h"
 
 // The GPU's kernels for tokens and layer norm.
@@ -58,7 +59,11 @@ struct TokenGradients {
     const size_t token = tile / strips() % args.tokens.count;
     const size_t lane = tile / strips() / args.tokens.count;
     const size_t end = (lane + 1) * args.lane_rows;
+    float* gradients = args.dtable.of_lane(lane) + token * args.dy.width + first_column;
     Own<Block, float> sums{};
+    block.each([&](unsigned thread) {
+      if (args.tied && first_column + thread < args.dy.width) sums[thread] = gradients[thread];
+    });
     for (size_t top = lane * args.lane_rows; top < end; top += kBlockThreads) {
       block.phase([&](unsigned thread) {
         shared.has_token[thread] = top + thread < end && token_at(args.tokens, top + thread) == token ? 1 : 0;
@@ -84,9 +89,7 @@ struct TokenGradients {
       });
     }
     block.each([&](unsigned thread) {
-      if (first_column + thread >= args.dy.width) return;
-      float& gradient = args.dtable.of_lane(lane)[token * args.dy.width + first_column + thread];
-      gradient = args.tied ? gradient + sums[thread] : sums[thread];
+      if (first_column + thread < args.dy.width) gradients[thread] = sums[thread];
     });
   }
 };
@@ -113,8 +116,8 @@ struct RowScale {
   LOCKSTEP_DEVICE float operator()(float x) const { return (x - mean) * inverse_deviation; }
 };
 
-// What both passes of layer norm share. A team takes a row, and its members take octets in turn. The row is
-// read from memory once, and from the cache after that.
+// What both passes of layer norm share. A team takes a row, whose members take strands for sums and octets
+// for the rest. The row is read from memory once, and from the cache after that.
 struct NormTeams {
   struct Shared {
     TeamValues totals;
@@ -147,13 +150,11 @@ struct NormTeams {
     }
   }
 
-  // Posts the sum of term(element).
+  // Posts a member's strand of the row sum of term(column).
   template <class Term>
   LOCKSTEP_DEVICE void post(const Member& member, TeamValues& values, const Term& term) const {
     float partial = 0;
-    across(member, [&](const Spot& spot, const Octet& octet) {
-      for_octet([&](unsigned i) { partial += i < spot.count ? term(octet[i]) : 0.0F; });
-    });
+    for (size_t column = member.number; column < x.width; column += kTeamSize) partial += term(column);
     values.value[member.team][member.number] = partial;
   }
 
@@ -163,11 +164,15 @@ struct NormTeams {
 
   template <class Block>
   LOCKSTEP_DEVICE void measure(const Block& block, Shared& shared) const {
-    phase(block,
-          [&](const Member& member) { post(member, shared.totals, [](float value) { return value; }); });
+    phase(block, [&](const Member& member) {
+      post(member, shared.totals, [&](size_t i) { return x(member.row, i); });
+    });
     phase(block, [&](const Member& member) {
       const float centre = mean(member, shared.totals);
-      post(member, shared.squares, [&](float value) { return (value - centre) * (value - centre); });
+      post(member, shared.squares, [&](size_t i) {
+        const float centred = x(member.row, i) - centre;
+        return centred * centred;
+      });
     });
   }
 
@@ -192,7 +197,7 @@ struct Normalise {
       teams.across(member, [&](const Spot& spot, Octet values) {
         const Octet weight = load(args.weight + spot.column, spot.count);
         const Octet bias = load(args.bias + spot.column, spot.count);
-        for_octet([&](unsigned i) { values[i] = scale(values[i]) * weight[i] + bias[i]; });
+        for_octet([&](unsigned i) { values[i] = kernel::fused(scale(values[i]), weight[i], bias[i]); });
         drop(args.noise, spot, args.x.width, values);
         if (!store_sum(args.residual, spot, values)) store(stored(args.y, args.narrow.y), spot, values);
       });
@@ -218,24 +223,21 @@ struct NormaliseBackward {
     const NormTeams teams{args.x, tile};
     teams.measure(block, shared.moments);
     teams.phase(block, [&](const NormTeams::Member& member) {
-      const RowScale scale = teams.scale(member, shared.moments);
-      if (member.number == 0) scales[member.row] = scale;
-      float total = 0;
-      float along = 0;
-      teams.across(member, [&](const Spot& spot, const Octet& x) {
+      if (member.number == 0) scales[member.row] = teams.scale(member, shared.moments);
+      if (args.noise.threshold == 0) return;
+      teams.across(member, [&](const Spot& spot, const Octet& /*x*/) {
         Octet dy = load(args.dy, spot);
-        const Octet weight = load(args.weight + spot.column, spot.count);
         drop(args.noise, spot, args.x.width, dy);
-        if (args.noise.threshold != 0) store(args.dy, spot, dy);
-        for_octet([&](unsigned i) {
-          total += dy[i] * weight[i];
-          along += i < spot.count ? dy[i] * weight[i] * scale(x[i]) : 0.0F;
-        });
+        store(args.dy, spot, dy);
       });
-      shared.totals.value[member.team][member.number] = total;
-      shared.along.value[member.team][member.number] = along;
     });
     if (args.dx.data == nullptr) return;
+    teams.phase(block, [&](const NormTeams::Member& member) {
+      const RowScale scale = scales[member.row];
+      const auto scaled = [&](size_t i) { return args.dy(member.row, i) * args.weight[i]; };
+      teams.post(member, shared.totals, scaled);
+      teams.post(member, shared.along, [&](size_t i) { return scaled(i) * scale(args.x(member.row, i)); });
+    });
     teams.phase(block, [&](const NormTeams::Member& member) {
       const RowScale scale = scales[member.row];
       const float total = teams.mean(member, shared.totals);

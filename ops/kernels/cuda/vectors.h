@@ -1,6 +1,8 @@
 #pragma once
 
-#include "ops/kernels/cuda/block.h"
+#include "ops/kernels/cuda/octet.h"
+#include "ops/kernels/cuda/product.h"
+#include "ops/kernels/functions.h"
 #include "ops/kernels/layer_kernels.h"
 
 // The GPU's kernels that look up, pool and scale embedding vectors.
@@ -14,7 +16,7 @@ struct Moments {
     sum += value;
     squares += value * value;
   }
-  LOCKSTEP_DEVICE float pairs() const { return (sum * sum - squares) / 2; }
+  LOCKSTEP_DEVICE float pairs() const { return kernel::pair_products(sum, squares); }
 };
 
 // Of one element, over the vectors that lie end to end in a row.
@@ -128,9 +130,8 @@ struct PairDotCell {
     if (earlier >= later) return;
     const float* a = args.x.row(row) + later * args.dim;
     const float* b = args.x.row(row) + earlier * args.dim;
-    float dot = 0;
-    for (size_t element = 0; element < args.dim; ++element) dot += a[element] * b[element];
-    args.y(row, pair_column(later, earlier)) = dot;
+    args.y(row, pair_column(later, earlier)) =
+        product_element(args.dim, [&](size_t e) { return a[e]; }, [&](size_t e) { return b[e]; });
   }
 };
 
@@ -141,13 +142,12 @@ struct PairDotBackwardCell {
   LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
     const size_t own = column / args.dim;
     const float* elements = args.x.row(row) + column % args.dim;
-    float gradient = 0;
-    for (size_t other = 0; other < count; ++other) {
-      if (other == own) continue;
-      const size_t pair = other < own ? pair_column(own, other) : pair_column(other, own);
-      gradient += args.dy(row, pair) * elements[other * args.dim];
-    }
-    args.dx(row, column) = gradient;
+    const auto dy = [&](size_t other) {
+      return other == own ? 0.0F
+                          : args.dy(row, other < own ? pair_column(own, other) : pair_column(other, own));
+    };
+    args.dx(row, column) =
+        product_element(count, dy, [&](size_t other) { return elements[other * args.dim]; });
   }
 };
 
@@ -170,16 +170,18 @@ struct ScaleInputSeries {
   LOCKSTEP_DEVICE float& total(size_t row, size_t vector) const { return args.dx(row, vector); }
 };
 
-struct ScaleWeightSeries {
-  static constexpr bool kTermsAdjoin = false;
+struct ScaleWeightCell {
+  static constexpr unsigned kSums = 1;
+
   kernel::ScaleVectorsBackward args;
 
-  LOCKSTEP_DEVICE float term(size_t lane, size_t column, size_t place) const {
-    const size_t row = lane * args.lane_rows + place;
-    return args.dy(row, column) * args.x(row, column / args.weight.width);
-  }
-  LOCKSTEP_DEVICE float& total(size_t lane, size_t column) const {
-    return args.dweight.of_lane(lane)[column];
+  LOCKSTEP_DEVICE void operator()(const Spot& spot, Octet* sums) const {
+    const Octet dy = load(args.dy, spot);
+    const auto dim = static_cast<unsigned>(args.weight.width);
+    for_octet([&](unsigned i) {
+      if (i < spot.count)
+        sums[0][i] += dy[i] * args.x(spot.row, (static_cast<unsigned>(spot.column) + i) / dim);
+    });
   }
 };
 

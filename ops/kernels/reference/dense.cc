@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/numeric/philox.h"
-#include "ops/kernels/functions.h"
 #include "ops/kernels/reference/reference.h"
 
 namespace lockstep::reference {
@@ -13,72 +12,55 @@ using kernel::Function;
 using std::size_t;
 
 // To the nearest, and to even from halfway.
-double rounded(float value, Precision precision) {
+float rounded(float value, Precision precision) {
   if (precision == Precision::kFp32 || std::isnan(value)) return value;
   const unsigned lost = precision == Precision::kBf16 ? 16 : 13;
   const auto bits = std::bit_cast<std::uint32_t>(value);
   return std::bit_cast<float>((bits + (1U << (lost - 1)) - 1 + (bits >> lost & 1U)) >> lost << lost);
 }
 
-double gelu_tanh(double x) { return std::tanh(kernel::kGeluLinear * x + kernel::kGeluCubic * x * x * x); }
-
-double gelu_slope(double x) {
-  const double t = gelu_tanh(x);
-  return (1 + t + x * (1 - t * t) * (kernel::kGeluLinear + 3.0 * kernel::kGeluCubic * x * x)) / 2;
-}
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
-
-double apply(Function function, double x) {
-  if (function == Function::kRelu) return x <= 0 ? 0 : x;
-  if (function == Function::kSigmoid) return sigmoid(x);
-  if (function == Function::kTanh) return std::tanh(x);
-  if (function == Function::kGelu) return x * (1 + gelu_tanh(x)) / 2;
-  if (function == Function::kExp) return kernel::exponential(static_cast<float>(x));
-  if (function == Function::kLog) return kernel::logarithm(static_cast<float>(x));
+float apply(Function function, float x) {
+  if (function == Function::kRelu) return kernel::relu(x);
+  if (function == Function::kSigmoid) return kernel::sigmoid(x);
+  if (function == Function::kTanh) return kernel::hyperbolic_tangent(x);
+  if (function == Function::kGelu) return kernel::gelu(x).value;
+  if (function == Function::kExp) return kernel::exponential(x);
+  if (function == Function::kLog) return kernel::logarithm(x);
   if (function == Function::kSqrt) return std::sqrt(x);
   if (function == Function::kTruncate) return std::trunc(x);
   return x;
 }
 
-double apply_backward(Function function, double y, double dy) {
+float apply_backward(Function function, float y, float dy) {
   if (function == Function::kRelu) return y > 0 ? dy : 0;
-  if (function == Function::kSigmoid) return dy * y * (1 - y);
-  if (function == Function::kTanh) return dy * (1 - y * y);
+  if (function == Function::kSigmoid) return dy * kernel::sigmoid_slope(y);
+  if (function == Function::kTanh) return dy * kernel::tangent_slope(y);
   return dy;
-}
-
-double weight_of(const kernel::Loss& args, size_t row) {
-  return args.weights == nullptr ? 1 : args.weights[row];
 }
 
 void softmax_loss(const kernel::Loss& args, size_t row) {
   const size_t classes = args.scores.width / args.positions;
-  const auto positions = static_cast<double>(args.positions);
-  double loss = 0;
-  for (size_t position = 0; position < args.positions; ++position) {
+  const auto positions = static_cast<float>(args.positions);
+  const float scale = args.gradient_scale / positions * args.weight(row);
+  args.losses[row] = row_sum(args.positions, [&](size_t position) {
     const float* scores = args.scores.row(row) + position * classes;
+    float* dscores = args.dscores.row(row) + position * classes;
     const auto label = static_cast<size_t>(args.labels[row * args.positions + position]);
-    const double largest = *std::max_element(scores, scores + classes);
-    const double total = sum(0, classes, [&](size_t c) { return std::exp(scores[c] - largest); });
-    loss += std::log(total) + (largest - scores[label]);
-    fill(args.dscores.row_range(row, row + 1).columns(position * classes, classes), [&](size_t, size_t c) {
-      return (std::exp(scores[c] - largest) / total - (c == label ? 1 : 0)) * args.gradient_scale /
-             positions * weight_of(args, row);
-    });
-  }
-  args.losses[row] = static_cast<float>(loss / positions * weight_of(args, row));
+    const float largest = *std::max_element(scores, scores + classes);
+    const auto share = [&](size_t c) { return kernel::decay(scores[c] - largest); };
+    const float total = row_sum(classes, share);
+    for (size_t c = 0; c < classes; ++c) dscores[c] = share(c) * (scale / total);
+    dscores[label] -= scale;
+    return (kernel::logarithm(total) + (largest - scores[label])) * args.weight(row) / positions;
+  });
 }
 
 void scalar_loss(const kernel::Loss& args, size_t row) {
-  const double score = args.scores(row, 0);
-  const double label = args.labels[row];
-  const bool logistic = args.objective == kernel::Objective::kLogistic;
-  const double loss = logistic ? softplus(label == 1 ? -score : score) : (score - label) * (score - label);
-  const double slope = logistic ? sigmoid(score) - label : 2 * (score - label);
-  args.losses[row] = static_cast<float>(loss * weight_of(args, row));
-  args.dscores(row, 0) = static_cast<float>(slope * args.gradient_scale * weight_of(args, row));
+  const kernel::Sloped loss = args.objective == kernel::Objective::kLogistic
+                                  ? kernel::logistic_loss(args.scores(row, 0), args.labels[row])
+                                  : kernel::squared_loss(args.scores(row, 0), args.labels[row]);
+  args.losses[row] = loss.value * args.weight(row);
+  args.dscores(row, 0) = loss.slope * args.gradient_scale * args.weight(row);
 }
 
 }  // namespace
@@ -88,12 +70,13 @@ void run(const kernel::Linear& args) {
   const size_t inputs = weights.shape.inputs;
   const auto factor = [&](float value) { return rounded(value, weights.shape.precision); };
   fill(args.y, [&](size_t row, size_t out) {
-    return (weights.bias == nullptr ? 0 : weights.bias[out]) + sum(0, inputs, [&](size_t in) {
-             return factor(args.x(row, in)) * factor(weights.weight[out * inputs + in]);
-           });
+    const float product = product_element(
+        inputs, [&](size_t in) { return factor(args.x(row, in)); },
+        [&](size_t in) { return factor(weights.weight[out * inputs + in]); });
+    return weights.bias == nullptr ? product : product + weights.bias[out];
   });
   if (args.slopes.data != nullptr)
-    fill(args.slopes, [&](size_t row, size_t out) { return gelu_slope(args.y(row, out)); });
+    fill(args.slopes, [&](size_t row, size_t out) { return kernel::gelu(args.y(row, out)).slope; });
   run(kernel::Map{args.activation, args.y, args.y});
   run(kernel::Dropout{args.y, args.y, args.noise});
 }
@@ -113,19 +96,22 @@ void run(const kernel::LinearBackward& args) {
     run(kernel::Combine{kernel::Operator::kMultiply, dy, args.slopes, dy});
   if (args.dx.data != nullptr) {
     fill(args.dx, [&](size_t row, size_t in) {
-      return sum(0, shape.outputs, [&](size_t out) {
-        return factor(dy(row, out)) * factor(args.weights.weight[out * shape.inputs + in]);
-      });
+      return product_element(
+          shape.outputs, [&](size_t out) { return factor(dy(row, out)); },
+          [&](size_t out) { return factor(args.weights.weight[out * shape.inputs + in]); });
     });
   }
   for (size_t begin = 0, lane = 0; begin < dy.rows; begin += shape.lane_rows, ++lane) {
     const size_t end = begin + shape.lane_rows;
     fill(lane_matrix(args.dweight, lane, shape.outputs, shape.inputs), [&](size_t out, size_t in) {
-      return sum(begin, end, [&](size_t row) { return factor(dy(row, out)) * factor(args.x(row, in)); });
+      return product_element(
+          shape.lane_rows, [&](size_t i) { return factor(dy(begin + i, out)); },
+          [&](size_t i) { return factor(args.x(begin + i, in)); });
     });
     if (args.dbias.first == nullptr) continue;
-    fill(lane_matrix(args.dbias, lane, 1, shape.outputs),
-         [&](size_t, size_t out) { return sum(begin, end, [&](size_t row) { return dy(row, out); }); });
+    fill(lane_matrix(args.dbias, lane, 1, shape.outputs), [&](size_t, size_t out) {
+      return column_sum(begin, end, [&](size_t row) { return dy(row, out); });
+    });
   }
 }
 
@@ -135,7 +121,8 @@ void run(const kernel::Map& args) {
 
 void run(const kernel::MapBackward& args) {
   fill(args.dx, [&](size_t row, size_t column) {
-    if (args.function == Function::kGelu) return args.dy(row, column) * gelu_slope(args.x(row, column));
+    if (args.function == Function::kGelu)
+      return args.dy(row, column) * kernel::gelu(args.x(row, column)).slope;
     return apply_backward(args.function, args.y(row, column), args.dy(row, column));
   });
 }
@@ -165,7 +152,9 @@ void run(const kernel::Select& args) {
 void run(const kernel::BatchedProduct& args) {
   for (size_t i = 0; i < args.count; ++i) {
     fill(args.y[i], [&](size_t row, size_t column) {
-      return sum(0, args.depth(), [&](size_t k) { return double{args.a(i, row, k)} * args.b(i, k, column); });
+      return product_element(
+          args.depth(), [&](size_t k) { return args.a(i, row, k); },
+          [&](size_t k) { return args.b(i, k, column); });
     });
   }
 }

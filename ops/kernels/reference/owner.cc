@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include "base/numeric/philox.h"
 #include "ops/kernels/reference/reference.h"
@@ -11,14 +10,7 @@ using std::size_t;
 
 void run(const kernel::SquaredNorms& args) {
   for (size_t row = 0; row < args.x.rows; ++row) {
-    std::array<float, kernel::kNormPartials> partials{};
-    for (size_t column = 0; column < args.x.width; ++column) {
-      partials[column % kernel::kNormPartials] += args.x(row, column) * args.x(row, column);
-    }
-    for (size_t half = kernel::kNormPartials / 2; half > 0; half /= 2) {
-      for (size_t i = 0; i < half; ++i) partials[i] += partials[i + half];
-    }
-    args.norms[row] = partials[0];
+    args.norms[row] = row_sum(args.x.width, [&](size_t i) { return args.x(row, i) * args.x(row, i); });
   }
 }
 

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+
+#include "ops/kernels/functions.h"
 #include "ops/kernels/layer_kernels.h"
 #include "ops/kernels/owner_kernels.h"
 #include "ops/kernels/segment_kernels.h"
 #include "ops/kernels/sequence_kernels.h"
 
-// Every kernel as the plainest loops. Layers add in doubles; owners follow the specified order in floats.
+// Every kernel as the plainest loops. In fp32, their bits are those that every device must give.
 namespace lockstep::reference {
 
 void run(const kernel::Linear& args);
@@ -41,22 +45,55 @@ void run(const kernel::ReadRows& args);
 void run(const kernel::WriteRows& args);
 void run(const kernel::Update& args);
 
-// Sets target(row, column) to value(row, column), rounded to a float.
+// Sets target(row, column) to value(row, column).
 template <class Value>
 void fill(const Matrix& target, const Value& value) {
   for (std::size_t row = 0; row < target.rows; ++row) {
     for (std::size_t column = 0; column < target.width; ++column) {
-      target(row, column) = static_cast<float>(value(row, column));
+      target(row, column) = value(row, column);
     }
   }
 }
 
-// term(begin) + ... + term(end - 1).
+// start + term(begin) + ... + term(end - 1), from left to right.
 template <class Term>
-double sum(std::size_t begin, std::size_t end, const Term& term) {
-  double total = 0;
-  for (std::size_t index = begin; index < end; ++index) total += term(index);
-  return total;
+float sum_in_order(std::size_t begin, std::size_t end, const Term& term, float start = 0) {
+  for (std::size_t i = begin; i < end; ++i) start += term(i);
+  return start;
+}
+
+// The same with terms a(i) * b(i), each in a fused multiply-add.
+template <class A, class B>
+float chain(std::size_t begin, std::size_t end, const A& a, const B& b, float start = 0) {
+  for (std::size_t i = begin; i < end; ++i) start = kernel::fused(a(i), b(i), start);
+  return start;
+}
+
+// These three are the sums of order.h.
+template <class A, class B>
+float product_element(std::size_t depth, const A& a, const B& b) {
+  using kernel::kBlockDepth;
+  return sum_in_order(0, ceil_div(depth, kBlockDepth), [&](std::size_t block) {
+    return chain(block * kBlockDepth, std::min(depth, (block + 1) * kBlockDepth), a, b);
+  });
+}
+
+template <class Term>
+float row_sum(std::size_t count, const Term& term) {
+  std::array<float, kernel::kStrands> strands{};
+  for (std::size_t i = 0; i < count; ++i) strands[i % kernel::kStrands] += term(i);
+  for (std::size_t half = kernel::kStrands / 2; half > 0; half /= 2) {
+    for (std::size_t i = 0; i < half; ++i) strands[i] += strands[i + half];
+  }
+  return strands[0];
+}
+
+template <class Term>
+float column_sum(std::size_t begin, std::size_t end, const Term& term) {
+  using kernel::kBandRows;
+  return row_sum(ceil_div(end - begin, kBandRows), [&](std::size_t band) {
+    return sum_in_order(begin + band * kBandRows, std::min(end, begin + (band + 1) * kBandRows), term);
+  });
 }
 
 inline Matrix lane_matrix(const kernel::LaneGradients& gradients, std::size_t lane, std::size_t rows,

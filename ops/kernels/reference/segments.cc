@@ -73,7 +73,8 @@ float reduce(const kernel::SegmentReduce& args, size_t segment, size_t column) {
   }
   const float total = reduce_runs(args, begin, end, entry);
   if (column >= args.x.width)
-    return (total * total - reduce_runs(args, begin, end, [&](size_t i) { return entry(i) * entry(i); })) / 2;
+    return kernel::pair_products(
+        total, reduce_runs(args, begin, end, [&](size_t i) { return entry(i) * entry(i); }));
   return args.reduction == Reduction::kMean ? total / static_cast<float>(end - begin) : total;
 }
 

@@ -27,9 +27,10 @@ TEST(MetricsLog, HoldsEachStepOnce) {
   };
   log_steps(0, {1, 2, 1, 2, 3, 4}, 0.5);
   log_steps(2, {3}, INFINITY);
-  EXPECT_EQ(scratch.read(output::kMetricsFile), R"({"step": 1, "loss": 0.5, "samples": 10, "gradient_norm": 2}
-{"step": 2, "loss": 0.5, "samples": 20, "gradient_norm": 2}
-{"step": 3, "loss": null, "samples": 30, "gradient_norm": 2}
+  EXPECT_EQ(scratch.read(output::kMetricsFile),
+            R"({"step": 1, "loss": 0.5, "samples": 10, "gradient_norm": 2, "arithmetic": 2}
+{"step": 2, "loss": 0.5, "samples": 20, "gradient_norm": 2, "arithmetic": 2}
+{"step": 3, "loss": null, "samples": 30, "gradient_norm": 2, "arithmetic": 2}
 )");
 }
 
@@ -40,8 +41,9 @@ TEST(MetricsLog, AStepWaitsForItsValidationThroughACrash) {
   output::MetricsLog next(scratch.path(), 1);
   for (int time = 0; time < 2; ++time) next.add(checkpoint::StepMetrics{1, {{"loss", 0.25}, {"auc", 1}}});
   next.flush();
-  EXPECT_EQ(scratch.read(output::kMetricsFile),
-            R"({"step": 1, "loss": 0.5, "samples": 10, "gradient_norm": 2, "valid": {"loss": 0.25, "auc": 1}}
+  EXPECT_EQ(
+      scratch.read(output::kMetricsFile),
+      R"({"step": 1, "loss": 0.5, "samples": 10, "gradient_norm": 2, "arithmetic": 2, "valid": {"loss": 0.25, "auc": 1}}
 )");
 }
 

@@ -89,9 +89,11 @@ TEST_F(Scheduling, AJobKeepsTheClassOfItsPrecisionWhateverTheLabels) {
   const std::pair<Requirements, const char*> cases[] = {
       {{3}, "skylake=1 cooper=1 zen=1"},
       {{.workers = 3, .precision = static_cast<std::uint8_t>(Precision::kBf16)}, "cooper=1 zen=1"},
-      {{3, 1, "", "cpu/avx3, bf16 class f"}, "skylake=1"},
-      {{3, 1, "", "cpu/avx3, fp32 class other"}, ""},
-      {{3, 1, "", "cpu/avx3_zen4"}, "zen=1"}};
+      {{3, 1, "", "cpu/avx3, bf16 class f of arithmetic 2"}, "skylake=1"},
+      {{3, 1, "", "cpu/avx3, bf16 class other of arithmetic 2"}, ""},
+      // These two are of the first arithmetic, which no worker has.
+      {{3, 1, "", "cpu/avx3, fp32 class other"}, "skylake=1 cooper=1 zen=1"},
+      {{3, 1, "", "cpu/avx3_zen4"}, "skylake=1 cooper=1 zen=1"}};
   for (const auto& [needs, expected] : cases) {
     demands.clear();
     job(needs);
@@ -99,20 +101,19 @@ TEST_F(Scheduling, AJobKeepsTheClassOfItsPrecisionWhateverTheLabels) {
   }
 }
 
-TEST_F(Scheduling, AJobKeepsOneKindOfProcessorUnlessItIsMixed) {
-  worker("a");
-  worker("b");
-  worker("g", 0, "cuda", "cuda/h100, library 2");
-  worker("o", 0, "cpu", "cpu/old");
-  const std::pair<Requirements, const char*> cases[] = {{{4}, "g=1"},
-                                                        {{4, 2}, "a=1 b=1"},
-                                                        {{4, 1, "cpu"}, "a=1 b=1"},
-                                                        {{4, 1, "", "cpu/old"}, "o=1"},
-                                                        {{4, 1, "cpu", "cpu/old", true}, "a=1 b=1 o=1"},
-                                                        {{4, 1, "", "cuda/h100"}, "g=1"},
-                                                        {{4, 1, "", "cuda/h10"}, ""},
-                                                        {{4, 1, "", "cuda/h100, library 1"}, ""},
-                                                        {{4, 1, "", "cpu/gone"}, ""}};
+TEST_F(Scheduling, AJobTakesGpusFirstAndMixesInFp32OrIfItIsMixed) {
+  worker("a", 0, "cpu", "cpu/a", {"f", "f", "b"});
+  worker("b", 0, "cpu", "cpu/a", {"f", "f", "b"});
+  worker("g", 0, "cuda", "cuda/h100", {"f", "t", "g"});
+  worker("o", 0, "cpu", "cpu/old", {"f", "f", "f"});
+  constexpr auto kBf16 = static_cast<std::uint8_t>(Precision::kBf16);
+  const std::string gone = "cpu/gone, bf16 class x of arithmetic 2";
+  const std::pair<Requirements, const char*> cases[] = {{{3}, "g=1 a=1 b=1"},
+                                                        {{4, 1, "cpu"}, "a=1 b=1 o=1"},
+                                                        {{4, 1, "", "", false, kBf16}, "g=1"},
+                                                        {{4, 2, "", "", false, kBf16}, "a=1 b=1"},
+                                                        {{4, 1, "cpu", gone, true, kBf16}, "a=1 b=1 o=1"},
+                                                        {{4, 1, "", gone, false, kBf16}, ""}};
   for (const auto& [needs, expected] : cases) {
     demands.clear();
     job(needs);

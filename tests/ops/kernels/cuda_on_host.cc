@@ -100,7 +100,7 @@ void run_grid(const Kernel& kernel, unsigned turn) {
 // An operand as the cuBLAS manual defines it: column-major, and then transposed if asked.
 struct ColumnMajor {
   template <class T>
-  ColumnMajor(const gpu::Operand<T>& operand, size_t lane, size_t element_size, size_t alignment)
+  ColumnMajor(const gpu::Operand<T>& operand, size_t lane, size_t element_size)
       : first(lane * operand.lane_stride),
         rows(operand.transposed ? operand.columns : operand.rows),
         columns(operand.transposed ? operand.rows : operand.columns),
@@ -109,7 +109,7 @@ struct ColumnMajor {
     require(operand.leading >= operand.rows, "a matrix's columns do not overlap");
     require((reinterpret_cast<std::uintptr_t>(operand.data) | first * element_size |
              operand.leading * element_size) %
-                    alignment ==
+                    gpu::kTensorAlignment ==
                 0,
             "a matrix is as aligned as its algorithm was told");
   }
@@ -154,7 +154,9 @@ class HostQueue final : public gpu::Queue {
   }
 
   void multiply(const gpu::Product& product) override {
-    require(takes(product) && product.lanes > 0 && !product.d.transposed, "cuBLASLt takes the product");
+    require(
+        product.precision != Precision::kFp32 && takes(product) && product.lanes > 0 && !product.d.transposed,
+        "cuBLASLt takes the product");
     require(!product.narrow || product.precision == Precision::kBf16, "only bf16 has narrow results");
     for (size_t lane = 0; lane < product.lanes; ++lane) multiply_lane(product, lane);
   }
@@ -170,11 +172,10 @@ class HostQueue final : public gpu::Queue {
   static constexpr size_t kDeclinedNarrowRows = 24;
 
   static void multiply_lane(const gpu::Product& product, size_t lane) {
-    const size_t alignment = product.precision == Precision::kFp32 ? sizeof(float) : gpu::kTensorAlignment;
     const size_t factor_size = product.precision == Precision::kBf16 ? 2 : sizeof(float);
-    const ColumnMajor a(product.a, lane, factor_size, alignment);
-    const ColumnMajor b(product.b, lane, factor_size, alignment);
-    const ColumnMajor d(product.d, lane, product.narrow ? 2 : sizeof(float), alignment);
+    const ColumnMajor a(product.a, lane, factor_size);
+    const ColumnMajor b(product.b, lane, factor_size);
+    const ColumnMajor d(product.d, lane, product.narrow ? 2 : sizeof(float));
     require(a.rows == d.rows && a.columns == b.rows && b.columns == d.columns, "a product's shapes agree");
     for (size_t column = 0; column < d.columns; ++column) {
       for (size_t row = 0; row < d.rows; ++row) {

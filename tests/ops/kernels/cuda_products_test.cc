@@ -107,7 +107,7 @@ class CublasTest : public ::testing::Test {
   }
 
   // A layer of 5 inputs, whose matrices start `shift` floats into the memory.
-  bool forward(size_t lanes, size_t outputs, size_t shift = 0, Precision precision = Precision::kFp32,
+  bool forward(size_t lanes, size_t outputs, size_t shift = 0, Precision precision = Precision::kTf32,
                bool narrow = false) {
     const Product product =
         forward_product({.lane_rows = 4, .inputs = 5, .outputs = outputs, .precision = precision},
@@ -180,14 +180,12 @@ TEST_F(CublasTest, EachPrecisionHasItsOwnTypesAndAlgorithm) {
     forward(4, 3, 0, precision, narrow);
     return calls.types;
   };
-  EXPECT_EQ(types_for(Precision::kFp32),
-            (Numbers{CUBLAS_COMPUTE_32F_PEDANTIC, CUDA_R_32F, CUDA_R_32F, CUDA_R_32F}));
   EXPECT_EQ(types_for(Precision::kTf32),
             (Numbers{CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F, CUDA_R_32F, CUDA_R_32F}));
   EXPECT_EQ(types_for(Precision::kBf16), (Numbers{CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_16BF, CUDA_R_32F}));
   EXPECT_EQ(types_for(Precision::kBf16, true),
             (Numbers{CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF}));
-  EXPECT_EQ(calls.algorithms_used, (Numbers{1, 1, 2, 2, 3, 3, 4, 4}));
+  EXPECT_EQ(calls.algorithms_used, (Numbers{1, 1, 2, 2, 3, 3}));
 }
 
 TEST_F(CublasTest, DeclinesAShapeThatHasNoAlgorithm) {

@@ -1,8 +1,6 @@
-#include <bit>
 #include <utility>
 #include <vector>
 
-#include "ops/kernels/functions.h"
 #include "ops/primitives/matrices.h"
 #include "tests/ops/kernels/suite.h"
 
@@ -38,6 +36,7 @@ struct Layer {
   bool hinted = false;  // The kernels are told that x and y have many zeros, and they do.
   bool gelu = false;
   Precision precision = Precision::kFp32;
+  Values weights = ordinary;
 
   Function activation() const {
     if (gelu) return Function::kGelu;
@@ -63,7 +62,7 @@ kernel::LinearWeights pack(Trial& trial, const Layer& layer) {
   const kernel::LinearShape shape{trial.lane_rows(),    layer.inputs, layer.outputs,
                                   layer.input_gradient, layer.hinted, layer.hinted && layer.relu,
                                   layer.precision};
-  const kernel::LinearWeights weights{shape, trial.parameter(layer.inputs * layer.outputs),
+  const kernel::LinearWeights weights{shape, trial.parameter(layer.inputs * layer.outputs, layer.weights),
                                       layer.bias ? trial.parameter(layer.outputs) : nullptr,
                                       trial.scratch(trial.kernels().packed_bytes(shape))};
   trial.kernels().run(kernel::PackWeights{weights});
@@ -94,29 +93,29 @@ Scenario forward(const Layer& layer, const Values& values = ordinary) {
   };
 }
 
-Scenario backward(const Layer& layer, const Values& slopes = ordinary) {
+Scenario backward(const Layer& layer, const Values& slopes = ordinary, const Values& inputs = ordinary) {
   return [=](Trial& trial) {
-    trial.kernels().run(
-        kernel::LinearBackward{.weights = pack(trial, layer),
-                               .x = layer.hinted ? rectified(trial, layer.inputs) : trial.input(layer.inputs),
-                               .y = layer.hinted ? rectified(trial, layer.outputs)
-                                                 : trial.input(layer.outputs, sprinkled({0.0F}, 3)),
-                               .dy = trial.input(layer.outputs, slopes),
-                               .dx = layer.input_gradient ? trial.output(layer.inputs) : Matrix{},
-                               .dweight = trial.gradients(layer.inputs * layer.outputs),
-                               .dbias = layer.bias ? trial.gradients(layer.outputs) : kernel::LaneGradients{},
-                               .activation = layer.activation(),
-                               .noise = layer.dropout ? noise(trial) : kernel::Noise{},
-                               .slopes = layer.gelu ? trial.input(layer.outputs) : Matrix{}});
+    trial.kernels().run(kernel::LinearBackward{
+        .weights = pack(trial, layer),
+        .x = layer.hinted ? rectified(trial, layer.inputs, inputs) : trial.input(layer.inputs),
+        .y =
+            layer.hinted ? rectified(trial, layer.outputs) : trial.input(layer.outputs, sprinkled({0.0F}, 3)),
+        .dy = trial.input(layer.outputs, slopes),
+        .dx = layer.input_gradient ? trial.output(layer.inputs) : Matrix{},
+        .dweight = trial.gradients(layer.inputs * layer.outputs),
+        .dbias = layer.bias ? trial.gradients(layer.outputs) : kernel::LaneGradients{},
+        .activation = layer.activation(),
+        .noise = layer.dropout ? noise(trial) : kernel::Noise{},
+        .slopes = layer.gelu ? trial.input(layer.outputs) : Matrix{}});
   };
 }
 
 TEST_P(KernelTest, Linear) {
-  for (const Layer& layer : layers()) check({layer.inputs + 1}, forward(layer));
+  for (const Layer& layer : layers()) check(forward(layer));
 }
 
 TEST_P(KernelTest, LinearBackward) {
-  for (const Layer& layer : layers()) check({100}, backward(layer));
+  for (const Layer& layer : layers()) check(backward(layer));
 }
 
 // The reference rounds the factors too, so this is as strict as in fp32.
@@ -147,14 +146,18 @@ TEST_P(KernelTest, LinearInTf32) {
   }
 }
 
-TEST_P(KernelTest, LinearKeepsNanThroughItsRelu) { check({14}, forward({13, 21}, sprinkled({kNan}, 40))); }
+TEST_P(KernelTest, LinearKeepsNanThroughItsRelu) { check(forward({13, 21}, sprinkled({kNan}, 40))); }
 
 TEST_P(KernelTest, LinearOnLongLanesWideLayersAndManyLanes) {
   const std::vector<std::pair<Batch, Layer>> cases{
-      {{2, 1031, 2062}, {24, 17}}, {{2, 9, 18}, {530, 270}}, {{64, 8, 512}, {16, 24}}};
+      {{2, 1031, 2062}, {24, 17}},
+      {{2, 9, 18}, {530, 270}},
+      {{1, 131, 131}, {.inputs = 260, .outputs = 272, .gelu = true}},
+      {{1, 5, 5}, {9, 1100}},
+      {{64, 8, 512}, {16, 24}}};
   for (const auto& [batch, layer] : cases) {
-    check(batch, {layer.inputs}, forward(layer));
-    check(batch, {batch.lane_rows + layer.outputs}, backward(layer));
+    check(batch, forward(layer));
+    check(batch, backward(layer));
   }
 }
 
@@ -164,13 +167,13 @@ struct SparseProduct {
   size_t width = 0;
 };
 
-// Around the CPU's thresholds, and its blocks of depth, panels, strips, bands and tiles.
+// Around the CPU's thresholds, and its blocks and slices of depth, spans, strips and tasks.
 constexpr std::array<SparseProduct, 10> kSparseProducts{{{{3, 16, 48}, 16, 96},
                                                          {{2, 17, 34}, 63, 97},
                                                          {{2, 15, 30}, 15, 96},
                                                          {{1, 17, 17}, 65, 367},
                                                          {{1, 16, 16}, 300, 513},
-                                                         {{1, 66, 66}, 17, 700},
+                                                         {{1, 130, 130}, 270, 264},
                                                          {{2, 257, 514}, 16, 97},
                                                          {{1, 600, 600}, 20, 96},
                                                          {{1, 1, 1}, 64, 128},
@@ -178,74 +181,95 @@ constexpr std::array<SparseProduct, 10> kSparseProducts{{{{3, 16, 48}, 16, 96},
 
 TEST_P(KernelTest, LinearOfRectifiedInput) {
   for (const auto& [batch, depth, width] : kSparseProducts) {
-    check(batch, {depth + 1}, forward({.inputs = depth, .outputs = width, .hinted = true}));
-    check(batch, {depth}, forward({depth, width, false, false, false, false, true}));
+    check(batch, forward({.inputs = depth, .outputs = width, .hinted = true}));
+    check(batch, forward({depth, width, false, false, false, false, true}));
   }
 }
 
 TEST_P(KernelTest, LinearBackwardOfRectifiedOutput) {
   for (const auto& [batch, depth, width] : kSparseProducts) {
-    const Tolerance tolerance{batch.lane_rows + depth};
-    check(batch, tolerance, backward({.inputs = width, .outputs = depth, .hinted = true}));
-    check(batch, tolerance, backward({width, depth, false, true, false, false, true}));
+    check(batch, backward({.inputs = width, .outputs = depth, .hinted = true}));
+    check(batch, backward({width, depth, false, true, false, false, true}));
   }
-  check({2, 17, 34}, {120},
+  check({2, 17, 34},
         backward({.inputs = 97, .outputs = 99, .relu = false, .dropout = false, .hinted = true}));
 }
 
 TEST_P(KernelTest, SkippingZerosDoesNotSkipNan) {
   const Layer layer{.inputs = 97, .outputs = 99, .hinted = true};
-  check({2, 33, 66}, {100}, forward(layer, sprinkled({kNan}, 300)));
-  check({2, 33, 66}, {140}, backward(layer, sprinkled({kNan}, 300)));
+  check({2, 33, 66}, forward(layer, sprinkled({kNan}, 300)));
+  check({2, 33, 66}, backward(layer, sprinkled({kNan}, 300)));
 }
 
-TEST_P(KernelTest, Map) {
+// A zero times an infinity is a NaN.
+TEST_P(KernelTest, SkippingZerosHeedsARightSideThatIsNotFinite) {
+  const Values rarely_infinite = sprinkled({kInfinity, -kInfinity, kNan}, 5000);
+  for (const size_t rows : {33, 130}) {
+    const Layer layer{
+        .inputs = 136, .outputs = 144, .dropout = false, .hinted = true, .weights = rarely_infinite};
+    check({1, rows, rows}, forward(layer));
+    check({1, rows, rows}, backward(layer, ordinary, rarely_infinite));
+  }
+}
+
+// Products that underflow make a chain -0, which a later zero term would turn into +0.
+TEST_P(KernelTest, SkippingZerosKeepsTheSignOfZero) {
+  const Values tiny = [](std::uint64_t random) { return 1e-30F * ordinary(random); };
+  for (const bool bias : {false, true}) {
+    const Layer layer{.inputs = 136,
+                      .outputs = 144,
+                      .bias = bias,
+                      .relu = false,
+                      .dropout = false,
+                      .hinted = true,
+                      .weights = tiny};
+    check({1, 23, 23}, forward(layer, tiny));
+  }
+}
+
+// Each is one fused multiply-add whose exact result lies just off the middle between two floats, where
+// rounding to a double first would end on the wrong side.
+TEST_P(KernelTest, AMultiplyAddRoundsOnce) {
+  const std::vector<float> a{1, 0x1.000002p0F, 1, -0x1.000002p0F};
+  const std::vector<float> b{0x1.000002p0F, 0x1.fffffcp-25F};
+  const Array<float> y = kernels()->device().allocate<float>(2);
+  Trial trial(*kernels(), kOnce, Layout::kPacked);
+  kernels()->run(kernel::BatchedProduct{
+      1, {{trial.upload(a), 2, 2, 2}}, {{trial.upload(b), 2, 1, 1}}, {packed_matrix(y.data(), 2, 1)}});
+  const Array<float> sums = kernels()->device().download(y);
+  EXPECT_EQ(sums[0], 0x1.000002p0F);
+  EXPECT_EQ(sums[1], 0x1.000002p0F);
+}
+
+TEST_P(KernelTest, Activations) {
   const Values values =
       sprinkled({kNan, kInfinity, -kInfinity, 0, kDenormal, 9, -20, 95, -95, 1e30F, -1e30F}, 4);
   for (const Function function : kFunctions) {
-    const bool exact = function == Function::kIdentity || function == Function::kRelu;
     for (const size_t width : kWidths) {
-      check(exact ? kExact : Tolerance{1}, [&](Trial& trial) {
+      check([&](Trial& trial) {
         trial.kernels().run(kernel::Map{function, trial.input(width, values), trial.output(width)});
       });
     }
   }
 }
 
-TEST_P(KernelTest, MapBitForBit) {
+TEST_P(KernelTest, Map) {
   const Values wide = [](std::uint64_t random) { return 110 * ordinary(random); };
   const Values odd = sprinkled({kNan, kInfinity, -kInfinity, 0, -0.0F, kDenormal, 3e38F}, 2);
-  for (const Function function : {Function::kExp, Function::kLog, Function::kSqrt, Function::kTruncate}) {
+  for (const Function function : {Function::kExp, Function::kLog, Function::kSqrt, Function::kTruncate,
+                                  Function::kSigmoid, Function::kTanh, Function::kGelu}) {
     for (const Values& values : {wide, odd}) {
-      check(kExact, [&](Trial& trial) {
+      check([&](Trial& trial) {
         trial.kernels().run(kernel::Map{function, trial.input(37, values), trial.output(37)});
       });
     }
   }
 }
 
-TEST(Functions, AreWithinTwoUnitsInTheLastPlace) {
-  const auto expect_near = [](float actual, double exact, float x) {
-    const auto nearest = static_cast<float>(exact);
-    if (!std::isfinite(nearest)) return actual == nearest || (std::isnan(actual) && std::isnan(nearest));
-    const double unit = std::nextafter(std::abs(nearest), kInfinity) - std::abs(nearest);
-    EXPECT_LE(std::abs(actual - exact), 2 * unit) << x;
-    return true;
-  };
-  for (std::uint64_t bits = 0; bits >> 32U == 0 && !HasFailure();
-       bits += bits % (1U << 23U) == 0 ? 4099 : 4093) {
-    for (const float x :
-         {std::bit_cast<float>(static_cast<std::uint32_t>(bits)), bits % 2 == 0 ? kInfinity : -kInfinity}) {
-      EXPECT_TRUE(expect_near(kernel::exponential(x), std::exp(double{x}), x)) << x;
-      EXPECT_TRUE(expect_near(kernel::logarithm(x), std::log(double{x}), x)) << x;
-    }
-  }
-}
-
-TEST_P(KernelTest, SelectBitForBit) {
+TEST_P(KernelTest, Select) {
   const Values values = sprinkled({kNan, kInfinity, 0.0F, -0.0F, kDenormal}, 2);
   for (const size_t width : kWidths) {
-    check(kExact, [&](Trial& trial) {
+    check([&](Trial& trial) {
       trial.kernels().run(kernel::Select{trial.input(width, values), trial.input(width, values),
                                          trial.input(width, values), trial.output(width)});
     });
@@ -271,19 +295,20 @@ TEST_P(KernelTest, BatchedProduct) {
       }
     };
   };
-  check({5}, products(3, 5, 2));
-  check({2, 2, 4}, {70}, products(1, 70, 33));
-  check({2, 1, 2}, {3}, products(260, 3, 1));
-  check({2, 1, 2}, {3}, products(258, 3, 515));
+  check(products(3, 5, 2));
+  check({2, 2, 4}, products(1, 70, 33));
+  check({2, 1, 2}, products(2, 600, 3));
+  check({2, 1, 2}, products(260, 3, 1));
+  check({2, 1, 2}, products(258, 3, 515));
 }
 
-TEST_P(KernelTest, TakeAndItsGradientBitForBit) {
+TEST_P(KernelTest, TakeAndItsGradient) {
   const Values ids = [](std::uint64_t random) {
     return random % 50 == 0 ? kNan : static_cast<float>(random % 7) - 1;
   };
   for (const size_t dim : {1, 19}) {
     const kernel::TakeShape shape{2, 5, 6, dim};
-    check(kExact, [&](Trial& trial) {
+    check([&](Trial& trial) {
       const Matrix picks = trial.input(12, ids);
       const Matrix dy = trial.input(12 * dim, scattered);
       trial.kernels().run(kernel::Take{shape, trial.input(10 * dim), picks, trial.output(12 * dim)});
@@ -302,7 +327,7 @@ TEST_P(KernelTest, TakeAndItsGradientBitForBit) {
 TEST_P(KernelTest, MapBackward) {
   for (const Function function : kFunctions) {
     for (const size_t width : kWidths) {
-      check({1}, [&](Trial& trial) {
+      check([&](Trial& trial) {
         trial.kernels().run(kernel::MapBackward{function, trial.input(width, sprinkled({0, 1}, 4)),
                                                 trial.input(width), trial.output(width),
                                                 trial.input(width, sprinkled({4, -4, 30, -30}, 3))});
@@ -311,13 +336,13 @@ TEST_P(KernelTest, MapBackward) {
   }
 }
 
-TEST_P(KernelTest, CombineBitForBit) {
+TEST_P(KernelTest, Combine) {
   const Values values = sprinkled({kNan, kInfinity, 0.0F, -0.0F, kDenormal, -kDenormal, 1e-20F, 3e38F}, 2);
   using enum kernel::Operator;
   for (const kernel::Operator op :
        {kAdd, kMultiply, kSubtract, kDivide, kMin, kMax, kEqual, kLess, kLessEqual}) {
     for (const size_t width : kWidths) {
-      check(kExact, [&](Trial& trial) {
+      check([&](Trial& trial) {
         const Matrix a = trial.input(width, values);
         const Matrix b = trial.input(width, values);
         trial.kernels().run(kernel::Combine{op, a, b, trial.output(width)});
@@ -328,7 +353,7 @@ TEST_P(KernelTest, CombineBitForBit) {
   }
 }
 
-TEST_P(KernelTest, RearrangeBitForBit) {
+TEST_P(KernelTest, Rearrange) {
   // Each row, as [2, height, width], is copied, transposed and broadcast.
   const auto rearrange = [](size_t height, size_t width) {
     return [=](Trial& trial) {
@@ -346,12 +371,12 @@ TEST_P(KernelTest, RearrangeBitForBit) {
       run({height, width, width}, {width, 0, 1});
     };
   };
-  check(kExact, rearrange(3, 5));
-  check({1, 1, 1}, kExact, rearrange(1, 17000));
-  check({1, 1, 1}, kExact, rearrange(1030, 19));
+  check(rearrange(3, 5));
+  check({1, 1, 1}, rearrange(1, 17000));
+  check({1, 1, 1}, rearrange(1030, 19));
 }
 
-TEST_P(KernelTest, DropoutBitForBit) {
+TEST_P(KernelTest, Dropout) {
   const Values values = sprinkled({kNan, -kInfinity, -0.0F, kDenormal}, 8);
   const auto dropout = [&](size_t width, std::uint32_t threshold) {
     return [=](Trial& trial) {
@@ -360,9 +385,9 @@ TEST_P(KernelTest, DropoutBitForBit) {
     };
   };
   for (const std::uint32_t threshold : {0, 6554, 40000, 65535}) {
-    for (const size_t width : kWidths) check(kExact, dropout(width, threshold));
+    for (const size_t width : kWidths) check(dropout(width, threshold));
   }
-  check({2, 5, 10}, kExact, dropout(4099, 32768));
+  check({2, 5, 10}, dropout(4099, 32768));
 }
 
 // The same for a place whichever lanes run.
@@ -374,7 +399,7 @@ std::vector<std::uint32_t> table_indices(size_t first, size_t count) {
 
 TEST_P(KernelTest, Gather) {
   for (const auto& [fields, dim] : Sizes{{1, 1}, {26, 1}, {3, 7}, {5, 16}, {2, 67}}) {
-    check(kExact, [fields = fields, dim = dim](Trial& trial) {
+    check([fields = fields, dim = dim](Trial& trial) {
       const auto index = table_indices(trial.first_row() * fields, trial.samples() * fields);
       trial.kernels().run(kernel::Gather{trial.table(kGatherRows, dim, sprinkled({kNan, kDenormal}, 9)),
                                          trial.upload(index), trial.samples(), trial.output(fields * dim)});
@@ -385,10 +410,11 @@ TEST_P(KernelTest, Gather) {
 TEST_P(KernelTest, PoolVectorsAndBackward) {
   for (const Pooling pooling :
        {Pooling::kSum, Pooling::kPairs, Pooling::kPairDots, Pooling::kMean, Pooling::kMax}) {
-    for (const auto& [count, dim] : Sizes{{1, 4}, {2, 1}, {19, 1}, {5, 7}, {3, 35}, {9, 16}, {27, 4}}) {
+    for (const auto& [count, dim] :
+         Sizes{{1, 4}, {2, 1}, {19, 1}, {5, 7}, {3, 35}, {9, 16}, {27, 4}, {3, 260}}) {
       const size_t width = pooling == Pooling::kPairDots ? count * (count - 1) / 2 : dim;
       if (width == 0) continue;
-      check({2 * count + dim}, [&, count = count, dim = dim](Trial& trial) {
+      check([&, count = count, dim = dim](Trial& trial) {
         const Matrix x = trial.input(
             count * dim, pooling == Pooling::kMax ? sprinkled({1, 1, 1, 1, 1, kNan}, 5) : ordinary);
         trial.kernels().run(kernel::PoolVectors{pooling, dim, x, trial.output(width)});
@@ -402,7 +428,7 @@ TEST_P(KernelTest, PoolVectorsAndBackward) {
 TEST_P(KernelTest, ScaleVectorsAndBackward) {
   for (const bool input_gradient : {false, true}) {
     for (const auto& [count, dim] : Sizes{{1, 1}, {13, 1}, {3, 7}, {5, 16}, {2, 35}}) {
-      check({100}, [&, count = count, dim = dim](Trial& trial) {
+      check([&, count = count, dim = dim](Trial& trial) {
         const Matrix weight = trial.table(count, dim);
         const Matrix x = trial.input(count);
         trial.kernels().run(kernel::ScaleVectors{weight, x, trial.output(count * dim)});
@@ -433,16 +459,16 @@ Scenario loss(Objective objective, size_t width, const Values& scores, bool weig
 TEST_P(KernelTest, LossOnOrdinaryExtremeAndNanScores) {
   for (const Values& scores : {Values(ordinary), sprinkled({17, -17, 90, -90, 200, -200, 1e18F, -1e18F}, 3),
                                sprinkled({kNan}, 20)}) {
-    check({2}, loss(Objective::kLogistic, 1, scores));
-    check({2}, loss(Objective::kSquared, 1, scores));
-    for (const size_t classes : {2, 10, 67}) check({8}, loss(Objective::kSoftmax, classes, scores));
+    check(loss(Objective::kLogistic, 1, scores));
+    check(loss(Objective::kSquared, 1, scores));
+    for (const size_t classes : {2, 10, 67}) check(loss(Objective::kSoftmax, classes, scores));
   }
 }
 
 TEST_P(KernelTest, LossWithSampleWeights) {
-  check({3}, loss(Objective::kLogistic, 1, ordinary, true));
-  check({3}, loss(Objective::kSquared, 1, ordinary, true));
-  check({8}, loss(Objective::kSoftmax, 19, ordinary, true));
+  check(loss(Objective::kLogistic, 1, ordinary, true));
+  check(loss(Objective::kSquared, 1, ordinary, true));
+  check(loss(Objective::kSoftmax, 19, ordinary, true));
 }
 
 }  // namespace

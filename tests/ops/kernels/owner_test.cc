@@ -20,7 +20,7 @@ constexpr std::array<std::pair<size_t, size_t>, 7> kShapes{
 TEST_P(KernelTest, SquaredNorms) {
   for (const Values& values : awkward_values()) {
     for (const auto& shape : kShapes) {
-      check(kOnce, kExact, [&](Trial& trial) {
+      check(kOnce, [&](Trial& trial) {
         trial.kernels().run(kernel::SquaredNorms{trial.table(shape.first, shape.second, values),
                                                  trial.table(1, shape.first, nullptr).data});
       });
@@ -37,7 +37,7 @@ std::vector<float*> some_rows(const Matrix& store) {
 
 TEST_P(KernelTest, ReadRowsOldAndNew) {
   for (const auto& shape : kShapes) {
-    check(kOnce, kExact, [&](Trial& trial) {
+    check(kOnce, [&](Trial& trial) {
       const auto [count, width] = shape;
       std::vector<float*> rows =
           some_rows(trial.table(2 * count, width, sprinkled({kNan, kDenormal, -0.0F}, 5)));
@@ -58,7 +58,7 @@ TEST_P(KernelTest, ReadRowsOldAndNew) {
 
 TEST_P(KernelTest, WriteRows) {
   for (const auto& shape : kShapes) {
-    check(kOnce, kExact, [&](Trial& trial) {
+    check(kOnce, [&](Trial& trial) {
       const auto [count, width] = shape;
       trial.kernels().run(kernel::WriteRows{trial.table(count, width, sprinkled({kNan, kDenormal, -0.0F}, 5)),
                                             trial.upload(some_rows(trial.table(2 * count, width, nullptr)))});
@@ -69,7 +69,7 @@ TEST_P(KernelTest, WriteRows) {
 TEST_P(KernelTest, SumLanes) {
   for (const size_t count : {1, 2, 4, 8, 16, 128}) {
     for (const size_t width : {5, 64}) {
-      check(kOnce, kExact, [&](Trial& trial) {
+      check(kOnce, [&](Trial& trial) {
         // All rows but the first are left undefined, so they lie outside what is compared.
         const Matrix lanes{reinterpret_cast<float*>(trial.scratch(4 * count * 80)), count, width, 80};
         trial.kernels().run(
@@ -111,9 +111,8 @@ TEST_P(KernelTest, UpdateByEveryRule) {
     penalised.shrink = 0.999F;
     penalised.l1 = 0.02F;
     penalised.l2 = 0.3F;
-    for (const auto& [count, width] : kShapes)
-      check(kOnce, kExact, updates(penalised, count, width, scattered));
-    for (const Values& gradients : awkward_values()) check(kOnce, kExact, updates(plain, 11, 19, gradients));
+    for (const auto& [count, width] : kShapes) check(kOnce, updates(penalised, count, width, scattered));
+    for (const Values& gradients : awkward_values()) check(kOnce, updates(plain, 11, 19, gradients));
   }
 }
 

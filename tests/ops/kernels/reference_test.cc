@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <tuple>
 #include <vector>
 
 #include "ops/kernels/kernels.h"
@@ -136,6 +137,27 @@ TEST(Reference, TreeFollowsLaneNumbers) {
                             kernel::reading(rows_of(rows, 1)),
                             kernel::writing(rows_of(sums, 1))});
   EXPECT_EQ(sums, (Floats{0x1p24F, 0x1p24F + 2, 0x1p24F, 0x1p24F + 2}));
+}
+
+// The ones count only if they meet each other first, in a block or a band of their own.
+TEST(Reference, ProductsAddInBlocksAndColumnsInBands) {
+  for (const auto& [first_one, product, column] :
+       {std::tuple(14, 0, 0), {16, 0, 2}, {255, 0, 0}, {256, 2, 2}}) {
+    constexpr std::size_t kRows = 300;
+    Floats dy(kRows);
+    dy[0] = 0x1p24F;
+    dy[first_one] = dy[first_one + 1] = 1;
+    Floats x(kRows, 1);
+    float dweight = 0;
+    float dbias = 0;
+    run(kernel::LinearBackward{.weights = {{kRows, 1, 1}},
+                               .x = rows_of(x, 1),
+                               .dy = rows_of(dy, 1),
+                               .dweight = {&dweight},
+                               .dbias = {&dbias}});
+    EXPECT_EQ(dweight - 0x1p24F, product) << first_one;
+    EXPECT_EQ(dbias - 0x1p24F, column) << first_one;
+  }
 }
 
 TEST(Reference, NormsFoldInHalves) {

@@ -54,20 +54,19 @@ TEST_P(KernelTest, SegmentSumOverAnyLanes) {
       {0, 1}, {5, 1}, {0, 8}, {3, 70}, {2046, 4}, {4090, 6}, {0, kernel::kMaxLanes}};
   for (const Values& values : awkward_values()) {
     for (const auto& [first, count] : lanes) {
-      for (const size_t width : {1, 3, 16, 37})
-        check(kOnce, kExact, lane_sum(lengths, first, count, width, values));
+      for (const size_t width : {1, 3, 16, 37}) check(kOnce, lane_sum(lengths, first, count, width, values));
     }
   }
-  check(kOnce, kExact, lane_sum({}, 0, 1, 3, scattered));
-  check(kOnce, kExact, lane_sum({5, 70}, 0, 16, 4099, scattered));
-  check(kOnce, kExact, lane_sum({1, 2, 9, 200}, 1, 40, 5, [](std::uint64_t) { return -0.0F; }));
+  check(kOnce, lane_sum({}, 0, 1, 3, scattered));
+  check(kOnce, lane_sum({5, 70}, 0, 16, 4099, scattered));
+  check(kOnce, lane_sum({1, 2, 9, 200}, 1, 40, 5, [](std::uint64_t) { return -0.0F; }));
 }
 
 TEST_P(KernelTest, SegmentSumOfHotIdsAmongMany) {
   std::vector<size_t> lengths(3000, 1);
   for (size_t segment = 0; segment < lengths.size(); segment += 7) lengths[segment] = 2 + segment % 90;
   lengths[1] = lengths.back() = 20000;
-  check(kOnce, kExact, lane_sum(lengths, 0, 1024, 9, scattered));
+  check(kOnce, lane_sum(lengths, 0, 1024, 9, scattered));
 }
 
 // Sixteen-bit elements lie two to a float. They are finite, or the comparison would pass over them.
@@ -120,7 +119,7 @@ TEST_P(KernelTest, SegmentsOfEveryTypeAndWidth) {
       const size_t narrow = 2 << ((static_cast<size_t>(reduction) + static_cast<size_t>(element)) % 3);
       for (const size_t width : {size_t{1}, narrow, size_t{83}}) {
         SCOPED_TRACE(++turn);
-        check(kOnce, kExact, both_ways({reduction, element, width, turn % 2 == 0}));
+        check(kOnce, both_ways({reduction, element, width, turn % 2 == 0}));
       }
     }
   }
@@ -129,22 +128,22 @@ TEST_P(KernelTest, SegmentsOfEveryTypeAndWidth) {
 // A GPU takes such rows 16 bytes at a time, and joins eight runs at once.
 TEST_P(KernelTest, SegmentSumsOfAlignedRows) {
   for (const Element element : {Element::kFloat32, Element::kFloat16, Element::kBFloat16})
-    check(kOnce, kExact,
+    check(kOnce,
           both_ways(
               {.element = element, .width = 40, .reversed = element == Element::kFloat16, .longest = 2400}));
-  check(kOnce, kExact, both_ways({.width = 12, .values = awkward_values()[1]}));
+  check(kOnce, both_ways({.width = 12, .values = awkward_values()[1]}));
 }
 
 TEST_P(KernelTest, SegmentsOfAwkwardValues) {
   for (const Values& values : {awkward_values()[1], sprinkled({kNan, kInfinity, -kInfinity, 3e38F}, 300)}) {
     for (const Reduction reduction : kPlainReductions)
-      check(kOnce, kExact, both_ways({.reduction = reduction, .width = 5, .values = values}));
-    check(kOnce, kExact, both_ways({.reduction = Reduction::kMax, .width = 8, .values = values}));
+      check(kOnce, both_ways({.reduction = reduction, .width = 5, .values = values}));
+    check(kOnce, both_ways({.reduction = Reduction::kMax, .width = 8, .values = values}));
   }
 }
 
 TEST_P(KernelTest, AGiantSegmentIsSharedBetweenThreads) {
-  check(kOnce, kExact, both_ways({.width = 3, .longest = 80'000}));
+  check(kOnce, both_ways({.width = 3, .longest = 80'000}));
 }
 
 // Every 16-bit value, by itself and with half of its last place added, from fp32 and to it.
@@ -159,7 +158,7 @@ TEST_P(KernelTest, SegmentResultsRoundToTheNearestEven) {
       values[kCount + bits] =
           std::isinf(next) ? values[bits] * 1.003F : values[bits] + (next - values[bits]) / 2;
     }
-    check(kOnce, kExact, [&](Trial& trial) {
+    check(kOnce, [&](Trial& trial) {
       const kernel::Segments one{trial.upload(Indices{0, 1}), 1, 1};
       const kernel::Elements narrow{trial.scratch(2 * values.size()), 1, values.size(), values.size(),
                                     element};
@@ -182,7 +181,7 @@ TEST_P(KernelTest, WeightedBagsAndBackward) {
        {Reduction::kSum, Reduction::kMean, Reduction::kMax, Reduction::kSumAndPairs}) {
     const bool pairs = reduction == Reduction::kSumAndPairs;
     for (const size_t dim : {1, 16, 35}) {
-      check(pairs ? Tolerance{kLongBag} : kExact, [&](Trial& trial) {
+      check([&](Trial& trial) {
         const kernel::Segments bags{trial.upload(offsets) + trial.first_row(), trial.samples(), entries,
                                     trial.upload(table_rows(entries)), trial.parameter(entries)};
         const kernel::ConstElements table = reading(trial.table(kTableRows, dim));

@@ -31,7 +31,7 @@ struct RowCase {
 constexpr RowCase kRowCases[] = {{1, 1, true}, {1, 13, true}, {5, 7, false}, {7, 24, true}, {50, 136, true}};
 
 TEST_P(KernelTest, DropoutRunsOnThroughTheRowsOfAPlace) {
-  check({2, 15, 30}, kExact, [](Trial& trial) {
+  check({2, 15, 30}, [](Trial& trial) {
     trial.kernels().run(kernel::Dropout{trial.input(136), trial.output(136), noise(trial, 5, true)});
   });
 }
@@ -41,7 +41,7 @@ TEST_P(KernelTest, EmbedTokensAndBackward) {
   for (const RowCase& each : kRowCases) {
     const bool plain = each.dim % 2 == 1;
     for (const Batch& batch : batches_of(each.positions)) {
-      check(batch, {batch.lane_rows}, [&](Trial& trial) {
+      check(batch, [&](Trial& trial) {
         const float* ids =
             trial.column([](std::uint64_t random) { return static_cast<float>(random % kCount); });
         const kernel::Tokens tokens{{ids, trial.rows() / each.positions, each.positions, each.positions},
@@ -62,7 +62,7 @@ TEST_P(KernelTest, EmbedTokensAndBackward) {
 }
 
 TEST_P(KernelTest, OneTokenFillsALongLane) {
-  check({2, 600, 1200}, {600}, [](Trial& trial) {
+  check({2, 600, 1200}, [](Trial& trial) {
     const float* ids = trial.column([](std::uint64_t random) { return random % 400 == 0 ? 0.0F : 2.0F; });
     trial.kernels().run(kernel::EmbedTokensBackward{{{ids, trial.rows() / 6, 6, 6}, 3},
                                                     trial.lane_rows(),
@@ -75,7 +75,7 @@ TEST_P(KernelTest, LayerNormAndBackward) {
   const Values far_from_zero = [](std::uint64_t random) { return 3 + ordinary(random); };
   for (const RowCase& each : kRowCases) {
     for (const Batch& batch : batches_of(each.positions)) {
-      check(batch, {20 * batch.lane_rows + each.dim}, [&](Trial& trial) {
+      check(batch, [&](Trial& trial) {
         const float* weight = trial.parameter(each.dim);
         const Matrix x = trial.input(each.dim, far_from_zero);
         const kernel::Noise drops = noise(trial, each.positions, each.drops);
@@ -106,13 +106,13 @@ TEST_P(KernelTest, AttentionAndBackward) {
     for (kernel::AttentionShape shape :
          std::vector<kernel::AttentionShape>{{1, 1, 1}, {5, 3, 7}, {18, 2, 40}}) {
       shape.causal = causal;
-      for (const Batch& batch : batches_of(shape.positions)) check(batch, {40}, attention(shape));
+      for (const Batch& batch : batches_of(shape.positions)) check(batch, attention(shape));
     }
     // Around the edges of tiles, and the widest head.
     for (kernel::AttentionShape shape : std::vector<kernel::AttentionShape>{
              {64, 1, 16}, {65, 2, 3}, {131, 1, 8}, {67, 1, 65}, {3, 1, kernel::kMaxHeadDim}}) {
       shape.causal = causal;
-      check({2, shape.positions, 2 * shape.positions}, {60}, attention(shape));
+      check({2, shape.positions, 2 * shape.positions}, attention(shape));
     }
   }
 }
@@ -132,13 +132,20 @@ TEST_P(KernelTest, AttentionInLowerPrecisions) {
 
 TEST_P(KernelTest, AttentionOnScoresThatWouldOverflowAPlainSoftmax) {
   const Values large = [](std::uint64_t random) { return 12 * ordinary(random); };
-  for (const bool causal : {false, true}) check({1, 70, 70}, {20000}, attention({70, 1, 4, causal}, large));
+  for (const bool causal : {false, true}) check({1, 70, 70}, attention({70, 1, 4, causal}, large));
+}
+
+// A hidden key has a share of zero, which counts if it meets something that is not finite.
+TEST_P(KernelTest, CausalAttentionOnValuesThatAreNotFiniteOrUnderflow) {
+  const Values tiny = [](std::uint64_t random) { return 1e-44F * ordinary(random); };
+  for (const Values& values : {sprinkled({kInfinity, -kInfinity, kNan}, 700), tiny})
+    check({1, 70, 70}, attention({70, 8, 2, true}, values));
 }
 
 TEST_P(KernelTest, LossOverPositions) {
   constexpr size_t kClasses = 19;
-  constexpr size_t kPositions = 5;
-  check({8}, [&](Trial& trial) {
+  constexpr size_t kPositions = 21;
+  check([&](Trial& trial) {
     std::vector<float> labels(trial.samples() * kPositions);
     for (size_t i = 0; i < labels.size(); ++i)
       labels[i] = static_cast<float>(random_bits(9, trial.first_row() * kPositions + i) % kClasses);

@@ -40,13 +40,13 @@ const std::map<std::string, std::int64_t>& cpu_targets() {
   return targets;
 }
 
+}  // namespace
+
 std::vector<std::string> back_ends() {
   std::vector<std::string> names{"cuda_on_host", "cuda"};
   for (const auto& [name, target] : cpu_targets()) names.push_back(name);
   return names;
 }
-
-}  // namespace
 
 void KernelTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
@@ -54,6 +54,8 @@ void KernelTest::SetUp() {
   if (const auto cpu = cpu_targets().find(GetParam()); cpu != cpu_targets().end()) {
     hwy::SetSupportedTargetsForTest(cpu->second);
     kernels_ = cpu_kernels();
+  } else if (GetParam() == "reference") {
+    kernels_ = reference_kernels();
   } else if (GetParam() == "cuda_on_host") {
     kernels_ = cuda_kernels_on_host();
   } else if (cuda_device_count() > 0) {
@@ -89,11 +91,8 @@ void KernelTest::check(const Batch& batch, Tolerance tolerance, const Scenario& 
   }
 }
 
-void KernelTest::check(Tolerance tolerance, const Scenario& scenario) const {
-  for (const Batch& batch : kBatches) check(batch, tolerance, scenario);
+void KernelTest::check(const Scenario& scenario) const {
+  for (const Batch& batch : kBatches) check(batch, scenario);
 }
-
-INSTANTIATE_TEST_SUITE_P(, KernelTest, ::testing::ValuesIn(back_ends()),
-                         [](const auto& backend) { return backend.param; });
 
 }  // namespace lockstep::testing

@@ -34,17 +34,22 @@ inline constexpr std::array<Batch, 4> kBatches{{{0, 5, 0}, {1, 1, 1}, {4, 7, 17}
 // Makes a kernel's arguments and runs it.
 using Scenario = std::function<void(Trial&)>;
 
-// The parameter names a back end. The CPU has one for each of its instruction sets.
+// All but the reference. The CPU has one for each of its instruction sets.
+std::vector<std::string> back_ends();
+
+// The parameter names a back end.
 class KernelTest : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
   void TearDown() override;
 
-  // In both layouts, the back end must match the reference and leave inputs and guards alone. It must give
-  // the same bits on 1, 2 and 3 threads, and for some of the lanes as for all of them.
-  void check(const Batch& batch, Tolerance tolerance, const Scenario& scenario) const;
+  // In both layouts, the back end must give the reference's bits and leave inputs and guards alone. It must
+  // give the same bits on 1, 2 and 3 threads, and for some of the lanes as for all of them.
+  void check(const Batch& batch, const Scenario& scenario) const { check(batch, kExact, scenario); }
   // The same, for each of kBatches.
-  void check(Tolerance tolerance, const Scenario& scenario) const;
+  void check(const Scenario& scenario) const;
+  // Only bf16 and tf32 may differ from the reference.
+  void check(const Batch& batch, Tolerance tolerance, const Scenario& scenario) const;
 
   const std::shared_ptr<Kernels>& kernels() const { return kernels_; }
   bool has(Precision precision) const { return kernels_->precision_for(precision) == precision; }

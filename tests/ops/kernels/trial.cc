@@ -70,8 +70,8 @@ Matrix Trial::table(std::size_t rows, std::size_t width, const Values& values) {
   return lay_out(rows, width, 0, values);
 }
 
-const float* Trial::parameter(std::size_t count) {
-  return place({nullptr, 1, count, count}, kAlignedMargin, 0, ordinary).data;
+const float* Trial::parameter(std::size_t count, const Values& values) {
+  return place({nullptr, 1, count, count}, kAlignedMargin, 0, values).data;
 }
 
 kernel::LaneGradients Trial::gradients(std::size_t count) {

@@ -57,7 +57,7 @@ class Trial {
   float* column(const Values& values);
   // The same for all lanes. Null values make guards.
   Matrix table(std::size_t rows, std::size_t width, const Values& values = ordinary);
-  const float* parameter(std::size_t count);
+  const float* parameter(std::size_t count, const Values& values = ordinary);
   kernel::LaneGradients gradients(std::size_t count);
 
   template <class T>

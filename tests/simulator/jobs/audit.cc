@@ -63,6 +63,7 @@ void Audit::witness(Fault fault, const std::string& target) {
   }
   if (fault == Fault::kResizeJob)
     fewest_workers_ = std::min<std::uint64_t>(fewest_workers_, std::stoul(target));
+  if (fault == Fault::kFlipBit) faulty_ = target;
   if (fault == Fault::kFillDisk) disk_was_full_ = true;
   if (fault == Fault::kStopJob || fault == Fault::kStopAndDrainAll) stop_was_asked_ = true;
   if (!is_harmful(fault)) return;
@@ -174,6 +175,12 @@ void Audit::hear(const event::WorkerLost& lost) {
   note("workers_lost", fmt::format("{} is dropped: {}", lost.name, lost.cause));
   joined_.erase(lost.name);
   period_.lost_on.push_back(hosts_.at(lost.name));
+  if (lost.is_faulty) {
+    count("faulty_workers_caught");
+    period_.errors = true;
+    if (lost.name != faulty_)
+      violate(fmt::format("{} computes rightly, and was dropped: {}", lost.name, lost.cause));
+  }
   if (harms_.empty()) violate(fmt::format("{} was sound, and was dropped: {}", lost.name, lost.cause));
 }
 

@@ -76,6 +76,7 @@ class Audit : public Findings {
   std::uint64_t saved_step_ = 0;              // Of the latest checkpoint that must still be sound.
   std::map<std::string, std::size_t> hosts_;  // By process.
   std::set<std::string> joined_;
+  std::string faulty_;  // The worker that has flipped a bit.
   Period period_;
   std::set<Fault> harms_;
   std::uint64_t harmful_faults_ = 0;

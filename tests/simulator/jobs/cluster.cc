@@ -63,7 +63,7 @@ Cluster::Node& Cluster::start(const std::string& role, std::size_t host) {
   node.process = std::make_unique<Process>(world_.scheduler, world_.disk,
                                            fmt::format("{}-{}", role, nodes_.size()), host);
   node.network = &world_.fabric.attach(*node.process);
-  node.engine = std::make_unique<Engine>(*node.process, cpu_kernels(), 1);
+  node.engine = std::make_unique<Engine>(*node.process, node.kernels, 1);
   node.process->on_progress = [&node] { node.engine->note_progress(); };
   world_.scheduler.narrate(fmt::format("{} starts on host {}", node.process->name(), host));
   if (observer_.on_start) observer_.on_start(*node.process);
@@ -207,6 +207,7 @@ void Cluster::add_members(std::ptrdiff_t count) {
 
 void Cluster::suffer(Fault own, Nemesis& nemesis) {
   if (own == Fault::kCorruptCheckpoint) return corrupt_a_checkpoint(nemesis);
+  if (own == Fault::kFlipBit) return flip_a_bit(nemesis);
   if (own == Fault::kResizeJob) {
     const std::uint64_t size = world_.scheduler.dice().between(1, 7);
     nemesis.announce(own, std::to_string(size));
@@ -233,6 +234,16 @@ void Cluster::corrupt_a_checkpoint(Nemesis& nemesis) {
   const std::string path = folder + "/" + names[world_.scheduler.dice().below(names.size())];
   nemesis.announce(Fault::kCorruptCheckpoint, path);
   world_.disk.corrupt(path);
+}
+
+// Only a job that checks every step promises to catch it, and only if a majority is sound.
+void Cluster::flip_a_bit(Nemesis& nemesis) {
+  const std::vector<Process*> workers = members();
+  if (workers.empty() || double_checks_in(order_.job, 1) == 0 || std::exchange(has_flipped_, true)) return;
+  Dice& dice = world_.scheduler.dice();
+  const std::string& name = workers[dice.below(workers.size())]->name();
+  nemesis.announce(Fault::kFlipBit, name);
+  node_of(name).kernels->flip(dice.below(32), 1);
 }
 
 void Cluster::resize_job(std::uint64_t workers) {

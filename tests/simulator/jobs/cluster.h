@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "coordinator/job/job_order.h"
+#include "tests/ops/kernels/faulty_kernels.h"
 #include "tests/simulator/nemesis.h"
 
 namespace lockstep {
@@ -58,6 +59,7 @@ class Cluster final : public Target {
   struct Node {
     std::unique_ptr<Process> process;
     Network* network = nullptr;
+    std::shared_ptr<testing::FaultyKernels> kernels = std::make_shared<testing::FaultyKernels>();
     std::unique_ptr<Engine> engine;
     std::shared_ptr<Coordinator> coordinator;
     std::shared_ptr<Worker> worker;
@@ -78,6 +80,7 @@ class Cluster final : public Target {
   void resize_job(std::uint64_t workers);
   void stop_job();
   void corrupt_a_checkpoint(Nemesis& nemesis);
+  void flip_a_bit(Nemesis& nemesis);
   Duration restart_time() const;
   std::string address() const { return "coordinator:" + std::to_string(runs_); }
 
@@ -92,6 +95,7 @@ class Cluster final : public Target {
   std::size_t workers_started_ = 0;
   std::ptrdiff_t workers_wanted_;
   bool running_ = false;
+  bool has_flipped_ = false;
   bool crash_looping_ = false;  // Until the job ends, all workers die whenever training begins.
 };
 

@@ -113,6 +113,7 @@ JobOrder JobMaker::pick(Dice& dice) const {
   if (dice.one_in(3)) text += fmt::format("min_workers = {}\n", dice.between(1, workers));
   text += fmt::format("reduce = '{}'\n", dice.one_in(4) ? "coordinator" : "sharded");
   text += fmt::format("stall_after = '{}s'\n", dice.between(2, 5));
+  text += fmt::format("double_check = {}\n", dice.pick({"0", "0", "0.3", "1", "1"}));
   text += fmt::format("[output]\ncheckpoint_every = {}\n", dice.pick({"1", "3", "7", "'50ms'", "'1h'"}));
   text += fmt::format("keep = {}\n", dice.between(1, 3));
   return order_for(parse_stored_job(text, "simulated.toml"));

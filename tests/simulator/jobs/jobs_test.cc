@@ -18,7 +18,8 @@ TEST(SimulatedJobs, TwoHundredSeedsKeepEveryPromise) {
     for (const auto& [name, count] : verdict.counts) counts[name] += count;
   }
   for (const Fault fault : faults()) EXPECT_GT(counts[name_of(fault)], 0U) << name_of(fault);
-  for (const char* outcome : {"workers_lost", "steps_skipped", "stops", "failures", "damaged_checkpoints"})
+  for (const char* outcome :
+       {"workers_lost", "steps_skipped", "stops", "failures", "damaged_checkpoints", "faulty_workers_caught"})
     EXPECT_GT(counts[outcome], 0U) << outcome;
 }
 

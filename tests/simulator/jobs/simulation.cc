@@ -70,7 +70,7 @@ Verdict disturbed(const JobMaker& jobs, std::uint64_t seed, Scheduler::Detail de
 std::vector<Fault> faults() {
   using enum Fault;
   return common_faults_and(
-      {kCrashLoop, kKillRun, kCorruptCheckpoint, kResizeJob, kStopJob, kStopAndDrainAll});
+      {kCrashLoop, kKillRun, kCorruptCheckpoint, kResizeJob, kStopJob, kStopAndDrainAll, kFlipBit});
 }
 
 Verdict simulate(const JobMaker& jobs, std::uint64_t seed, Scheduler::Detail detail) {

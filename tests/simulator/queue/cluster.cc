@@ -155,8 +155,11 @@ void Cluster::start_coordinator() {
 void Cluster::start_worker(std::size_t seat) {
   Daemon& daemon = start(worker_name(seat), (seat + 1) % settings_.hosts);
   on_start_(*daemon.process);
-  const Registration self{
-      .name = daemon.worker, .build = build_name(), .processor = "cpu/any", .device = "cpu"};
+  const Registration self{.name = daemon.worker,
+                          .build = "another",
+                          .processor = "cpu/any",
+                          .device = "cpu",
+                          .arithmetic = kArithmeticVersion};
   daemon.as_worker = std::make_shared<cluster::WorkerDaemon>(
       *daemon.host, *daemon.network, cluster::WorkerDaemon::Settings{self, kAddress}, on_leaving(daemon));
   daemon.as_worker->tell(cluster::WorkerDaemon::Open{});
