@@ -1,4 +1,4 @@
-"""Times a DLRM step in Lockstep and in PyTorch, in turns on the same cores, and prints JSON lines.
+"""Times a DLRM step in Lockstep, PyTorch and TorchRec, in turns on the same cores, and prints JSON lines.
 
 Each contender's step time in a round is its mean after warm-up. A ratio is the median of the rounds' ratios.
 """
@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runs import GPU_STEPS, ROOT, expect_one, finish, report, run_command
+from runs import GPU_STEPS, PROGRAM, ROOT, expect_one, finish, report, run_command
 
 
 @dataclass
@@ -29,18 +29,27 @@ class Contender:
         print(f"{self.name}: {result['step_ms']:.1f} ms", file=sys.stderr)
 
 
-def lockstep(name: str, folder: str, arguments: argparse.Namespace, workers: int, threads: int) -> Contender:
+def lockstep(
+    name: str, folder: str, arguments: argparse.Namespace, workers: int, threads: int, program: Path = PROGRAM
+) -> Contender:
     settings = {"cluster.workers": workers, "cluster.threads": threads, "cluster.device": arguments.device}
     settings |= {"train.precision": arguments.precision, "train.batch": arguments.batch}
     if arguments.device == "cuda":
         settings["train.steps"] = GPU_STEPS
-    return Contender(name, run_command("dlrm.toml", folder, settings))
+    return Contender(name, run_command("dlrm.toml", folder, settings, program))
 
 
 def pytorch(mode: str, arguments: argparse.Namespace) -> Contender:
     flags = [f"--{name}={vars(arguments)[name]}" for name in ("device", "precision", "batch")]
     return Contender(
         f"pytorch-{mode}", [sys.executable, ROOT / "bench/peers/dlrm_torch.py", f"--mode={mode}", *flags]
+    )
+
+
+def torchrec(arguments: argparse.Namespace) -> Contender:
+    flags = [f"--{name}={vars(arguments)[name]}" for name in ("precision", "batch")]
+    return Contender(
+        "torchrec", [ROOT / ".deps-torchrec/bin/python", ROOT / "bench/peers/dlrm_torchrec.py", *flags]
     )
 
 
@@ -51,16 +60,21 @@ def main() -> None:
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--batch", type=int, default=8192)
     parser.add_argument("--only", choices=["peers"], help="leave out the comparison of one worker and two")
+    parser.add_argument("--baseline", type=Path, help="another build of the program, to time as a peer")
     arguments = parser.parse_args()
     setting = {"device": arguments.device, "precision": arguments.precision, "batch": arguments.batch}
 
     with tempfile.TemporaryDirectory() as folder:
         ours = lockstep("lockstep", folder, arguments, workers=1, threads=0)
-        stock, tuned = pytorch("stock", arguments), pytorch("tuned", arguments)
+        peers = [pytorch("stock", arguments), pytorch("tuned", arguments)]
+        if arguments.device == "cpu" and (ROOT / ".deps-torchrec").exists():
+            peers.append(torchrec(arguments))
+        if arguments.baseline:
+            peers.insert(0, lockstep("baseline", folder + "/baseline", arguments, 1, 0, arguments.baseline))
         single = lockstep("lockstep-1-worker-1-thread", folder, arguments, workers=1, threads=1)
         double = lockstep("lockstep-2-workers-1-thread", folder, arguments, workers=2, threads=1)
         layouts = [] if arguments.only else [single, double]
-        contenders = [stock, ours, tuned, *layouts]
+        contenders = [ours, *peers, *layouts]
         for _ in range(arguments.rounds):
             for contender in contenders:
                 contender.run()
@@ -69,7 +83,7 @@ def main() -> None:
     for each in contenders:
         step_ms = round(statistics.median(each.step_ms), 2)
         report("dlrm", **setting, contender=each.name, step_ms=step_ms, peak_bytes=each.peak_bytes)
-    for fast, slow in [(ours, stock), (ours, tuned), *([(double, single)] if layouts else [])]:
+    for fast, slow in [*((ours, peer) for peer in peers), *([(double, single)] if layouts else [])]:
         ratios = sorted(round(b / a, 2) for a, b in zip(fast.step_ms, slow.step_ms, strict=True))
         speedup = round(statistics.median(ratios), 2)
         report("dlrm", **setting, contender=fast.name, against=slow.name, speedup=speedup, rounds=ratios)

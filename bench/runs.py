@@ -10,6 +10,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = ROOT / "bench/jobs"
+PROGRAM = ROOT / "build/lockstep"
 CORES = len(os.sched_getaffinity(0))
 
 # A GPU's step is short, and only every 32nd pays for a fingerprint.
@@ -27,9 +28,9 @@ def assignments(settings: Settings) -> list[str]:
     return [f"{key}={value}" for key, value in settings.items()]
 
 
-def run_command(job: str, folder: str, settings: Settings) -> list[str | Path]:
+def run_command(job: str, folder: str, settings: Settings, program: Path = PROGRAM) -> list[str | Path]:
     flags = [word for each in assignments({"cluster.device": "cpu", **settings}) for word in ("--set", each)]
-    return [ROOT / "build/lockstep", "run", JOBS / job, "--json", "--force", "--out", folder, *flags]
+    return [program, "run", JOBS / job, "--json", "--force", "--out", folder, *flags]
 
 
 def finish(command: list[str | Path], **environment: str) -> tuple[dict[str, Any], str]:

@@ -13,9 +13,10 @@ import tempfile
 import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from runs import GPU_STEPS, JOBS, ROOT, Settings, build, expect_one, finish, report, run_command
+from runs import GPU_STEPS, JOBS, PROGRAM, ROOT, Settings, build, expect_one, finish, report, run_command
 
 PEERS = [("torch", "eager"), ("torch", "compiled"), ("jax", "threefry2x32"), ("jax", "rbg")]
 DETERMINISTIC_PEERS = [("torch", "deterministic-eager"), ("torch", "deterministic-compiled")]
@@ -65,12 +66,14 @@ class Contest:
             3 * self.batch * context * (model["blocks"] * block + 2 * width * (256 if causal else 10))
         )
 
-    def lockstep(self, name: str, changes: Settings) -> Contender:
+    def lockstep(self, name: str, changes: Settings, program: Path = PROGRAM) -> Contender:
         settings = {"train.batch": self.batch, "data.samples": self.batch, "train.precision": self.precision}
         settings |= {"model.blocks": self.model["blocks"], "cluster.device": self.device}
         if self.device == "cuda":
             settings["train.steps"] = GPU_STEPS
-        command = run_command(f"{self.workload}.toml", self.folder, {**settings, **changes})
+        command = run_command(
+            f"{self.workload}.toml", f"{self.folder}/{name}", {**settings, **changes}, program
+        )
         return Contender(name, lambda: finish(command)[0])
 
     @contextlib.contextmanager
@@ -104,12 +107,14 @@ class Contest:
             contender=fast.name, against=slow.name, speedup=round(statistics.median(ratios), 3), rounds=ratios
         )
 
-    def against_peers(self, modes: list[tuple[str, str]]) -> None:
+    def against_peers(self, modes: list[tuple[str, str]], baseline: Path | None) -> None:
         ours = self.lockstep("lockstep", {})
+        earlier = [self.lockstep("baseline", {}, baseline)] if baseline else []
         with contextlib.ExitStack() as stack:
             peers = [stack.enter_context(self.peer(*each)) for each in modes]
-            self.race([ours, *peers])
-        self.compare(ours, min(peers, key=Contender.step_ms))
+            self.race([ours, *earlier, *peers])
+        for peer in [min(peers, key=Contender.step_ms), *earlier]:
+            self.compare(ours, peer)
         if self.device == "cpu" and not self.tiny:
             peak = finish([build("ops/product_rate"), self.precision])[0]["gflops"]
             rate = self.flops() / ours.step_ms() / 1e6
@@ -143,11 +148,14 @@ def main(workload: str) -> None:
         help="one comparison; the last is run only if named",
     )
     parser.add_argument("--tiny", action="store_true", help="one block and one sample, to try the scripts")
+    parser.add_argument("--baseline", type=Path, help="another build of the program, to time as a peer")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for precision in arguments.precision:
             contest = Contest(workload, precision, arguments.device, arguments.rounds, folder, arguments.tiny)
             if arguments.only != "workers":
-                contest.against_peers(DETERMINISTIC_PEERS if arguments.only == "deterministic" else PEERS)
+                contest.against_peers(
+                    DETERMINISTIC_PEERS if arguments.only == "deterministic" else PEERS, arguments.baseline
+                )
             if arguments.only in (None, "workers"):
                 contest.against_itself()

@@ -113,25 +113,24 @@ def bits(sitting: Sitting) -> Iterator[Figure]:
 
 
 def checkpoints(sitting: Sitting) -> Iterator[Figure]:
-    """A run that changes its device halfway must end near one that does not."""
+    """A run that changes its device halfway must end as one that does not."""
     folder = sitting.scratch / "run"
     for name in WORKLOADS:
         job, settings = sitting.workload(name)
         settings |= {"train.precision": "fp32", "train.steps": 6}
         if name != "dlrm":
             settings |= {"train.batch": 8, "data.samples": 8}
-        wanted = sitting.train(sitting.training(job, folder, settings)).json()["train_loss"]
+        wanted = sitting.train(sitting.training(job, folder, settings)).json()["fingerprint"]
         for first, second in [("cpu", sitting.device), (sitting.device, "cpu")]:
             sitting.train(
                 sitting.training(job, folder, settings | {"train.steps": 3, "cluster.device": first})
             )
-            resumed = settings | {"cluster.device": second, "cluster.mixed": "true"}
+            resumed = settings | {"cluster.device": second}
             run = sitting.train(sitting.training(job, folder, resumed, "--resume"))
             if "resuming from step 3" not in run.err:
                 raise PartError("the run did not resume")
             summary = run.json()
-            apart = abs(summary["train_loss"] / wanted - 1)
-            met = apart <= 0.01 and summary["device"] == second
-            yield judged(
-                f"{name}: {first} checkpoint on {second}", f"loss differs by {apart:.1e}", "<= 1%", met=met
+            same = summary["fingerprint"] == wanted and summary["device"] == second
+            yield verified(
+                f"{name}: {first} checkpoint on {second}", summary["fingerprint"], wanted, holds=same
             )
