@@ -16,6 +16,8 @@ namespace {
 
 using kernel::kBlockDepth;
 
+static_assert(HWY_TARGET < HWY_EMU128, "Highway's emulated vectors do not overflow as IEEE 754 says");
+
 // A block of so many columns of the right side stays in the second-level cache, beside the next.
 constexpr std::size_t kStripWidth = 16 * kWidth;
 
