@@ -1,5 +1,6 @@
 #include "data/schema/column_reader.h"
 
+#include <hwy/highway.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -11,6 +12,7 @@
 #include <limits>
 
 #include "base/hash.h"
+#include "data/formats/csv_records.h"
 #include "data/values/bag_items.h"
 
 namespace lockstep::data::schema {
@@ -19,7 +21,7 @@ namespace {
 constexpr std::uint64_t kEachByte = 0x0101010101010101U;
 constexpr double kNoNumber = std::numeric_limits<double>::quiet_NaN();
 
-constexpr std::size_t kLongestPlainId = 16;
+constexpr std::size_t kLongestPlainId = formats::kCellPadding;
 
 // By count: a mask of that many of a word's first bytes.
 constexpr std::array<std::uint64_t, 9> kFirstBytes = [] {
@@ -51,43 +53,43 @@ struct ShortNumber {
   std::uint32_t value;
 };
 
-// True if the first bytes hold a letter that no number has. Only "inf" is a number that has one but for "e".
-bool is_plainly_text(std::string_view cell) {
-  const std::uint64_t word = first_word(cell) & kFirstBytes[std::min<std::size_t>(cell.size(), 8)];
-  const std::uint64_t letters = word << 1U & ~word & (0x80 * kEachByte);
-  const std::uint64_t others = ((word & (0x1F * kEachByte)) ^ (0x05 * kEachByte)) + 0x7F * kEachByte;
-  const std::uint64_t start = word | 0x2020U;
-  return (letters & others) != 0 && (start & 0xFFU) != 'i' && (start & 0xFF00U) != std::uint64_t{'i'} << 8U;
-}
+// What the bytes of a cell that is not empty tell, all at once.
+class ShortText {
+ public:
+  HWY_ATTR explicit ShortText(std::string_view cell) : cell_(cell) {
+    namespace hn = hwy::HWY_NAMESPACE;
+    const hn::FixedTag<std::int8_t, kLongestPlainId> tag;
+    const auto bytes = hn::LoadU(tag, reinterpret_cast<const std::int8_t*>(cell.data()));
+    const auto small = hn::Or(bytes, hn::Set(tag, 0x20));
+    const auto marks = hn::Or(hn::Eq(bytes, hn::Set(tag, ':')), hn::Eq(bytes, hn::Set(tag, '[')));
+    const std::uint64_t within = (std::uint64_t{1} << std::min(cell.size(), kLongestPlainId)) - 1;
+    odd_ = within & hn::BitsFromMask(tag, hn::Or(hn::Lt(bytes, hn::Set(tag, '0')), marks));
+    letters_ = within & hn::BitsFromMask(tag, hn::AndNot(hn::Eq(small, hn::Set(tag, 'e')),
+                                                         hn::Gt(bytes, hn::Set(tag, '?'))));
+  }
 
-// Whether no byte is below "0", a colon, "[" or beyond ASCII.
-bool is_plain_word(std::uint64_t word) {
-  const auto has_below = [](std::uint64_t bytes, std::uint64_t limit) {
-    return (bytes - limit * kEachByte) & ~bytes;
-  };
-  return ((word | has_below(word, '0') | has_below(word ^ (':' * kEachByte), 1) |
-           has_below(word ^ ('[' * kEachByte), 1)) &
-          (0x80 * kEachByte)) == 0;
-}
+  // True only of texts that are their own category in every version of the rule, unless they are missing.
+  bool is_plain_id() const {
+    constexpr auto kWordOf = [](std::string_view text) {
+      std::uint64_t word = 0;
+      for (std::size_t at = text.size(); at-- > 0;) word = word << 8U | static_cast<unsigned char>(text[at]);
+      return word;
+    };
+    if (odd_ != 0 || cell_.size() > kLongestPlainId) return false;
+    if (cell_.size() > 5) return true;
+    const std::uint64_t small = (first_word(cell_) | (0x20 * kEachByte)) & kFirstBytes[cell_.size()];
+    return small != kWordOf("true") && small != kWordOf("false") && small != kWordOf("nan") &&
+           small != kWordOf("nat");
+  }
 
-// True only of short texts that are their own category in every version of the rule, unless they are missing.
-[[gnu::always_inline]] inline bool is_plain_id(std::string_view cell) {
-  constexpr std::uint64_t kFiller = 'x' * kEachByte;
-  constexpr auto kWordOf = [](std::string_view text) {
-    std::uint64_t word = kFiller;
-    for (std::size_t at = text.size(); at-- > 0;) word = word << 8U | static_cast<unsigned char>(text[at]);
-    return word;
-  };
-  if (cell.size() > 8)
-    return cell.size() <= kLongestPlainId && is_plain_word(first_word(cell)) &&
-           is_plain_word(first_word(cell.substr(cell.size() - 8)));
-  const std::uint64_t word =
-      (first_word(cell) & kFirstBytes[cell.size()]) | (kFiller & ~kFirstBytes[cell.size()]);
-  if (!is_plain_word(word)) return false;
-  const std::uint64_t small = word | (0x20 * kEachByte);
-  return cell.size() > 5 || (small != kWordOf("true") && small != kWordOf("false") &&
-                             small != kWordOf("nan") && small != kWordOf("nat"));
-}
+  // Of a plain id. The only numbers with a letter other than "e" are "inf" and "infinity".
+  bool is_surely_no_number() const { return letters_ != 0 && (cell_.front() | 0x20) != 'i'; }
+
+ private:
+  std::string_view cell_;
+  std::uint64_t odd_;      // A bit for each byte that is below "0", a colon, "[" or beyond ASCII.
+  std::uint64_t letters_;  // And for each from "@" on, except for "e" and "E".
+};
 
 // A short text or an integer as a padded cell, which is how most typed ids can take the short cut.
 std::optional<std::string_view> as_short_cell(const values::CellValue& value, std::array<char, 32>& room) {
@@ -195,11 +197,12 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
       to[row * stride] = missing_id;
       return true;
     }
-    if (missing.may_be_one(cell) || !is_plain_id(cell)) [[unlikely]]
+    const ShortText text(cell);
+    if (missing.may_be_one(cell) || !text.is_plain_id()) [[unlikely]]
       return false;
     const std::uint64_t id = to[row * stride] = XXH3_64bits_withSeed(cell.data(), cell.size(), seed);
     if (!is_open) return true;
-    if (is_id || is_plainly_text(cell)) [[likely]] {
+    if (is_id || text.is_surely_no_number()) [[likely]] {
       survey.add_text(id, cell, run.place(row));
     } else {
       survey_value(cell, rule_->number_in_cell(cell, style_), run.place(row), survey);

@@ -15,7 +15,7 @@ struct SquaredNorms {
   float* norms = nullptr;
 };
 
-// Element e of a new row is scale * signed_unit(philox(key, e / 4, 0, id).word[e % 4]).
+// Element e of a new row is scale * signed_unit(philox(key, e / 4, 0, id).word[e % 4]), or +0 with no scale.
 struct RowInit {
   std::uint64_t key = 0;
   float scale = 0;

@@ -57,15 +57,18 @@ StoredTable::Reader::Reader(const StoredTable& table) : table_(table), taken_(ta
 
 void StoredTable::Reader::read(std::span<std::uint64_t> ids, float* rows) {
   const std::vector<std::size_t> before = taken_;
-  for (std::uint64_t& id : ids) {
+  for (auto id = ids.begin(); id != ids.end();) {
     require(!heads_.empty(), "a table has the rows that are read from it");
     const std::size_t number = heads_.top().second;
     const Part& part = table_.parts_[number];
     std::size_t& taken = taken_[number];
     heads_.pop();
-    id = part.ids[taken];
-    if (rows != nullptr) rows = std::copy_n(part.rows.row(taken), table_.width_, rows);
-    if (++taken < part.ids.size()) heads_.emplace(part.ids[taken], number);
+    const std::uint64_t last = heads_.empty() ? UINT64_MAX : heads_.top().first;
+    for (; id != ids.end() && taken < part.ids.size() && part.ids[taken] <= last; ++taken) {
+      *id++ = part.ids[taken];
+      if (rows != nullptr) rows = std::copy_n(part.rows.row(taken), table_.width_, rows);
+    }
+    if (taken < part.ids.size()) heads_.emplace(part.ids[taken], number);
   }
   for (std::size_t part = 0; part < taken_.size(); ++part) {
     if (taken_[part] > before[part]) table_.page_out(table_.parts_[part], before[part], taken_[part]);

@@ -21,6 +21,7 @@ void squared_norms(const kernel::SquaredNorms& args, Range rows) {
 }
 
 void new_row(kernel::RowInit init, std::uint64_t id, float* row, std::size_t width) {
+  if (init.scale == 0) return clear_row(row, width);
   const hn::RebindToSigned<Floats> integers;
   HWY_ALIGN std::uint32_t words[4 * kWidth];
   across(width, [&](auto at) {

@@ -71,13 +71,35 @@ struct Whole {
   HWY_INLINE static Vector trim(Vector value) { return value; }
 };
 
+// Stores the first `count` elements. AMD's AVX2 takes a dozen cycles over a masked store, so there they go in
+// pieces of 4, 2 and 1.
+template <class Tag>
+HWY_INLINE void store_first(hn::Vec<Tag> value, Tag tag, float* to, std::size_t count) {
+  if constexpr (HWY_TARGET != HWY_AVX2) {
+    hn::StoreN(value, tag, to, count);
+  } else if (count == hn::MaxLanes(tag)) {
+    hn::StoreU(value, tag, to);
+  } else if constexpr (hn::MaxLanes(Tag()) > 1) {
+    const hn::Half<Tag> half;
+    constexpr std::size_t kHalf = hn::MaxLanes(half);
+    auto rest = hn::LowerHalf(half, value);
+    if (count > kHalf) {
+      hn::StoreU(rest, half, to);
+      rest = hn::UpperHalf(half, value);
+      to += kHalf;
+      count -= kHalf;
+    }
+    store_first(rest, half, to, count);
+  }
+}
+
 // The end of a row. What lies beyond it reads as zero, and is never touched.
 struct Tail {
   std::size_t column;
   std::size_t count;
 
   HWY_INLINE Vector load(const float* row) const { return hn::LoadN(Floats(), row + column, count); }
-  HWY_INLINE void store(Vector value, float* row) const { hn::StoreN(value, Floats(), row + column, count); }
+  HWY_INLINE void store(Vector value, float* row) const { store_first(value, Floats(), row + column, count); }
   HWY_INLINE std::size_t size() const { return count; }
   HWY_INLINE Vector trim(Vector value) const {
     return hn::IfThenElseZero(hn::FirstN(Floats(), count), value);

@@ -23,6 +23,7 @@ struct ReadCell {
   kernel::ReadRows args;
 
   LOCKSTEP_DEVICE float initial(std::uint64_t id, size_t column) const {
+    if (args.init.scale == 0) return 0;
     const numeric::RandomWords words =
         numeric::philox(args.init.key, static_cast<std::uint32_t>(column / 4), 0, id);
     // Indexing the words at run time would move them out of registers.

@@ -17,6 +17,7 @@ void run(const kernel::SquaredNorms& args) {
 void run(const kernel::ReadRows& args) {
   fill(args.y, [&](size_t row, size_t e) {
     if (args.rows[row] != nullptr) return args.rows[row][e];
+    if (args.init.scale == 0) return 0.0F;
     const numeric::RandomWords words =
         numeric::philox(args.init.key, static_cast<std::uint32_t>(e / 4), 0, args.ids[row]);
     return args.init.scale * numeric::signed_unit(words.word[e % 4]);
