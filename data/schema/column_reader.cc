@@ -198,7 +198,7 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
       return true;
     }
     const ShortText text(cell);
-    if (missing.may_be_one(cell) || !text.is_plain_id()) [[unlikely]]
+    if (!text.is_plain_id() || missing.has(cell) || missing.has_for_numbers(cell)) [[unlikely]]
       return false;
     const std::uint64_t id = to[row * stride] = XXH3_64bits_withSeed(cell.data(), cell.size(), seed);
     if (!is_open) return true;

@@ -120,8 +120,11 @@ MissingTexts::MissingTexts(const std::optional<std::vector<std::string>>& given)
 }
 
 bool MissingTexts::is_among(std::string_view cell, const std::vector<std::string>& texts) {
+  const auto small = [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? letter + ('a' - 'A') : letter;
+  };
   return std::ranges::any_of(
-      texts, [&](const std::string& text) { return text.size() == cell.size() && text == lower(cell); });
+      texts, [&](const std::string& text) { return std::ranges::equal(text, cell, {}, {}, small); });
 }
 
 Number read_plain_number(std::string_view text, char decimal) {

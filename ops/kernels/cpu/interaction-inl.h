@@ -112,7 +112,7 @@ inline void pool_vectors(const kernel::PoolVectors& args, Range rows) {
   const Vector divisor = divisor_of(args.pooling, args.dim, args.x.width);
   const bool pairs = args.pooling == kernel::Pooling::kPairs;
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
-    across(args.dim, [&](auto at) {
+    across_table_row(args.dim, [&](auto at) {
       Vector sum = zeros();
       Vector squares = zeros();
       for (std::size_t first = 0; first < args.x.width; first += args.dim) {
@@ -125,14 +125,15 @@ inline void pool_vectors(const kernel::PoolVectors& args, Range rows) {
   }
 }
 
-inline void pool_vectors_backward(const kernel::PoolVectorsBackward& args, Range rows) {
+inline void pool_vectors_backward(const kernel::PoolVectorsBackward& shared_args, Range rows) {
+  const kernel::PoolVectorsBackward args = shared_args;  // A copy that stores cannot alias.
   if (args.pooling == kernel::Pooling::kPairDots) return pair_dots_backward(args, rows);
   if (args.pooling == kernel::Pooling::kMax) return maxima_backward(args, rows);
   const Vector divisor = divisor_of(args.pooling, args.dim, args.dx.width);
   const bool pairs = args.pooling == kernel::Pooling::kPairs;
   const std::size_t width = args.dx.width;
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
-    across(args.dim, [&](auto at) {
+    across_table_row(args.dim, [&](auto at) {
       const Vector dy = hn::Div(at.load(args.dy.row(r)), divisor);
       Vector sum = zeros();
       for (std::size_t first = 0; pairs && first < width; first += args.dim) {

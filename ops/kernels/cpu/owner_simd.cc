@@ -14,6 +14,10 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
 void squared_norms(const kernel::SquaredNorms& args, Range rows) {
+  if (args.x.width == 1) {
+    for (std::size_t r = rows.begin; r < rows.end; ++r) args.norms[r] = args.x(r, 0) * args.x(r, 0);
+    return;
+  }
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
     args.norms[r] =
         row_sum(args.x.width, [row = args.x.row(r)](auto at) { return hn::Mul(at.load(row), at.load(row)); });
@@ -53,10 +57,8 @@ void read_rows(const kernel::ReadRows& args, Range rows) {
   in_bursts(args.rows, rows, y.width, [&](std::size_t r) {
     if (args.rows[r] == nullptr) {
       new_row(args.init, args.ids[r], y.row(r), y.width);
-    } else if (y.width == 1) {
-      *y.row(r) = *args.rows[r];  // A masked load would fetch the next line too.
     } else {
-      copy_row(args.rows[r], y.row(r), y.width);
+      across_table_row(y.width, [&](auto at) { at.store(at.load(args.rows[r]), y.row(r)); });
     }
   });
 }

@@ -237,7 +237,7 @@ HWY_INLINE Vector lane_sum(const SegmentReduce& args, size_t begin, size_t end, 
 void lane_sums(const SegmentReduce& shared_args, Range segments) {
   const SegmentReduce args = shared_args;  // A copy that stores cannot alias.
   for (size_t s = segments.begin; s < segments.end; ++s) {
-    across(args.y.width, [&](auto at) {
+    across_table_row(args.y.width, [&](auto at) {
       at.store(lane_sum(args, args.segments.offsets[s], args.segments.offsets[s + 1], at),
                row_of<float>(args.y, s));
     });

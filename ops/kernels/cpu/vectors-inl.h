@@ -114,6 +114,21 @@ HWY_INLINE void across(std::size_t width, const Body& body) {
   if (column < width) body(Tail{column, width - column});
 }
 
+// The whole of a row of one float.
+struct Only {
+  static constexpr std::size_t column = 0;
+
+  HWY_INLINE static Vector load(const float* row) { return splat(*row); }
+  HWY_INLINE static void store(Vector value, float* row) { *row = hn::GetLane(value); }
+};
+
+// As across(), for the rows of a table. Many tables are one float wide, where a Tail costs more than the
+// work.
+template <class Body>
+HWY_INLINE void across_table_row(std::size_t width, const Body& body) {
+  width == 1 ? body(Only{}) : across(width, body);
+}
+
 HWY_INLINE void copy_row(const float* from, float* to, std::size_t width) {
   across(width, [&](auto at) { at.store(at.load(from), to); });
 }
