@@ -37,6 +37,12 @@ std::uint64_t first_word(std::string_view cell) {
   return word;
 }
 
+consteval std::uint64_t word_of(std::string_view text) {
+  std::uint64_t word = 0;
+  for (std::size_t at = text.size(); at-- > 0;) word = word << 8U | static_cast<unsigned char>(text[at]);
+  return word;
+}
+
 // Up to eight digits, without a branch on their count. No digits are 0.
 struct ShortNumber {
   explicit ShortNumber(std::string_view cell) {
@@ -60,35 +66,34 @@ class ShortText {
     namespace hn = hwy::HWY_NAMESPACE;
     const hn::FixedTag<std::int8_t, kLongestPlainId> tag;
     const auto bytes = hn::LoadU(tag, reinterpret_cast<const std::int8_t*>(cell.data()));
-    const auto small = hn::Or(bytes, hn::Set(tag, 0x20));
-    const auto marks = hn::Or(hn::Eq(bytes, hn::Set(tag, ':')), hn::Eq(bytes, hn::Set(tag, '[')));
-    const std::uint64_t within = (std::uint64_t{1} << std::min(cell.size(), kLongestPlainId)) - 1;
-    odd_ = within & hn::BitsFromMask(tag, hn::Or(hn::Lt(bytes, hn::Set(tag, '0')), marks));
-    letters_ = within & hn::BitsFromMask(tag, hn::AndNot(hn::Eq(small, hn::Set(tag, 'e')),
-                                                         hn::Gt(bytes, hn::Set(tag, '?'))));
+    const auto is = [&](char byte) { return hn::Eq(bytes, hn::Set(tag, byte)); };
+    const auto bits = [&](auto mask) {
+      return hn::BitsFromMask(tag, mask) & ((std::uint64_t{1} << std::min(cell.size(), kLongestPlainId)) - 1);
+    };
+    letters_ = bits(hn::AndNot(hn::Or(is('e'), is('E')), hn::Gt(bytes, hn::Set(tag, '?'))));
+    // No number or date starts with a letter and has no space, so "item-5" is as plain as "item5".
+    const std::int8_t lowest = (letters_ & 1U) != 0 ? '-' : '0';
+    odd_ = bits(hn::Or(hn::Lt(bytes, hn::Set(tag, lowest)), hn::Or(is(':'), is('['))));
   }
 
   // True only of texts that are their own category in every version of the rule, unless they are missing.
   bool is_plain_id() const {
-    constexpr auto kWordOf = [](std::string_view text) {
-      std::uint64_t word = 0;
-      for (std::size_t at = text.size(); at-- > 0;) word = word << 8U | static_cast<unsigned char>(text[at]);
-      return word;
-    };
     if (odd_ != 0 || cell_.size() > kLongestPlainId) return false;
     if (cell_.size() > 5) return true;
     const std::uint64_t small = (first_word(cell_) | (0x20 * kEachByte)) & kFirstBytes[cell_.size()];
-    return small != kWordOf("true") && small != kWordOf("false") && small != kWordOf("nan") &&
-           small != kWordOf("nat");
+    return small != word_of("true") && small != word_of("false") && small != word_of("nan") &&
+           small != word_of("nat");
   }
 
   // Of a plain id. The only numbers with a letter other than "e" are "inf" and "infinity".
-  bool is_surely_no_number() const { return letters_ != 0 && (cell_.front() | 0x20) != 'i'; }
+  bool is_surely_no_number() const {
+    return letters_ != 0 && ((first_word(cell_) & 0xFFFFU) | 0x2020U) != word_of("in");
+  }
 
  private:
   std::string_view cell_;
-  std::uint64_t odd_;      // A bit for each byte that is below "0", a colon, "[" or beyond ASCII.
-  std::uint64_t letters_;  // And for each from "@" on, except for "e" and "E".
+  std::uint64_t letters_;  // A bit for each byte from "@" on, except for "e" and "E".
+  std::uint64_t odd_;      // And for each that may be part of another spelling, or is beyond ASCII.
 };
 
 // A short text or an integer as a padded cell, which is how most typed ids can take the short cut.
