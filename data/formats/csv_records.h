@@ -13,7 +13,7 @@
 
 namespace lockstep::data::formats {
 
-// Cells are read a word at a time, so this many bytes from each one's start must be there to be read.
+// Cells are read a vector at a time, so this many bytes from each one's start must be there to be read.
 inline constexpr std::size_t kCellPadding = 16;
 
 // Cells that are not in their file as they are read. Its texts never move.
