@@ -86,7 +86,7 @@ def plant_bugs(systems: list[str], seeds: range) -> bool:
     all_found = True
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "lockstep")
-        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "runs"))
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "build-*", "runs"))
         options = json.loads((ROOT / "build/meson-info/intro-buildoptions.json").read_text())
         chosen = {option["name"]: option["value"] for option in options}
         # With these, ccache shares what it has compiled with the project's own build.
