@@ -178,32 +178,59 @@ class CommandLine {
                                 [this] { inspect_run(run_, query_, output_); });
     CLI::App& generate = add_generate_command();
     CLI::App& exporting = add_export_command();
-    for (CLI::App* each : {&eval, &predict, &inspect, &generate, &exporting}) {
+    CLI::App& recommend = add_recommend_command();
+    CLI::App& embed = add_embed_command();
+    for (CLI::App* each : {&eval, &predict, &recommend, &embed, &inspect, &generate, &exporting}) {
       each->add_option("RUN_DIR", run_, "A run's folder, an export's, or a model.safetensors")
           ->required()
           ->type_name("");
-      if (each == &eval || each == &predict)
-        each->add_option("DATA", data_, "One or more files like the training data")
-            ->required()
-            ->type_name("");
     }
-    for (CLI::App* each : {&eval, &predict}) {
+    for (CLI::App* each : {&eval, &predict, &recommend, &embed}) {
+      each->add_option("DATA", data_, "One or more files like the training data")->required()->type_name("");
       each->add_option("--set", assignments_,
                        "Say how the data is read, such as data.encoding=Shift_JIS; may be repeated")
           ->type_name("KEY=VALUE")
           ->allow_extra_args(false);
     }
-    predict.add_option("-o,--output", predict_.file, "Write to this file")->type_name("FILE");
-    predict
-        .add_option("--copy", predict_.copied,
-                    "Put a column of the data beside the predictions; may be repeated")
-        ->type_name("COLUMN")
-        ->allow_extra_args(false);
+    for (CLI::App* each : {&predict, &recommend, &embed})
+      each->add_option("-o,--output", predict_.file, "Write to this file")
+          ->type_name("FILE")
+          ->required(each == &embed);
+    for (CLI::App* each : {&predict, &embed}) {
+      each->add_option("--copy", predict_.copied,
+                       "Put a column of the data beside the results; may be repeated")
+          ->type_name("COLUMN")
+          ->allow_extra_args(false);
+    }
     CLI::Option* category = inspect.add_option("--category", query_.category, "Show one category's rows")
                                 ->type_name("COLUMN=TEXT");
     inspect.add_option("--id", query_.id, "Show the rows of a table id or a libsvm index")
         ->type_name("N")
         ->excludes(category);
+  }
+
+  CLI::App& add_recommend_command() {
+    CLI::App& added =
+        command("recommend", "Write the best new items for each user of an event log, as CSV", [this] {
+          predict_.reading = assigned();
+          recommend_items(run_, data_, predict_, recommend_, output_);
+        });
+    added.add_option("--top", recommend_.top, "How many items for each user")
+        ->type_name("K")
+        ->check(CLI::Range(1, 10'000).description(""))
+        ->capture_default_str();
+    added.add_option("--items", recommend_.items, "Choose only among the items in this file")
+        ->type_name("FILE");
+    return added;
+  }
+
+  CLI::App& add_embed_command() {
+    CLI::App& added = command("embed", "Write a layer's vector for each row, as Parquet", [this] {
+      predict_.reading = assigned();
+      embed_rows(run_, data_, predict_, layer_, output_);
+    });
+    added.add_option("--layer", layer_, "As lockstep check lists it")->type_name("NAME")->required();
+    return added;
   }
 
   CLI::App& add_export_command() {
@@ -390,6 +417,8 @@ class CommandLine {
   std::string run_;
   std::vector<std::string> data_;
   PredictOptions predict_;
+  RecommendOptions recommend_;
+  std::string layer_;
   ExportOptions export_;
   evaluation::Sampling sampling_;
   RowQuery query_;

@@ -16,8 +16,8 @@ namespace lockstep {
 // What one column was taken for, for `run` and `check` to print.
 struct ColumnReport {
   std::string name;
-  std::string role;            // "label", "number", "category", "bag", "weight", "group" or "ignored".
-  std::string detail;          // Such as the scaling, or why it is left out; may be empty.
+  std::string role;    // Such as "label", "number", "category", "bag", "weight", "group" or "ignored".
+  std::string detail;  // Such as the scaling, or why it is left out; may be empty.
   std::uint64_t distinct = 0;  // Of a category; an estimate when there are many.
   std::uint64_t missing = 0;
 };
@@ -34,7 +34,7 @@ struct Dataset {
   std::vector<std::string> warnings;     // Such as skipped rows, and columns left out.
   std::shared_ptr<const Samples> valid;  // Null without data.valid, or the slice that it asks for.
   Hash128 valid_digest;
-  std::string category_texts;  // With data.keep_text, the path of a file of data/cache/category_texts.h.
+  std::string category_texts;  // The path of a file of data/cache/category_texts.h, if any text is kept.
 };
 
 // Told now and then, from the calling thread, how much of a file has been parsed. It may throw to stop.

@@ -24,12 +24,23 @@ struct Batch {
   Array<std::uint64_t> ids;      // [size, categories]; for libsvm, every entry's index.
   Array<std::uint32_t> offsets;  // For libsvm, [size + 1]: sample r has entries [offsets[r], offsets[r + 1]).
   Array<float> values;           // For libsvm, every entry's value.
-  // [size]: the class's number, or the value less Schema::label_origin(). Empty if there is none.
-  // For text, [size, context]: the byte after each of `numbers`, or kNoLabel past the end.
+  // [size, tasks]: the class's number, or the value less LearningTask::origin(); a NaN where one of several
+  // is missing. For text, [size, context]: the byte after each of `numbers`, or kNoLabel past the end.
   Array<float> labels;
   std::vector<Bags> bags;       // One for each of Schema::bags.
   Array<float> weights;         // [size], finite and not negative. Empty if the samples have none.
   Array<std::uint64_t> groups;  // [size]: a hash of each sample's group. Empty if they have none.
+
+  // Of an event log. Neither has weights.
+  Bags next_items;  // The item after the sample's last, or in training by windows, after each of them.
+  Bags seen;        // Every item of the user so far. Training does not read them.
+};
+
+// The items of an event log's training files.
+struct Catalogue {
+  Array<std::uint64_t> ids;     // Ascending.
+  Array<std::uint64_t> counts;  // How often training has each as the next item.
+  std::uint64_t total = 0;      // Of the counts.
 };
 
 inline constexpr float kNoLabel = -1;
@@ -45,9 +56,13 @@ class Samples {
   virtual Batch read_for_training(std::span<const std::uint64_t> numbers, std::uint64_t /*turn*/) const {
     return read(numbers);
   }
+  virtual Catalogue catalogue() const { return {}; }
   // What another process gives open_samples() to see the same samples.
   virtual std::string locator() const = 0;
 };
+
+// Samples [first, first + count), or as many of them as there are.
+Batch read_run(const Samples& samples, std::uint64_t first, std::uint64_t count);
 
 std::shared_ptr<const Samples> open_samples(const std::string& locator);
 

@@ -26,10 +26,40 @@ struct ScaledIndex {
   NumberColumn rule;
 };
 
+// What the items of a sequence are. Numbers and times become the ids of their buckets.
+enum class ItemKind : std::uint8_t { kIds, kNumbers, kTimes };
+
 struct BagColumn {
   std::string name;
   std::string divider = "|";
   std::string weight_divider;  // Empty if its items have no weights.
+  // For a sequence, the one that it lines up with, which may be itself. A plain bag has none.
+  std::string sequence;
+  ItemKind items = ItemKind::kIds;
+};
+
+inline constexpr std::size_t kMaxSequences = 64;
+inline constexpr std::size_t kMaxVectorWidth = 16'384;
+
+struct VectorColumn {
+  std::string name;
+  std::size_t width = 0;
+  float factor = 1;  // Of every element.
+};
+
+// A column of times. In a table it gives a flag for each hour and each weekday in UTC, and then its age.
+struct TimeColumn {
+  static constexpr std::size_t kFeatures = 24 + 7 + 1;
+
+  std::string name;
+  std::int64_t earliest = 0;  // In the training samples, in microseconds since 1970.
+  std::int64_t latest = 0;
+};
+
+// A log of events. Its samples have the user as their one category, and the user's items as their first bag.
+struct EventLog {
+  std::uint64_t items = 0;  // How many distinct ones the training files have.
+  bool in_windows = false;
 };
 
 struct LabelClass {
@@ -37,24 +67,38 @@ struct LabelClass {
   std::uint64_t count = 0;  // In the training samples.
 };
 
+// One thing that a model predicts.
+struct LearningTask {
+  TaskKind kind = TaskKind::kBinary;
+  std::string label;
+  std::vector<LabelClass> classes;  // By number; for binary, the negative then the positive.
+  double mean = 0;                  // For regression.
+  double deviation = 1;             // Always above 0.
+  // For binary, every spelling of each class.
+  std::vector<std::string> positive;
+  std::vector<std::string> negative;
+  bool is_centred = false;  // Whether samples hold each label less the mean.
+  double weight = 1;        // Of its loss, among several.
+
+  // What a regression's label exceeds its sample's by. A float alone would round 1.7e9 to the nearest 128.
+  double origin() const { return is_centred ? mean : 0; }
+  // How many scores it takes for each sample, or for each position of a text.
+  std::size_t scores() const {
+    return kind == TaskKind::kMulticlass || kind == TaskKind::kNextByte ? classes.size() : 1;
+  }
+};
+
 // How rows become samples. It is stored in the model, and is all that reading more data needs.
 struct Schema {
   // libsvm rows have entries, and no numbers, categories or bags.
   InputKind format = InputKind::kTable;
-  TaskKind task = TaskKind::kBinary;
-  std::string label;
-  std::vector<LabelClass> classes;    // By number; for binary, the negative then the positive.
-  double label_mean = 0;              // For regression.
-  double label_deviation = 1;         // Always above 0.
+  std::vector<LearningTask> tasks = {LearningTask()};
   std::vector<NumberColumn> numbers;  // Sorted by name, with n2 before n10; so are the categories.
   std::vector<std::string> categories;
   // Text and sequences have no columns. Their numbers are `context` bytes, or as many vectors.
   std::size_t context = 0;
   std::size_t vector_width = 0;
 
-  // For binary, every spelling of each class.
-  std::vector<std::string> positive;
-  std::vector<std::string> negative;
   std::optional<std::vector<std::string>> missing;  // data.missing
   std::vector<std::string> columns;                 // data.columns
   Dialect dialect;                                  // Its separator is tried before the usual ones.
@@ -68,21 +112,29 @@ struct Schema {
   bool has_fields = false;                  // Whether entries are written as libffm's.
   Scaling entry_scaling = Scaling::kNone;   // See data/statistics/entry_scaling.h.
   std::vector<ScaledIndex> scaled_indices;  // By id.
-  bool centres_labels = false;              // Whether samples hold each label less the mean.
   bool allows_unseen = false;
   RuleVersion rule = RuleVersion::kLatest;
 
-  // What a regression's label exceeds its sample's by. A float alone would round 1.7e9 to the nearest 128.
-  double label_origin() const { return centres_labels ? label_mean : 0; }
+  std::size_t longest = 0;            // How many of a sequence's last items are read.
+  std::vector<VectorColumn> vectors;  // Sorted by name.
+  std::optional<TimeColumn> time;
+  std::optional<EventLog> events;
 
+  // The only task, or the first of several.
+  LearningTask& task() { return tasks.front(); }
+  const LearningTask& task() const { return tasks.front(); }
   // A model of the first rule predicts as it always has.
   bool refuses_misspelt_ids() const { return !allows_unseen && rule != RuleVersion::kFirst; }
   // As a model stores it: without what tells only how the files were spelled, such as a name's letter case.
   Schema canonical() const;
 
-  // The width of Batch::numbers: a feature for each number, then the flags of those that have one.
+  // The width of Batch::numbers: a feature for each number, the flags of those that have one, the vectors,
+  // and those of the time.
   // With a context, the bytes or the vectors.
   std::size_t number_features() const;
+
+  // The places among the bags of the sequences that line up with no other.
+  std::vector<std::size_t> sequences() const;
 
   // Holds no path, so the same samples give the same text wherever they lie.
   std::string to_json() const;

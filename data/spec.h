@@ -13,12 +13,12 @@
 
 namespace lockstep {
 
-enum class TaskKind : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte };
+enum class TaskKind : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte, kNextItem };
 // What a sample is made of: a table's row in any file format, libsvm's entries, or the bytes of a text.
 enum class InputKind : std::uint8_t { kTable, kLibsvm, kText };
 enum class Synthetic : std::uint8_t { kNone, kClicks, kSequences, kBytes };
 enum class Scaling : std::uint8_t { kNone, kStandard, kLog };
-enum class Split : std::uint8_t { kTail, kRandom, kGroup };
+enum class Split : std::uint8_t { kTail, kRandom, kGroup, kTime, kLast };
 
 // Which values are one feature (docs/reference/data.md). A model keeps the version that it was trained with.
 enum class RuleVersion : std::uint8_t { kFirst = 1, kLatest = 2 };
@@ -62,6 +62,16 @@ struct Validation {
 // For some columns, by name or glob, the text that divides their cells.
 using Dividers = std::vector<std::pair<std::string, std::string>>;
 
+// [model.tasks.NAME]
+struct TaskSpec {
+  std::string name;
+  std::optional<TaskKind> task;
+  std::optional<double> weight;
+  std::vector<std::string> positive;
+
+  static auto fields(auto& self) { return std::tie(self.name, self.task, self.weight, self.positive); }
+};
+
 // The [data] table of a job, as the user wrote it. What is empty is inferred.
 struct DataSpec {
   std::vector<std::string> train;  // Paths, with globs resolved.
@@ -72,8 +82,8 @@ struct DataSpec {
   std::string split_column;           // For Split::kGroup.
   std::optional<std::string> format;  // The name of a FileFormat.
   Dialect dialect;
-  std::optional<char> decimal;  // '.' or ','.
-  std::optional<std::string> label;
+  std::optional<char> decimal;     // '.' or ','.
+  std::vector<std::string> label;  // Several make several tasks.
   std::vector<std::string> positive;
   std::vector<std::string> numbers;  // Names or globs, in any letter case; so are the next three.
   std::vector<std::string> categories;
@@ -85,6 +95,13 @@ struct DataSpec {
   std::optional<std::string> group;
   Dividers bags;         // Between a bag's items.
   Dividers bag_weights;  // Between an item and its weight.
+  Dividers sequences;    // Between the items of a bag that keeps its order.
+  std::vector<std::pair<std::string, std::string>>
+      sides;  // The sequence that each lines up with, or "" for none.
+  std::vector<std::string> vectors;
+  std::optional<std::string> time;
+  std::optional<std::string> event_user;
+  std::optional<std::string> event_item;
   bool keep_text = false;
   bool shuffle = true;
   bool skip_bad_rows = false;
@@ -93,8 +110,10 @@ struct DataSpec {
   Synthetic synthetic = Synthetic::kNone;
   std::uint64_t samples = 0;  // How many synthetic ones.
 
-  std::optional<TaskKind> task;    // model.task
-  std::uint64_t context = 0;       // model.context: the positions in a sample of text or sequences.
+  std::optional<TaskKind> task;  // model.task
+  std::uint64_t context = 0;  // model.context: the positions in a sample of text, or the most in a sequence.
+  std::vector<TaskSpec> tasks;
+  bool in_windows = false;         // Whether a sample of events is a run of them, each of which is learnt.
   std::uint64_t vector_width = 0;  // The floats at each position of a synthetic sequence.
   std::uint64_t seed = 0;
   std::uint64_t edition = kLatestEdition;
@@ -110,6 +129,8 @@ struct DataSpec {
   bool is_synthetic() const { return synthetic != Synthetic::kNone; }
   bool is_text() const { return is_synthetic() ? synthetic == Synthetic::kBytes : format == kPlainText; }
   bool has_context() const { return is_text() || synthetic == Synthetic::kSequences; }
+  bool is_event_log() const { return event_user || event_item; }
+  bool has_sequences() const { return is_event_log() || !sequences.empty(); }
   bool is_split() const { return holdout > 0 || valid.fraction > 0; }
 
   Origin origin_of(const std::string& key) const {

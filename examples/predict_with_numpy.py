@@ -68,6 +68,8 @@ class Model:
         self.input = self.spec["input"]
         if self.spec["version"] > 2 or self.input["kind"] != "table":
             raise ValueError("this script reads up to version 2, and models of tables")
+        if "tasks" in self.spec or self.input.keys() & {"longest", "vectors", "time"}:
+            raise ValueError("this script reads models of one task, with no sequences, vectors or times")
         self.rule = self.input.get("rule", 1)
         self.tensors = read_tensors(folder / self.spec["weights"])
 

@@ -1,14 +1,16 @@
 #pragma once
 
-#include "data/samples.h"
+#include "job/lane_batch.h"
 #include "ops/graph/weights.h"
 
 namespace lockstep {
 
-// The ids that a table is read with, sample by sample, and within one, column by column.
-Array<std::uint64_t> ids_of(const Batch& batch, const IdSource& source);
-// How many of them the first `samples` samples have.
-std::size_t ids_before(const Batch& batch, const IdSource& source, std::size_t samples);
+// The ids that a table is read with: lane by lane, list by list, sample by sample, and column by column.
+Array<std::uint64_t> ids_of(const LaneBatch& lanes, const IdSource& source);
+
+// How many ids the lanes before this one have.
+std::size_t ids_before(const LaneBatch& lanes, const IdList& list, std::size_t lane);
+std::size_t ids_before(const LaneBatch& lanes, const IdSource& source, std::size_t lane);
 
 // How many category columns have one id for each sample. The batch is not empty.
 inline std::size_t plain_columns(const Batch& batch) { return batch.ids.size() / batch.size; }

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "data/sampling/sample_order.h"
 #include "job/batch_schedule.h"
+#include "job/keys/keys.h"
 #include "store/optimizers/kinds.h"
 
 namespace lockstep {
@@ -19,8 +20,6 @@ constexpr std::uint64_t kMostLanes = 256;
 constexpr std::uint64_t kMostEpochs = 100;
 constexpr std::uint64_t kMostRowsToRepeat = 4'000'000;
 constexpr std::uint64_t kUsualPatience = 3;
-
-bool is_transformer(ModelKind kind) { return kind == ModelKind::kEncoder || kind == ModelKind::kGpt; }
 
 // A job that says nothing of its format, but speaks of columns, most likely has the wrong kind of model.
 void choose_text(Job& job) {
@@ -51,9 +50,9 @@ double default_rate(optimizers::StepSize size, const ModelSettings& settings, bo
   if (size == optimizers::StepSize::kProportional) return 0.05;
   if (size == optimizers::StepSize::kShrinking) return shallow || for_tables ? 0.05 : 0.01;
   if (shallow) return model == ModelKind::kLinear ? 0.01 : 0.005;
-  if (for_tables) return 0.004;
-  return is_transformer(model) ? 0.256 / static_cast<double>(std::max<std::uint64_t>(settings.width, 128))
-                               : 0.002;
+  if (for_tables && !retrieves(model)) return 0.004;
+  return has_blocks(model) ? 0.256 / static_cast<double>(std::max<std::uint64_t>(settings.width, 128))
+                           : 0.002;
 }
 
 // The moves of a sample's many features add up too: as a random walk if each is a rate long, and for SGD in
@@ -94,6 +93,12 @@ bool finds_its_length(const Job& job, const Dataset& dataset) {
 std::uint64_t default_batch(const Job& job, const Dataset& dataset) {
   const std::uint64_t steps_per_epoch = finds_its_length(job, dataset) ? 512 : 128;
   constexpr std::uint64_t kPositions = 1024;
+  if (dataset.schema.events) {
+    // A step's cost has a part that grows with the catalogue, which only enough next items can pay for.
+    const std::uint64_t targets = dataset.train->catalogue().total;
+    const std::uint64_t wanted = std::clamp<std::uint64_t>(targets / 128, 128, kPositions);
+    return std::clamp<std::uint64_t>(std::bit_floor(wanted * dataset.train->size() / targets), 8, kPositions);
+  }
   if (dataset.schema.context > 0)
     return std::max<std::uint64_t>(std::bit_floor(kPositions / dataset.schema.context), 8);
   return std::clamp<std::uint64_t>(std::bit_floor(dataset.train->size() / steps_per_epoch), 32, 4096);
@@ -122,7 +127,7 @@ std::uint64_t default_sequence_lanes(std::uint64_t batch, std::uint64_t context)
 
 // A job that sets its own rate gets PyTorch's plain optimizer.
 void steady_transformer(Job& job) {
-  if (!is_transformer(job.model.kind) || job.sets("optimizer.rate")) return;
+  if (!has_blocks(job.model.kind) || retrieves(job.model.kind) || job.sets("optimizer.rate")) return;
   if (!job.sets("optimizer.warmup")) job.optimizer.warmup = 50;
   if (!job.sets("optimizer.clip")) job.optimizer.clip = 1;
 }
@@ -155,7 +160,9 @@ void default_stopping(Job& job, const Dataset& dataset) {
   EarlyStop& rule = train.early_stop;
   const bool stops =
       rule.metric || rule.patience > 0 || (job.sets("train.early_stop") && !job.is_of_first_edition());
-  if (stops) rule = {lower(rule.metric.value_or("loss")), rule.patience > 0 ? rule.patience : kUsualPatience};
+  if (stops)
+    rule = {lower(rule.metric.value_or(dataset.schema.events ? "ndcg_at_10" : "loss")),
+            rule.patience > 0 ? rule.patience : kUsualPatience};
   if (!dataset.valid || train.eval_every > 0) return;
   const BatchSchedule batches(train, dataset.train->size());
   train.eval_every = batches.steps_per_epoch();
@@ -163,7 +170,66 @@ void default_stopping(Job& job, const Dataset& dataset) {
     train.eval_every = ceil_div(batches.total_steps(), kValidationsOfOnePass);
 }
 
+// A softmax over all items learns best, but its cost grows with them.
+void default_negatives(Job& job, std::uint64_t items) {
+  constexpr std::uint64_t kMostForAll = 65'536;
+  constexpr std::uint64_t kSampled = 2048;
+  if (!job.model.negatives)
+    job.model.negatives = items <= kMostForAll ? Negatives() : Negatives{Negatives::Kind::kSampled, kSampled};
+  if (job.model.negatives->kind != Negatives::Kind::kAll || items <= keys::kMaxNegatives) return;
+  throw bad_input(job.origin_of("model.negatives"),
+                  fmt::format("there are {}, and a softmax over all of them may have at most {}",
+                              counted(items, "item"), with_commas(keys::kMaxNegatives)),
+                  fmt::format("sample them, with model.negatives = {}", kSampled));
+}
+
+void match_events_to_model(Job& job) {
+  const ModelKind kind = job.model.kind;
+  if (retrieves(kind) && !job.data.is_event_log()) {
+    throw bad_input(
+        job.origin_of("model.kind"), fmt::format("the {} model learns from a log of events", name_of(kind)),
+        R"(under [data], write events = { user = "COLUMN", item = "COLUMN" }; or for rows with labels, use kind = "din")");
+  }
+  if (!job.data.is_event_log()) return;
+  if (!retrieves(kind) && kind != ModelKind::kGraph) {
+    throw bad_input(job.origin_of("model.kind"),
+                    fmt::format("the {} model needs labels, and a log of events has none", name_of(kind)),
+                    R"(use kind = "sasrec", "hstu" or "two_tower")");
+  }
+  // A layer that reads a whole history would show each position the items after it.
+  const auto reads_all = [](const Layer& layer) { return layer.op == "pool" || layer.op == "embedding"; };
+  job.data.in_windows = kind != ModelKind::kTwoTower && std::ranges::none_of(job.model.layers, reads_all);
+}
+
 }  // namespace
+
+void default_sizes(Job& job) {
+  ModelSettings& model = job.model;
+  const auto by_default = [&]<class T>(const char* key, T& field, const std::type_identity_t<T>& value) {
+    if (!job.sets(key)) field = value;
+  };
+  if (model.kind == ModelKind::kMmoe) by_default("model.top", model.top, {32});
+  if (model.kind == ModelKind::kTwoTower) {
+    by_default("model.dim", model.dim, 64);
+    by_default("model.hidden", model.hidden, {128});
+    by_default("model.dropout", model.dropout, 0.2);
+  } else if (retrieves(model.kind)) {
+    by_default("model.blocks", model.blocks, 2);
+    by_default("model.width", model.width, 64);
+    by_default("model.heads", model.heads, 1);
+    by_default("model.dropout", model.dropout, 0.5);
+  }
+}
+
+optimizers::OptimizerSettings default_settings(const std::string& name, const ModelSettings& model,
+                                               optimizers::WeightKind weights) {
+  const optimizers::OptimizerKind& kind = optimizers::optimizer_kind(name);
+  return {.kind = name,
+          .rate = default_rate(kind.step_size, model, weights == optimizers::WeightKind::kTable),
+          .betas = kind.betas.value_or(optimizers::OptimizerSettings().betas),
+          .epsilon = kind.epsilon,
+          .weight_decay = kind.weight_decay};
+}
 
 void match_data_to_model(Job& job) {
   const ModelKind kind = job.model.kind;
@@ -183,7 +249,8 @@ void match_data_to_model(Job& job) {
     refuse("cannot read text", R"(use model.kind = "gpt")");
   if (data.synthetic == Synthetic::kSequences && kind != ModelKind::kEncoder && kind != ModelKind::kGraph)
     refuse("cannot read sequences", R"(use model.kind = "encoder")");
-  if (data.context > 0 && !data.has_context()) {
+  match_events_to_model(job);
+  if (data.context > 0 && !data.has_context() && !data.has_sequences()) {
     job.warnings.push_back(job.origin_of("model.context").text() +
                            ": model.context has no effect without text or sequences");
     job.data.context = 0;
@@ -212,14 +279,16 @@ void default_validation(Job& job) {
   constexpr std::uint64_t kFewestRows = 100;
   constexpr std::uint64_t kFewestRowsWithInit = 50;
   DataSpec& data = job.data;
-  if (job.is_of_first_edition() || job.sets_length() || job.sets("data.valid") || data.is_synthetic() ||
-      data.has_context())
+  if (job.is_of_first_edition() || (job.sets_length() && !job.watches_for_plateaus()) ||
+      job.sets("data.valid") || data.is_synthetic() || data.has_context() || data.split == Split::kLast)
     return;
   data.valid.slice = {job.model.init ? kFewestRowsWithInit : kFewestRows, kMostRowsToRepeat};
 }
 
 double breadth_of(const Job& job, const Dataset& dataset) {
-  if (job.is_of_first_edition() || is_transformer(job.model.kind) || dataset.schema.context > 0) return 1;
+  if (job.is_of_first_edition() || has_blocks(job.model.kind) || dataset.schema.context > 0 ||
+      dataset.schema.events)
+    return 1;
   const Batch batch = dataset.train->read(data::sampling::evenly_spread(dataset.train->size(), 256));
   const auto squares = [](std::span<const float> values) {
     double sum = 0;
@@ -228,6 +297,12 @@ double breadth_of(const Job& job, const Dataset& dataset) {
   };
   double sum = squares(batch.numbers.span()) + squares(batch.values.span());
   for (const Bags& bags : batch.bags) {
+    // A sequence is averaged, or weighed by attention.
+    if (!dataset.schema.bags[static_cast<std::size_t>(&bags - batch.bags.data())].sequence.empty() &&
+        job.tables.pooling != BagPooling::kSum) {
+      sum += static_cast<double>(batch.size);
+      continue;
+    }
     for (std::size_t row = 0; row < batch.size; ++row) {
       const std::size_t items = bags.offsets[row + 1] - bags.offsets[row];
       const auto divisor =
@@ -241,11 +316,14 @@ double breadth_of(const Job& job, const Dataset& dataset) {
 void complete_job(Job& job, const Dataset& dataset, const ModelGraph& graph) {
   job.data = dataset.spec;
   default_optimizers(job, breadth_of(job, dataset));
+  if (dataset.schema.events) default_negatives(job, dataset.schema.events->items);
   TrainSettings& train = job.train;
   if (train.batch == 0) train.batch = default_batch(job, dataset);
   if (train.epochs == 0 && train.steps == 0) default_length(job, dataset);
   default_stopping(job, dataset);
   const std::uint64_t context = dataset.schema.context;
+  if (train.lanes == 0 && dataset.schema.events)
+    train.lanes = std::min(std::bit_floor(train.batch), kUsualLanes);
   if (train.lanes == 0)
     train.lanes =
         context > 0 ? default_sequence_lanes(train.batch, context) : default_lanes(train.batch, graph);

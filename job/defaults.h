@@ -4,11 +4,19 @@
 #include "job/job.h"
 #include "job/model_spec.h"
 #include "ops/model/model_graph.h"
+#include "store/optimizers/kinds.h"
 
 namespace lockstep {
 
 // Chooses the text format where the model calls for it, and refuses data that its kind cannot take.
 void match_data_to_model(Job& job);
+
+// The sizes and the dropout of the kinds that have their own.
+void default_sizes(Job& job);
+
+// Those of an optimizer of this name, for a model with few features.
+optimizers::OptimizerSettings default_settings(const std::string& name, const ModelSettings& model,
+                                               optimizers::WeightKind weights);
 
 // Fills in the rates and the like that the job leaves open, by optimizer kind and by breadth_of() its data.
 void default_optimizers(Job& job, double breadth = 1);

@@ -2,8 +2,29 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace lockstep {
 namespace {
+
+bool is_better(const std::string& metric, double value, double other) {
+  return metric.ends_with("loss") || metric.ends_with("rmse") ? value < other : value > other;
+}
+
+void watch_for_plateau(const Job& job, checkpoint::ValidationRecord& record) {
+  const std::string name = job.train.early_stop.metric.value_or("loss");
+  const std::optional<double> value = metric_of(record.latest, name);
+  if (!record.plateaus) {
+    if (value) record.plateaus = {*value};
+    return;
+  }
+  checkpoint::Plateaus& plateaus = *record.plateaus;
+  if (value && is_better(name, *value, plateaus.best)) {
+    plateaus = {*value, 0, plateaus.count};
+  } else if (++plateaus.waited >= job.plateau_patience) {
+    plateaus = {plateaus.best, 0, plateaus.count + 1};
+  }
+}
 
 // A tie goes to the earlier step.
 bool improves_on(const EarlyStop& rule, const checkpoint::StepMetrics& later,
@@ -11,8 +32,7 @@ bool improves_on(const EarlyStop& rule, const checkpoint::StepMetrics& later,
   const std::string name = rule.metric.value_or("loss");
   const std::optional<double> value = metric_of(later, name);
   if (!value || !best) return value.has_value();
-  const double to_beat = metric_of(*best, name).value_or(0);
-  return name == "loss" || name == "rmse" ? *value < to_beat : *value > to_beat;
+  return is_better(name, *value, metric_of(*best, name).value_or(0));
 }
 
 }  // namespace
@@ -30,26 +50,31 @@ bool has_own_validation(const checkpoint::Checkpoint& checkpoint) {
 }
 
 std::optional<double> metric_of(const checkpoint::StepMetrics& metrics, const std::string& name) {
-  const auto found = std::ranges::find(metrics.values, name, &std::pair<std::string, double>::first);
+  const auto found =
+      std::ranges::find(metrics.values, lower(name), [](const auto& each) { return lower(each.first); });
   return found == metrics.values.end() ? std::nullopt : std::optional(found->second);
 }
 
 // A last step between two multiples never becomes `best`, so that a run that is extended past it ends as one
 // that was longer from the start.
-checkpoint::ValidationRecord with_validation(const TrainSettings& train,
+checkpoint::ValidationRecord with_validation(const Job& job,
                                              const std::optional<checkpoint::ValidationRecord>& before,
                                              checkpoint::StepMetrics latest, Hash128 data_digest) {
-  checkpoint::ValidationRecord record{data_digest, std::move(latest), before ? before->best : std::nullopt};
-  if (train.early_stop.patience > 0 && record.latest.step % train.eval_every == 0 &&
-      improves_on(train.early_stop, record.latest, record.best))
+  checkpoint::ValidationRecord record = before.value_or(checkpoint::ValidationRecord());
+  record.data_digest = data_digest;
+  record.latest = std::move(latest);
+  const TrainSettings& train = job.train;
+  if (record.latest.step % train.eval_every != 0) return record;
+  if (train.early_stop.patience > 0 && improves_on(train.early_stop, record.latest, record.best))
     record.best = record.latest;
+  if (job.watches_for_plateaus()) watch_for_plateau(job, record);
   return record;
 }
 
-bool has_run_out_of_patience(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint) {
-  if (train.early_stop.patience == 0 || train.eval_every == 0 || !checkpoint.validation) return false;
-  const checkpoint::ValidationRecord& record = *checkpoint.validation;
-  return (record.latest.step - (record.best ? record.best->step : 0)) / train.eval_every >=
+bool has_run_out_of_patience(const TrainSettings& train,
+                             const std::optional<checkpoint::ValidationRecord>& record) {
+  if (train.early_stop.patience == 0 || train.eval_every == 0 || !record) return false;
+  return (record->latest.step - (record->best ? record->best->step : 0)) / train.eval_every >=
          train.early_stop.patience;
 }
 
@@ -61,7 +86,7 @@ const checkpoint::StepMetrics& chosen_validation(const TrainSettings& train,
 
 bool is_final(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint,
               std::uint64_t total_steps) {
-  return has_run_out_of_patience(train, checkpoint) ||
+  return has_run_out_of_patience(train, checkpoint.validation) ||
          (checkpoint.progress.step == total_steps &&
           (train.eval_every == 0 || has_own_validation(checkpoint)));
 }

@@ -18,10 +18,16 @@ bool validates_its_start(const Job& job);
 bool has_own_validation(const checkpoint::Checkpoint& checkpoint);
 
 std::optional<double> metric_of(const checkpoint::StepMetrics& metrics, const std::string& name);
-checkpoint::ValidationRecord with_validation(const TrainSettings& train,
+checkpoint::ValidationRecord with_validation(const Job& job,
                                              const std::optional<checkpoint::ValidationRecord>& before,
                                              checkpoint::StepMetrics latest, Hash128 data_digest);
-bool has_run_out_of_patience(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint);
+bool has_run_out_of_patience(const TrainSettings& train,
+                             const std::optional<checkpoint::ValidationRecord>& record);
+
+// Whether later steps, or the choice of the model, depend on the validations.
+inline bool follows_validation(const Job& job) {
+  return job.train.early_stop.patience > 0 || job.watches_for_plateaus();
+}
 // The validation of the step whose model is saved, if the job ends here.
 const checkpoint::StepMetrics& chosen_validation(const TrainSettings& train,
                                                  const checkpoint::ValidationRecord& record);

@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,10 +18,43 @@
 
 namespace lockstep {
 
-enum class ModelKind : std::uint8_t { kLinear, kFm, kDeepFm, kDlrm, kMlp, kGraph, kEncoder, kGpt };
+enum class ModelKind : std::uint8_t {
+  kLinear,
+  kFm,
+  kDeepFm,
+  kDlrm,
+  kMlp,
+  kGraph,
+  kEncoder,
+  kGpt,
+  kDcn,
+  kDin,
+  kMmoe,
+  kTwoTower,
+  kSasRec,
+  kHstu
+};
+
+constexpr bool has_blocks(ModelKind kind) {
+  return kind == ModelKind::kEncoder || kind == ModelKind::kGpt || kind == ModelKind::kSasRec ||
+         kind == ModelKind::kHstu;
+}
+
+constexpr bool retrieves(ModelKind kind) {
+  return kind == ModelKind::kTwoTower || kind == ModelKind::kSasRec || kind == ModelKind::kHstu;
+}
+
 enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
 enum class Reduce : std::uint8_t { kSharded, kCoordinator };
 enum class BagPooling : std::uint8_t { kSum, kMean };
+
+// The items that a next item is told apart from in training.
+struct Negatives {
+  enum class Kind : std::uint8_t { kAll, kBatch, kSampled };
+
+  Kind kind = Kind::kAll;
+  std::uint64_t sampled = 0;
+};
 
 struct ModelSettings {
   ModelKind kind = ModelKind::kLinear;
@@ -34,6 +68,10 @@ struct ModelSettings {
   std::uint64_t head_dim = 0;  // These two follow from the width if they are not set.
   std::uint64_t feed = 0;
   double dropout = 0;
+  std::uint64_t cross = 3;
+  std::uint64_t experts = 4;
+  bool batch_norm = false;
+  std::optional<Negatives> negatives;
   std::vector<Layer> layers;
   std::optional<std::string> init;
 };
@@ -60,6 +98,15 @@ struct TrainSettings {
   std::uint64_t eval_every = 0;  // 0 if it is not set.
   EarlyStop early_stop;
   std::optional<double> negative_rate;  // The fraction of negatives that the data kept.
+};
+
+// An [[optimizer.group]]. What it does not set follows [optimizer] or [optimizer.tables].
+struct OptimizerGroup {
+  std::vector<std::string> match;
+  bool frozen = false;
+  optimizers::OptimizerSettings settings;
+  std::set<std::string> keys;  // Of the settings that it sets.
+  Origin where;
 };
 
 // Every so many steps or, if that is 0, every so often.
@@ -96,12 +143,15 @@ struct Job {
   TrainSettings train;
   optimizers::OptimizerSettings optimizer;
   optimizers::OptimizerSettings table_optimizer;
+  std::vector<OptimizerGroup> groups;
+  std::uint64_t plateau_patience = 1;
   ClusterSettings cluster;
   OutputSettings output;
   std::vector<std::string> warnings;
 
   std::uint64_t seed() const { return data.seed; }
   bool is_of_first_edition() const { return data.edition == kFirstEdition; }
+  bool watches_for_plateaus() const;
   bool sets_length() const { return sets("train.epochs") || sets("train.steps"); }
   bool sets(const std::string& key) const { return data.origins.contains(key); }
   Origin origin_of(const std::string& key) const { return data.origin_of(key); }

@@ -16,16 +16,55 @@ float log_ratio(std::uint64_t count, std::uint64_t other) {
   return static_cast<float>(std::round(numeric::log(ratio) * kGrid) / kGrid);
 }
 
-Head head_for(const Schema& schema) {
-  if (schema.task == TaskKind::kRegression) return {kernel::Objective::kSquared, {0}};
-  const std::vector<LabelClass>& classes = schema.classes;
-  if (schema.task == TaskKind::kBinary)
+Head head_for(const LearningTask& task) {
+  if (task.kind == TaskKind::kRegression) return {kernel::Objective::kSquared, {0}};
+  const std::vector<LabelClass>& classes = task.classes;
+  if (task.kind == TaskKind::kBinary)
     return {kernel::Objective::kLogistic, {log_ratio(classes.at(1).count, classes.at(0).count)}};
   Head head{kernel::Objective::kSoftmax};
-  if (schema.task == TaskKind::kNextByte) head.positions = schema.context;
   const std::uint64_t largest = std::ranges::max(classes, {}, &LabelClass::count).count;
   for (const LabelClass& each : classes) head.start.push_back(log_ratio(each.count, largest));
   return head;
+}
+
+Head head_for(const Schema& schema) {
+  if (schema.events)
+    return {.items = static_cast<std::uint32_t>(schema.categories.size()),
+            .learns_at_each_position = schema.events->in_windows};
+  Head head = head_for(schema.task());
+  if (schema.task().kind == TaskKind::kNextByte) head.positions = schema.context;
+  if (schema.tasks.size() == 1) return head;
+  head.start.clear();
+  for (const LearningTask& task : schema.tasks) {
+    const Head own = head_for(task);
+    head.start.insert(head.start.end(), own.start.begin(), own.start.end());
+    head.tasks.push_back({own.objective, own.start.size()});
+  }
+  return head;
+}
+
+Features features_of(const Schema& schema) {
+  Features features{.numbers = schema.number_features(),
+                    .categories = schema.categories,
+                    .entries = schema.format == InputKind::kLibsvm,
+                    .positions = std::max<std::size_t>(schema.context, 1),
+                    .tokens = schema.task().kind == TaskKind::kNextByte ? schema.task().classes.size() : 0,
+                    .bags = schema.bags.size(),
+                    .longest = std::max<std::size_t>(schema.longest, 1)};
+  const std::vector<std::size_t> sequences = schema.sequences();
+  for (const BagColumn& bag : schema.bags) {
+    const auto own =
+        std::ranges::find(sequences, bag.sequence, [&](std::size_t each) { return schema.bags[each].name; });
+    if (!bag.sequence.empty())
+      features.sequences.push_back({static_cast<std::uint32_t>(features.categories.size()),
+                                    static_cast<std::size_t>(own - sequences.begin())});
+    features.categories.push_back(bag.name);
+  }
+  std::size_t first = schema.numbers.size() + static_cast<std::size_t>(std::ranges::count_if(
+                                                  schema.numbers, &NumberColumn::flags_missing));
+  for (const VectorColumn& vector : schema.vectors)
+    features.vectors.push_back({vector.name, std::exchange(first, first + vector.width), vector.width});
+  return features;
 }
 
 LayerSetting setting_from(const Json& value) {
@@ -62,20 +101,18 @@ Json layers_as_json(const std::vector<Layer>& layers) {
   return list;
 }
 
+std::string task_name(const Schema& schema) {
+  return schema.tasks.size() > 1 ? "several" : name_of(schema.task().kind);
+}
+
 std::size_t output_count(const Schema& schema) {
-  return schema.task == TaskKind::kMulticlass || schema.task == TaskKind::kNextByte ? schema.classes.size()
-                                                                                    : 1;
+  std::size_t count = 0;
+  for (const LearningTask& task : schema.tasks) count += task.scores();
+  return count;
 }
 
 std::shared_ptr<const ModelGraph> ModelSpec::graph(std::uint64_t seed) const {
-  Features features{schema.number_features(),
-                    schema.categories,
-                    schema.format == InputKind::kLibsvm,
-                    std::max<std::size_t>(schema.context, 1),
-                    schema.task == TaskKind::kNextByte ? schema.classes.size() : 0,
-                    schema.bags.size()};
-  for (const BagColumn& column : schema.bags) features.categories.push_back(column.name);
-  return std::make_shared<ModelGraph>(build_model(layers, features, head_for(schema), seed));
+  return std::make_shared<ModelGraph>(build_model(layers, features_of(schema), head_for(schema), seed));
 }
 
 std::string ModelSpec::to_json() const {
@@ -97,9 +134,10 @@ ModelSpec ModelSpec::from_json(std::string_view text, const Origin& where) {
     ModelSpec spec{Schema::from_json(object.at("schema").dump(), where)};
     for (const Json& layer : object.at("layers")) spec.layers.push_back(layer_from(layer, where));
     if (spec.layers.empty()) throw bad_input(where, "the model's description has no layers");
-    const std::size_t classes = spec.schema.classes.size();
-    if (spec.schema.task == TaskKind::kBinary ? classes != 2 : output_count(spec.schema) == 0)
-      throw bad_input(where, "the model's description has the wrong number of classes");
+    for (const LearningTask& task : spec.schema.tasks) {
+      if (task.kind == TaskKind::kBinary ? task.classes.size() != 2 : task.scores() == 0)
+        throw bad_input(where, "the model's description has the wrong number of classes");
+    }
     spec.negative_rate = object.value("negative_rate", 1.0);
     spec.mean_weight = object.value("mean_weight", 1.0);
     spec.batch = object.value("batch", std::uint64_t{0});

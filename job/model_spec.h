@@ -48,6 +48,8 @@ ModelSpec design_model(const Job& job, const Schema& schema, Sums sums = Sums::k
 // None if it is no factorization machine.
 std::optional<Sums> sums_of(const ModelSpec& model);
 
+// That of its kind, or "several".
+std::string task_name(const Schema& schema);
 // How many scores a model gives for each sample, or for each position of a text.
 std::size_t output_count(const Schema& schema);
 

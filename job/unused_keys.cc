@@ -47,12 +47,19 @@ class UnusedKeys {
          "has no effect without categories or bags");
     warn("data.keep_text", given.keep_text && schema_.categories.empty() && schema_.bags.empty(),
          "has no effect without categories or bags");
-    warn("data.scale", !given.scale.empty() && !is_libsvm && schema_.numbers.empty(),
+    warn("data.scale",
+         !given.scale.empty() && !is_libsvm && schema_.numbers.empty() && schema_.vectors.empty(),
          "has no effect without numbers");
     for (const ColumnReport& column : dataset_.columns)
-      warn("data.scale." + column.name, column.role != "number",
+      warn("data.scale." + column.name, column.role != "number" && column.role != "vector",
            "has no effect, since that column is no number");
-    warn("data.group", schema_.task == TaskKind::kMulticlass && !data::schema::has_numbered_classes(schema_),
+    warn("data.split",
+         !given.is_split() && given.split != Split::kTail && given.split != Split::kLast &&
+             given.split != Split::kTime,
+         "has no effect without data.holdout, or a fraction in data.valid");
+    warn("data.group",
+         schema_.tasks.size() == 1 && schema_.task().kind == TaskKind::kMulticlass &&
+             !data::schema::has_numbered_classes(schema_.task()),
          "has no effect, since classes that are not numbers have no order to rank by");
     warn("data.valid", given.valid.slice && !dataset_.valid,
          "has no effect, since the rows cannot spare a slice");
@@ -103,6 +110,8 @@ class UnusedKeys {
     warn("optimizer.schedule",
          job_.optimizer.schedule != optimizers::Schedule::kConstant && job_.optimizer.warmup >= steps,
          "has no effect, since the job ends within optimizer.warmup");
+    warn("optimizer.plateau_patience", !job_.watches_for_plateaus(),
+         "has no effect without schedule = \"plateau\"");
     warn("cluster.replicas", job_.cluster.replicas > job_.cluster.workers, "has no effect with one worker");
   }
 

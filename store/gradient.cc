@@ -17,6 +17,7 @@ struct RowSpan {
   std::uint64_t name = 0;
   const std::uint64_t* ids = nullptr;  // Null for blocks,
   std::uint64_t first_block = 0;       // which are numbered.
+  std::size_t group = kNoGroup;
 };
 
 // Each row's norm has a fixed order, and their sum is exact, so the total does not depend on who owns what.
@@ -26,7 +27,10 @@ GradientMeasures measure_span(Kernels& kernels, const RowSpan& span, bool with_f
   const Array<float> norms = device.allocate<float>(span.values.size() / span.width);
   kernels.run(
       kernel::SquaredNorms{packed_matrix(span.values.data(), norms.size(), span.width), norms.data()});
-  numeric::ExactSum& squares = span.ids != nullptr ? measures.table_squares : measures.dense_squares;
+  if (span.group != kNoGroup) measures.group_squares.resize(span.group + 1);
+  numeric::ExactSum& squares = span.group != kNoGroup ? measures.group_squares.back()
+                               : span.ids != nullptr  ? measures.table_squares
+                                                      : measures.dense_squares;
   squares.add(device.download(norms).span());
   if (!with_fingerprint) return measures;
   const Array<float> values = device.download(span.values);
@@ -50,14 +54,16 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
     for (std::size_t row = 0; row < rows; row += most) {
       spans.push_back({whole.values.slice(row * whole.width, std::min(most, rows - row) * whole.width),
                        whole.width, whole.name, whole.ids != nullptr ? whole.ids + row : nullptr,
-                       whole.first_block + row});
+                       whole.first_block + row, whole.group});
     }
   };
-  for (const DensePiece& piece : gradient.dense)
-    cut({piece.values, kDenseBlock, hash64("dense"), nullptr, piece.first / kDenseBlock});
+  for (const DensePiece& whole : gradient.dense) {
+    for (const auto& [piece, group] : by_group(layout, whole))
+      cut({piece.values, kDenseBlock, hash64("dense"), nullptr, piece.first / kDenseBlock, group});
+  }
   for (std::size_t t = 0; t < gradient.tables.size(); ++t) {
     cut({gradient.tables[t].values, layout.tables[t].width, hash64("table/" + layout.tables[t].name),
-         gradient.tables[t].ids.data()});
+         gradient.tables[t].ids.data(), 0, layout.tables[t].group});
   }
 
   std::vector<GradientMeasures> parts(spans.size());
@@ -68,8 +74,33 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
     sum.dense_squares += part.dense_squares;
     sum.table_squares += part.table_squares;
     sum.fingerprint += part.fingerprint;
+    add_squares(sum.group_squares, part.group_squares);
   }
   return sum;
+}
+
+std::vector<std::pair<DensePiece, std::size_t>> by_group(const WeightLayout& layout,
+                                                         const DensePiece& piece) {
+  std::vector<std::pair<DensePiece, std::size_t>> parts;
+  std::size_t first = piece.first;
+  std::size_t group = kNoGroup;
+  const auto cut_at = [&](std::size_t end) {
+    end = std::min(end, piece.first + piece.values.size());
+    if (end <= first) return;
+    parts.emplace_back(DensePiece{first, piece.values.slice(first - piece.first, end - first)}, group);
+    first = end;
+  };
+  for (const Parameter& parameter : layout.parameters) {
+    if (parameter.group != group) cut_at(parameter.offset);
+    group = parameter.group;
+  }
+  cut_at(SIZE_MAX);
+  return parts;
+}
+
+void add_squares(std::vector<numeric::ExactSum>& sums, std::span<const numeric::ExactSum> more) {
+  sums.resize(std::max(sums.size(), more.size()));
+  for (std::size_t i = 0; i < more.size(); ++i) sums[i] += more[i];
 }
 
 TableRows rows_in(Kernels& kernels, const TableRows& rows, const tables::SlotSet& slots) {

@@ -13,10 +13,18 @@ struct GradientMeasures {
   numeric::ExactSum dense_squares;
   numeric::ExactSum table_squares;
   Hash128 fingerprint;  // Of its blocks, ids and bytes, if that was asked for.
+  std::vector<numeric::ExactSum>
+      group_squares;  // By optimizer group, as far as any has a share. The two above lack them.
 };
 
 GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
                                   const ParameterSlice& gradient, bool with_fingerprint);
+
+// Cuts a piece where the optimizer group changes.
+std::vector<std::pair<DensePiece, std::size_t>> by_group(const WeightLayout& layout, const DensePiece& piece);
+
+// Element by element. `sums` grows as needed.
+void add_squares(std::vector<numeric::ExactSum>& sums, std::span<const numeric::ExactSum> more);
 
 // The rows whose ids fall in `slots`. If all do, nothing is copied.
 TableRows rows_in(Kernels& kernels, const TableRows& rows, const tables::SlotSet& slots);

@@ -66,10 +66,18 @@ std::vector<std::size_t> table_widths(const WeightLayout& layout) {
   return widths;
 }
 
+std::size_t Shard::Setup::dense_planes() const {
+  std::size_t states = dense_optimizer.state_floats(1);
+  for (const Parameter& parameter : layout.parameters) {
+    if (parameter.group != kNoGroup) states = std::max(states, groups.at(parameter.group).state_floats(1));
+  }
+  return 1 + states;
+}
+
 Shard::Shard(Setup setup)
     : setup_(std::move(setup)),
       table_kernels_(setup_.tables.memory == tables::TableMemory::kHost ? cpu_kernels() : setup_.kernels),
-      dense_(device(), 1 + setup_.dense_optimizer.state_floats(1)) {
+      dense_(device(), setup_.dense_planes()) {
   while (tables_.size() < setup_.layout.tables.size())
     tables_.push_back(new_table(tables_.size(), setup_.tables));
   past_.assign(setup_.staleness.steps,
@@ -78,7 +86,7 @@ Shard::Shard(Setup setup)
 
 tables::EmbeddingTable Shard::new_table(std::size_t table, const tables::TableOptions& bounds) const {
   const TableSpec& spec = setup_.layout.tables[table];
-  return {table_kernels_, spec.width, setup_.table_optimizer.state_floats(spec.width),
+  return {table_kernels_, spec.width, setup_.optimizer_of(spec).state_floats(spec.width),
           kernel::RowInit{numeric::stream_key(setup_.seed, "table/" + spec.name), spec.init_scale}, bounds};
 }
 
@@ -153,10 +161,7 @@ Shard::Contents Shard::pack(const tables::SlotSet& slots) const {
     contents.state.dense.push_back(
         {range.first, device().download(dense_.copy(range, dense_planes()).values)});
   for (const tables::EmbeddingTable& table : tables_) {
-    std::vector<std::uint64_t> listed;
-    for (const std::uint16_t slot : tables::slot_list(slots))
-      table.index().list(slot, table.index().numbers(), listed);
-    const auto ids = Array<std::uint64_t>::copy_of(listed);
+    const auto ids = Array<std::uint64_t>::copy_of(ids_in(contents.state.tables.size(), slots));
     contents.state.tables.push_back(
         {ids, table_device().download(table.read_with_state(ids)), {}, table.ages(ids, table.mark())});
     if (table.waiting() != nullptr) contents.waiting.push_back(table.waiting()->list(slots));
@@ -210,6 +215,26 @@ Array<float> Shard::rows_on_host(std::size_t table, const Array<std::uint64_t>& 
   return table_device().download(stored_rows(table, ids, age));
 }
 
+TableRows Shard::present_rows(std::size_t table, std::span<const std::uint64_t> ids) const {
+  const Array<float*> addresses = tables_[table].locate(ids);
+  const auto present = Array<std::uint64_t>::allocate(ids.size());
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (addresses[i] == nullptr) continue;
+    present[count] = ids[i];
+    addresses[count++] = addresses[i];
+  }
+  const Array<float> rows = tables_[table].read_at(addresses.slice(0, count), {}, tables_[table].width());
+  return {present.slice(0, count), table_device().download(rows)};
+}
+
+std::vector<std::uint64_t> Shard::ids_in(std::size_t table, const tables::SlotSet& slots) const {
+  const tables::RowIndex& index = tables_[table].index();
+  std::vector<std::uint64_t> ids;
+  for (const std::uint16_t slot : tables::slot_list(slots)) index.list(slot, index.numbers(), ids);
+  return ids;
+}
+
 Array<float> Shard::stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const {
   const tables::EmbeddingTable& live = tables_[table];
   if (age == 0) return live.read(ids);
@@ -260,14 +285,24 @@ void Shard::apply(std::span<const ParameterSlice> gradient, const Verdict& verdi
   const std::unique_lock<std::mutex> changing =
       snapshot ? snapshot->before(gradient) : std::unique_lock<std::mutex>();
 
-  const kernel::UpdateStep table_step =
-      setup_.table_optimizer.at(verdict.step, verdict.update, verdict.table_clip);
-  const kernel::UpdateStep dense_step =
-      setup_.dense_optimizer.at(verdict.step, verdict.update, verdict.dense_clip);
+  const auto step_of = [&](std::size_t group, const optimizers::Optimizer& usual, float usual_clip) {
+    const bool is_usual = group == kNoGroup;
+    return (is_usual ? usual : setup_.groups.at(group))
+        .at(verdict.step, verdict.update, is_usual ? usual_clip : verdict.group_clips.at(group),
+            verdict.plateaus);
+  };
   parallel_for(tables_.size() + 1, [&](std::size_t part) {
-    if (part < tables_.size()) return commit_table(part, gradient, table_step, snapshot.get());
+    if (part < tables_.size()) {
+      return commit_table(
+          part, gradient,
+          step_of(setup_.layout.tables[part].group, setup_.table_optimizer, verdict.table_clip),
+          snapshot.get());
+    }
     for (const ParameterSlice& slice : gradient) {
-      for (const DensePiece& piece : slice.dense) dense_.update(*setup_.kernels, piece, dense_step);
+      for (const DensePiece& whole : slice.dense) {
+        for (const auto& [piece, group] : by_group(setup_.layout, whole))
+          dense_.update(*setup_.kernels, piece, step_of(group, setup_.dense_optimizer, verdict.dense_clip));
+      }
     }
   });
 }

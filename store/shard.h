@@ -29,6 +29,13 @@ class Shard {
     optimizers::Optimizer table_optimizer;
     Staleness staleness;
     tables::TableOptions tables;
+    std::vector<optimizers::Optimizer> groups;  // For the weights that the layout puts in one.
+
+    const optimizers::Optimizer& optimizer_of(const TableSpec& table) const {
+      return table.group == kNoGroup ? table_optimizer : groups.at(table.group);
+    }
+    // The weights, and as many states as any of them has.
+    std::size_t dense_planes() const;
   };
 
   struct Verdict {
@@ -37,6 +44,8 @@ class Shard {
     float dense_clip = 1;
     float table_clip = 1;
     bool skip = false;
+    std::vector<float> group_clips;
+    std::uint32_t plateaus = 0;
   };
 
   // All that there is of some slots, in the host's memory.
@@ -73,6 +82,10 @@ class Shard {
   Array<float> dense_weights(tables::DenseRange range, std::size_t age = 0);
   Array<float> rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
   Array<float> rows_on_host(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age = 0) const;
+  // Of these ids, those that have a row, with their weights in the host's memory.
+  TableRows present_rows(std::size_t table, std::span<const std::uint64_t> ids) const;
+  std::vector<std::uint64_t> ids_in(std::size_t table, const tables::SlotSet& slots) const;
+
   // The slices together are the gradient of all its slots.
   void apply(std::span<const ParameterSlice> gradient, const Verdict& verdict);
 

@@ -3,11 +3,13 @@
 #include <functional>
 #include <string>
 
-#include "api/evaluation/scores.h"
+#include "base/units.h"
 #include "data/samples.h"
+#include "devices/thread_pool.h"
+#include "job/evaluation/scores.h"
 #include "job/job.h"
 #include "job/stored_model.h"
-#include "ops/model/program.h"
+#include "worker/scoring/scorer.h"
 
 namespace lockstep::evaluation {
 
@@ -18,8 +20,7 @@ class Predictor {
   enum class Use : std::uint8_t { kManySamples, kOneAtATime };
   // Samples that were set aside from the training data lack the same share of negatives.
   enum class Source : std::uint8_t { kOwnFiles, kTrainingData };
-  // What a sample's row holds: its scores, or those and then the model's named outputs.
-  enum class Columns : std::uint8_t { kScores, kAll };
+  using Columns = Scorer::Columns;
 
   explicit Predictor(StoredModel model, Use use = Use::kManySamples);
   explicit Predictor(const std::string& model_file, Use use = Use::kManySamples)
@@ -28,36 +29,44 @@ class Predictor {
   const StoredModel& model() const { return model_; }
   const Schema& schema() const { return model_.spec.schema; }
 
+  // Has `work` turn each batch into a result on any core, and hands those to `take` in order.
+  template <class Work, class Take>
+  void each_batch(const Samples& samples, const Work& work, const Take& take) const {
+    const std::size_t rows = scorer_.batch_rows();
+    const std::size_t wave = 8 * available_cores() * rows;
+    for (std::uint64_t first = 0; first < samples.size(); first += wave) {
+      std::vector<decltype(work(Batch()))> results(
+          ceil_div(std::min<std::uint64_t>(wave, samples.size() - first), rows));
+      parallel_for(results.size(),
+                   [&](std::size_t at) { results[at] = work(read_run(samples, first + at * rows, rows)); });
+      for (const auto& result : results) take(result);
+    }
+  }
   // Scores on every core, and hands over the results in order, a piece at a time.
   void score(const Samples& samples, const std::function<void(ConstMatrix scores, const Batch& batch)>& take,
              Columns columns = Columns::kScores) const;
   // As append_answers() gives them, for each sample.
   std::vector<double> answers(const Samples& samples) const;
-  // `now_and_then` may throw.
-  Metrics evaluate(const Samples& samples, Source source = Source::kOwnFiles,
-                   const std::function<void()>& now_and_then = {}) const;
+  Metrics evaluate(const Samples& samples, Source source = Source::kOwnFiles) const;
   // The same, with the shares of unseen ids.
   Metrics test(const Samples& samples, Source source = Source::kOwnFiles) const;
   // Of no more samples than score() hands over at once; of one, for kOneAtATime.
   Array<float> score_batch(const Batch& batch, Columns columns = Columns::kScores) const;
 
  private:
-  std::size_t width_of(Columns columns) const;
-
   StoredModel model_;
-  std::shared_ptr<Kernels> kernels_;
-  std::size_t batch_rows_;
-  std::shared_ptr<const Program> program_;
-  Program::Weights weights_;
+  Scorer scorer_;
 };
 
 // From a run's folder, an export's or a model file. `reading` has keys of [data] that say how to read new
 // rows.
-Predictor open_predictor(const std::string& run, const std::vector<Override>& reading);
+StoredModel open_model(const std::string& run, const std::vector<Override>& reading);
 
-// The numbers, then the categories, then the bags.
+// The numbers, the categories, the bags, the vectors and the time.
 std::vector<std::string> columns_read(const Schema& schema);
-// It has no rows to predict.
+// It has no rows.
 void refuse_model_of_text(const Schema& schema, const std::string& run);
+// It answers for users, and not for rows.
+void refuse_model_of_events(const Schema& schema, const std::string& run);
 
 }  // namespace lockstep::evaluation

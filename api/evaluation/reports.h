@@ -2,14 +2,15 @@
 
 #include <string>
 
-#include "api/evaluation/scores.h"
 #include "base/json.h"
+#include "job/evaluation/scores.h"
 
 namespace lockstep::evaluation {
 
 Json as_json(const Metrics& metrics);
 std::string as_text(const Metrics& metrics);
-// Of what Metrics::by_name() gave.
+// These take what Metrics::by_name() gave.
+Json as_json(const std::vector<std::pair<std::string, double>>& metrics);
 std::string as_text(const std::vector<std::pair<std::string, double>>& metrics);
 
 }  // namespace lockstep::evaluation

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/text.h"
 #include "devices/thread_pool.h"
@@ -19,9 +18,12 @@ UnseenIds::UnseenIds(const StoredModel& model) {
   for (std::size_t column = 0; column < names.size(); ++column) columns_[column].name = names[column];
   const WeightLayout& layout = model.graph->weights;
   for (std::size_t table = 0; table < model.tables.size(); ++table) {
-    const IdSource& source = layout.sources[layout.tables[table].source];
-    for (const std::uint32_t column : source.empty() ? IdSource{0} : source) {
-      if (column < columns_.size()) columns_[column].tables.push_back(&model.tables[table]);
+    for (const std::uint32_t column :
+         schema.format == InputKind::kLibsvm ? IdList{0} : layout.columns_of(table)) {
+      if (column >= columns_.size()) continue;
+      const std::size_t bag = column - schema.categories.size();
+      if (bag >= schema.bags.size() || schema.bags[bag].items == ItemKind::kIds)
+        columns_[column].tables.push_back(&model.tables[table]);
     }
   }
 }
@@ -49,11 +51,8 @@ void UnseenIds::add(const Batch& batch) {
 void UnseenIds::add(const Samples& samples) {
   constexpr std::size_t kRowsAtOnce = 1024;
   if (columns_.empty()) return;
-  parallel_blocks(samples.size(), kRowsAtOnce, [&](std::size_t begin, std::size_t end) {
-    std::vector<std::uint64_t> numbers(end - begin);
-    std::iota(numbers.begin(), numbers.end(), begin);
-    add(samples.read(numbers));
-  });
+  parallel_blocks(samples.size(), kRowsAtOnce,
+                  [&](std::size_t begin, std::size_t end) { add(read_run(samples, begin, end - begin)); });
 }
 
 void UnseenIds::add_some(const Samples& samples) {
@@ -77,6 +76,12 @@ data::checks::DropKnownIds UnseenIds::drop_known() const {
     for (std::size_t column = 0; column < by_column.size(); ++column)
       std::erase_if(by_column[column], [&](std::uint64_t id) { return columns_[column].has_row(id); });
   };
+}
+
+UnseenShares unseen_shares(const StoredModel& model, const Samples& samples) {
+  UnseenIds unseen(model);
+  unseen.add(samples);
+  return unseen.shares();
 }
 
 UnseenShares mostly_unseen(UnseenShares shares) {

@@ -43,6 +43,7 @@ class UnseenIds {
   std::vector<Tally> columns_;  // The categories and then the bags, or else libsvm's indices.
 };
 
+UnseenShares unseen_shares(const StoredModel& model, const Samples& samples);
 // Those in which most ids are unseen.
 UnseenShares mostly_unseen(UnseenShares shares);
 // Such as `"user" 62.5%, "item" 3%`, the highest first. Empty if every id was seen.

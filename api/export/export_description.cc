@@ -17,6 +17,7 @@ namespace {
 const char* kind_of_input(const Schema& schema) {
   if (schema.format == InputKind::kText) return "text";
   if (schema.format == InputKind::kLibsvm) return "libsvm";
+  if (schema.events) return "events";
   return schema.context > 0 ? "sequence" : "table";
 }
 
@@ -31,7 +32,7 @@ Json describe_input(const Schema& schema) {
     index["id"] = index["id"].dump();
     input["scaled_indices"].push_back(std::move(index));
   }
-  if (input["kind"] != "table") return input;
+  if (input["kind"] != "table" && !schema.events) return input;
   const data::values::MissingTexts missing = data::schema::ValueRule(schema.rule, schema.missing).missing();
   input.update({{"rule", schema.rule},
                 {"missing", missing.texts()},
@@ -40,6 +41,9 @@ Json describe_input(const Schema& schema) {
                 {"categories", Json::array()},
                 {"bags", Json::array()}});
   input["numbers"] = stored.at("numbers");
+  for (const char* key : {"longest", "vectors", "time"}) {
+    if (stored.contains(key)) input[key] = stored[key];
+  }
   for (const data::schema::Column& column : data::schema::id_columns(schema)) {
     // As text, since many JSON readers round a 64-bit number.
     Json entry = {{"name", column.name},
@@ -48,6 +52,10 @@ Json describe_input(const Schema& schema) {
       entry.update(
           {{"divider", column.divider},
            {"weight_divider", column.weight_divider.empty() ? Json() : Json(column.weight_divider)}});
+      if (!column.sequence.empty())
+        entry.update(
+            {{"sequence", column.sequence},
+             {"items", std::array{"ids", "numbers", "times"}[static_cast<std::size_t>(column.items)]}});
     }
     input[column.role == data::schema::ColumnRole::kBag ? "bags" : "categories"].push_back(std::move(entry));
   }
@@ -62,7 +70,7 @@ Json describe_tables(const StoredModel& model, const model_file::WeightFiles& st
   Json tables = Json::object();
   for (std::size_t t = 0; t < layout.tables.size(); ++t) {
     Json columns = Json::array();
-    for (const std::uint32_t column : layout.sources[layout.tables[t].source]) {
+    for (const std::uint32_t column : layout.columns_of(t)) {
       if (column < names.size()) columns.push_back(names[column]);
     }
     const std::string& name = layout.tables[t].name;
@@ -79,35 +87,44 @@ Json describe_tables(const StoredModel& model, const model_file::WeightFiles& st
   return tables;
 }
 
-Json describe_output(const ModelSpec& spec) {
-  const Schema& schema = spec.schema;
-  if (schema.task == TaskKind::kRegression)
-    return {{"link", "identity"}, {"scale", schema.label_deviation}, {"shift", schema.label_mean}};
-  return {{"link", schema.task == TaskKind::kBinary ? "sigmoid" : "softmax"},
+Json describe_output(const LearningTask& task, double negative_rate) {
+  if (task.kind == TaskKind::kNextItem) return {{"link", "identity"}, {"scale", 1}, {"shift", 0}};
+  if (task.kind == TaskKind::kRegression)
+    return {{"link", "identity"}, {"scale", task.deviation}, {"shift", task.mean}};
+  return {{"link", task.kind == TaskKind::kBinary ? "sigmoid" : "softmax"},
           {"scale", 1},
-          {"shift", numeric::log(spec.negative_rate)}};
+          {"shift", numeric::log(negative_rate)}};
+}
+
+Json describe_task(const LearningTask& task, double negative_rate) {
+  Json classes = Json::array();
+  if (task.kind != TaskKind::kNextByte) {
+    for (const LabelClass& each : task.classes) classes.push_back(each.name);
+  }
+  return {
+      {"task", name_of(task.kind)}, {"classes", classes}, {"output", describe_output(task, negative_rate)}};
 }
 
 }  // namespace
 
 Json describe_for_export(const StoredModel& model, const std::string& weights) {
   const Schema& schema = model.spec.schema;
-  Json classes = Json::array();
-  if (schema.task != TaskKind::kNextByte) {
-    for (const LabelClass& each : schema.classes) classes.push_back(each.name);
+  Json description = {{"format", output::kExportFormat},
+                      {"version", output::kExportVersion},
+                      {"written_by", "lockstep " + version()},
+                      {"build", build_name()},
+                      {"weights", std::filesystem::path(weights).filename().string()}};
+  for (const LearningTask& task : schema.tasks) {
+    Json& own = schema.tasks.size() == 1 ? description
+                                         : description["tasks"].emplace_back(Json{{"name", task.label}});
+    own.update(describe_task(task, model.spec.negative_rate));
   }
-  return {{"format", output::kExportFormat},
-          {"version", output::kExportVersion},
-          {"written_by", "lockstep " + version()},
-          {"build", build_name()},
-          {"weights", std::filesystem::path(weights).filename().string()},
-          {"task", name_of(schema.task)},
-          {"classes", classes},
-          {"hash", "xxh3_64"},
-          {"input", describe_input(schema)},
-          {"tables", describe_tables(model, model_file::WeightFiles(storage::real_files(), weights))},
-          {"layers", layers_as_json(model.spec.layers)},
-          {"output", describe_output(model.spec)}};
+  description.update(
+      {{"hash", "xxh3_64"},
+       {"input", describe_input(schema)},
+       {"tables", describe_tables(model, model_file::WeightFiles(storage::real_files(), weights))},
+       {"layers", layers_as_json(model.spec.layers)}});
+  return description;
 }
 
 }  // namespace lockstep::exports

@@ -5,6 +5,7 @@
 
 #include "api/export/export.h"
 #include "data/loading/row_stream.h"
+#include "data/schema/columns.h"
 #include "data/statistics/entry_scaling.h"
 #include "data/values/cells.h"
 
@@ -41,10 +42,20 @@ Json values_of_row(const Schema& schema, std::span<const std::string_view> cells
 
 // One with nothing in it, and one of numbers far out and categories that training will not have seen.
 void add_made_up_rows(const Schema& schema, Json& rows) {
-  const std::size_t columns = evaluation::columns_read(schema).size();
-  Json strange(columns, "never seen");
-  for (std::size_t i = 0; i < schema.numbers.size(); ++i) strange[i] = i % 2 == 0 ? 12.5 : -0.75;
-  rows.push_back(Json(columns, Json()));
+  using data::schema::ColumnRole;
+  constexpr const char* kLeapDay = "2020-02-29";
+  Json strange = Json::array();
+  for (const data::schema::Column& column : data::schema::model_columns(schema, false)) {
+    if (column.role == ColumnRole::kNumber) {
+      strange.push_back(strange.size() % 2 == 0 ? 12.5 : -0.75);
+    } else if (column.role == ColumnRole::kVector) {
+      strange.push_back(json_text(Json(column.length, 0.25)));
+    } else {
+      const bool is_time = column.role == ColumnRole::kTime || column.items == ItemKind::kTimes;
+      strange.push_back(is_time ? kLeapDay : column.items == ItemKind::kNumbers ? "3" : "never seen");
+    }
+  }
+  rows.push_back(Json(strange.size(), Json()));
   rows.push_back(std::move(strange));
 }
 
@@ -98,6 +109,24 @@ Json samples_of_libsvm(const evaluation::Predictor& predictor) {
   return samples;
 }
 
+// A user who is not known, and has had the items of the lowest ids. The events' other columns have no rows.
+Json samples_of_events(const evaluation::Predictor& predictor) {
+  const StoredModel& model = predictor.model();
+  const model_file::StoredTable& items = model.tables.at(model.graph->item_table.value_or(0));
+  const std::size_t count = std::min({std::size_t{3}, items.size(), predictor.schema().longest});
+  Batch batch{.size = 1, .ids = Array<std::uint64_t>::filled(1, 0)};
+  while (batch.bags.size() < predictor.schema().bags.size()) {
+    batch.bags.push_back({Array<std::uint32_t>::filled(2, 0), Array<std::uint64_t>::filled(count, 0),
+                          Array<float>::filled(count, 1)});
+    batch.bags.back().offsets[1] = static_cast<std::uint32_t>(count);
+  }
+  model_file::StoredTable::Reader(items).read(batch.bags[0].ids.span(), nullptr);
+  Json ids = Json::array();
+  for (const std::uint64_t id : batch.bags[0].ids) ids.push_back(std::to_string(id));
+  const Array<float> vector = predictor.score_batch(batch);
+  return Json::array({{{"input", ids}, {"output", std::vector<float>(vector.begin(), vector.end())}}});
+}
+
 Json samples_of_sequence(const evaluation::Predictor& predictor) {
   constexpr std::string_view kText = "the quick brown fox jumps over the lazy dog\n";
   const bool is_text = predictor.schema().format == InputKind::kText;
@@ -139,6 +168,7 @@ Json first_rows(const Schema& schema, const std::vector<std::string>& data, std:
 }
 
 Json sample_predictions(const evaluation::Predictor& predictor, Json rows) {
+  if (predictor.schema().events) return samples_of_events(predictor);
   if (predictor.schema().context > 0) return samples_of_sequence(predictor);
   if (predictor.schema().format == InputKind::kLibsvm) return samples_of_libsvm(predictor);
   return samples_of_table(predictor, std::move(rows));

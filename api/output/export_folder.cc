@@ -7,6 +7,7 @@
 #include <map>
 #include <ranges>
 
+#include "api/output/run_files.h"
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
@@ -56,7 +57,7 @@ std::vector<std::string> named_as_exported(const fs::path& folder) {
   }
   for (const std::string& path : model_file::weight_paths(files, folder / model_file::kModelFile))
     names.push_back(fs::path(path).filename());
-  for (const char* name : {model_file::kDecimalCommaFile, kSamplesFile}) {
+  for (const char* name : {model_file::kDecimalCommaFile, kSamplesFile, kCategoryTextsFile}) {
     if (files.exists(folder / name)) names.emplace_back(name);
   }
   return names;

@@ -99,7 +99,7 @@ void MetricsLog::add(const checkpoint::StepMetrics& validation) {
   std::vector<std::string> fields;
   fields.reserve(validation.values.size());
   for (const auto& [name, value] : validation.values) {
-    fields.push_back(fmt::format(R"("{}": {})", name, json_number(value)));
+    fields.push_back(fmt::format("{}: {}", json_text(name), json_number(value)));
     const std::string tag = "valid/" + name;
     const std::pair<std::string_view, double> scalar[] = {{tag, value}};
     events_.add(tensorboard::scalars(unix_time(), validation.step, scalar));

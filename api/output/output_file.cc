@@ -52,18 +52,18 @@ bool lies_in_input(const fs::path& folder, const fs::path& target) {
   return false;
 }
 
-bool holds_predictions(const fs::path& path) {
+bool holds_predictions(const fs::path& path, const std::string& own_header) {
   const std::string head = storage::real_files().head_of(path).value_or("");
   const std::string header = "," + head.substr(0, head.find('\n'));
-  return header.ends_with(",prediction") || header.ends_with(",prediction,probability");
+  return !own_header.empty() && header.ends_with("," + own_header);
 }
 
 // Predictions may be kept in a run's or an export's folder, under a name that Lockstep does not use.
-bool belongs_to(const fs::path& folder, const fs::path& target) {
+bool belongs_to(const fs::path& folder, const fs::path& target, const std::string& header) {
   const fs::path inside = path_within(folder, target);
   if (inside.empty()) return false;
   return is_run_entry(*inside.begin()) ||
-         (storage::real_files().exists(target) && !holds_predictions(target));
+         (storage::real_files().exists(target) && !holds_predictions(target, header));
 }
 
 bool holds_results(const fs::path& folder) {
@@ -72,9 +72,10 @@ bool holds_results(const fs::path& folder) {
 
 }  // namespace
 
-void refuse_to_overwrite(const std::string& file, const std::string& run, const std::string& model,
-                         const std::vector<std::string>& data) {
+void refuse_to_overwrite(const std::string& file, const std::string& run,
+                         const std::vector<std::string>& data, const std::string& header) {
   if (file.empty()) return;
+  const std::string model = model_path(run);
   const auto refuse = [&](const std::string& cause) {
     throw bad_input({file}, cause, "give -o another file");
   };
@@ -96,7 +97,7 @@ void refuse_to_overwrite(const std::string& file, const std::string& run, const 
   if (fs::is_directory(run, ignored) || holds_results(folder)) folders.push_back(folder);
   if (holds_an_export(folder) && holds_results(folder.parent_path())) folders.push_back(folder.parent_path());
   for (const fs::path& each : folders) {
-    if (belongs_to(each, target))
+    if (belongs_to(each, target, header))
       refuse("the output would take the place of a file of the run in " + each.string());
   }
 }

@@ -21,7 +21,8 @@ class SomeSamples final : public Samples {
   SomeSamples(const Samples& all, const Schema& schema)
       : all_(all),
         chosen_(data::sampling::evenly_spread(
-            all.size(), ceil_div(kPositions, std::max<std::size_t>(schema.context, 1)))) {}
+            all.size(),
+            schema.events ? kHistories : ceil_div(kPositions, std::max<std::size_t>(schema.context, 1)))) {}
 
   std::uint64_t size() const override { return chosen_.size(); }
   Batch read(std::span<const std::uint64_t> numbers) const override {
@@ -33,6 +34,7 @@ class SomeSamples final : public Samples {
 
  private:
   static constexpr std::size_t kPositions = 2048;
+  static constexpr std::size_t kHistories = 256;  // Each is scored against all items.
 
   const Samples& all_;
   std::vector<std::uint64_t> chosen_;
@@ -40,16 +42,25 @@ class SomeSamples final : public Samples {
 
 // Of a constant guess over all the training samples, since a few of them may lack a rare class or a huge
 // label.
-double constant_loss(const Schema& schema) {
-  if (schema.task == TaskKind::kRegression) return schema.label_deviation * schema.label_deviation;
+double constant_loss(const LearningTask& task) {
+  if (task.kind == TaskKind::kRegression) return task.deviation * task.deviation;
   double total = 0;
   double sum = 0;
-  for (const LabelClass& each : schema.classes) {
+  for (const LabelClass& each : task.classes) {
     const auto count = static_cast<double>(each.count);
     total += count;
     sum += count > 0 ? count * numeric::log(count) : 0;
   }
   return numeric::log(total) - sum / total;
+}
+
+double constant_loss(const Schema& schema) {
+  if (schema.events) return numeric::log(static_cast<double>(schema.events->items));
+  if (schema.tasks.size() == 1) return constant_loss(schema.task());
+  double sum = 0;
+  for (const LearningTask& task : schema.tasks)
+    sum += task.weight * (task.kind == TaskKind::kRegression ? 1 : constant_loss(task));
+  return sum;
 }
 
 // 0 if the log does not have it.
@@ -69,7 +80,7 @@ double most_sound_loss(const PreparedJob& prepared, const evaluation::Metrics& m
   const Schema& schema = prepared.dataset.schema;
   const double constant = std::max(metrics.baseline_loss, constant_loss(schema));
   const double even =
-      std::max(constant, numeric::log(std::max(static_cast<double>(schema.classes.size()), 1.0)));
+      std::max(constant, numeric::log(std::max(static_cast<double>(schema.task().classes.size()), 1.0)));
   // A model that has hardly trained is still much as it began, which is no fault of training.
   if (updates < kUpdatesToSettle) return kEarlyExcess * std::max(even, first_logged_loss(prepared.job));
   return kSettledExcess * (schema.format == InputKind::kText ? even : constant);

@@ -25,11 +25,13 @@ void say(const event::Checkpointed& saved) {
 }
 
 void say(const event::Validated& validated) {
-  const auto& [digest, latest, best] = validated.record;
+  const auto& [digest, latest, best, plateaus] = validated.record;
   std::string standing;
   if (best)
     standing =
         best->step == latest.step ? "; the best so far" : fmt::format("; the best is step {}", best->step);
+  if (plateaus && plateaus->count > 0)
+    standing += fmt::format("; the rate has fallen {}", counted(plateaus->count, "time"));
   log_line(fmt::format("validation at step {}: {}{}", latest.step,
                        latest.values.empty() ? "no metric is finite" : evaluation::as_text(latest.values),
                        standing));

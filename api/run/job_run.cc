@@ -5,6 +5,7 @@
 
 #include "api/evaluation/predictor.h"
 #include "api/evaluation/reports.h"
+#include "api/evaluation/unseen_ids.h"
 #include "api/run/divergence.h"
 #include "api/run/training_log.h"
 #include "base/log.h"
@@ -29,10 +30,10 @@ Json validation_summary(const PreparedJob& prepared, const checkpoint::Checkpoin
   const TrainSettings& train = prepared.job.train;
   const checkpoint::StepMetrics& chosen = chosen_validation(train, *checkpoint.validation);
   Json summary = {{"valid", {{"step", chosen.step}, {"samples", prepared.dataset.valid->size()}}}};
-  for (const auto& [name, value] : chosen.values) summary["valid"][name] = value;
+  summary["valid"].update(evaluation::as_json(chosen.values));
   if (train.early_stop.patience == 0) return summary;
   summary["best_step"] = chosen.step;
-  summary["stopped_early"] = has_run_out_of_patience(train, checkpoint) &&
+  summary["stopped_early"] = has_run_out_of_patience(train, checkpoint.validation) &&
                              checkpoint.progress.step < prepared.batches().total_steps();
   return summary;
 }
@@ -120,7 +121,12 @@ RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
     const checkpoint::Checkpoint& last = *outcome.ended.checkpoint;
     const checkpoint::CheckpointDir checkpoints(storage::real_files(), job.output.dir, last.job_digest);
     const std::string model = folder.publish_model(chosen_checkpoint(job.train, checkpoints, last));
-    if (prepared.dataset.test) {
+    if (outcome.ended.test) {
+      test = outcome.ended.test;
+      test->unseen =
+          evaluation::unseen_shares(read_model_file(storage::real_files(), model), *prepared.dataset.test);
+    } else if (prepared.dataset.test) {
+      // Training was over before this run, so there were no workers.
       test = evaluation::Predictor(model).test(
           *prepared.dataset.test, job.data.holdout > 0 ? evaluation::Predictor::Source::kTrainingData
                                                        : evaluation::Predictor::Source::kOwnFiles);

@@ -3,10 +3,10 @@
 #include <functional>
 #include <optional>
 
-#include "api/evaluation/scores.h"
 #include "api/run/local_cluster.h"
 #include "api/run/run_folder.h"
 #include "base/json.h"
+#include "job/evaluation/scores.h"
 
 // What a run does in its folder, wherever its workers are.
 namespace lockstep::run {

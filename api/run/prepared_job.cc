@@ -10,6 +10,7 @@
 #include "data/loading/row_stream.h"
 #include "job/defaults.h"
 #include "job/init/initial_weights.h"
+#include "job/optimizer_groups.h"
 #include "job/unused_keys.h"
 
 namespace lockstep::run {
@@ -33,7 +34,7 @@ std::string short_list(std::vector<std::string> items) {
 std::string describe_text(const Schema& schema) {
   std::uint64_t bytes = 0;
   std::uint64_t values = 0;
-  for (const LabelClass& each : schema.classes) {
+  for (const LabelClass& each : schema.task().classes) {
     bytes += each.count;
     values += each.count > 0 ? 1 : 0;
   }
@@ -41,19 +42,30 @@ std::string describe_text(const Schema& schema) {
                      schema.context);
 }
 
-std::string describe_label(const Schema& schema) {
+std::string describe_label(const Schema& schema, const LearningTask& task) {
   if (schema.format == InputKind::kText) return describe_text(schema);
+  if (schema.events) {
+    return fmt::format("task: the next {} of each {}, among {}, from the last {}",
+                       shown_name(schema.bags[0].name), shown_name(schema.categories[0]),
+                       with_commas(schema.events->items), counted(schema.longest, "event"));
+  }
   const std::string head =
-      fmt::format("label: {}{}", schema.format == InputKind::kLibsvm ? "" : shown_name(schema.label) + ", ",
-                  name_of(schema.task));
-  if (schema.task == TaskKind::kRegression)
-    return fmt::format("{}, mean {:.4g}, deviation {:.4g}", head, schema.label_mean, schema.label_deviation);
+      fmt::format("label: {}{}", schema.format == InputKind::kLibsvm ? "" : shown_name(task.label) + ", ",
+                  name_of(task.kind));
+  if (task.kind == TaskKind::kRegression)
+    return fmt::format("{}, mean {:.4g}, deviation {:.4g}", head, task.mean, task.deviation);
   std::vector<std::string> classes;
-  classes.reserve(schema.classes.size());
-  for (const LabelClass& each : schema.classes)
+  classes.reserve(task.classes.size());
+  for (const LabelClass& each : task.classes)
     classes.push_back(fmt::format("{} {}", with_commas(each.count), quoted_text(each.name)));
   return fmt::format("{}: {}{}", head, short_list(classes),
-                     schema.task == TaskKind::kBinary ? " (positive)" : "");
+                     task.kind == TaskKind::kBinary ? " (positive)" : "");
+}
+
+std::optional<HeldOut> held_out(const std::shared_ptr<const Samples>& samples, bool from_training,
+                                Hash128 digest = {}) {
+  if (!samples) return std::nullopt;
+  return HeldOut{samples->locator(), samples->size(), from_training, digest};
 }
 
 // A GPU has every precision.
@@ -96,6 +108,8 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier));
   prepared.graph = prepared.model.graph(prepared.job.seed());
   complete_job(prepared.job, prepared.dataset, *prepared.graph);
+  WeightLayout grouped = prepared.graph->weights;  // Only to find a pattern that matches nothing.
+  assign_groups(prepared.job, grouped);
   if (!prepared.job.is_of_first_edition()) prepared.model.batch = prepared.job.train.batch;
   warn_of_unused_keys(prepared.job, given, prepared.dataset, *prepared.graph);
   if (init) prepared.model.warm_start = init->fit(prepared.graph->weights, prepared.job.warnings);
@@ -111,7 +125,8 @@ JobOrder PreparedJob::order(const std::optional<checkpoint::Checkpoint>& checkpo
           dataset.train->size(),
           dataset.train_digest,
           checkpoint,
-          validator_of(*this)};
+          held_out(dataset.valid, job.data.valid.files.empty(), dataset.valid_digest),
+          held_out(dataset.test, job.data.holdout > 0)};
 }
 
 std::vector<std::string> PreparedJob::warnings() const {
@@ -141,12 +156,16 @@ std::size_t PreparedJob::dense_weights() const {
 }
 
 std::vector<std::string> PreparedJob::description() const {
-  std::vector<std::string> lines = {
-      fmt::format("data: {} to train on, {} to test on", counted(training_rows(), "sample"),
-                  dataset.test ? with_commas(dataset.test->size()) : "none"),
-      describe_label(dataset.schema)};
-  for (const auto& [role, title] :
-       {std::pair("number", "numbers"), {"category", "categories"}, {"ignored", "left out"}}) {
+  std::vector<std::string> lines = {fmt::format("data: {} to train on, {} to test on",
+                                                counted(training_rows(), "sample"),
+                                                dataset.test ? with_commas(dataset.test->size()) : "none")};
+  for (const LearningTask& task : dataset.schema.tasks) lines.push_back(describe_label(dataset.schema, task));
+  for (const auto& [role, title] : {std::pair("number", "numbers"),
+                                    {"category", "categories"},
+                                    {"sequence", "sequences"},
+                                    {"vector", "vectors"},
+                                    {"time", "times"},
+                                    {"ignored", "left out"}}) {
     std::vector<std::string> names;
     for (const ColumnReport& column : dataset.columns) {
       if (column.role == role) names.push_back(shown_name(column.name));

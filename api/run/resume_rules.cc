@@ -6,6 +6,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "job/early_stop.h"
+#include "job/optimizer_groups.h"
 
 namespace lockstep::run {
 namespace {
@@ -46,9 +48,10 @@ Changes changed_keys(const Job& job, const Job& earlier, bool (*counts)(const st
   Changes differences;
   for (const auto& [key, value] : now) {
     if (!counts(key) || was[key] == value) continue;
-    differences.push_back({key, key == "model.layer" ? "the layers have changed"
-                                                     : fmt::format("{} was {}, and is now {}", key,
-                                                                   shown(was[key]), shown(value))});
+    differences.push_back({key, key == "model.layer"       ? "the layers have changed"
+                                : key == "optimizer.group" ? "the optimizer's groups have changed"
+                                                           : fmt::format("{} was {}, and is now {}", key,
+                                                                         shown(was[key]), shown(value))});
   }
   // The others may only be defaults that follow from these.
   std::ranges::stable_partition(differences, [&](const Change& each) { return job.sets(each.key); });
@@ -78,9 +81,10 @@ Changes changed_length(const PreparedJob& prepared, const Job& earlier, std::uin
   const std::uint64_t earlier_total =
       BatchSchedule(earlier.train, prepared.dataset.train->size()).total_steps();
   const auto has_decayed = [&](const optimizers::OptimizerSettings& optimizer) {
-    return optimizer.schedule != optimizers::Schedule::kConstant && step > optimizer.warmup;
+    return optimizer.schedule != optimizers::Schedule::kConstant &&
+           optimizer.schedule != optimizers::Schedule::kPlateau && step > optimizer.warmup;
   };
-  if (total == earlier_total || !(has_decayed(job.optimizer) || has_decayed(job.table_optimizer))) return {};
+  if (total == earlier_total || std::ranges::none_of(all_optimizer_settings(job), has_decayed)) return {};
   return {
       {key, fmt::format("the rate's schedule spanned {} steps, and {} would change the steps already done",
                         earlier_total, total)}};
@@ -98,11 +102,11 @@ Changes changed_start(const PreparedJob& prepared, const checkpoint::Checkpoint&
   return {};
 }
 
-// Without early stopping, validation decides nothing.
+// Without early stopping or a plateau to watch for, validation decides nothing.
 Changes changed_stopping(const PreparedJob& prepared, const Job& earlier,
                          const checkpoint::Checkpoint& checkpoint) {
   const TrainSettings& train = prepared.job.train;
-  if (train.early_stop.patience == 0 || earlier.train.early_stop.patience == 0) return {};
+  if (!follows_validation(prepared.job) || !follows_validation(earlier)) return {};
   Changes differences =
       changed_keys(prepared.job, earlier, [](const std::string& key) { return key == "train.eval_every"; });
   if (train.early_stop.patience < earlier.train.early_stop.patience) {

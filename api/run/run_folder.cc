@@ -124,8 +124,8 @@ void RunFolder::begin() {
   } else if (!taken_over()) {
     clear_earlier_run();
   }
-  const bool has_notes =
-      checkpoint_ && (!job.data.keep_text || files.exists(path(output::kCategoryTextsFile)));
+  const bool has_notes = checkpoint_ && (prepared_.dataset.category_texts.empty() ||
+                                         files.exists(path(output::kCategoryTextsFile)));
   if (!is_replacing() && !has_notes) write_model_notes();
   files.make_folders(checkpoints.drafts());
 }

@@ -10,21 +10,28 @@
 namespace lockstep {
 namespace {
 
+Json task_as_json(const LearningTask& task) {
+  Json object = {{"task", name_of(task.kind)}, {"label", task.label}, {"classes", Json::array()}};
+  for (const LabelClass& each : task.classes) {
+    if (each.count > 0 || task.kind != TaskKind::kNextByte)
+      object["classes"].push_back({{"name", each.name}, {"count", each.count}});
+  }
+  return object;
+}
+
 Json data_as_json(const run::PreparedJob& prepared) {
   const Dataset& dataset = prepared.dataset;
   const Schema& schema = dataset.schema;
   Json data = {{"train_samples", prepared.training_rows()},
                {"valid_samples", dataset.valid ? dataset.valid->size() : 0},
-               {"test_samples", dataset.test ? dataset.test->size() : 0},
-               {"task", name_of(schema.task)},
-               {"label", schema.label},
-               {"classes", Json::array()},
-               {"distinct_ids", dataset.distinct_ids},
-               {"columns", Json::array()}};
-  for (const LabelClass& each : schema.classes) {
-    if (each.count > 0 || schema.format != InputKind::kText)
-      data["classes"].push_back({{"name", each.name}, {"count", each.count}});
+               {"test_samples", dataset.test ? dataset.test->size() : 0}};
+  if (schema.tasks.size() == 1) {
+    data.update(task_as_json(schema.task()));
+  } else {
+    data["task"] = task_name(schema);
+    std::ranges::transform(schema.tasks, std::back_inserter(data["tasks"]), task_as_json);
   }
+  data.update({{"distinct_ids", dataset.distinct_ids}, {"columns", Json::array()}});
   for (const ColumnReport& column : dataset.columns) {
     data["columns"].push_back({{"name", column.name},
                                {"role", column.role},
@@ -37,7 +44,8 @@ Json data_as_json(const run::PreparedJob& prepared) {
 
 std::string describe(const ColumnReport& column) {
   std::string text = fmt::format("{:<28} {}", quoted_text(column.name), column.role);
-  if (column.role == "category") text += ", " + counted(column.distinct, "value");
+  if (column.role == "category" || column.role == "user" || column.role == "item")
+    text += ", " + counted(column.distinct, "value");
   if (!column.detail.empty()) text += ", " + column.detail;
   if (column.missing > 0) text += fmt::format(", {} missing", with_commas(column.missing));
   return text;
@@ -54,9 +62,11 @@ void check_job(const JobSource& source, const Output& output) {
   for (const ColumnReport& column : prepared.dataset.columns) text += "# " + describe(column) + "\n";
   Json layers = Json::array();
   text += "#\n# Layers, and the shape of each for one sample:\n";
-  for (const auto& [name, op, shape] : prepared.graph->layers) {
-    text += fmt::format("# {:<28} {:<14} {}\n", quoted_text(name), op, ir::text_of(shape));
+  for (const auto& [name, op, shape, is_ragged] : prepared.graph->layers) {
+    text += fmt::format("# {:<28} {:<14} {}{}\n", quoted_text(name), op, ir::text_of(shape),
+                        is_ragged ? " at each position" : "");
     layers.push_back({{"name", name}, {"op", op}, {"shape", shape}});
+    if (is_ragged) layers.back()["at_each_position"] = true;
   }
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
   report(output,

@@ -54,6 +54,15 @@ struct PredictOptions {
 void predict_with_model(const std::string& run, const std::vector<std::string>& data,
                         const PredictOptions& options, const Output& output);
 
+struct RecommendOptions {
+  std::size_t top = 10;
+  std::optional<std::string> items;  // A file of those to choose from.
+};
+void recommend_items(const std::string& run, const std::vector<std::string>& data,
+                     const PredictOptions& options, const RecommendOptions& choice, const Output& output);
+void embed_rows(const std::string& run, const std::vector<std::string>& data, const PredictOptions& options,
+                const std::string& layer, const Output& output);
+
 struct ExportOptions {
   std::optional<std::string> folder;
   bool tables = false;

@@ -8,6 +8,7 @@
 #include "api/evaluation/predictor.h"
 #include "api/evaluation/reports.h"
 #include "api/evaluation/unseen_ids.h"
+#include "api/output/csv.h"
 #include "api/output/output_file.h"
 #include "api/output/progress.h"
 #include "api/run/run_folder.h"
@@ -20,43 +21,37 @@
 namespace lockstep {
 namespace {
 
-bool is_plain_number(std::string_view text) {
-  double number = 0;
-  if (text.starts_with('+')) text.remove_prefix(1);
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() && std::isfinite(number);
-}
-
-// Text that a spreadsheet would run as a formula gets an apostrophe. Some spreadsheets split cells at a
-// semicolon or a tab, so those are quoted too.
-void append_csv_cell(std::string& line, std::string_view text) {
-  const bool quoted = text.find_first_of(",;\t\"\r\n") != std::string_view::npos;
-  if (quoted) line += '"';
-  if (text.find_first_of("=+-@\t\r") == 0 && !is_plain_number(text)) line += '\'';
-  for (const char letter : text) line.append(letter == '"' ? 2 : 1, letter);
-  if (quoted) line += '"';
-}
+using output::append_csv_cell;
 
 // Predictions, and the cells that are copied beside them, as CSV or as JSON.
 class PredictionText {
  public:
   PredictionText(const evaluation::Predictor& predictor, std::vector<std::string> copied, bool json)
-      : predictor_(predictor),
-        copied_(std::move(copied)),
-        json_(json),
-        by_class_(predictor.schema().task == TaskKind::kMulticlass) {
-    std::vector<std::string> taken = {"prediction"};
-    if (by_class_ && !json_) taken.emplace_back("probability");
+      : predictor_(predictor), copied_(std::move(copied)), json_(json), tasks_(predictor.schema().tasks) {
+    std::vector<std::string> taken;
+    for (const LearningTask& task : tasks_) {
+      own_.push_back(tasks_.size() > 1 ? task.label : "prediction");
+      if (task.kind == TaskKind::kMulticlass && !json_)
+        own_.push_back(tasks_.size() > 1 ? task.label + ".probability" : "probability");
+    }
     for (const auto& [name, width] : predictor.model().graph->named_outputs) {
       for (std::size_t i = 0; i < width; ++i)
         named_.push_back(width == 1 ? name : fmt::format("{}.{}", name, i));
     }
-    for (const std::string& name : named_) taken.push_back(lower(trim(name)));
+    own_.insert(own_.end(), named_.begin(), named_.end());
+    for (const std::string& name : own_) taken.push_back(lower(trim(name)));
     for (const std::string& name : copied_) {
       if (std::ranges::find(taken, lower(trim(name))) != taken.end())
         throw bad_input({"--copy " + name}, "the output already has a column of this name");
       taken.push_back(lower(trim(name)));
     }
+  }
+
+  // The header's end, which is the same whatever is copied.
+  std::string own_header() const {
+    std::string header;
+    for (const std::string& name : own_) append_csv_cell(header += header.empty() ? "" : ",", name);
+    return header;
   }
 
   // Nothing is written until the first rows have been read.
@@ -96,9 +91,7 @@ class PredictionText {
       append_csv_cell(header, name);
       header += ',';
     }
-    header += by_class_ ? "prediction,probability" : "prediction";
-    for (const std::string& name : named_) append_csv_cell(header += ',', name);
-    return header + '\n';
+    return header + own_header() + '\n';
   }
 
   std::string text_of(const Samples& rows, std::span<const std::string_view> cells) const {
@@ -106,12 +99,10 @@ class PredictionText {
     const auto append_rows = [&](ConstMatrix outputs, const Batch& /*batch*/) {
       for (std::size_t r = 0; r < outputs.rows; ++r) {
         const std::span row(outputs.row(r), outputs.width);
-        const evaluation::Prediction prediction =
-            evaluation::interpret(predictor_.schema(), row.first(row.size() - named_.size()));
         if (json_) {
-          append_json(text, prediction, row.last(named_.size()), cells.first(copied_.size()));
+          append_json(text, row, cells.first(copied_.size()));
         } else {
-          append_csv(text, prediction, row.last(named_.size()), cells.first(copied_.size()));
+          append_csv(text, row, cells.first(copied_.size()));
         }
         cells = cells.subspan(copied_.size());
       }
@@ -120,63 +111,75 @@ class PredictionText {
     return text;
   }
 
-  // Nine digits hold a float, but not its sum with a mean that is far larger.
-  void append_number(std::string& text, double value) const {
-    const int precision = predictor_.schema().centres_labels ? 17 : 9;
-    std::array<char, 32> digits{};
-    text.append(
-        digits.data(),
-        std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general, precision).ptr);
+  // Takes the task's scores from the front of `row`.
+  static evaluation::Prediction next_prediction(const LearningTask& task, std::span<const float>& row) {
+    return evaluation::interpret(task, std::exchange(row, row.subspan(task.scores())).first(task.scores()));
   }
 
-  void append_csv(std::string& text, const evaluation::Prediction& prediction, std::span<const float> named,
+  // Nine digits hold a float, but not its sum with a mean that is far larger.
+  static void append_number(std::string& text, const LearningTask& task, double value) {
+    std::array<char, 32> digits{};
+    text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general,
+                                             task.is_centred ? 17 : 9)
+                                   .ptr);
+  }
+
+  void append_csv(std::string& text, std::span<const float> row,
                   std::span<const std::string_view> cells) const {
     for (const std::string_view cell : cells) {
       append_csv_cell(text, cell);
       text += ',';
     }
-    if (by_class_) {
-      append_csv_cell(text, predictor_.schema().classes[prediction.likeliest].name);
+    for (const LearningTask& task : tasks_) {
+      const evaluation::Prediction prediction = next_prediction(task, row);
+      if (task.kind == TaskKind::kMulticlass) {
+        append_csv_cell(text, task.classes[prediction.likeliest].name);
+        text += ',';
+      }
+      append_number(text, task, prediction.value);
       text += ',';
     }
-    append_number(text, prediction.value);
-    for (const float value : named) fmt::format_to(std::back_inserter(text), ",{}", value);
-    text += '\n';
+    for (const float value : row) fmt::format_to(std::back_inserter(text), "{},", value);
+    text.back() = '\n';
   }
 
   // After a comma.
-  void append_json(std::string& text, const evaluation::Prediction& prediction, std::span<const float> named,
+  void append_json(std::string& text, std::span<const float> row,
                    std::span<const std::string_view> cells) const {
-    const bool is_object = !cells.empty() || !named.empty();
+    const bool is_object = !cells.empty() || own_.size() > 1;
     text += is_object ? ",{" : ",";
     for (std::size_t i = 0; i < cells.size(); ++i)
       text += fmt::format("{}:{},", json_text(copied_[i]), json_text(cells[i]));
-    if (is_object) text += R"("prediction":)";
-    if (by_class_) {
-      text += json_text(predictor_.schema().classes[prediction.likeliest].name);
-    } else if (std::isfinite(prediction.value)) {
-      append_number(text, prediction.value);
-    } else {
-      text += "null";
+    for (std::size_t t = 0; t < tasks_.size(); ++t) {
+      const evaluation::Prediction prediction = next_prediction(tasks_[t], row);
+      if (is_object) text += fmt::format("{}{}:", t > 0 ? "," : "", json_text(own_[t]));
+      if (tasks_[t].kind == TaskKind::kMulticlass) {
+        text += json_text(tasks_[t].classes[prediction.likeliest].name);
+      } else if (std::isfinite(prediction.value)) {
+        append_number(text, tasks_[t], prediction.value);
+      } else {
+        text += "null";
+      }
     }
-    for (std::size_t i = 0; i < named.size(); ++i)
+    for (std::size_t i = 0; i < row.size(); ++i)
       text += fmt::format(",{}:{}", json_text(named_[i]),
-                          std::isfinite(named[i]) ? fmt::to_string(named[i]) : "null");
+                          std::isfinite(row[i]) ? fmt::to_string(row[i]) : "null");
     if (is_object) text += '}';
   }
 
   const evaluation::Predictor& predictor_;
   std::vector<std::string> copied_;
   std::vector<std::string> named_;  // A column for each element of the model's named outputs.
+  std::vector<std::string> own_;    // The tasks' columns, and then those.
   bool json_;
-  bool by_class_;
+  const std::vector<LearningTask>& tasks_;
 };
 
 }  // namespace
 
 void evaluate_model(const std::string& run, const std::vector<std::string>& data,
                     const std::vector<Override>& reading, const Output& output) {
-  const evaluation::Predictor predictor = evaluation::open_predictor(run, reading);
+  const evaluation::Predictor predictor(evaluation::open_model(run, reading));
   std::shared_ptr<const Samples> samples;
   {
     output::ReadingDisplay display;
@@ -194,7 +197,8 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
                     "ends the same?",
                     counted(metrics.unseen_labels, "byte")));
   }
-  if (predictor.schema().task == TaskKind::kBinary && !metrics.auc && std::isfinite(metrics.loss))
+  if (metrics.tasks.empty() && predictor.schema().task().kind == TaskKind::kBinary && !metrics.auc &&
+      std::isfinite(metrics.loss))
     log_line("warning: these samples have only one class, so they have no AUC");
   report(output, evaluation::as_json(metrics), evaluation::as_text(metrics) + "\n");
 }
@@ -202,11 +206,11 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
 void predict_with_model(const std::string& run, const std::vector<std::string>& data,
                         const PredictOptions& options, const Output& output) {
   const std::string& file = options.file;
-  const std::string model = output::model_path(run);
-  output::refuse_to_overwrite(file, run, model, data);
-  const evaluation::Predictor predictor = evaluation::open_predictor(run, options.reading);
+  const evaluation::Predictor predictor(evaluation::open_model(run, options.reading));
   evaluation::refuse_model_of_text(predictor.schema(), run);
+  evaluation::refuse_model_of_events(predictor.schema(), run);
   const PredictionText predictions(predictor, options.copied, output.json && file.empty());
+  output::refuse_to_overwrite(file, run, data, predictions.own_header());
   if (file.empty()) {
     predictions.write(data, output.stream, "standard output");
     return;

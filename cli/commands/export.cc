@@ -42,19 +42,27 @@ std::string parquet_name(const std::string& table) {
 
 void write_table(const model_file::StoredTable& table, const data::cache::CategoryTexts* texts,
                  const std::string& path) {
-  const std::unique_ptr<data::formats::ParquetWriter> writer =
-      data::formats::ParquetWriter::create(path, table.width(), texts != nullptr);
+  using data::formats::ParquetWriter;
+  const std::vector<std::string> names =
+      texts == nullptr ? std::vector<std::string>() : std::vector<std::string>{"column", "text"};
+  const std::unique_ptr<ParquetWriter> writer =
+      ParquetWriter::create(path, {true, names, "row", table.width()});
   model_file::StoredTable::Reader reader(table);
   std::vector<std::uint64_t> ids;
   std::vector<float> rows;
-  std::vector<std::optional<data::values::CategoryText>> found;
+  std::vector<ParquetWriter::Text> found;
   for (std::size_t left = table.size(); left > 0; left -= ids.size()) {
     ids.resize(std::min(left, table.rows_at_once()));
     rows.resize(ids.size() * table.width());
     reader.read(ids, rows.data());
-    found.resize(texts == nullptr ? 0 : ids.size());
-    for (std::size_t i = 0; texts != nullptr && i < ids.size(); ++i) found[i] = texts->find(ids[i]);
-    writer->add(ids, rows, found);
+    found.assign(ids.size() * names.size(), std::nullopt);
+    for (std::size_t i = 0; texts != nullptr && i < ids.size(); ++i) {
+      if (const std::optional<data::values::CategoryText> known = texts->find(ids[i])) {
+        found[2 * i] = known->column;
+        found[2 * i + 1] = known->text;
+      }
+    }
+    writer->add(ids, found, rows);
   }
   writer->finish();
 }
@@ -77,6 +85,8 @@ void write_tables(const StoredModel& model, const fs::path& source, const fs::pa
 
 Json rows_of_the_job(const Schema& schema, const fs::path& source, std::size_t count) {
   if (count == 0) return Json::array();
+  if (schema.events)
+    throw bad_input({"--samples"}, "a model of the next item has no rows to sample", "leave --samples out");
   const std::string path = source / output::kJobFile;
   const char* remedy = "leave --samples out";
   if (!storage::real_files().exists(path) || storage::real_files().exists(source / output::kReplacingFile))
@@ -97,6 +107,10 @@ Json write_draft(const StoredModel& model, const fs::path& source, const fs::pat
       model_file::write_model_file(files, model, draft / model_file::kModelFile,
                                    options.largest_file.value_or(model_file::kLargestModelFile));
   if (model.spec.schema.decimal == ',') files.replace(draft / model_file::kDecimalCommaFile, "");
+  if (const fs::path texts = source / output::kCategoryTextsFile;
+      model.spec.schema.events && files.exists(texts))
+    data::cache::save_category_texts({texts}, draft / output::kCategoryTextsFile,
+                                     model.spec.schema.bags[0].name);
   Json description = exports::describe_for_export(model, weights);
   if (options.tables) write_tables(model, source, draft, description);
   // The answers come from what was written.

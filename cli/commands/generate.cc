@@ -28,8 +28,8 @@ void warn_of_prompt(const std::string& prompt, const Schema& schema) {
   if (prompt.size() > schema.context)
     log_line(fmt::format("warning: the model sees only the last {} of the prompt",
                          counted(schema.context, "byte")));
-  const auto unseen =
-      std::ranges::find_if(prompt, [&](unsigned char byte) { return schema.classes[byte].count == 0; });
+  const auto unseen = std::ranges::find_if(
+      prompt, [&](unsigned char byte) { return schema.task().classes[byte].count == 0; });
   if (unseen != prompt.end()) {
     log_line(fmt::format("warning: byte {} of the prompt, {}, is not in the training text",
                          unseen - prompt.begin() + 1, quoted_text({&*unseen, 1})));

@@ -20,8 +20,8 @@ struct Listing {
 
 void list_model(const StoredModel& model, Listing& listing) {
   const WeightLayout& layout = model.graph->weights;
-  listing.json["task"] = name_of(model.spec.schema.task);
-  listing.text += fmt::format("task: {}\ntensors:\n", name_of(model.spec.schema.task));
+  listing.json["task"] = task_name(model.spec.schema);
+  listing.text += fmt::format("task: {}\ntensors:\n", task_name(model.spec.schema));
   for (const Parameter& parameter : layout.parameters) {
     listing.json["tensors"].push_back({{"name", parameter.name}, {"shape", parameter.shape}});
     listing.text +=
@@ -92,7 +92,7 @@ Listing list_rows(const StoredModel& model, const RowKey& key) {
   // As text, since many JSON readers round a 64-bit number.
   Listing listing{{{"id", std::to_string(id)}, {"rows", Json::object()}}, fmt::format("id: {}\n", id)};
   for (std::size_t t = 0; t < model.tables.size(); ++t) {
-    const IdSource& columns = layout.sources[layout.tables[t].source];
+    const IdList columns = layout.columns_of(t);
     if (key.column && std::ranges::find(columns, *key.column) == columns.end()) continue;
     const std::string& name = layout.tables[t].name;
     const float* row = model.tables[t].find(id);

@@ -242,7 +242,10 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
     throw bad_input({log}, fmt::format("it has step {}, which is beyond the job's end", last_step));
 
   JobOrder order = prepared.order(start);
-  order.validate = {};  // It changes no step, and the log says where the run ended.
+  // The log says where the run ended, so only a plateau can make a validation matter.
+  if (!order.job.watches_for_plateaus()) order.valid.reset();
+  order.job.train.early_stop.patience = 0;
+  order.test.reset();
   log_line(devices.log_line);
   if (logged.last_foreign > 0) log_line(change_of_arithmetic(logged));
   log_line(fmt::format("replaying steps {} to {}", run::first_step(order) + 1, last_step));

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "job/batch_schedule.h"
 #include "job/early_stop.h"
 
 namespace lockstep {
@@ -22,30 +21,22 @@ std::string in_words(const Error& error) {
   return where.empty() ? error.cause() : where + ": " + error.cause();
 }
 
-Checkpointer::Checkpointer(Runtime& runtime, const JobOrder& order, Address<JobEvent> observer)
+Checkpointer::Checkpointer(Runtime& runtime, const JobOrder& order, const Validations& validations,
+                           Address<JobEvent> observer)
     : runtime_(runtime),
       order_(order),
+      validations_(validations),
       observer_(std::move(observer)),
-      total_steps_(BatchSchedule(order.job.train, order.sample_count).total_steps()),
       job_digest_(job_digest_of(order)),
       folder_(runtime.files(), order.job.output.dir, job_digest_),
       latest_(order.checkpoint),
       ended_at_(runtime.now()),
       last_saved_at_(ended_at_) {}
 
-// No later step is committed until a checkpoint holds the validation, so no fault can skip one or go past a
-// stop.
-bool Checkpointer::owes_validation(std::uint64_t step) const {
-  const bool has_it = latest_ && latest_->progress.step == step && has_own_validation(*latest_);
-  const bool is_validation_step =
-      step == 0 ? validates_its_start(order_.job) : is_validated(order_.job.train, step, total_steps_);
-  return order_.validate && is_validation_step && !has_it;
-}
-
-// Not before the latest checkpoint, nor past a validation whose own checkpoint has been damaged.
-bool Checkpointer::allows_start_at(std::uint64_t step) const {
-  const std::uint64_t every = order_.job.train.eval_every;
-  return step >= latest_step() && (!order_.validate || step <= (latest_step() / every + 1) * every);
+bool Checkpointer::has_saved(std::uint64_t step) const {
+  const std::optional<checkpoint::ValidationRecord>& record = validations_.record();
+  return step == latest_step() &&
+         (!record || record->latest.step != step || (latest_ && has_own_validation(*latest_)));
 }
 
 void Checkpointer::on_began(bool for_the_first_time) {
@@ -87,6 +78,7 @@ message::Save Checkpointer::begin(message::Generation generation,
       folder_.draft_folder(progress.step, static_cast<std::uint64_t>(began_at_.time_since_epoch().count())),
       progress};
   draft_.shards.resize(owners);
+  draft_.validation = validations_.record();
   files_.clear();
   return {generation, progress.step, draft_.folder};
 }
@@ -103,14 +95,13 @@ void Checkpointer::abandon() {
   is_due_ = true;
 }
 
-std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::string& processor,
-                                                                 std::function<bool()> abandoned) {
+std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::string& processor) {
   state_ = State::kPublishing;
   checkpoint::Checkpoint draft{draft_.folder,          draft_.progress,    job_as_toml(order_.job),
                                order_.model.to_json(), order_.data_digest, processor};
   draft.sample_count = order_.sample_count;
   draft.job_digest = job_digest_;
-  if (order_.validate && latest_) draft.validation = latest_->validation;
+  draft.validation = draft_.validation;
   Outcome outcome{draft.progress.step};
   for (const auto& [rank, saved] : files_) {
     if (saved.error && outcome.failure.empty())
@@ -118,11 +109,9 @@ std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::stri
     for (const message::ShardFile& file : saved.files) draft.shards.push_back({file.size, file.checksum});
     draft.fingerprint += saved.fingerprint;
   }
-  return [folder = folder_, keep = order_.job.output.keep, check_folder = order_.check_folder,
-          validate = owes_validation(outcome.step) ? order_.validate : Validator(), draft, outcome,
-          abandoned = std::move(abandoned)]() mutable {
+  return [folder = folder_, keep = order_.job.output.keep, check_folder = order_.check_folder, draft,
+          outcome]() mutable {
     try {
-      if (outcome.failure.empty() && validate) draft.validation = validate(draft, abandoned);
       if (check_folder) check_folder();
       if (outcome.failure.empty()) outcome.checkpoint = folder.publish(draft, keep);
     } catch (const Error& error) {
@@ -143,8 +132,6 @@ void Checkpointer::finish(Outcome outcome, std::uint64_t present_step, Need need
   state_ = State::kIdle;
   ended_at_ = runtime_.now();
   if (outcome.checkpoint) {
-    if (outcome.checkpoint->validation && owes_validation(outcome.step))
-      observer_(event::Validated{*outcome.checkpoint->validation});
     latest_ = std::move(outcome.checkpoint);
     failures_ = {};
     last_saved_at_ = began_at_;
@@ -163,7 +150,7 @@ Checkpointer::Verdict Checkpointer::insist_on(std::uint64_t step, Need need) {
   if (state_ != State::kIdle) return Verdict::kWait;
   is_due_ = false;
   if (gives_up(need)) return Verdict::kGiveUp;
-  if (step == latest_step() && !owes_validation(step)) return Verdict::kSaved;
+  if (has_saved(step)) return Verdict::kSaved;
   return failures_.count == 0 || runtime_.now() >= ended_at_ + kSaveRetry ? Verdict::kBegin : Verdict::kWait;
 }
 

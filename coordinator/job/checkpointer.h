@@ -6,18 +6,19 @@
 #include <string>
 
 #include "coordinator/job/job_order.h"
+#include "coordinator/job/validations.h"
 #include "transport/messages/network.h"
 
 namespace lockstep {
 
-// A job's checkpoints: when one is due, the collecting of its files, its validation and publication, and what
+// A job's checkpoints: when one is due, the collecting of its files, its publication, and what
 // follows when it cannot be written. It has one in hand at a time.
 class Checkpointer {
  public:
   enum class State : std::uint8_t {
     kIdle,
     kCollecting,  // Owners are writing their files.
-    kPublishing,  // The coordinator is validating the draft, or writing its manifest.
+    kPublishing,  // The coordinator is writing the manifest.
   };
 
   // Why the job needs a checkpoint, which decides how long it waits for room on a full disk.
@@ -31,16 +32,16 @@ class Checkpointer {
     bool disk_is_full = false;
   };
 
-  Checkpointer(Runtime& runtime, const JobOrder& order, Address<JobEvent> observer);
+  Checkpointer(Runtime& runtime, const JobOrder& order, const Validations& validations,
+               Address<JobEvent> observer);
 
   State state() const { return state_; }
   const std::optional<checkpoint::Checkpoint>& latest() const { return latest_; }
   std::uint64_t latest_step() const { return latest_ ? latest_->progress.step : 0; }
   // By output.checkpoint_every.
   bool is_due() const { return is_due_; }
-  bool owes_validation(std::uint64_t step) const;
-  // Whether the job may go on from the workers' state at this step.
-  bool allows_start_at(std::uint64_t step) const;
+  // Whether the latest checkpoint is of this step, with its validation if there has been one.
+  bool has_saved(std::uint64_t step) const;
 
   void on_began(bool for_the_first_time);
   void on_commit(std::uint64_t step);
@@ -57,8 +58,8 @@ class Checkpointer {
   bool awaits(std::uint32_t rank) const { return state_ == State::kCollecting && !files_.contains(rank); }
   // The owners have been fenced, so it must begin again.
   void abandon();
-  // Work for the disk's queue, whose result goes to finish(). It may stop once `abandoned` says so.
-  std::function<Outcome()> publication(const std::string& processor, std::function<bool()> abandoned);
+  // Work for the disk's queue, whose result goes to finish().
+  std::function<Outcome()> publication(const std::string& processor);
   void finish(Outcome outcome, std::uint64_t present_step, Need need);
 
   // For a job that cannot go on without a checkpoint of this step.
@@ -80,8 +81,8 @@ class Checkpointer {
 
   Runtime& runtime_;
   const JobOrder& order_;
+  const Validations& validations_;
   Address<JobEvent> observer_;
-  std::uint64_t total_steps_;
   Hash128 job_digest_;
   checkpoint::CheckpointDir folder_;
 

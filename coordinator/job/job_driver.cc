@@ -36,7 +36,8 @@ JobDriver::JobDriver(Runtime& runtime, Network& network, Engine& engine, std::sh
                membership_handlers()),
       generations_(network, workers_, {order_.id, record.generation.number}),
       staffing_(runtime, order_, record.generation, workers_, generations_),
-      checkpointer_(runtime, order_, observer),
+      validations_(order_),
+      checkpointer_(runtime, order_, validations_, observer),
       history_(Lookahead(order_.job.train.staleness).window),
       retries_(checkpointer_.latest_step()),
       quiet_(order_.job.cluster.stall_after + 3 * kHeartbeatEvery),
@@ -47,6 +48,7 @@ JobDriver::JobDriver(Runtime& runtime, Network& network, Engine& engine, std::sh
 void JobDriver::dismiss_workers() {
   state_ = State::kEnded;
   loop_.reset();
+  scoring_.reset();
   workers_.close();
 }
 
@@ -83,8 +85,7 @@ void JobDriver::on(Tick /*tick*/) {
   if (loop_) loop_->tick();
   watch_for_deadlock();
   // No other process can stand in for the coordinator's disk work, so all that it can do is say so.
-  const bool publishes =
-      checkpointer_.state() == Checkpointer::State::kPublishing && !checkpointer_.owes_validation(step_);
+  const bool publishes = checkpointer_.state() == Checkpointer::State::kPublishing;
   if (on_disk_.tick(publishes || generations_.phase() == Phase::kPlanned)) {
     observer_(
         event::Warning{fmt::format("still waiting for the disk under {} after {:g} s", order_.job.output.dir,
@@ -141,6 +142,7 @@ std::string JobDriver::awaited_from(PeerId peer) const {
   if (std::string awaited = loop_->awaited_from(*rank); !awaited.empty()) return awaited;
   if (owes_an_answer) return "its shards";
   if (checkpointer_.awaits(*rank)) return "its part of the checkpoint";
+  if (scoring_ && scoring_->awaits(*rank)) return "its scores";
   return loop_->is_training() ? "its part of the step" : "";
 }
 
@@ -165,10 +167,16 @@ void JobDriver::hear(PeerId peer, Message message) {
     referee_->tell(std::move(*answer));
   } else if (auto* push = std::get_if<message::Push>(&message)) {
     if (reducer_) reducer_->tell(Reducer::Piece{std::move(*push), true});
+  } else if (const auto* scored = std::get_if<message::Scored>(&message)) {
+    if (!scoring_ || !scoring_->awaits(*rank)) return;
+    scoring_->hear(*rank, *scored);
+    if (scoring_->awaited()) return;
+    offload(engine_.computing(), [generation = scored->generation, conclude = scoring_->conclusion()] {
+      return Measured{generation, conclude()};
+    });
   } else if (auto* saved = std::get_if<message::Saved>(&message)) {
     if (!checkpointer_.collect(*rank, std::move(*saved))) return;
-    offload(engine_.disk(), checkpointer_.publication(staffing_.processor(),
-                                                      [weak = weak_from_this()] { return weak.expired(); }));
+    offload(engine_.disk(), checkpointer_.publication(staffing_.processor()));
   } else if (const auto* report = std::get_if<message::PeerLost>(&message)) {
     after(kLinkGrace, LinkStillDown{peer, *report});
   } else if (const auto* failed = std::get_if<message::Failed>(&message)) {
@@ -182,6 +190,15 @@ void JobDriver::on(Reducer::Summed summed) {
   quiet_.reset();
   const PeerId owner = generations_.plan().members[summed.push.owner];
   network_.send(owner, std::move(summed.push));
+}
+
+void JobDriver::on(Measured measured) {
+  if (!scoring_ || measured.generation != generations_.generation()) return;
+  scoring_.reset();
+  quiet_.reset();
+  if (!validations_.is_owed(step_)) return end(How::kDone, {}, std::move(measured.metrics));
+  observer_(event::Validated{validations_.add(step_, measured.metrics)});
+  advance();
 }
 
 void JobDriver::on(const message::Recomputed& of_referee) {
@@ -241,9 +258,10 @@ void JobDriver::on(const LinkStillDown& timer) {
 
 // Silent and stuck workers are the membership's to find. This finds messages that never arrive.
 void JobDriver::watch_for_deadlock() {
-  const bool expects_steps = state_ == State::kRunning && !is_at_its_end() && !staffing_.is_understaffed() &&
-                             !checkpointer_.owes_validation(step_);
-  const bool expects_news = expects_steps || !generations_.awaited().empty() ||
+  const bool expects_steps =
+      state_ == State::kRunning && !is_at_its_end() && !staffing_.is_understaffed() && !must_keep_best();
+  const bool expects_news = expects_steps || (scoring_ && scoring_->awaited()) ||
+                            !generations_.awaited().empty() ||
                             checkpointer_.state() == Checkpointer::State::kCollecting;
   const bool is_busy = std::ranges::any_of(engine_.activity(), &Engine::Activity::busy);
   if (!quiet_.tick(expects_news && !is_busy) || state_ == State::kEnded) return;
@@ -266,6 +284,8 @@ Blame JobDriver::blame() const {
     if (checkpointer_.awaits(rank)) return {rank, "it did not write its part of the checkpoint"};
   }
   if (std::optional<Blame> cut_off = loop_->blame_for_waits()) return *cut_off;
+  if (const std::optional<std::uint32_t> rank = scoring_ ? scoring_->awaited() : std::nullopt)
+    return {*rank, "it did not report its scores"};
   if (generations_.awaited().empty()) return {loop_->first_unreported(), "it did not report on the step"};
   return {generations_.rank_of(*generations_.awaited().begin()).value_or(0), "it did not get ready"};
 }
@@ -301,6 +321,7 @@ void JobDriver::regroup() {
   if (state_ == State::kRunning) state_ = State::kRegrouping;
   checkpointer_.abandon();
   loop_.reset();
+  scoring_.reset();
   reducer_.reset();
   referee_.reset();
   quiet_.reset();
@@ -310,7 +331,9 @@ void JobDriver::regroup() {
 void JobDriver::plan() {
   const std::uint32_t number = generations_.generation().number;
   std::optional<JobRecovery> recovery = history_.recover(generations_.reports(), number);
-  if (recovery && !checkpointer_.allows_start_at(recovery->tally.step)) recovery.reset();
+  if (recovery && (recovery->tally.step < checkpointer_.latest_step() ||
+                   !validations_.allows_start_at(recovery->tally.step)))
+    recovery.reset();
   if (!recovery && stopping_) return staffing_.awaits_former_members() ? void() : end(How::kStopped);
   if (!staffing_.has_waited_enough(recovery.has_value())) return;
   if (!recovery) {
@@ -356,7 +379,10 @@ void JobDriver::on(Journalled journalled) {
   }
   journal_failures_ = 0;
   for (std::string& warning : journalled.warnings) observer_(event::Warning{std::move(warning)});
-  if (!journalled.recovery) checkpointer_.go_back_to(std::move(journalled.checkpoint));
+  if (!journalled.recovery) {
+    validations_.go_back_to(journalled.checkpoint);
+    checkpointer_.go_back_to(std::move(journalled.checkpoint));
+  }
   start(journalled.recovery);
 }
 
@@ -443,19 +469,22 @@ void JobDriver::train() {
   if (const std::optional<StepLoop::Conviction> conviction = loop_->conviction())
     return drop_culprits(*conviction);
   for (bool just_committed = false;; just_committed = true) {
-    if (is_at_its_end()) return wind_up();
+    const bool validates = !stopping_ && validations_.is_owed(step_);
+    if (is_at_its_end())
+      return validates ? begin_scoring(order_.valid.value_or(HeldOut()), step_) : wind_up();
     if (staffing_.is_understaffed()) return wait_for_workers();
     const bool is_saving = checkpointer_.state() != Checkpointer::State::kIdle;
     const bool between_steps = just_committed || (checkpointer_.is_due() && loop_->has_committed());
     if (between_steps && staffing_.wants_new_generation() && (!is_saving || staffing_.an_owner_drains()))
       return regroup();
-    if (checkpointer_.owes_validation(step_)) return wind_up();
+    if (validates) return begin_scoring(order_.valid.value_or(HeldOut()), step_);
+    if (must_keep_best()) return wind_up();
     if (checkpointer_.is_due() && is_saving) return;
     if (checkpointer_.is_due()) save();
     said_waiting_.reset();
     loop_->begin_training();
     if (!loop_->can_commit()) return;
-    history_.on_commit(loop_->commit());
+    history_.on_commit(loop_->commit(validations_.plateaus()));
     step_ = loop_->progress().step;
     retries_.on_commit(step_);
     checkpointer_.on_commit(step_);
@@ -473,14 +502,28 @@ void JobDriver::wait_for_workers() {
   regroup();
 }
 
-// At a validation, it ends the job only if the checkpoint cannot be written.
+// A second call does nothing.
+void JobDriver::begin_scoring(const HeldOut& samples, std::uint64_t step) {
+  if (scoring_) return;
+  quiet_.reset();
+  const replication::GenerationMachine::Plan& plan = generations_.plan();
+  const std::span owners = std::span(plan.members).first(plan.owner_count);
+  scoring_ = std::make_unique<ScoringRound>(
+      network_, std::vector(owners.begin(), owners.end()), order_.model, samples,
+      message::Score{
+          .generation = generations_.generation(), .step = step, .from_checkpoint = step != step_});
+}
+
+// At a best step, it ends the job only if the checkpoint cannot be written.
 void JobDriver::wind_up() {
   const Checkpointer::Verdict verdict = work_towards_a_checkpoint();
   if (verdict == Checkpointer::Verdict::kGiveUp)
     return end(How::kFailed, checkpointer_.why_it_gave_up(step_));
   if (verdict != Checkpointer::Verdict::kSaved) return;
-  if (loop_->progress().skipped_in_a_row < kMostSkipsInARow)
-    return end(is_done() ? How::kDone : How::kStopped);
+  if (loop_->progress().skipped_in_a_row < kMostSkipsInARow) {
+    if (order_.test && !stopping_) return begin_scoring(*order_.test, validations_.chosen(step_));
+    return end(is_done() && !validations_.is_owed(step_) ? How::kDone : How::kStopped);
+  }
   end(How::kFailed,
       failure(fmt::format(
                   "the gradient was not finite in {} steps in a row, up to step {}; none of them was applied",
@@ -512,9 +555,7 @@ void JobDriver::on(Checkpointer::Outcome outcome) {
 }
 
 bool JobDriver::is_done() const {
-  const std::optional<checkpoint::Checkpoint>& checkpoint = checkpointer_.latest();
-  return step_ >= loop_->total_steps() ||
-         (order_.validate && checkpoint && has_run_out_of_patience(order_.job.train, *checkpoint));
+  return step_ >= loop_->total_steps() || has_run_out_of_patience(order_.job.train, validations_.record());
 }
 
 bool JobDriver::is_at_its_end() const {
@@ -522,13 +563,14 @@ bool JobDriver::is_at_its_end() const {
 }
 
 // The report comes from the disk's queue, after the journal has it and nothing more is being published.
-void JobDriver::end(How how, std::optional<Error> error) {
+void JobDriver::end(How how, std::optional<Error> error, std::optional<evaluation::Metrics> test) {
   if (std::exchange(state_, State::kEnded) == State::kEnded) return;
   loop_.reset();
+  scoring_.reset();
   reducer_.reset();
   referee_.reset();
   engine_.disk().push([journal = journal_, job = order_.id, &runtime = runtime(), weak = weak_from_this(),
-                       ended = event::Ended{how, checkpointer_.latest(), std::move(error)}] {
+                       ended = event::Ended{how, checkpointer_.latest(), std::move(error), std::move(test)}] {
     try {
       journal->finish(job, ended);
     } catch (const Error& unrecorded) {

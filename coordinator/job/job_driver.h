@@ -9,6 +9,7 @@
 #include "coordinator/job/commit_history.h"
 #include "coordinator/job/referee.h"
 #include "coordinator/job/retry_budget.h"
+#include "coordinator/job/scoring_round.h"
 #include "coordinator/job/staffing.h"
 #include "coordinator/job/stall_timer.h"
 #include "coordinator/job/step_loop.h"
@@ -40,6 +41,10 @@ class JobDriver : public Actor<JobDriver> {
     std::vector<std::string> warnings;
     std::optional<Error> error;
   };
+  struct Measured {
+    message::Generation generation;
+    evaluation::Metrics metrics;
+  };
   struct LinkStillDown {
     PeerId reporter = 0;
     message::PeerLost report;
@@ -61,6 +66,7 @@ class JobDriver : public Actor<JobDriver> {
   void on(Checkpointer::Outcome outcome);
   void on(const LinkStillDown& timer);
   void on(Reducer::Summed summed);
+  void on(Measured measured);
   void on(const message::Recomputed& of_referee);
 
  private:
@@ -99,13 +105,16 @@ class JobDriver : public Actor<JobDriver> {
   // The steps of a generation, and the job's end.
   void train();
   void wait_for_workers();
+  void begin_scoring(const HeldOut& samples, std::uint64_t step);
   void wind_up();
   Checkpointer::Verdict work_towards_a_checkpoint();
   Checkpointer::Need need_for_a_checkpoint() const;
   void save();
+  bool must_keep_best() const { return validations_.is_best(step_) && !checkpointer_.has_saved(step_); }
   bool is_done() const;
   bool is_at_its_end() const;
-  void end(event::Ended::How how, std::optional<Error> error = {});
+  void end(event::Ended::How how, std::optional<Error> error = {},
+           std::optional<evaluation::Metrics> test = {});
 
   Network& network_;
   Engine& engine_;
@@ -116,12 +125,14 @@ class JobDriver : public Actor<JobDriver> {
   replication::Membership workers_;
   replication::GenerationMachine generations_;
   Staffing staffing_;
+  Validations validations_;
   Checkpointer checkpointer_;
   CommitHistory history_;
   RetryBudget retries_;
   StallTimer quiet_;  // Since a worker last had anything to say or do.
   StallTimer on_disk_;
-  std::unique_ptr<StepLoop> loop_;  // From a generation's start to the next fence.
+  std::unique_ptr<StepLoop> loop_;         // From a generation's start to the next fence.
+  std::unique_ptr<ScoringRound> scoring_;  // Of the validation that is owed, or else of the test.
   std::shared_ptr<Reducer> reducer_;
   std::shared_ptr<Referee> referee_;
   std::set<PeerId> culprits_;  // Those that a double check has caught since training last began.

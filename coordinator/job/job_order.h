@@ -7,16 +7,20 @@
 #include <variant>
 #include <vector>
 
+#include "job/evaluation/scores.h"
 #include "job/model_spec.h"
 #include "store/checkpoint/checkpoint.h"
 
 // What a coordinator is given, and what it reports.
 namespace lockstep {
 
-// Adds the validation of a checkpoint's weights to the record of those before it. It may take long, and
-// throws once `abandoned` says so.
-using Validator = std::function<checkpoint::ValidationRecord(const checkpoint::Checkpoint& draft,
-                                                             const std::function<bool()>& abandoned)>;
+// Samples that the workers measure.
+struct HeldOut {
+  std::string samples;  // As open_samples() takes it.
+  std::uint64_t count = 0;
+  bool from_training = false;
+  Hash128 digest;
+};
 
 struct JobOrder {
   std::uint64_t id = 0;
@@ -26,7 +30,8 @@ struct JobOrder {
   std::uint64_t sample_count = 0;
   Hash128 data_digest;
   std::optional<checkpoint::Checkpoint> checkpoint;  // To go on from.
-  Validator validate;                                // Empty for a job that is not validated.
+  std::optional<HeldOut> valid;
+  std::optional<HeldOut> test;
   // Throws if output.dir no longer leads to this job's folder. It may be empty, and is safe from any thread.
   std::function<void()> check_folder;
   // Whether UCX may use TCP, and NCCL may leave the host. It is the operator's word, and is not journalled.
@@ -69,7 +74,7 @@ struct Checkpointed {
   double seconds = 0;
 };
 
-// Once the checkpoint that records it is published. After a recovery, it may be reported again.
+// After a recovery, it may be reported again.
 struct Validated {
   checkpoint::ValidationRecord record;
 };
@@ -134,6 +139,7 @@ struct Ended {
   How how = How::kDone;
   std::optional<checkpoint::Checkpoint> checkpoint;  // The latest.
   std::optional<Error> error;
+  std::optional<evaluation::Metrics> test;  // Of the model that the job has chosen.
 
   const char* state() const { return kNames[static_cast<std::size_t>(how)]; }
 };

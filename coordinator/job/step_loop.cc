@@ -7,6 +7,7 @@
 
 #include "coordinator/job/step_rules.h"
 #include "replication/failure_detector.h"
+#include "store/gradient.h"
 #include "worker/trainer/workload.h"
 
 namespace lockstep {
@@ -14,9 +15,11 @@ namespace {
 
 using For = message::Wait::For;
 
-// Losses are reported in the label's own unit, though a regression trains on standardised ones.
+// Losses are reported in the label's own unit, though a lone regression trains on standardised ones.
 double loss_unit(const Schema& schema) {
-  return schema.task == TaskKind::kRegression ? schema.label_deviation * schema.label_deviation : 1;
+  return schema.tasks.size() == 1 && schema.task().kind == TaskKind::kRegression
+             ? schema.task().deviation * schema.task().deviation
+             : 1;
 }
 
 }  // namespace
@@ -182,7 +185,7 @@ bool StepLoop::can_commit() const {
   return is_reduced() && (!is_double_checked(order_.job, progress_.step) || (check_ && check_->has_passed()));
 }
 
-message::Verdict StepLoop::commit() {
+message::Verdict StepLoop::commit(std::uint32_t plateaus) {
   const std::uint64_t step = progress_.step++;
   const auto reports = reduced_.extract(step);
   digests_.erase(step);
@@ -190,13 +193,15 @@ message::Verdict StepLoop::commit() {
   const numeric::ExactSum loss = reports.mapped().begin()->second.loss;
   numeric::ExactSum dense_squares;
   numeric::ExactSum table_squares;
+  std::vector<numeric::ExactSum> group_squares;
   Hash128 fingerprint;
   for (const auto& [rank, reduced] : reports.mapped()) {
     dense_squares += reduced.dense_squares;
     table_squares += reduced.table_squares;
+    add_squares(group_squares, reduced.group_squares);
     fingerprint += reduced.fingerprint;
   }
-  const StepVerdict judged = judge_step(order_.job, loss, dense_squares, table_squares);
+  const StepVerdict judged = judge_step(order_.job, loss, dense_squares, table_squares, group_squares);
 
   const double batch_loss = loss.value() * loss_unit(order_.model.schema);
   if (batches_.first_position(step) == 0) {
@@ -216,7 +221,8 @@ message::Verdict StepLoop::commit() {
   observer_(event::Stepped{progress_, batches_.samples_before(step + 1),
                            batch_loss / static_cast<double>(batches_.batch_size(step)), judged.gradient_norm,
                            judged.skip, hashed ? std::optional(fingerprint) : std::nullopt});
-  const message::Verdict verdict{tally_of(progress_), judged.dense_clip, judged.table_clip, judged.skip};
+  const message::Verdict verdict{tally_of(progress_), judged.dense_clip,  judged.table_clip,
+                                 judged.skip,         judged.group_clips, plateaus};
   for (std::size_t rank = 0; rank < owners_; ++rank)
     network_.send(members_[rank].peer, message::Commit{generation_, verdict});
   check_if_due();

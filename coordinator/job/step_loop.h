@@ -57,7 +57,7 @@ class StepLoop {
   // Call it once a heartbeat.
   void tick();
   bool can_commit() const;
-  message::Verdict commit();
+  message::Verdict commit(std::uint32_t plateaus);
   // If the double check of the next step has failed. That step can then never be committed.
   std::optional<Conviction> conviction() const;
 

@@ -17,9 +17,11 @@ struct StepVerdict {
   double gradient_norm = 0;
   float dense_clip = 1;
   float table_clip = 1;
+  std::vector<float> group_clips;
 };
 
-StepVerdict judge_step(const Job& job, const numeric::ExactSum& loss, const numeric::ExactSum& dense_squares,
-                       const numeric::ExactSum& table_squares);
+// A group with a clip of its own is clipped by itself, and any other along with its kind of weight.
+StepVerdict judge_step(const Job& job, const numeric::ExactSum& loss, numeric::ExactSum dense_squares,
+                       numeric::ExactSum table_squares, std::vector<numeric::ExactSum> group_squares = {});
 
 }  // namespace lockstep

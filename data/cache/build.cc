@@ -5,10 +5,12 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "data/cache/build_events.h"
 #include "data/cache/build_sequences.h"
 #include "data/cache/category_texts.h"
 #include "data/cache/sample_file.h"
 #include "data/cache/synthetic.h"
+#include "data/cache/training_files.h"
 #include "data/checks/id_sample.h"
 #include "data/checks/lookalikes.h"
 #include "data/rows/codes.h"
@@ -19,29 +21,6 @@
 
 namespace lockstep::data::cache {
 namespace {
-
-void expect_rows(const rows::Spill& rows, const rows::Survey& survey, const std::vector<std::string>& paths) {
-  if (survey.fault) throw survey.fault->error(paths);
-  if (rows.rows() > 0) return;
-  if (!survey.first_skipped) throw bad_input({paths.front(), 1}, "the file has no rows of data");
-  throw bad_input(survey.first_skipped->place.origin(paths),
-                  "every row is bad; in this one, " + survey.first_skipped->cause);
-}
-
-void note_passed_lines(std::span<const formats::FileLayout> files, const rows::Survey& survey,
-                       std::uint64_t first_file, std::vector<FileWarning>& notes) {
-  for (std::uint64_t file = 0; file < files.size(); ++file) {
-    if (files[file].title_lines == 0) continue;
-    notes.push_back(
-        {{first_file + file},
-         fmt::format("took {} above the table for a title", counted(files[file].title_lines, "line"))});
-  }
-  if (const auto& first = survey.first_skipped) {
-    notes.push_back(
-        {{first_file + first->place.file, first->place.line},
-         fmt::format("skipped {}; in the first, {}", counted(survey.skipped, "bad row"), first->cause)});
-  }
-}
 
 // Reads files whose schema is settled. Notes count them from `first_file`.
 Hash128 read_with_schema(const Schema& schema, const rows::InputFiles& input, std::uint64_t first_file,
@@ -105,61 +84,62 @@ class DatasetBuilder {
  private:
   Schema& schema() { return manifest_.schema; }
 
-  // The first edition doubted no quote, and its runs must resume.
-  Dialect dialect() const {
-    Dialect given = spec_.dialect;
-    if (spec_.edition > kFirstEdition) return given;
-    return {given.encoding, given.separator, given.quote.value_or("\""), given.escape.value_or("")};
-  }
-
   void synthesise() {
     if (spec_.task.value_or(TaskKind::kBinary) != TaskKind::kBinary) {
       throw bad_input(spec_.origin_of("model.task"), "synthetic clicks are a binary task",
                       "remove model.task");
     }
-    schema() = {.label = "click",
-                .classes = {{"0"}, {"1"}},
-                .positive = {"1"},
-                .negative = {"0"},
-                .rule = spec_.rule()};
+    schema() = {
+        .tasks = {{.label = "click", .classes = {{"0"}, {"1"}}, .positive = {"1"}, .negative = {"0"}}},
+        .rule = spec_.rule()};
     plan_.columns = synthetic_click_columns();
     schema().shared = schema::share_ids(spec_, plan_.columns);
     make_synthetic_clicks(spec_.samples, spec_.seed, plan_.columns, rows_);
   }
 
   void open_files() {
-    files_ = rows::detect_layouts(
-        spec_.train, {.format = spec_.format,
-                      .dialect = rows::dialect_under(spec_.rule(), dialect()),
-                      .insists_on_separator = spec_.dialect.separator.has_value(),
-                      .columns = spec_.columns,
-                      .expected = spec_.label ? std::vector{*spec_.label} : schema::plain_label_names()});
-    const formats::FileFormat& format = formats::file_format(files_.front().format);
-    schema() = {.format = format.holds,
-                .missing = spec_.missing,
-                .columns = spec_.columns,
-                .dialect = spec_.dialect,
-                .decimal = spec_.decimal,
-                .has_fields = format.name == formats::kLibffm,
-                .allows_unseen = spec_.allows_unseen,
-                .rule = spec_.rule()};
-    rows::expect_format(files_, earlier_ != nullptr ? *earlier_ : schema());
-    manifest_.format =
-        std::ranges::count(files_, format.name, &formats::FileLayout::format) == std::ssize(files_)
-            ? format.name
-            : rows::plainest_format(schema());
+    files_ = open_training_files(spec_, earlier_, manifest_);
     plan_.columns =
         files_.front().is_table() ? schema::declare_columns(spec_, files_, earlier_) : libsvm_columns();
     schema().shared = schema::share_ids(spec_, plan_.columns);
     if (earlier_ != nullptr) statistics::follow_columns(*earlier_, spec_, files_.front(), plan_.columns);
-    rows::MarkHints marks{.given = spec_.decimal};
-    if (earlier_ != nullptr) marks.usual = rows::marks_of_model(*earlier_).usual;
-    rows::choose_styles(files_, plan_.columns, marks);
-    if (files_.front().style.decimal == ',') schema().decimal = ',';
+    choose_training_styles(spec_, earlier_, files_, plan_.columns, schema());
+    measure_vectors();
+    schema().tasks.clear();
     for (const schema::Column& column : plan_.columns) {
-      if (column.role == schema::ColumnRole::kLabel) schema().label = column.name;
+      if (column.role == schema::ColumnRole::kLabel) schema().tasks.push_back({.label = column.name});
       if (column.role == schema::ColumnRole::kWeight) schema().weight = column.name;
       if (column.role == schema::ColumnRole::kGroup) schema().group = column.name;
+    }
+  }
+
+  // A column's first vector sets its width.
+  void measure_vectors() {
+    constexpr std::size_t kMostRows = std::size_t{1} << 17U;
+    for (schema::Column& column : plan_.columns) {
+      if (column.role != schema::ColumnRole::kVector) continue;
+      const rows::ReadPlan alone{{column}, plan_.rule, {}, spec_.skip_bad_rows};
+      for (const std::size_t rows : {std::size_t{1}, kMostRows}) {
+        if (column.length > 0) break;
+        for (const rows::ParsedChunk& chunk : rows::parse_first_rows(alone, files_, rows)) {
+          if (column.length == 0 && chunk.vector_width == 0 && chunk.survey.fault)
+            throw chunk.survey.fault->error(spec_.train);
+          if (column.length == 0) column.length = chunk.vector_width;
+        }
+      }
+      if (column.length > 0) continue;
+      throw bad_input(spec_.origin_of("data.vectors"),
+                      fmt::format("column {} has no vector in the first {} rows", quoted_text(column.name),
+                                  with_commas(kMostRows)),
+                      "name it in data.ignore instead");
+    }
+  }
+
+  void infer_tasks(bool keeps_kinds) {
+    for (std::size_t place = 0; place < schema().tasks.size(); ++place) {
+      schema::LabelSpec given(spec_, place);
+      if (keeps_kinds) given.task = schema().tasks[place].kind;
+      schema::infer_task(survey_.labels[place], given, {spec_.train.front()}, schema().tasks[place]);
     }
   }
 
@@ -176,6 +156,10 @@ class DatasetBuilder {
     refuse("data.columns", !spec_.columns.empty());
     refuse("data.bags", !spec_.bags.empty());
     refuse("data.bag_weights", !spec_.bag_weights.empty());
+    refuse("data.sequences", !spec_.sequences.empty());
+    refuse("data.vectors", !spec_.vectors.empty());
+    refuse("data.time", spec_.time.has_value());
+    refuse("data.label", spec_.label.size() > 1);
     refuse("data.weight", spec_.weight.has_value());
     refuse("data.keep_text", spec_.keep_text);
     refuse("tables.shared", !spec_.shared.empty());
@@ -216,7 +200,9 @@ class DatasetBuilder {
   // kept must now be skipped.
   bool judge_rows() {
     std::optional<RowError> fatal = survey_.fault;
-    std::optional<RowError> skippable = schema::stray_label(survey_.labels, spec_);
+    std::optional<RowError> skippable;
+    for (std::size_t place = 0; place < survey_.labels.size(); ++place)
+      keep_earlier(skippable, schema::stray_label(survey_.labels[place], {spec_, place}));
     manifest_.skipped_stray_labels = skippable.has_value();
     for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
       keep_earlier(fatal, survey_.columns[index].ambiguity(plan_.columns[index]));
@@ -230,7 +216,7 @@ class DatasetBuilder {
   // Rows are read with the roles that the head suggests, and again only if the whole says otherwise.
   void read_files() {
     if (earlier_ != nullptr) {
-      plan_.coder.emplace(*earlier_);
+      plan_.coders = schema::coders_of(*earlier_);
       survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
       return expect_rows(rows_, survey_, spec_.train);
     }
@@ -239,18 +225,16 @@ class DatasetBuilder {
     const bool guessed_wrong = infer_roles(survey_);
     const bool must_skip = judge_rows();
     expect_rows(rows_, survey_, spec_.train);
-    schema::infer_task(survey_.labels, spec_, {spec_.train.front()}, schema());
+    infer_tasks(false);
     if (!guessed_wrong && !must_skip) return;
 
     for (schema::Column& column : plan_.columns) column.is_open = false;
-    plan_.coder.emplace(schema());
+    plan_.coders = schema::coders_of(schema());
     rows_.clear();
     survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
     expect_rows(rows_, survey_, spec_.train);
     // Skipped rows may have taken a class with them.
-    DataSpec settled = spec_;
-    settled.task = schema().task;
-    schema::infer_task(survey_.labels, settled, {spec_.train.front()}, schema());
+    infer_tasks(true);
   }
 
   void note_columns() {
@@ -277,7 +261,7 @@ class DatasetBuilder {
   void fit(const rows::Partition& partition) {
     // With an earlier model, the fit only serves the reports.
     Schema fitted = schema();
-    if (earlier_ != nullptr) fitted = statistics::with_labels_of(*earlier_, std::move(fitted));
+    if (earlier_ != nullptr) fitted = statistics::with_labels_of(*earlier_, std::move(fitted), spec_);
     statistics::Statistics statistics =
         statistics::fit_schema(rows_, partition, plan_.columns, spec_, fitted);
     if (statistics.is_weightless) {
@@ -288,36 +272,32 @@ class DatasetBuilder {
     manifest_.columns = std::move(statistics.columns);
     manifest_.distinct_ids = statistics.distinct_ids;
     schema() = earlier_ != nullptr ? statistics::continued(*earlier_, fitted, spec_) : fitted;
-    if (!spec_.is_synthetic() && earlier_ == nullptr) check_classes();
+    if (spec_.is_synthetic() || earlier_ != nullptr) return;
+    for (std::size_t place = 0; place < schema().tasks.size(); ++place)
+      check_classes(schema().tasks[place], survey_.labels[place]);
   }
 
   // A class may lie wholly in the holdout.
-  void check_classes() {
-    const schema::LabelCoder coder(schema());
+  void check_classes(const LearningTask& task, const schema::LabelSurvey& labels) const {
+    const schema::LabelCoder coder(task);
     std::optional<QuotedCell> unseen;
-    for (const auto& [key, seen] : survey_.labels.values) {
-      if (schema().classes.empty()) return;
-      if (schema().classes[static_cast<std::size_t>(coder.code(key).value_or(0))].count == 0)
+    for (const auto& [key, seen] : labels.values) {
+      if (task.classes.empty()) return;
+      if (task.classes[static_cast<std::size_t>(coder.code(key).value_or(0))].count == 0)
         keep_earlier(unseen, {seen.first});
     }
     if (!unseen) return;
-    throw bad_input(unseen->place.origin(spec_.train),
-                    fmt::format("the label {} is only in the holdout, so training never sees it",
-                                quoted_text(unseen->text)),
-                    schema::remedy_for_class(
-                        schema(), spec_.split == Split::kTail ? "set data.split = \"random\""
-                                  : spec_.holdout > 0         ? "use a smaller data.holdout, or another seed"
-                                                              : "use a smaller data.valid, or another seed"));
+    throw bad_input(
+        unseen->place.origin(spec_.train),
+        fmt::format("the label {} is only in the holdout, so training never sees it",
+                    quoted_text(unseen->text)),
+        schema::remedy_for_class(task, spec_.split == Split::kTail ? "set data.split = \"random\""
+                                       : spec_.holdout > 0 ? "use a smaller data.holdout, or another seed"
+                                                           : "use a smaller data.valid, or another seed"));
   }
 
   Hash128 read_more(const std::vector<std::string>& paths, std::uint64_t first_file) {
-    const formats::FileLayout& first = files_.front();
-    rows::MarkHints marks{.given = spec_.decimal};
-    if (first.format == formats::kCsv) marks.usual = first.style;
-    Schema reading = schema();
-    if (spec_.edition == kFirstEdition) reading.dialect = dialect();
-    rows::InputFiles input = rows::input_for(reading, paths, Labels::kRequired, marks);
-    input.plan.skip_bad_rows = spec_.skip_bad_rows;
+    const rows::InputFiles input = held_out_input(spec_, schema(), files_.front(), paths);
     const Hash128 digest = read_with_schema(schema(), input, first_file, folder_, progress_, manifest_.notes);
     if (schema().refuses_misspelt_ids()) check_spelling(input);
     return digest;
@@ -349,6 +329,7 @@ class DatasetBuilder {
 
 CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const std::string& folder,
                             const ReadProgress& progress) {
+  if (spec.is_event_log()) return build_events(spec, earlier, folder, progress);
   if (!spec.has_context()) return DatasetBuilder(spec, earlier, folder, progress).build();
   CacheManifest manifest =
       spec.is_text() ? build_text(spec, folder, progress) : build_synthetic_sequences(spec, folder);
@@ -359,6 +340,7 @@ CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const s
 CacheManifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
                               const std::string& folder, const ReadProgress& progress) {
   if (schema.format == InputKind::kText) return build_text_for_model(schema, paths, folder, progress);
+  if (schema.events) return build_events_for_model(schema, paths, labels, folder, progress);
   CacheManifest manifest;
   manifest.train =
       read_with_schema(schema, rows::input_for(schema, paths, labels, rows::marks_of_model(schema)), 0,

@@ -118,13 +118,13 @@ std::optional<Hash128> finish_held_out(TextWriter& text, const DataSpec& spec, c
 
 CacheManifest build_text(const DataSpec& spec, const std::string& folder, const ReadProgress& progress) {
   expect_task(spec, TaskKind::kNextByte, "the task on text is to predict the next byte");
-  CacheManifest manifest{.schema = {.format = InputKind::kText,
-                                    .task = TaskKind::kNextByte,
-                                    .classes = numbered_classes(kByteValues),
-                                    .context = spec.context,
-                                    .dialect = {spec.dialect.encoding},
-                                    .rule = spec.rule()},
-                         .format = std::string(kPlainText)};
+  CacheManifest manifest{
+      .schema = {.format = InputKind::kText,
+                 .tasks = {{.kind = TaskKind::kNextByte, .classes = numbered_classes(kByteValues)}},
+                 .context = spec.context,
+                 .dialect = {spec.dialect.encoding},
+                 .rule = spec.rule()},
+      .format = std::string(kPlainText)};
   const auto read_all = [&](const TakeBytes& take) {
     if (!spec.is_synthetic())
       return read_files(manifest.schema, spec.train, 0, progress, manifest.notes, take);
@@ -134,7 +134,7 @@ CacheManifest build_text(const DataSpec& spec, const std::string& folder, const 
   TextWriter train(folder, spec.context);
   const TakeBytes keep = [&](std::string_view bytes) {
     train.add(bytes);
-    for (const unsigned char byte : bytes) ++manifest.schema.classes[byte].count;
+    for (const unsigned char byte : bytes) ++manifest.schema.task().classes[byte].count;
   };
   if (!spec.is_split()) {
     read_all(keep);
@@ -172,12 +172,11 @@ CacheManifest build_text_for_model(const Schema& schema, const std::vector<std::
 
 CacheManifest build_synthetic_sequences(const DataSpec& spec, const std::string& folder) {
   expect_task(spec, TaskKind::kMulticlass, "synthetic sequences are a multiclass task");
-  CacheManifest manifest{.schema = {.task = TaskKind::kMulticlass,
-                                    .label = "class",
-                                    .classes = numbered_classes(SequenceModel::kClasses),
-                                    .context = spec.context,
-                                    .vector_width = spec.vector_width,
-                                    .rule = spec.rule()}};
+  CacheManifest manifest{
+      .schema = {.tasks = {{TaskKind::kMulticlass, "class", numbered_classes(SequenceModel::kClasses)}},
+                 .context = spec.context,
+                 .vector_width = spec.vector_width,
+                 .rule = spec.rule()}};
   const std::size_t floats = manifest.schema.number_features();
   if (floats > kMostSequenceFloats) {
     throw bad_input(spec.origin_of("model.context"),
@@ -202,7 +201,7 @@ CacheManifest build_synthetic_sequences(const DataSpec& spec, const std::string&
   if (kept + tested < spec.samples) manifest.valid = write(kept, partition.count(rows::Part::kValid));
   if (tested > 0) manifest.test = write(spec.samples - tested, tested);
   for (std::uint64_t sample = 0; sample < kept; ++sample)
-    ++manifest.schema.classes[model.class_of(sample)].count;
+    ++manifest.schema.task().classes[model.class_of(sample)].count;
   return manifest;
 }
 

@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same files and settings would give other samples, or another manifest.
-constexpr std::uint64_t kCacheVersion = 5;
+constexpr std::uint64_t kCacheVersion = 6;
 constexpr std::uint64_t kHashedAtOnce = std::uint64_t{16} << 20U;
 
 std::optional<fs::path> variable(const char* name) {
@@ -135,7 +135,8 @@ bool is_cache_entry(const fs::directory_entry& entry) {
   if (kind == ".manifest")
     return start.substr(32).starts_with("\n{\"") && Hash128::from_hex(start.substr(0, 32));
   if (kind == ".texts") return start.starts_with("LKCATS");
-  return kind == ".samples" && (start.starts_with("LKSMPL") || start.starts_with("LKTEXT"));
+  return kind == ".samples" &&
+         (start.starts_with("LKSMPL") || start.starts_with("LKTEXT") || start.starts_with("LKHIST"));
 }
 
 std::uint64_t bytes_in(const fs::path& path) {

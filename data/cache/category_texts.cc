@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "base/storage/files.h"
+#include "data/files/appender.h"
 #include "data/rows/text_index.h"
 
 namespace lockstep::data::cache {
@@ -31,11 +32,6 @@ struct TextsFooter {
 };
 
 template <class T>
-std::string_view bytes_of(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-template <class T>
 T value_at(std::string_view bytes, std::size_t offset) {
   T value;
   std::memcpy(&value, bytes.data() + offset, sizeof value);
@@ -48,46 +44,10 @@ TextEntry entry_at(std::string_view content, std::uint64_t count, std::uint64_t 
                              content.size() - sizeof(TextsFooter) - (count - place) * sizeof(TextEntry));
 }
 
-// A nameless file that is appended to, and then read once.
-class Appender {
- public:
-  explicit Appender(files::File file) : file_(std::move(file)) {}
-
-  std::uint64_t size() const { return written_ + buffer_.size(); }
-  void add(std::string_view bytes) {
-    buffer_ += bytes;
-    if (buffer_.size() >= kBufferBytes) flushed();
-  }
-  files::File& flushed() {
-    file_.write(written_, buffer_.data(), buffer_.size());
-    written_ += buffer_.size();
-    buffer_.clear();
-    return file_;
-  }
-  // `take` gets what it left last time and more, and returns how much it took.
-  void read(const std::function<std::size_t(std::string_view)>& take) {
-    std::string bytes;
-    for (std::uint64_t offset = 0; offset < size(); offset += kBufferBytes) {
-      const std::size_t left = bytes.size();
-      bytes.resize(left + kBufferBytes);
-      bytes.resize(left + flushed().read(offset, bytes.data() + left, kBufferBytes));
-      bytes.erase(0, take(bytes));
-    }
-  }
-
- private:
-  static constexpr std::size_t kBufferBytes = std::size_t{1} << 17U;
-
-  files::File file_;
-  std::uint64_t written_ = 0;
-  std::string buffer_;
-};
-
 class TextsWriter {
  public:
-  TextsWriter(const std::string& folder, mode_t mode)
-      : file_(files::File::create_aside(folder, mode)), entries_(files::File::create_aside(folder)) {
-    file_.add(bytes_of(kTextsMagic));
+  TextsWriter(const std::string& folder, mode_t mode) : file_(folder, mode), entries_(folder) {
+    file_.add(files::bytes_of(kTextsMagic));
   }
 
   // Ids ascend.
@@ -97,27 +57,24 @@ class TextsWriter {
       column = columns_.emplace(named.column, file_.size()).first;
       file_.add(named.column);
     }
-    entries_.add(
-        bytes_of(TextEntry{id, file_.size(), column->second, static_cast<std::uint32_t>(named.text.size()),
-                           static_cast<std::uint32_t>(named.column.size())}));
+    entries_.add(files::bytes_of(TextEntry{id, file_.size(), column->second,
+                                           static_cast<std::uint32_t>(named.text.size()),
+                                           static_cast<std::uint32_t>(named.column.size())}));
     file_.add(named.text);
   }
 
   Hash128 seal() {
-    entries_.read([&](std::string_view bytes) {
-      file_.add(bytes);
-      return bytes.size();
-    });
-    file_.add(bytes_of(entries_.size() / sizeof(TextEntry)));
+    entries_.append_to(file_);
+    file_.add(files::bytes_of(entries_.size() / sizeof(TextEntry)));
     const Hash128 hash = file_.flushed().hash(0, file_.size());
-    file_.add(bytes_of(hash));
+    file_.add(files::bytes_of(hash));
     return hash;
   }
   files::File& file() { return file_.flushed(); }
 
  private:
-  Appender file_;
-  Appender entries_;
+  files::Appender file_;
+  files::Appender entries_;
   std::map<std::string, std::uint64_t, std::less<>> columns_;
 };
 
@@ -169,7 +126,8 @@ std::optional<values::CategoryText> CategoryTexts::find(std::uint64_t id) const 
   return first < size_ && id_at(first) == id ? std::optional(text_at(first)) : std::nullopt;
 }
 
-void save_category_texts(const std::vector<std::string>& sources, const std::string& path) {
+void save_category_texts(const std::vector<std::string>& sources, const std::string& path,
+                         const std::optional<std::string>& only) {
   struct Cursor {
     CategoryTexts texts;
     std::uint64_t place = 0;
@@ -185,7 +143,8 @@ void save_category_texts(const std::vector<std::string>& sources, const std::str
     if (cursors.empty()) break;
     const Cursor& least = *std::ranges::min_element(cursors, {}, &Cursor::id);
     const std::uint64_t id = least.id();
-    writer.add(id, least.texts.text_at(least.place));
+    const values::CategoryText named = least.texts.text_at(least.place);
+    if (!only || named.column == values::name_key(*only)) writer.add(id, named);
     for (Cursor& cursor : cursors) cursor.place += cursor.id() == id ? 1 : 0;
   }
   writer.seal();
@@ -200,22 +159,24 @@ std::string texts_path(const std::string& folder, const Hash128& digest) {
 // Ids are hashes, so their top bits cut them into ranges of about one size, each of which is sorted in
 // memory.
 Hash128 write_texts(const rows::Spill& rows, std::span<const schema::Column> columns,
-                    std::uint64_t distinct_ids, const std::string& folder) {
+                    std::uint64_t distinct_ids, const std::string& folder,
+                    const std::optional<std::string>& only) {
   const auto bits = std::min<unsigned>(std::bit_width(distinct_ids >> 18U), 8);
-  std::vector<Appender> ranges;
+  std::vector<files::Appender> ranges;
   ranges.reserve(std::size_t{1} << bits);
-  while (ranges.size() < std::size_t{1} << bits) ranges.emplace_back(files::File::create_aside(folder));
+  while (ranges.size() < std::size_t{1} << bits) ranges.emplace_back(folder);
   rows.visit(rows::Partition(), [&](std::span<const rows::RowBlock> blocks) {
     for (const rows::RowBlock& block : blocks) {
       rows::each_note(block.texts, [&](const rows::TextNote& note, std::string_view text) {
-        Appender& range = ranges[std::rotl(note.id, static_cast<int>(bits)) & (ranges.size() - 1)];
-        range.add(bytes_of(note));
+        if (only && columns[note.column].name != *only) return;
+        files::Appender& range = ranges[std::rotl(note.id, static_cast<int>(bits)) & (ranges.size() - 1)];
+        range.add(files::bytes_of(note));
         range.add(text);
       });
     }
   });
   TextsWriter writer(folder, S_IRUSR | S_IWUSR);
-  for (Appender& range : ranges) {
+  for (files::Appender& range : ranges) {
     std::map<std::uint64_t, std::pair<std::uint32_t, std::string>> sorted;
     range.read([&](std::string_view bytes) {
       return rows::each_note(bytes, [&](const rows::TextNote& note, std::string_view text) {

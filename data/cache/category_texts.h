@@ -31,15 +31,18 @@ class CategoryTexts {
   std::uint64_t size_ = 0;
 };
 
-// Writes all that the files `sources` hold as one such file, atomically.
-void save_category_texts(const std::vector<std::string>& sources, const std::string& path);
+// Writes all that the files `sources` hold as one such file, atomically. With `only`, just that column.
+void save_category_texts(const std::vector<std::string>& sources, const std::string& path,
+                         const std::optional<std::string>& only = {});
 
 // The cache's own such file, which is named by its digest.
 std::string texts_path(const std::string& folder, const Hash128& digest);
 
-// Writes the texts of all rows in bounded memory, and returns the file's digest.
+// Writes the texts of all rows in bounded memory, and returns the file's digest. With `only`, just those of
+// that column.
 Hash128 write_texts(const rows::Spill& rows, std::span<const schema::Column> columns,
-                    std::uint64_t distinct_ids, const std::string& folder);
+                    std::uint64_t distinct_ids, const std::string& folder,
+                    const std::optional<std::string>& only = {});
 bool texts_are_intact(const std::string& folder, const Hash128& digest);
 
 }  // namespace lockstep::data::cache

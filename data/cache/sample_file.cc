@@ -5,9 +5,11 @@
 #include <cstring>
 #include <limits>
 #include <mutex>
+#include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/storage/files.h"
+#include "data/cache/history_file.h"
 #include "data/cache/text_file.h"
 #include "data/sampling/sample_order.h"
 #include "data/schema/labels.h"
@@ -32,8 +34,8 @@ struct SampleHeader {
   std::uint64_t entries = 0;
   std::uint64_t categories = 0;
   std::uint64_t features = 0;
-  std::uint16_t labels = 0;  // 0 or 1; so are the next two, and `sparse`.
-  std::uint16_t weights = 0;
+  std::uint16_t labels = 0;
+  std::uint16_t weights = 0;  // 0 or 1; so are the next two.
   std::uint32_t groups = 0;
   std::uint32_t sparse = 0;  // libsvm's entries are one list.
   std::uint32_t bags = 0;
@@ -124,10 +126,20 @@ void scale_rows(const rows::RowBlock& block, const Schema& schema, std::size_t f
       flags[row * width] = static_cast<float>(static_cast<int>(std::isnan(values[row * columns])));
     ++flags;
   }
+  for (std::size_t row = 0; row < rows; ++row) {
+    float* to = flags + row * width;
+    const float* element = block.vectors.data() + (first + row) * (block.vectors.size() / block.size);
+    for (const VectorColumn& vector : schema.vectors) {
+      to = std::transform(element, element + vector.width, to,
+                          [&](float each) { return each * vector.factor; });
+      element += vector.width;
+    }
+    if (schema.time) statistics::time_features(*schema.time, block.times[first + row], to);
+  }
 }
 
 void encode(const rows::RowBlock& block, const Schema& schema, const SampleHeader& header,
-            const schema::LabelCoder& coder, rows::ByPart<Piece>& pieces) {
+            std::span<const schema::LabelCoder> coders, rows::ByPart<Piece>& pieces) {
   rows::ByPart<char*> ends;
   for (const rows::Part part : rows::kParts) {
     pieces[part].records.resize(static_cast<std::size_t>(std::ranges::count(block.parts, part)) *
@@ -155,8 +167,8 @@ void encode(const rows::RowBlock& block, const Schema& schema, const SampleHeade
     }
     put(to, block.ids.data() + row * header.categories, header.categories);
     put(to, features.data() + row % kRowsAtOnce * header.features, header.features);
-    if (header.labels != 0) {
-      const std::optional<float> code = coder.code(block.labels[row]);
+    for (std::size_t task = 0; task < header.labels; ++task) {
+      const std::optional<float> code = coders[task].code(block.labels[row * header.labels + task]);
       require(code.has_value(), "every label that was kept has a class");
       const float label = code.value_or(0);
       put(to, &label, 1);
@@ -274,7 +286,7 @@ class MappedSamples final : public Samples {
       const std::byte* from = record(numbers[row]);
       copy(from + offsets_.ids, batch.ids, row * header_.categories, header_.categories);
       copy(from + offsets_.features, batch.numbers, row * header_.features, header_.features);
-      if (header_.labels != 0) copy(from + offsets_.label, batch.labels, row, 1);
+      copy(from + offsets_.label, batch.labels, row * header_.labels, header_.labels);
       if (header_.weights != 0) copy(from + offsets_.weight, batch.weights, row, 1);
       if (header_.groups != 0) copy(from + offsets_.group, batch.groups, row, 1);
     }
@@ -357,7 +369,7 @@ rows::ByPart<std::optional<Hash128>> write_samples(rows::Spill& rows, const rows
                                                    const Schema& schema,
                                                    std::span<const schema::Column> columns,
                                                    const std::string& folder) {
-  const schema::LabelCoder coder(schema);
+  const std::vector<schema::LabelCoder> coders = schema::coders_of(schema);
   const SampleHeader shape = header_for(schema, columns, 0);
   rows::ByPart<std::unique_ptr<SampleWriter>> writers;
   for (const rows::Part part : rows::kParts) {
@@ -379,7 +391,7 @@ rows::ByPart<std::optional<Hash128>> write_samples(rows::Spill& rows, const rows
     encoded.resize(blocks.size());
     parallel_for(blocks.size() + 1, [&](std::size_t task) {
       if (task == 0) return write_waiting();
-      encode(blocks[task - 1], schema, shape, coder, encoded[task - 1]);
+      encode(blocks[task - 1], schema, shape, coders, encoded[task - 1]);
     });
     std::swap(encoded, waiting);
   });
@@ -430,7 +442,8 @@ bool samples_are_intact(const std::string& folder, const Hash128& digest) {
     const files::File file = files::File::open(sample_path(folder, digest));
     SampleHeader header;
     file.read(0, &header, sizeof header);
-    if (!is_sound(header, file.size())) return is_intact_text(file, digest);
+    if (!is_sound(header, file.size()))
+      return is_intact_text(file, digest) || is_intact_history(file, digest);
     const Offsets offsets(header);
     return digest == digest_of(header, file.hash(sizeof header, offsets.entries - sizeof header),
                                file.hash(offsets.entries, offsets.file_size - offsets.entries));
@@ -441,8 +454,15 @@ bool samples_are_intact(const std::string& folder, const Hash128& digest) {
 
 }  // namespace lockstep::data::cache
 
+lockstep::Batch lockstep::read_run(const Samples& samples, std::uint64_t first, std::uint64_t count) {
+  std::vector<std::uint64_t> numbers(std::min(count, samples.size() - first));
+  std::iota(numbers.begin(), numbers.end(), first);
+  return samples.read(numbers);
+}
+
 std::shared_ptr<const lockstep::Samples> lockstep::open_samples(const std::string& locator) {
   const Bytes content = lockstep::storage::real_files().map(locator);
   if (auto text = data::cache::open_text(locator, content)) return text;
+  if (auto histories = data::cache::open_histories(locator, content)) return histories;
   return std::make_shared<data::cache::MappedSamples>(locator, content);
 }

@@ -47,10 +47,11 @@ DropKnownIds ids_known_in(const Samples& samples, std::uint64_t most_rows) {
   };
 }
 
-IdSample::IdSample(const Schema& schema)
-    : rule_(schema.rule, schema.missing), categories_(schema.categories.size()) {
-  for (const schema::Column& column : schema::id_columns(schema))
+IdSample::IdSample(const Schema& schema) : rule_(schema.rule, schema.missing) {
+  for (const schema::Column& column : schema::id_columns(schema)) {
     columns_.push_back({column.name, values::column_seed(column.hashed_as(), schema.rule)});
+    categories_ += column.role == schema::ColumnRole::kCategory ? 1 : 0;
+  }
 }
 
 IdSample::IdSample(const Schema& schema, rows::ReadPlan plan, std::span<const formats::FileLayout> files)
@@ -66,8 +67,9 @@ void IdSample::add(const rows::ParsedChunk& chunk, const std::string& path) {
   std::unordered_map<std::uint64_t, rows::NotedText> texts;
   for (const rows::NotedText& noted : chunk.texts.in(rows)) texts.emplace(noted.id, noted);
   const auto add_id = [&](IdColumn& column, std::uint64_t id) {
-    const rows::NotedText& noted = texts.at(id);
-    if (noted.text.empty()) return;
+    const auto found = texts.find(id);  // The bucket of a number or a time has none.
+    if (found == texts.end() || found->second.text.empty()) return;
+    const rows::NotedText& noted = found->second;
     ++column.count;
     Seen& seen = column.ids[id];
     if (seen.count++ == 0) seen = {std::string(noted.text), {path, noted.line}, 1};

@@ -53,7 +53,7 @@ class IdSample {
   std::vector<Guess> guesses_for(const IdColumn& column, const IdColumn* trained) const;
 
   schema::ValueRule rule_;
-  std::size_t categories_;
+  std::size_t categories_ = 0;
   std::vector<IdColumn> columns_;
 };
 

@@ -37,7 +37,7 @@ std::string module_path() {
 const ArrowModule& arrow_module() {
   static const ArrowModule* const kModule = [] {
     void* const library = dlopen(module_path().c_str(), RTLD_LAZY | RTLD_LOCAL);
-    const void* const entry = library == nullptr ? nullptr : dlsym(library, "lockstep_parquet_3");
+    const void* const entry = library == nullptr ? nullptr : dlsym(library, "lockstep_parquet_4");
     if (entry != nullptr) return static_cast<const ArrowModule*>(entry);
     throw failure(std::string("the module for Parquet cannot be loaded: ") + dlerror(),
                   "install Lockstep again, or set LOCKSTEP_PARQUET_MODULE to its lockstep-parquet.so");
@@ -58,14 +58,14 @@ std::string printable_cause(const std::exception& cause) {
 // Gives the module's exceptions the file's name.
 class NamedWriter final : public ParquetWriter {
  public:
-  NamedWriter(std::string path, std::size_t dim, bool with_texts) : path_(std::move(path)) {
+  NamedWriter(std::string path, const ParquetWriter::Columns& columns) : path_(std::move(path)) {
     const ArrowModule& module = arrow_module();
-    attempt([&] { writer_ = module.create(path_, dim, with_texts); });
+    attempt([&] { writer_ = module.create(path_, columns); });
   }
 
-  void add(std::span<const std::uint64_t> ids, std::span<const float> rows,
-           std::span<const std::optional<values::CategoryText>> texts) override {
-    attempt([&] { writer_->add(ids, rows, texts); });
+  void add(std::span<const std::uint64_t> ids, std::span<const Text> texts,
+           std::span<const float> vectors) override {
+    attempt([&] { writer_->add(ids, texts, vectors); });
   }
   void finish() override {
     attempt([&] { writer_->finish(); });
@@ -163,9 +163,9 @@ std::unique_ptr<ChunkSource> open_with_arrow(const FileLayout& layout,
   return std::make_unique<ArrowChunks>(layout, positions, rule);
 }
 
-std::unique_ptr<ParquetWriter> ParquetWriter::create(const std::string& path, std::size_t dim,
-                                                     bool with_texts) {
-  return std::make_unique<NamedWriter>(path, dim, with_texts);
+std::unique_ptr<ParquetWriter> ParquetWriter::create(const std::string& path,
+                                                     const ParquetWriter::Columns& columns) {
+  return std::make_unique<NamedWriter>(path, columns);
 }
 
 }  // namespace lockstep::data::formats

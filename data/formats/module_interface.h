@@ -32,11 +32,11 @@ enum class Int96 : std::uint8_t { kMicroseconds, kWrappedNanoseconds };
 
 struct ArrowModule {
   std::unique_ptr<BatchReader> (*open)(std::string_view format, const std::string& path, Int96 times);
-  std::unique_ptr<ParquetWriter> (*create)(const std::string& path, std::size_t dim, bool with_texts);
+  std::unique_ptr<ParquetWriter> (*create)(const std::string& path, const ParquetWriter::Columns& columns);
 };
 
 }  // namespace lockstep::data::formats
 
 // Its number rises with any change to the types above.
 extern "C" __attribute__((visibility("default")))
-const lockstep::data::formats::ArrowModule lockstep_parquet_3;
+const lockstep::data::formats::ArrowModule lockstep_parquet_4;

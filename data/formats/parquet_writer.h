@@ -5,21 +5,29 @@
 #include <optional>
 #include <span>
 #include <string>
-
-#include "data/values/category_text.h"
+#include <string_view>
+#include <vector>
 
 namespace lockstep::data::formats {
 
-// Writes a table's rows as Parquet, in bounded memory. Its columns are `id` (uint64), then with texts
-// `column` and `text` (strings, null where unknown), then `row` (a list of floats).
+// Writes vectors of floats as Parquet, in bounded memory.
 class ParquetWriter {
  public:
-  static std::unique_ptr<ParquetWriter> create(const std::string& path, std::size_t dim, bool with_texts);
+  // In the file's order.
+  struct Columns {
+    bool has_ids = false;            // As `id`, of uint64.
+    std::vector<std::string> texts;  // Strings, which may be null.
+    std::string vector;              // A list of floats.
+    std::size_t dim = 0;
+  };
+  using Text = std::optional<std::string_view>;
+
+  static std::unique_ptr<ParquetWriter> create(const std::string& path, const Columns& columns);
   virtual ~ParquetWriter() = default;
 
-  // `rows` is [ids, dim]. `texts` is [ids], or empty without texts.
-  virtual void add(std::span<const std::uint64_t> ids, std::span<const float> rows,
-                   std::span<const std::optional<data::values::CategoryText>> texts) = 0;
+  // `texts` is [rows, their columns], and `vectors` is [rows, dim].
+  virtual void add(std::span<const std::uint64_t> ids, std::span<const Text> texts,
+                   std::span<const float> vectors) = 0;
   // Until then the file is not valid.
   virtual void finish() = 0;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -14,6 +15,7 @@
 #include "data/files/encoding.h"
 #include "data/files/part_files.h"
 #include "data/rows/packing.h"
+#include "data/schema/labels.h"
 #include "data/statistics/earlier_schema.h"
 
 namespace lockstep::data::loading {
@@ -29,7 +31,8 @@ std::string settings_of(const DataSpec& spec, const Schema* earlier) {
       spec.categories, spec.ignore, spec.scale, spec.missing, spec.columns, spec.weight, spec.group,
       spec.bags, spec.bag_weights, spec.keep_text, spec.shared, spec.skip_bad_rows, spec.synthetic,
       spec.samples, spec.task, uses_seed ? spec.seed : 0, spec.context, spec.vector_width, spec.valid.slice,
-      spec.edition, earlier != nullptr ? earlier->to_json() : "");
+      spec.sequences, spec.sides, spec.vectors, spec.time, spec.event_user, spec.event_item, spec.tasks,
+      spec.in_windows, spec.edition, earlier != nullptr ? earlier->to_json() : "");
 }
 
 // The cache knows files by their content, which lacks these.
@@ -37,6 +40,54 @@ std::string keys_of(const std::vector<std::string>& paths) {
   std::string keys;
   for (const std::string& path : paths) keys += data::rows::packed(data::files::folder_keys(path));
   return keys;
+}
+
+void check_tasks(const DataSpec& spec) {
+  constexpr std::size_t kMostTasks = 256;
+  std::set<std::string> labels;
+  for (const std::string& label : spec.label) {
+    if (!labels.insert(values::name_key(label)).second)
+      throw bad_input(spec.origin_of("data.label"),
+                      fmt::format("data.label names {} twice", quoted_text(label)));
+  }
+  if (labels.size() > kMostTasks)
+    throw bad_input(spec.origin_of("data.label"),
+                    fmt::format("data.label may name at most {} columns", kMostTasks));
+  for (const TaskSpec& task : spec.tasks) {
+    if (labels.contains(values::name_key(task.name))) continue;
+    throw bad_input(spec.origin_of("model.tasks." + task.name),
+                    fmt::format("model.tasks names {}, which data.label does not", quoted_text(task.name)),
+                    suggest(task.name, spec.label));
+  }
+  for (std::size_t place = 0; place < std::max<std::size_t>(labels.size(), 1); ++place) {
+    const schema::LabelSpec task(spec, place);
+    if (task.task == TaskKind::kNextItem && !spec.is_event_log())
+      throw bad_input(spec.origin_of(task.task_key), task.task_key + " = \"next_item\" needs data.events");
+    if (task.task == TaskKind::kNextByte && !spec.is_text())
+      throw bad_input(spec.origin_of(task.task_key), task.task_key + " = \"next_byte\" needs text");
+  }
+}
+
+void check_events(const DataSpec& spec) {
+  if (!spec.event_user || !spec.event_item) {
+    throw bad_input(spec.origin_of(spec.event_user ? "data.events.user" : "data.events.item"),
+                    "data.events needs both a user and an item",
+                    R"(write events = { user = "COLUMN", item = "COLUMN" })");
+  }
+  for (const auto& [key, is_set] :
+       {std::pair("data.label", !spec.label.empty()),
+        {"data.positive", !spec.positive.empty()},
+        {"data.weight", spec.weight.has_value()},
+        {"data.group", spec.group.has_value()},
+        {"data.bags", !spec.bags.empty()},
+        {"data.sequences", !spec.sequences.empty()},
+        {"data.vectors", !spec.vectors.empty()},
+        {"tables.shared", !spec.shared.empty()},
+        {"model.task", spec.task.value_or(TaskKind::kNextItem) != TaskKind::kNextItem}}) {
+    if (is_set)
+      throw bad_input(spec.origin_of(key), fmt::format("{} does not apply to a log of events", key),
+                      "remove it, or data.events");
+  }
 }
 
 void check(const DataSpec& spec) {
@@ -62,7 +113,14 @@ void check(const DataSpec& spec) {
   expect(has_texts(spec.bag_weights), "data.bag_weights",
          "needs the text before an item's weight, such as \":\"");
   check_dialect(spec);
-  expect(spec.is_text() || spec.task != TaskKind::kNextByte, "model.task", "= \"next_byte\" needs text");
+  expect(has_texts(spec.sequences), "data.sequences",
+         "needs the text between a sequence's items, such as \"|\"");
+  expect(spec.split != Split::kTime || spec.time, "data.split", "= \"time\" needs a column in data.time");
+  expect(spec.split != Split::kLast || spec.is_event_log(), "data.split", "= \"last\" needs data.events");
+  expect(spec.split != Split::kLast || !spec.is_split(), "data.split",
+         "= \"last\" takes the place of data.holdout, and of a fraction in data.valid");
+  check_tasks(spec);
+  if (spec.is_event_log()) check_events(spec);
 }
 
 DataSpec with_defaults(DataSpec spec) {
@@ -70,7 +128,7 @@ DataSpec with_defaults(DataSpec spec) {
   constexpr std::uint64_t kVectorWidth = 256;
   const bool has_vectors = spec.synthetic == Synthetic::kSequences;
   if (spec.is_synthetic() && spec.samples == 0) spec.samples = default_samples(spec.synthetic);
-  if (spec.has_context() && spec.context == 0) spec.context = kContext;
+  if ((spec.has_context() || spec.has_sequences()) && spec.context == 0) spec.context = kContext;
   if (has_vectors && spec.vector_width == 0) spec.vector_width = kVectorWidth;
   return spec;
 }
@@ -82,24 +140,37 @@ Hash128 digest_of(const data::cache::CacheManifest& manifest) {
     text += data::rows::packed(number.shift, number.factor);
   for (const auto& [id, rule] : manifest.schema.scaled_indices)
     text += data::rows::packed(rule.shift, rule.factor);
-  if (manifest.schema.centres_labels) text += data::rows::packed(manifest.schema.label_mean);
-  for (const LabelClass& label : manifest.schema.classes) text += data::rows::packed(lower(label.name));
+  for (const LearningTask& task : manifest.schema.tasks) {
+    if (task.is_centred) text += data::rows::packed(task.mean);
+    for (const LabelClass& label : task.classes) text += data::rows::packed(lower(label.name));
+  }
   return hash128(text.data(), text.size());
 }
 
 // The separator and the decimal mark are left as they were, because each file may have its own.
 void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) {
   const Schema& schema = manifest.schema;
+  const DataSpec as_given = spec;
   // Naming the positives, or a multiclass task, would turn the skipped labels into classes.
   const bool keep_open = manifest.skipped_stray_labels;
-  if (!keep_open || schema.task != TaskKind::kMulticlass) spec.task = schema.task;
+  const bool has_one_task = schema.tasks.size() == 1;
+  if (has_one_task && (!keep_open || schema.task().kind != TaskKind::kMulticlass))
+    spec.task = schema.task().kind;
+  if (!has_one_task && !keep_open) {
+    spec.tasks.clear();
+    for (const LearningTask& task : schema.tasks) {
+      const std::vector<std::string> given = schema::LabelSpec(as_given, spec.tasks.size()).positive;
+      spec.tasks.push_back({task.label, task.kind, task.weight, given.empty() ? task.positive : given});
+    }
+  }
   if (!manifest.valid) spec.valid.slice.reset();
   if (spec.is_synthetic()) return;
-  if (!keep_open && spec.positive.empty()) spec.positive = schema.positive;
+  if (has_one_task && !keep_open && spec.positive.empty()) spec.positive = schema.task().positive;
   spec.format = manifest.format;
   if (schema.format == InputKind::kLibsvm) spec.scale = {{"*", schema.entry_scaling}};
-  if (schema.format != InputKind::kTable) return;
-  spec.label = schema.label;
+  if (schema.format != InputKind::kTable || schema.events) return;
+  spec.label.resize(schema.tasks.size());
+  std::ranges::transform(schema.tasks, spec.label.begin(), &LearningTask::label);
   spec.categories = schema.categories;
   spec.numbers.clear();
   spec.scale.clear();
@@ -107,12 +178,18 @@ void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) 
   spec.bags.clear();
   spec.bag_weights.clear();
   for (const BagColumn& bag : schema.bags) {
-    spec.bags.emplace_back(bag.name, bag.divider);
+    if (bag.items == ItemKind::kNumbers) spec.numbers.push_back(bag.name);
+    if (bag.sequence.empty()) spec.bags.emplace_back(bag.name, bag.divider);
     if (!bag.weight_divider.empty()) spec.bag_weights.emplace_back(bag.name, bag.weight_divider);
   }
   for (const NumberColumn& number : schema.numbers) {
     spec.numbers.push_back(number.name);
     spec.scale.emplace_back(number.name, number.scaling);
+  }
+  spec.vectors.clear();
+  for (const VectorColumn& vector : schema.vectors) {
+    spec.vectors.push_back(vector.name);
+    if (vector.factor == 1) spec.scale.emplace_back(vector.name, Scaling::kNone);
   }
   for (const ColumnReport& column : manifest.columns) {
     if (column.role == "ignored") spec.ignore.push_back(column.name);
@@ -145,6 +222,18 @@ Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& pr
     dataset.warnings.push_back(note.place.origin(paths).text() + ": " + note.text);
   }
   return dataset;
+}
+
+data::cache::CacheManifest cached_for_model(const Schema& schema, const std::vector<std::string>& paths,
+                                            Labels labels, const std::string& folder,
+                                            const ReadProgress& progress) {
+  const std::vector<std::string> files = data::files::distinct_files(data::files::files_to_read(paths));
+  data::cache::CacheManifest manifest = data::cache::cached(
+      folder, data::rows::packed(schema.to_json(), labels, keys_of(files)), files,
+      [&] { return data::cache::build_for_model(schema, files, labels, folder, progress); });
+  for (const data::FileWarning& note : manifest.notes)
+    log_line("warning: " + note.place.origin(files).text() + ": " + note.text);
+  return manifest;
 }
 
 }  // namespace
@@ -181,14 +270,20 @@ Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const Rea
 
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress) {
-  const std::vector<std::string> files = data::files::distinct_files(data::files::files_to_read(paths));
   const std::string folder = data::cache::cache_folder();
-  const data::cache::CacheManifest manifest = data::cache::cached(
-      folder, data::rows::packed(schema.to_json(), labels, keys_of(files)), files,
-      [&] { return data::cache::build_for_model(schema, files, labels, folder, progress); });
-  for (const data::FileWarning& note : manifest.notes)
-    log_line("warning: " + note.place.origin(files).text() + ": " + note.text);
-  return data::cache::open_in_use(folder, manifest.train);
+  return data::cache::open_in_use(folder, cached_for_model(schema, paths, labels, folder, progress).train);
+}
+
+UserHistories load_histories(const Schema& schema, const std::vector<std::string>& paths,
+                             const ReadProgress& progress) {
+  const std::string folder = data::cache::cache_folder();
+  const data::cache::CacheManifest manifest =
+      cached_for_model(schema, paths, Labels::kIgnored, folder, progress);
+  return {data::cache::open_in_use(folder, manifest.train),
+          [texts = data::cache::CategoryTexts(
+               data::cache::texts_path(folder, manifest.texts.value_or(Hash128{})))](std::uint64_t user) {
+            return std::string(texts.find(user).value_or(values::CategoryText()).text);
+          }};
 }
 
 }  // namespace lockstep::data::loading

@@ -20,4 +20,13 @@ Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const Rea
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress = {});
 
+// A sample for each user of an event log, with all their events.
+struct UserHistories {
+  std::shared_ptr<const Samples> samples;
+  std::function<std::string(std::uint64_t user)> text_of;
+};
+
+UserHistories load_histories(const Schema& schema, const std::vector<std::string>& paths,
+                             const ReadProgress& progress = {});
+
 }  // namespace lockstep::data::loading

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "data/cache/histories.h"
 #include "data/cache/sample_file.h"
 #include "data/files/part_files.h"
 #include "data/formats/chunks.h"
@@ -121,6 +122,35 @@ std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<
   for (std::size_t at = 0; at < names.size(); ++at)
     table.columns.push_back(std::make_shared<StridedTexts>(cells, at, names.size()));
   return samples_of_columns(schema, table);
+}
+
+UserHistories histories_of_columns(const Schema& schema, const TypedTable& table) {
+  const data::rows::ParsedChunk parsed = parse_table(schema, table, table.rows, true);
+  data::cache::EventGrouper events(schema, "");
+  events.add(parsed.rows, data::schema::model_columns(schema, false));
+  constexpr auto kNone = data::cache::HistoryWriter::Targets::kNone;
+  data::cache::HistoryWriter writer(schema, kNone, "");
+  data::cache::write_whole_histories(events, {kTableInMemory}, kNone, writer);
+  std::unordered_map<std::uint64_t, std::string> texts;
+  for (const data::rows::NotedText& noted : parsed.texts.in(parsed.rows)) texts.emplace(noted.id, noted.text);
+  return {writer.in_memory(), [texts = std::move(texts)](std::uint64_t user) { return texts.at(user); }};
+}
+
+Schema schema_of_items(const Schema& schema, const std::vector<std::string>& paths) {
+  const std::string& item = schema.bags.at(0).name;
+  Schema items{.categories = {item},
+               .missing = schema.missing,
+               .dialect = schema.dialect,
+               .allows_unseen = schema.allows_unseen,
+               .rule = schema.rule};
+  if (paths.empty()) return items;
+  const data::formats::FileLayout first =
+      data::rows::detect_layouts({data::files::files_to_read(paths).at(0)},
+                                 {.dialect = schema.dialect, .expected = {item}})
+          .front();
+  if (std::ranges::count(first.names, data::values::name_key(item), data::values::name_key) == 0)
+    items.columns = first.own_columns() == 1 ? items.categories : schema.columns;
+  return items;
 }
 
 void refuse_misspelt_ids(const Schema& schema, const std::vector<std::string>& paths,

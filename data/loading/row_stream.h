@@ -10,6 +10,7 @@
 
 #include "data/checks/id_sample.h"
 #include "data/dataset.h"
+#include "data/loading/load.h"
 #include "data/values/value.h"
 
 namespace lockstep::data::loading {
@@ -40,6 +41,12 @@ std::shared_ptr<const Samples> samples_of_columns(const Schema& schema, const Ty
 // The same for texts, [rows, names].
 std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<const std::string> names,
                                                 std::span<const std::string_view> cells);
+
+UserHistories histories_of_columns(const Schema& schema, const TypedTable& table);
+
+// A schema with which stream_rows() reads only the items of an event log's model. The files have that column,
+// or are one item to a line.
+Schema schema_of_items(const Schema& schema, const std::vector<std::string>& paths);
 
 // These throw if the first rows have a column of ids that the model knows in another spelling.
 void refuse_misspelt_ids(const Schema& schema, const std::vector<std::string>& paths,

@@ -119,7 +119,9 @@ bool mark_codes(ReadPlan& plan, std::span<const formats::FileLayout> files) {
   std::vector<schema::LabelKey> labels;
   std::vector<double> numbers;
   for (const ParsedChunk& chunk : parse_first_rows(trial, files, rows)) {
-    labels.insert(labels.end(), chunk.rows.labels.begin(), chunk.rows.labels.end());
+    // The first task stands for all.
+    for (std::size_t row = 0; row < chunk.rows.size; ++row)
+      labels.push_back(chunk.rows.labels[row * chunk.survey.labels.size()]);
     numbers.insert(numbers.end(), chunk.rows.numbers.begin(), chunk.rows.numbers.end());
   }
   labels.resize(std::min(rows, labels.size()));

@@ -130,14 +130,14 @@ InputFiles input_for(const Schema& schema, const std::vector<std::string>& paths
   }
   const bool with_label = labels == Labels::kRequired;
   InputFiles input{{schema::model_columns(schema, with_label), schema::ValueRule(schema.rule, schema.missing),
-                    schema::LabelCoder(schema)},
+                    schema::coders_of(schema)},
                    {},
                    paths};
   std::vector<schema::Column>& columns = input.plan.columns;
   formats::LayoutHints hints{.dialect = dialect_under(schema.rule, schema.dialect),
                              .columns = schema.columns};
   if (schema.format == InputKind::kLibsvm) hints.format = plainest_format(schema);
-  if (!with_label) hints.optional_column = schema.label;
+  if (!with_label && !schema.events) hints.optional_column = schema.task().label;
   for (const schema::Column& column : columns) hints.expected.push_back(column.name);
   input.files = detect_layouts(paths, hints);
   expect_format(input.files, schema);

@@ -11,13 +11,11 @@
 #include "base/text.h"
 #include "data/formats/json_lines.h"
 #include "data/formats/libsvm.h"
-#include "data/values/bag_items.h"
 #include "data/values/spelling.h"
 
 namespace lockstep::data::rows {
 namespace {
 
-constexpr const char* kMendOrSkip = "mend the row, or set data.bad_rows = \"skip\"";
 constexpr std::size_t kRunCells = 1280;  // They stay in the first cache.
 
 class SameInEveryRow final : public values::TypedColumn {
@@ -34,7 +32,8 @@ class SameInEveryRow final : public values::TypedColumn {
 void Survey::merge(const Survey& later) {
   columns.resize(later.columns.size());
   for (std::size_t index = 0; index < columns.size(); ++index) columns[index].merge(later.columns[index]);
-  labels.merge(later.labels);
+  labels.resize(std::max(labels.size(), later.labels.size()));
+  for (std::size_t task = 0; task < later.labels.size(); ++task) labels[task].merge(later.labels[task]);
   skipped += later.skipped;
   keep_earlier(first_skipped, later.first_skipped);
   keep_earlier(fault, later.fault);
@@ -46,8 +45,6 @@ RowParser::RowParser(const ReadPlan& plan, const formats::FileLayout& layout, st
       file_(file),
       numbers_(count_of(schema::ColumnRole::kNumber)),
       categories_(count_of(schema::ColumnRole::kCategory)) {
-  const auto label = std::ranges::find(plan.columns, schema::ColumnRole::kLabel, &schema::Column::role);
-  if (label != plan.columns.end()) label_ = &*label;
   const auto positions = layout.is_table() ? schema::find_columns(plan.columns, layout)
                                            : std::vector<std::optional<std::size_t>>(plan.columns.size(), 0);
   std::map<schema::ColumnRole, std::size_t> slots;
@@ -56,8 +53,11 @@ RowParser::RowParser(const ReadPlan& plan, const formats::FileLayout& layout, st
     const std::optional<std::size_t> position = positions[index];
     if (!position) continue;
     positions_.push_back(*position);
-    if (&column == label_) {
-      label_position_ = *position;
+    is_event_log_ = is_event_log_ || (column.is_required && column.role == schema::ColumnRole::kCategory);
+    if (column.role == schema::ColumnRole::kBag) bags_.push_back(&column);
+    if (column.role == schema::ColumnRole::kVector) vector_elements_ += column.length;
+    if (column.role == schema::ColumnRole::kLabel) {
+      labels_.emplace_back(column, *position, plan.rule, layout.style);
     } else {
       const Feature feature{{column, *position, plan.rule, layout.style}, index, slots[column.role]++};
       const bool is_plain =
@@ -66,6 +66,7 @@ RowParser::RowParser(const ReadPlan& plan, const formats::FileLayout& layout, st
       if (!is_plain && column.role != schema::ColumnRole::kIgnored) extras_.push_back(feature);
     }
   }
+  if (std::ranges::all_of(bags_, &std::string::empty, &schema::Column::sequence)) bags_.clear();
   folder_keys_.resize(layout.own_columns());
   for (const std::string& value : layout.folder_values)
     folder_keys_.push_back(std::make_shared<SameInEveryRow>(value));
@@ -80,6 +81,7 @@ std::size_t RowParser::count_of(schema::ColumnRole role) const {
 ParsedChunk RowParser::parse(formats::Chunk& chunk, TextCounts* counts) const {
   ParsedChunk out;
   out.survey.columns.resize(plan_.columns.size());
+  out.survey.labels.resize(labels_.size());
   std::vector<schema::ColumnSurvey>& columns = out.survey.columns;
   const std::size_t shared = counts == nullptr ? 0 : columns.size();
   for (std::size_t index = 0; index < shared; ++index) columns[index].expect_texts((*counts)[index]);
@@ -110,24 +112,27 @@ QuotedCell RowParser::sighting(const values::CellValue& cell, Place place) const
   return {place, std::string(plan_.rule.text(cell, room))};
 }
 
-std::optional<RowError> RowParser::read_label(const values::CellValue& cell, Place place,
+std::optional<RowError> RowParser::read_label(std::size_t task, const values::CellValue& cell, Place place,
                                               schema::LabelKey& key) const {
-  if (label_ == nullptr) return std::nullopt;
   const values::Number number = plan_.rule.number(cell, layout_.style);
   std::string room;
   const bool is_missing = !number.is_finite() && plan_.rule.category(cell, room).empty();
   const std::string_view text = number.is_finite() ? "" : plan_.rule.text(cell, room);
   if (is_missing && !plan_.rule.missing().has_for_numbers(text)) {  // "None" may well be a class.
+    key = schema::kMissingLabel;
+    if (labels_.size() > 1) return std::nullopt;
     return RowError{
         place,
         text.empty() ? "the label is empty" : fmt::format("the label {} means no value", quoted_text(text)),
         kMendOrSkip};
   }
   if (number.kind == values::Number::Kind::kInfinite || number.kind == values::Number::Kind::kUnclear)
-    return schema::number_fault(*label_, sighting(cell, place));
+    return schema::number_fault(labels_[task].column(), sighting(cell, place));
   key = schema::label_key(number, text);
-  if (plan_.coder && !plan_.coder->code(key)) return plan_.coder->unknown(sighting(cell, place));
-  return std::nullopt;
+  if (plan_.coders.empty() || plan_.coders[task].code(key)) return std::nullopt;
+  RowError fault = plan_.coders[task].unknown(sighting(cell, place));
+  if (labels_.size() > 1) fault.cause += ", in column " + quoted_text(labels_[task].column().name);
+  return fault;
 }
 
 // Returns false if the column's role is settled, and a cell does not fit it.
@@ -153,91 +158,10 @@ bool RowParser::add_feature(const Feature& feature, const schema::RowRun& run, P
   return true;
 }
 
-std::optional<RowError> RowParser::add_bag(const Feature& feature, const values::CellValue& cell, Place place,
-                                           ParsedChunk& out) const {
-  const schema::Column& column = feature.reader.column();
-  values::BagItems items(cell, column.divider, plan_.rule.version());
-  std::string weighted_room;
-  std::string room;
-  while (std::optional<values::CellValue> item = items.next()) {
-    values::Number weight{values::Number::Kind::kFinite, 1};
-    const std::string_view text = column.weight_divider.empty() ? "" : plan_.rule.text(*item, weighted_room);
-    if (const std::size_t at = text.rfind(column.weight_divider);
-        !text.empty() && at != std::string_view::npos) {
-      weight = values::read_plain_number(values::trim_cell(text.substr(at + column.weight_divider.size())),
-                                         layout_.style.decimal);
-      item = text.substr(0, at);
-    }
-    if (!weight.is_finite()) {
-      return RowError{place,
-                      fmt::format("the weight of {} in column {} is not a finite number", quoted_text(text),
-                                  quoted_text(column.name)),
-                      kMendOrSkip};
-    }
-    const std::string_view category = plan_.rule.category(*item, room);
-    if (category.empty()) continue;
-    if (plan_.rule.is_rounded_id(*item)) return schema::rounded_id_fault(column, sighting(*item, place));
-    out.rows.items.push_back(hash64(category, feature.reader.seed()));
-    if (plan_.keep_text)
-      out.texts.add({out.rows.items.back(), feature.index, place.line, category}, out.rows);
-    out.rows.values.push_back(static_cast<float>(weight.value));
-  }
-  if (items.is_abridged()) {
-    return RowError{
-        place,
-        fmt::format("a list in column {} has \"...\" in place of some items", quoted_text(column.name)),
-        "save the arrays as lists, or the table as Parquet"};
-  }
-  out.rows.ends.push_back(static_cast<std::uint32_t>(out.rows.items.size()));
-  return std::nullopt;
-}
-
-std::optional<RowError> RowParser::add_weight(const schema::Column& column, const values::CellValue& cell,
-                                              Place place, RowBlock& rows) const {
-  const values::Number weight = plan_.rule.number(cell, layout_.style);
-  if (weight.kind == values::Number::Kind::kUnclear)
-    return schema::number_fault(column, sighting(cell, place));
-  if ((!weight.is_finite() && weight.kind != values::Number::Kind::kBoolean) || weight.value < 0) {
-    return RowError{place,
-                    fmt::format("the weight {} in column {} is not a finite number of 0 or more",
-                                quoted_text(sighting(cell, place).text), quoted_text(column.name)),
-                    kMendOrSkip};
-  }
-  rows.weights.push_back(static_cast<float>(weight.value));
-  return std::nullopt;
-}
-
-std::optional<RowError> RowParser::add_extra(const Feature& feature, const values::CellValue& cell,
-                                             Place place, ParsedChunk& out) const {
-  const schema::Column& column = feature.reader.column();
-  if (column.role == schema::ColumnRole::kBag) return add_bag(feature, cell, place, out);
-  if (column.role == schema::ColumnRole::kWeight) return add_weight(column, cell, place, out.rows);
-  std::string room;
-  if (column.role == schema::ColumnRole::kCopied) {
-    const std::string_view text = values::written(cell, plan_.rule.version(), room);
-    out.copied.push_back(room.empty() ? text : out.spare.emplace_back(text));
-    return std::nullopt;
-  }
-  if (plan_.rule.is_rounded_id(cell)) return schema::rounded_id_fault(column, sighting(cell, place));
-  (column.role == schema::ColumnRole::kGroup ? out.rows.groups : out.rows.split_groups)
-      .push_back(hash64(plan_.rule.category(cell, room), 0));
-  return std::nullopt;
-}
-
-std::optional<RowError> RowParser::add_extras(const schema::RowRun& run, ParsedChunk& out) const {
-  for (std::size_t row = 0; !extras_.empty() && row < run.rows(); ++row) {
-    for (const Feature& extra : extras_) {
-      if (auto fault = add_extra(extra, run.value(row, extra.reader.position()), run.place(row), out))
-        return fault;
-    }
-  }
-  return std::nullopt;
-}
-
 // Removes what was added before a fault.
 void RowParser::take_back(ParsedChunk& out) const {
   RowBlock& rows = out.rows;
-  rows.labels.resize(label_ == nullptr ? 0 : rows.size);
+  rows.labels.resize(rows.size * labels_.size());
   rows.numbers.resize(rows.size * numbers_);
   rows.ids.resize(rows.size * categories_);
   rows.ends.resize(rows.size * count_of(schema::ColumnRole::kBag));
@@ -246,23 +170,28 @@ void RowParser::take_back(ParsedChunk& out) const {
   rows.weights.resize(rows.size * count_of(schema::ColumnRole::kWeight));
   rows.groups.resize(rows.size * count_of(schema::ColumnRole::kGroup));
   rows.split_groups.resize(rows.size * count_of(schema::ColumnRole::kSplit));
+  rows.vectors.resize(rows.size * vector_elements_);
+  rows.times.resize(rows.size * (count_of(schema::ColumnRole::kTime) + count_of(schema::ColumnRole::kOrder)));
   out.copied.resize(rows.size * count_of(schema::ColumnRole::kCopied));
 }
 
 std::optional<RowError> RowParser::add_labels(const schema::RowRun& run, RowBlock& rows) const {
-  std::array<std::optional<schema::LabelKey>, 10> digits;  // Most labels are one.
-  for (std::size_t row = 0; label_ != nullptr && row < run.rows(); ++row) {
-    const values::CellValue cell = run.value(row, label_position_);
-    const auto* text = std::get_if<std::string_view>(&cell);
-    const auto digit =
-        text != nullptr && text->size() == 1 ? static_cast<std::size_t>(text->front() - '0') : digits.size();
-    schema::LabelKey& key = rows.labels.emplace_back();
-    if (digit < digits.size() && digits[digit].has_value()) {
-      key = digits[digit].value_or(0);
-      continue;
+  rows.labels.resize((rows.size + run.rows()) * labels_.size());
+  for (std::size_t task = 0; task < labels_.size(); ++task) {
+    std::array<std::optional<schema::LabelKey>, 10> digits;  // Most labels are one.
+    for (std::size_t row = 0; row < run.rows(); ++row) {
+      const values::CellValue cell = run.value(row, labels_[task].position());
+      const auto* text = std::get_if<std::string_view>(&cell);
+      const auto digit = text != nullptr && text->size() == 1 ? static_cast<std::size_t>(text->front() - '0')
+                                                              : digits.size();
+      schema::LabelKey& key = rows.labels[(rows.size + row) * labels_.size() + task];
+      if (digit < digits.size() && digits[digit].has_value()) {
+        key = digits[digit].value_or(0);
+        continue;
+      }
+      if (auto fault = read_label(task, cell, run.place(row), key)) return fault;
+      if (digit < digits.size()) digits[digit] = key;
     }
-    if (auto fault = read_label(cell, run.place(row), key)) return fault;
-    if (digit < digits.size()) digits[digit] = key;
   }
   return std::nullopt;
 }
@@ -283,14 +212,26 @@ std::optional<RowError> RowParser::add_all_or_none(const schema::RowRun& run, Pa
     return (column.role == schema::ColumnRole::kNumber ? schema::number_fault : schema::rounded_id_fault)(
         column, sighting(run.value(0, feature.reader.position()), run.place(0)));
   }
+  for (const Feature& feature : features_) {
+    const schema::Column& column = feature.reader.column();
+    for (std::size_t row = 0; column.is_required && row < run.rows(); ++row) {
+      if (rows.ids[(rows.size + row) * categories_ + feature.slot] == hash64("", feature.reader.seed()))
+        return RowError{run.place(row),
+                        fmt::format("the event has no value in column {}", quoted_text(column.name)),
+                        kMendOrSkip};
+    }
+  }
   if (auto fault = add_extras(run, out)) return fault;
   for (const Feature& feature : features_) {
     if (waits(feature)) add_feature(feature, run, out);
   }
   std::string room;
-  for (std::size_t row = 0; label_ != nullptr && row < run.rows(); ++row) {
-    out.survey.labels.add(rows.labels[rows.size + row],
-                          plan_.rule.text(run.value(row, label_position_), room), run.place(row));
+  for (std::size_t task = 0; task < labels_.size(); ++task) {
+    for (std::size_t row = 0; row < run.rows(); ++row) {
+      out.survey.labels[task].add(rows.labels[(rows.size + row) * labels_.size() + task],
+                                  plan_.rule.text(run.value(row, labels_[task].position()), room),
+                                  run.place(row));
+    }
   }
   rows.size += run.rows();
   return std::nullopt;
@@ -311,7 +252,7 @@ bool RowParser::add_rows(const schema::RowRun& run, ParsedChunk& out) const {
 bool RowParser::is_filler(Cells cells) const {
   if (std::ranges::all_of(cells, &std::string_view::empty)) {
     // With no label to tell, a row of missing values needs its prediction.
-    return label_ != nullptr || cells.size() != layout_.own_columns();
+    return !labels_.empty() || is_event_log_ || cells.size() != layout_.own_columns();
   }
   return layout_.header_line > 0 && cells.size() > 1 &&
          std::ranges::equal(cells, std::span(layout_.names).first(layout_.own_columns()));
@@ -409,7 +350,7 @@ void RowParser::parse_typed(const formats::Chunk& chunk, ParsedChunk& out) const
 std::optional<RowError> RowParser::add_entries(const formats::LibsvmLine& line, Place place,
                                                ParsedChunk& out) const {
   schema::LabelKey key = 0;
-  if (auto fault = read_label(line.label, place, key)) return fault;
+  if (auto fault = labels_.empty() ? std::nullopt : read_label(0, line.label, place, key)) return fault;
   if (!extras_.empty() && line.query.empty()) return RowError{place, "the line has no qid", kMendOrSkip};
   for (const Feature& groups : extras_) add_extra(groups, line.query, place, out);
   for (const auto& [index, value] : line.entries) {
@@ -418,9 +359,9 @@ std::optional<RowError> RowParser::add_entries(const formats::LibsvmLine& line, 
   }
   out.rows.ends.push_back(static_cast<std::uint32_t>(out.rows.items.size()));
   ++out.rows.size;
-  if (label_ == nullptr) return std::nullopt;
+  if (labels_.empty()) return std::nullopt;
   out.rows.labels.push_back(key);
-  out.survey.labels.add(key, line.label, place);
+  out.survey.labels[0].add(key, line.label, place);
   return std::nullopt;
 }
 

@@ -19,23 +19,25 @@
 
 namespace lockstep::data::rows {
 
+inline constexpr const char* kMendOrSkip = "mend the row, or set data.bad_rows = \"skip\"";
+
 // What to make of the rows of any file.
 struct ReadPlan {
   std::vector<schema::Column> columns;
   schema::ValueRule rule;
-  std::optional<schema::LabelCoder> coder;  // Once the task is known.
+  std::vector<schema::LabelCoder> coders;  // By task, once those are known.
   bool skip_bad_rows = false;
   bool keep_text = false;
 
   static auto fields(auto& self) {
-    return std::tie(self.columns, self.rule, self.coder, self.skip_bad_rows, self.keep_text);
+    return std::tie(self.columns, self.rule, self.coders, self.skip_bad_rows, self.keep_text);
   }
 };
 
 // What some rows showed, beside their values.
 struct Survey {
   std::vector<schema::ColumnSurvey> columns;  // Of those that are open.
-  schema::LabelSurvey labels;
+  std::vector<schema::LabelSurvey> labels;    // By task.
   std::uint64_t skipped = 0;
   std::optional<RowError> first_skipped;
   std::optional<RowError> fault;  // What ended the reading.
@@ -52,6 +54,7 @@ struct ParsedChunk {
   std::vector<std::string_view> copied;  // [rows, copied columns], within the chunk or `spare`.
   formats::SpareTexts spare;
   TextNotes texts;
+  std::size_t vector_width = 0;  // Of the first vector in a column whose width is not known yet.
 };
 
 // By column, the texts in the chunks that a scan has parsed so far. It only saves work.
@@ -92,11 +95,20 @@ class RowParser {
                                     ParsedChunk& out) const;
   std::optional<RowError> add_bag(const Feature& feature, const values::CellValue& cell, Place place,
                                   ParsedChunk& out) const;
+  std::optional<RowError> add_sequence(const Feature& feature, const values::CellValue& cell, Place place,
+                                       ParsedChunk& out) const;
+  std::optional<RowError> add_item(const Feature& feature, const values::CellValue& item, Place place,
+                                   ParsedChunk& out) const;
+  std::optional<RowError> add_vector(const schema::Column& column, const values::CellValue& cell, Place place,
+                                     ParsedChunk& out) const;
+  std::optional<RowError> read_time(const schema::Column& column, const values::CellValue& cell, Place place,
+                                    std::int64_t& time) const;
   std::optional<RowError> add_weight(const schema::Column& column, const values::CellValue& cell, Place place,
                                      RowBlock& rows) const;
   QuotedCell sighting(const values::CellValue& cell, Place place) const;
   void take_back(ParsedChunk& out) const;
-  std::optional<RowError> read_label(const values::CellValue& cell, Place place, schema::LabelKey& key) const;
+  std::optional<RowError> read_label(std::size_t task, const values::CellValue& cell, Place place,
+                                     schema::LabelKey& key) const;
   // Returns whether reading goes on.
   bool reject(RowError fault, Survey& survey) const;
   std::size_t count_of(schema::ColumnRole role) const;
@@ -106,8 +118,10 @@ class RowParser {
   std::uint64_t file_;
   std::size_t numbers_;
   std::size_t categories_;
-  const schema::Column* label_ = nullptr;
-  std::size_t label_position_ = 0;
+  std::size_t vector_elements_ = 0;
+  bool is_event_log_ = false;
+  std::vector<schema::ColumnReader> labels_;
+  std::vector<const schema::Column*> bags_;  // Empty unless some are sequences.
   std::vector<Feature> features_;  // Numbers, categories, and columns that may turn out to be either.
   std::vector<Feature> extras_;
   std::vector<std::size_t> positions_;

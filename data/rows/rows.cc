@@ -30,7 +30,8 @@ void load_block(const Spill::Entry& entry, const Partition& partition, RowBlock&
   block.parts.resize(entry.rows);
   for (std::size_t row = 0; row < entry.rows; ++row) {
     block.parts[row] =
-        partition.part_of(entry.first_row + row, block.split_groups.empty() ? 0 : block.split_groups[row]);
+        partition.part_of(entry.first_row + row, block.split_groups.empty() ? 0 : block.split_groups[row],
+                          block.times.empty() ? 0 : block.times[row]);
   }
 }
 

@@ -15,12 +15,16 @@
 
 namespace lockstep::data::rows {
 
+inline constexpr std::int64_t kNoTime = INT64_MIN;
+
 // Rows that are parsed, but not yet scaled or split, which takes all of them.
 struct RowBlock {
   std::size_t size = 0;
-  std::vector<std::uint64_t> labels;  // [size] LabelKeys, or none.
+  std::vector<std::uint64_t> labels;  // [size, tasks] LabelKeys, or none.
   std::vector<double> numbers;        // [size, number columns]; NaN where missing.
   std::vector<std::uint64_t> ids;     // [size, categories]
+
+  std::vector<float> vectors;  // [size, the vectors' elements]
 
   // A row's lists are its bags, or its libsvm entries.
   std::vector<std::uint32_t> ends;  // [size, lists]: where each ends in the next two.
@@ -31,6 +35,7 @@ struct RowBlock {
   std::vector<float> weights;
   std::vector<std::uint64_t> groups;
   std::vector<std::uint64_t> split_groups;
+  std::vector<std::int64_t> times;  // In microseconds since 1970, or kNoTime.
 
   std::string texts;  // See data/rows/text_index.h.
 
@@ -39,7 +44,7 @@ struct RowBlock {
   static auto fields(auto& self) { return std::tuple_cat(std::tie(self.size), arrays(self)); }
   static auto arrays(auto& self) {
     return std::tie(self.labels, self.numbers, self.ids, self.ends, self.items, self.values, self.weights,
-                    self.groups, self.split_groups, self.texts);
+                    self.groups, self.split_groups, self.texts, self.vectors, self.times);
   }
 };
 

@@ -36,6 +36,33 @@ RankedRows take_groups(std::vector<RankedRows>& groups, std::uint64_t wanted, st
   return taken;
 }
 
+// The latest rows, as near to `wanted` as ties allow, but never all. Each pass over the rows narrows the
+// range that holds the cut, so memory does not grow with them.
+RankedRows latest_rows(const Spill& rows, std::uint64_t wanted) {
+  constexpr unsigned kBitsAtOnce = 16;
+  RankedRows later{0, 0};  // The lowest rank in that range, and the rows above it.
+  std::uint64_t tied = 0;
+  for (unsigned shift = 64; shift > 0;) {
+    shift -= kBitsAtOnce;
+    std::vector<std::uint64_t> counts(std::size_t{1} << kBitsAtOnce);
+    rows.visit(Partition(), [&](std::span<const RowBlock> blocks) {
+      for (const RowBlock& block : blocks) {
+        for (const std::int64_t time : block.times) {
+          if (const std::uint64_t at = (time_rank(time) - later.rank) >> shift; at < counts.size())
+            ++counts[at];
+        }
+      }
+    });
+    std::uint64_t at = counts.size() - 1;
+    for (; at > 0 && later.rows + counts[at] < wanted; --at) later.rows += counts[at];
+    later.rank += at << shift;
+    tied = counts[at];
+  }
+  const bool takes_ties =
+      later.rows + tied < rows.rows() && (later.rows == 0 || 2 * later.rows + tied <= 2 * wanted);
+  return takes_ties ? RankedRows{later.rank, later.rows + tied} : RankedRows{later.rank + 1, later.rows};
+}
+
 // A fifth of a few rows, a tenth of more, and never many more than it takes to measure well.
 std::uint64_t rows_for_each_in_slice(std::uint64_t rows) {
   constexpr std::uint64_t kEnough = 100'000;
@@ -44,24 +71,28 @@ std::uint64_t rows_for_each_in_slice(std::uint64_t rows) {
 
 // Picks one row at random from each run of `stride` rows of a class, so a slice has the classes' shares
 // however the rows are sorted. A class's first row stays in training. In a split by groups, it picks whole
-// groups.
+// groups, and in one by time, the rows from `first_time` on.
 class SlicePicker {
  public:
-  SlicePicker(const DataSpec& spec, const Schema& schema, std::uint64_t stride)
+  SlicePicker(const DataSpec& spec, const Schema& schema, std::uint64_t stride,
+              std::optional<std::uint64_t> first_time)
       : key_(numeric::stream_key(spec.seed, "valid/slice")),
         stride_(stride),
-        coder_(schema),
-        task_(schema.task),
-        classes_(std::max<std::size_t>(schema.classes.size(), 1)) {}
+        first_time_(first_time),
+        coder_(schema.task()),
+        task_(schema.task().kind),
+        classes_(std::max<std::size_t>(schema.task().classes.size(), 1)) {}
 
   bool picks(const RowBlock& block, std::size_t row) {
     if (!block.weights.empty() && block.weights[row] == 0) return false;
-    const auto number = task_ == TaskKind::kRegression
+    const schema::LabelKey label = block.labels[row * (block.labels.size() / block.size)];
+    const auto number = task_ == TaskKind::kRegression || label == schema::kMissingLabel
                             ? 0
-                            : static_cast<std::size_t>(coder_.code(block.labels[row]).value_or(0));
+                            : static_cast<std::size_t>(coder_.code(label).value_or(0));
     const std::uint64_t place = classes_[number].rows++;
     const bool picked =
-        block.split_groups.empty()
+        first_time_ ? time_rank(block.times[row]) >= *first_time_
+        : block.split_groups.empty()
             ? place > 0 && place % stride_ == scatter(scatter(key_ + number) + place / stride_) % stride_
             : scatter(key_ ^ block.split_groups[row]) % stride_ == 0;
     classes_[number].picked += picked ? 1 : 0;
@@ -85,6 +116,7 @@ class SlicePicker {
 
   std::uint64_t key_;
   std::uint64_t stride_;
+  std::optional<std::uint64_t> first_time_;
   schema::LabelCoder coder_;
   TaskKind task_;
   std::vector<Count> classes_;
@@ -113,7 +145,30 @@ Partition::Partition(const DataSpec& spec, std::uint64_t rows) : Partition(rows)
   if (spec.split == Split::kRandom) order_.emplace(rows, numeric::stream_key(spec.seed, "holdout"), 0);
 }
 
+Partition Partition::by_time(const DataSpec& spec, const Spill& rows) {
+  Partition partition(spec, rows.rows());
+  partition.by_time_ = true;
+  std::uint64_t taken = 0;
+  const auto cut = [&](Part part, const char* key) {
+    if (partition.counts_[part] == 0) return ~std::uint64_t{0};
+    const RankedRows latest = latest_rows(rows, std::min(taken + partition.counts_[part], rows.rows()));
+    if (latest.rows <= taken) {
+      throw bad_input(spec.origin_of(key),
+                      fmt::format("column {} has too few distinct times to set any aside for {}",
+                                  quoted_text(spec.time.value_or("")), key),
+                      "check data.time, or use another data.split");
+    }
+    partition.counts_[part] = latest.rows - std::exchange(taken, latest.rows);
+    return latest.rank;
+  };
+  partition.first_test_ = cut(Part::kTest, "data.holdout");
+  partition.first_valid_ = cut(Part::kValid, "data.valid");
+  partition.counts_[Part::kTrain] = rows.rows() - taken;
+  return partition;
+}
+
 Partition Partition::of(const DataSpec& spec, const Spill& rows) {
+  if (spec.is_split() && spec.split == Split::kTime) return by_time(spec, rows);
   if (!spec.is_split() || spec.split != Split::kGroup) return {spec, rows.rows()};
   const std::uint64_t key = numeric::stream_key(spec.seed, "holdout/groups");
   std::vector<std::uint64_t> rows_by_rank(std::size_t{1} << kGroupRankBits);
@@ -151,7 +206,10 @@ void Partition::take_slice(const DataSpec& spec, const Schema& schema, const Spi
   const std::optional<SliceWanted>& wanted = spec.valid.slice;
   if (!wanted || training < wanted->fewest_rows || training > wanted->most_rows) return;
   const std::uint64_t stride = rows_for_each_in_slice(training);
-  SlicePicker picker(spec, schema, stride);
+  SlicePicker picker(spec, schema, stride,
+                     spec.split == Split::kTime
+                         ? std::optional(latest_rows(rows, counts_[Part::kTest] + training / stride).rank)
+                         : std::nullopt);
   std::vector<bool> slice;
   rows.visit(*this, [&](std::span<const RowBlock> blocks) {
     for (const RowBlock& block : blocks) {

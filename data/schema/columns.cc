@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <ranges>
 #include <set>
 #include <tuple>
 
@@ -56,8 +57,8 @@ class Names {
     throw unknown(key, name);
   }
 
-  std::size_t label() const {
-    if (spec_.label) return named("data.label", *spec_.label);
+  // That of a job that names none.
+  std::size_t plain_label() const {
     std::vector<std::string> plain;
     for (const std::string& name : plain_label_names()) {
       if (const auto index = exact(name)) plain.push_back(names_[*index]);
@@ -138,6 +139,11 @@ void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>
     // Between globs, ignoring wins.
     const bool outranked = !next.is_exact && (held.is_exact || held.key == "data.ignore");
     if (outranked || held.key == next.key) return;
+    if (held.key.starts_with("data.events") && next.key == "data.categories") return;
+    if (held.key == "data.sequences" && next.key == "data.numbers") {
+      columns[index].items = ItemKind::kNumbers;
+      return;
+    }
     if (!held.key.empty()) {
       throw bad_input(
           spec.origin_of(next.key),
@@ -155,20 +161,42 @@ void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>
       for (const std::size_t index : names.matching(key, pattern)) claim(index, {key, exact}, role);
     }
   };
-  claim(names.label(), {"data.label", true}, ColumnRole::kLabel);
+  if (spec.is_event_log()) {
+    claim(names.named("data.events.user", spec.event_user.value_or("")), {"data.events.user", true},
+          ColumnRole::kCategory);
+    claim(names.named("data.events.item", spec.event_item.value_or("")), {"data.events.item", true},
+          ColumnRole::kCategory);
+  } else if (spec.label.empty()) {
+    claim(names.plain_label(), {"data.label", true}, ColumnRole::kLabel);
+  }
+  for (const std::string& label : spec.label)
+    claim(names.named("data.label", label), {"data.label", true}, ColumnRole::kLabel);
   if (spec.weight)
     claim(names.named("data.weight", *spec.weight), {"data.weight", true}, ColumnRole::kWeight);
-  std::vector<std::string> bags(spec.bags.size());
-  std::ranges::transform(spec.bags, bags.begin(), [](const auto& rule) { return rule.first; });
+  const auto patterns_of = [](const Dividers& rules) {
+    const auto patterns = std::views::keys(rules);
+    return std::vector(patterns.begin(), patterns.end());
+  };
   for (const bool exact : {true, false}) {
     claim_list("data.ignore", spec.ignore, ColumnRole::kIgnored, exact);
-    claim_list("data.bags", bags, ColumnRole::kBag, exact);
+    claim_list("data.bags", patterns_of(spec.bags), ColumnRole::kBag, exact);
+    claim_list("data.sequences", patterns_of(spec.sequences), ColumnRole::kBag, exact);
+    claim_list("data.vectors", spec.vectors, ColumnRole::kVector, exact);
     claim_list("data.numbers", spec.numbers, ColumnRole::kNumber, exact);
     claim_list("data.categories", spec.categories, ColumnRole::kCategory, exact);
+    if (exact && spec.time) {
+      const std::size_t time = names.named("data.time", *spec.time);
+      if (claims[time].key.empty()) claim(time, {"data.time", true}, ColumnRole::kTime);
+    }
     if (!exact || !spec.group) continue;
     // Only its full name makes it a feature too.
     const std::size_t group = names.named("data.group", *spec.group);
     if (claims[group].key.empty()) claim(group, {"data.group", true}, ColumnRole::kGroup);
+  }
+  for (std::size_t index = 0; index < columns.size(); ++index) {
+    Column& column = columns[index];
+    if (claims[index].key == "data.sequences") column.sequence = column.name;
+    column.is_required = claims[index].key.starts_with("data.events");
   }
 }
 
@@ -196,17 +224,94 @@ void declare_bags(const DataSpec& spec, const Names& names, std::span<const form
     }
   }
   apply_rules("data.bags", spec.bags, names, columns, &Column::divider);
+  apply_rules("data.sequences", spec.sequences, names, columns, &Column::divider);
   apply_rules("data.bag_weights", spec.bag_weights, names, columns, &Column::weight_divider);
   for (const auto& [pattern, divider] : spec.bag_weights) {
     const std::vector<std::size_t> matched = names.matching("data.bag_weights", pattern);
     const auto has_items = [&](std::size_t index) {
-      return columns[index].role == ColumnRole::kBag &&
+      return columns[index].role == ColumnRole::kBag && columns[index].sequence.empty() &&
              columns[index].divider != columns[index].weight_divider;
     };
     if (std::ranges::any_of(matched, has_items)) continue;
     throw bad_input(spec.origin_of("data.bag_weights"),
                     fmt::format("data.bag_weights names {}, which is no bag", quoted_text(pattern)),
                     "name it in data.bags, with another text between its items");
+  }
+}
+
+// The sequence that a column's name says it lines up with: "history" for "history_genres", and for a list of
+// times, the one whose name is most like its own. Null if there is none.
+const Column* sequence_named_by(const Column& side, std::span<Column* const> sequences,
+                                const DataSpec& spec) {
+  const std::string words = words_of(side.name);
+  const Column* best = nullptr;
+  std::ptrdiff_t most_shared = -1;
+  bool is_tied = false;
+  for (const Column* other : sequences) {
+    const std::string others = words_of(other->name);
+    const bool is_named = words.size() > others.size() && words.starts_with(others) &&
+                          words.find_first_not_of(' ', others.size()) != std::string::npos;
+    if (other->items != ItemKind::kIds || (!is_named && side.items == ItemKind::kIds)) continue;
+    const std::ptrdiff_t shared = std::ranges::mismatch(words, others).in1 - words.begin();
+    if (shared >= most_shared)
+      is_tied = shared == most_shared && !words_of(other->name).starts_with(words_of(best->name));
+    if (shared > most_shared) std::tie(best, most_shared) = std::pair(other, shared);
+  }
+  if (!is_tied) return best;
+  throw bad_input(
+      spec.origin_of("data.sequences"),
+      fmt::format("it is not plain which sequence column {} lines up with", quoted_text(side.name)),
+      fmt::format("under [data], write sides = {{ {} = {} }}, or \"\" for none", quoted_text(side.name),
+                  quoted_text(best->name)));
+}
+
+void declare_sequences(const DataSpec& spec, const Names& names, std::vector<Column>& columns) {
+  std::vector<Column*> sequences;
+  for (Column& column : columns) {
+    if (column.sequence.empty()) continue;
+    sequences.push_back(&column);
+    column.length = spec.context;
+    if (column.items == ItemKind::kIds && says_time(column.name)) column.items = ItemKind::kTimes;
+  }
+  if (sequences.size() > kMaxSequences) {
+    throw bad_input(
+        spec.origin_of("data.sequences"),
+        fmt::format("data.sequences names {} columns, and the limit is {}", sequences.size(), kMaxSequences));
+  }
+  std::ranges::sort(sequences, {}, &Column::name);
+  const auto listed = [&](const std::string& name) {
+    Column& column = columns[names.named("data.sides", name)];
+    if (!column.sequence.empty()) return &column;
+    throw bad_input(spec.origin_of("data.sides"),
+                    fmt::format("data.sides names {}, which is no sequence", quoted_text(name)),
+                    "name it in data.sequences");
+  };
+  std::map<const Column*, const Column*> beside;
+  for (const auto& [side, sequence] : spec.sides)
+    beside[listed(side)] = sequence.empty() ? nullptr : listed(sequence);
+  for (const Column* column : sequences) {
+    if (!beside.contains(column)) beside[column] = sequence_named_by(*column, sequences, spec);
+  }
+  for (Column* column : sequences) {
+    const Column* root = column;
+    for (std::size_t steps = 0; beside[root] != nullptr; root = beside[root]) {
+      if (++steps > sequences.size())
+        throw bad_input(spec.origin_of("data.sides"), "data.sides leads in a circle",
+                        "take one of its columns out");
+    }
+    column->sequence = root->name;
+  }
+}
+
+// Tasks keep the order of data.label.
+void order_labels(const DataSpec& spec, std::vector<Column>& columns) {
+  auto next = columns.begin();
+  for (const std::string& label : spec.label) {
+    next = std::ranges::find(next, columns.end(), ColumnRole::kLabel, &Column::role);
+    const auto own = std::find_if(next, columns.end(), [&](const Column& column) {
+      return column.role == ColumnRole::kLabel && values::name_key(column.name) == values::name_key(label);
+    });
+    std::iter_swap(next++, own);
   }
 }
 
@@ -231,14 +336,16 @@ void expect_kind(const Column& column, const formats::FileLayout& file, std::siz
   using enum values::ColumnType::Kind;
   const values::ColumnType::Kind kind = file.kind_at(position);
   if (kind == kCells ||
-      (kind != kOther && (column.role == ColumnRole::kBag || column.role == ColumnRole::kCopied)))
+      (kind != kOther && (column.role == ColumnRole::kBag || column.role == ColumnRole::kVector ||
+                          column.role == ColumnRole::kCopied)))
     return;
   throw bad_input(
       file.header(),
       fmt::format("column {} has the type {}, which cannot be read {}", quoted_text(column.name),
                   quoted_text(file.types[position].name), kind == kOther ? "at all" : "as one value"),
-      kind == kOther ? "name it in data.ignore"
-                     : "name it in data.ignore, or in data.bags if its items are categories");
+      kind == kOther
+          ? "name it in data.ignore"
+          : "name it in data.ignore, in data.vectors, or in data.bags if its items are categories");
 }
 
 }  // namespace
@@ -246,6 +353,14 @@ void expect_kind(const Column& column, const formats::FileLayout& file, std::siz
 const std::vector<std::string>& plain_label_names() {
   static const std::vector<std::string> names{"label", "target", "click", "y", "class"};
   return names;
+}
+
+bool says_time(std::string_view name) {
+  const std::string words = words_of(name);
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{" time ", " times ", " timestamp ", " timestamps ", " ts ",
+                                              " date ", " dates ", " datetimes "},
+      [&](std::string_view word) { return words.ends_with(word); });
 }
 
 bool says_code(std::string_view name) {
@@ -277,7 +392,8 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const format
   for (const auto& [pattern, scaling] : spec.scale) {
     if (const auto index = names.exact(pattern)) columns[*index].is_quantity = true;
   }
-  declare_bags(spec, names, files, columns);
+  if (!spec.is_event_log()) declare_bags(spec, names, files, columns);
+  declare_sequences(spec, names, columns);
   for (Column& column : columns) {
     if (column.is_open && is_nameless(column.name)) {
       column.is_open = false;
@@ -291,6 +407,13 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const format
   if (spec.group) read_again(names.named("data.group", *spec.group), ColumnRole::kGroup);
   if (spec.is_split() && spec.split == Split::kGroup)
     read_again(names.named("data.split", spec.split_column), ColumnRole::kSplit);
+  if (spec.time) {
+    const std::size_t time = names.named("data.time", *spec.time);
+    read_again(time, columns[time].role == ColumnRole::kIgnored ? ColumnRole::kOrder : ColumnRole::kTime);
+    (columns[time].role == ColumnRole::kTime ? columns[time] : columns.back()).is_required =
+        spec.split == Split::kTime || spec.is_event_log();
+  }
+
   const std::vector<Column> known =
       earlier == nullptr ? std::vector<Column>() : model_columns(*earlier, false);
   std::erase_if(columns, [&](const Column& column) {
@@ -307,6 +430,7 @@ std::vector<Column> declare_columns(const DataSpec& spec, std::span<const format
     return strverscmp(values::stored_name(a.name, spec.rule()).c_str(),
                       values::stored_name(b.name, spec.rule()).c_str()) < 0;
   });
+  order_labels(spec, columns);
   return columns;
 }
 
@@ -341,15 +465,32 @@ std::vector<std::vector<std::string>> share_ids(const DataSpec& spec, std::span<
 
 std::vector<Column> model_columns(const Schema& schema, bool with_label) {
   std::vector<Column> columns;
-  if (with_label) columns.push_back({schema.label, ColumnRole::kLabel});
-  for (const NumberColumn& number : schema.numbers) columns.push_back({number.name, ColumnRole::kNumber});
-  for (const std::string& name : schema.categories) columns.push_back({name, ColumnRole::kCategory});
-  for (const BagColumn& bag : schema.bags) {
-    columns.push_back({.name = bag.name,
-                       .role = ColumnRole::kBag,
-                       .divider = bag.divider,
-                       .weight_divider = bag.weight_divider});
+  for (const LearningTask& task : schema.tasks) {
+    if (with_label && !schema.events) columns.push_back({task.label, ColumnRole::kLabel});
   }
+  for (const NumberColumn& number : schema.numbers) columns.push_back({number.name, ColumnRole::kNumber});
+  const bool of_events = schema.events.has_value();
+  for (const std::string& name : schema.categories)
+    columns.push_back({.name = name, .role = ColumnRole::kCategory, .is_required = of_events});
+  for (const BagColumn& bag : schema.bags) {
+    if (!of_events) {
+      columns.push_back({.name = bag.name,
+                         .role = ColumnRole::kBag,
+                         .divider = bag.divider,
+                         .weight_divider = bag.weight_divider,
+                         .sequence = bag.sequence,
+                         .items = bag.items,
+                         .length = schema.longest});
+    } else if (bag.items != ItemKind::kTimes) {
+      columns.push_back({.name = bag.name,
+                         .role = bag.items == ItemKind::kIds ? ColumnRole::kCategory : ColumnRole::kNumber,
+                         .is_required = bag.name == bag.sequence});
+    }
+  }
+  for (const VectorColumn& vector : schema.vectors)
+    columns.push_back({.name = vector.name, .role = ColumnRole::kVector, .length = vector.width});
+  if (schema.time)
+    columns.push_back({.name = schema.time->name, .role = ColumnRole::kTime, .is_required = of_events});
   std::map<std::string, std::string_view> spaces;
   for (const std::vector<std::string>& list : schema.shared) {
     for (const std::string& name : list) spaces.emplace(values::name_key(name), list.front());
@@ -363,8 +504,19 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label) {
 
 std::vector<Column> id_columns(const Schema& schema) {
   std::vector<Column> columns = model_columns(schema, false);
-  std::erase_if(columns, [](const Column& column) { return column.role == ColumnRole::kNumber; });
+  std::erase_if(columns, [](const Column& column) {
+    return column.role != ColumnRole::kCategory && column.role != ColumnRole::kBag;
+  });
   return columns;
+}
+
+std::size_t slot_of(const std::string& name, ColumnRole role, std::span<const Column> columns) {
+  std::size_t slot = 0;
+  for (const Column& column : columns) {
+    if (column.role == role && values::name_key(column.name) == values::name_key(name)) break;
+    slot += column.role == role ? 1 : 0;
+  }
+  return slot;
 }
 
 std::vector<std::optional<std::size_t>> find_columns(std::span<const Column> columns,

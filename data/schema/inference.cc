@@ -72,7 +72,7 @@ void ColumnSurvey::infer(Column& column) const {
   const bool is_shared = !column.id_space.empty();  // The job has then said that it holds ids.
   const bool has_only_lists = lists_ > 0 && lists_ == numbers_ + texts_;
   if (has_only_lists && has_fractions_ && !is_shared) {
-    column.left_out_because = "it holds lists of fractions, which are no ids";
+    column.left_out_because = "it holds lists of fractions, which are no ids but may be data.vectors";
   } else if (has_only_lists) {
     column.role = ColumnRole::kBag;
     column.divider = BagColumn().divider;

@@ -10,7 +10,9 @@ using SortedJson = nlohmann::json;
 
 constexpr int kSchemaVersion = 3;
 constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
-constexpr std::array<std::string_view, 4> kTasks{"binary", "multiclass", "regression", "next_byte"};
+constexpr std::array<std::string_view, 5> kTasks{"binary", "multiclass", "regression", "next_byte",
+                                                 "next_item"};
+constexpr std::array<std::string_view, 3> kItemKinds{"ids", "numbers", "times"};
 constexpr std::array<std::string_view, 3> kScalings{"none", "standard", "log"};
 
 void expect(bool holds, const std::string& problem) {
@@ -43,12 +45,32 @@ std::optional<std::string> text_at(const SortedJson& json, const char* key) {
 void check_positions(const Schema& schema) {
   constexpr std::size_t kMost = std::size_t{1} << 16U;
   const bool is_text = schema.format == InputKind::kText;
-  expect(is_text == (schema.task == TaskKind::kNextByte), "its task does not fit its format");
+  expect(is_text == (schema.task().kind == TaskKind::kNextByte), "its task does not fit its format");
   expect(schema.context <= kMost && schema.vector_width <= kMost, "its context or its vectors are too long");
   expect((schema.context > 0) == (is_text || schema.vector_width > 0), "its context does not fit its format");
   expect(schema.context == 0 || schema.numbers.size() + schema.categories.size() + schema.bags.size() == 0,
          "a sequence has no columns");
-  expect(!is_text || (schema.classes.size() == kByteValues && schema.vector_width == 0), "text is bytes");
+  expect(!is_text || (schema.task().classes.size() == kByteValues && schema.vector_width == 0),
+         "text is bytes");
+}
+
+void check_sequences(const Schema& schema) {
+  constexpr std::size_t kMost = std::size_t{1} << 16U;
+  std::size_t count = 0;
+  for (const BagColumn& bag : schema.bags) {
+    if (bag.sequence.empty()) continue;
+    const auto root = std::ranges::find(schema.bags, bag.sequence, &BagColumn::name);
+    expect(root != schema.bags.end() && root->sequence == root->name, "a column lines up with no sequence");
+    ++count;
+  }
+  expect(count <= kMaxSequences && schema.longest <= kMost && (count > 0) == (schema.longest > 0),
+         "its sequences are too many or too long");
+  expect(schema.events.has_value() == (schema.task().kind == TaskKind::kNextItem),
+         "its task does not fit its events");
+  expect(!schema.events || (schema.categories.size() == 1 && count == schema.bags.size() && count > 0),
+         "its events lack a user or an item");
+  for (const VectorColumn& vector : schema.vectors)
+    expect(vector.width > 0 && vector.width <= kMaxVectorWidth, "a vector is empty or too long");
 }
 
 std::string dump(const SortedJson& json) {
@@ -57,22 +79,65 @@ std::string dump(const SortedJson& json) {
 
 }  // namespace
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BagColumn, name, divider, weight_divider)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VectorColumn, name, width, factor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TimeColumn, name, earliest, latest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EventLog, items, in_windows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LabelClass, name, count)
+
+namespace {
+
+SortedJson json_of(const LearningTask& task) {
+  SortedJson json{{"task", name_of(task.kind, kTasks)},
+                  {"label", task.label},
+                  {"classes", task.classes},
+                  {"label_mean", task.mean},
+                  {"label_deviation", task.deviation},
+                  {"positive", task.positive},
+                  {"negative", task.negative}};
+  if (task.is_centred) json["centres_labels"] = true;
+  if (task.weight != 1) json["task_weight"] = task.weight;
+  return json;
+}
+
+LearningTask task_from(const SortedJson& json) {
+  LearningTask task{named<TaskKind>(json.at("task"), kTasks),
+                    json.at("label"),
+                    json.at("classes"),
+                    json.at("label_mean"),
+                    json.at("label_deviation"),
+                    json.at("positive"),
+                    json.at("negative"),
+                    json.value("centres_labels", false),
+                    json.value("task_weight", 1.0)};
+  expect(task.deviation > 0, "label_deviation is not above 0");
+  return task;
+}
+
+SortedJson json_of(const BagColumn& bag) {
+  SortedJson json{{"name", bag.name}, {"divider", bag.divider}, {"weight_divider", bag.weight_divider}};
+  if (!bag.sequence.empty())
+    json.update({{"sequence", bag.sequence}, {"items", name_of(bag.items, kItemKinds)}});
+  return json;
+}
+
+BagColumn bag_from(const SortedJson& json) {
+  BagColumn bag{json.at("name"), json.at("divider"), json.at("weight_divider"), json.value("sequence", ""),
+                named<ItemKind>(json.value("items", "ids"), kItemKinds)};
+  expect(!bag.divider.empty(), "a bag has no divider");
+  return bag;
+}
+
+}  // namespace
 
 std::string Schema::to_json() const {
   SortedJson json{{"version", kSchemaVersion},
                   {"format", name_of(format, kFormats)},
-                  {"task", name_of(task, kTasks)},
-                  {"label", label},
-                  {"classes", classes},
-                  {"label_mean", label_mean},
-                  {"label_deviation", label_deviation},
                   {"numbers", SortedJson::array()},
                   {"categories", categories},
-                  {"positive", positive},
-                  {"negative", negative},
                   {"columns", columns}};
+  if (tasks.size() == 1) json.update(json_of(task()));
+  for (std::size_t i = 0; tasks.size() > 1 && i < tasks.size(); ++i)
+    json["tasks"].push_back(json_of(tasks[i]));
   for (const NumberColumn& number : numbers) {
     json["numbers"].push_back({{"name", number.name},
                                {"scaling", name_of(number.scaling, kScalings)},
@@ -85,7 +150,11 @@ std::string Schema::to_json() const {
   if (missing) json["missing"] = *missing;
   if (dialect.separator) json["separator"] = *dialect.separator;
   if (decimal) json["decimal"] = std::string(1, *decimal);
-  if (!bags.empty()) json["bags"] = bags;
+  for (const BagColumn& bag : bags) json["bags"].push_back(json_of(bag));
+  if (longest > 0) json["longest"] = longest;
+  if (!vectors.empty()) json["vectors"] = vectors;
+  if (time) json["time"] = *time;
+  if (events) json["events"] = *events;
   if (!shared.empty()) json["shared"] = shared;
   if (!weight.empty()) json["weight"] = weight;
   if (!group.empty()) json["group"] = group;
@@ -95,7 +164,6 @@ std::string Schema::to_json() const {
   if (dialect.quote) json["quote"] = *dialect.quote;
   if (dialect.escape) json["escape"] = *dialect.escape;
   if (allows_unseen) json["allows_unseen"] = true;
-  if (centres_labels) json["centres_labels"] = true;
   if (entry_scaling != Scaling::kNone) json["entry_scaling"] = name_of(entry_scaling, kScalings);
   for (const auto& [id, scaled] : scaled_indices) {
     json["scaled_indices"].push_back({{"id", id},
@@ -111,15 +179,11 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     const SortedJson json = SortedJson::parse(text);
     expect(json.at("version") >= 1 && json.at("version") <= kSchemaVersion,
            "it is from another version of Lockstep");
-    Schema schema{.format = named<InputKind>(json.at("format"), kFormats),
-                  .task = named<TaskKind>(json.at("task"), kTasks)};
-    json.at("label").get_to(schema.label);
-    json.at("classes").get_to(schema.classes);
-    json.at("label_mean").get_to(schema.label_mean);
-    json.at("label_deviation").get_to(schema.label_deviation);
+    Schema schema{.format = named<InputKind>(json.at("format"), kFormats), .tasks = {}};
+    for (const SortedJson& task : json.value("tasks", SortedJson::array({json})))
+      schema.tasks.push_back(task_from(task));
+    expect(!schema.tasks.empty(), "it has no task");
     json.at("categories").get_to(schema.categories);
-    json.at("positive").get_to(schema.positive);
-    json.at("negative").get_to(schema.negative);
     json.at("columns").get_to(schema.columns);
     for (const SortedJson& number : json.at("numbers")) {
       schema.numbers.push_back({number.at("name").get<std::string>(),
@@ -139,12 +203,16 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     schema.decimal = mark_at(json, "decimal");
     schema.context = json.value("context", std::size_t{0});
     schema.vector_width = json.value("vector_width", std::size_t{0});
-    schema.bags = json.value("bags", schema.bags);
+    for (const SortedJson& bag : json.value("bags", SortedJson::array()))
+      schema.bags.push_back(bag_from(bag));
+    schema.longest = json.value("longest", std::size_t{0});
+    schema.vectors = json.value("vectors", schema.vectors);
+    if (json.contains("time")) schema.time = json.at("time").get<TimeColumn>();
+    if (json.contains("events")) schema.events = json.at("events").get<EventLog>();
     schema.shared = json.value("shared", schema.shared);
     schema.weight = json.value("weight", "");
     schema.group = json.value("group", "");
     schema.has_fields = json.value("has_fields", false);
-    schema.centres_labels = json.value("centres_labels", false);
     schema.entry_scaling = named<Scaling>(json.value("entry_scaling", "none"), kScalings);
     for (const SortedJson& index : json.value("scaled_indices", SortedJson::array())) {
       schema.scaled_indices.push_back({index.at("id").get<std::uint64_t>(),
@@ -152,9 +220,8 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
                                         .shift = index.at("shift").get<float>(),
                                         .factor = index.at("factor").get<float>()}});
     }
-    for (const BagColumn& bag : schema.bags) expect(!bag.divider.empty(), "a bag has no divider");
+    check_sequences(schema);
     check_positions(schema);
-    expect(schema.label_deviation > 0, "label_deviation is not above 0");
     expect(schema.format == InputKind::kTable ||
                schema.numbers.size() + schema.categories.size() + schema.bags.size() == 0,
            "libsvm has no columns");

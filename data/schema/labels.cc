@@ -69,7 +69,7 @@ std::string listed(std::vector<std::string> names, bool in_quotes = true) {
 }
 
 // The negative and the positive, if they are plain and the job is binary or all else is rare.
-std::optional<LabelList> plain_pair(LabelList labels, const DataSpec& spec) {
+std::optional<LabelList> plain_pair(LabelList labels, const LabelSpec& spec) {
   if (labels.size() < 2 || spec.task.value_or(TaskKind::kBinary) != TaskKind::kBinary) return std::nullopt;
   std::ranges::sort(labels, std::greater{},
                     [](const Label& label) { return std::pair(label.count, label.key); });
@@ -85,14 +85,14 @@ std::optional<LabelList> plain_pair(LabelList labels, const DataSpec& spec) {
 }
 
 // Some files have true and false, and others 1 and 0.
-bool are_mixed_booleans(const LabelList& labels, const DataSpec& spec) {
+bool are_mixed_booleans(const LabelList& labels, const LabelSpec& spec) {
   return labels.size() > 2 && spec.edition > kFirstEdition &&
          spec.task.value_or(TaskKind::kBinary) == TaskKind::kBinary &&
          std::ranges::all_of(labels,
                              [](const Label& label) { return is_among(label, {"0", "1", "false", "true"}); });
 }
 
-bool must_be_numbers(const LabelSurvey& survey, const DataSpec& spec) {
+bool must_be_numbers(const LabelSurvey& survey, const LabelSpec& spec) {
   return spec.task ? spec.task == TaskKind::kRegression : survey.numbers > survey.texts;
 }
 
@@ -120,31 +120,33 @@ bool are_counts(const LabelList& labels) {
          kThinning * labels.back().count <= commonest->count;
 }
 
-void set_binary(Schema& schema, const LabelList& negatives, const LabelList& positives) {
-  schema.task = TaskKind::kBinary;
-  schema.negative = names_of(negatives);
-  schema.positive = names_of(positives);
-  schema.classes = {{listed(schema.negative, false)}, {listed(schema.positive, false)}};
+void set_binary(LearningTask& task, const LabelList& negatives, const LabelList& positives) {
+  task.kind = TaskKind::kBinary;
+  task.negative = names_of(negatives);
+  task.positive = names_of(positives);
+  task.classes = {{listed(task.negative, false)}, {listed(task.positive, false)}};
 }
 
 // A listed positive that training lacks is another file's spelling. If it only adds an ending, as in
 // ">50K.", the negatives may have that ending too.
-void add_spelling(Schema& schema, const std::string& spelling, const LabelList& negatives,
+void add_spelling(LearningTask& task, const std::string& spelling, const LabelList& negatives,
                   const LabelList& positives) {
-  schema.positive.push_back(spelling);
+  task.positive.push_back(spelling);
   for (const Label& positive : positives) {
     if (!lower(spelling).starts_with(lower(positive.name))) continue;
     for (const Label& negative : negatives) {
-      schema.negative.push_back(negative.name + spelling.substr(positive.name.size()));
+      task.negative.push_back(negative.name + spelling.substr(positive.name.size()));
     }
   }
 }
 
-void use_given_positives(const LabelList& labels, const DataSpec& spec, const Origin& source,
-                         Schema& schema) {
-  const Origin where = spec.origin_of("data.positive");
+void use_given_positives(const LabelList& labels, const LabelSpec& spec, const Origin& source,
+                         LearningTask& task) {
+  const Origin where = spec.positive_origin;
   if (spec.task.value_or(TaskKind::kBinary) != TaskKind::kBinary) {
-    throw bad_input(where, "data.positive is set, but model.task is not \"binary\"", "remove one of them");
+    throw bad_input(where,
+                    fmt::format("{} is set, but {} is not \"binary\"", spec.positive_key, spec.task_key),
+                    "remove one of them");
   }
   std::vector<LabelKey> keys;
   keys.reserve(spec.positive.size());
@@ -155,16 +157,16 @@ void use_given_positives(const LabelList& labels, const DataSpec& spec, const Or
     (std::ranges::count(keys, label.key) > 0 ? positives : negatives).push_back(label);
   if (positives.empty()) {
     throw bad_input(where,
-                    fmt::format("data.positive names {}, but no row of {} has that label",
+                    fmt::format("{} names {}, but no row of {} has that label", spec.positive_key,
                                 listed(spec.positive), source.file),
                     suggest(spec.positive[0], names_of(labels)));
   }
   if (negatives.empty())
-    throw bad_input(where, "data.positive names every label in " + source.file, "name fewer");
-  set_binary(schema, negatives, positives);
+    throw bad_input(where, spec.positive_key + " names every label in " + source.file, "name fewer");
+  set_binary(task, negatives, positives);
   for (std::size_t index = 0; index < keys.size(); ++index) {
     if (std::ranges::count(positives, keys[index], &Label::key) > 0) continue;
-    add_spelling(schema, std::string(values::trim_cell(spec.positive[index])), negatives, positives);
+    add_spelling(task, std::string(values::trim_cell(spec.positive[index])), negatives, positives);
   }
 }
 
@@ -178,7 +180,29 @@ LabelKey label_key(std::string_view name) {
   return label_key(values::read_number(values::trim_cell(name), {}), values::trim_cell(name));
 }
 
+LabelSpec::LabelSpec(const DataSpec& spec, std::size_t place)
+    : task(spec.task),
+      positive(spec.positive),
+      edition(spec.edition),
+      positive_origin(spec.origin_of(positive_key)) {
+  if (spec.label.size() > 1) {
+    task_key = "model.tasks." + spec.label[place] + ".task";
+    positive_key = "model.tasks." + spec.label[place] + ".positive";
+    of_column = " in column " + quoted_text(spec.label[place]);
+  }
+  for (const TaskSpec& own : spec.tasks) {
+    if (values::name_key(own.name) != values::name_key(spec.label.at(place))) continue;
+    if (own.task) task = own.task;
+    if (!own.positive.empty()) {
+      positive = own.positive;
+      positive_origin = spec.origin_of("model.tasks." + own.name + ".positive");
+    }
+    weight = own.weight.value_or(1);
+  }
+}
+
 void LabelSurvey::add(LabelKey key, std::string_view text, Place place) {
+  if (key == kMissingLabel) return;
   if (!is_text(key)) {
     ++numbers;
   } else if (texts++ == 0) {
@@ -199,7 +223,7 @@ void LabelSurvey::merge(const LabelSurvey& later) {
   }
 }
 
-std::optional<RowError> stray_label(const LabelSurvey& survey, const DataSpec& spec) {
+std::optional<RowError> stray_label(const LabelSurvey& survey, const LabelSpec& spec) {
   if (!spec.positive.empty()) return std::nullopt;
   const LabelList labels = survey.values.size() > kMostClasses ? LabelList{} : sorted_labels(survey);
   if (are_mixed_booleans(labels, spec)) return std::nullopt;
@@ -214,67 +238,74 @@ std::optional<RowError> stray_label(const LabelSurvey& survey, const DataSpec& s
     stray = survey.first_text;
   }
   if (!stray) return std::nullopt;
-  return RowError{
-      stray->place, fmt::format("the label {} is not {}", quoted_text(stray->text), expected),
-      "mend it, or set data.bad_rows = \"skip\"; if it is meant, set model.task or data.positive"};
+  return RowError{stray->place,
+                  fmt::format("the label {}{} is not {}", quoted_text(stray->text), spec.of_column, expected),
+                  fmt::format("mend it, or set data.bad_rows = \"skip\"; if it is meant, set {} or {}",
+                              spec.task_key, spec.positive_key)};
 }
 
-void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& source, Schema& schema) {
-  schema.task = TaskKind::kRegression;
-  schema.classes.clear();
+void infer_task(const LabelSurvey& survey, const LabelSpec& spec, const Origin& source, LearningTask& task) {
+  task.kind = TaskKind::kRegression;
+  task.classes.clear();
+  task.weight = spec.weight;
+  if (survey.values.empty())
+    throw bad_input(source, fmt::format("every label{} is missing", spec.of_column),
+                    "take it out of data.label");
   const bool numeric = spec.positive.empty() && must_be_numbers(survey, spec);
   if (numeric && (spec.task || survey.values.size() > kMostClasses)) return;
   if (survey.values.size() > kMostClasses) {
     throw bad_input(
         source,
-        fmt::format("the label {} has over {} classes", quoted_text(schema.label), with_commas(kMostClasses)),
-        "check data.label and model.task");
+        fmt::format("the label {} has over {} classes", quoted_text(task.label), with_commas(kMostClasses)),
+        "check data.label and " + spec.task_key);
   }
   LabelList labels = sorted_labels(survey);
-  if (!spec.positive.empty()) return use_given_positives(labels, spec, source, schema);
+  if (!spec.positive.empty()) return use_given_positives(labels, spec, source, task);
   if (are_mixed_booleans(labels, spec)) {
     const auto positives = std::ranges::stable_partition(labels, is_plain_negative);
-    return set_binary(schema, {labels.begin(), positives.begin()}, {positives.begin(), positives.end()});
+    return set_binary(task, {labels.begin(), positives.begin()}, {positives.begin(), positives.end()});
   }
-  if (const auto pair = plain_pair(labels, spec)) return set_binary(schema, {pair->front()}, {pair->back()});
+  if (const auto pair = plain_pair(labels, spec)) return set_binary(task, {pair->front()}, {pair->back()});
   if (numeric) std::erase_if(labels, [](const Label& label) { return is_text(label.key); });
   if (labels.size() == 1) {
-    throw bad_input(
-        source, fmt::format("every label is {}, so there is nothing to learn", quoted_text(labels[0].name)),
-        "check data.label, or use more rows");
+    throw bad_input(source,
+                    fmt::format("every label{} is {}, so there is nothing to learn", spec.of_column,
+                                quoted_text(labels[0].name)),
+                    "check data.label, or use more rows");
   }
   if (spec.task ? spec.task == TaskKind::kBinary : labels.size() == 2) {
     throw bad_input(
         source,
-        fmt::format("it is not plain which of the labels {} is the positive one", listed(names_of(labels))),
-        fmt::format("set data.positive, as in positive = {}", quoted_text(labels.back().name)));
+        fmt::format("it is not plain which of the labels {}{} is the positive one", listed(names_of(labels)),
+                    spec.of_column),
+        fmt::format("set {}, as in positive = {}", spec.positive_key, quoted_text(labels.back().name)));
   }
   if (numeric && (!are_class_numbers(labels) || (spec.edition > kFirstEdition && are_counts(labels)))) return;
-  schema.task = TaskKind::kMulticlass;
-  for (const Label& label : labels) schema.classes.push_back({label.name});
+  task.kind = TaskKind::kMulticlass;
+  for (const Label& label : labels) task.classes.push_back({label.name});
 }
 
-bool has_numbered_classes(const Schema& schema) {
-  return std::ranges::none_of(schema.classes,
+bool has_numbered_classes(const LearningTask& task) {
+  return std::ranges::none_of(task.classes,
                               [](const LabelClass& each) { return is_text(label_key(each.name)); });
 }
 
-std::string remedy_for_class(const Schema& schema, const std::string& usual) {
-  if (schema.task != TaskKind::kMulticlass || !has_numbered_classes(schema)) return usual;
+std::string remedy_for_class(const LearningTask& task, const std::string& usual) {
+  if (task.kind != TaskKind::kMulticlass || !has_numbered_classes(task)) return usual;
   return R"(if the labels are quantities, train with model.task = "regression"; if they are classes, )" +
          usual;
 }
 
-LabelCoder::LabelCoder(const Schema& schema)
-    : is_regression_(schema.task == TaskKind::kRegression), origin_(schema.label_origin()) {
+LabelCoder::LabelCoder(const LearningTask& task)
+    : is_regression_(task.kind == TaskKind::kRegression), origin_(task.origin()) {
   std::vector<std::string> names;
   const auto add = [&](const std::string& name, std::size_t number) {
     classes_.emplace(label_key(name), static_cast<float>(number));
     names.push_back(name);
   };
-  if (schema.task == TaskKind::kBinary) {
-    for (const std::string& name : schema.positive) add(name, 1);
-    for (const std::string& name : schema.negative) add(name, 0);
+  if (task.kind == TaskKind::kBinary) {
+    for (const std::string& name : task.positive) add(name, 1);
+    for (const std::string& name : task.negative) add(name, 0);
     // A boolean is the same label as its number.
     for (const auto& [word, digit] : {std::pair("true", "1"), {"false", "0"}}) {
       for (const auto& [known, other] : {std::pair(word, digit), {digit, word}}) {
@@ -282,20 +313,23 @@ LabelCoder::LabelCoder(const Schema& schema)
       }
     }
   } else {
-    for (std::size_t number = 0; number < schema.classes.size(); ++number)
-      add(schema.classes[number].name, number);
+    for (std::size_t number = 0; number < task.classes.size(); ++number)
+      add(task.classes[number].name, number);
   }
-  remedy_ = is_regression_ ? "mend it" : remedy_for_class(schema, "use one of " + listed(names));
-  if (schema.task == TaskKind::kBinary)
+  remedy_ = is_regression_ ? "mend it" : remedy_for_class(task, "use one of " + listed(names));
+  if (task.kind == TaskKind::kBinary)
     remedy_ += "; list every spelling of the positive class in data.positive";
 }
 
 std::optional<float> LabelCoder::code(LabelKey key) const {
+  if (key == kMissingLabel) return std::numeric_limits<float>::quiet_NaN();
   if (is_regression_)
     return is_text(key) ? std::nullopt : std::optional(static_cast<float>(value_of(key) - origin_));
   const auto found = classes_.find(key);
   return found == classes_.end() ? std::nullopt : std::optional(found->second);
 }
+
+std::vector<LabelCoder> coders_of(const Schema& schema) { return {schema.tasks.begin(), schema.tasks.end()}; }
 
 RowError LabelCoder::unknown(const QuotedCell& label) const {
   const char* problem = is_regression_ ? "is not a number" : "is not a class that training saw";

@@ -18,6 +18,9 @@ namespace lockstep::data::schema {
 // So "1", "+1" and "1.0" are one label, and so are "Yes" and "yes".
 using LabelKey = std::uint64_t;
 
+// Where one of several tasks has no label. No text has this key.
+inline constexpr LabelKey kMissingLabel = 0x7FF8000000000000U;
+
 LabelKey label_key(const values::Number& number, std::string_view text);
 LabelKey label_key(std::string_view name);
 
@@ -41,23 +44,39 @@ struct LabelSurvey {
   static auto fields(auto& self) { return std::tie(self.values, self.numbers, self.texts, self.first_text); }
 };
 
+// What a job says of one task.
+struct LabelSpec {
+  // That of the label at this place in data.label.
+  LabelSpec(const DataSpec& spec, std::size_t place);
+
+  std::optional<TaskKind> task;
+  std::vector<std::string> positive;
+  double weight = 1;
+  std::uint64_t edition = kLatestEdition;
+  // For messages.
+  std::string task_key = "model.task";
+  std::string positive_key = "data.positive";
+  Origin positive_origin;
+  std::string of_column;  // Among several, such as ` in column "click"`.
+};
+
 // The first label that does not belong with the rest: text among numbers, or a rare third value.
-std::optional<RowError> stray_label(const LabelSurvey& survey, const DataSpec& spec);
+std::optional<RowError> stray_label(const LabelSurvey& survey, const LabelSpec& spec);
 
-// Sets the schema's task and classes, from all labels but the strays. `source` is where they come from.
-void infer_task(const LabelSurvey& survey, const DataSpec& spec, const Origin& source, Schema& schema);
+// Sets the task's kind and classes, from all labels but the strays. `source` is where they come from.
+void infer_task(const LabelSurvey& survey, const LabelSpec& spec, const Origin& source, LearningTask& task);
 
-bool has_numbered_classes(const Schema& schema);
+bool has_numbered_classes(const LearningTask& task);
 // The remedy for a class that training lacks: `usual`, after the other task if the classes are numbers.
-std::string remedy_for_class(const Schema& schema, const std::string& usual);
+std::string remedy_for_class(const LearningTask& task, const std::string& usual);
 
 // Turns labels into what a model trains on.
 class LabelCoder {
  public:
   LabelCoder() = default;
-  explicit LabelCoder(const Schema& schema);
+  explicit LabelCoder(const LearningTask& task);
 
-  // Nothing for a label that the schema does not know.
+  // Nothing for a label that the task does not know, and a NaN for a missing one.
   std::optional<float> code(LabelKey key) const;
   RowError unknown(const QuotedCell& label) const;
   static auto fields(auto& self) {
@@ -70,5 +89,8 @@ class LabelCoder {
   std::unordered_map<LabelKey, float> classes_;
   std::string remedy_;
 };
+
+// One for each task.
+std::vector<LabelCoder> coders_of(const Schema& schema);
 
 }  // namespace lockstep::data::schema

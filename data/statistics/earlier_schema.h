@@ -16,7 +16,7 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec);
 // Gives the files' columns the roles that they had. New ones are left out.
 void follow_columns(const Schema& earlier, const DataSpec& spec, const formats::FileLayout& file,
                     std::span<schema::Column> columns);
-Schema with_labels_of(const Schema& earlier, Schema schema);
+Schema with_labels_of(const Schema& earlier, Schema schema, const DataSpec& spec);
 // The earlier schema, with what `now` says of weights, groups and the files' spelling.
 Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec);
 

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <limits>
 #include <map>
 
 #include "base/hash.h"
 #include "base/numeric/elementary.h"
+#include "base/text.h"
 #include "data/schema/distinct.h"
 #include "data/schema/labels.h"
 #include "data/statistics/entry_scaling.h"
@@ -55,8 +57,8 @@ class alignas(64) Tally {
   Tally(const schema::Column& column, std::size_t slot, const Schema& schema)
       : column_(column), slot_(slot), missing_id_(category_id(column.hashed_as(), "", schema.rule)) {
     if (column.role != schema::ColumnRole::kLabel) return;
-    coder_.emplace(schema);
-    class_counts_.resize(schema.classes.size());
+    coder_.emplace(schema.tasks[slot]);
+    class_counts_.resize(schema.tasks[slot].classes.size());
   }
 
   void add(const rows::RowBlock& block) {
@@ -67,6 +69,9 @@ class alignas(64) Tally {
       each(block, block.weights, [this](float weight) { plain_.add(weight); });
     if (column_.role == schema::ColumnRole::kGroup)
       each(block, block.groups, [this](std::uint64_t id) { distinct_.add(id); });
+    if (column_.role == schema::ColumnRole::kVector) add_vectors(block);
+    if (column_.role == schema::ColumnRole::kTime)
+      each(block, block.times, [this](std::int64_t time) { add_time(time); });
     if (coder_)
       each(block, block.labels, [this, &coder = *coder_](schema::LabelKey key) { add_label(coder, key); });
   }
@@ -79,14 +84,29 @@ class alignas(64) Tally {
       return {column_.name, "category", "", distinct_.count(), missing_};
     }
     if (column_.role == schema::ColumnRole::kBag) {
-      schema.bags.push_back({column_.name, column_.divider, column_.weight_divider});
-      return {column_.name, "bag", fmt::format("{:.3g} items a row", plain_.mean()), distinct_.count(),
-              missing_};
+      schema.bags.push_back(
+          {column_.name, column_.divider, column_.weight_divider, column_.sequence, column_.items});
+      schema.longest = std::max(schema.longest, column_.length);
+      return {column_.name, column_.sequence.empty() ? "bag" : "sequence",
+              fmt::format("{:.3g} {} a row{}", plain_.mean(),
+                          std::array{"items", "numbers", "times"}[static_cast<std::size_t>(column_.items)],
+                          column_.sequence.empty() || column_.sequence == column_.name
+                              ? ""
+                              : ", beside " + quoted_text(column_.sequence)),
+              distinct_.count(), missing_};
     }
     if (column_.role == schema::ColumnRole::kWeight)
       return {column_.name, "weight", fmt::format("mean {:.4g}", plain_.mean())};
     if (column_.role == schema::ColumnRole::kGroup) return {column_.name, "group", "", distinct_.count()};
-    if (column_.role == schema::ColumnRole::kSplit) return {};
+    if (column_.role == schema::ColumnRole::kSplit || column_.role == schema::ColumnRole::kOrder) return {};
+    if (column_.role == schema::ColumnRole::kVector) {
+      schema.vectors.push_back({column_.name, column_.length, vector_factor()});
+      return {column_.name, "vector", counted(column_.length, "element"), 0, missing_};
+    }
+    if (column_.role == schema::ColumnRole::kTime) {
+      schema.time = {column_.name, std::min(earliest_, latest_), latest_};
+      return {column_.name, "time", "hour, weekday and age", 0, missing_};
+    }
     if (column_.role == schema::ColumnRole::kNumber) {
       NumberColumn& number = schema.numbers.emplace_back(fit_number(plain_, logs_, column_.scaling));
       number.name = column_.name;
@@ -96,16 +116,16 @@ class alignas(64) Tally {
           number.factor == 0 ? "constant" : kScalings[static_cast<std::size_t>(number.scaling)];
       return {column_.name, "number", detail, 0, missing_};
     }
+    LearningTask& task = schema.tasks[slot_];
     for (std::size_t number = 0; number < class_counts_.size(); ++number) {
-      schema.classes[number].count = class_counts_[number];
+      task.classes[number].count = class_counts_[number];
     }
-    schema.centres_labels =
-        spec.edition > kFirstEdition &&
-        std::abs(unrounded_.mean()) > kFarLabelDeviations * std::sqrt(unrounded_.variance());
-    const ColumnMoments& labels = schema.centres_labels ? unrounded_ : plain_;
-    schema.label_mean = labels.mean();
-    schema.label_deviation = labels.variance() > 0 ? std::sqrt(labels.variance()) : 1;
-    return {column_.name, "label", "", class_counts_.size()};
+    task.is_centred = spec.edition > kFirstEdition &&
+                      std::abs(unrounded_.mean()) > kFarLabelDeviations * std::sqrt(unrounded_.variance());
+    const ColumnMoments& labels = task.is_centred ? unrounded_ : plain_;
+    task.mean = labels.mean();
+    task.deviation = labels.variance() > 0 ? std::sqrt(labels.variance()) : 1;
+    return {column_.name, "label", "", class_counts_.size(), missing_};
   }
 
   std::uint64_t distinct_ids() const {
@@ -188,7 +208,33 @@ class alignas(64) Tally {
     missing_ += missing;
   }
 
+  void add_vectors(const rows::RowBlock& block) {
+    const std::size_t width = block.vectors.size() / block.size;
+    for (std::size_t row = 0; row < block.size; ++row) {
+      if (block.parts[row] != rows::Part::kTrain) continue;
+      double squares = 0;
+      for (const double element : std::span(block.vectors).subspan(row * width + slot_, column_.length))
+        squares += element * element;
+      squares > 0 ? plain_.add(std::sqrt(squares)) : void(++missing_);
+    }
+  }
+
+  // A long vector weighs as much as 16 scaled numbers, so that it does not drown the other features.
+  float vector_factor() const {
+    const double wanted = std::sqrt(static_cast<double>(std::min<std::size_t>(column_.length, 16)));
+    const double factor =
+        column_.scaling == Scaling::kNone || plain_.mean() == 0 ? 1 : wanted / plain_.mean();
+    return static_cast<float>(std::min<double>(factor, std::numeric_limits<float>::max()));
+  }
+
+  void add_time(std::int64_t time) {
+    missing_ += time == rows::kNoTime ? 1 : 0;
+    if (time != rows::kNoTime)
+      std::tie(earliest_, latest_) = std::pair(std::min(earliest_, time), std::max(latest_, time));
+  }
+
   void add_label(const schema::LabelCoder& coder, schema::LabelKey key) {
+    if (key == schema::kMissingLabel) return void(++missing_);
     const float label = coder.code(key).value_or(0);
     if (class_counts_.empty()) {
       plain_.add(label);
@@ -199,10 +245,12 @@ class alignas(64) Tally {
   }
 
   const schema::Column& column_;
-  std::size_t slot_;  // Among the columns of its role.
+  std::size_t slot_;  // Among the columns of its role, or for a vector, among their elements.
   std::uint64_t missing_id_;
   std::optional<schema::LabelCoder> coder_;
   std::uint64_t missing_ = 0;
+  std::int64_t earliest_ = INT64_MAX;
+  std::int64_t latest_ = INT64_MIN;
   ColumnMoments plain_;
   ColumnMoments logs_;
   ColumnMoments unrounded_;  // Of labels, which samples hold as floats.
@@ -260,11 +308,30 @@ void scale_column(const NumberColumn& column, const double* values, std::size_t 
   }
 }
 
+void time_features(const TimeColumn& column, std::int64_t time, float* to) {
+  std::fill_n(to, TimeColumn::kFeatures, 0.0F);
+  if (time == rows::kNoTime) return;
+  using namespace std::chrono;
+  const sys_time<microseconds> moment{microseconds(time)};
+  const sys_days day = floor<days>(moment);
+  to[floor<hours>(moment - day).count()] = 1;
+  to[24 + weekday(day).iso_encoding() - 1] = 1;
+  const auto before_latest = [&](std::int64_t each) {
+    return static_cast<double>(column.latest) - static_cast<double>(each);
+  };
+  if (column.earliest < column.latest)
+    to[24 + 7] =
+        static_cast<float>(std::clamp(before_latest(time) / before_latest(column.earliest), 0.0, 1.0));
+}
+
 Statistics fit_schema(const rows::Spill& rows, const rows::Partition& partition,
                       std::span<const schema::Column> columns, const DataSpec& spec, Schema& schema) {
   std::vector<Tally> tallies;
   std::map<schema::ColumnRole, std::size_t> slots;
-  for (const schema::Column& column : columns) tallies.emplace_back(column, slots[column.role]++, schema);
+  for (const schema::Column& column : columns) {
+    tallies.emplace_back(column, slots[column.role], schema);
+    slots[column.role] += column.role == schema::ColumnRole::kVector ? column.length : 1;
+  }
   schema::DistinctCounter indices;
   EntryScaler entries;
   rows.visit(partition, [&](std::span<const rows::RowBlock> blocks) {

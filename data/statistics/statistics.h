@@ -32,6 +32,10 @@ NumberColumn fit_number(const ColumnMoments& plain, const ColumnMoments& logs,
 // Scales the numbers that were constant for `schema`, and vary in `now`, which has the same ones.
 void wake_constant_columns(Schema& schema, const Schema& now);
 
+// Puts the TimeColumn::kFeatures of a time at `to`. Its age runs from 0, at the latest of training and after
+// it, to 1 at the earliest.
+void time_features(const TimeColumn& column, std::int64_t time, float* to);
+
 // Puts the features of `rows` values, which are NaN where missing, at `to`. Each stride is in elements.
 void scale_column(const NumberColumn& column, const double* values, std::size_t stride, std::size_t rows,
                   float* to, std::size_t to_stride);

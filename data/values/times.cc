@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <chrono>
+#include <cmath>
 
 #include "base/text.h"
 #include "data/values/cells.h"
+#include "data/values/spelling.h"
 
 namespace lockstep::data::values {
 namespace {
@@ -180,6 +183,30 @@ std::string canonical_time(const Time& time) {
   fraction.resize(fraction.find_last_not_of('0') + 1);
   const bool is_date = time.kind == Time::Kind::kInstant && fraction.empty() && seconds % kDaySeconds == 0;
   return time_text(is_date ? Time::Kind::kDate : time.kind, seconds, fraction);
+}
+
+std::optional<std::int64_t> moment_of(const CellValue& value, char decimal) {
+  if (const auto* time = std::get_if<Time>(&value)) {
+    if (time->kind != Time::Kind::kDate && time->kind != Time::Kind::kInstant) return std::nullopt;
+    const auto [seconds, ticks] = divided(time->ticks, ten_to(time->digits));
+    if (std::abs(seconds) > ten_to(12)) return std::nullopt;
+    return seconds * ten_to(kMicroDigits) + ticks * ten_to(kMicroDigits) / ten_to(time->digits);
+  }
+  std::string room;
+  const std::string_view text = written(value, RuleVersion::kLatest, room);
+  const Number number = read_plain_number(text, decimal);
+  if (!number.is_finite()) {
+    const std::optional<Time> time = read_time(text);
+    return time ? moment_of(*time, decimal) : std::nullopt;
+  }
+  const double size = std::abs(number.value);
+  if (size >= 9e18) return std::nullopt;
+  const int digits = size < 1e11 ? 0 : size < 1e14 ? 3 : size < 1e17 ? 6 : 9;
+  // A double would round the last digits of a long count.
+  std::int64_t whole = 0;
+  if (std::from_chars(text.begin(), text.end(), whole).ptr == text.end())
+    return moment_of(Time{Time::Kind::kInstant, whole, digits}, decimal);
+  return std::llround(number.value * 1e6 / static_cast<double>(ten_to(digits)));
 }
 
 double seconds_of(const Time& time) {

@@ -20,4 +20,8 @@ std::string canonical_time(const Time& time);
 
 double seconds_of(const Time& time);
 
+// A date, an instant, or a count since 1970, in microseconds since then. A count's size tells its unit:
+// seconds below 1e11, then milliseconds, microseconds and nanoseconds.
+std::optional<std::int64_t> moment_of(const CellValue& value, char decimal);
+
 }  // namespace lockstep::data::values

@@ -33,7 +33,8 @@ class CheckpointSource final : public InitialWeights::Source {
     const Job job = parse_stored_job(checkpoint.job, checkpoint.folder);
     earlier.batch = job.train.batch;
     const WarmStart before = earlier.warm_start.value_or(WarmStart());
-    state = {job.optimizer, job.table_optimizer, before.dense_updates + checkpoint.progress.updates,
+    state = {!job.groups.empty(), job.optimizer, job.table_optimizer,
+             before.dense_updates + checkpoint.progress.updates,
              before.table_updates + checkpoint.progress.updates};
     for (const Parameter& parameter : layout_.parameters) shapes[parameter.name] = parameter.shape;
     for (const TableSpec& table : layout_.tables) widths[table.name] = table.width;

@@ -14,6 +14,7 @@ class InitialWeights::Source {
  public:
   // What only a checkpoint has.
   struct State {
+    bool has_groups = false;
     optimizers::OptimizerSettings dense_optimizer;
     optimizers::OptimizerSettings table_optimizer;
     std::uint64_t dense_updates = 0;

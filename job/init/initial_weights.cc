@@ -129,6 +129,10 @@ WarmStart InitialWeights::fit(const WeightLayout& layout, std::vector<std::strin
   WarmStart warm_start{source_->digest};
   const std::optional<Source::State>& state = source_->state;
   if (!state) return warm_start;
+  if (state->has_groups || !job_.groups.empty()) {
+    warn("with optimizer groups in either job, the optimizers' state starts afresh");
+    return warm_start;
+  }
   const auto carried = [&](const optimizers::OptimizerSettings& was, const optimizers::OptimizerSettings& now,
                            optimizers::WeightKind kind) {
     const bool same = keeps_the_same_state(was, now, kind);

@@ -133,6 +133,31 @@ void KeyReader::operator()(const std::string& key, Dividers& dividers) {
   read_rules(key, dividers);
 }
 
+void KeyReader::operator()(const std::string& key, DataSpec& data, EventColumns /*how*/) {
+  (*this)(key + ".user", data.event_user);
+  (*this)(key + ".item", data.event_item);
+}
+
+// A label's name may have dots, so it ends at a key's last.
+void KeyReader::operator()(const std::string& key, std::vector<TaskSpec>& tasks) {
+  take_empty_table(key);
+  const std::string prefix = key + ".";
+  std::map<std::string, Origin> names;
+  for (auto next = unread_.lower_bound(prefix); next != unread_.end() && next->first.starts_with(prefix);
+       ++next) {
+    const bool is_empty = next->second.value.get<TomlValue::Table>() != nullptr;
+    const std::string rest = next->first.substr(prefix.size());
+    names.emplace(is_empty ? rest : rest.substr(0, rest.rfind('.')), next->second.value.where);
+  }
+  for (const auto& [name, where] : names) {
+    TaskSpec& task = tasks.emplace_back(TaskSpec{name});
+    job_.data.origins.emplace(prefix + name, where);
+    (*this)(prefix + name + ".task", task.task, Choices(kTasks).first(3));
+    (*this)(prefix + name + ".weight", task.weight, Real{});
+    (*this)(prefix + name + ".positive", task.positive);
+  }
+}
+
 void KeyReader::refuse_unknown_keys() const {
   if (unread_.empty()) return;
   const auto& [key, entry] =
@@ -270,6 +295,35 @@ void KeyReader::read(const Source& from, Layer& layer) {
   }
   if (layer.op.empty())
     throw bad_input(layer.where, "this layer has no op", "add one, such as op = \"linear\"");
+}
+
+void KeyReader::read(const Source& from, Negatives& negatives) {
+  if (from.value.get<std::string>() != nullptr) return read(from, negatives.kind, Choices(kNegatives));
+  if (from.value.get<std::int64_t>() == nullptr)
+    throw from.wrong(R"("all", "batch" or a number of items to sample)");
+  negatives.kind = Negatives::Kind::kSampled;
+  read(from, negatives.sampled, Count{1, kMaxNegatives});
+}
+
+void KeyReader::read(const Source& from, OptimizerGroup& group) {
+  const auto* table = from.value.get<TomlValue::Table>();
+  if (table == nullptr) throw from.wrong("a list of tables", "start each group with [[optimizer.group]]");
+  const std::string prefix = from.key + ".";
+  Document document;
+  for (const auto& [key, value] : *table) {
+    document.emplace(prefix + key, Entry{value, from.base});
+    if (key != "match" && key != "frozen") group.keys.insert(key);
+  }
+  Job unused;
+  KeyReader reader(std::move(document), unused, Files::kAsWritten);
+  visit_group(reader, prefix, group);
+  reader.refuse_unknown_keys();
+  group.where = from.value.where;
+  if (group.match.empty())
+    throw bad_input(group.where, "this group has no match", R"(add one, such as match = "embedding*")");
+  if (group.frozen && !group.keys.empty())
+    throw bad_input(group.where, fmt::format("this group is frozen, and yet sets {}", *group.keys.begin()),
+                    "keep one of them");
 }
 
 void KeyReader::read(const Source& from, std::vector<std::string>& paths, Paths /*how*/) const {

@@ -31,6 +31,9 @@ class KeyReader {
   void operator()(const std::string& key, std::vector<std::pair<std::string, Scaling>>& scale);
   void operator()(const std::string& key, Dividers& dividers);
 
+  void operator()(const std::string& key, DataSpec& data, EventColumns);
+  void operator()(const std::string& key, std::vector<TaskSpec>& tasks);
+
   // Call it last.
   void refuse_unknown_keys() const;
 
@@ -63,6 +66,11 @@ class KeyReader {
   static void read(const Source& from, Staleness& staleness);
   static void read(const Source& from, std::string& folder, Folder);
   static void read(const Source& from, Layer& layer);
+  static void read(const Source& from, Negatives& negatives);
+  static void read(const Source& from, OptimizerGroup& group);
+  static void read(const Source& from, std::vector<std::string>& list, OneOrMany /*how*/) {
+    read(from, list);
+  }
   void read(const Source& from, std::vector<std::string>& paths, Paths) const;
   void read(const Source& from, Validation& valid) const;
   static void read(const Source& from, DataSpec& data, SplitWord);

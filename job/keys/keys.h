@@ -29,19 +29,25 @@ struct Real {
 
 struct Paths {};
 struct Folder {};
+// A list that is written as its item, if it has only one.
+struct OneOrMany {};
 // One word sets two fields of a DataSpec: the kind of split, and its column.
 struct SplitWord {};
+// One table sets two: the columns of the user and of the item.
+struct EventColumns {};
 inline constexpr std::string_view kGroupPrefix = "group:";
 
 // The words that a key may have; for an enum, in its order.
 using Choices = std::span<const std::string_view>;
-inline constexpr std::string_view kModelKinds[] = {"linear", "fm",    "deepfm",  "dlrm",
-                                                   "mlp",    "graph", "encoder", "gpt"};
-inline constexpr std::string_view kTasks[] = {"binary", "multiclass", "regression", "next_byte"};
+inline constexpr std::string_view kModelKinds[] = {"linear", "fm",        "deepfm", "dlrm", "mlp",
+                                                   "graph",  "encoder",   "gpt",    "dcn",  "din",
+                                                   "mmoe",   "two_tower", "sasrec", "hstu"};
+inline constexpr std::string_view kTasks[] = {"binary", "multiclass", "regression", "next_byte", "next_item"};
 inline constexpr std::string_view kPrecisions[] = {"fp32", "tf32", "bf16"};
-inline constexpr std::string_view kSchedules[] = {"constant", "cosine", "linear"};
+inline constexpr std::string_view kSchedules[] = {"constant", "cosine", "linear", "plateau"};
 inline constexpr std::string_view kScalings[] = {"none", "standard", "log"};
-inline constexpr std::string_view kSplits[] = {"tail", "random", "group:COLUMN"};
+inline constexpr std::string_view kSplits[] = {"tail", "random", "group:COLUMN", "time", "last"};
+inline constexpr std::string_view kNegatives[] = {"all", "batch"};
 inline constexpr std::string_view kBadRows[] = {"error", "skip"};
 inline constexpr std::string_view kUnseen[] = {"error", "allow"};
 inline constexpr std::string_view kSynthetic[] = {"none", "clicks", "sequences", "bytes"};
@@ -52,6 +58,8 @@ inline constexpr std::string_view kBagPoolings[] = {"sum", "mean"};
 
 inline constexpr std::uint64_t kMaxBlocks = 80;
 inline constexpr std::uint64_t kMaxContext = std::uint64_t{1} << 16;
+inline constexpr std::uint64_t kMaxNegatives = std::uint64_t{1} << 20;  // Also of a softmax over all items.
+inline constexpr std::size_t kMaxOptimizerGroups = 64;
 inline constexpr std::uint64_t kMaxStaleness = 16;
 inline constexpr std::uint64_t kMaxEpochs = 1'000'000;
 inline constexpr std::uint64_t kMaxWorkers = 1024;
@@ -84,7 +92,7 @@ void visit_data(Visitor& visit, Data& data) {
   if (!data.is_synthetic()) visit.only_if(!data.is_text(), "on text");
   visit_table_reading(visit, data);
   visit("data.columns", data.columns);
-  visit("data.label", data.label);
+  visit("data.label", data.label, OneOrMany{});
   visit("data.positive", data.positive);
   visit("data.numbers", data.numbers);
   visit("data.categories", data.categories);
@@ -95,13 +103,19 @@ void visit_data(Visitor& visit, Data& data) {
   visit("data.group", data.group);
   visit("data.bags", data.bags);
   visit("data.bag_weights", data.bag_weights);
+  visit("data.sequences", data.sequences);
+  visit("data.sides", data.sides);
+  visit("data.vectors", data.vectors);
+  visit("data.time", data.time);
+  visit("data.events", data, EventColumns{});
   visit("data.keep_text", data.keep_text);
   visit("data.bad_rows", data.skip_bad_rows, Choices(kBadRows));
   visit.only_if(true);
   visit("data.shuffle", data.shuffle);
   visit("data.holdout", data.holdout, Real{1});
   visit("data.valid", data.valid);
-  visit.only_if(data.is_split(), "without data.holdout, or a fraction in data.valid");
+  visit.only_if(data.is_split() || data.time || data.is_event_log(),
+                "without data.holdout, or a fraction in data.valid");
   visit("data.split", data, SplitWord{});
 }
 
@@ -111,19 +125,29 @@ void visit_model(Visitor& visit, Model& model) {
   visit("model.kind", model.kind, Choices(kModelKinds));
   const std::string reason = "on a " + name_of(model.kind) + " model";
   const Count width{1, kMaxLayerWidth};
-  const bool transformer = model.kind == kEncoder || model.kind == kGpt;
+  const bool transformer = has_blocks(model.kind);
+  const bool has_hidden = model.kind == kDeepFm || model.kind == kMlp || model.kind == kDcn ||
+                          model.kind == kDin || model.kind == kMmoe || model.kind == kTwoTower;
   visit.only_if(model.kind != kLinear && model.kind != kGraph && !transformer, reason);
   visit("model.dim", model.dim, width);
-  visit.only_if(model.kind == kDeepFm || model.kind == kMlp, reason);
+  visit.only_if(has_hidden, reason);
   visit("model.hidden", model.hidden, width);
   visit.only_if(model.kind == kDlrm, reason);
   visit("model.bottom", model.bottom, width);
+  visit.only_if(model.kind == kDlrm || model.kind == kMmoe, reason);
   visit("model.top", model.top, width);
+  visit.only_if(model.kind == kDcn, reason);
+  visit("model.cross", model.cross, Count{1, 32});
+  visit.only_if(model.kind == kMmoe, reason);
+  visit("model.experts", model.experts, Count{2, 64});
+  visit.only_if(has_hidden || model.kind == kDlrm, reason);
+  visit("model.batch_norm", model.batch_norm);
   visit.only_if(transformer, reason);
   visit("model.blocks", model.blocks, Count{1, kMaxBlocks});
   visit("model.width", model.width, width);
   visit("model.heads", model.heads, width);
   visit("model.head_dim", model.head_dim, width);
+  visit.only_if(transformer && model.kind != kHstu, reason);
   visit("model.feed", model.feed, width);
   visit.only_if(model.kind != kLinear && model.kind != kGraph, reason);
   visit("model.dropout", model.dropout, Real{1});
@@ -154,6 +178,28 @@ void visit_optimizer(Visitor& visit, const std::string& table, Optimizer& optimi
   visit(table + "schedule", optimizer.schedule, Choices(kSchedules));
   visit.only_if(optimizer.schedule != optimizers::Schedule::kConstant, "with a constant schedule");
   visit(table + "final_rate", optimizer.final_rate, Real{});
+  visit.only_if(optimizer.schedule == optimizers::Schedule::kPlateau, "without schedule = \"plateau\"");
+  visit(table + "plateau_factor", optimizer.plateau_factor, Real{.limit = 1, .positive = true});
+}
+
+// Which of a group's keys have an effect depends on the weights that it matches, so all are kept.
+template <class Visitor>
+struct KeepingAll {
+  Visitor& visit;
+
+  void only_if(bool /*applies*/, const std::string& /*reason*/ = {}) const {}
+  template <class Field, class... How>
+  void operator()(const std::string& key, Field& field, const How&... how) const {
+    visit(key, field, how...);
+  }
+};
+
+template <class Visitor, class Group>
+void visit_group(Visitor& visit, const std::string& table, Group& group) {
+  visit(table + "match", group.match);
+  visit(table + "frozen", group.frozen);
+  KeepingAll<Visitor> all{visit};
+  visit_optimizer(all, table, group.settings);
 }
 
 // `between_optimizers` runs once [optimizer] is known, before [optimizer.tables].
@@ -166,8 +212,12 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit_data(visit, job.data);
   visit.only_if(true);
   visit("model.task", job.data.task, Choices(kTasks));
+  visit("model.tasks", job.data.tasks);
   visit("model.context", job.data.context, Count{1, kMaxContext});
   visit("model.init", job.model.init, Folder{});
+  visit.only_if(job.data.is_event_log(), "without data.events");
+  visit("model.negatives", job.model.negatives);
+  visit.only_if(true);
   visit_model(visit, job.model);
 
   visit.only_if(true);
@@ -193,6 +243,9 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("train.early_stop.patience", job.train.early_stop.patience, Count{1});
 
   visit_optimizer(visit, "optimizer.", job.optimizer);
+  visit.only_if(true);
+  visit("optimizer.plateau_patience", job.plateau_patience, Count{1});
+  visit("optimizer.group", job.groups);
   between_optimizers();
   visit_optimizer(visit, "optimizer.tables.", job.table_optimizer);
 

@@ -60,6 +60,10 @@ void check_whole(const Job& job) {
   if (job.cluster.stall_after < std::chrono::seconds(1)) {
     throw bad_input(job.origin_of("cluster.stall_after"), "cluster.stall_after must be at least \"1s\"");
   }
+  if (job.groups.size() > keys::kMaxOptimizerGroups) {
+    throw bad_input(job.groups[keys::kMaxOptimizerGroups].where,
+                    fmt::format("a job may have at most {} optimizer groups", keys::kMaxOptimizerGroups));
+  }
   check_name(job);
 }
 
@@ -67,9 +71,11 @@ void check_whole(const Job& job) {
 // alike.
 void inherit_table_optimizer(Job& job, const std::optional<std::string>& table_kind) {
   const bool same_kind = !table_kind || *table_kind == job.optimizer.kind;
-  job.table_optimizer = same_kind ? job.optimizer
-                                  : optimizers::OptimizerSettings{.warmup = job.optimizer.warmup,
-                                                                  .schedule = job.optimizer.schedule};
+  job.table_optimizer = same_kind
+                            ? job.optimizer
+                            : optimizers::OptimizerSettings{.warmup = job.optimizer.warmup,
+                                                            .schedule = job.optimizer.schedule,
+                                                            .plateau_factor = job.optimizer.plateau_factor};
   job.table_optimizer.clip = 0;
   std::vector<std::string> inherited = {"warmup", "schedule"};
   if (same_kind) inherited.insert(inherited.end(), {"kind", "rate", "betas", "epsilon", "weight_decay"});
@@ -81,7 +87,7 @@ void inherit_table_optimizer(Job& job, const std::optional<std::string>& table_k
 
 void default_transformer(Job& job) {
   ModelSettings& model = job.model;
-  if (model.kind != ModelKind::kEncoder && model.kind != ModelKind::kGpt) return;
+  if (!has_blocks(model.kind)) return;
   if (model.feed == 0) model.feed = 4 * model.width;
   if (model.head_dim == 0 && model.width % model.heads != 0) {
     throw bad_input(job.origin_of(job.sets("model.heads") ? "model.heads" : "model.width"),
@@ -115,10 +121,13 @@ Job read_document(keys::Document document, const std::string& file, const fs::pa
   }
   job.data.shared = job.tables.shared;
   match_data_to_model(job);
+  default_sizes(job);
   default_transformer(job);
   default_optimizers(job);
   if (job.data.is_synthetic() && job.data.samples == 0)
     job.data.samples = default_samples(job.data.synthetic);
+  if (job.data.split == Split::kTime && !job.sets("data.holdout") && job.data.test.empty())
+    job.data.holdout = 0.1;
   if (job.output.dir.empty()) job.output.dir = folder / "runs" / job.name;
   return job;
 }

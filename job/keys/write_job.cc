@@ -74,6 +74,44 @@ class KeyWriter {
     return table.empty() ? Json() : Json(std::move(table));
   }
 
+  static Json written(const std::vector<std::string>& texts, const keys::OneOrMany& /*how*/) {
+    return texts.size() == 1 ? Json(texts[0]) : written(texts);
+  }
+
+  static Json written(const DataSpec& data, const keys::EventColumns& /*how*/) {
+    if (!data.is_event_log()) return {};
+    return {{"user", data.event_user.value_or("")}, {"item", data.event_item.value_or("")}};
+  }
+
+  static Json written(const Negatives& negatives) {
+    if (negatives.kind == Negatives::Kind::kSampled) return negatives.sampled;
+    return written(negatives.kind, keys::Choices(keys::kNegatives));
+  }
+
+  static Json written(const std::vector<TaskSpec>& tasks) {
+    Json table;
+    for (const TaskSpec& task : tasks) {
+      KeyWriter writer;
+      writer("task", task.task, keys::Choices(keys::kTasks));
+      writer("weight", task.weight);
+      writer("positive", task.positive);
+      table[task.name] = std::move(writer.settings);
+    }
+    return table;
+  }
+
+  static Json written(const std::vector<OptimizerGroup>& groups) {
+    Json list;
+    for (const OptimizerGroup& group : groups) {
+      KeyWriter writer;
+      keys::visit_group(writer, "", group);
+      Json& table = list.emplace_back(Json{{"match", group.match}});
+      if (group.frozen) table["frozen"] = true;
+      for (const std::string& key : group.keys) table[key] = writer.settings.at(key);
+    }
+    return list;
+  }
+
   static Json written(const Validation& valid) {
     if (valid.slice) return true;
     return valid.fraction > 0 ? Json(valid.fraction) : written(valid.files);
@@ -89,7 +127,9 @@ class KeyWriter {
 Json settings_of(const Job& job) {
   KeyWriter writer;
   keys::visit_job(writer, job, [] {});
-  if (job.data.holdout == 0) writer.settings.erase("data.holdout");
+  if (!job.watches_for_plateaus()) writer.settings.erase("optimizer.plateau_patience");
+  if (!job.model.batch_norm) writer.settings.erase("model.batch_norm");
+  if (job.data.holdout == 0 && job.data.split != Split::kTime) writer.settings.erase("data.holdout");
   if (!job.data.keep_text) writer.settings.erase("data.keep_text");
   return std::move(writer.settings);
 }

@@ -155,7 +155,8 @@ class Bench {
             device.finish();
           });
       const optimizers::Optimizer optimizer(job.table_optimizer, optimizers::WeightKind::kTable, 1);
-      Shard shard({kernels_, {.tables = {{"trial", kDim}}, .sources = {{}}}, 0, optimizer, optimizer});
+      Shard shard(
+          {kernels_, {.tables = {{"trial", kDim}}, .sources = {IdSource(1)}}, 0, optimizer, optimizer});
       shard.seed(tables::SlotSet().set());
       shard.keep_only(shard.held());
       rates.rows = static_cast<double>(gradient.tables[0].ids.size()) / seconds_for([&] {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "data/sampling/sample_order.h"
 #include "data/schema/columns.h"
 #include "job/batch_ids.h"
 #include "ops/model/compile.h"
@@ -34,7 +33,7 @@ std::vector<IdCount> id_counts(const Dataset& dataset) {
   return counts;
 }
 
-std::uint64_t distinct_in(const IdSource& source, std::span<const IdCount> columns) {
+std::uint64_t distinct_in(const IdList& source, std::span<const IdCount> columns) {
   std::map<std::string_view, std::uint64_t> by_space;  // Columns that share their ids may share all of them.
   std::uint64_t buckets = 0;
   for (const std::uint32_t column : source) {
@@ -61,7 +60,7 @@ std::vector<LayerCost> cost_by_layer(const ModelGraph& model, std::size_t lane_r
     cost.lane += ir::work_of(graph, node, lane_rows);
     if (node.as<ir::Input>() != nullptr) cost.weights += graph.type(node.outputs[0]).width();
     for (const ir::ValueId input : node.inputs) {
-      if (!node.label.backward || input == ir::kAbsent || graph.type(input).level != ir::Level::kSample)
+      if (!node.label.backward || input == ir::kAbsent || graph.type(input).level < ir::Level::kSample)
         continue;
       const ir::Label made = graph.producer(input).label;
       if (!made.backward && made.layer != ir::Label::kNoLayer && kept.insert(input).second)
@@ -87,7 +86,7 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
   std::vector<TableSize> sizes;
   sizes.reserve(graph.weights.tables.size());
   for (const TableSpec& table : graph.weights.tables) {
-    const IdSource& source = graph.weights.sources[table.source];
+    const IdList source = graph.weights.columns_of(sizes.size());
     const std::uint64_t ids = source.empty() ? dataset.distinct_ids : distinct_in(source, columns);
     const auto met = static_cast<std::uint64_t>(static_cast<double>(ids) * seen);
     sizes.push_back({table.name, table.width, std::min(ids, cap), sheds_rows ? 0 : std::min(met, cap),
@@ -97,14 +96,14 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
 }
 
 BatchIds::BatchIds(const Job& job, const Samples& samples, const ModelGraph& graph)
-    : layout_(graph.weights), lane_rows_(BatchSchedule(job.train, samples.size()).lane_rows()) {
-  const data::sampling::SampleOrder order{samples.size(), job.seed(), job.data.shuffle};
-  batch_ = samples.read(order.at(0, 0, std::min(job.train.batch, samples.size())));
-  for (const IdSource& source : layout_.sources) ids_.push_back(ids_of(batch_, source));
-  std::size_t bytes = batch_.numbers.bytes().size() + batch_.ids.bytes().size() +
-                      batch_.values.bytes().size() + batch_.labels.bytes().size();
-  for (const Bags& bags : batch_.bags) bytes += bags.ids.bytes().size() + bags.weights.bytes().size();
-  sample_bytes_ = static_cast<double>(bytes) / static_cast<double>(batch_.size);
+    : layout_(graph.weights),
+      lanes_(read_lanes(job, samples, 1, 0, {0, static_cast<std::uint32_t>(job.train.lanes)})) {
+  for (const IdSource& source : layout_.sources) ids_.push_back(ids_of(lanes_, source));
+  const Batch& batch = lanes_.batch;
+  std::size_t bytes = batch.numbers.bytes().size() + batch.ids.bytes().size() + batch.values.bytes().size() +
+                      batch.labels.bytes().size();
+  for (const Bags& bags : batch.bags) bytes += bags.ids.bytes().size() + bags.weights.bytes().size();
+  sample_bytes_ = static_cast<double>(bytes) / static_cast<double>(batch.size);
 }
 
 BatchIds::Count BatchIds::of(LaneSpan lanes) const {
@@ -113,8 +112,8 @@ BatchIds::Count BatchIds::of(LaneSpan lanes) const {
   if (!is_new) return count;
   const tables::Placement one_owner(1, 0);
   for (std::size_t source = 0; source < ids_.size(); ++source) {
-    const std::size_t first = ids_before(batch_, layout_.sources[source], lanes.first * lane_rows_);
-    const std::size_t size = ids_before(batch_, layout_.sources[source], lanes.end() * lane_rows_) - first;
+    const std::size_t first = ids_before(lanes_, layout_.sources[source], lanes.first);
+    const std::size_t size = ids_before(lanes_, layout_.sources[source], lanes.end()) - first;
     const auto ids = static_cast<double>(size);
     const auto rows = static_cast<double>(
         tables::distinct_ids(ids_[source].slice(first, size).span(), one_owner).distinct.size());

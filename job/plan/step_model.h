@@ -7,6 +7,7 @@
 
 #include "data/dataset.h"
 #include "job/batch_schedule.h"
+#include "job/lane_batch.h"
 #include "job/lanes.h"
 #include "ops/compiler/cost.h"
 #include "ops/model/model_graph.h"
@@ -52,8 +53,7 @@ class BatchIds {
 
  private:
   const WeightLayout& layout_;
-  std::size_t lane_rows_;
-  Batch batch_;
+  LaneBatch lanes_;
   std::vector<Array<std::uint64_t>> ids_;  // By source.
   double sample_bytes_ = 0;
   mutable std::map<std::pair<std::uint32_t, std::uint32_t>, Count> counted_;

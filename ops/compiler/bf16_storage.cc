@@ -15,7 +15,8 @@ Graph store_in_bf16(Graph graph) {
     // A kernel's other narrow outputs go with its first.
     const Operands narrow = node.op->traits().narrow;
     const ValueId first = node.outputs[0];
-    if (!narrow.has_output(0) || first == kAbsent || graph.type(first).shape.back() % kAlignment != 0)
+    if (!narrow.has_output(0) || first == kAbsent || graph.type(first).shape.back() % kAlignment != 0 ||
+        is_ragged(graph.type(first).level))
       continue;
     // A gradient with several readers would have to be copied for those that overwrite it.
     if (!std::ranges::all_of(uses[first], takes_bf16) || (node.label.backward && uses[first].size() > 1))

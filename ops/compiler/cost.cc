@@ -76,7 +76,7 @@ Work work_of(const Graph& graph, const Node& node, size_t lane_rows) {
     for (const ValueId id : ids) {
       if (id == kAbsent) continue;
       const ValueType& type = graph.type(id);
-      (type.level == Level::kSample ? total : work.weight_bytes) +=
+      (type.level >= Level::kSample ? total : work.weight_bytes) +=
           static_cast<double>(type.width() * element_bytes(type.element));
       level = std::max(level, type.level);
     }
@@ -93,7 +93,7 @@ Work work_of(const Graph& graph, const Node& node, size_t lane_rows) {
     double& flops = each.kind == kDense       ? work.product_flops
                     : each.kind == kRectified ? work.rectified_flops
                                               : work.attention_flops;
-    flops += static_cast<double>(each.flops()) * static_cast<double>(level == Level::kSample ? lane_rows : 1);
+    flops += static_cast<double>(each.flops()) * static_cast<double>(level >= Level::kSample ? lane_rows : 1);
   }
   return work;
 }

@@ -9,7 +9,7 @@ namespace lockstep::ir {
 Executable::Executable(std::shared_ptr<const Plan> plan, Device& device, size_t most_lanes)
     : plan_(std::move(plan)) {
   for (const Node& node : plan_->graph.nodes()) {
-    const Bytes host = node.op->constants({most_lanes, plan_->lane_rows});
+    const Bytes host = node.op->constants({most_lanes, plan_->most_rows(level_of(plan_->graph, node))});
     constants_.push_back(host.empty() ? host : device.upload_bytes(host));
   }
 }
@@ -17,6 +17,10 @@ Executable::Executable(std::shared_ptr<const Plan> plan, Device& device, size_t 
 Frame::Frame(const Executable& executable, const Stage& stage, Kernels& kernels, const LaneRange& range,
              std::span<float* const> buffers)
     : executable_(executable), stage_(stage), kernels_(kernels), range_(range), buffers_(buffers) {
+  if (range.lane != nullptr) {
+    for (const SequenceFeed& sequence : range.lane->sequences)
+      ragged_.push_back(range.over_positions(sequence));
+  }
   operands_.resize(stage.operands.size());
   std::ranges::transform(stage.operands, operands_.begin(),
                          [&](const Slot& slot) { return matrix_at(slot); });
@@ -24,14 +28,14 @@ Frame::Frame(const Executable& executable, const Stage& stage, Kernels& kernels,
 
 Matrix Frame::matrix_at(const Slot& slot) const {
   if (slot.buffer == kAbsent) return {};
-  return {buffers_[slot.buffer] + slot.offset + slot.lane_offset * range_.lanes, range_.rows_of(slot.level),
-          slot.width, slot.stride};
+  return {buffers_[slot.buffer] + slot.offset + slot.lane_offset * range_.lanes,
+          range_at(slot.level).rows_of(slot.level), slot.width, slot.stride};
 }
 
 Launch Frame::launch_of(const Step& step) const {
   const Matrix* inputs = &operands_[step.first_operand];
   return {kernels_,
-          range_,
+          range_at(step.level),
           {inputs, step.inputs},
           {inputs + step.inputs, step.outputs},
           step.narrow,

@@ -36,6 +36,9 @@ class Frame {
   Matrix result(size_t number) const { return matrix_at(executable_.plan().results[number].slot); }
 
  private:
+  const LaneRange& range_at(Level level) const {
+    return is_ragged(level) ? ragged_[sequence_of(level)] : range_;
+  }
   Matrix matrix_at(const Slot& slot) const;
   void run_step(const Step& step) const { step.op->run(launch_of(step)); }
 
@@ -43,6 +46,7 @@ class Frame {
   const Stage& stage_;
   Kernels& kernels_;
   LaneRange range_;
+  std::vector<LaneRange> ragged_;  // By sequence.
   std::span<float* const> buffers_;
   std::vector<Matrix> operands_;
 };

@@ -29,8 +29,10 @@ Graph pack_weights(const Graph& graph, const PackingTarget& target) {
     shape.input_gradient = target.training && learns[x];
     shape.rectified_input = is_rectified(graph, x);
     shape.rectified_output = target.training && linear->activation == Function::kRelu;
-    shape.precision = target.precision;
-    shape.constant_weights = !target.training;
+    // A ragged lane's height is known only when it runs, so the packing must not depend on it.
+    const bool ragged = is_ragged(graph.type(x).level);
+    shape.precision = ragged ? Precision::kFp32 : target.precision;
+    shape.constant_weights = !target.training || ragged;
     if (const size_t bytes = target.packed_bytes ? target.packed_bytes(shape) : 0; bytes > 0)
       each.inputs[Linear::kPacked] =
           packed_weight(each.inputs[Linear::kWeight], shape, ceil_div(bytes, sizeof(float)));

@@ -56,7 +56,7 @@ class Planner {
  public:
   Planner(const Graph& graph, const PlanOptions& options)
       : options_(options),
-        plan_{with_copies(graph, options), options.lane_rows},
+        plan_{with_copies(graph, options), options.lane_rows, options.longest},
         aliases_(find_aliases(graph_, options)),
         allocations_(graph_.value_count()) {}
 
@@ -116,7 +116,7 @@ class Planner {
     }
     slot.buffer = type.level == Level::kShared ? kSharedWorkspace : kLaneWorkspace;
     const bool packed = aliases_.packed[id];
-    if (type.level != Level::kSample) {
+    if (type.level < Level::kSample) {
       allocation.alignment = options_.packed ? kCacheLine : kWeightAlignment;
       allocation.floats = round_up(width, allocation.alignment);
       if (type.level == Level::kLane && !packed) slot.stride = allocation.floats;
@@ -125,7 +125,7 @@ class Planner {
     if (!packed) slot.stride = padded_stride(width);
     const bool narrow = type.element == ElementType::kBFloat16;
     const size_t row = narrow ? slot.stride / 2 : slot.stride;
-    allocation.floats = options_.lane_rows * (packed || narrow ? round_up(row, kCacheLine) : row);
+    allocation.floats = plan_.most_rows(type.level) * (packed || narrow ? round_up(row, kCacheLine) : row);
   }
 
   void bind(ValueId result, const Binding& binding) {
@@ -220,6 +220,7 @@ class Planner {
       step.inputs = node.inputs.size();
       step.outputs = node.outputs.size();
       step.narrow = {list(node.inputs), list(node.outputs)};
+      step.level = level_of(graph_, node);
     }
   }
 

@@ -30,6 +30,7 @@ struct Step {
   size_t inputs = 0;
   size_t outputs = 0;
   Operands narrow;
+  Level level = Level::kShared;  // The highest of its operands'.
 };
 
 // Steps in waves. Those of one wave may run side by side.
@@ -51,6 +52,7 @@ struct Binding {
 
 struct PlanOptions {
   size_t lane_rows = 1;
+  size_t longest = 1;  // The most positions of a sequence.
   // Whether nodes at one depth make a wave. If not they keep their order, which needs less memory.
   bool side_by_side = false;
   // Whether the rows of every matrix lie end to end. If not they start on cache lines where their ops allow.
@@ -68,9 +70,13 @@ struct Plan {
 
   Graph graph;
   size_t lane_rows = 1;
+  size_t longest = 1;
   Stage shared;  // What depends on no lane, and so runs once for many launches.
   Stage lanes;
   std::vector<Result> results;
+
+  // The most that a lane can have, at the level of samples or above.
+  size_t most_rows(Level level) const { return is_ragged(level) ? lane_rows * longest : lane_rows; }
 };
 
 // Every op must have a kernel.

@@ -5,9 +5,18 @@
 namespace lockstep::ir {
 namespace {
 
-kernel::AttentionShape in_precision(kernel::AttentionShape shape, const LaneRange& range) {
-  shape.precision = range.precision;
-  return shape;
+// Calls run(shape, rows), where rows(matrix) has a row for each position. That is once for all samples, or at
+// a ragged level, once for each sequence.
+template <class Run>
+void over_sequences(const Launch& launch, kernel::AttentionShape shape, const Run& run) {
+  shape.precision = launch.range.precision;
+  if (launch.range.sequence == nullptr)
+    return run(shape, [&](const Matrix& matrix) { return by_vector(matrix, shape.positions); });
+  for_each_sequence(launch, [&](size_t begin, size_t end) {
+    shape.positions = end - begin;
+    run(shape, [&](const Matrix& matrix) { return matrix.row_range(begin, end); });
+  });
+  clear(launch.kernels, launch.y[0].row_range(launch.range.samples, launch.y[0].rows));
 }
 
 // The scores and the weighted values, counted as one. Causal attention skips almost half of each.
@@ -23,16 +32,17 @@ class AttentionBackward final : public Op {
   explicit AttentionBackward(const kernel::AttentionShape& shape) : shape_(shape) {}
 
   void run(const Launch& launch) const override {
-    const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, shape_.positions); };
     const Operands& narrow = launch.narrow;
-    launch.kernels.run(kernel::AttentionBackward{
-        in_precision(shape_, launch.range),
-        rows(launch.x[kX]),
-        rows(launch.x[kY]),
-        rows(launch.x[kLogSums]),
-        rows(launch.x[kDy]),
-        rows(launch.y[0]),
-        {narrow.has_input(kX), narrow.has_input(kY), narrow.has_input(kDy), narrow.has_output(0)}});
+    over_sequences(launch, shape_, [&](const kernel::AttentionShape& shape, const auto& rows) {
+      launch.kernels.run(kernel::AttentionBackward{
+          shape,
+          rows(launch.x[kX]),
+          rows(launch.x[kY]),
+          rows(launch.x[kLogSums]),
+          rows(launch.x[kDy]),
+          rows(launch.y[0]),
+          {narrow.has_input(kX), narrow.has_input(kY), narrow.has_input(kDy), narrow.has_output(0)}});
+    });
   }
 
   Traits traits() const override {
@@ -59,6 +69,7 @@ Value attention(Value x, size_t heads, bool causal) {
 }
 
 Value Attention::decompose(const Values& inputs) const {
+  if (is_ragged(inputs[0].level())) return {};
   const size_t count = shape.positions;
   const Value qkv = reshape(inputs[0], {count, 3, shape.heads, shape.head_dim});
   const auto part = [&](size_t i) {
@@ -77,12 +88,13 @@ Value Attention::decompose(const Values& inputs) const {
 }
 
 void Attention::run(const Launch& launch) const {
-  const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, shape.positions); };
-  launch.kernels.run(kernel::Attention{in_precision(shape, launch.range),
-                                       rows(launch.x[0]),
-                                       rows(launch.y[0]),
-                                       rows(launch.y[1]),
-                                       {launch.narrow.has_input(0), launch.narrow.has_output(0)}});
+  over_sequences(launch, shape, [&](const kernel::AttentionShape& each, const auto& rows) {
+    launch.kernels.run(kernel::Attention{each,
+                                         rows(launch.x[0]),
+                                         rows(launch.y[0]),
+                                         rows(launch.y[1]),
+                                         {launch.narrow.has_input(0), launch.narrow.has_output(0)}});
+  });
 }
 
 Traits Attention::traits() const {

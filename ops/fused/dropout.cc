@@ -7,7 +7,8 @@ namespace lockstep::ir {
 kernel::Noise noise_at(kernel::Noise noise, const LaneRange& range) {
   if (!range.training) return {};
   noise.step = range.feed->step;
-  noise.first_place = static_cast<std::uint32_t>(range.feed->first_place + range.first_row);
+  noise.first_place = static_cast<std::uint32_t>(
+      range.sequence != nullptr ? range.sequence->first_place : range.feed->first_place + range.first_row);
   return noise;
 }
 

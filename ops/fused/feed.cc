@@ -31,12 +31,18 @@ struct Labels final : Op {
   void run(const Launch& launch) const override { copy_samples(launch, launch.range.feed->labels); }
 };
 
-struct SampleWeight final : Op {
+struct IsSample final : Op {
   void run(const Launch& launch) const override {
-    if (const float* weights = launch.range.feed->sample_weights) return copy_samples(launch, weights);
     const Matrix& y = launch.y[0];
     fill_rows(launch.kernels, y.row_range(0, launch.range.samples), 1);
     clear(launch.kernels, y.row_range(launch.range.samples, y.rows));
+  }
+};
+
+struct SampleWeight final : Op {
+  void run(const Launch& launch) const override {
+    const float* weights = launch.range.feed->sample_weights;
+    weights != nullptr ? copy_samples(launch, weights) : IsSample().run(launch);
   }
 };
 
@@ -57,6 +63,7 @@ Value read_feed(Graph& graph, const Shape& shape) {
 Value dense_features(Graph& graph, const Shape& shape) { return read_feed<DenseFeatures>(graph, shape); }
 Value labels(Graph& graph, size_t count) { return read_feed<Labels>(graph, {count}); }
 Value sample_weight(Graph& graph) { return read_feed<SampleWeight>(graph, {}); }
+Value is_sample(Graph& graph) { return read_feed<IsSample>(graph, {}); }
 Value loss_gradient(Graph& graph) { return read_feed<LossGradient>(graph, {}); }
 bool is_loss_gradient(Value x) { return x.graph().producer(x.id()).as<LossGradient>() != nullptr; }
 

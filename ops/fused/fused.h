@@ -15,6 +15,8 @@ Value dense_features(Graph& graph, const Shape& shape);
 Value labels(Graph& graph, size_t count);
 // What each sample's loss counts for. Padding has 0.
 Value sample_weight(Graph& graph);
+// 1 for each sample, and 0 for padding.
+Value is_sample(Graph& graph);
 // The gradient with respect to each sample's loss, from which the backward pass starts.
 Value loss_gradient(Graph& graph);
 bool is_loss_gradient(Value x);
@@ -27,6 +29,8 @@ struct LookupShape {
   size_t table = 0;
   size_t vectors = 1;
   size_t dim = 0;
+  size_t list = 0;  // Of the table's ids.
+  Level level = Level::kSample;
 };
 
 enum class Ids : std::uint8_t {
@@ -63,13 +67,23 @@ Value dropout(Value x, double rate, std::uint64_t stream);
 
 Value layer_norm(Value x, Value weight, Value bias);
 
-// attention.cc. A vector of x is the queries of all heads, then their keys, then their values.
+// batch_norm.cc. Each element of x, less its mean and over its deviation. In training those are the lane's,
+// and otherwise the two running averages.
+Value batch_norm(Value x, Value running_mean, Value running_variance);
+
+// catalogue.cc. log(sum(exp(query . row + correction))) over the rows of the lane's candidates. The rows'
+// gradient is worked out at once, so `gradient` must be that of the result.
+Value log_sum_over_candidates(Value query, Value table, LookupShape candidates, Value gradient);
+
+// attention.cc. A vector of x is the queries of all heads, then their keys, then their values. A ragged x has
+// one vector, and attends over its sequence.
 
 Value attention(Value x, size_t heads, bool causal);
 
 // loss.cc. Each sample's loss against its `positions` labels, times its weight.
 
-Value task_loss(kernel::Objective objective, Value scores, size_t positions);
+// `task` is its number among several, each of which has its own labels and weights.
+Value task_loss(kernel::Objective objective, Value scores, size_t positions, std::optional<size_t> task = {});
 // The same loss, from an op that writes nothing for padding. So it can be bound to an array of the samples
 // alone.
 Value without_padding(Value loss);

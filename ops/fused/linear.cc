@@ -36,8 +36,10 @@ class LinearBackward final : public Op {
   void run(const Launch& launch) const override {
     const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, forward_.vectors); };
     const Operands& narrow = launch.narrow;
+    kernel::LinearShape shape = forward_.shape;
+    shape.lane_rows = launch.range.lane_rows * forward_.vectors;
     launch.kernels.run(kernel::LinearBackward{
-        weights_of(forward_.shape, launch.x[kWeight], nullptr, launch.x[kPacked]),
+        weights_of(shape, launch.x[kWeight], nullptr, launch.x[kPacked]),
         rows(launch.x[kX]),
         rows(launch.x[kKept]),
         rows(launch.x[kDy]),
@@ -90,8 +92,10 @@ Value Linear::decompose(const Values& inputs) const {
 
 void Linear::run(const Launch& launch) const {
   const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, vectors); };
+  kernel::LinearShape of_lane = shape;
+  of_lane.lane_rows = launch.range.lane_rows * vectors;
   launch.kernels.run(
-      kernel::Linear{weights_of(shape, launch.x[kWeight], launch.x[kBias].data, launch.x[kPacked]),
+      kernel::Linear{weights_of(of_lane, launch.x[kWeight], launch.x[kBias].data, launch.x[kPacked]),
                      rows(launch.x[kX]),
                      rows(launch.y[kY]),
                      activation,

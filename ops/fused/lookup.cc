@@ -13,14 +13,14 @@ struct IdLists {
   Ids ids = Ids::kOnePerColumn;
   Reduction reduction = Reduction::kSum;
 
-  const TableFeed& table(const Launch& launch) const { return launch.range.feed->tables[shape.table]; }
+  TableFeed table(const Launch& launch) const { return table_of(launch, shape); }
   size_t bags_per_sample() const { return ids == Ids::kBagPerColumn ? shape.vectors : 1; }
   size_t first_id(const Launch& launch) const { return launch.range.first_sample() * shape.vectors; }
 
   kernel::Segments bags(const Launch& launch) const {
     const Feed& feed = *launch.range.feed;
     const BagFeed all = ids == Ids::kEntries ? BagFeed{feed.entries, feed.entry_offsets, feed.entry_values}
-                                             : feed.bags[shape.table];
+                                             : feed.bags[shape.table][shape.list];
     return {all.offsets + launch.range.first_sample() * bags_per_sample(),
             launch.range.samples * bags_per_sample(), all.items, table(launch).index, all.weights};
   }
@@ -33,7 +33,7 @@ class LookupBackward final : public Op {
   explicit LookupBackward(IdLists lists) : lists_(lists) {}
 
   void run(const Launch& launch) const override {
-    const TableFeed& table = lists_.table(launch);
+    const TableFeed table = lists_.table(launch);
     const Matrix& dy = launch.x[0];
     if (lists_.ids == Ids::kOnePerColumn) {
       const size_t samples = launch.range.samples;
@@ -71,7 +71,7 @@ class Lookup final : public Op {
   }
 
   void run(const Launch& launch) const override {
-    const TableFeed& table = lists_.table(launch);
+    const TableFeed table = lists_.table(launch);
     if (lists_.ids == Ids::kOnePerColumn) {
       return launch.kernels.run(kernel::Gather{table.rows, table.index + lists_.first_id(launch),
                                                launch.range.samples, launch.y[0]});
@@ -89,11 +89,20 @@ class Lookup final : public Op {
 
 }  // namespace
 
+TableFeed table_of(const Launch& launch, const LookupShape& shape) {
+  TableFeed table = launch.range.feed->tables[shape.table];
+  if (launch.range.lane == nullptr) return table;
+  const size_t skipped = launch.range.lane->ids_skipped[shape.table][shape.list];
+  table.index += skipped;
+  if (table.gradients != nullptr) table.gradients += skipped * shape.dim;
+  return table;
+}
+
 Value table_input(Graph& graph) { return input(graph, {{0}}, 0); }
 
 Value lookup(Value table, LookupShape shape, Ids ids, Reduction reduction) {
   return emit(Lookup({shape, ids, reduction}), {table},
-              {vectors_of(shape.vectors, shape.dim), ElementType::kFloat32, Level::kSample});
+              {vectors_of(shape.vectors, shape.dim), ElementType::kFloat32, shape.level});
 }
 
 }  // namespace lockstep::ir

@@ -14,9 +14,11 @@ Value logistic_loss(Value score, Value label) {
 // Its kernel also gives the scores' gradient, as a second output, for a loss whose own is loss_gradient().
 class Loss final : public Op {
  public:
-  Loss(Objective objective, size_t positions) : objective_(objective), positions_(positions) {}
+  Loss(Objective objective, size_t positions, std::optional<size_t> task)
+      : objective_(objective), positions_(positions), task_(task) {}
 
   Value decompose(const Values& inputs) const override {
+    if (task_) return {};
     Graph& graph = inputs[0].graph();
     const Value scores = reshape(inputs[0], {positions_, inputs[0].width() / positions_});
     const Value label = reshape(labels(graph, positions_), {positions_, 1});
@@ -40,11 +42,11 @@ class Loss final : public Op {
 
   void run(const Launch& launch) const override {
     const Feed& feed = *launch.range.feed;
-    const size_t first = launch.range.first_sample();
+    const size_t first = task_.value_or(0) * feed.samples + launch.range.first_sample();
+    const float* weights = task_ ? feed.task_weights : feed.sample_weights;
     launch.kernels.run(kernel::Loss{objective_, launch.x[0], feed.labels + first * positions_,
                                     launch.range.samples, feed.gradient_scale, launch.y[0].data, launch.y[1],
-                                    positions_,
-                                    feed.sample_weights == nullptr ? nullptr : feed.sample_weights + first});
+                                    positions_, weights == nullptr ? nullptr : weights + first});
   }
 
   Traits traits() const override { return {.packed = {0, 1}}; }
@@ -52,6 +54,7 @@ class Loss final : public Op {
  private:
   Objective objective_;
   size_t positions_;
+  std::optional<size_t> task_;
 };
 
 struct CopySamples final : Op {
@@ -63,9 +66,9 @@ struct CopySamples final : Op {
 
 }  // namespace
 
-Value task_loss(Objective objective, Value scores, size_t positions) {
+Value task_loss(Objective objective, Value scores, size_t positions, std::optional<size_t> task) {
   scores = per_sample(scores);
-  return scores.graph().add(std::make_shared<Loss>(objective, positions), {scores},
+  return scores.graph().add(std::make_shared<Loss>(objective, positions, task), {scores},
                             {result_type({scores}, {}), scores.type()})[0];
 }
 

@@ -10,6 +10,9 @@ namespace lockstep::ir {
 // The noise at a launch's step and places. Outside training it drops nothing.
 kernel::Noise noise_at(kernel::Noise noise, const LaneRange& range);
 
+// The table, with its index and its gradients moved so that the lane's list lies as if it were the only one.
+TableFeed table_of(const Launch& launch, const LookupShape& shape);
+
 inline kernel::LaneGradients by_lane(const Matrix& gradient) { return {gradient.data, gradient.stride}; }
 
 // The type of a parameter's gradient, or none if the parameter is absent.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "ops/kernels/matrix.h"
@@ -21,6 +22,33 @@ struct BagFeed {
   const float* weights = nullptr;
 };
 
+// One lane's share of a column of sequences. Their positions lie end to end, with no padding.
+struct SequenceFeed {
+  std::size_t first_position = 0;          // How many the feed's earlier lanes have.
+  std::size_t first_place = 0;             // Where its positions would begin if every sequence were full.
+  std::span<const std::uint32_t> starts;   // On the host: one for each row of the lane, and then the end.
+  const std::uint32_t* offsets = nullptr;  // The same on the device.
+  const std::uint32_t* whole = nullptr;    // The first and the last of them.
+  // For each position: its sample's row in the lane, and its index in its sequence.
+  const std::uint32_t* rows = nullptr;
+  const float* indices = nullptr;
+};
+
+// The items that one lane's next items are told apart from.
+struct CandidateFeed {
+  std::size_t first = 0;  // How many the feed's earlier lanes have.
+  std::size_t count = 0;
+  const float* corrections = nullptr;  // What is added to each one's score; null for nothing.
+};
+
+// What only a model that runs a lane at a time needs.
+struct LaneFeed {
+  std::vector<SequenceFeed> sequences;
+  CandidateFeed candidates;
+  // By table and list: the ids of its other lists that lie before this lane's share of that one.
+  std::vector<std::vector<std::size_t>> ids_skipped;
+};
+
 // A run of lanes, in the device's memory. Its samples come first, and padding fills the remaining places.
 struct Feed {
   std::size_t samples = 0;
@@ -29,7 +57,8 @@ struct Feed {
   const std::uint32_t* entry_offsets = nullptr;
   const float* entry_values = nullptr;
   std::vector<TableFeed> tables;
-  std::vector<BagFeed> bags;  // By table.
+  std::vector<std::vector<BagFeed>> bags;  // By table and list.
+  std::vector<LaneFeed> lanes;
 
   // For training only.
   std::uint64_t step = 0;
@@ -38,6 +67,8 @@ struct Feed {
   float gradient_scale = 1;
   float* losses = nullptr;                // Receives each sample's.
   const float* sample_weights = nullptr;  // Null if all are 1.
+  // With several tasks, the labels are [tasks, samples], and so are these. A missing label has the weight 0.
+  const float* task_weights = nullptr;
 };
 
 }  // namespace lockstep

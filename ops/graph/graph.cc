@@ -55,6 +55,16 @@ void Graph::set_results(const Values& values) {
   std::ranges::transform(values, results.begin(), &Value::id);
 }
 
+Level level_of(const Graph& graph, const Node& node) {
+  Level level = Level::kShared;
+  for (const auto* ids : {&node.inputs, &node.outputs}) {
+    for (const ValueId id : *ids) {
+      if (id != kAbsent) level = std::max(level, graph.type(id).level);
+    }
+  }
+  return level;
+}
+
 std::vector<std::vector<Use>> uses_of(const Graph& graph) {
   std::vector<std::vector<Use>> uses(graph.value_count());
   for (size_t place = 0; place < graph.nodes().size(); ++place) {

@@ -18,7 +18,17 @@ class Op;
 // Lanes and samples are mapped axes: a shape describes one copy of a value, and its level says how many
 // copies there are. A weight is shared, its gradient has a copy for each lane, and an activation for each
 // sample. On a mesh, each device's shard is a lane.
-enum class Level : std::uint8_t { kShared, kLane, kSample };
+// Above the samples, each column of sequences has a ragged level, with a copy for each position that is
+// there.
+enum class Level : std::uint8_t { kShared, kLane, kSample, kFirstRagged };
+
+constexpr bool is_ragged(Level level) { return level >= Level::kFirstRagged; }
+constexpr Level level_of_sequence(size_t sequence) {
+  return static_cast<Level>(static_cast<size_t>(Level::kFirstRagged) + sequence);
+}
+constexpr size_t sequence_of(Level ragged) {
+  return static_cast<size_t>(ragged) - static_cast<size_t>(Level::kFirstRagged);
+}
 
 // An integer is held in a float, so it is exact up to 2^24. It has no gradient. kBFloat16 is a choice of
 // storage that a pass makes. The other types can be priced, but not run.
@@ -127,6 +137,9 @@ class Graph {
 };
 
 inline const ValueType& Value::type() const { return graph_->type(id_); }
+
+// The highest among its inputs and outputs.
+Level level_of(const Graph& graph, const Node& node);
 
 // One place where a value is read.
 struct Use {

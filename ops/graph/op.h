@@ -71,9 +71,20 @@ struct LaneRange {
   size_t samples = 0;    // The rows before the padding.
   bool training = false;
   Precision precision = Precision::kFp32;
+  const LaneFeed* lane = nullptr;  // Only if the model runs a lane at a time.
+  // Set for a node of a ragged level. The rows and the samples above are then the lane's positions.
+  const SequenceFeed* sequence = nullptr;
 
   // The first row in the feed's arrays that have no padding.
-  size_t first_sample() const { return std::min(first_row, feed->samples); }
+  size_t first_sample() const { return sequence != nullptr ? first_row : std::min(first_row, feed->samples); }
+  // The range as the nodes of a ragged level see it. A lane with no position gets a row of padding. Products
+  // are in fp32, since a matrix unit's library is pinned to shapes that are known beforehand.
+  LaneRange over_positions(const SequenceFeed& of) const {
+    const size_t count = of.starts.back();
+    return {1,  std::max<size_t>(count, 1), feed, of.first_position, count, training, Precision::kFp32, lane,
+            &of};
+  }
+
   // How many rows the matrix of a value has.
   size_t rows_of(Level level) const {
     return level == Level::kShared ? 1 : lanes * (level == Level::kLane ? 1 : lane_rows);

@@ -301,6 +301,14 @@ struct ScaleVectorsBackward {
   LaneGradients dweight;
 };
 
+// Each row of x becomes softmax(x + bias), in place, and the logarithm of its denominator goes to the one
+// column of `log_sums`.
+struct Softmax {
+  Matrix x;
+  const float* bias = nullptr;  // [x.width], or null.
+  Matrix log_sums;
+};
+
 enum class Objective : std::uint8_t {
   kLogistic,  // One logit; the label is 0 or 1.
   kSoftmax,   // A logit for each class; the label is the class's number.

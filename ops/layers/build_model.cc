@@ -50,6 +50,16 @@ void expect_within_limits(const Layer& layer, Value result) {
   }
 }
 
+// Tables that are read with the same ids get one source.
+void share_sources(WeightLayout& layout) {
+  const std::vector<IdSource> own = std::exchange(layout.sources, {});
+  for (TableSpec& table : layout.tables) {
+    const IdSource& source = own[table.source];
+    table.source = static_cast<size_t>(std::ranges::find(layout.sources, source) - layout.sources.begin());
+    if (table.source == layout.sources.size()) layout.sources.push_back(source);
+  }
+}
+
 class ModelBuilder {
  public:
   ModelBuilder(const Features& features, const Head& head, std::uint64_t seed)
@@ -63,6 +73,7 @@ class ModelBuilder {
 
     graph_->label = {added_.size()};
     context_.weight_of = [&](const std::string& name) { return added_[earlier(name, layer)].weight; };
+    context_.table_of = [&](const std::string& name) { return added_[earlier(name, layer)].table; };
     Declaration declaration(context_, layer, inputs, gives_scores);
     Value result;
     try {
@@ -79,8 +90,9 @@ class ModelBuilder {
     if (result.shape().empty()) result = ir::reshape(result, {1});
     expect_within_limits(layer, result);
     if (gives_scores) scores_ = ir::per_sample(floats(result));
-    added_.push_back({layer.where, result, declaration.weight(), gives_scores || is_loss_or_output(layer)});
-    model_.layers.push_back({layer.name, layer.op, result.shape()});
+    added_.push_back({layer.where, result, declaration.weight(), declaration.table(),
+                      gives_scores || is_loss_or_output(layer)});
+    model_.layers.push_back({layer.name, layer.op, result.shape(), ir::is_ragged(result.level())});
     return added_.size() - 1;
   }
 
@@ -91,15 +103,21 @@ class ModelBuilder {
                       fmt::format("no later layer reads layer {}", quoted_text(model_.layers[i].name)),
                       "name it as an input, or remove it");
     }
-    Declaration(context_, last, {}, true).expect_scores(scores_, "the last layer");
-    if (!learns(scores_)) throw mistake_in(last, "the model has no weights to learn");
     graph_->label = {};
-    Value loss = ir::task_loss(context_.head.objective, scores_, context_.head.positions);
+    const std::optional<std::uint32_t>& items = context_.head.items;
+    Value loss = items ? next_item_loss(last, *items)
+                       : Declaration(context_, last, {}, true).loss_of(scores_, "the last layer");
+    if (!learns(scores_)) throw mistake_in(last, "the model has no weights to learn");
     for (const Value term : losses_) loss = loss + term;
-    outputs_.insert(outputs_.begin(), {loss, scores_});
+    outputs_.insert(outputs_.begin(), {loss, at_last_position(scores_)});
     graph_->set_results(outputs_);
     model_.graph = graph_;
     model_.positions = context_.head.positions;
+    model_.longest = context_.features.longest;
+    model_.runs_lane_by_lane =
+        std::ranges::any_of(model_.layers, &ModelGraph::LayerShape::is_ragged) ||
+        std::ranges::any_of(model_.weights.sources, [](const IdSource& source) { return source.size() > 1; });
+    share_sources(model_.weights);
     return std::move(model_);
   }
 
@@ -108,8 +126,42 @@ class ModelBuilder {
     Origin where;
     Value value;
     Value weight;
+    std::optional<size_t> table;
     bool is_used = false;
   };
+
+  // Softmax cross-entropy over the candidates, where an item's score is its row times the last layer.
+  Value next_item_loss(const Layer& last, std::uint32_t column) {
+    WeightLayout& layout = model_.weights;
+    size_t table = 0;
+    while (table < layout.tables.size() && std::ranges::count(layout.columns_of(table), column) == 0) ++table;
+    if (table == layout.tables.size()) {
+      throw mistake_in(last, "no layer reads the items",
+                       fmt::format(R"(start with op = "sequence" and column = {})",
+                                   quoted_text(context_.features.categories[column])));
+    }
+    const Value query =
+        ir::flatten(context_.head.learns_at_each_position ? scores_ : at_last_position(scores_));
+    if (const TableSpec& items = layout.tables[table]; query.width() != items.width) {
+      throw mistake_in(last,
+                       fmt::format("the last layer is {} wide, but the rows of {} are {} wide", query.width(),
+                                   quoted_text(items.name), items.width),
+                       fmt::format("end with op = \"linear\" and width = {}", items.width));
+    }
+    model_.item_table = table;
+    ir::LookupShape next = read_table(layout, table, {kNextItems}, 1);
+    next.level = query.level();
+    const Value row =
+        ir::lookup(ir::table_input(*graph_), next, ir::Ids::kOnePerColumn, kernel::Reduction::kSum);
+    const Value own = ir::reshape(ir::sum(query * row, 0), {});
+    const Value weight = ir::sample_weight(*graph_);
+    const Value gradient = ir::loss_gradient(*graph_) * weight;
+    const Value table_of_candidates = ir::table_input(*graph_);
+    const Value losses = ir::log_sum_over_candidates(query, table_of_candidates,
+                                                     read_table(layout, table, {kCandidates}, 1), gradient) -
+                         own;
+    return (ir::is_ragged(losses.level()) ? ir::sum_positions(losses) : losses) * weight;
+  }
 
   // Each element becomes a column of the predictions, called NAME or NAME.0, NAME.1 and so on.
   void add_output(const Layer& layer, Value value) {
@@ -124,7 +176,7 @@ class ModelBuilder {
     if (output_columns_ > kMostColumns)
       throw mistake_in(layer, fmt::format("the outputs have {} elements, and the limit is {}",
                                           with_commas(output_columns_), with_commas(kMostColumns)));
-    outputs_.push_back(ir::per_sample(value));
+    outputs_.push_back(ir::per_sample(at_last_position(value)));
     model_.named_outputs.push_back({layer.name, value.width()});
   }
 

@@ -1,6 +1,7 @@
 #include "ops/layers/declaration.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -31,11 +32,26 @@ Error mistake_in(const Layer& layer, const std::string& cause, std::string remed
 
 Value floats(Value x) { return ir::cast(x, ir::ElementType::kFloat32); }
 
+Value at_last_position(Value x) {
+  if (!ir::is_ragged(x.level())) return x;
+  const Value index = floats(ir::position_index(x.graph(), x.level()));
+  const Value length = ir::sum_positions(ir::fill(x.graph(), index.type(), 1));
+  return ir::sum_positions(
+      ir::where(ir::combine(ir::Operator::kEqual, index + 1, length), x, ir::scalar(x.graph(), 0)));
+}
+
 std::uint64_t Declaration::stream(const std::string& purpose) const {
   return numeric::stream_key(context_.seed, purpose + "/" + layer_.name);
 }
 
 Value Declaration::input() const { return floats(inputs(1)[0]); }
+
+Value Declaration::ragged_input() const {
+  const Value x = input();
+  if (ir::is_ragged(x.level())) return x;
+  throw mistake(fmt::format("{} needs an input with a value for each position of a sequence", layer_.op),
+                "start from a layer with op = \"sequence\"");
+}
 
 const Values& Declaration::inputs(size_t count) const {
   if (inputs_.size() == count) return inputs_;
@@ -110,6 +126,14 @@ std::string Declaration::text(const std::string& key) {
   throw mistake(key + " must be a text in quotes");
 }
 
+size_t Declaration::choice(const std::string& key, const std::vector<std::string>& words) {
+  const std::vector<std::string> given = texts(key);
+  const auto found = given.empty() ? words.begin() : std::ranges::find(words, lower(given[0]));
+  if (given.size() <= 1 && found != words.end()) return static_cast<size_t>(found - words.begin());
+  throw mistake(fmt::format(R"({} must be "{}" or "{}")", key,
+                            fmt::join(words.begin(), words.end() - 1, R"(", ")"), words.back()));
+}
+
 std::vector<size_t> Declaration::counts(const std::string& key, size_t least) {
   const auto* list = std::get_if<std::vector<std::int64_t>>(find(key, true));
   const auto fits = [&](std::int64_t each) {
@@ -172,20 +196,57 @@ Value Declaration::bias(size_t width, float init_scale) {
   return bias;
 }
 
-size_t Declaration::table(size_t width, float init_scale, const IdSource& source) {
-  std::vector<IdSource>& sources = context_.layout.sources;
-  const auto number = static_cast<size_t>(std::ranges::find(sources, source) - sources.begin());
-  if (number == sources.size()) sources.push_back(source);
-  context_.layout.tables.push_back({layer_.name, width, init_scale, number});
-  return context_.layout.tables.size() - 1;
+Value Declaration::running_average(const std::string& suffix, const Shape& shape, float start) {
+  const Value average = parameter(suffix, shape, 0);
+  context_.layout.parameters.back().start.assign(average.width(), start);
+  context_.layout.parameters.back().is_running_average = true;
+  return average;
 }
 
-void Declaration::expect_scores(Value x, const std::string& what) const {
-  const size_t needed = head().positions * head().start.size();
-  if (x.width() == needed) return;
-  throw mistake(fmt::format("{} is {} wide, but this task needs {}", what, x.width(), needed),
-                fmt::format("end with op = \"linear\"{} and width = {}",
-                            head().positions > 1 ? ", each = true" : "", head().start.size()));
+ir::LookupShape read_table(WeightLayout& layout, size_t table, const IdList& ids, size_t vectors) {
+  IdSource& source = layout.sources[layout.tables[table].source];
+  source.push_back(ids);
+  return {table, vectors, layout.tables[table].width, source.size() - 1};
+}
+
+ir::LookupShape Declaration::table(const IdList& ids, size_t vectors) {
+  constexpr double kDefaultInit = 0.05;
+  WeightLayout& layout = context_.layout;
+  if (has("tie")) {
+    const std::string name = text("tie");
+    const std::optional<size_t> tied = context_.table_of(name);
+    if (!tied)
+      throw mistake(fmt::format("tie must name a layer with a table, and {} has none", quoted_text(name)));
+    if (const size_t dim = layout.tables[*tied].width; count("dim", dim) != dim)
+      throw mistake(fmt::format("dim must be that of {}, which is {}", quoted_text(name), dim));
+    return read_table(layout, table_.emplace(*tied), ids, vectors);
+  }
+  const size_t dim = count("dim");
+  layout.tables.push_back({layer_.name, dim, init(kDefaultInit), layout.sources.size()});
+  layout.sources.emplace_back();
+  return read_table(layout, table_.emplace(layout.tables.size() - 1), ids, vectors);
+}
+
+Value Declaration::loss_of(Value scores, const std::string& what) const {
+  if (head().items) throw mistake("a model of the next item has no labels to hold scores against");
+  if (ir::is_ragged(scores.level()))
+    throw mistake(what + " has a value for each position of a sequence", "pass it through op = \"pool\"");
+  if (const size_t needed = head().positions * head().start.size(); scores.width() != needed) {
+    throw mistake(fmt::format("{} is {} wide, but {} {}", what, scores.width(),
+                              head().tasks.empty() ? "this task needs" : "these tasks need", needed),
+                  fmt::format("end with op = \"linear\"{} and width = {}",
+                              head().positions > 1 ? ", each = true" : "", head().start.size()));
+  }
+  if (head().tasks.empty()) return ir::task_loss(head().objective, scores, head().positions);
+  Value total;
+  for (size_t task = 0, first = 0; task < head().tasks.size(); ++task) {
+    const auto [objective, width] = head().tasks[task];
+    const Value loss =
+        ir::task_loss(objective, ir::slice(ir::flatten(scores), 0, first, first + width), 1, task);
+    total = total ? total + loss : loss;
+    first += width;
+  }
+  return total;
 }
 
 void Declaration::refuse_unread_settings() const {

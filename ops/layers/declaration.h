@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/fused/fused.h"
 #include "ops/graph/graph.h"
 #include "ops/layers/build_model.h"
 
@@ -31,9 +32,10 @@ class Declaration {
     const Features& features;
     const Head& head;
     std::uint64_t seed = 0;
-    WeightLayout& layout;
+    WeightLayout& layout;  // Until the model is whole, each table has a source of its own.
     // The weight of an earlier layer, which is absent if it has none.
     std::function<Value(const std::string& name)> weight_of;
+    std::function<std::optional<size_t>(const std::string& name)> table_of;
   };
 
   Declaration(const Context& context, const Layer& layer, Values inputs, bool gives_scores)
@@ -46,6 +48,8 @@ class Declaration {
 
   // The only input, as floats.
   Value input() const;
+  // The same, which must have a value for each position of a sequence.
+  Value ragged_input() const;
   // These leave integers as they are.
   const Values& inputs(size_t count) const;
   const Values& inputs_from(size_t at_least) const;
@@ -59,6 +63,8 @@ class Declaration {
   float real(const std::string& key, std::optional<float> fallback = {});
   bool flag(const std::string& key, bool fallback);
   std::string text(const std::string& key);
+  // The place of its word among these. It is the first unless the key is set.
+  size_t choice(const std::string& key, const std::vector<std::string>& words);
   std::vector<std::string> texts(const std::string& key);
   std::vector<size_t> counts(const std::string& key, size_t least = 1);
   // The dimension of x that the key `axis` names. One below 0 counts from the end.
@@ -72,18 +78,22 @@ class Declaration {
   Value weight(const Shape& shape, float init_scale, std::optional<float> start = {});
   // In the layer that gives the scores, it starts at the task's best constant answer.
   Value bias(size_t width, float init_scale);
-  // Returns the new table's number.
-  size_t table(size_t width, float init_scale, const IdSource& source);
+  // A parameter that follows a statistic of the batches.
+  Value running_average(const std::string& suffix, const Shape& shape, float start);
+  // Reads these ids from a new table, or from that of the layer that the key `tie` names. The rows' width and
+  // their start come from the keys `dim` and `init`.
+  ir::LookupShape table(const IdList& ids, size_t vectors);
 
   Error mistake(const std::string& cause, std::string remedy = {}) const {
     return mistake_in(layer_, cause, std::move(remedy));
   }
-  // Throws unless x is as wide as the task's scores.
-  void expect_scores(Value x, const std::string& what) const;
+  // Each sample's loss, for scores that `what` names in a mistake.
+  Value loss_of(Value scores, const std::string& what) const;
 
   // These two are for after the layer's function. A setting that it never asked for is a mistake.
   void refuse_unread_settings() const;
   Value weight() const { return weight_; }
+  std::optional<size_t> table() const { return table_; }
 
  private:
   const LayerSetting* find(const std::string& key, bool required);
@@ -93,9 +103,18 @@ class Declaration {
   Values inputs_;
   bool gives_scores_;
   Value weight_;
+  std::optional<size_t> table_;
   std::vector<std::string> asked_ = {"name", "op", "input"};
 };
 
 Value floats(Value x);
+
+inline Value silu(Value x) { return x * ir::map(kernel::Function::kSigmoid, x); }
+
+// A sample's value at its last position, or zeros if it has none. Any other value stays as it is.
+Value at_last_position(Value x);
+
+// Adds a list to the ids of a table.
+ir::LookupShape read_table(WeightLayout& layout, size_t table, const IdList& ids, size_t vectors);
 
 }  // namespace lockstep::layers

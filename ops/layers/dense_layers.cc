@@ -30,6 +30,17 @@ Value vectors(Declaration& layer) {
   return ir::scale_vectors(x, layer.weight({x.width(), dim}, layer.init(0.05)));
 }
 
+Value batch_norm(Declaration& layer) {
+  const Value x = layer.input();
+  if (ir::is_ragged(x.level()))
+    throw layer.mistake("batch_norm cannot take the positions of a sequence", "use op = \"layer_norm\"");
+  const Value gain = layer.weight(x.shape(), 0, 1);
+  const Value offset = layer.bias(x.width(), 0);
+  const Value mean = layer.running_average("running_mean", x.shape(), 0);
+  const Value variance = layer.running_average("running_var", x.shape(), 1);
+  return ir::add_bias(ir::batch_norm(x, mean, variance) * gain, offset);
+}
+
 Value dropout(Declaration& layer) {
   const Value x = layer.input();
   return ir::dropout(x, layer.number("rate", {}, 1), layer.stream("dropout"));
@@ -48,8 +59,8 @@ Value einsum(Declaration& layer) {
 }  // namespace
 
 std::vector<LayerKind> dense_layers() {
-  return {{"linear", linear},   {"bias", bias},     {"vectors", vectors},
-          {"dropout", dropout}, {"matmul", matmul}, {"einsum", einsum}};
+  return {{"linear", linear}, {"bias", bias},     {"vectors", vectors},      {"dropout", dropout},
+          {"matmul", matmul}, {"einsum", einsum}, {"batch_norm", batch_norm}};
 }
 
 }  // namespace lockstep::layers

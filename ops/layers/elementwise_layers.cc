@@ -17,6 +17,8 @@ Value mapped(Declaration& layer) {
   return ir::map(kFunction, layer.input());
 }
 
+Value silu_layer(Declaration& layer) { return silu(layer.input()); }
+
 Value rsqrt(Declaration& layer) { return ir::combine(kDivide, 1, ir::map(Function::kSqrt, layer.input())); }
 Value integer(Declaration& layer) {
   return ir::cast(ir::map(Function::kTruncate, layer.input()), ElementType::kInteger);
@@ -79,6 +81,7 @@ std::vector<LayerKind> elementwise_layers() {
           {"sigmoid", mapped<Function::kSigmoid>},
           {"tanh", mapped<Function::kTanh>},
           {"gelu", mapped<Function::kGelu>},
+          {"silu", silu_layer},
           {"exp", mapped<Function::kExp>},
           {"log", mapped<Function::kLog>},
           {"sqrt", mapped<Function::kSqrt>},

@@ -23,9 +23,9 @@ Shape shape_of_numbers(const Declaration& layer) {
 Value numbers(Declaration& layer) { return ir::dense_features(layer.graph(), shape_of_numbers(layer)); }
 
 // The category columns that `patterns` name, in that order, each once; with no pattern, all of them.
-IdSource chosen_columns(const Declaration& layer, const std::vector<std::string>& patterns) {
+IdList chosen_columns(const Declaration& layer, const std::vector<std::string>& patterns) {
   const std::vector<std::string>& names = layer.features().categories;
-  IdSource chosen;
+  IdList chosen;
   for (const std::string& pattern : patterns) {
     bool matched = false;
     for (std::uint32_t column = 0; column < names.size(); ++column) {
@@ -47,7 +47,7 @@ IdSource chosen_columns(const Declaration& layer, const std::vector<std::string>
   return chosen;
 }
 
-IdSource category_columns(Declaration& layer) {
+IdList category_columns(Declaration& layer) {
   if (layer.features().categories.empty()) {
     throw layer.mistake("the data has no category columns",
                         layer.features().entries ? "read libsvm entries with op = \"bag\"" : "");
@@ -56,32 +56,49 @@ IdSource category_columns(Declaration& layer) {
 }
 
 kernel::Reduction chosen_reduction(Declaration& layer) {
-  const std::vector<std::string> known{"sum", "mean", "max"};
-  const std::vector<std::string> words = layer.texts("reduce");
-  const auto found = std::ranges::find(known, words.empty() ? "sum" : lower(words[0]));
-  if (words.size() > 1 || found == known.end())
-    throw layer.mistake(R"(reduce must be "sum", "mean" or "max")");
-  return static_cast<kernel::Reduction>(found - known.begin());
+  return static_cast<kernel::Reduction>(layer.choice("reduce", {"sum", "mean", "max"}));
 }
 
 // If one column holds bags, every cell is pooled, a plain one as a bag of one.
 Value embedding(Declaration& layer) {
-  const IdSource columns = category_columns(layer);
-  const size_t dim = layer.count("dim");
-  const size_t table = layer.table(dim, layer.init(kDefaultInit), columns);
+  const IdList columns = category_columns(layer);
+  const ir::LookupShape shape = layer.table(columns, columns.size());
   const bool has_bags =
       std::ranges::max(columns) >= layer.features().categories.size() - layer.features().bags;
-  return ir::lookup(ir::table_input(layer.graph()), {table, columns.size(), dim},
+  return ir::lookup(ir::table_input(layer.graph()), shape,
                     has_bags ? ir::Ids::kBagPerColumn : ir::Ids::kOnePerColumn, chosen_reduction(layer));
 }
 
+Value sequence(Declaration& layer) {
+  const Features& features = layer.features();
+  const std::string name = layer.text("column");
+  std::vector<std::string> names;
+  for (const auto [column, number] : features.sequences) {
+    if (lower(names.emplace_back(features.categories[column])) != lower(name)) continue;
+    ir::LookupShape shape = layer.table({column}, 1);
+    shape.level = ir::level_of_sequence(number);
+    return ir::lookup(ir::table_input(layer.graph()), shape, ir::Ids::kOnePerColumn, kernel::Reduction::kSum);
+  }
+  throw layer.mistake(fmt::format("no column of sequences is named {}", quoted_text(name)),
+                      names.empty() ? "name it in data.sequences" : suggest(name, names));
+}
+
+Value vector(Declaration& layer) {
+  const std::string name = layer.text("column");
+  std::vector<std::string> names;
+  for (const auto& [column, first, width] : layer.features().vectors) {
+    if (lower(names.emplace_back(column)) == lower(name))
+      return ir::slice(numbers(layer), 0, first, first + width);
+  }
+  throw layer.mistake(fmt::format("no column of vectors is named {}", quoted_text(name)),
+                      names.empty() ? "name it in data.vectors" : suggest(name, names));
+}
+
 Value buckets(Declaration& layer) {
-  IdSource columns(ir::count_of(shape_of_numbers(layer)));
+  IdList columns(ir::count_of(shape_of_numbers(layer)));
   std::iota(columns.begin(), columns.end(), layer.features().categories.size());
-  const size_t dim = layer.count("dim");
-  const size_t table = layer.table(dim, layer.init(kDefaultInit), columns);
-  return ir::lookup(ir::table_input(layer.graph()), {table, columns.size(), dim}, ir::Ids::kOnePerColumn,
-                    kernel::Reduction::kSum);
+  const ir::LookupShape shape = layer.table(columns, columns.size());
+  return ir::lookup(ir::table_input(layer.graph()), shape, ir::Ids::kOnePerColumn, kernel::Reduction::kSum);
 }
 
 Value bag(Declaration& layer) {
@@ -92,9 +109,8 @@ Value bag(Declaration& layer) {
   const kernel::Reduction reduction = chosen_reduction(layer);
   const bool pairs = layer.flag("pairs", false);
   if (pairs && reduction != kernel::Reduction::kSum) throw layer.mistake(R"(pairs needs reduce = "sum")");
-  const size_t dim = layer.count("dim");
-  const size_t table = layer.table(dim, layer.init(kDefaultInit), {});
-  return ir::lookup(ir::table_input(layer.graph()), {table, pairs ? 2U : 1U, dim}, ir::Ids::kEntries,
+  const ir::LookupShape shape = layer.table({}, pairs ? 2 : 1);
+  return ir::lookup(ir::table_input(layer.graph()), shape, ir::Ids::kEntries,
                     pairs ? kernel::Reduction::kSumAndPairs : reduction);
 }
 
@@ -119,7 +135,7 @@ std::vector<LayerKind> input_layers() {
   constexpr auto kSource = LayerKind::Role::kSource;
   return {{"numbers", numbers, kSource}, {"embedding", embedding, kSource}, {"buckets", buckets, kSource},
           {"bag", bag, kSource},         {"weight", weight, kSource},       {"constant", constant, kSource},
-          {"range", range, kSource}};
+          {"range", range, kSource},     {"sequence", sequence, kSource},   {"vector", vector, kSource}};
 }
 
 }  // namespace lockstep::layers

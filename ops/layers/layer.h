@@ -27,12 +27,28 @@ struct Layer {
 
 // What each sample offers a model.
 struct Features {
+  // A column of bags that keep their order. Those that line up have one number.
+  struct Sequence {
+    std::uint32_t column = 0;
+    std::size_t number = 0;
+  };
+
+  // A run of the numbers.
+  struct Vector {
+    std::string name;
+    std::size_t first = 0;
+    std::size_t width = 0;
+  };
+
   std::size_t numbers = 0;
   std::vector<std::string> categories;
   bool entries = false;       // A list of (index, value), as in libsvm.
   std::size_t positions = 1;  // The numbers are this many vectors.
   std::size_t tokens = 0;     // Unless it is 0, each number is a token's, and below this.
   std::size_t bags = 0;       // So many of the categories, at their end, are columns of bags.
+  std::vector<Sequence> sequences;
+  std::size_t longest = 1;  // The most positions of one.
+  std::vector<Vector> vectors;
 };
 
 }  // namespace lockstep

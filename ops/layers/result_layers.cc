@@ -7,13 +7,12 @@ namespace {
 
 Value loss(Declaration& layer) {
   const Value term = ir::reshape(ir::mean(ir::flatten(layer.input()), 0), {}) * layer.real("weight", 1);
-  return term * ir::sample_weight(layer.graph());
+  return (ir::is_ragged(term.level()) ? ir::sum_positions(term) : term) * ir::sample_weight(layer.graph());
 }
 
 Value task_loss(Declaration& layer) {
-  const Value scores = layer.input();
-  layer.expect_scores(scores, "its input");
-  return ir::task_loss(layer.head().objective, scores, layer.head().positions) * layer.real("weight", 1);
+  const Value loss = layer.loss_of(layer.input(), "its input");
+  return loss * layer.real("weight", 1);
 }
 
 Value output(Declaration& layer) { return layer.inputs(1)[0]; }

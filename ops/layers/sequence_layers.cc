@@ -1,4 +1,5 @@
-// The layers that transformers add. Each vector of a value is one position of a sequence.
+// The layers that transformers add. A position of a sequence is one vector of a value or, if the value is
+// ragged, one copy of it.
 
 #include <fmt/format.h>
 
@@ -33,8 +34,27 @@ Value rms_norm(Declaration& layer) {
   return x / ir::map(kernel::Function::kSqrt, mean_square + epsilon) * layer.weight({x.dim()}, 0, 1);
 }
 
-Value attention(Declaration& layer) {
-  const Value x = layer.input();
+Value positions(Declaration& layer) {
+  const Value x = layer.ragged_input();
+  const Value table = layer.weight({layer.features().longest, x.width()}, layer.init(0.035));
+  return x + ir::reshape(ir::take(table, ir::position_index(layer.graph(), x.level()), 0), x.shape());
+}
+
+Value pool(Declaration& layer) {
+  enum : std::uint8_t { kSum, kMean, kLast };
+  const Value x = layer.ragged_input();
+  const size_t reduce = layer.choice("reduce", {"sum", "mean", "last"});
+  if (reduce == kLast) return at_last_position(x);
+  const Value total = ir::sum_positions(x);
+  if (reduce == kSum) return total;
+  const Value length =
+      ir::sum_positions(ir::fill(layer.graph(), {{}, ir::ElementType::kFloat32, x.level()}, 1));
+  return total / ir::combine(ir::Operator::kMax, length, 1);
+}
+
+size_t heads_of(Declaration& layer, Value x) {
+  if (ir::is_ragged(x.level()) && x.vectors() > 1)
+    throw layer.mistake("its input has several vectors at each position", "join them with op = \"reshape\"");
   const size_t heads = layer.count("heads", 1);
   if (x.dim() % (3 * heads) != 0) {
     throw layer.mistake(
@@ -43,11 +63,38 @@ Value attention(Declaration& layer) {
                     x.dim(), heads),
         "give it a linear layer with each = true, and a width of 3 x heads x the size of a head");
   }
+  return heads;
+}
+
+Value attention(Declaration& layer) {
+  const Value x = layer.input();
+  const size_t heads = heads_of(layer, x);
   if (const size_t head_dim = x.dim() / (3 * heads); head_dim > kernel::kMaxHeadDim) {
     throw layer.mistake(fmt::format("a head is {} wide, and the limit is {}", head_dim, kernel::kMaxHeadDim),
                         "use more heads");
   }
-  return ir::attention(x, heads, layer.flag("causal", false));
+  const bool must_be_causal = layer.head().items && ir::is_ragged(x.level());
+  const bool causal = layer.flag("causal", must_be_causal);
+  if (must_be_causal && !causal)
+    throw layer.mistake("with causal = false, a position would see the item that it is to predict");
+  return ir::attention(x, heads, causal);
+}
+
+// HSTU's attention. With no softmax, the result also tells how many earlier positions match.
+Value pointwise_attention(Declaration& layer) {
+  const Value x = ir::flatten(layer.ragged_input());
+  const size_t heads = heads_of(layer, x);
+  const size_t longest = layer.features().longest;
+  const size_t width = x.width() / 3;
+  const size_t head_dim = width / heads;
+  const auto part = [&](size_t i) { return ir::slice(x, 0, i * width, (i + 1) * width); };
+
+  const Value distance = ir::position_index(layer.graph(), x.level()) - ir::iota(layer.graph(), longest);
+  const Value bias = ir::take(layer.weight({longest}, layer.init(0.035)), distance, 0);
+  const Value dots = ir::position_dots(part(0), part(1), heads, longest);
+  const Value weights = silu(dots / std::sqrt(static_cast<float>(head_dim)) + bias);
+  const Value is_later = ir::combine(ir::Operator::kLess, distance, 0);
+  return ir::mix_positions(ir::where(is_later, ir::scalar(layer.graph(), 0), weights), part(2));
 }
 
 }  // namespace
@@ -56,7 +103,10 @@ std::vector<LayerKind> sequence_layers() {
   return {{"tokens", tokens, LayerKind::Role::kSource},
           {"layer_norm", layer_norm},
           {"rms_norm", rms_norm},
-          {"attention", attention}};
+          {"attention", attention},
+          {"pointwise_attention", pointwise_attention},
+          {"positions", positions},
+          {"pool", pool}};
 }
 
 }  // namespace lockstep::layers

@@ -30,8 +30,8 @@ bool has_branches(const ir::Graph& graph) {
   return false;
 }
 
-// For a parameter or a table that the loss does not depend on. A table's lookup writes the zeros into the
-// feed.
+// For a weight that is frozen, or that the loss does not depend on. A table's lookup writes the zeros into
+// the feed.
 ir::Value zero_gradient(ir::Graph& graph, ir::Value weight) {
   if (weight.width() > 0)
     return ir::fill(graph, {weight.shape(), ir::ElementType::kFloat32, ir::Level::kLane}, 0);
@@ -40,15 +40,24 @@ ir::Value zero_gradient(ir::Graph& graph, ir::Value weight) {
 }
 
 // Returns where each result goes.
-std::vector<std::optional<ir::Binding>> add_gradients(ir::Graph& graph, std::size_t dense_size) {
+std::vector<std::optional<ir::Binding>> add_gradients(ir::Graph& graph, const WeightLayout& layout) {
   const ir::Values weights = graph.values(ir::inputs_of(graph));
   std::vector<std::optional<ir::Binding>> bindings(1 + weights.size());
+  ir::Values learnt;
+  std::vector<std::size_t> places;  // Of those among the weights.
   for (std::size_t i = 0; i < weights.size(); ++i) {
     const std::size_t offset = graph.producer(weights[i].id()).as<ir::Input>()->offset;
-    if (weights[i].width() > 0) bindings[1 + i] = {kGradientsBuffer, offset, dense_size};
+    if (weights[i].width() > 0) bindings[1 + i] = {kGradientsBuffer, offset, layout.dense_size};
+    if (weights[i].width() > 0 &&
+        std::ranges::lower_bound(layout.parameters, offset, {}, &Parameter::offset)->is_frozen)
+      continue;
+    learnt.push_back(weights[i]);
+    places.push_back(i);
   }
   const ir::Value loss(graph, graph.results[0]);
-  const ir::Values gradients = ir::differentiate(graph, {loss}, {ir::loss_gradient(graph)}, weights);
+  ir::Values gradients(weights.size());
+  const ir::Values found = ir::differentiate(graph, {loss}, {ir::loss_gradient(graph)}, learnt);
+  for (std::size_t i = 0; i < found.size(); ++i) gradients[places[i]] = found[i];
   graph.results[0] = ir::without_padding(loss).id();
   bindings[0] = {kLossesBuffer, 0, 1};
   for (std::size_t i = 0; i < weights.size(); ++i)
@@ -83,8 +92,9 @@ ir::Plan compile(const ModelGraph& model, const Target& target) {
 
   // A prediction's batches keep the threads busy by themselves.
   ir::PlanOptions options{.lane_rows = target.lane_rows,
+                          .longest = model.longest,
                           .side_by_side = training && !target.has_one_stream && has_branches(graph)};
-  if (training) options.bindings = add_gradients(graph, model.weights.dense_size);
+  if (training) options.bindings = add_gradients(graph, model.weights);
   graph = ir::fuse_sums(ir::pruned(ir::lower(graph)), target.adds_residuals);
   if (target.stores_bf16) graph = ir::store_in_bf16(std::move(graph));
   return ir::make_plan(graph, options);

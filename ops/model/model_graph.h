@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ struct ModelGraph {
     std::string name;
     std::string op;
     std::vector<std::size_t> shape;  // Of one sample's value.
+    bool is_ragged = false;          // Then the shape is that of one position's.
   };
   struct Output {
     std::string name;
@@ -38,6 +40,11 @@ struct ModelGraph {
   std::vector<LayerShape> layers;  // The nodes' labels number these.
   std::vector<Output> named_outputs;
   std::size_t positions = 1;  // How many answers a sample has.
+  std::size_t longest = 1;    // The most positions of a ragged sequence.
+  // It has ragged values, or a table with several lists of ids, so its feed needs Feed::lanes.
+  bool runs_lane_by_lane = false;
+  // In a model of the next item, the table of the items. An item's score is its row times the model's scores.
+  std::optional<std::size_t> item_table;
 
   // How many scores a sample has.
   std::size_t outputs() const;

@@ -73,7 +73,7 @@ Program::Program(std::shared_ptr<const ModelGraph> model, std::shared_ptr<Kernel
       precision_(kernels_->precision_for(wanted)) {
   const auto plan =
       std::make_shared<const ir::Plan>(compile(*model_, Target::on(*kernels_, purpose, lane_rows, wanted)));
-  if (purpose == Purpose::kTraining)
+  if (purpose == Purpose::kTraining && !model_->runs_lane_by_lane)
     launch_lanes_ =
         lanes_in_a_launch(plan->lanes.floats + model_->weights.dense_size, kernels_->lanes_per_launch());
   executable_ = std::make_shared<ir::Executable>(plan, kernels_->device(), launch_lanes_);
@@ -85,6 +85,7 @@ ir::LaneRange Program::range_of(const Feed& feed, std::size_t first, std::size_t
   ir::LaneRange range{lanes,     lane_rows, &feed, first * lane_rows, 0, purpose_ == Purpose::kTraining,
                       precision_};
   range.samples = std::min(lanes * lane_rows, feed.samples - range.first_sample());
+  if (model_->runs_lane_by_lane) range.lane = &feed.lanes.at(first);
   return range;
 }
 

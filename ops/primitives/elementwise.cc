@@ -67,7 +67,7 @@ Value add_combine(Operator op, const Values& inputs, float constant) {
   Combine combine;
   combine.op = op;
   combine.constant = constant;
-  combine.has_padding = inputs[0].level() == Level::kSample;
+  combine.has_padding = inputs[0].level() >= Level::kSample;
   return emit(combine, inputs, result_type(inputs, inputs[0].shape()));
 }
 
@@ -97,7 +97,7 @@ Value combine_gradient(const Combine& combine, const Derivation& node, size_t si
 Value map(Function function, Value x) {
   Map map;
   map.function = function;
-  map.has_padding = x.level() == Level::kSample;
+  map.has_padding = x.level() >= Level::kSample;
   return emit(map, {x}, x.type());
 }
 
@@ -127,7 +127,7 @@ Value combine(Operator op, Value left, Value right) { return add_combine(op, ali
 Value combine(Operator op, Value left, float right) { return add_combine(op, {left}, right); }
 Value combine(Operator op, float left, Value right) {
   ValueType type = right.type();
-  if (type.level == Level::kSample) type.level = Level::kShared;
+  if (type.level >= Level::kSample) type.level = Level::kShared;
   return combine(op, fill(right.graph(), type, left), right);
 }
 

@@ -24,6 +24,15 @@ MatrixView<T> by_vector(MatrixView<T> matrix, size_t vectors) {
   return {matrix.data, matrix.rows * vectors, matrix.width / vectors, matrix.width / vectors};
 }
 
+// Calls visit(begin, end) with the rows of each sequence of a ragged launch that has any.
+template <class Visit>
+void for_each_sequence(const Launch& launch, const Visit& visit) {
+  const std::span<const std::uint32_t> starts = launch.range.sequence->starts;
+  for (size_t row = 0; row + 1 < starts.size(); ++row) {
+    if (starts[row] < starts[row + 1]) visit(starts[row], starts[row + 1]);
+  }
+}
+
 // Calls run(view) once or twice for an elementwise launch, where view(matrix) is a part of the first `rows`
 // rows. Matrices whose rows lie end to end are cut anew, so that threads and vectors are filled.
 template <class Run>

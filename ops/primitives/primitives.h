@@ -54,9 +54,10 @@ inline Value flatten(Value x) { return reshape(x, {x.width()}); }
 // Changes only the type.
 Value cast(Value x, ElementType element);
 Value stop_gradient(Value x);
-// A shared value, repeated for each lane or sample. Its rows may all lie in one place.
+// A value, repeated for each lane, sample or position of a higher level. A shared one's rows may all lie in
+// one place.
 Value lift(Value x, Level level);
-// The value with a row of its own for each sample, as the fused ops need it.
+// The value with a row of its own for each sample or position, as the fused ops need it.
 Value per_sample(Value x);
 
 // rearrange.cc
@@ -74,8 +75,22 @@ Value sum(Value x, size_t dim);
 Value mean(Value x, size_t dim);
 // Elements that tie share the gradient equally.
 Value maximum(Value x, size_t dim);
-// Over the samples of each lane.
+// Over the samples or the positions of each lane.
 Value sum_samples(Value x);
+
+// ragged.cc
+
+// What lift() does with a value of a lane or a sample.
+Value spread(Value x, Level level);
+// Over the positions of each sample.
+Value sum_positions(Value x);
+// Each position's index in its sequence, as an integer.
+Value position_index(Graph& graph, Level ragged);
+// [heads, longest]: for each head, the dot products of a position's part of `left` with the part of `right`
+// at each position of its sequence, and then zeros.
+Value position_dots(Value left, Value right, size_t heads, size_t longest);
+// For each head, the sum of its part of `values` over the sequence, by weights that are shaped as those dots.
+Value mix_positions(Value weights, Value values);
 
 // product.cc
 

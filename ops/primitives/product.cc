@@ -226,7 +226,7 @@ Letters parse_einsum(std::string_view formula) {
 
 Value product(const Letters& letters, Value left, Value right) {
   const auto [lowest, highest] = std::minmax({left.level(), right.level()});
-  if (lowest == Level::kShared && highest == Level::kSample)
+  if (lowest == Level::kShared && highest >= Level::kSample)
     return add_product(letters, left, right, Samples::kRows);
   left = lift(left, highest);
   return add_product(letters, left, lift(right, highest), Samples::kBatch);

@@ -18,9 +18,9 @@ Bytes even_offsets(size_t segments, size_t length) {
   return offsets.bytes();
 }
 
-// Each row of y reduces the next x.rows / y.rows rows of x.
-void reduce_rows(const Launch& launch, Reduction reduction, ConstMatrix x, Matrix y) {
-  const kernel::Segments segments{static_cast<const std::uint32_t*>(launch.constants), y.rows, x.rows};
+// Each row of y reduces the rows of x between two offsets.
+void reduce_rows(const Launch& launch, const void* offsets, Reduction reduction, ConstMatrix x, Matrix y) {
+  const kernel::Segments segments{static_cast<const std::uint32_t*>(offsets), y.rows, x.rows};
   launch.kernels.run(kernel::SegmentReduce{reduction, segments, kernel::reading(x), kernel::writing(y)});
 }
 
@@ -45,7 +45,8 @@ class Reduce final : public Op {
 
   void run(const Launch& launch) const override {
     const Matrix y = by_vector(launch.y[0], outer_);
-    reduce_rows(launch, reduction_, packed_matrix(launch.x[0].data, y.rows * length_, y.width), y);
+    reduce_rows(launch, launch.constants, reduction_,
+                packed_matrix(launch.x[0].data, y.rows * length_, y.width), y);
   }
 
   Traits traits() const override { return {.packed = {1, outer_ > 1 ? 1U : 0U}, .parts = outer_}; }
@@ -63,8 +64,12 @@ class SumSamples final : public Op {
   Bytes constants(const LaneRange& largest) const override {
     return even_offsets(largest.lanes, largest.lane_rows);
   }
+  Values gradients(const Derivation& node) const override { return {lift(node.dy[0], node.x[0].level())}; }
+
   void run(const Launch& launch) const override {
-    reduce_rows(launch, Reduction::kSum, launch.x[0], launch.y[0]);
+    const SequenceFeed* sequence = launch.range.sequence;
+    reduce_rows(launch, sequence != nullptr ? sequence->whole : launch.constants, Reduction::kSum,
+                launch.x[0], launch.y[0]);
   }
 };
 

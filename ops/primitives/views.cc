@@ -27,7 +27,7 @@ class Lift final : public Op {
  public:
   // The gradient of a shared value stays with each lane. The lanes add in their tree, outside the graph.
   Values gradients(const Derivation& node) const override {
-    return {node.dy[0].level() == Level::kSample ? sum_samples(node.dy[0]) : node.dy[0]};
+    return {node.dy[0].level() >= Level::kSample ? sum_samples(node.dy[0]) : node.dy[0]};
   }
   void run(const Launch& launch) const override {
     const Matrix& y = launch.y[0];
@@ -56,12 +56,15 @@ Value stop_gradient(Value x) { return emit(Rename(false), {x}, x.type()); }
 
 Value lift(Value x, Level level) {
   if (x.level() == level) return x;
-  require(x.level() == Level::kShared, "only a shared value is lifted");
+  if (is_ragged(x.level()))
+    throw mistake("its inputs are the positions of different sequences; pool one of them first");
+  require(x.level() < level, "a value is lifted to a higher level");
+  if (x.level() != Level::kShared) return spread(x, level);
   ValueType type = x.type();
   type.level = level;
   return emit(Lift(), {x}, type);
 }
 
-Value per_sample(Value x) { return x.level() == Level::kSample ? x : copy(lift(x, Level::kSample)); }
+Value per_sample(Value x) { return x.level() >= Level::kSample ? x : copy(lift(x, Level::kSample)); }
 
 }  // namespace lockstep::ir

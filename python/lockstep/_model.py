@@ -6,7 +6,7 @@ import json
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,14 @@ from ._arrays import Array, as_numpy
 
 class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+Rows = Mapping[str, Array] | ArrowTable | str | os.PathLike[str]
+
+
+class Task(NamedTuple):
+    kind: str
+    classes: list[str]
 
 
 def _key(name: object) -> str:
@@ -62,6 +70,8 @@ def _column(name: str, given: Array) -> object:
     if isinstance(values, list | tuple):
         return _objects(values)
     array = as_numpy(values)
+    if array.ndim == 2 and array.shape[1] > 1:  # A vector, or a list of ids, for each row.
+        return _objects(array)
     if array.ndim != 1:
         raise ValueError(f"the column {name!r} has the shape {array.shape}, and not one value for each row")
     if array.dtype.kind == "f":
@@ -78,6 +88,7 @@ class Model:
 
     `overrides` are those that `lockstep predict` takes after --set, such as {"data.unseen": "allow"}.
     A prediction is the value, the probability of a positive, or a row with each class's probability.
+    With several tasks, the predictions are a dict with an array for each.
     """
 
     def __init__(self, path: str | os.PathLike[str], overrides: Mapping[str, str] | None = None) -> None:
@@ -85,25 +96,49 @@ class Model:
         self._native = _native.Model(os.fspath(path), assignments)
         self.task = self._native.task()
         self.classes = self._native.classes()
+        self.tasks = {name: Task(kind, classes) for name, kind, classes, _ in self._native.tasks()}
         self.columns = self._native.columns()
         self._keys = {_key(name) for name in self.columns}
 
-    def predict(self, columns: Mapping[str, Array] | ArrowTable) -> NDArray[np.float64]:
+    def predict(self, columns: Mapping[str, Array] | ArrowTable) -> Any:
         """From a mapping of columns, or an Arrow, pandas or Polars table. None, NaN and "" are missing."""
+        return self._shaped(self._native.predict(self._table(columns)))
+
+    def predict_file(self, path: str | os.PathLike[str]) -> Any:
+        return self._shaped(self._native.predict(os.fspath(path)))
+
+    def recommend(self, events: Rows, top: int = 10, items: Iterable[object] | None = None) -> dict[str, Any]:
+        """The columns that `lockstep recommend` writes, from a table or a file of events."""
+        among = None if items is None else [_text(item) for item in items]
+        columns = self._native.recommend(self._rows(events), top, among)
+        return dict(zip(("user", "rank", "item", "score"), columns, strict=True))
+
+    def embed(self, rows: Rows, layer: str) -> dict[str, Any]:
+        """A layer's `vector` for each row, as a matrix, or for each `user` as `lockstep embed` has it."""
+        width, values, users = self._native.embed(self._rows(rows), layer)
+        return ({"user": users} if users else {}) | {"vector": values.reshape(-1, width)}
+
+    def _rows(self, rows: Rows) -> object:
+        return os.fspath(rows) if isinstance(rows, str | os.PathLike) else self._table(rows)
+
+    def _table(self, columns: Mapping[str, Array] | ArrowTable) -> object:
         # pandas goes a column at a time, since Arrow cannot hold one of mixed types, read or not.
         if not hasattr(columns, "items"):
             if not hasattr(columns, "__arrow_c_stream__"):
                 raise TypeError(f"a {type(columns).__name__} is no table, and no mapping of columns")
-            return self._shaped(self._native.predict_arrow(columns.__arrow_c_stream__()))
+            return columns.__arrow_c_stream__()
         given = [(str(name), values) for name, values in columns.items()]
         read = [(name, values) for name, values in given if _key(name) in self._keys]
         if len(read) < len(self._keys) or not read:
             read = given  # So that the error can suggest one.
-        names = [name for name, _ in read]
-        return self._shaped(self._native.predict(names, [_column(name, values) for name, values in read]))
+        return [name for name, _ in read], [_column(name, values) for name, values in read]
 
-    def predict_file(self, path: str | os.PathLike[str]) -> NDArray[np.float64]:
-        return self._shaped(self._native.predict_file(os.fspath(path)))
-
-    def _shaped(self, answers: NDArray[np.float64]) -> NDArray[np.float64]:
-        return answers.reshape(-1, self._native.outputs()) if self.task == "multiclass" else answers
+    def _shaped(self, answers: NDArray[np.float64]) -> Any:
+        tasks = self._native.tasks()
+        ends = np.cumsum([outputs for *_, outputs in tasks])
+        parts = np.split(answers.reshape(-1, ends[-1]), ends[:-1], axis=1)
+        by_task = {
+            name: part if kind == "multiclass" else part[:, 0]
+            for (name, kind, *_), part in zip(tasks, parts, strict=True)
+        }
+        return by_task if len(tasks) > 1 else by_task[tasks[0][0]]

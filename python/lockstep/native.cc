@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -129,18 +130,12 @@ void bind_clients(nb::module_& module) {
 
 using Values = std::variant<Flat<const double>, Flat<const float>, Flat<const std::int64_t>,
                             std::vector<std::string>, std::vector<nb::bytes>, nb::capsule>;
-using Answers = nb::ndarray<nb::numpy, double>;
 
-template <class Predict>
-Answers answers_of(const Predict& predict) {
-  auto answers = std::make_unique<std::vector<double>>();
-  {
-    const nb::gil_scoped_release unlocked;
-    *answers = predict();
-  }
-  const nb::capsule owner(answers.get(),
-                          [](void* held) noexcept { delete static_cast<std::vector<double>*>(held); });
-  std::vector<double>& owned = *answers.release();
+template <class T>
+nb::ndarray<nb::numpy, T> array_of(std::vector<T> values) {
+  auto held = std::make_unique<std::vector<T>>(std::move(values));
+  const nb::capsule owner(held.get(), [](void* each) noexcept { delete static_cast<std::vector<T>*>(each); });
+  std::vector<T>& owned = *held.release();
   return {owned.data(), {owned.size()}, owner};
 }
 
@@ -151,28 +146,76 @@ ArrowArrayStream* stream_in(const nb::capsule& capsule) {
   return static_cast<ArrowArrayStream*>(stream);
 }
 
-Answers predict(const lockstep::Model& model, const std::vector<std::string>& names,
-                const std::vector<Values>& values) {
-  std::vector<lockstep::Model::Column> columns(names.size());
-  std::vector<std::vector<std::vector<std::byte>>> binaries(names.size());
-  for (std::size_t c = 0; c < columns.size(); ++c) {
-    columns[c].name = names[c];
-    const auto lend = [&]<class Kind>(const Kind& given) {
-      if constexpr (std::is_same_v<Kind, nb::capsule>) {
-        columns[c].values = stream_in(given);
-      } else if constexpr (std::is_same_v<Kind, std::vector<nb::bytes>>) {
-        for (const nb::bytes& each : given) {
-          const auto* first = static_cast<const std::byte*>(each.data());
-          binaries[c].emplace_back(first, first + each.size());
-        }
-        columns[c].values = std::span<const std::vector<std::byte>>(binaries[c]);
-      } else {
-        columns[c].values = std::span(given.data(), given.size());
-      }
-    };
-    std::visit(lend, values.at(c));
+// Columns that borrow from Python's values.
+class LentColumns {
+ public:
+  LentColumns(const std::vector<std::string>& names, const std::vector<Values>& values)
+      : columns(names.size()), binaries_(names.size()) {
+    for (std::size_t c = 0; c < columns.size(); ++c) {
+      columns[c].name = names[c];
+      std::visit([&](const auto& given) { lend(given, c); }, values.at(c));
+    }
   }
-  return answers_of([&] { return model.predict(columns); });
+
+  std::vector<lockstep::Model::Column> columns;
+
+ private:
+  void lend(const nb::capsule& stream, std::size_t c) { columns[c].values = stream_in(stream); }
+  void lend(const std::vector<nb::bytes>& given, std::size_t c) {
+    for (const nb::bytes& each : given) {
+      const auto* first = static_cast<const std::byte*>(each.data());
+      binaries_[c].emplace_back(first, first + each.size());
+    }
+    columns[c].values = std::span<const std::vector<std::byte>>(binaries_[c]);
+  }
+  void lend(const auto& given, std::size_t c) { columns[c].values = std::span(given.data(), given.size()); }
+
+  std::vector<std::vector<std::vector<std::byte>>> binaries_;
+};
+
+// A file's path, an Arrow stream, or names and their columns.
+using GivenRows =
+    std::variant<std::string, nb::capsule, std::pair<std::vector<std::string>, std::vector<Values>>>;
+
+// Runs `work` on the rows, without the interpreter's lock.
+template <class Work>
+auto with_rows(const GivenRows& given, const Work& work) {
+  std::optional<LentColumns> lent;
+  lockstep::Model::Rows rows;
+  if (const auto* path = std::get_if<0>(&given)) rows = std::filesystem::path(*path);
+  if (const auto* stream = std::get_if<1>(&given)) rows = stream_in(*stream);
+  if (const auto* named = std::get_if<2>(&given)) rows = lent.emplace(named->first, named->second).columns;
+  const nb::gil_scoped_release unlocked;
+  return work(rows);
+}
+
+nb::ndarray<nb::numpy, double> predict(const lockstep::Model& model, const GivenRows& given) {
+  return array_of(with_rows(given, [&](const lockstep::Model::Rows& rows) {
+    if (const auto* columns = std::get_if<0>(&rows)) return model.predict(*columns);
+    return rows.index() == 1 ? model.predict_arrow(*std::get<1>(rows))
+                             : model.predict_file(std::get<2>(rows));
+  }));
+}
+
+nb::tuple recommend(const lockstep::Model& model, const GivenRows& given, std::size_t top,
+                    const std::optional<std::vector<std::string>>& among) {
+  std::vector<std::string> users;
+  std::vector<std::int64_t> ranks;
+  std::vector<std::string> items;
+  std::vector<float> scores;
+  for (auto& each : with_rows(given, [&](const auto& rows) { return model.recommend(rows, top, among); })) {
+    users.push_back(std::move(each.user));
+    ranks.push_back(static_cast<std::int64_t>(each.rank));
+    items.push_back(std::move(each.item));
+    scores.push_back(each.score);
+  }
+  return nb::make_tuple(users, array_of(std::move(ranks)), items, array_of(std::move(scores)));
+}
+
+nb::tuple embed(const lockstep::Model& model, const GivenRows& given, const std::string& layer) {
+  lockstep::Model::Vectors vectors =
+      with_rows(given, [&](const auto& rows) { return model.embed(rows, layer); });
+  return nb::make_tuple(vectors.width, array_of(std::move(vectors.values)), vectors.users);
 }
 
 void bind_model(nb::module_& module) {
@@ -182,15 +225,16 @@ void bind_model(nb::module_& module) {
       .def("task", &Model::task)
       .def("classes", &Model::classes)
       .def("columns", &Model::columns)
-      .def("outputs", &Model::outputs)
-      .def("predict", &predict, nb::arg(), nb::arg().noconvert())
-      .def("predict_arrow",
-           [](const Model& model, const nb::capsule& table) {
-             return answers_of([&, stream = stream_in(table)] { return model.predict_arrow(*stream); });
+      .def("tasks",
+           [](const Model& model) {
+             nb::list all;
+             for (const Model::Task& task : model.tasks())
+               all.append(nb::make_tuple(task.name, task.kind, task.classes, task.outputs));
+             return all;
            })
-      .def("predict_file", [](const Model& model, const std::string& path) {
-        return answers_of([&] { return model.predict_file(path); });
-      });
+      .def("predict", &predict, nb::arg().noconvert())
+      .def("recommend", &recommend, nb::arg().noconvert(), nb::arg(), nb::arg().none())
+      .def("embed", &embed, nb::arg().noconvert(), nb::arg());
 }
 
 }  // namespace

@@ -66,6 +66,9 @@ Json content_of(const Checkpoint& checkpoint) {
     content["validation"] = {{"data_digest", record->data_digest.hex()},
                              {"latest", metrics_as_json(record->latest)}};
     if (record->best) content["validation"]["best"] = metrics_as_json(*record->best);
+    if (const std::optional<Plateaus>& plateaus = record->plateaus)
+      content["validation"]["plateaus"] = {
+          {"best", plateaus->best}, {"waited", plateaus->waited}, {"count", plateaus->count}};
   }
   return content;
 }
@@ -91,6 +94,8 @@ Checkpoint checkpoint_from(const Json& content, const std::string& folder) {
     checkpoint.validation = {
         hash(record.at("data_digest")), metrics_from(record.at("latest")),
         record.contains("best") ? std::optional(metrics_from(record.at("best"))) : std::nullopt};
+    if (const Json plateaus = record.value("plateaus", Json()); !plateaus.is_null())
+      checkpoint.validation->plateaus = {plateaus.at("best"), plateaus.at("waited"), plateaus.at("count")};
   }
   return checkpoint;
 }

@@ -37,12 +37,20 @@ struct StepMetrics {
   std::vector<std::pair<std::string, double>> values;
 };
 
+// For a learning rate that falls on a plateau.
+struct Plateaus {
+  double best = 0;           // The metric's value to beat.
+  std::uint64_t waited = 0;  // Validations since it was beaten, or since the rate last fell.
+  std::uint32_t count = 0;   // How often the rate has fallen.
+};
+
 // All that later steps depend on of a job's validations so far.
 struct ValidationRecord {
   Hash128 data_digest;
   StepMetrics latest;
   // With train.early_stop, of the multiples of train.eval_every. Its checkpoint is kept as long as this one.
   std::optional<StepMetrics> best;
+  std::optional<Plateaus> plateaus;
 };
 
 // A checkpoint's manifest.json.

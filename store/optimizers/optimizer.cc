@@ -1,5 +1,6 @@
 #include "store/optimizers/optimizer.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "ops/kernels/update_rule.h"
@@ -29,19 +30,26 @@ std::size_t Optimizer::state_floats(std::size_t width) const {
   return kernel::is_rowwise(rule_) ? 1 : kernel::states_of(rule_) * width;
 }
 
-double Optimizer::rate_at(std::uint64_t step) const {
+double Optimizer::rate_at(std::uint64_t step, std::uint32_t plateaus) const {
   const std::uint64_t warmup = settings_.warmup;
   if (step < warmup) return settings_.rate * static_cast<double>(step + 1) / static_cast<double>(warmup);
   if (settings_.schedule == Schedule::kConstant) return settings_.rate;
+  if (settings_.schedule == Schedule::kPlateau) {
+    double rate = settings_.rate;
+    for (; plateaus > 0 && rate > settings_.final_rate; --plateaus)
+      rate = std::max(rate * settings_.plateau_factor, settings_.final_rate);
+    return rate;
+  }
   const double done = static_cast<double>(step - warmup) / static_cast<double>(total_steps_ - warmup);
   const double left =
       settings_.schedule == Schedule::kLinear ? 1 - done : (1 + cosine(std::numbers::pi * done)) / 2;
   return settings_.final_rate + (settings_.rate - settings_.final_rate) * left;
 }
 
-kernel::UpdateStep Optimizer::at(std::uint64_t step, std::uint64_t update, float clip_factor) const {
+kernel::UpdateStep Optimizer::at(std::uint64_t step, std::uint64_t update, float clip_factor,
+                                 std::uint32_t plateaus) const {
   const auto single = [](double value) { return static_cast<float>(value); };
-  const double rate = rate_at(step);
+  const double rate = rate_at(step, plateaus);
   const bool decoupled = kind_->decouples_decay;
   kernel::UpdateStep numbers{.rule = rule_,
                              .clip_factor = clip_factor,

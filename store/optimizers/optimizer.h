@@ -18,9 +18,10 @@ class Optimizer {
   kernel::Rule rule() const { return rule_; }
   // The state beside a row of `width` weights.
   std::size_t state_floats(std::size_t width) const;
-  double rate_at(std::uint64_t step) const;
-  // `update` counts the earlier steps that were not skipped.
-  kernel::UpdateStep at(std::uint64_t step, std::uint64_t update, float clip_factor) const;
+  double rate_at(std::uint64_t step, std::uint32_t plateaus = 0) const;
+  // `update` counts the earlier steps that were not skipped, and `plateaus` those that validation has found.
+  kernel::UpdateStep at(std::uint64_t step, std::uint64_t update, float clip_factor,
+                        std::uint32_t plateaus = 0) const;
 
  private:
   OptimizerSettings settings_;

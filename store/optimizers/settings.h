@@ -6,7 +6,7 @@
 
 namespace lockstep::optimizers {
 
-enum class Schedule : std::uint8_t { kConstant, kCosine, kLinear };
+enum class Schedule : std::uint8_t { kConstant, kCosine, kLinear, kPlateau };
 
 struct OptimizerSettings {
   std::string kind = "adam";  // One of optimizer_names().
@@ -21,6 +21,7 @@ struct OptimizerSettings {
   std::uint64_t warmup = 0;
   Schedule schedule = Schedule::kConstant;
   double final_rate = 0;
+  double plateau_factor = 0.5;
 };
 
 }  // namespace lockstep::optimizers

@@ -12,6 +12,9 @@ test('cli', executable('cli_test', 'commands_test.cc', 'faults_test.cc', 'traini
 test('models', executable('models_test', 'evaluation_test.cc', 'export_test.cc', 'folders_test.cc',
                           dependencies: [process_dep, public_dep, test_dep], override_options: test_options),
      depends: [lockstep, parquet_module], protocol: 'gtest', timeout: 600)
+test('recommenders', executable('recommenders_test', 'recommenders_test.cc',
+                                dependencies: [process_dep, public_dep, test_dep], override_options: test_options),
+     depends: [lockstep, parquet_module], protocol: 'gtest', timeout: 600)
 test('storage', find_program('python3', dirs: program_dirs), args: [files('storage_test.py'), lockstep], timeout: 600)
 test('numpy', find_program('python3', dirs: program_dirs), args: [files('numpy_test.py'), lockstep], timeout: 300)
 

@@ -22,7 +22,12 @@ struct Case {
   const char* kind;
   const char* file;
   const char* precision = "fp32";
+  const char* more_data = "";
 };
+
+constexpr const char* kHistories =
+    R"(, sequences = { history = "|" }, label = ["label", "price"], valid = 0.2)";
+constexpr const char* kEvents = R"(, events = { user = "user", item = "item" }, split = "last")";
 
 class GpuCluster : public ::testing::TestWithParam<Case> {
  protected:
@@ -33,20 +38,24 @@ class GpuCluster : public ::testing::TestWithParam<Case> {
     setenv("LOCKSTEP_CACHE_DIR", scratch_.path("cache").c_str(), 1);
     std::string table = "label,user,item,price\n";
     std::string entries;
+    std::string histories = "label,user,item,price,history\n";
     for (int row = 0; row < 203; ++row) {
       const int label = row * row % 7 < 3 ? 1 : 0;
       table += fmt::format("{},u{},i{},{}\n", label, row % 7, row % 31, row % 13);
+      histories += fmt::format("{},u{},i{},{},{}\n", label, row % 7, row % 31, row % 13,
+                               std::string("a|b|c|d").substr(0, row % 8));
       entries += fmt::format("{} {}:1 {}:0.5\n", label, row % 7, 10 + row % 31);
     }
     scratch_.write("table.csv", table);
+    scratch_.write("histories.csv", histories);
     scratch_.write("entries.svm", entries);
     scratch_.write("words.txt", table.substr(0, 610));
   }
 
   JobOrder order(int steps, int workers, const char* reduce, const std::vector<Override>& changes = {}) {
-    const Job job =
-        read_job_file(scratch_.write("job.toml", fmt::format(R"(
-        data = {{ train = "{}" }}
+    const Job job = read_job_file(
+        scratch_.write("job.toml", fmt::format(R"(
+        data = {{ train = "{}"{} }}
         model.kind = "{}"
         model.dim = 4
         model.hidden = [8]
@@ -57,13 +66,15 @@ class GpuCluster : public ::testing::TestWithParam<Case> {
         model.heads = 2
         model.context = 3
         model.dropout = 0.1
+        model.batch_norm = {}
         train = {{ batch = 50, lanes = 8, steps = {}, precision = "{}" }}
         optimizer = {{ kind = "adam", rate = 0.02, clip = 0.5 }}
         cluster = {{ workers = {}, reduce = "{}", double_check = 0.5 }}
         output = {{ dir = "run-{}" }})",
-                                                             GetParam().file, GetParam().kind, steps,
-                                                             GetParam().precision, workers, reduce, ++runs_)),
-                      changes);
+                                               GetParam().file, GetParam().more_data, GetParam().kind,
+                                               GetParam().more_data == kHistories, steps,
+                                               GetParam().precision, workers, reduce, ++runs_)),
+        changes);
     return testing::order_for(job);
   }
 
@@ -81,6 +92,12 @@ TEST_P(GpuCluster, GivesTheSameBitsOnAnyWorkersAndFollowsTheCpu) {
   JobOrder resumed = order(kSteps, 3, "coordinator");
   resumed.checkpoint = train(order(kSteps / 2, 2, "sharded"), kernels_);
   EXPECT_EQ(train(resumed, kernels_).fingerprint, alone.fingerprint);
+
+  if (const std::optional<checkpoint::ValidationRecord>& record = alone.validation) {
+    const checkpoint::Checkpoint by_cpu = train(order(kSteps, 2, "sharded"), cpu_kernels());
+    EXPECT_EQ(by_cpu.validation.value_or(checkpoint::ValidationRecord()).latest.values,
+              record->latest.values);
+  }
 
   // The same checkpoint goes on on a CPU, whose other precisions round differently, if it has them.
   const checkpoint::Checkpoint on_cpu = train(resumed, cpu_kernels());
@@ -151,7 +168,13 @@ INSTANTIATE_TEST_SUITE_P(
                       Case{"fenced", "encoder", "table.csv"}, Case{"cuda", "gpt", "words.txt", "bf16"},
                       Case{"cuda", "gpt", "table.csv", "tf32"}, Case{"cuda", "encoder", "table.csv"},
                       Case{"cuda", "deepfm", "table.csv"}, Case{"cuda", "dlrm", "table.csv"},
-                      Case{"cuda", "deepfm", "entries.svm"}),
+                      Case{"cuda", "deepfm", "entries.svm"},
+                      Case{"fenced", "din", "histories.csv", "fp32", kHistories},
+                      Case{"cuda", "din", "histories.csv", "fp32", kHistories},
+                      Case{"fenced", "hstu", "table.csv", "fp32", kEvents},
+                      Case{"cuda", "hstu", "table.csv", "fp32", kEvents},
+                      Case{"fenced", "sasrec", "table.csv", "fp32", kEvents},
+                      Case{"cuda", "sasrec", "table.csv", "fp32", kEvents}),
     [](const auto& each) {
       return fmt::format("{}_{}_{}", each.param.kind, std::string_view(each.param.file).substr(0, 5),
                          each.param.device);

@@ -37,7 +37,10 @@ JobOrder order_for(Job job) {
   const Dataset dataset = data::loading::load_dataset(job.data);
   const ModelSpec model = design_model(job, dataset.schema);
   complete_job(job, dataset, *model.graph(0));
-  return {1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};
+  JobOrder order{1, job, model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};
+  if (dataset.valid)
+    order.valid = {dataset.valid->locator(), dataset.valid->size(), true, dataset.valid_digest};
+  return order;
 }
 
 checkpoint::Checkpoint train(const JobOrder& order, const DeviceGroup& devices) {

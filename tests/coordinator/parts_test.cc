@@ -130,7 +130,7 @@ class JournalTest : public ::testing::Test {
   JobOrder order(std::uint64_t id) const {
     const Job job = read_job_file(
         scratch_.write("job.toml", "name = \"it's\"\ndata.synthetic = \"clicks\"\nmodel.kind = \"linear\""));
-    const ModelSpec model{{.classes = {{"0", 3}, {"1", 1}}, .categories = {"a"}},
+    const ModelSpec model{{.tasks = {{.classes = {{"0", 3}, {"1", 1}}}}, .categories = {"a"}},
                           {{"wide", "embedding", {}, {{"dim", 1}}}}};
     return {id, job, model, "'); DROP TABLE jobs; --", 77, {1, 2}};
   }

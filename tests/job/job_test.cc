@@ -230,7 +230,7 @@ TEST_F(JobTest, FlagsOverrideTheFileAndDisplaceRivals) {
 TEST_F(JobTest, AFlagsTextStaysAsTyped) {
   for (const std::string word :
        {"a=b", "1.10", "2024_01_05", "+1", "1e3", "007", "2024-01-05", "12:30:00", "true"})
-    EXPECT_EQ(read(kLeast, {"data.label=" + word}).data.label, word);
+    EXPECT_EQ(read(kLeast, {"data.label=" + word}).data.label.at(0), word);
 }
 
 TEST_F(JobTest, AFlagsMistakeNamesTheFlag) {
@@ -343,7 +343,8 @@ TEST_F(JobTest, DeepNestingIsRefused) {
   expect_refused("a = " + repeated("{a="), "not valid TOML");
   EXPECT_NE(error_of([&] { read(kLeast, {"a={" + repeated("a.") + "a=1}"}); }), "no error");
   const std::string dots(40, '.');
-  EXPECT_EQ(read(kLeast + ("# " + dots + "\ndata.label = \"\\\"" + dots + "\"")).data.label, '"' + dots);
+  EXPECT_EQ(read(kLeast + ("# " + dots + "\ndata.label = \"\\\"" + dots + "\"")).data.label.at(0),
+            '"' + dots);
 }
 
 TEST_F(JobTest, TablesInheritWhatTheirOptimizerCanUse) {
@@ -368,9 +369,10 @@ TEST_F(JobTest, TablesInheritWhatTheirOptimizerCanUse) {
 }
 
 Schema schema_of(TaskKind task, std::size_t numbers, std::size_t categories) {
-  Schema schema{.format = numbers + categories == 0 ? InputKind::kLibsvm : InputKind::kTable, .task = task};
-  if (task != TaskKind::kRegression) schema.classes = {{"a", 30}, {"b", 10}};
-  if (task == TaskKind::kMulticlass) schema.classes.push_back({"c", 0});
+  Schema schema{.format = numbers + categories == 0 ? InputKind::kLibsvm : InputKind::kTable,
+                .tasks = {{task}}};
+  if (task != TaskKind::kRegression) schema.task().classes = {{"a", 30}, {"b", 10}};
+  if (task == TaskKind::kMulticlass) schema.task().classes.push_back({"c", 0});
   for (std::size_t i = 0; i < numbers; ++i) schema.numbers.push_back({"n" + std::to_string(i)});
   for (std::size_t i = 0; i < categories; ++i) schema.categories.push_back("c" + std::to_string(i));
   return schema;
@@ -385,7 +387,7 @@ void expect_a_model(const Job& job, const Schema& schema) {
   const ModelSpec spec = ModelSpec::from_json(stored, {});
   EXPECT_EQ(spec.to_json(), stored);
   const std::shared_ptr<const ModelGraph> graph = spec.graph(1);
-  EXPECT_EQ(graph->outputs(), schema.task == TaskKind::kMulticlass ? 3 : 1);
+  EXPECT_EQ(graph->outputs(), schema.task().kind == TaskKind::kMulticlass ? 3 : 1);
   const bool has_ids = !schema.categories.empty() || schema.format == InputKind::kLibsvm;
   EXPECT_TRUE(!has_ids || !graph->weights.tables.empty());
 }
@@ -420,8 +422,7 @@ TEST_F(JobTest, ALayersMistakeNamesItsLine) {
 
 TEST_F(JobTest, NoGraphOnTextSeesItsLabels) {
   const Schema text{.format = InputKind::kText,
-                    .task = TaskKind::kNextByte,
-                    .classes = std::vector<LabelClass>(kByteValues),
+                    .tasks = {{.kind = TaskKind::kNextByte, .classes = std::vector<LabelClass>(kByteValues)}},
                     .context = 4};
   const auto design = [&](const std::string& layers) {
     return design_model(read("data.synthetic = 'bytes'\nmodel.kind = 'graph'\nmodel.layer = [{name = 'x', op "
@@ -460,7 +461,7 @@ TEST_F(JobTest, NoGraphOnTextSeesItsLabels) {
 TEST_F(JobTest, AStoredModelWithoutItsClassesIsRefused) {
   for (const TaskKind task : {TaskKind::kBinary, TaskKind::kMulticlass}) {
     ModelSpec spec = design_model(read(kLeast), schema_of(task, 2, 2));
-    spec.schema.classes.clear();
+    spec.schema.task().classes.clear();
     EXPECT_TRUE(error_of([&] { ModelSpec::from_json(spec.to_json(), {"m"}); }).starts_with("m: error: "));
   }
 }

@@ -11,6 +11,7 @@ import random
 import subprocess
 import tempfile
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,8 +72,8 @@ def assignments(settings: Settings) -> list[str]:
     return [f"optimizer.{key}={json.dumps(value)}" for key, value in settings.items()]
 
 
-def first_weights(program: Path, job: str = "job.toml") -> Weights:
-    flags = [f"--set={assignment}" for assignment in assignments(CASES["start"])]
+def first_weights(program: Path, job: str = "job.toml", changes: Sequence[str] = ()) -> Weights:
+    flags = [f"--set={assignment}" for assignment in [*changes, *assignments(CASES["start"])]]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
             [program, "run", HERE / job, "--out", folder, *flags],

@@ -46,11 +46,14 @@ Differences compare(const std::string& name, const Words& changes = {}, const st
   const Array<float> dense = model.dense();
   for (const Parameter& parameter : model.graph->weights.parameters)
     widen(largest.weight, expected.floats(parameter.name, parameter.shape), &dense[parameter.offset]);
-  for (const model_file::StoredTable& table : model.tables) {
+  for (std::size_t t = 0; t < model.tables.size(); ++t) {
+    const model_file::StoredTable& table = model.tables[t];
     std::vector<std::uint64_t> ids(table.size());
     std::vector<float> rows(table.size() * table.width());
     model_file::StoredTable::Reader(table).read(ids, rows.data());
-    widen(largest.weight, expected.floats("embedding.rows", {table.size(), table.width()}), rows.data());
+    widen(largest.weight,
+          expected.floats(model.graph->weights.tables[t].name + ".rows", {table.size(), table.width()}),
+          rows.data());
   }
   std::cout << name << ": losses differ by " << largest.loss << ", weights by " << largest.weight << '\n';
   return largest;
@@ -90,6 +93,21 @@ TEST(Parity, GatedExpertsWithASharedWeightMatchPyTorch) {
   const Differences largest = compare("experts", {"cluster.workers=2"}, "experts");
   EXPECT_LT(largest.loss, kLossTolerance);
   EXPECT_LT(largest.weight, kWeightTolerance / 10);
+}
+
+TEST(Parity, RecommendersMatchPyTorch) {
+  const std::pair<const char*, Words> cases[] = {
+      {"ranker", {"dcn", "dcn_batch_norm", "din", "mmoe"}},
+      {"retriever", {"two_tower", "two_tower_in_batch", "sasrec", "hstu"}}};
+  for (const auto& [job, names] : cases) {
+    for (const std::string& name : names) {
+      const Differences largest = compare(name, {"cluster.workers=2"}, job);
+      EXPECT_LT(largest.loss, kLossTolerance) << name;
+      EXPECT_LT(largest.weight, kWeightTolerance) << name;
+    }
+  }
+  EXPECT_GT(compare("mmoe", {"model.tasks.stay.weight=0.51"}, "ranker").weight, 10 * kWeightTolerance);
+  EXPECT_GT(compare("two_tower", {"model.negatives=batch"}, "retriever").weight, 10 * kWeightTolerance);
 }
 
 TEST(Parity, CatchesASlightlyWrongSetting) {

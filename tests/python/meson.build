@@ -9,7 +9,7 @@ endif
 
 # By the environment that runs them. `./dev test` makes each from its file in deps/.
 python_tests = {
-  'test': ['clients', 'frames', 'imports', 'sockets'],
+  'test': ['clients', 'frames', 'imports', 'recommenders', 'sockets'],
   'torch': ['torch', 'imports'],
 }
 if_present = 'test -x "$0" && exec "$0" "$@"; echo "There is no $0; ./dev test makes it."; exit 77'

@@ -30,6 +30,8 @@ struct Verdict {
   denseClip @1 :Float32 = 1;
   tableClip @2 :Float32 = 1;
   skip @3 :Bool;
+  groupClips @4 :List(Float32);  # By optimizer group.
+  plateaus @5 :UInt32;           # How often validation has lowered the learning rate.
 }
 
 struct Wait {
@@ -104,6 +106,8 @@ struct Pull $message {
   ids @3 :List(Ids);  # By table, distinct.
   tablesOnly @4 :Bool;
   toCheck @5 :Bool;  # For a Recompute. An asker beyond the owners is the coordinator.
+  toScore @6 :Bool;  # For a Score: the state at `step` itself, and only the rows that exist.
+  wholeTable @7 :UInt32;  # With that, 1 + the number of a table whose every row is wanted, or 0.
 }
 
 struct Pulled $message {
@@ -114,6 +118,8 @@ struct Pulled $message {
   dense @3 :List(Floats);  # By run of the owner's blocks.
   rows @4 :List(Floats);   # By table, in the order of the ids.
   toCheck @5 :Bool;
+  toScore @6 :Bool;
+  ids @7 :List(Ids);  # With that, by table: those that the rows are of.
 }
 
 struct Push $message {
@@ -147,6 +153,7 @@ struct Reduced $message {
   denseSquares @3 :ExactSum;
   tableSquares @4 :ExactSum;
   fingerprint @5 :Hash128;
+  groupSquares @6 :List(ExactSum);  # By optimizer group; the other two lack them.
 }
 
 struct Digest $message {
@@ -169,6 +176,25 @@ struct Recomputed $message {
   generation @0 :Generation;
   step @1 :UInt64;
   digest @2 :Hash128;
+}
+
+struct Score $message {
+  # Coordinator to worker: measure these held-out samples. No step is committed until it has answered.
+  generation @0 :Generation;
+  step @1 :UInt64;
+  samples @2 :Text;  # As open_samples() takes it.
+  first @3 :UInt64;
+  count @4 :UInt64;
+  fromTraining @5 :Bool;  # They were cut from the training data, and so lack its share of negatives.
+  fromCheckpoint @6 :Bool;  # The owners are past the step, so its weights are those of its checkpoint.
+}
+
+struct Scored $message {
+  # Worker to coordinator: what those samples add to the metrics, batch by batch.
+  generation @0 :Generation;
+  step @1 :UInt64;
+  first @2 :UInt64;
+  sums @3 :Octets;
 }
 
 struct Commit $message {

@@ -2,57 +2,19 @@
 
 #include <algorithm>
 
-#include "data/sampling/sample_order.h"
 #include "devices/thread_pool.h"
 #include "store/gradient.h"
 
 namespace lockstep {
 namespace {
 
-Batch read_lanes(const Workload& workload, std::uint64_t step, LaneSpan lanes) {
-  const BatchSchedule& batches = workload.batches;
-  const auto place = [&](std::uint64_t lane) {
-    return std::min(lane * batches.lane_rows(), batches.batch_size(step));
-  };
-  const data::sampling::SampleOrder order{workload.samples->size(), workload.job.seed(),
-                                          workload.job.data.shuffle};
-  const std::uint64_t epoch = batches.epoch(step);
-  Batch batch =
-      workload.samples->read_for_training(order.at(epoch, batches.first_position(step) + place(lanes.first),
-                                                   place(lanes.end()) - place(lanes.first)),
-                                          order.turn(epoch));
-  // With a mean of 1, one rate suits weights in any unit.
-  const Array<float> weights = std::exchange(batch.weights, Array<float>::allocate(batch.weights.size()));
-  std::ranges::transform(weights, batch.weights.begin(), [&](float weight) {
-    return static_cast<float>(weight / workload.model.mean_weight);
-  });
-  return batch;
-}
-
-// These two let go of the answers' arrays as they copy them.
+// It lets go of the answers' arrays as it copies them.
 Array<float> gathered_rows(const Workload& workload, PullAnswers& answers, std::size_t table) {
   std::vector<Array<float>> pieces;
   pieces.reserve(answers.size());
   for (auto& [owner, answer] : answers)
     pieces.push_back(workload.received_from(owner, std::exchange(answer.rows[table], {})));
   return joined(workload.device(), pieces);
-}
-
-Array<float> gathered_dense(const Workload& workload, PullAnswers& answers) {
-  std::vector<DensePiece> pieces;
-  for (auto& [owner, answer] : answers) {
-    for (std::size_t run = 0; run < answer.dense.size(); ++run) {
-      pieces.push_back({workload.placement.runs(owner)[run].first,
-                        workload.received_from(owner, std::exchange(answer.dense[run], {}))});
-    }
-  }
-  if (pieces.size() == 1) return pieces[0].values;
-  const Array<float> flat = workload.device().allocate<float>(workload.layout().dense_size);
-  parallel_for(pieces.size(), [&](std::size_t i) {
-    const DensePiece piece = std::move(pieces[i]);
-    workload.device().copy(piece.values.bytes(), flat.slice(piece.first, piece.values.size()).bytes());
-  });
-  return flat;
 }
 
 Array<float> outgoing(const Workload& workload, std::uint32_t owner, const Array<float>& floats) {
@@ -69,7 +31,8 @@ Hash128 digest_of(const Workload& workload, const Array<float>& dense,
   const auto add = [&](const ParameterSlice& gradient) {
     const GradientMeasures measures = measure_gradient(*workload.kernels, workload.layout(), gradient, true);
     digest += measures.fingerprint;
-    is_finite = is_finite && measures.dense_squares.finite && measures.table_squares.finite;
+    is_finite = is_finite && measures.dense_squares.finite && measures.table_squares.finite &&
+                std::ranges::all_of(measures.group_squares, &numeric::ExactSum::finite);
   };
   add({{{0, dense}}});
   for (const message::Push& push : pushes) {
@@ -129,6 +92,28 @@ class StripSender {
 
 }  // namespace
 
+Array<float> gathered_dense(const Workload& workload, PullAnswers& answers) {
+  std::vector<DensePiece> pieces;
+  for (auto& [owner, answer] : answers) {
+    for (std::size_t run = 0; run < answer.dense.size(); ++run) {
+      pieces.push_back({workload.placement.runs(owner)[run].first,
+                        workload.received_from(owner, std::exchange(answer.dense[run], {}))});
+    }
+  }
+  if (pieces.size() == 1) return pieces[0].values;
+  const Array<float> flat = workload.device().allocate<float>(workload.layout().dense_size);
+  parallel_for(pieces.size(), [&](std::size_t i) {
+    const DensePiece piece = std::move(pieces[i]);
+    workload.device().copy(piece.values.bytes(), flat.slice(piece.first, piece.values.size()).bytes());
+  });
+  return flat;
+}
+
+bool has_dense_runs(const Workload& workload, const message::Pulled& answer) {
+  return std::ranges::equal(workload.placement.runs(answer.owner), answer.dense, {},
+                            &tables::DenseRange::size, &Array<float>::size);
+}
+
 message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, const PullAnswers& answers) {
   message::Wait wait{message::Wait::For::kWeights, step, 0,
                      static_cast<std::uint32_t>(workload.placement.owners() - 1)};
@@ -139,31 +124,32 @@ message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, con
 
 LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only)
     : step_(step), lanes_(lanes), tables_only_(tables_only) {
-  const Batch batch = read_lanes(workload, step, lanes);
-  const std::size_t lane_rows = workload.batches.lane_rows();
+  const LaneBatch batch =
+      read_lanes(workload.job, *workload.samples, workload.model.mean_weight, step, lanes);
   for (std::size_t rank = 0; rank < workload.programs.size(); ++rank) {
-    batches_.emplace_back(batch, workload.model.schema, workload.layout(), lanes.count * lane_rows,
-                          workload.devices.device(rank));
+    batches_.emplace_back(batch, workload.model.schema, *workload.graph, workload.devices.device(rank));
   }
+  std::vector<Array<std::uint64_t>> ids;
   for (const IdSource& source : workload.layout().sources) {
+    ids.push_back(ids_of(batch, source));
     std::vector<std::size_t>& starts = lane_starts_.emplace_back(lanes.count + 1);
-    for (std::size_t lane = 0; lane < starts.size(); ++lane)
-      starts[lane] = ids_before(batch, source, lane * lane_rows);
+    for (std::size_t lane = 0; lane < starts.size(); ++lane) starts[lane] = ids_before(batch, source, lane);
   }
-  for (const LaneSpan subtree : subtrees_of(lanes)) subtrees_.push_back(group(workload, batch, subtree));
-  groups_ = subtrees_.size() == 1 ? subtrees_[0].groups : group(workload, batch, lanes).groups;
+  for (const LaneSpan subtree : subtrees_of(lanes)) subtrees_.push_back(group(workload, ids, subtree));
+  groups_ = subtrees_.size() == 1 ? subtrees_[0].groups : group(workload, ids, lanes).groups;
 }
 
-LaneWork::Subtree LaneWork::group(const Workload& workload, const Batch& batch, LaneSpan lanes) const {
+LaneWork::Subtree LaneWork::group(const Workload& workload, std::span<const Array<std::uint64_t>> ids,
+                                  LaneSpan lanes) const {
   Subtree subtree{lanes};
-  for (const IdSource& source : workload.layout().sources) {
+  for (const Array<std::uint64_t>& of_source : ids) {
     const std::vector<std::size_t>& starts = lane_starts_[subtree.groups.size()];
     const std::size_t first = starts[lanes.first - lanes_.first];
     std::vector<tables::LaneRun> runs;
     for (std::uint32_t lane = lanes.first; lane < lanes.end(); ++lane)
       runs.push_back({starts[lane + 1 - lanes_.first] - first, static_cast<std::uint16_t>(lane)});
-    subtree.groups.push_back(tables::group_ids(ids_of(batch, source).slice(first, runs.back().end).span(),
-                                               runs, workload.placement, *workload.kernels));
+    subtree.groups.push_back(tables::group_ids(of_source.slice(first, runs.back().end).span(), runs,
+                                               workload.placement, *workload.kernels));
   }
   return subtree;
 }
@@ -176,9 +162,7 @@ message::Pull LaneWork::pull_from(const Workload& workload, std::uint32_t owner)
 }
 
 bool LaneWork::fits(const Workload& workload, const message::Pulled& answer) const {
-  return answer.owner < workload.placement.owners() &&
-         (tables_only_ || std::ranges::equal(workload.placement.runs(answer.owner), answer.dense, {},
-                                             &tables::DenseRange::size, &Array<float>::size)) &&
+  return answer.owner < workload.placement.owners() && (tables_only_ || has_dense_runs(workload, answer)) &&
          std::ranges::equal(
              workload.layout().tables, answer.rows,
              [&](const TableSpec& table, const Array<float>& rows) {
@@ -234,6 +218,8 @@ void LaneWork::add_tables_and_loss(const Workload& workload, const Subtree& subt
   for (const TableSpec& table : tables) {
     const float* gradients = results.id_gradients(sums.size(), subtree.lanes).data();
     sums.push_back(subtree.groups[table.source].sum_rows(*workload.kernels, gradients, table.width));
+    // Its ids still get their rows.
+    if (table.is_frozen) workload.device().zero(sums.back().bytes());
   }
   numeric::ExactSum loss;
   loss.add(workload.device().download(results.losses(subtree.lanes)).span());

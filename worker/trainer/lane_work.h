@@ -12,6 +12,12 @@ namespace lockstep {
 
 using PullAnswers = std::map<std::uint32_t, message::Pulled>;  // By owner.
 
+// The flat vector, on the device. It lets go of the answers' arrays as it copies them.
+Array<float> gathered_dense(const Workload& workload, PullAnswers& answers);
+
+// Whether the answer has all of its owner's dense weights.
+bool has_dense_runs(const Workload& workload, const message::Pulled& answer);
+
 // For the owners that have yet to answer. There is at least one.
 message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, const PullAnswers& answers);
 
@@ -45,7 +51,7 @@ class LaneWork {
     std::vector<tables::IdGroups> groups;  // By id source.
   };
 
-  Subtree group(const Workload& workload, const Batch& batch, LaneSpan lanes) const;
+  Subtree group(const Workload& workload, std::span<const Array<std::uint64_t>> ids, LaneSpan lanes) const;
   void add_tables_and_loss(const Workload& workload, const Subtree& subtree, const MeshStep& results,
                            std::vector<message::Push>& pushes) const;
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "job/lanes.h"
-#include "worker/trainer/batch_feed.h"
+#include "worker/scoring/batch_feed.h"
 #include "worker/trainer/workload.h"
 
 namespace lockstep {

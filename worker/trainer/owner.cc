@@ -69,6 +69,8 @@ void Owner::on(message::Pull pull) {
              pull.ids.size() == workload_->layout().tables.size(),
          "a pull that does not fit the job");
   if (pull.step < step_) return;
+  if (pull.to_score)
+    return pull.step == step_ ? serve_to_score(std::move(pull)) : early_scoring_.push_back(std::move(pull));
   if (pull.step - step_ <= workload_->lookahead.window) return serve(std::move(pull));
   expect(!pull.to_check, "a pull to check a step that is not reduced");
   expect(pull.step - step_ <= 2 * workload_->lookahead.loading, "a pull for a distant step");
@@ -93,6 +95,26 @@ void Owner::serve(message::Pull pull) {
                                                          : shard.rows_on_host(t, pull.ids[t], age));
     }
     return Answered{pull.asker, std::move(answer)};
+  });
+}
+
+void Owner::serve_to_score(message::Pull pull) {
+  offload(engine_.owning(), [workload = workload_, state = state_, pull = std::move(pull)] {
+    Shard& shard = *state->shard();
+    message::Pulled answer{
+        .generation = pull.generation, .step = pull.step, .owner = workload->rank, .to_score = true};
+    for (const tables::DenseRange run : workload->placement.runs(workload->rank)) {
+      if (!pull.tables_only) answer.dense.push_back(workload->sent_to(pull.asker, shard.dense_weights(run)));
+    }
+    for (std::size_t t = 0; t < pull.ids.size(); ++t) {
+      const TableRows rows =
+          t + 1 == pull.whole_table
+              ? shard.present_rows(t, shard.ids_in(t, workload->placement.owned_by(workload->rank)))
+              : shard.present_rows(t, pull.ids[t].span());
+      answer.ids.push_back(rows.ids);
+      answer.rows.push_back(rows.values);
+    }
+    return Outgoing{pull.asker, std::move(answer)};
   });
 }
 
@@ -125,7 +147,7 @@ void Owner::on(Reducer::Summed summed) {
     state->hold(push.step, std::move(push.gradient), parts);
     return Held{push.step, push.owner,
                 message::Reduced{push.generation, push.step, push.loss, measures.dense_squares,
-                                 measures.table_squares, measures.fingerprint}};
+                                 measures.table_squares, measures.fingerprint, measures.group_squares}};
   });
 }
 
@@ -158,6 +180,7 @@ void Owner::on(const message::Commit& commit) {
   });
   arrivals_.erase(step_++);
   lend_weights();
+  for (message::Pull& pull : std::exchange(early_scoring_, {})) on(std::move(pull));
   // Peers first: their answers have further to go.
   const std::uint64_t due = step_ + workload_->lookahead.window;
   auto own = early_pulls_.extract({due, workload_->rank});

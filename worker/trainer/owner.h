@@ -74,6 +74,7 @@ class Owner : public Actor<Owner> {
   };
 
   void serve(message::Pull pull);
+  void serve_to_score(message::Pull pull);
   void lend_weights();
   void expect_step_in_flight(std::uint64_t step) const;
 
@@ -90,6 +91,7 @@ class Owner : public Actor<Owner> {
   std::shared_ptr<const std::map<std::uint32_t, tables::SlotSet>>
       copies_;  // Its own slots, by second holder.
   std::map<std::pair<std::uint64_t, std::uint32_t>, message::Pull> early_pulls_;  // By step and asker.
+  std::vector<message::Pull> early_scoring_;
   std::weak_ptr<Snapshot> snapshot_;
   std::map<std::uint64_t, Arrivals> arrivals_;  // By step.
 };

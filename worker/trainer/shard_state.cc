@@ -61,8 +61,8 @@ void ShardState::commit(const message::Verdict& verdict) {
     const auto gradient = gradients_.extract(tally_.step);
     if (verdict.after.step != tally_.step + 1 || gradient.empty() || !gradient.mapped().whole)
       throw failure("the coordinator committed a step that was not reduced");
-    shard.apply(gradient.mapped().parts,
-                {tally_.step, tally_.updates, verdict.dense_clip, verdict.table_clip, verdict.skip});
+    shard.apply(gradient.mapped().parts, {tally_.step, tally_.updates, verdict.dense_clip, verdict.table_clip,
+                                          verdict.skip, verdict.group_clips, verdict.plateaus});
     tally_ = verdict.after;
     // No other member can be further behind than this.
     verdicts_.push_back(verdict);

@@ -74,9 +74,10 @@ message::Heartbeat Worker::heartbeat() {
   message::Heartbeat beat = activity_.sample();
   beat.active = std::exchange(heard_, false) || beat.active;
   if (!actors_.owner) return beat;
-  beat.wait = std::min({replica_.wait(), actors_.trainer->wait(), actors_.checker->wait(),
-                        actors_.reducer->wait(actors_.workload->rank), actors_.owner->wait()},
-                       message::is_earlier);
+  beat.wait =
+      std::min({replica_.wait(), actors_.trainer->wait(), actors_.checker->wait(), actors_.evaluator->wait(),
+                actors_.reducer->wait(actors_.workload->rank), actors_.owner->wait()},
+               message::is_earlier);
   beat.pace = actors_.trainer->pace();
   beat.spent = actors_.trainer->spent();
   return beat;
@@ -95,10 +96,12 @@ void Worker::from_coordinator(Message message) {
   if (const auto* commit = std::get_if<message::Commit>(&message)) {
     tell_profiler(commit->verdict.after.step);
     actors_.owner->tell(*commit);
+    if (actors_.evaluator->has_weights()) actors_.evaluator->tell(Evaluator::Forget{});
     return actors_.trainer->tell(*commit);
   }
   if (const auto* assign = std::get_if<message::Assign>(&message)) return take_lanes(*assign);
   if (auto* save = std::get_if<message::Save>(&message)) return actors_.owner->tell(std::move(*save));
+  if (auto* score = std::get_if<message::Score>(&message)) return actors_.evaluator->tell(std::move(*score));
   if (const auto* request = std::get_if<message::Recompute>(&message)) return actors_.checker->tell(*request);
   if (std::holds_alternative<message::Push>(message) || std::holds_alternative<message::Pull>(message))
     from_member(std::move(message), false);
@@ -107,9 +110,11 @@ void Worker::from_coordinator(Message message) {
 void Worker::from_member(Message message, bool local) {
   if (!actors_.owner) return;
   if (auto* pull = std::get_if<message::Pull>(&message)) return actors_.owner->tell(std::move(*pull));
-  if (auto* answer = std::get_if<message::Pulled>(&message))
+  if (auto* answer = std::get_if<message::Pulled>(&message)) {
+    if (answer->to_score) return actors_.evaluator->tell(std::move(*answer));
     return answer->to_check ? actors_.checker->tell(std::move(*answer))
                             : actors_.trainer->tell(std::move(*answer));
+  }
   if (auto* copy = std::get_if<message::Copy>(&message)) return actors_.owner->tell(std::move(*copy));
   if (auto* push = std::get_if<message::Push>(&message)) {
     for (message::Pull& pull : std::exchange(push->pulls, {})) actors_.owner->tell(std::move(pull));
@@ -192,6 +197,7 @@ void Worker::start_step_actors(std::shared_ptr<const Workload> workload, std::ui
                       [this](Message message) { replica_.send_to_coordinator(std::move(message)); }};
   actors_.trainer = std::make_shared<Trainer>(runtime(), supervisor, engine_, workload, step, outbox);
   actors_.checker = std::make_shared<Checker>(runtime(), supervisor, engine_, workload, outbox);
+  actors_.evaluator = std::make_shared<Evaluator>(runtime(), supervisor, engine_, workload, outbox);
   actors_.owner = std::make_shared<Owner>(runtime(), supervisor, engine_, workload, state_, step, outbox,
                                           actors_.trainer->address<Trainer::Applied>());
   actors_.reducer = std::make_shared<Reducer>(

@@ -8,6 +8,7 @@
 #include "replication/replica.h"
 #include "worker/activity_monitor.h"
 #include "worker/trainer/checker.h"
+#include "worker/trainer/evaluator.h"
 #include "worker/trainer/owner.h"
 #include "worker/trainer/trainer.h"
 
@@ -63,6 +64,7 @@ class Worker final : public Actor<Worker>, private replication::Replica::Service
     std::shared_ptr<const Workload> workload;
     std::shared_ptr<Trainer> trainer;
     std::shared_ptr<Checker> checker;
+    std::shared_ptr<Evaluator> evaluator;
     std::shared_ptr<Reducer> reducer;
     std::shared_ptr<Owner> owner;
     std::shared_ptr<Exchange> exchange;  // Only if the members use NCCL.

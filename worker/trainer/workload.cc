@@ -1,5 +1,6 @@
 #include "worker/trainer/workload.h"
 
+#include "job/optimizer_groups.h"
 #include "ops/model/cached_program.h"
 
 namespace lockstep {
@@ -13,6 +14,12 @@ Job completed_job(const message::Start& start) {
   expect(start.rank < start.addresses.size() && start.owner_count <= start.addresses.size(),
          "a rank beyond the members");
   return job;
+}
+
+std::shared_ptr<const ModelGraph> with_groups(const Job& job, const ModelSpec& model) {
+  const auto graph = std::make_shared<ModelGraph>(*model.graph(job.seed()));
+  assign_groups(job, graph->weights);
+  return graph;
 }
 
 // A CPU stands for as many devices as the job asks for.
@@ -29,16 +36,17 @@ Workload::Workload(const message::Start& start, const DeviceGroup& own_devices)
       kernels(own_devices.kernels(0)),
       job(completed_job(start)),
       model(ModelSpec::from_json(start.job.model, {kStart})),
-      graph(model.graph(job.seed())),
+      graph(with_groups(job, model)),
       samples(open_samples(start.job.samples)),
       batches(job.train, samples->size()),
       lookahead(job.train.staleness),
       placement(start.owner_count, start.owners.span(), start.copies.span(), graph->weights.dense_size),
       devices(devices_for(job, own_devices)) {
+  std::string key = std::to_string(job.seed()) + " " + start.job.model;
+  for (const Parameter& parameter : layout().parameters) key += parameter.is_frozen ? '*' : '.';
   for (std::size_t each = 0; each < own_devices.size(); ++each) {
-    programs.push_back(cached_program(std::to_string(job.seed()) + " " + start.job.model, graph,
-                                      own_devices.kernels(each), batches.lane_rows(), Purpose::kTraining,
-                                      job.train.precision));
+    programs.push_back(cached_program(key, graph, own_devices.kernels(each), batches.lane_rows(),
+                                      Purpose::kTraining, job.train.precision));
   }
 }
 
@@ -52,7 +60,8 @@ Shard::Setup Workload::shard_setup() const {
           optimizers::Optimizer(job.table_optimizer, optimizers::WeightKind::kTable, batches.total_steps(),
                                 earlier.table_updates),
           job.train.staleness,
-          job.tables};
+          job.tables,
+          group_optimizers(job, batches.total_steps())};
 }
 
 Array<float> joined(Device& device, const std::vector<Array<float>>& pieces) {

@@ -24,6 +24,6 @@ T checked(arrow::Result<T> result) {
 inline arrow::MemoryPool* pool() { return arrow::system_memory_pool(); }
 
 std::unique_ptr<BatchReader> open_reader(std::string_view format, const std::string& path, Int96 times);
-std::unique_ptr<ParquetWriter> create_writer(const std::string& path, std::size_t dim, bool with_texts);
+std::unique_ptr<ParquetWriter> create_writer(const std::string& path, const ParquetWriter::Columns& columns);
 
 }  // namespace lockstep::data::formats

@@ -1,4 +1,4 @@
 #include "data/formats/parquet/library.h"
 
-constexpr lockstep::data::formats::ArrowModule lockstep_parquet_3{lockstep::data::formats::open_reader,
+constexpr lockstep::data::formats::ArrowModule lockstep_parquet_4{lockstep::data::formats::open_reader,
                                                                   lockstep::data::formats::create_writer};

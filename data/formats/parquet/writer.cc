@@ -9,44 +9,49 @@
 namespace lockstep::data::formats {
 namespace {
 
-std::shared_ptr<parquet::schema::GroupNode> table_schema(bool with_texts) {
+std::shared_ptr<parquet::schema::GroupNode> table_schema(const ParquetWriter::Columns& columns) {
   using parquet::LogicalType;
   using parquet::Repetition;
   using parquet::schema::GroupNode;
   using parquet::schema::PrimitiveNode;
-  parquet::schema::NodeVector fields{
-      PrimitiveNode::Make("id", Repetition::REQUIRED, LogicalType::Int(64, false), parquet::Type::INT64)};
-  for (const char* name : {"column", "text"}) {
-    if (with_texts)
-      fields.push_back(
-          PrimitiveNode::Make(name, Repetition::OPTIONAL, LogicalType::String(), parquet::Type::BYTE_ARRAY));
+  parquet::schema::NodeVector fields;
+  if (columns.has_ids)
+    fields.push_back(
+        PrimitiveNode::Make("id", Repetition::REQUIRED, LogicalType::Int(64, false), parquet::Type::INT64));
+  for (const std::string& name : columns.texts) {
+    fields.push_back(
+        PrimitiveNode::Make(name, Repetition::OPTIONAL, LogicalType::String(), parquet::Type::BYTE_ARRAY));
   }
   const auto floats =
       GroupNode::Make("list", Repetition::REPEATED,
                       {PrimitiveNode::Make("element", Repetition::REQUIRED, parquet::Type::FLOAT)});
-  fields.push_back(GroupNode::Make("row", Repetition::REQUIRED, {floats}, LogicalType::List()));
+  fields.push_back(GroupNode::Make(columns.vector, Repetition::REQUIRED, {floats}, LogicalType::List()));
   return std::static_pointer_cast<GroupNode>(GroupNode::Make("schema", Repetition::REQUIRED, fields));
 }
 
 class TableWriter final : public ParquetWriter {
  public:
-  TableWriter(const std::string& path, std::size_t dim, bool with_texts)
-      : dim_(dim), with_texts_(with_texts), file_(checked(arrow::io::FileOutputStream::Open(path))) {
+  TableWriter(const std::string& path, const ParquetWriter::Columns& columns)
+      : dim_(columns.dim),
+        has_ids_(columns.has_ids),
+        texts_(columns.texts.size()),
+        file_(checked(arrow::io::FileOutputStream::Open(path))) {
     parquet::WriterProperties::Builder settings;
     settings.memory_pool(pool())->compression(parquet::Compression::SNAPPY)->enable_page_checksum();
     settings.disable_dictionary()->enable_dictionary("column");
-    writer_ = parquet::ParquetFileWriter::Open(file_, table_schema(with_texts), settings.build());
+    writer_ = parquet::ParquetFileWriter::Open(file_, table_schema(columns), settings.build());
   }
 
-  void add(std::span<const std::uint64_t> ids, std::span<const float> rows,
-           std::span<const std::optional<values::CategoryText>> texts) override {
-    if (dim_ == 0 || rows.size() != ids.size() * dim_ || texts.size() != (with_texts_ ? ids.size() : 0))
-      throw std::runtime_error("the rows or the texts do not fit the ids");
-    const std::size_t at_once = kFloatsAtOnce / dim_ + 1;
-    for (std::size_t first = 0; first < ids.size(); first += at_once) {
-      const std::size_t count = std::min(at_once, ids.size() - first);
-      write(ids.subspan(first, count), rows.subspan(first * dim_, count * dim_),
-            with_texts_ ? texts.subspan(first, count) : texts);
+  void add(std::span<const std::uint64_t> ids, std::span<const Text> texts,
+           std::span<const float> vectors) override {
+    const std::size_t rows = dim_ == 0 ? 0 : vectors.size() / dim_;
+    if (vectors.size() != rows * dim_ || texts.size() != rows * texts_ || ids.size() != (has_ids_ ? rows : 0))
+      throw std::runtime_error("the columns differ in length");
+    const std::size_t at_once = kFloatsAtOnce / std::max<std::size_t>(dim_, 1) + 1;
+    for (std::size_t first = 0; first < rows; first += at_once) {
+      const std::size_t count = std::min(at_once, rows - first);
+      write(has_ids_ ? ids.subspan(first, count) : ids, texts.subspan(first * texts_, count * texts_),
+            vectors.subspan(first * dim_, count * dim_));
     }
   }
 
@@ -66,41 +71,40 @@ class TableWriter final : public ParquetWriter {
         ->WriteBatch(static_cast<std::int64_t>(count), defined, repeated, values);
   }
 
-  void write_texts(int column, std::span<const std::optional<values::CategoryText>> texts,
-                   std::string_view values::CategoryText::* member) {
+  void write_texts(int column, std::span<const Text> texts, std::size_t first) {
     std::vector<std::int16_t> defined;
     std::vector<parquet::ByteArray> values;
-    defined.reserve(texts.size());
-    for (const std::optional<values::CategoryText>& text : texts) {
+    for (std::size_t at = first; at < texts.size(); at += texts_) {
+      const Text& text = texts[at];
       defined.push_back(text ? 1 : 0);
       if (!text) continue;
-      values.emplace_back((*text).*member);
-      group_bytes_ += values.back().len;
+      values.emplace_back(*text);
+      group_bytes_ += text->size();
     }
-    put<parquet::ByteArrayWriter>(column, texts.size(), defined.data(), nullptr, values.data());
+    put<parquet::ByteArrayWriter>(column, defined.size(), defined.data(), nullptr, values.data());
   }
 
-  void write(std::span<const std::uint64_t> ids, std::span<const float> rows,
-             std::span<const std::optional<values::CategoryText>> texts) {
+  void write(std::span<const std::uint64_t> ids, std::span<const Text> texts,
+             std::span<const float> vectors) {
     if (group_ == nullptr || group_bytes_ >= kGroupBytes) {
       group_ = writer_->AppendBufferedRowGroup();
       group_bytes_ = 0;
     }
-    put<parquet::Int64Writer>(0, ids.size(), nullptr, nullptr,
-                              reinterpret_cast<const std::int64_t*>(ids.data()));
-    if (with_texts_) {
-      write_texts(1, texts, &values::CategoryText::column);
-      write_texts(2, texts, &values::CategoryText::text);
-    }
-    const std::vector<std::int16_t> defined(rows.size(), 1);
+    int column = 0;
+    if (has_ids_)
+      put<parquet::Int64Writer>(column++, ids.size(), nullptr, nullptr,
+                                reinterpret_cast<const std::int64_t*>(ids.data()));
+    for (std::size_t text = 0; text < texts_; ++text) write_texts(column++, texts, text);
+    const std::vector<std::int16_t> defined(vectors.size(), 1);
     std::vector<std::int16_t> repeated = defined;
-    for (std::size_t first = 0; first < rows.size(); first += dim_) repeated[first] = 0;
-    put<parquet::FloatWriter>(with_texts_ ? 3 : 1, rows.size(), defined.data(), repeated.data(), rows.data());
-    group_bytes_ += ids.size_bytes() + rows.size_bytes();
+    for (std::size_t first = 0; first < vectors.size(); first += dim_) repeated[first] = 0;
+    put<parquet::FloatWriter>(column, vectors.size(), defined.data(), repeated.data(), vectors.data());
+    group_bytes_ += ids.size_bytes() + vectors.size_bytes();
   }
 
   std::size_t dim_;
-  bool with_texts_;
+  bool has_ids_;
+  std::size_t texts_;
   std::shared_ptr<arrow::io::FileOutputStream> file_;
   std::unique_ptr<parquet::ParquetFileWriter> writer_;
   parquet::RowGroupWriter* group_ = nullptr;
@@ -109,8 +113,8 @@ class TableWriter final : public ParquetWriter {
 
 }  // namespace
 
-std::unique_ptr<ParquetWriter> create_writer(const std::string& path, std::size_t dim, bool with_texts) {
-  return std::make_unique<TableWriter>(path, dim, with_texts);
+std::unique_ptr<ParquetWriter> create_writer(const std::string& path, const ParquetWriter::Columns& columns) {
+  return std::make_unique<TableWriter>(path, columns);
 }
 
 }  // namespace lockstep::data::formats

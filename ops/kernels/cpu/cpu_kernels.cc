@@ -62,6 +62,7 @@ class CpuKernels final : public Kernels {
     by_rows(layers_.pool_vectors_backward, args, args.dx);
   }
   void run(const kernel::ScaleVectors& args) override { by_rows(layers_.scale_vectors, args, args.y); }
+  void run(const kernel::Softmax& args) override { by_rows(layers_.softmax, args, args.x); }
   void run(const kernel::Loss& args) override { by_rows(layers_.loss, args, args.scores); }
 
   void run(const kernel::ScaleVectorsBackward& args) override {

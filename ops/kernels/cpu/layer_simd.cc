@@ -14,23 +14,15 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
 const LayerLoops* layer_table() {
-  static constexpr LayerLoops kLoops{map,
-                                     map_backward,
-                                     combine,
-                                     select,
-                                     dropout,
-                                     gather,
-                                     take,
-                                     take_backward,
-                                     pool_vectors,
-                                     pool_vectors_backward,
-                                     scale_vectors,
-                                     scale_vectors_backward,
-                                     loss,
-                                     activate,
-                                     activate_backward,
-                                     sum_bands,
-                                     round_to_bf16};
+  static constexpr LayerLoops kLoops{map,           map_backward,
+                                     combine,       select,
+                                     dropout,       gather,
+                                     take,          take_backward,
+                                     pool_vectors,  pool_vectors_backward,
+                                     scale_vectors, scale_vectors_backward,
+                                     softmax,       loss,
+                                     activate,      activate_backward,
+                                     sum_bands,     round_to_bf16};
   return &kLoops;
 }
 

@@ -31,23 +31,52 @@ inline void scalar_loss(const kernel::Loss& args, Range rows) {
   }
 }
 
-// Returns the loss.
-inline float softmax_loss(const float* scores, std::size_t classes, std::size_t label, float scale,
-                          float* dscores) {
-  Vector most = splat(scores[0]);
-  across(classes, [&](auto at) {
-    most = hn::Max(most, hn::IfThenElse(hn::FirstN(Floats(), at.size()), at.load(scores), most));
+// Writes softmax(scores) times `scale` to `shares`, which may be the scores. Returns the largest score, and
+// the logarithm of the sum of the exponentials below it.
+HWY_INLINE std::pair<float, float> scaled_softmax(const float* scores, std::size_t count, float scale,
+                                                  float* shares) {
+  // Several maxima hide the latency of one.
+  constexpr std::size_t kWays = 4;
+  Vector most[kWays];
+  for (Vector& each : most) each = splat(scores[0]);
+  std::size_t done = 0;
+  for (; done + kWays * kWidth <= count; done += kWays * kWidth) {
+    HWY_UNROLL(4)
+    for (std::size_t way = 0; way < kWays; ++way)
+      most[way] = hn::Max(most[way], Whole{done + way * kWidth}.load(scores));
+  }
+  Vector all = hn::Max(hn::Max(most[0], most[1]), hn::Max(most[2], most[3]));
+  across(count - done, [&](auto at) {
+    all = hn::Max(all, hn::IfThenElse(hn::FirstN(Floats(), at.size()), at.load(scores + done), all));
   });
-  const float largest = hn::ReduceMax(Floats(), most);
-  const float total = row_sum(classes, [&](auto at) {
+  const float largest = hn::ReduceMax(Floats(), all);
+  const float total = row_sum(count, [&](auto at) {
     const Vector share = decay(Real(at.load(scores)) - largest).vector;
-    at.store(share, dscores);
+    at.store(share, shares);
     return share;
   });
   const Vector factor = splat(scale / total);
-  across(classes, [&](auto at) { at.store(hn::Mul(at.load(dscores), factor), dscores); });
+  across(count, [&](auto at) { at.store(hn::Mul(at.load(shares), factor), shares); });
+  return {largest, hn::GetLane(logarithm(total).vector)};
+}
+
+inline void softmax(const kernel::Softmax& shared_args, Range rows) {
+  const kernel::Softmax args = shared_args;  // A copy that stores cannot alias.
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    float* x = args.x.row(r);
+    if (args.bias != nullptr)
+      across(args.x.width, [&](auto at) { at.store(hn::Add(at.load(x), at.load(args.bias)), x); });
+    const auto [largest, log_total] = scaled_softmax(x, args.x.width, 1, x);
+    args.log_sums(r, 0) = log_total + largest;
+  }
+}
+
+// Returns the loss.
+inline float softmax_loss(const float* scores, std::size_t classes, std::size_t label, float scale,
+                          float* dscores) {
+  const auto [largest, log_total] = scaled_softmax(scores, classes, scale, dscores);
   dscores[label] -= scale;
-  return hn::GetLane(logarithm(total).vector) + (largest - scores[label]);
+  return log_total + (largest - scores[label]);
 }
 
 inline void softmax_loss(const kernel::Loss& args, std::size_t r) {

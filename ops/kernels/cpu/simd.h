@@ -40,6 +40,7 @@ struct LayerLoops {
   void (*pool_vectors_backward)(const kernel::PoolVectorsBackward&, Range);
   void (*scale_vectors)(const kernel::ScaleVectors&, Range);
   void (*scale_vectors_backward)(const kernel::ScaleVectorsBackward&, Range, float* band);
+  void (*softmax)(const kernel::Softmax&, Range);
   void (*loss)(const kernel::Loss&, Range);
   // What follows a product and its bias: the activation and the dropout.
   void (*activate)(const kernel::Linear&, Range, Range columns);

@@ -199,6 +199,56 @@ struct ScalarLossCell {
   }
 };
 
+LOCKSTEP_DEVICE inline float largest_of(const float* values, size_t first, size_t end, size_t step) {
+  float largest = -INFINITY;
+  for (size_t i = first; i < end; i += step) largest = fmaxf(largest, values[i]);
+  return largest;
+}
+
+// A team for each row.
+struct SoftmaxRows {
+  struct Shared {
+    TeamValues largest;
+    TeamValues exponentials;
+  };
+
+  kernel::Softmax args;
+
+  LOCKSTEP_HOST_DEVICE size_t tiles() const { return ceil_div(args.x.rows, kTeams); }
+
+  template <class Block>
+  LOCKSTEP_DEVICE void run(const Block& block, Shared& shared, size_t tile) const {
+    const size_t width = args.x.width;
+    const auto for_rows = [&](const auto& body) {
+      block.phase([&](unsigned thread) {
+        const size_t row = tile * kTeams + thread / kTeamSize;
+        if (row < args.x.rows) body(row, thread / kTeamSize, thread % kTeamSize);
+      });
+    };
+    const auto largest = [&](unsigned team) {
+      return largest_of(shared.largest.value[team], 0, kTeamSize, 1);
+    };
+
+    for_rows([&](size_t row, unsigned team, unsigned member) {
+      for (size_t column = member; args.bias != nullptr && column < width; column += kTeamSize)
+        args.x(row, column) += args.bias[column];
+      shared.largest.value[team][member] = largest_of(args.x.row(row), member, width, kTeamSize);
+    });
+    for_rows([&](size_t row, unsigned team, unsigned member) {
+      const float shift = largest(team);
+      float partial = 0;
+      for (size_t column = member; column < width; column += kTeamSize)
+        partial += args.x(row, column) = kernel::decay(args.x(row, column) - shift);
+      shared.exponentials.value[team][member] = partial;
+    });
+    for_rows([&](size_t row, unsigned team, unsigned member) {
+      const float total = shared.exponentials.sum(team);
+      for (size_t column = member; column < width; column += kTeamSize) args.x(row, column) *= 1 / total;
+      if (member == 0) args.log_sums(row, 0) = kernel::logarithm(total) + largest(team);
+    });
+  }
+};
+
 // A team for each run of scores: a position of a sample.
 struct SoftmaxLoss {
   struct Shared {
@@ -215,12 +265,6 @@ struct SoftmaxLoss {
   template <class T>
   LOCKSTEP_DEVICE T* run_of(const MatrixView<T>& matrix, size_t run) const {
     return matrix.row(run / args.positions) + run % args.positions * classes();
-  }
-
-  LOCKSTEP_DEVICE static float largest_of(const float* values, size_t first, size_t end, size_t step) {
-    float largest = -INFINITY;
-    for (size_t i = first; i < end; i += step) largest = fmaxf(largest, values[i]);
-    return largest;
   }
 
   LOCKSTEP_DEVICE void write(size_t run, unsigned member, float largest, float total) const {

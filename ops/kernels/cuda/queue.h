@@ -27,8 +27,8 @@ namespace lockstep::gpu {
 using Launch = std::variant<
     Attend<Precision::kFp32>, Attend<Precision::kTf32>, Attend<Precision::kBf16>,
     AttendBackward<Precision::kFp32>, AttendBackward<Precision::kTf32>, AttendBackward<Precision::kBf16>,
-    TiledProduct, Normalise, NormaliseBackward, TokenGradients, SoftmaxLoss, LongSegments, JoinRuns,
-    ReduceRuns<kernel::Element::kFloat32>, ReduceRuns<kernel::Element::kFloat16>,
+    TiledProduct, Normalise, NormaliseBackward, TokenGradients, SoftmaxRows, SoftmaxLoss, LongSegments,
+    JoinRuns, ReduceRuns<kernel::Element::kFloat32>, ReduceRuns<kernel::Element::kFloat16>,
     ReduceRuns<kernel::Element::kBFloat16>, Octets<ActivateCell>, Octets<DropoutCell>, Octets<EmbedCell>,
     Octets<RoundCell>, Octets<MapCell>, Octets<MapBackwardCell>, Octets<CombineCell>, Octets<SumLanesCell>,
     Octets<UpdateCell>, Octets<BandCell<ActivateBackwardCell>>, Octets<BandCell<NormWeightCell>>,

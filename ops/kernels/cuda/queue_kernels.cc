@@ -70,6 +70,8 @@ class QueueKernels : public Kernels {
     gpu_.lane_sums(args.dy, args.lane_rows, ScaleWeightCell{args}, {args.dweight});
   }
 
+  void run(const kernel::Softmax& args) override { gpu_.launch(SoftmaxRows{args}); }
+
   void run(const kernel::Loss& args) override {
     if (args.objective != kernel::Objective::kSoftmax) return gpu_.cover(args.scores, ScalarLossCell{args});
     if (args.positions == 1) return gpu_.launch(SoftmaxLoss{args, args.losses});

@@ -186,6 +186,18 @@ void run(const kernel::Dropout& args) {
   });
 }
 
+void run(const kernel::Softmax& args) {
+  const size_t width = args.x.width;
+  for (size_t row = 0; row < args.x.rows; ++row) {
+    float* x = args.x.row(row);
+    for (size_t c = 0; args.bias != nullptr && c < width; ++c) x[c] += args.bias[c];
+    const float largest = *std::max_element(x, x + width);
+    const float total = row_sum(width, [&](size_t c) { return kernel::decay(x[c] - largest); });
+    for (size_t c = 0; c < width; ++c) x[c] = kernel::decay(x[c] - largest) * (1 / total);
+    args.log_sums(row, 0) = kernel::logarithm(total) + largest;
+  }
+}
+
 void run(const kernel::Loss& args) {
   for (size_t row = 0; row < args.scores.rows; ++row) {
     if (row >= args.samples) {

@@ -21,6 +21,7 @@ void run(const kernel::Select& args);
 void run(const kernel::BatchedProduct& args);
 void run(const kernel::Rearrange& args);
 void run(const kernel::Dropout& args);
+void run(const kernel::Softmax& args);
 void run(const kernel::Loss& args);
 
 void run(const kernel::Gather& args);

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "api/evaluation/byte_sampler.h"
-#include "api/evaluation/scores.h"
 #include "data/samples.h"
+#include "job/evaluation/scores.h"
 #include "tests/support/scratch.h"
 
 namespace lockstep {
@@ -14,8 +14,8 @@ namespace {
 
 Schema schema_of(TaskKind task, const std::vector<std::uint64_t>& class_counts) {
   Schema schema;
-  schema.task = task;
-  for (const std::uint64_t count : class_counts) schema.classes.emplace_back().count = count;
+  schema.task().kind = task;
+  for (const std::uint64_t count : class_counts) schema.task().classes.emplace_back().count = count;
   return schema;
 }
 
@@ -23,8 +23,8 @@ evaluation::Metrics measure(const Schema& schema, std::vector<float> scores, con
                             const std::vector<float>& weights = {},
                             const std::vector<std::uint64_t>& groups = {}) {
   evaluation::MetricsTally tally(schema);
-  tally.add(packed_matrix(scores.data(), labels.size(), scores.size() / labels.size()), labels, weights,
-            groups);
+  tally.add(tally.measure(packed_matrix(scores.data(), labels.size(), scores.size() / labels.size()), labels,
+                          weights, groups));
   return tally.finish();
 }
 
@@ -33,7 +33,7 @@ TEST(Scores, TextIsMeasuredOverItsBytesAndNotItsPadding) {
   schema.context = 2;
   std::vector<float> scores{0, 0, std::log(3.0F), 0, 0, std::log(7.0F), 100, 0};
   evaluation::MetricsTally tally(schema);
-  tally.add(packed_matrix(scores.data(), 2, 4), std::vector<float>{0, 1, 1, kNoLabel});
+  tally.add(tally.measure(packed_matrix(scores.data(), 2, 4), std::vector<float>{0, 1, 1, kNoLabel}));
   const evaluation::Metrics metrics = tally.finish();
   EXPECT_EQ(metrics.samples, 2U);
   EXPECT_NEAR(metrics.loss, std::log(2 * 4 * 8.0 / 7) / 3, 1e-6);
@@ -167,7 +167,7 @@ TEST(Metrics, NdcgSharesTiedPlacesAndHasATopTen) {
 
   // The likeliest grade of the first is the lower, but the one to expect is the higher.
   Schema graded = schema_of(TaskKind::kMulticlass, {});
-  graded.classes = {{"0", 1}, {"1", 1}, {"4", 1}};
+  graded.task().classes = {{"0", 1}, {"1", 1}, {"4", 1}};
   EXPECT_EQ(measure(graded, {0.1F, -9, 0, -9, 9, -9}, {2, 1}, {}, {5, 5}).groups.ndcg, 1);
 }
 
@@ -182,8 +182,8 @@ TEST(Metrics, MulticlassLossIsCrossEntropy) {
 
 TEST(Metrics, RegressionIsInTheLabelsUnit) {
   Schema schema = schema_of(TaskKind::kRegression, {});
-  schema.label_mean = 100;
-  schema.label_deviation = 10;
+  schema.task().mean = 100;
+  schema.task().deviation = 10;
   const evaluation::Metrics metrics = measure(schema, {1, -1}, {111, 97});
   EXPECT_EQ(metrics.loss, 25);
   EXPECT_EQ(metrics.rmse, 5);

@@ -22,7 +22,7 @@ TEST_F(Clicks, HaveTheirShapeAndSomethingToLearn) {
 
   // Adding up each id's excess of clicks in training ranks the held-out samples.
   const Batch train = read_all(*data.train);
-  const double rate = static_cast<double>(data.schema.classes[1].count) / 10000;
+  const double rate = static_cast<double>(data.schema.task().classes[1].count) / 10000;
   EXPECT_NEAR(rate, 0.25, 0.15);
   std::map<std::uint64_t, std::pair<double, double>> excess;
   for (std::size_t cell = 0; cell < train.ids.size(); ++cell) {

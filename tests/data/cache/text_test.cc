@@ -37,8 +37,8 @@ TEST_F(Text, FilesAreJoinedAndEveryByteButTheFirstIsALabel) {
   EXPECT_EQ(spelled(batch.numbers).substr(0, 10), "{\"b\0c\xFF\r\nfg"s);
   EXPECT_EQ(spelled(batch.labels), "\"b\0c\xFF\r\nfg___"s);
   EXPECT_EQ(spelled(read_all(*dataset.test).labels), "yz__");
-  EXPECT_EQ(dataset.schema.classes.at(255).count, 1U);
-  EXPECT_EQ(dataset.schema.classes.at('x').count, 0U);
+  EXPECT_EQ(dataset.schema.task().classes.at(255).count, 1U);
+  EXPECT_EQ(dataset.schema.task().classes.at('x').count, 0U);
   EXPECT_THAT(dataset.warnings, ElementsAre(HasSubstr("empty: the file is empty")));
 
   const Schema stored = Schema::from_json(dataset.schema.to_json(), {});
@@ -91,7 +91,7 @@ TEST_F(Text, AHoldoutTakesTheTailOrWholePieces) {
   EXPECT_EQ(random.train->size(), 599U);
   EXPECT_LT(held_out.front(), 50);
   for (const float byte : held_out)
-    EXPECT_EQ(random.schema.classes[static_cast<std::size_t>(byte)].count, 0U);
+    EXPECT_EQ(random.schema.task().classes[static_cast<std::size_t>(byte)].count, 0U);
 }
 
 TEST_F(Text, WhatCannotBeLearntFromIsRefused) {
@@ -140,7 +140,7 @@ TEST_F(Text, SyntheticSequencesShowTheirClass) {
   for (std::size_t at = 0; at < train.numbers.size(); ++at) {
     const auto label = static_cast<std::size_t>(train.labels[at / (kContext * kWidth)]);
     means.at(label)[at % kWidth] +=
-        train.numbers[at] / static_cast<float>(dataset.schema.classes[label].count);
+        train.numbers[at] / static_cast<float>(dataset.schema.task().classes[label].count);
   }
   int right = 0;
   for (std::size_t sample = 0; sample < test.size; ++sample) {

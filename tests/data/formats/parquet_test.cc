@@ -43,12 +43,11 @@ TEST_F(Parquet, RefusesWhatItCannotReadRightly) {
 }
 
 TEST_F(Parquet, WritesIdsTextsAndRows) {
-  const std::unique_ptr<data::formats::ParquetWriter> writer =
-      data::formats::ParquetWriter::create(scratch_.path("rows.parquet"), 2, true);
-  using MaybeText = std::optional<data::values::CategoryText>;
-  writer->add(Ids{0}, std::vector{0.5F, -1.0F},
-              std::vector<MaybeText>{data::values::CategoryText{"c", "a, b"}});
-  writer->add(Ids{~0ULL}, std::vector{3.0F, 0.1F}, std::vector<MaybeText>{std::nullopt});
+  const std::unique_ptr<data::formats::ParquetWriter> writer = data::formats::ParquetWriter::create(
+      scratch_.path("rows.parquet"), {true, {"column", "text"}, "row", 2});
+  using Texts = std::vector<data::formats::ParquetWriter::Text>;
+  writer->add(Ids{0}, Texts{"c", "a, b"}, std::vector{0.5F, -1.0F});
+  writer->add(Ids{~0ULL}, Texts(2), std::vector{3.0F, 0.1F});
   writer->finish();
   std::string written;
   const Schema schema{.bags = {{"row"}}};
@@ -60,9 +59,10 @@ TEST_F(Parquet, WritesIdsTextsAndRows) {
       },
       [&](std::string_view text) { written += text; });
   EXPECT_EQ(written, "0\nc\na, b\n18446744073709551615\n\n\n");
-  EXPECT_THAT(
-      error_of([&] { data::formats::ParquetWriter::create(scratch_.path("no/rows.parquet"), 2, false); }),
-      HasSubstr("rows.parquet: error: cannot write it"));
+  EXPECT_THAT(error_of([&] {
+                data::formats::ParquetWriter::create(scratch_.path("no/rows.parquet"), {true, {}, "row", 2});
+              }),
+              HasSubstr("rows.parquet: error: cannot write it"));
 }
 
 }  // namespace

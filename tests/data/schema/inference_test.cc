@@ -25,8 +25,8 @@ std::vector<std::string> roles(const Dataset& data) {
 
 std::vector<std::string> classes(const Dataset& data) {
   std::vector<std::string> found;
-  found.reserve(data.schema.classes.size());
-  for (const LabelClass& one : data.schema.classes)
+  found.reserve(data.schema.task().classes.size());
+  for (const LabelClass& one : data.schema.task().classes)
     found.push_back(fmt::format("{}:{}", one.name, one.count));
   return found;
 }
@@ -80,7 +80,7 @@ TEST_F(Inference, ExactNamesBeatGlobsAndTheFilledSpecRepeatsTheDataset) {
   const std::string table = "c1,c2,c[1],*,,class\n1,2,3,4,5,a\n6,7,8,9,0,b\n1,2,3,4,5,c\n";
   const Dataset data = load(table, {.numbers = {"C2"}, .categories = {"c*"}, .ignore = {"*"}});
   EXPECT_THAT(roles(data), ElementsAre("category", "number", "category", "ignored", "ignored", "label"));
-  EXPECT_EQ(data.spec.label, "class");
+  EXPECT_EQ(data.spec.label, std::vector<std::string>{"class"});
   EXPECT_EQ(data.spec.task, TaskKind::kMulticlass);
   const Dataset again = data::loading::load_dataset(data.spec);
   EXPECT_EQ(again.train_digest, data.train_digest);
@@ -96,8 +96,8 @@ TEST_F(Inference, ExactNamesBeatGlobsAndTheFilledSpecRepeatsTheDataset) {
 TEST_F(Inference, AsksForTheLabelUnlessItIsPlain) {
   EXPECT_THAT(refusal("age,sold\n1,0\n"), AllOf(HasSubstr("data.label is not set"), HasSubstr("\"sold\"")));
   EXPECT_THAT(refusal("y,target\n1,0\n"), HasSubstr("data.label is not set"));
-  EXPECT_THAT(refusal("age,sold\n1,0\n", {.label = "sodl"}), HasSubstr("did you mean \"sold\""));
-  EXPECT_THAT(refusal("1,a\n0,b\n", {.label = "click"}), HasSubstr("data.columns"));
+  EXPECT_THAT(refusal("age,sold\n1,0\n", {.label = {"sodl"}}), HasSubstr("did you mean \"sold\""));
+  EXPECT_THAT(refusal("1,a\n0,b\n", {.label = {"click"}}), HasSubstr("data.columns"));
   EXPECT_THAT(refusal("label\n1\n0\n"), HasSubstr("no column to learn from"));
 }
 
@@ -107,12 +107,13 @@ TEST_F(Inference, TakesTheTaskFromTheLabels) {
   EXPECT_THAT(classes(load(labelled({"dog", "None", "cat"}))), ElementsAre("cat:1", "dog:1", "None:1"));
   EXPECT_THAT(classes(load(labelled({"10", "9", "8", "9"}))), ElementsAre("8:1", "9:2", "10:1"));
   EXPECT_THAT(classes(load(labelled({"a", "b", "c"}), {.positive = {"B"}})), ElementsAre("a, c:2", "b:1"));
-  EXPECT_EQ(load(labelled({"100", "250", "300"})).schema.task, TaskKind::kRegression);
-  EXPECT_EQ(load(labelled({"0", "1"}), {.task = TaskKind::kRegression}).schema.task, TaskKind::kRegression);
+  EXPECT_EQ(load(labelled({"100", "250", "300"})).schema.task().kind, TaskKind::kRegression);
+  EXPECT_EQ(load(labelled({"0", "1"}), {.task = TaskKind::kRegression}).schema.task().kind,
+            TaskKind::kRegression);
 
   const Dataset ratings = load(labelled({"0.5", "2.5", "3", "90"}), {.holdout = 0.25});
-  EXPECT_DOUBLE_EQ(ratings.schema.label_mean, 2);
-  EXPECT_DOUBLE_EQ(ratings.schema.label_deviation, std::sqrt(3.5 / 3));
+  EXPECT_DOUBLE_EQ(ratings.schema.task().mean, 2);
+  EXPECT_DOUBLE_EQ(ratings.schema.task().deviation, std::sqrt(3.5 / 3));
   EXPECT_THAT(to_vector(read_all(*ratings.test).labels), ElementsAre(90));
 }
 

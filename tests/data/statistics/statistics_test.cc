@@ -39,10 +39,10 @@ TEST_F(Fitting, WholeNumbersThatThinOutAreCounts) {
       text += lines(counts[label], [&](int row) { return fmt::format("{},{}", row, label); });
     return text;
   };
-  EXPECT_EQ(load(file_of({14, 27, 26, 18, 9, 1, 2})).schema.task, TaskKind::kRegression);
+  EXPECT_EQ(load(file_of({14, 27, 26, 18, 9, 1, 2})).schema.task().kind, TaskKind::kRegression);
   for (const std::vector<int>& classes :
        {std::vector{10, 10, 10, 10, 10, 10}, {50, 30, 12, 3, 1}, {40, 3, 25, 9, 30, 1}})
-    EXPECT_EQ(load(file_of(classes)).schema.task, TaskKind::kMulticlass);
+    EXPECT_EQ(load(file_of(classes)).schema.task().kind, TaskKind::kMulticlass);
   EXPECT_THAT(refusal(file_of({9, 9, 9, 1}), {.holdout = 0.1}), ::testing::HasSubstr("model.task"));
 }
 

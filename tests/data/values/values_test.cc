@@ -167,7 +167,7 @@ TEST_F(Values, ABooleanLabelIsItsNumber) {
 }
 
 TEST_F(Values, AHeaderMayHaveNumbersForNames) {
-  EXPECT_EQ(load("click,101,102\n0,1,0\n1,0,1\n").schema.label, "click");
+  EXPECT_EQ(load("click,101,102\n0,1,0\n1,0,1\n").schema.task().label, "click");
   EXPECT_THAT(refusal("7,click,1\n8,view,0\n9,click,1\n"), HasSubstr("seems to have no header"));
 }
 

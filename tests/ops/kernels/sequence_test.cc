@@ -36,6 +36,16 @@ TEST_P(KernelTest, DropoutRunsOnThroughTheRowsOfAPlace) {
   });
 }
 
+TEST_P(KernelTest, SoftmaxInPlace) {
+  for (const size_t width : {1, 7, 64, 107, 512}) {
+    check({2, 3, 6}, [&](Trial& trial) {
+      const Matrix x = trial.input(width, sprinkled({60, -90}, 50));
+      const float* bias = width % 2 == 1 ? trial.parameter(width) : nullptr;
+      trial.kernels().run(kernel::Softmax{x, bias, trial.output(1)});
+    });
+  }
+}
+
 TEST_P(KernelTest, EmbedTokensAndBackward) {
   constexpr size_t kCount = 11;
   for (const RowCase& each : kRowCases) {

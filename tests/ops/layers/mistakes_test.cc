@@ -128,7 +128,7 @@ TEST(Graph, TablesTakeColumnsInTheOrderNamedAndShareASource) {
                                   {"c", "embedding", {}, {{"dim", 1}, {"columns", "*"}}},
                                   {"all", "concat", {"a", "b", "c"}},
                                   linear("output", 1)});
-  EXPECT_EQ(graph.weights.sources, (std::vector<IdSource>{{2, 1}, {0, 1, 2}}));
+  EXPECT_EQ(graph.weights.sources, (std::vector<IdSource>{{IdList{2, 1}}, {IdList{0, 1, 2}}}));
   EXPECT_EQ(graph.weights.tables[2].source, 1);
   EXPECT_EQ(graph.flops(), 2 * (4 + 9 + 3));
 }

@@ -76,10 +76,10 @@ class Bench {
       std::ranges::copy(random_floats(parameter.size, scale), &dense_[parameter.offset]);
     }
     for (const TableSpec& spec : graph_->weights.tables) {
-      const size_t columns = graph_->weights.sources[spec.source].size();
+      const size_t columns = graph_->weights.sources[spec.source][0].size();
       std::vector<std::uint32_t> cells{0};
       for (size_t cell = 0; cell < columns * cut.samples; ++cell) {
-        const size_t column = graph_->weights.sources[spec.source][cell % columns];
+        const size_t column = graph_->weights.sources[spec.source][0][cell % columns];
         cells.push_back(cells.back() + (column < 3 && column + cut.bags >= 3 ? random_() % 5 : 1));
       }
       std::vector<std::uint32_t> index(columns > 0 ? cells.back() : values_.size());
@@ -175,7 +175,7 @@ class Bench {
               .gradient_scale = kGradientScale,
               .losses = losses_.data()};
     for (TableState& table : tables_) {
-      feed.bags.push_back({table.index.size(), table.cells.data(), table.weights.data()});
+      feed.bags.push_back({BagFeed{table.index.size(), table.cells.data(), table.weights.data()}});
       feed.tables.push_back({packed_matrix(table.rows.data(), kTableRows, table.width), table.index.data(),
                              table.gradients.data()});
     }

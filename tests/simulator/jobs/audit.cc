@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "job/batch_schedule.h"
+#include "job/early_stop.h"
 #include "tests/simulator/jobs/job_maker.h"
 #include "worker/trainer/lookahead.h"
 
@@ -194,9 +195,21 @@ bool Audit::is_excused(const Error& error) const {
   return disk_was_full_ && has(error.cause(), "No space left");
 }
 
+void Audit::hear(const event::Validated& validated) {
+  const auto& [step, values] = validated.record.latest;
+  note("validations", fmt::format("step {} is validated", step));
+  record_.validations[step] = values;
+  if (repeats_reference() &&
+      !(reference_->validations.contains(step) && reference_->validations.at(step) == values))
+    violate(fmt::format("the validation of step {} differs from the undisturbed run's", step));
+}
+
 void Audit::hear(const event::Ended& ended) {
   if (ended.how == How::kDone) {
     last_checkpoint_ = ended.checkpoint;
+    if (ended.test) record_.test_loss = ended.test->loss;
+    if (ended.test && repeats_reference() && !same(ended.test->loss, reference_->test_loss.value_or(0)))
+      violate("the test differs from the undisturbed run's");
     if (!last_checkpoint_) violate("the job is done, and has no checkpoint");
   } else if (ended.error) {
     note("failures", "the job fails: " + ended.error->cause());
@@ -225,8 +238,11 @@ void Audit::check_damage(const std::string& warning) {
 void Audit::check_the_end() {
   if (!violation().empty()) return;
   if (!last_checkpoint_) return violate("nothing is left to happen, and the job is not done");
-  if (last_checkpoint_->progress.step != BatchSchedule(order_.job.train, order_.sample_count).total_steps())
+  const std::uint64_t total_steps = BatchSchedule(order_.job.train, order_.sample_count).total_steps();
+  if (!is_final(order_.job.train, *last_checkpoint_, total_steps))
     return violate("the job is done before its last step");
+  if (repeats_reference() && record_.validations.size() != reference_->validations.size())
+    return violate("a validation was left out");
   record_.fingerprint = last_checkpoint_->fingerprint;
   if (repeats_reference() && record_.fingerprint != reference_->fingerprint)
     return violate("the fingerprint differs from the undisturbed run's");
@@ -239,6 +255,7 @@ void Audit::check_the_end() {
   record_.model_file = hash128(model.data(), model.size());
   if (repeats_reference() && record_.model_file != reference_->model_file)
     return violate("the model file differs from the undisturbed run's");
+  if (last_checkpoint_->progress.step < total_steps) return note("early_stops", "the job has stopped early");
   std::set<std::uint64_t> skipped;
   for (const auto& [step, stepped] : (reference_ != nullptr ? *reference_ : record_).steps) {
     if (stepped.skipped) skipped.insert(step - 1);

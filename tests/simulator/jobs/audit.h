@@ -13,6 +13,8 @@ namespace lockstep::sim::jobs {
 // All that a run's result is.
 struct Record {
   std::map<std::uint64_t, event::Stepped> steps;
+  std::map<std::uint64_t, std::vector<std::pair<std::string, double>>> validations;
+  std::optional<double> test_loss;
   Hash128 fingerprint;
   Hash128 model_file;
 };
@@ -53,7 +55,7 @@ class Audit : public Findings {
   void hear(const event::WorkerLost& lost);
   void hear(const event::LanesShared& shared);
   static void hear(const event::StepTimes& /*times*/) {}
-  static void hear(const event::Validated& /*validated*/) {}
+  void hear(const event::Validated& validated);
   void hear(const event::Ended& ended);
   void meet(const Process& process);
   // Why no committed step may be done again; null if some may.

@@ -6,6 +6,7 @@
 
 #include "coordinator/job/coordinator.h"
 #include "job/batch_schedule.h"
+#include "job/early_stop.h"
 #include "worker/trainer/worker.h"
 
 namespace lockstep::sim::jobs {
@@ -109,10 +110,15 @@ void Cluster::open_job(Node& node) {
   if (!journal_) {
     find_checkpoint(node.process->files());
     if (!node.process->is_alive()) return;
-    if (order_.checkpoint && order_.checkpoint->progress.step ==
-                                 BatchSchedule(order_.job.train, order_.sample_count).total_steps())
+    if (order_.checkpoint && is_final(order_.job.train, *order_.checkpoint,
+                                      BatchSchedule(order_.job.train, order_.sample_count).total_steps()))
       return hear(event::Ended{event::Ended::How::kDone, order_.checkpoint});
     journal_ = open_journal(":memory:");
+  } else if (order_.valid) {
+    // The journal lacks the samples to validate on, so the job is ordered again, as a cluster does it.
+    std::vector<std::string> damage;
+    order_.checkpoint =
+        checkpoint::CheckpointDir(node.process->files(), order_.job.output.dir).latest_sound(damage);
   }
   node.network->deliver_to([&node](NetworkEvent event) { node.coordinator->tell(std::move(event)); });
   node.network->listen(address());
@@ -120,7 +126,8 @@ void Cluster::open_job(Node& node) {
       *node.process, *node.network, *node.engine,
       std::make_shared<JournalOnDisk>(node.process->files(), journal_),
       [this, &node](const JobEvent& event) { node.process->post([this, event] { hear(event); }); });
-  node.coordinator->tell(Coordinator::Open{journal_->jobs().empty() ? std::optional(order_) : std::nullopt});
+  node.coordinator->tell(
+      Coordinator::Open{journal_->jobs().empty() || order_.valid ? std::optional(order_) : std::nullopt});
   running_ = true;
   for (Node& other : nodes_) {
     if (other.counted) expect_to_join(other);

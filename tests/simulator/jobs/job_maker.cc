@@ -38,6 +38,15 @@ std::string table_text(bool poisoned) {
   return text;
 }
 
+// Enough rows for several batches of scores. The labels are noise, so that the loss soon stops falling.
+std::string held_text() {
+  Dice dice(1);
+  std::string text = "label,x,sample,user,item\n";
+  for (std::uint64_t row = 0; row < 2100; ++row)
+    text += fmt::format("{},0.{:02},s{},u{},i{}\n", dice.below(2), row % 97, row % 211, row % 7, row % 61);
+  return text;
+}
+
 // A third of the jobs have bounds. The caps leave a slot one row or none, and the ids are few.
 std::string bounds_text(std::uint64_t seed) {
   Dice dice(seed);
@@ -75,6 +84,7 @@ JobMaker::JobMaker() : folder_(std::filesystem::temp_directory_path() / "lockste
   if (mkdtemp(folder_.data()) == nullptr) throw os_failure("create", folder_);
   setenv("LOCKSTEP_CACHE_DIR", folder_.c_str(), 1);
   storage::real_files().replace(folder_ + "/plain.csv", table_text(false));
+  storage::real_files().replace(folder_ + "/held.csv", held_text());
   storage::real_files().replace(folder_ + "/poisoned.csv", table_text(true));
 }
 
@@ -92,7 +102,12 @@ JobOrder JobMaker::pick(Dice& dice) const {
   const std::uint64_t seed = dice.below(1000);
   std::string text = fmt::format("seed = {}\n", seed) + bounds_text(seed);
   text += fmt::format("[data]\ntrain = '{}/{}.csv'\n", folder_, poisoned ? "poisoned" : "plain");
-  text += "categories = ['sample', 'user', 'item']\nscale = { x = 'none' }\n[model]\n";
+  text += "categories = ['sample', 'user', 'item']\nscale = { x = 'none' }\n";
+  // Its own dice leave the rest of a seed's job as it is.
+  Dice of_validation(~seed);
+  const bool validates = of_validation.one_in(3);
+  if (validates) text += fmt::format("valid = '{0}/held.csv'\ntest = '{0}/held.csv'\n", folder_);
+  text += "[model]\n";
   // Only so wide a layer's gradient goes out in strips, during the backward pass.
   const bool wide = dice.one_in(60);
   text += wide ? "kind = 'deepfm'\ndim = 4\nhidden = [64, 1024, 640]\n"
@@ -101,10 +116,15 @@ JobOrder JobMaker::pick(Dice& dice) const {
   text += fmt::format("[train]\nbatch = {}\n", dice.pick({16, 25, 40}));
   text += fmt::format("lanes = {}\n", dice.pick({1, 2, 4, 8, 8}));
   text += fmt::format("epochs = {}\nstaleness = {}\n", wide ? 1 : dice.between(1, 4), staleness);
+  if (validates) {
+    text += fmt::format("eval_every = {}\n", of_validation.pick({1, 2, 5}));
+    text += of_validation.pick({"", "early_stop.patience = 2\n", "early_stop.patience = 1000\n"});
+  }
   text += "[optimizer]\n";
   text += wide ? "kind = 'sgd'\n"
                : dice.pick({"kind = 'adam'\n", "kind = 'adagrad'\n", "kind = 'sgd'\nmomentum = 0.9\n"});
-  text += dice.pick({"", "clip = 0.1\n", "schedule = 'cosine'\n"});
+  const std::string extra = dice.pick({"", "clip = 0.1\n", "schedule = 'cosine'\n"});
+  text += validates && of_validation.one_in(2) ? "schedule = 'plateau'\n" : extra;
   text += fmt::format(
       "[optimizer.tables]\nkind = 'adam'\nrate = {}\nbetas = [0, 0]\nepsilon = 1e-30\nschedule = "
       "'constant'\n",
@@ -126,7 +146,13 @@ JobOrder JobMaker::order_for(Job job) {
   job.output.dir = kRunFolder;
   // The path is no longer needed, and would make messages and manifests differ between replays.
   if (!job.data.train.empty()) job.data.train = {"/samples.csv"};
-  return {1, std::move(job), model, dataset.train->locator(), dataset.train->size(), dataset.train_digest};
+  std::optional<HeldOut> held;
+  if (dataset.valid) {
+    job.data.test = job.data.valid.files = {"/held.csv"};
+    held = {dataset.valid->locator(), dataset.valid->size(), false, dataset.valid_digest};
+  }
+  return {1,  std::move(job), model, dataset.train->locator(), dataset.train->size(), dataset.train_digest,
+          {}, held,           held};
 }
 
 void check_sample_counts(const JobOrder& order, const StoredModel& model,

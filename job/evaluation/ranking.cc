@@ -1,4 +1,4 @@
-#include "api/evaluation/ranking.h"
+#include "job/evaluation/ranking.h"
 
 #include <algorithm>
 #include <functional>

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <tuple>
 
 // Metrics of the order that scores put samples in. Each sorts what it is given.
 namespace lockstep::evaluation {
@@ -11,11 +12,15 @@ struct RankedSample {
   float score = 0;  // Never a NaN.
   float gain = 0;   // For a binary task, 0 or 1.
   float weight = 1;
+
+  static auto fields(auto& self) { return std::tie(self.score, self.gain, self.weight); }
 };
 
 struct GroupedSample {
   std::uint64_t group = 0;
   RankedSample sample;
+
+  static auto fields(auto& self) { return std::tie(self.group, self.sample); }
 };
 
 // The weighted share of (positive, negative) pairs in the right order, with a tie as half. Null without such
