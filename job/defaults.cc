@@ -132,6 +132,14 @@ void steady_transformer(Job& job) {
   if (!job.sets("optimizer.clip")) job.optimizer.clip = 1;
 }
 
+// Its gates overfit sooner than plain attention does.
+void decay_hstu(Job& job) {
+  if (job.model.kind != ModelKind::kHstu || job.sets("optimizer.kind") || job.sets("optimizer.weight_decay"))
+    return;
+  job.optimizer.kind = "adamw";
+  job.optimizer.weight_decay = 0.3;
+}
+
 // Table rows overfit within a few passes, and a dense model may take a hundred, so only validation can tell.
 void stop_by_validation(Job& job, const Dataset& dataset) {
   constexpr std::uint64_t kMostSamples = 64'000'000;
@@ -261,6 +269,7 @@ void default_optimizers(Job& job, double breadth) {
   default_optimizer(job, breadth, false);
   default_optimizer(job, breadth, true);
   steady_transformer(job);
+  decay_hstu(job);
   if (!job.sets("optimizer.tables.final_rate") && job.optimizer.rate > 0) {
     job.table_optimizer.final_rate =
         job.optimizer.final_rate * (job.table_optimizer.rate / job.optimizer.rate);

@@ -230,6 +230,9 @@ run::LocalOutcome train_on_cluster(JobOrder order, run::JobWatcher& watcher, con
       loop.on_signals(stop_signals(), [&](int /*number*/) { reporter->tell(child::Order(child::Stop{})); });
 
   std::vector<std::string> paths{order.job.output.dir, order.samples};
+  for (const std::optional<HeldOut>& held : {order.valid, order.test}) {
+    if (held) paths.push_back(held->samples);
+  }
   if (order.job.model.init) paths.push_back(*order.job.model.init);
   child::report(child::Ready{paths, order.checkpoint ? order.checkpoint->processor : ""});
   coordinator->tell(Coordinator::Open{std::move(order)});

@@ -35,6 +35,10 @@ Embedder::Embedder(const StoredModel& model, const std::string& layer, std::vect
                   model.graph->weights.tables[*model.graph->item_table].name == layer),
       predictor_(with_output(model, layer, where)),
       copied_(std::move(copied)) {
+  // This column is there anyway.
+  const std::string key = is_by_item_ ? "item" : "user";
+  if (predictor_.schema().events)
+    std::erase_if(copied_, [&](const std::string& name) { return lower(trim(name)) == key; });
   if (is_by_user() && !copied_.empty())
     throw bad_input({"--copy " + copied_[0]},
                     "this layer has a vector for each user, so no row's cell goes with it");

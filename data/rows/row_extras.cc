@@ -96,6 +96,7 @@ std::optional<RowError> RowParser::add_sequence(const Feature& feature, const va
                                                 Place place, ParsedChunk& out) const {
   const schema::Column& column = feature.reader.column();
   std::string room;
+  const std::size_t items_before = out.rows.items.size();
   // A cell such as "NA" is an empty list, and not a list of one missing item.
   const bool is_missing =
       std::holds_alternative<std::string_view>(cell) && plan_.rule.category(cell, room).empty();
@@ -103,6 +104,12 @@ std::optional<RowError> RowParser::add_sequence(const Feature& feature, const va
   while (const std::optional<values::CellValue> item = items.next()) {
     if (items.is_abridged()) return abridged_list(column, place);
     if (auto fault = add_item(feature, *item, place, out)) return fault;
+  }
+  // What ends such a text may be a missing item, or nothing. line_up() takes it as whichever fits.
+  const auto* text = std::get_if<std::string_view>(&cell);
+  if (!items.is_list() &&
+      (out.rows.items.size() == items_before || (text != nullptr && text->ends_with(column.divider)))) {
+    if (auto fault = add_item(feature, {}, place, out)) return fault;
   }
   out.rows.ends.push_back(static_cast<std::uint32_t>(out.rows.items.size()));
   return std::nullopt;

@@ -45,6 +45,10 @@ std::optional<std::string> line_up(std::span<const schema::Column* const> bags, 
   const std::size_t first = rows.ends.size() > bags.size() ? ends.data()[-1] : 0;
   const auto begin_of = [&](std::size_t bag) { return bag == 0 ? first : ends[bag - 1]; };
   const auto length_of = [&](std::size_t bag) { return ends[bag] - begin_of(bag); };
+  const auto ends_missing = [&](std::size_t bag) {
+    return length_of(bag) > 0 && std::isnan(rows.values[ends[bag] - 1]);
+  };
+  const auto least_of = [&](std::size_t bag) { return length_of(bag) - (ends_missing(bag) ? 1 : 0); };
 
   std::vector<bool> stays(ends.back() - first, true);
   for (std::size_t bag = 0; bag < bags.size(); ++bag) {
@@ -53,13 +57,14 @@ std::optional<std::string> line_up(std::span<const schema::Column* const> bags, 
     const auto root = static_cast<std::size_t>(
         std::ranges::find(bags, column.sequence, &schema::Column::name) - bags.begin());
     const std::size_t length = length_of(bag);
-    if (length != length_of(root)) {
+    if (length < least_of(root) || length_of(root) < least_of(bag)) {
       return fmt::format("column {} has {}, but {}, which it lines up with, has {}", quoted_text(column.name),
-                         counted(length, "item"), quoted_text(column.sequence), with_commas(length_of(root)));
+                         counted(least_of(bag), "item"), quoted_text(column.sequence),
+                         with_commas(least_of(root)));
     }
     for (std::size_t i = length, kept = 0; i-- > 0;)
       stays[begin_of(bag) + i - first] =
-          !std::isnan(rows.values[begin_of(root) + i]) && ++kept <= column.length;
+          i < length_of(root) && !std::isnan(rows.values[begin_of(root) + i]) && ++kept <= column.length;
     if (column.items == ItemKind::kTimes) {
       turn_into_ages(std::span(rows.items).subspan(begin_of(bag), length),
                      std::span(rows.values).subspan(begin_of(bag), length), now,

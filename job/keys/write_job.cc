@@ -88,7 +88,8 @@ class KeyWriter {
     return written(negatives.kind, keys::Choices(keys::kNegatives));
   }
 
-  static Json written(const std::vector<TaskSpec>& tasks) {
+  static Json written(std::vector<TaskSpec> tasks) {
+    std::ranges::sort(tasks, {}, &TaskSpec::name);  // As they are read.
     Json table;
     for (const TaskSpec& task : tasks) {
       KeyWriter writer;

@@ -39,9 +39,9 @@ Forecaster::Forecaster(const Job& job, const Dataset& dataset, const ModelGraph&
       dataset_(dataset),
       graph_(graph),
       machine_(std::move(machine)),
-      layers_(cost_by_layer(graph, ceil_div(job.train.batch, job.train.lanes))),
       tables_(table_sizes(job, dataset, graph)),
       ids_(job, *dataset.train, graph),
+      layers_(cost_by_layer(graph, ids_.lane_size(dataset.schema))),
       dense_bytes_(static_cast<double>(graph.weights.dense_size * sizeof(float))) {}
 
 // A layer is held up by its products or by its bytes, whichever take longer.

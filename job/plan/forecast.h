@@ -61,9 +61,9 @@ class Forecaster {
   const Dataset& dataset_;
   const ModelGraph& graph_;
   Machine machine_;
-  std::vector<LayerCost> layers_;
   std::vector<TableSize> tables_;
   BatchIds ids_;
+  std::vector<LayerCost> layers_;
   double dense_bytes_;
 };
 

@@ -93,7 +93,7 @@ class Bench {
                     });
                     device.finish();
                   })};
-    for (const LayerCost& layer : cost_by_layer(*graph, kLaneRows * lanes_)) result.work += layer.lane;
+    for (const LayerCost& layer : cost_by_layer(*graph, {kLaneRows * lanes_})) result.work += layer.lane;
     return result;
   }
 

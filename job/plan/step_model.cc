@@ -48,28 +48,47 @@ std::uint64_t distinct_in(const IdList& source, std::span<const IdCount> columns
   return buckets;
 }
 
+// Three products. The candidates' rows are read, and their gradients written.
+LayerCost cost_of_softmax(std::size_t dim, const LaneSize& lane) {
+  const auto scores = static_cast<double>(lane.next_items * lane.candidates);
+  return {.name = "softmax over items",
+          .lane = {.product_flops = 6 * scores * static_cast<double>(dim),
+                   .weight_bytes = 2 * static_cast<double>(lane.candidates * dim) * kFloatBytes},
+          .kept_bytes = scores * kFloatBytes};
+}
+
 }  // namespace
 
-std::vector<LayerCost> cost_by_layer(const ModelGraph& model, std::size_t lane_rows) {
-  const ir::Graph graph = compile(model, {.lane_rows = lane_rows}).graph;
+std::vector<LayerCost> cost_by_layer(const ModelGraph& model, const LaneSize& lane) {
+  const ir::Graph graph = compile(model, {.lane_rows = lane.rows}).graph;
+  const auto rows_of = [&](ir::ValueId id) {
+    const ir::Level level = id == ir::kAbsent ? ir::Level::kShared : graph.type(id).level;
+    return ir::is_ragged(level) ? std::optional(lane.positions.at(ir::sequence_of(level))) : std::nullopt;
+  };
   std::map<std::size_t, LayerCost> by_layer;
   std::set<ir::ValueId> kept;
   for (const ir::Node& node : graph.nodes()) {
     if (node.label.layer == ir::Label::kNoLayer) continue;
     LayerCost& cost = by_layer[node.label.layer];
-    cost.lane += ir::work_of(graph, node, lane_rows);
+    std::size_t rows = lane.rows;
+    for (const std::vector<ir::ValueId>* values : {&node.inputs, &node.outputs}) {
+      for (const ir::ValueId id : *values) rows = rows_of(id).value_or(rows);
+    }
+    cost.lane += ir::work_of(graph, node, rows);
     if (node.as<ir::Input>() != nullptr) cost.weights += graph.type(node.outputs[0]).width();
     for (const ir::ValueId input : node.inputs) {
       if (!node.label.backward || input == ir::kAbsent || graph.type(input).level < ir::Level::kSample)
         continue;
       const ir::Label made = graph.producer(input).label;
       if (!made.backward && made.layer != ir::Label::kNoLayer && kept.insert(input).second)
-        cost.kept_bytes += static_cast<double>(graph.type(input).width() * lane_rows) * kFloatBytes;
+        cost.kept_bytes +=
+            static_cast<double>(graph.type(input).width() * rows_of(input).value_or(lane.rows)) * kFloatBytes;
     }
   }
   std::vector<LayerCost> costs;
   costs.reserve(by_layer.size());
   for (const auto& [layer, cost] : by_layer) costs.emplace_back(cost).name = model.layers[layer].name;
+  if (model.item_table) costs.push_back(cost_of_softmax(model.weights.tables[*model.item_table].width, lane));
   return costs;
 }
 
@@ -104,6 +123,15 @@ BatchIds::BatchIds(const Job& job, const Samples& samples, const ModelGraph& gra
                       batch.labels.bytes().size();
   for (const Bags& bags : batch.bags) bytes += bags.ids.bytes().size() + bags.weights.bytes().size();
   sample_bytes_ = static_cast<double>(bytes) / static_cast<double>(batch.size);
+}
+
+LaneSize BatchIds::lane_size(const Schema& schema) const {
+  const Batch& batch = lanes_.batch;
+  LaneSize size{.rows = lanes_.lane_rows, .next_items = ceil_div(batch.next_items.ids.size(), lanes_.lanes)};
+  for (const std::size_t bag : schema.sequences())
+    size.positions.push_back(ceil_div(batch.bags[bag].ids.size(), lanes_.lanes));
+  if (!lanes_.candidates.empty()) size.candidates = lanes_.candidates[0].ids.size();
+  return size;
 }
 
 BatchIds::Count BatchIds::of(LaneSpan lanes) const {

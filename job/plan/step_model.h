@@ -22,8 +22,16 @@ struct LayerCost {
   double kept_bytes = 0;  // Of a lane, from its forward pass until its backward pass.
 };
 
+// What a lane holds, on average.
+struct LaneSize {
+  std::size_t rows = 0;
+  std::vector<std::size_t> positions;  // By sequence.
+  std::size_t next_items = 0;
+  std::size_t candidates = 0;
+};
+
 // A layer whose work another's kernel does is counted with that one.
-std::vector<LayerCost> cost_by_layer(const ModelGraph& model, std::size_t lane_rows);
+std::vector<LayerCost> cost_by_layer(const ModelGraph& model, const LaneSize& lane);
 
 struct TableSize {
   std::string name;
@@ -50,6 +58,7 @@ class BatchIds {
 
   Count of(LaneSpan lanes) const;
   double sample_bytes() const { return sample_bytes_; }
+  LaneSize lane_size(const Schema& schema) const;
 
  private:
   const WeightLayout& layout_;

@@ -133,8 +133,9 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& each) { return each.param.name; });
 
 TEST_F(Recommenders, HaveMetricsAndAColumnForEachTask) {
+  scratch.write("again.csv", visits_text());
   const Json summary =
-      train("out", three_tasks() + with({"data.holdout=0", "data.split=tail", "data.valid=visits.csv",
+      train("out", three_tasks() + with({"data.holdout=0", "data.split=tail", "data.valid=again.csv",
                                          "train.early_stop.metric=tasks.stay.rmse"}));
   const Json measured = succeed(scratch, {"eval", "out", "visits.csv", "--json"}).json();
   EXPECT_EQ(measured["tasks"]["stay"]["rmse"], summary["valid"]["tasks"]["stay"]["rmse"]);
@@ -177,8 +178,9 @@ TEST_F(Recommenders, EmbedAnyLayerOfEachRow) {
 }
 
 TEST_F(Recommenders, LowerTheirRateOnAPlateauAsTheReplayDoes) {
-  const Words job = with({"optimizer.schedule=plateau", "optimizer.plateau_factor=0.1", "train.eval_every=2",
-                          "optimizer.rate=0.2"});
+  const Words job =
+      with({"optimizer.schedule=plateau", "optimizer.plateau_factor=0.1", "data.vectors=[]",
+            R"(data.ignore=["stay", "mood", "look"])", "train.eval_every=2", "optimizer.rate=0.2"});
   EXPECT_THAT(succeed(scratch, run_into("out") + job + steps(60)).err,
               HasSubstr("the rate has fallen 2 times"));
   succeed(scratch, run_into("out") + job + on_workers(3) + Words{"--resume"});

@@ -178,6 +178,31 @@ std::vector<Values> jobs_with_every_key(const std::string& file, const std::stri
                   {"model.context", "9"},
                   {"cluster.workers", "3"},
                   {"cluster.min_workers", "2"}});
+  const std::string files = "[\"" + file + "\"]";
+  jobs.push_back({{"data.train", files},
+                  {"data.label", R"(["y", "a.b"])"},
+                  {"data.sequences", R"({ "h" = "|", "k" = " " })"},
+                  {"data.sides", R"({ "k" = "h" })"},
+                  {"data.vectors", R"(["v"])"},
+                  {"model.kind", R"("mmoe")"},
+                  {"model.experts", "3"},
+                  {"model.batch_norm", "true"},
+                  {"model.tasks", R"({ "a.b" = { "task" = "regression", "weight" = 0.5 } })"},
+                  {"optimizer.schedule", R"("plateau")"},
+                  {"optimizer.plateau_factor", "0.25"},
+                  {"optimizer.plateau_patience", "3"},
+                  {"optimizer.tables.plateau_factor", "0.75"}});
+  jobs.push_back(
+      {{"data.train", files},
+       {"model.kind", R"("dcn")"},
+       {"model.cross", "5"},
+       {"optimizer.group", R"([{ "match" = ["a*"], "frozen" = true }, { "match" = ["b"], "rate" = 0.5 }])"}});
+  jobs.push_back({{"data.train", files},
+                  {"data.events", R"({ "user" = "u", "item" = "i" })"},
+                  {"data.time", R"("t")"},
+                  {"data.split", R"("last")"},
+                  {"model.kind", R"("hstu")"},
+                  {"model.negatives", "77"}});
   return jobs;
 }
 

@@ -19,7 +19,8 @@ constexpr Duration kHandshakeRetry = 50ms;
 
 // Such a message holds the path of the data's cache, which differs from one replay to the next.
 bool names_real_files(const Message& message) {
-  return std::visit([](const auto& typed) { return requires { typed.job.samples; }; }, message);
+  return std::holds_alternative<message::Score>(message) ||
+         std::visit([](const auto& typed) { return requires { typed.job.samples; }; }, message);
 }
 
 std::string name_of(const Message& message) {

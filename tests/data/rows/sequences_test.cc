@@ -42,10 +42,12 @@ TEST_F(Sequences, KeepTheirLastItemsInOrder) {
 }
 
 TEST_F(Sequences, LoseAMissingItemTogetherWithItsSideCells) {
-  const Batch batch =
-      read_all(*load("label,h,h_kind\n1,a||c,x|y|\n0,a,z\n", with_sequences({"h", "h_kind"})).train);
+  const Batch batch = read_all(
+      *load("label,h,h_kind\n1,a||c,x|y|\n0,a|b|,z|z\n0,a,\n", with_sequences({"h", "h_kind"})).train);
   EXPECT_THAT(items_of(batch, 0, 0), ElementsAre(category_id("h", "a"), category_id("h", "c")));
   EXPECT_THAT(items_of(batch, 1, 0), ElementsAre(category_id("h_kind", "x"), category_id("h_kind", "")));
+  EXPECT_THAT(items_of(batch, 1, 1), ElementsAre(category_id("h_kind", "z"), category_id("h_kind", "z")));
+  EXPECT_THAT(items_of(batch, 1, 2), ElementsAre(category_id("h_kind", "")));
 }
 
 TEST_F(Sequences, HaveTimesAsAgesWhicheverWayTheyAreWritten) {
