@@ -45,11 +45,11 @@ def read_ratings(paths: list[Path]) -> list[Rating]:
 
 
 def histories_of(ratings: list[Rating]) -> list[list[Rating]]:
-    """For each rating, all the earlier ones of its user."""
+    """For each rating, the last few before it of its user."""
     by_user = collections.defaultdict[str, list[Rating]](list)
     histories = []
     for each in ratings:
-        histories.append(by_user[each.user].copy())
+        histories.append(by_user[each.user][-CONTEXT:])
         by_user[each.user].append(each)
     return histories
 
@@ -58,7 +58,7 @@ def write_table(path: Path, ratings: list[Rating], histories: list[list[Rating]]
     with path.open("w") as file:
         print("liked,stars,user,movie,history,time", file=file)
         for each, history in zip(ratings, histories, strict=True):
-            movies = "|".join(earlier.movie for earlier in history[-CONTEXT:])
+            movies = "|".join(earlier.movie for earlier in history)
             print(
                 int(each.stars >= 4), each.stars, each.user, each.movie, movies, each.time, sep=",", file=file
             )
@@ -68,6 +68,11 @@ def numbered(keys: list[str]) -> Callable[[str], int]:
     """An id that training has not seen has no row. It is -2, to tell it from padding."""
     rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
     return lambda key: rows.get(key, -2)
+
+
+def touched_rows(gradient: Tensor) -> Tensor:
+    rows = gradient.any(1).nonzero().T
+    return torch.sparse_coo_tensor(rows, gradient[rows[0]], gradient.shape, check_invariants=False)
 
 
 def fit(job: Job, twin: Twin, count: int, loss_of: Callable[[Tensor], Tensor]) -> None:
@@ -82,7 +87,7 @@ def fit(job: Job, twin: Twin, count: int, loss_of: Callable[[Tensor], Tensor]) -
         for chosen in torch.randperm(count).split(job["train"]["batch"]):
             loss_of(chosen).backward()
             for table in tables:
-                table.grad = None if table.grad is None else table.grad.to_sparse(1)
+                table.grad = None if table.grad is None else touched_rows(table.grad)
             for optimizer in optimizers:
                 optimizer.step()
                 optimizer.zero_grad()
@@ -108,7 +113,7 @@ def twin_auc(job: Job, ratings: list[Rating], histories: list[list[Rating]], cou
     rows = Rows(
         torch.tensor([[row(each.movie), row("user " + each.user)] for each in ratings]),
         torch.cat(clock, 1),
-        padded([[row(each.movie) for each in history[-CONTEXT:]] for history in histories]),
+        padded([[row(each.movie) for each in history] for history in histories]),
         labels[:, : 2 if job["model"]["kind"] == "mmoe" else 1],
     )
     twin = Ranker(job["model"], {"embedding": int(rows.categories.max()) + 1})
@@ -130,7 +135,7 @@ def twin_hit_rate(job: Job, ratings: list[Rating], histories: list[list[Rating]]
         if history
     }
     kept = [at for at, history in enumerate(histories) if history]
-    recent = [histories[at][-CONTEXT:] for at in kept]
+    recent = [histories[at] for at in kept]
     users = torch.tensor([user(ratings[at].user) for at in kept])
     items = padded([[item(each.movie) for each in history] for history in recent])
     gaps = padded([[gap[each] for each in history] for history in recent])
@@ -144,11 +149,14 @@ def twin_hit_rate(job: Job, ratings: list[Rating], histories: list[list[Rating]]
 
     trained = sum(at < count for at in kept)
     fit(job, twin, trained, lambda chosen: functional.cross_entropy(scores_of(chosen), targets[chosen]))
+    had = collections.defaultdict(list)
+    for number, each in enumerate(ratings):
+        had[each.user].append((number, item(each.movie)))
     hits = 0
     for chosen in torch.arange(trained, len(kept)).split(512):
         scores = scores_of(chosen).detach()
         for own, at in zip(scores, chosen.tolist(), strict=True):
-            own[[item(each.movie) for each in histories[kept[at]]]] = -torch.inf
+            own[[row for number, row in had[ratings[kept[at]].user] if number < kept[at]]] = -torch.inf
         hits += int(((scores >= scores.gather(1, targets[chosen, None])).sum(1) <= 10).sum())
     return hits / (len(kept) - trained)
 
@@ -161,6 +169,7 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", default=["dcn", "din", "mmoe", "two_tower"])
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
+    torch.set_num_threads(1)  # The steps are too small to share.
     ratings = read_ratings(arguments.ratings)
     histories = histories_of(ratings)
     count = len(ratings) - round(HELD_OUT * len(ratings))

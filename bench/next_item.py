@@ -1,4 +1,4 @@
-"""An epoch of SASRec over all items against PyTorch, and a step with sampled negatives as the catalogue grows."""
+"""An epoch of SASRec against PyTorch, and a step with sampled negatives as the catalogue grows."""
 
 import argparse
 import statistics

@@ -1,4 +1,4 @@
-"""Epochs of SASRec with a softmax over all items in PyTorch, on a file with a line `USER ITEM` for each event."""
+"""An epoch of SASRec with a softmax over all items in PyTorch, on a file of lines `USER ITEM`."""
 
 import argparse
 import collections

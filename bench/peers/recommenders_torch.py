@@ -167,9 +167,16 @@ class Retriever(Twin):
             x + self.uniform("positions.weight", 0.035, self.settings["context"], width)[: x.shape[1]]
         )
         block = self.sasrec_block if self.settings["kind"] == "sasrec" else self.hstu_block
+        events = x
         for i in range(self.settings["blocks"]):
             x = block(f"blocks.{i}.", x)
+        if self.settings["kind"] == "hstu":
+            x = x + self.by_distance("earlier.weight", 0, x.shape[1]).tril() @ events
         return self.layer_norm("user", x)
+
+    def by_distance(self, name: str, bound: float, length: int) -> Tensor:
+        distance = torch.arange(length)[:, None] - torch.arange(length)
+        return self.uniform(name, bound, self.settings["context"])[distance.clamp(min=0)]
 
     def heads_of(self, qkv: Tensor) -> Tensor:
         return qkv.view(*qkv.shape[:2], 3, self.settings["heads"], -1).permute(2, 0, 3, 1, 4)
@@ -187,10 +194,7 @@ class Retriever(Twin):
         normed = self.layer_norm(block + "norm1", x)
         gate = functional.silu(self.linear(block + "gate", normed, width, bias=False))
         q, k, v = self.heads_of(functional.silu(self.linear(block + "qkv", normed, 3 * width, bias=False)))
-        distance = torch.arange(length)[:, None] - torch.arange(length)
-        bias = self.uniform(block + "attention.weight", 0.035, self.settings["context"])[
-            distance.clamp(min=0)
-        ]
+        bias = self.by_distance(block + "attention.weight", 0.035, length)
         weights = functional.silu(q @ k.mT / q.shape[3] ** 0.5 + bias).tril()
         mixed = self.layer_norm(block + "norm2", (weights @ v).transpose(1, 2).flatten(2))
         return x + self.linear(block + "out", self.dropped(mixed * gate), width)

@@ -26,6 +26,21 @@ constexpr double kLongTailKurtosis = 10;  // A normal distribution has 3, and an
 // So far from 0, a float rounds a label by a ten-thousandth of the deviation.
 constexpr double kFarLabelDeviations = 1024;
 
+// Their order is right either way, but not their hours and weekdays.
+void refuse_days_as_seconds(const TimeColumn& time, const DataSpec& spec) {
+  const auto lie_between = [&](std::int64_t least, std::int64_t most) {
+    return time.earliest >= least * 1'000'000 && time.latest <= most * 1'000'000;
+  };
+  const bool are_serials = lie_between(25'569, 73'050);  // From 1970 to 2099.
+  if (!are_serials && !lie_between(1970'01'01, 2099'12'31)) return;
+  throw bad_input(
+      spec.origin_of("data.time"),
+      fmt::format("the times in column {} may be {}, and not seconds since 1970", quoted_text(time.name),
+                  are_serials ? "a spreadsheet's day numbers" : "dates such as 20240131"),
+      "write them as in 2024-01-31 09:30:00; or if they only order the rows, also name the column in "
+      "data.ignore");
+}
+
 // Long tails are mostly counts, so the first whole numbers are looked up.
 class SignedLog {
  public:
@@ -105,6 +120,7 @@ class alignas(64) Tally {
     }
     if (column_.role == schema::ColumnRole::kTime) {
       schema.time = {column_.name, std::min(earliest_, latest_), latest_};
+      refuse_days_as_seconds(*schema.time, spec);
       return {column_.name, "time", "hour, weekday and age", 0, missing_};
     }
     if (column_.role == schema::ColumnRole::kNumber) {

@@ -67,10 +67,13 @@ void sasrec(Designer& design) {
 }
 
 void hstu(Designer& design) {
-  std::string x = placed_events(design);
+  const std::string events = placed_events(design);
+  std::string x = events;
   for (std::size_t i = 0; i < design.model.blocks; ++i)
     x = hstu_block(design, fmt::format("blocks.{}.", i), x);
-  design.add("user", "layer_norm", {x});
+  // Gated blocks pass little of a rare item's own row, so earlier events also reach the end as they are.
+  design.add("user", "layer_norm",
+             {design.add("both", "add", {x, design.add("earlier", "convolution", {events})})});
 }
 
 }  // namespace lockstep::kinds

@@ -80,6 +80,18 @@ Value attention(Declaration& layer) {
   return ir::attention(x, heads, causal);
 }
 
+// From each position back to each place of its sequence. It is negative for later ones.
+Value distances(Declaration& layer, Value x) {
+  return ir::position_index(layer.graph(), x.level()) - ir::iota(layer.graph(), layer.features().longest);
+}
+
+Value convolution(Declaration& layer) {
+  const Value x = ir::flatten(layer.ragged_input());
+  const size_t longest = layer.features().longest;
+  const Value weights = ir::take(layer.weight({longest}, layer.init(0)), distances(layer, x), 0);
+  return ir::mix_positions(ir::reshape(weights, {1, longest}), x);
+}
+
 // HSTU's attention. With no softmax, the result also tells how many earlier positions match.
 Value pointwise_attention(Declaration& layer) {
   const Value x = ir::flatten(layer.ragged_input());
@@ -89,7 +101,7 @@ Value pointwise_attention(Declaration& layer) {
   const size_t head_dim = width / heads;
   const auto part = [&](size_t i) { return ir::slice(x, 0, i * width, (i + 1) * width); };
 
-  const Value distance = ir::position_index(layer.graph(), x.level()) - ir::iota(layer.graph(), longest);
+  const Value distance = distances(layer, x);
   const Value bias = ir::take(layer.weight({longest}, layer.init(0.035)), distance, 0);
   const Value dots = ir::position_dots(part(0), part(1), heads, longest);
   const Value weights = silu(dots / std::sqrt(static_cast<float>(head_dim)) + bias);
@@ -105,6 +117,7 @@ std::vector<LayerKind> sequence_layers() {
           {"rms_norm", rms_norm},
           {"attention", attention},
           {"pointwise_attention", pointwise_attention},
+          {"convolution", convolution},
           {"positions", positions},
           {"pool", pool}};
 }

@@ -6,7 +6,7 @@ import json
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ class ArrowTable(Protocol):
 
 
 Rows = Mapping[str, Array] | ArrowTable | str | os.PathLike[str]
+# An array, or with several tasks a dict of them. Only the model knows which.
+Predictions: TypeAlias = Any
 
 
 class Task(NamedTuple):
@@ -100,11 +102,11 @@ class Model:
         self.columns = self._native.columns()
         self._keys = {_key(name) for name in self.columns}
 
-    def predict(self, columns: Mapping[str, Array] | ArrowTable) -> Any:
+    def predict(self, columns: Mapping[str, Array] | ArrowTable) -> Predictions:
         """From a mapping of columns, or an Arrow, pandas or Polars table. None, NaN and "" are missing."""
         return self._shaped(self._native.predict(self._table(columns)))
 
-    def predict_file(self, path: str | os.PathLike[str]) -> Any:
+    def predict_file(self, path: str | os.PathLike[str]) -> Predictions:
         return self._shaped(self._native.predict(os.fspath(path)))
 
     def recommend(self, events: Rows, top: int = 10, items: Iterable[object] | None = None) -> dict[str, Any]:
@@ -133,7 +135,7 @@ class Model:
             read = given  # So that the error can suggest one.
         return [name for name, _ in read], [_column(name, values) for name, values in read]
 
-    def _shaped(self, answers: NDArray[np.float64]) -> Any:
+    def _shaped(self, answers: NDArray[np.float64]) -> Predictions:
         tasks = self._native.tasks()
         ends = np.cumsum([outputs for *_, outputs in tasks])
         parts = np.split(answers.reshape(-1, ends[-1]), ends[:-1], axis=1)
