@@ -96,7 +96,7 @@ def fit(job: Job, twin: Twin, count: int, loss_of: Callable[[Tensor], Tensor]) -
 
 def auc_of(scores: Tensor, labels: Tensor) -> float:
     ranks = scores.argsort().argsort().double()[labels == 1]
-    return (ranks.mean().item() - (len(ranks) - 1) / 2) / (len(labels) - len(ranks))
+    return float((ranks.mean() - (len(ranks) - 1) / 2) / (len(labels) - len(ranks)))
 
 
 def twin_auc(job: Job, ratings: list[Rating], histories: list[list[Rating]], count: int) -> float:

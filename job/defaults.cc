@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "data/sampling/sample_order.h"
 #include "job/batch_schedule.h"
-#include "job/keys/keys.h"
 #include "store/optimizers/kinds.h"
 
 namespace lockstep {
@@ -140,6 +139,19 @@ void decay_hstu(Job& job) {
   job.optimizer.weight_decay = 0.3;
 }
 
+// It levels off early, and a lower rate then finds a little more. Few samples would show plateaus by chance.
+void lower_hstu_on_plateaus(Job& job, const Dataset& dataset) {
+  constexpr std::uint64_t kFewestSamples = 10'000;
+  if (job.model.kind != ModelKind::kHstu || job.train.early_stop.patience == 0 || !dataset.valid ||
+      dataset.valid->size() < kFewestSamples || job.sets("optimizer.schedule") ||
+      job.sets("optimizer.tables.schedule"))
+    return;
+  for (optimizers::OptimizerSettings* optimizer : {&job.optimizer, &job.table_optimizer}) {
+    optimizer->schedule = optimizers::Schedule::kPlateau;
+    optimizer->plateau_factor = 0.25;
+  }
+}
+
 // Table rows overfit within a few passes, and a dense model may take a hundred, so only validation can tell.
 void stop_by_validation(Job& job, const Dataset& dataset) {
   constexpr std::uint64_t kMostSamples = 64'000'000;
@@ -184,10 +196,10 @@ void default_negatives(Job& job, std::uint64_t items) {
   constexpr std::uint64_t kSampled = 2048;
   if (!job.model.negatives)
     job.model.negatives = items <= kMostForAll ? Negatives() : Negatives{Negatives::Kind::kSampled, kSampled};
-  if (job.model.negatives->kind != Negatives::Kind::kAll || items <= keys::kMaxNegatives) return;
+  if (job.model.negatives->kind != Negatives::Kind::kAll || items <= kMaxNegatives) return;
   throw bad_input(job.origin_of("model.negatives"),
                   fmt::format("there are {}, and a softmax over all of them may have at most {}",
-                              counted(items, "item"), with_commas(keys::kMaxNegatives)),
+                              counted(items, "item"), with_commas(kMaxNegatives)),
                   fmt::format("sample them, with model.negatives = {}", kSampled));
 }
 
@@ -330,6 +342,7 @@ void complete_job(Job& job, const Dataset& dataset, const ModelGraph& graph) {
   if (train.batch == 0) train.batch = default_batch(job, dataset);
   if (train.epochs == 0 && train.steps == 0) default_length(job, dataset);
   default_stopping(job, dataset);
+  lower_hstu_on_plateaus(job, dataset);
   const std::uint64_t context = dataset.schema.context;
   if (train.lanes == 0 && dataset.schema.events)
     train.lanes = std::min(std::bit_floor(train.batch), kUsualLanes);

@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+inline constexpr std::uint64_t kMaxNegatives = std::uint64_t{1} << 20;  // Also of a softmax over all items.
+
 // Chooses the text format where the model calls for it, and refuses data that its kind cannot take.
 void match_data_to_model(Job& job);
 

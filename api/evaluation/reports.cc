@@ -32,7 +32,7 @@ Json as_json(const std::vector<std::pair<std::string, double>>& metrics) {
 Json as_json(const Metrics& metrics) {
   Json object = {{"samples", metrics.samples}};
   object.update(as_json(metrics.by_name()));
-  for (const auto& [name, own] : metrics.tasks) object["tasks"][name]["samples"] = own.samples;
+  for (const Metrics& own : metrics.tasks) object["tasks"][own.label]["samples"] = own.samples;
   // An ordered object is slow to search, and these names are distinct.
   if (metrics.unseen) object["unseen"] = Json::object_t(metrics.unseen->begin(), metrics.unseen->end());
   return object;

@@ -28,7 +28,6 @@ class PredictionText {
  public:
   PredictionText(const evaluation::Predictor& predictor, std::vector<std::string> copied, bool json)
       : predictor_(predictor), copied_(std::move(copied)), json_(json), tasks_(predictor.schema().tasks) {
-    std::vector<std::string> taken;
     for (const LearningTask& task : tasks_) {
       own_.push_back(tasks_.size() > 1 ? task.label : "prediction");
       if (task.kind == TaskKind::kMulticlass && !json_)
@@ -39,7 +38,8 @@ class PredictionText {
         named_.push_back(width == 1 ? name : fmt::format("{}.{}", name, i));
     }
     own_.insert(own_.end(), named_.begin(), named_.end());
-    for (const std::string& name : own_) taken.push_back(lower(trim(name)));
+    std::vector<std::string> taken(own_.size());
+    std::ranges::transform(own_, taken.begin(), [](const std::string& name) { return lower(trim(name)); });
     for (const std::string& name : copied_) {
       if (std::ranges::find(taken, lower(trim(name))) != taken.end())
         throw bad_input({"--copy " + name}, "the output already has a column of this name");

@@ -15,7 +15,7 @@ Validations::Validations(const JobOrder& order)
 bool Validations::is_owed(std::uint64_t step) const {
   const bool is_due =
       step == 0 ? validates_its_start(order_.job) : is_validated(order_.job.train, step, total_steps_);
-  return order_.valid && is_due && !(record_ && record_->latest.step == step);
+  return order_.valid && is_due && (!record_ || record_->latest.step != step);
 }
 
 std::uint64_t Validations::chosen(std::uint64_t step) const {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <ranges>
 #include <unordered_map>
 
@@ -26,6 +27,21 @@ void group_rows(rows::Spill& rows, const rows::Partition& partition, std::span<c
       events.add(block, columns);
     }
   });
+}
+
+// What a column adds to each event, beside its item.
+std::optional<ItemKind> side_of(const schema::Column& column) {
+  if (column.role == schema::ColumnRole::kTime) return ItemKind::kTimes;
+  if (column.is_required || !column.is_feature()) return std::nullopt;
+  return column.role == schema::ColumnRole::kNumber ? ItemKind::kNumbers : ItemKind::kIds;
+}
+
+// Empty for one that is not reported.
+const char* role_of(const schema::Column& column, const std::string& item) {
+  if (const std::optional<ItemKind> kind = side_of(column))
+    return std::array{"category", "number", "time"}[static_cast<std::size_t>(*kind)];
+  if (column.role == schema::ColumnRole::kCategory) return column.name == item ? "item" : "user";
+  return column.role == schema::ColumnRole::kIgnored ? "ignored" : "";
 }
 
 class EventsBuilder {
@@ -85,24 +101,11 @@ class EventsBuilder {
 
     manifest_.columns.resize(columns.size());
     for (schema::Column& column : columns) {
-      using enum schema::ColumnRole;
       if (std::exchange(column.is_open, false))
         column.left_out_because = "only data.categories and data.numbers add to an event";
-      const bool is_side = !column.is_required && column.is_feature();
-      if (is_side || column.role == kTime) {
-        const ItemKind kind = column.role == kTime     ? ItemKind::kTimes
-                              : column.role == kNumber ? ItemKind::kNumbers
-                                                       : ItemKind::kIds;
-        schema().bags.push_back({.name = column.name, .sequence = item, .items = kind});
-      }
-      const char* role = column.role == kIgnored    ? "ignored"
-                         : column.role == kNumber   ? "number"
-                         : is_side                  ? "category"
-                         : column.role != kCategory ? "time"
-                         : column.name == item      ? "item"
-                                                    : "user";
-      manifest_.columns[column.shown_at] = {
-          column.name, column.role == kOrder || column.role == kSplit ? "" : role, column.left_out_because};
+      if (const std::optional<ItemKind> kind = side_of(column))
+        schema().bags.push_back({.name = column.name, .sequence = item, .items = *kind});
+      manifest_.columns[column.shown_at] = {column.name, role_of(column, item), column.left_out_because};
     }
     std::erase_if(manifest_.columns, [](const ColumnReport& column) { return column.role.empty(); });
     std::ranges::stable_sort(schema().bags, {}, &BagColumn::items);

@@ -147,28 +147,8 @@ Hash128 digest_of(const data::cache::CacheManifest& manifest) {
   return hash128(text.data(), text.size());
 }
 
-// The separator and the decimal mark are left as they were, because each file may have its own.
-void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) {
+void write_columns(const data::cache::CacheManifest& manifest, DataSpec& spec) {
   const Schema& schema = manifest.schema;
-  const DataSpec as_given = spec;
-  // Naming the positives, or a multiclass task, would turn the skipped labels into classes.
-  const bool keep_open = manifest.skipped_stray_labels;
-  const bool has_one_task = schema.tasks.size() == 1;
-  if (has_one_task && (!keep_open || schema.task().kind != TaskKind::kMulticlass))
-    spec.task = schema.task().kind;
-  if (!has_one_task && !keep_open) {
-    spec.tasks.clear();
-    for (const LearningTask& task : schema.tasks) {
-      const std::vector<std::string> given = schema::LabelSpec(as_given, spec.tasks.size()).positive;
-      spec.tasks.push_back({task.label, task.kind, task.weight, given.empty() ? task.positive : given});
-    }
-  }
-  if (!manifest.valid) spec.valid.slice.reset();
-  if (spec.is_synthetic()) return;
-  if (has_one_task && !keep_open && spec.positive.empty()) spec.positive = schema.task().positive;
-  spec.format = manifest.format;
-  if (schema.format == InputKind::kLibsvm) spec.scale = {{"*", schema.entry_scaling}};
-  if (schema.format != InputKind::kTable || schema.events) return;
   spec.label.resize(schema.tasks.size());
   std::ranges::transform(schema.tasks, spec.label.begin(), &LearningTask::label);
   spec.categories = schema.categories;
@@ -194,6 +174,31 @@ void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) 
   for (const ColumnReport& column : manifest.columns) {
     if (column.role == "ignored") spec.ignore.push_back(column.name);
   }
+}
+
+// The separator and the decimal mark are left as they were, because each file may have its own.
+void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) {
+  const Schema& schema = manifest.schema;
+  const DataSpec as_given = spec;
+  // Naming the positives, or a multiclass task, would turn the skipped labels into classes.
+  const bool keep_open = manifest.skipped_stray_labels;
+  const bool has_one_task = schema.tasks.size() == 1;
+  if (has_one_task && (!keep_open || schema.task().kind != TaskKind::kMulticlass))
+    spec.task = schema.task().kind;
+  if (!has_one_task && !keep_open) {
+    spec.tasks.clear();
+    for (const LearningTask& task : schema.tasks) {
+      const std::vector<std::string> given = schema::LabelSpec(as_given, spec.tasks.size()).positive;
+      spec.tasks.push_back({task.label, task.kind, task.weight, given.empty() ? task.positive : given});
+    }
+  }
+  if (!manifest.valid) spec.valid.slice.reset();
+  if (spec.is_synthetic()) return;
+  if (has_one_task && !keep_open && spec.positive.empty()) spec.positive = schema.task().positive;
+  spec.format = manifest.format;
+  if (schema.format == InputKind::kLibsvm) spec.scale = {{"*", schema.entry_scaling}};
+  if (schema.format != InputKind::kTable || schema.events) return;
+  write_columns(manifest, spec);
 }
 
 Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& progress) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "base/hash.h"
@@ -25,7 +26,7 @@ void turn_into_ages(std::span<std::uint64_t> times, std::span<const float> value
   const auto time_at = [&](std::size_t i) {
     return std::isnan(values[i]) ? NAN : static_cast<double>(static_cast<std::int64_t>(times[i]));
   };
-  double latest = -INFINITY;
+  double latest = -std::numeric_limits<double>::infinity();
   for (std::size_t i = 0; i < times.size(); ++i) latest = std::fmax(latest, time_at(i));
   if (now) latest = static_cast<double>(*now);
   for (std::size_t i = 0; i < times.size(); ++i) times[i] = id_of_time_span(latest - time_at(i), seed);

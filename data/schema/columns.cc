@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <ranges>
 #include <set>
 #include <tuple>
 
@@ -132,71 +131,91 @@ struct Claim {
   bool is_exact = false;
 };
 
-void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>& columns) {
-  std::vector<Claim> claims(columns.size());
-  const auto claim = [&](std::size_t index, const Claim& next, ColumnRole role) {
-    const Claim& held = claims[index];
+// Gives columns the roles that a job's keys name them for.
+class Claims {
+ public:
+  Claims(const DataSpec& spec, const Names& names, std::vector<Column>& columns)
+      : spec_(spec), names_(names), columns_(columns), claims_(columns.size()) {}
+
+  const std::string& key_of(std::size_t index) const { return claims_[index].key; }
+
+  void claim(std::size_t index, const Claim& next, ColumnRole role) {
+    const Claim& held = claims_[index];
     // Between globs, ignoring wins.
     const bool outranked = !next.is_exact && (held.is_exact || held.key == "data.ignore");
     if (outranked || held.key == next.key) return;
     if (held.key.starts_with("data.events") && next.key == "data.categories") return;
     if (held.key == "data.sequences" && next.key == "data.numbers") {
-      columns[index].items = ItemKind::kNumbers;
+      columns_[index].items = ItemKind::kNumbers;
       return;
     }
     if (!held.key.empty()) {
-      throw bad_input(
-          spec.origin_of(next.key),
-          fmt::format("column {} is in both {} and {}", quoted_text(columns[index].name), held.key, next.key),
-          next.is_exact ? "take it out of one" : "name it in full in the one that is meant");
+      throw bad_input(spec_.origin_of(next.key),
+                      fmt::format("column {} is in both {} and {}", quoted_text(columns_[index].name),
+                                  held.key, next.key),
+                      next.is_exact ? "take it out of one" : "name it in full in the one that is meant");
     }
-    claims[index] = next;
-    columns[index].role = role;
-    columns[index].is_open = false;
-  };
-  const auto claim_list = [&](const std::string& key, const std::vector<std::string>& list, ColumnRole role,
-                              bool exact) {
-    for (const std::string& pattern : list) {
-      if (names.exact(pattern).has_value() != exact) continue;
-      for (const std::size_t index : names.matching(key, pattern)) claim(index, {key, exact}, role);
-    }
-  };
+    claims_[index] = next;
+    columns_[index].role = role;
+    columns_[index].is_open = false;
+  }
+
+  void claim_named(const std::string& key, const std::string& name, ColumnRole role) {
+    claim(names_.named(key, name), {key, true}, role);
+  }
+
+  void claim_if_free(const std::string& key, const std::optional<std::string>& name, ColumnRole role) {
+    if (name && key_of(names_.named(key, *name)).empty()) claim_named(key, *name, role);
+  }
+
+  // By either the full names or the globs of each list.
+  void claim_lists(bool exact) {
+    const auto claim_list = [&](const std::string& key, const auto& list, ColumnRole role) {
+      for (const std::string& pattern : list) {
+        if (names_.exact(pattern).has_value() != exact) continue;
+        for (const std::size_t index : names_.matching(key, pattern)) claim(index, {key, exact}, role);
+      }
+    };
+    claim_list("data.ignore", spec_.ignore, ColumnRole::kIgnored);
+    claim_list("data.bags", patterns_of(spec_.bags), ColumnRole::kBag);
+    claim_list("data.sequences", patterns_of(spec_.sequences), ColumnRole::kBag);
+    claim_list("data.vectors", spec_.vectors, ColumnRole::kVector);
+    claim_list("data.numbers", spec_.numbers, ColumnRole::kNumber);
+    claim_list("data.categories", spec_.categories, ColumnRole::kCategory);
+  }
+
+ private:
+  static std::vector<std::string> patterns_of(const Dividers& rules) {
+    std::vector<std::string> patterns(rules.size());
+    std::ranges::transform(rules, patterns.begin(), &Dividers::value_type::first);
+    return patterns;
+  }
+
+  const DataSpec& spec_;
+  const Names& names_;
+  std::vector<Column>& columns_;
+  std::vector<Claim> claims_;
+};
+
+void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>& columns) {
+  Claims claims(spec, names, columns);
   if (spec.is_event_log()) {
-    claim(names.named("data.events.user", spec.event_user.value_or("")), {"data.events.user", true},
-          ColumnRole::kCategory);
-    claim(names.named("data.events.item", spec.event_item.value_or("")), {"data.events.item", true},
-          ColumnRole::kCategory);
+    claims.claim_named("data.events.user", spec.event_user.value_or(""), ColumnRole::kCategory);
+    claims.claim_named("data.events.item", spec.event_item.value_or(""), ColumnRole::kCategory);
   } else if (spec.label.empty()) {
-    claim(names.plain_label(), {"data.label", true}, ColumnRole::kLabel);
+    claims.claim(names.plain_label(), {"data.label", true}, ColumnRole::kLabel);
   }
-  for (const std::string& label : spec.label)
-    claim(names.named("data.label", label), {"data.label", true}, ColumnRole::kLabel);
-  if (spec.weight)
-    claim(names.named("data.weight", *spec.weight), {"data.weight", true}, ColumnRole::kWeight);
-  const auto patterns_of = [](const Dividers& rules) {
-    const auto patterns = std::views::keys(rules);
-    return std::vector(patterns.begin(), patterns.end());
-  };
-  for (const bool exact : {true, false}) {
-    claim_list("data.ignore", spec.ignore, ColumnRole::kIgnored, exact);
-    claim_list("data.bags", patterns_of(spec.bags), ColumnRole::kBag, exact);
-    claim_list("data.sequences", patterns_of(spec.sequences), ColumnRole::kBag, exact);
-    claim_list("data.vectors", spec.vectors, ColumnRole::kVector, exact);
-    claim_list("data.numbers", spec.numbers, ColumnRole::kNumber, exact);
-    claim_list("data.categories", spec.categories, ColumnRole::kCategory, exact);
-    if (exact && spec.time) {
-      const std::size_t time = names.named("data.time", *spec.time);
-      if (claims[time].key.empty()) claim(time, {"data.time", true}, ColumnRole::kTime);
-    }
-    if (!exact || !spec.group) continue;
-    // Only its full name makes it a feature too.
-    const std::size_t group = names.named("data.group", *spec.group);
-    if (claims[group].key.empty()) claim(group, {"data.group", true}, ColumnRole::kGroup);
-  }
+  for (const std::string& label : spec.label) claims.claim_named("data.label", label, ColumnRole::kLabel);
+  if (spec.weight) claims.claim_named("data.weight", *spec.weight, ColumnRole::kWeight);
+  claims.claim_lists(true);
+  // Only their full names give these another role too.
+  claims.claim_if_free("data.time", spec.time, ColumnRole::kTime);
+  claims.claim_if_free("data.group", spec.group, ColumnRole::kGroup);
+  claims.claim_lists(false);
   for (std::size_t index = 0; index < columns.size(); ++index) {
     Column& column = columns[index];
-    if (claims[index].key == "data.sequences") column.sequence = column.name;
-    column.is_required = claims[index].key.starts_with("data.events");
+    if (claims.key_of(index) == "data.sequences") column.sequence = column.name;
+    column.is_required = claims.key_of(index).starts_with("data.events");
   }
 }
 

@@ -56,6 +56,13 @@ Metrics metrics_of(const LearningTask& task, TaskSums& sums) {
   return metrics;
 }
 
+// For the metrics that need all the samples in order.
+void keep(const RankedSample& sample, bool for_auc, const std::uint64_t* group, TaskSums& sums) {
+  sums.has_order = sums.has_order && !std::isnan(sample.score);
+  if (for_auc) sums.ranked.push_back(sample);
+  if (group != nullptr) sums.grouped.push_back({*group, sample});
+}
+
 }  // namespace
 
 Prediction interpret(const LearningTask& task, std::span<const float> scores) {
@@ -96,9 +103,9 @@ std::vector<std::pair<std::string, double>> Metrics::by_name() const {
   for (const auto& [name, value] : all) {
     if (value) present.emplace_back(name, *value);
   }
-  for (const auto& [task, metrics] : tasks) {
+  for (const Metrics& metrics : tasks) {
     for (const auto& [name, value] : metrics.by_name())
-      present.emplace_back(fmt::format("tasks.{}.{}", task, name), value);
+      present.emplace_back(fmt::format("tasks.{}.{}", metrics.label, name), value);
   }
   return present;
 }
@@ -151,11 +158,8 @@ BatchSums MetricsTally::measure(ConstMatrix scores, std::span<const float> label
         continue;
       const std::span<const float> own(scores.row(row) + column + at % positions_ * width, width);
       rule.add(own, label, weight, sums);
-      if (!binary && !by_group) continue;
-      const RankedSample sample = rule.ranked(own, label, weight);
-      sums.has_order = sums.has_order && !std::isnan(sample.score);
-      if (binary) sums.ranked.push_back(sample);
-      if (by_group) sums.grouped.push_back({groups[row], sample});
+      if (binary || by_group)
+        keep(rule.ranked(own, label, weight), binary, by_group ? &groups[row] : nullptr, sums);
     }
   }
   // After the tasks' own comes one that only counts the rows.
@@ -224,7 +228,8 @@ Metrics MetricsTally::finish() {
   Metrics all{sums_.back().samples};
   for (std::size_t place = 0; place < rules_.size(); ++place) {
     const LearningTask& task = rules_[place].task;
-    const Metrics& own = all.tasks.emplace_back(task.label, metrics_of(task, sums_[place])).second;
+    Metrics& own = all.tasks.emplace_back(metrics_of(task, sums_[place]));
+    own.label = task.label;
     if (sums_[place].weight == 0) continue;
     const double share =
         task.weight / (task.kind == TaskKind::kRegression ? task.deviation * task.deviation : 1);

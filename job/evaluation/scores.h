@@ -40,7 +40,8 @@ struct Metrics {
   std::optional<double> hit_rate_at_10;
   std::optional<double> mrr;
   // With several tasks. The two losses are then the weighted sums of theirs, with labels standardised.
-  std::vector<std::pair<std::string, Metrics>> tasks;
+  std::vector<Metrics> tasks;
+  std::string label;  // Of one of those.
 
   // Those that there are, from the loss to the baseline's, and then each task's as "tasks.NAME.METRIC".
   std::vector<std::pair<std::string, double>> by_name() const;

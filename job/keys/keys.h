@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "data/formats/file_format.h"
+#include "job/defaults.h"
 #include "job/job.h"
 #include "ops/kernels/segment_kernels.h"
 #include "ops/layers/layer.h"
@@ -58,7 +59,6 @@ inline constexpr std::string_view kBagPoolings[] = {"sum", "mean"};
 
 inline constexpr std::uint64_t kMaxBlocks = 80;
 inline constexpr std::uint64_t kMaxContext = std::uint64_t{1} << 16;
-inline constexpr std::uint64_t kMaxNegatives = std::uint64_t{1} << 20;  // Also of a softmax over all items.
 inline constexpr std::size_t kMaxOptimizerGroups = 64;
 inline constexpr std::uint64_t kMaxStaleness = 16;
 inline constexpr std::uint64_t kMaxEpochs = 1'000'000;

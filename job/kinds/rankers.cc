@@ -161,8 +161,9 @@ void dcn(Designer& design) {
   std::string x = features;
   for (std::size_t i = 0; i < design.model.cross; ++i) {
     const std::string name = fmt::format("cross.{}", i);
-    x = design.add(name + ".sum", "add",
-                   {design.add(name + ".product", "multiply", {design.linear(name, x, width), features}), x});
+    const std::string product =
+        design.add(name + ".product", "multiply", {design.linear(name, x, width), features});
+    x = design.add(fmt::format("{}.sum", name), "add", {product, x});
   }
   Names parts{x};
   if (!design.model.hidden.empty()) parts.push_back(design.tower("hidden", features, design.model.hidden));

@@ -138,8 +138,8 @@ TEST_F(Times, HoldOutTheLatestRowsWhereverTheyLie) {
 TEST_F(SeveralLabels, HaveTheirOwnKindsAndMayBeMissing) {
   const Dataset dataset = load("x,stay,click,pet\n1,0.5,1,cat\n2,,0,dog\n3,2.5,,fish\n4,1.5,1,\n",
                                {.label = {"click", "stay", "pet"}});
-  std::vector<TaskKind> kinds;
-  for (const LearningTask& task : dataset.schema.tasks) kinds.push_back(task.kind);
+  std::vector<TaskKind> kinds(dataset.schema.tasks.size());
+  std::ranges::transform(dataset.schema.tasks, kinds.begin(), &LearningTask::kind);
   EXPECT_THAT(kinds, ElementsAre(TaskKind::kBinary, TaskKind::kRegression, TaskKind::kMulticlass));
   EXPECT_EQ(dataset.schema.tasks[1].mean, 1.5);
   const auto none = ::testing::IsNan();
