@@ -114,9 +114,9 @@ TEST_F(Times, GiveTheHourTheWeekdayAndTheAge) {
 TEST_F(Times, ThatMayBeDaysGiveNoFeatures) {
   EXPECT_THAT(refusal("label,t\n1,45352.25\n0,45353.5\n", {.time = "t"}),
               HasSubstr("a spreadsheet's day numbers"));
-  const char* dates = "label,x,t\n7.5,1,20240301\n0.5,2,20240229\n";
+  const char* dates = "label,x,t\n7.5,1,20240301\n0.5,2,20240229\n1.5,3,20240228\n";
   EXPECT_THAT(refusal(dates, {.time = "t"}), HasSubstr("dates such as 20240131"));
-  EXPECT_EQ(read_all(*load(dates, {.holdout = 0.5, .split = Split::kTime, .ignore = {"t"}, .time = "t"}).test)
+  EXPECT_EQ(read_all(*load(dates, {.holdout = 0.3, .split = Split::kTime, .ignore = {"t"}, .time = "t"}).test)
                 .labels[0],
             7.5);
 }
