@@ -141,7 +141,10 @@ void Audit::hear(const event::Saving& saving) { note("saves", fmt::format("savin
 void Audit::hear(const event::Checkpointed& saved) {
   note("checkpoints", fmt::format("step {} is saved", saved.step));
   const std::string folder = fmt::format("/step-{}/", saved.step);
-  if (std::ranges::none_of(corrupted_, [&](const std::string& path) { return has(path, folder); }))
+  // With early stopping, a checkpoint also needs the earlier one of its best step.
+  const bool needs_others = order_.job.train.early_stop.patience > 0;
+  if (std::ranges::none_of(corrupted_,
+                           [&](const std::string& path) { return needs_others || has(path, folder); }))
     saved_step_ = saved.step;
 }
 
