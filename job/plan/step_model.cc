@@ -61,20 +61,15 @@ LayerCost cost_of_softmax(std::size_t dim, const LaneSize& lane) {
 
 std::vector<LayerCost> cost_by_layer(const ModelGraph& model, const LaneSize& lane) {
   const ir::Graph graph = compile(model, {.lane_rows = lane.rows}).graph;
-  const auto rows_of = [&](ir::ValueId id) {
-    const ir::Level level = id == ir::kAbsent ? ir::Level::kShared : graph.type(id).level;
-    return ir::is_ragged(level) ? std::optional(lane.positions.at(ir::sequence_of(level))) : std::nullopt;
+  const auto rows_at = [&](ir::Level level) {
+    return ir::is_ragged(level) ? lane.positions.at(ir::sequence_of(level)) : lane.rows;
   };
   std::map<std::size_t, LayerCost> by_layer;
   std::set<ir::ValueId> kept;
   for (const ir::Node& node : graph.nodes()) {
     if (node.label.layer == ir::Label::kNoLayer) continue;
     LayerCost& cost = by_layer[node.label.layer];
-    std::size_t rows = lane.rows;
-    for (const std::vector<ir::ValueId>* values : {&node.inputs, &node.outputs}) {
-      for (const ir::ValueId id : *values) rows = rows_of(id).value_or(rows);
-    }
-    cost.lane += ir::work_of(graph, node, rows);
+    cost.lane += ir::work_of(graph, node, rows_at(ir::level_of(graph, node)));
     if (node.as<ir::Input>() != nullptr) cost.weights += graph.type(node.outputs[0]).width();
     for (const ir::ValueId input : node.inputs) {
       if (!node.label.backward || input == ir::kAbsent || graph.type(input).level < ir::Level::kSample)
@@ -82,7 +77,7 @@ std::vector<LayerCost> cost_by_layer(const ModelGraph& model, const LaneSize& la
       const ir::Label made = graph.producer(input).label;
       if (!made.backward && made.layer != ir::Label::kNoLayer && kept.insert(input).second)
         cost.kept_bytes +=
-            static_cast<double>(graph.type(input).width() * rows_of(input).value_or(lane.rows)) * kFloatBytes;
+            static_cast<double>(graph.type(input).width() * rows_at(graph.type(input).level)) * kFloatBytes;
     }
   }
   std::vector<LayerCost> costs;
