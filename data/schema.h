@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -119,6 +120,8 @@ struct Schema {
   std::vector<VectorColumn> vectors;  // Sorted by name.
   std::optional<TimeColumn> time;
   std::optional<EventLog> events;
+  // By name, the columns whose values must be whole numbers below a bound.
+  std::map<std::string, std::uint64_t> indices;
 
   // The only task, or the first of several.
   LearningTask& task() { return tasks.front(); }

@@ -72,6 +72,18 @@ struct TaskSpec {
   static auto fields(auto& self) { return std::tie(self.name, self.task, self.weight, self.positive); }
 };
 
+// A column that an imported program reads, and takes as it is.
+struct ProgramColumn {
+  enum class Kind : std::uint8_t { kNumber, kCategory, kVector, kBag };
+
+  std::string name;
+  Kind kind = Kind::kNumber;
+  std::uint64_t width = 0;    // Of a vector.
+  std::uint64_t indices = 0;  // Unless it is 0, the values are whole numbers below it.
+
+  static auto fields(auto& self) { return std::tie(self.name, self.kind, self.width, self.indices); }
+};
+
 // The [data] table of a job, as the user wrote it. What is empty is inferred.
 struct DataSpec {
   std::vector<std::string> train;  // Paths, with globs resolved.
@@ -119,6 +131,10 @@ struct DataSpec {
   std::uint64_t edition = kLatestEdition;
   std::optional<RuleVersion> rule_of_init;
   std::vector<std::vector<std::string>> shared;  // tables.shared
+  // With model.program, these are the only features. The label is then taken as it is too, so one that is a
+  // number is its class's number, below `classes`.
+  std::vector<ProgramColumn> program_columns;
+  std::uint64_t classes = 0;
 
   // Where each key was set, by its full name ("data.label"); "" is the job file itself.
   std::map<std::string, Origin> origins;

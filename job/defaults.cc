@@ -265,7 +265,7 @@ void match_data_to_model(Job& job) {
   if (kind == ModelKind::kGpt && !data.is_text())
     refuse("reads only text", data.is_synthetic() ? R"(use synthetic = "bytes")"
                                                   : R"(use format = "text", or another model.kind)");
-  if (data.is_text() && kind != ModelKind::kGpt && kind != ModelKind::kGraph)
+  if (data.is_text() && kind != ModelKind::kGpt && !is_custom(kind))
     refuse("cannot read text", R"(use model.kind = "gpt")");
   if (data.synthetic == Synthetic::kSequences && kind != ModelKind::kEncoder && kind != ModelKind::kGraph)
     refuse("cannot read sequences", R"(use model.kind = "encoder")");

@@ -32,13 +32,17 @@ enum class ModelKind : std::uint8_t {
   kMmoe,
   kTwoTower,
   kSasRec,
-  kHstu
+  kHstu,
+  kTorch
 };
 
 constexpr bool has_blocks(ModelKind kind) {
   return kind == ModelKind::kEncoder || kind == ModelKind::kGpt || kind == ModelKind::kSasRec ||
          kind == ModelKind::kHstu;
 }
+
+// Its layers are the user's own.
+constexpr bool is_custom(ModelKind kind) { return kind == ModelKind::kGraph || kind == ModelKind::kTorch; }
 
 constexpr bool retrieves(ModelKind kind) {
   return kind == ModelKind::kTwoTower || kind == ModelKind::kSasRec || kind == ModelKind::kHstu;
@@ -74,6 +78,11 @@ struct ModelSettings {
   std::optional<Negatives> negatives;
   std::vector<Layer> layers;
   std::optional<std::string> init;
+  std::optional<std::string> program;
+
+  // Where the first weights come from, if not from the seed, and the key that says so.
+  const std::optional<std::string>& start() const { return init ? init : program; }
+  const char* start_key() const { return init || !program ? "model.init" : "model.program"; }
 };
 
 struct TableSettings : tables::TableOptions {

@@ -60,6 +60,7 @@ Features features_of(const Schema& schema) {
                                     static_cast<std::size_t>(own - sequences.begin())});
     features.categories.push_back(bag.name);
   }
+  std::ranges::transform(schema.numbers, std::back_inserter(features.number_names), &NumberColumn::name);
   std::size_t first = schema.numbers.size() + static_cast<std::size_t>(std::ranges::count_if(
                                                   schema.numbers, &NumberColumn::flags_missing));
   for (const VectorColumn& vector : schema.vectors)
@@ -101,6 +102,13 @@ Json layers_as_json(const std::vector<Layer>& layers) {
   return list;
 }
 
+std::vector<Layer> layers_from_json(const Json& list, const Origin& where) {
+  std::vector<Layer> layers;
+  layers.reserve(list.size());
+  for (const Json& layer : list) layers.push_back(layer_from(layer, where));
+  return layers;
+}
+
 std::string task_name(const Schema& schema) {
   return schema.tasks.size() > 1 ? "several" : name_of(schema.task().kind);
 }
@@ -131,8 +139,8 @@ std::string ModelSpec::to_json() const {
 ModelSpec ModelSpec::from_json(std::string_view text, const Origin& where) {
   try {
     const Json object = parse_json(text, where);
-    ModelSpec spec{Schema::from_json(object.at("schema").dump(), where)};
-    for (const Json& layer : object.at("layers")) spec.layers.push_back(layer_from(layer, where));
+    ModelSpec spec{Schema::from_json(object.at("schema").dump(), where),
+                   layers_from_json(object.at("layers"), where)};
     if (spec.layers.empty()) throw bad_input(where, "the model's description has no layers");
     for (const LearningTask& task : spec.schema.tasks) {
       if (task.kind == TaskKind::kBinary ? task.classes.size() != 2 : task.scores() == 0)

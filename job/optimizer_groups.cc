@@ -66,8 +66,12 @@ void assign_groups(const Job& job, WeightLayout& layout) {
     weight.is_frozen = group->frozen;
   };
   for (Parameter& parameter : layout.parameters) {
+    const bool is_constant = parameter.is_frozen;
     assign(parameter, parameter.name, 0);
-    if (parameter.is_running_average && !parameter.is_frozen) parameter.group = group_of_averages(job);
+    // Plain SGD leaves a constant alone, since its gradient is zero.
+    if (is_constant || (parameter.is_running_average && !parameter.is_frozen))
+      parameter.group = group_of_averages(job);
+    parameter.is_frozen = parameter.is_frozen || is_constant;
   }
   for (TableSpec& table : layout.tables) assign(table, table.name + ".rows", 1);
 

@@ -287,9 +287,9 @@ void Shard::apply(std::span<const ParameterSlice> gradient, const Verdict& verdi
 
   const auto step_of = [&](std::size_t group, const optimizers::Optimizer& usual, float usual_clip) {
     const bool is_usual = group == kNoGroup;
-    return (is_usual ? usual : setup_.groups.at(group))
-        .at(verdict.step, verdict.update, is_usual ? usual_clip : verdict.group_clips.at(group),
-            verdict.plateaus);
+    const optimizers::Optimizer& optimizer = is_usual ? usual : setup_.groups.at(group);
+    return optimizer.at_rate(verdict.rate.value_or(optimizer.rate_at(verdict.step, verdict.plateaus)),
+                             verdict.update, is_usual ? usual_clip : verdict.group_clips.at(group));
   };
   parallel_for(tables_.size() + 1, [&](std::size_t part) {
     if (part < tables_.size()) {

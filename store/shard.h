@@ -46,6 +46,7 @@ class Shard {
     bool skip = false;
     std::vector<float> group_clips;
     std::uint32_t plateaus = 0;
+    std::optional<double> rate;  // In place of the schedule's.
   };
 
   // All that there is of some slots, in the host's memory.

@@ -233,7 +233,7 @@ run::LocalOutcome train_on_cluster(JobOrder order, run::JobWatcher& watcher, con
   for (const std::optional<HeldOut>& held : {order.valid, order.test}) {
     if (held) paths.push_back(held->samples);
   }
-  if (order.job.model.init) paths.push_back(*order.job.model.init);
+  if (const std::optional<std::string>& start = order.job.model.start()) paths.push_back(*start);
   child::report(child::Ready{paths, order.checkpoint ? order.checkpoint->processor : ""});
   coordinator->tell(Coordinator::Open{std::move(order)});
   reporter->start(coordinator);

@@ -40,13 +40,23 @@ Json values_of_row(const Schema& schema, std::span<const std::string_view> cells
   return input;
 }
 
+Json index_in(const data::schema::Column& column, std::uint64_t index) {
+  if (column.role == data::schema::ColumnRole::kNumber) return index;
+  return json_text(column.role == data::schema::ColumnRole::kVector ? Json(column.length, index)
+                                                                    : Json(index));
+}
+
 // One with nothing in it, and one of numbers far out and categories that training will not have seen.
 void add_made_up_rows(const Schema& schema, Json& rows) {
   using data::schema::ColumnRole;
   constexpr const char* kLeapDay = "2020-02-29";
   Json strange = Json::array();
+  Json empty = Json::array();
   for (const data::schema::Column& column : data::schema::model_columns(schema, false)) {
-    if (column.role == ColumnRole::kNumber) {
+    empty.push_back(column.indices > 0 ? index_in(column, 0) : Json());
+    if (column.indices > 0) {
+      strange.push_back(index_in(column, column.indices - 1));
+    } else if (column.role == ColumnRole::kNumber) {
       strange.push_back(strange.size() % 2 == 0 ? 12.5 : -0.75);
     } else if (column.role == ColumnRole::kVector) {
       strange.push_back(json_text(Json(column.length, 0.25)));
@@ -55,7 +65,7 @@ void add_made_up_rows(const Schema& schema, Json& rows) {
       strange.push_back(is_time ? kLeapDay : column.items == ItemKind::kNumbers ? "3" : "never seen");
     }
   }
-  rows.push_back(Json(strange.size(), Json()));
+  rows.push_back(std::move(empty));
   rows.push_back(std::move(strange));
 }
 

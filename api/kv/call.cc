@@ -146,16 +146,17 @@ void cut_push(Call& call, Kernels& kernels, const tables::IdGroups* groups = nul
     } else {
       part.tables.push_back(rows_in(kernels, all, routing.held[rank]));
     }
-    // Every server must hear of every lane.
-    if (has_lanes(spec) || (spec.dense ? !part.dense.empty() : !part.tables[0].ids.empty()))
+    // Every server must hear of every lane, and that its rows are replaced.
+    if (has_lanes(spec) || call.is(Access::Kind::kAssign) ||
+        (spec.dense ? !part.dense.empty() : !part.tables[0].ids.empty()))
       call.parts[rank] = std::move(part);
   }
 }
 
 void aim(Call& call, std::shared_ptr<const Routing> routing) {
   call.routing = std::move(routing);
-  call.parts.assign(call.routing->held.size(),
-                    call.is(Access::Kind::kMeasure) ? std::optional(ParameterSlice()) : std::nullopt);
+  const bool asks_all = call.is(Access::Kind::kMeasure) || call.is(Access::Kind::kList);
+  call.parts.assign(call.routing->held.size(), asks_all ? std::optional(ParameterSlice()) : std::nullopt);
   auto& access = std::get<Access>(call.body);
   access.generation = call.routing->view.generation;
   access.tensor = call.tensor->id;
@@ -211,7 +212,7 @@ std::string Call::title() const {
     return titles.at(static_cast<std::size_t>(change->kind));
   }
   const auto& access = std::get<Access>(body);
-  constexpr std::array kVerbs{"pull of", "push to", "look at"};
+  constexpr std::array kVerbs{"pull of", "push to", "look at", "list of the ids of", "new rows of"};
   return fmt::format("the {} {}{}", kVerbs.at(static_cast<std::size_t>(access.kind)), title_of(tensor->spec),
                      access.at_step ? fmt::format(" for step {}", access.step) : "");
 }
@@ -227,7 +228,12 @@ std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Te
   auto call = std::make_shared<Call>(Call{access});
   call->tensor = {routing, &tensor};
   aim(*call, std::move(routing));
-  const TensorSpec& spec = tensor.spec;
+  const TensorSpec spec = at_rate(tensor.spec, access.rate);  // A gradient's limit depends on the rate.
+  if (access.kind == Access::Kind::kAssign) {
+    call->whole = first_values(spec, ids, gradient);
+    call->whole.tables.resize(1);
+    cut_again(*call, call->routing);
+  }
   if (access.kind == Access::Kind::kPull) {
     if (!spec.dense) call->whole.tables.push_back({Array<std::uint64_t>::copy_of(ids)});
     cut_pull(*call);
@@ -251,7 +257,8 @@ std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Te
 void cut_again(Call& call, std::shared_ptr<const Routing> routing) {
   aim(call, std::move(routing));
   if (call.is(Access::Kind::kPull)) cut_pull(call);
-  if (call.is(Access::Kind::kPush)) with_kernels([&](Kernels& kernels) { cut_push(call, kernels); });
+  if (call.is(Access::Kind::kPush) || call.is(Access::Kind::kAssign))
+    with_kernels([&](Kernels& kernels) { cut_push(call, kernels); });
 }
 
 void assemble(const Call& call, std::span<float> values) {
@@ -272,6 +279,15 @@ void assemble(const Call& call, std::span<float> values) {
     next[owner] += width;
     row += width;
   }
+}
+
+std::vector<std::uint64_t> listed_ids(const Call& call) {
+  std::vector<std::uint64_t> ids;
+  for (const ParameterSlice& result : call.results) {
+    for (const TableRows& rows : result.tables) ids.insert(ids.end(), rows.ids.begin(), rows.ids.end());
+  }
+  std::ranges::sort(ids);
+  return ids;
 }
 
 ParameterSlice first_values(const TensorSpec& spec, std::span<const std::uint64_t> ids,

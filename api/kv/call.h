@@ -26,7 +26,7 @@ struct Routing {
 
 struct Call {
   std::variant<Access, Change, Barrier> body;
-  ParameterSlice whole;  // A pull's ids, or a push's gradient.
+  ParameterSlice whole;  // A pull's ids, a push's gradient, or the rows to assign.
 
   // Of an Access.
   std::shared_ptr<const TensorEntry> tensor;
@@ -60,6 +60,8 @@ std::shared_ptr<Call> make_call(std::shared_ptr<const Routing> routing, const Te
 void cut_again(Call& call, std::shared_ptr<const Routing> routing);
 // Writes what a pull gave. It throws if that does not fit.
 void assemble(const Call& call, std::span<float> values);
+// What a list gave, ascending.
+std::vector<std::uint64_t> listed_ids(const Call& call);
 
 // What a new tensor starts with. It throws bad_input unless ids are distinct and values are finite.
 ParameterSlice first_values(const TensorSpec& spec, std::span<const std::uint64_t> ids,

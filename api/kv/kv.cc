@@ -34,7 +34,7 @@ struct Client::State {
 struct Stored::State {
   std::shared_ptr<const Client::State> client;
   TensorSpec spec;
-  Options options;
+  Options options;  // Its rate is that of this handle's pushes.
 };
 
 struct Ticket::State {
@@ -179,18 +179,29 @@ Ticket started_push(const Stored::State& stored, Table::Ids ids, std::span<const
   if (turn && lane >= spec.lanes)
     throw std::invalid_argument(
         fmt::format("{}: it has {}, and so no lane {}", title_of(spec), counted(spec.lanes, "lane"), lane));
-  const Access access{.kind = Access::Kind::kPush, .at_step = turn.has_value(), .step = step, .lane = lane};
+  const Access access{.kind = Access::Kind::kPush,
+                      .at_step = turn.has_value(),
+                      .step = step,
+                      .lane = lane,
+                      .rate = stored.options.optimizer.rate};
   const auto ticket = std::make_shared<Ticket::State>(stored.client);
   start_piece(*ticket, stored, access, ids, gradient, {});
   return Ticket(ticket);
 }
 
-std::shared_ptr<Call> measured(const Stored::State& stored) {
+std::shared_ptr<Call> performed(const Stored::State& stored, Access::Kind kind, Table::Ids ids = {},
+                                std::span<const float> rows = {}) {
   return publicly([&] {
-    std::shared_ptr<Call> call = call_on(stored, {.kind = Access::Kind::kMeasure});
+    std::shared_ptr<Call> call = call_on(stored, {.kind = kind}, ids, rows);
     stored.client->session->perform(call);
     return call;
   });
+}
+
+std::shared_ptr<const Stored::State> with_rate(Stored::State stored, double rate) {
+  publicly([&] { servers::check_new_spec(servers::at_rate(stored.spec, rate)); });
+  stored.options.optimizer.rate = rate;
+  return std::make_shared<Stored::State>(std::move(stored));
 }
 
 // Returns the view that follows from it.
@@ -292,11 +303,32 @@ const Options& Stored::options() const { return state_->options; }
 
 std::uint64_t Stored::step() const {
   refuse_unless(has_lanes(state_->spec), state_->spec, "it has no lanes, and so no steps");
-  return measured(*state_)->step;
+  return performed(*state_, Access::Kind::kMeasure)->step;
 }
 
 std::size_t Table::width() const { return state().spec.width; }
-std::uint64_t Table::size() const { return measured(state())->rows; }
+std::uint64_t Table::size() const { return performed(state(), Access::Kind::kMeasure)->rows; }
+Table Table::at_rate(double rate) const { return Table(with_rate(state(), rate)); }
+
+std::vector<std::uint64_t> Table::ids() const {
+  return servers::listed_ids(*performed(state(), Access::Kind::kList));
+}
+
+void Table::assign(Ids ids, std::span<const float> rows) const {
+  check_floats(state().spec, ids.size(), rows.size());
+  performed(state(), Access::Kind::kAssign, ids, rows);
+}
+
+Table Table::copy(const std::string& name) const {
+  TensorSpec spec = state().spec;
+  if (spec.starts_as.empty()) spec.starts_as = spec.name;
+  spec.name = name;
+  refuse_unless(ask(*state().client, {})->find(name) == nullptr, spec, "it exists already");
+  const std::vector<std::uint64_t> all = ids();
+  std::vector<float> rows(all.size() * width());
+  pull(all, rows);
+  return Table(created(state().client, spec, all, rows)).at_rate(options().optimizer.rate);
+}
 
 void Table::pull(Ids ids, std::span<float> rows, std::optional<std::uint64_t> step) const {
   start_pull(ids, rows, step).wait();
@@ -315,6 +347,7 @@ Ticket Table::start_push(Ids ids, std::span<const float> gradients, std::optiona
 }
 
 std::size_t Tensor::size() const { return state().spec.width; }
+Tensor Tensor::at_rate(double rate) const { return Tensor(with_rate(state(), rate)); }
 
 void Tensor::pull(std::span<float> values, std::optional<std::uint64_t> step) const {
   start_pull(values, step).wait();

@@ -11,6 +11,7 @@
 #include "job/defaults.h"
 #include "job/init/initial_weights.h"
 #include "job/optimizer_groups.h"
+#include "job/program.h"
 #include "job/unused_keys.h"
 
 namespace lockstep::run {
@@ -87,7 +88,8 @@ Sums sums_for(const PreparedJob& prepared, const std::optional<ModelSpec>& earli
 PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   PreparedJob prepared{std::move(job)};
   std::optional<init::InitialWeights> init;
-  if (prepared.job.model.init) init.emplace(storage::real_files(), prepared.job);
+  if (prepared.job.model.program) apply_program(storage::real_files(), prepared.job);
+  if (prepared.job.model.start()) init.emplace(storage::real_files(), prepared.job);
   const std::optional<ModelSpec> earlier = init ? init->spec() : std::nullopt;
   if (earlier) carry_on_from(*earlier, prepared.job);
   default_validation(prepared.job);
@@ -185,7 +187,7 @@ std::vector<std::string> PreparedJob::description() const {
   if (tables > 0)
     lines.back() += fmt::format(" (tables: {} at {:g})", job.table_optimizer.kind, job.table_optimizer.rate);
   if (const std::optional<WarmStart>& start = model.warm_start) {
-    lines.push_back(fmt::format("starting from: {}, {} optimizer state", job.model.init.value_or(""),
+    lines.push_back(fmt::format("starting from: {}, {} optimizer state", job.model.start().value_or(""),
                                 start->dense_updates + start->table_updates > 0 ? "with its" : "with no"));
   }
   if (dataset.valid) {

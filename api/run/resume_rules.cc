@@ -23,7 +23,8 @@ using Changes = std::vector<Change>;
 // counts, so that a new one is safe until it is thought about.
 bool shapes_the_past(const std::string& key) {
   if (key.starts_with("data.")) return key == "data.shuffle";
-  constexpr std::string_view kJudgedApart[] = {"model.init", "train.epochs", "train.steps",
+  constexpr std::string_view kJudgedApart[] = {"model.init",       "model.program",
+                                               "train.epochs",     "train.steps",
                                                "train.eval_every", "train.early_stop.patience"};
   return std::ranges::count(kJudgedApart, key) == 0 && key != "name" && key != "tables.memory" &&
          !key.starts_with("cluster.") && !key.starts_with("output.");
@@ -97,8 +98,9 @@ Changes changed_start(const PreparedJob& prepared, const checkpoint::Checkpoint&
   if (earlier.has_value() != now.has_value())
     return {{"model.init", now ? "the run did not start from model.init"
                                : "the run started from model.init, which is no longer set"}};
+  const char* const key = prepared.job.model.start_key();
   if (earlier && now && earlier->digest != now->digest)
-    return {{"model.init", "model.init holds other weights than the run started from"}};
+    return {{key, fmt::format("{} holds other weights than the run started from", key)}};
   return {};
 }
 

@@ -56,6 +56,10 @@ struct Model::State {
   }
 };
 
+std::uint64_t v1::id_of_category(const std::string& column, const std::string& value) {
+  return category_id(column, value);
+}
+
 Model::Model(const std::string& path) : Model(path, {}) {}
 
 Model::Model(const std::string& path, const std::vector<std::string>& overrides)

@@ -32,7 +32,8 @@ std::string settings_of(const DataSpec& spec, const Schema* earlier) {
       spec.bags, spec.bag_weights, spec.keep_text, spec.shared, spec.skip_bad_rows, spec.synthetic,
       spec.samples, spec.task, uses_seed ? spec.seed : 0, spec.context, spec.vector_width, spec.valid.slice,
       spec.sequences, spec.sides, spec.vectors, spec.time, spec.event_user, spec.event_item, spec.tasks,
-      spec.in_windows, spec.edition, earlier != nullptr ? earlier->to_json() : "");
+      spec.in_windows, spec.edition, spec.program_columns, spec.classes,
+      earlier != nullptr ? earlier->to_json() : "");
 }
 
 // The cache knows files by their content, which lacks these.

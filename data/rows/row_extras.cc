@@ -1,6 +1,7 @@
 // The part of RowParser that reads a cell at a time: lists, times, weights and groups.
 #include <fmt/format.h>
 
+#include <charconv>
 #include <cmath>
 
 #include "base/hash.h"
@@ -20,6 +21,17 @@ RowError abridged_list(const schema::Column& column, Place place) {
           "save the arrays as lists, or the table as Parquet"};
 }
 
+std::optional<RowError> wrong_width(const schema::Column& column, std::size_t width, Place place) {
+  const bool is_too_long = width > kMaxVectorWidth;
+  if (!is_too_long && (column.length == 0 || width == column.length)) return std::nullopt;
+  return RowError{place,
+                  fmt::format("the vector in column {} has {}, {} {}", quoted_text(column.name),
+                              counted(width, "element"),
+                              is_too_long ? "and the limit is" : "but those in that column have",
+                              with_commas(is_too_long ? kMaxVectorWidth : column.length)),
+                  kMendOrSkip};
+}
+
 // A comma comes last, since it may be the decimal mark.
 std::string_view divider_of_vector(const values::CellValue& cell) {
   const auto* text = std::get_if<std::string_view>(&cell);
@@ -30,6 +42,35 @@ std::string_view divider_of_vector(const values::CellValue& cell) {
 }
 
 }  // namespace
+
+// A category's id is that of its text, so "007" would not be row 7.
+std::optional<RowError> RowParser::check_index(const schema::Column& column, const values::CellValue& cell,
+                                               Place place) const {
+  if (column.indices == 0) return std::nullopt;
+  std::string room;
+  const std::string_view text = plan_.rule.category(cell, room);
+  std::uint64_t index = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), index);
+  if (error == std::errc() && end == text.data() + text.size() && index < column.indices &&
+      (text.size() == 1 || text[0] != '0'))
+    return std::nullopt;
+  return RowError{
+      place,
+      fmt::format("the model takes column {} as indices from 0 to {}, and {} is none of them",
+                  quoted_text(column.name), column.indices - 1, quoted_text(sighting(cell, place).text)),
+      kMendOrSkip};
+}
+
+std::optional<RowError> RowParser::check_indices(const schema::RowRun& run) const {
+  for (const Feature& feature : features_) {
+    const schema::Column& column = feature.reader.column();
+    for (std::size_t row = 0; column.indices > 0 && row < run.rows(); ++row) {
+      if (auto fault = check_index(column, run.value(row, feature.reader.position()), run.place(row)))
+        return fault;
+    }
+  }
+  return std::nullopt;
+}
 
 std::optional<RowError> RowParser::add_bag(const Feature& feature, const values::CellValue& cell, Place place,
                                            ParsedChunk& out) const {
@@ -54,6 +95,7 @@ std::optional<RowError> RowParser::add_bag(const Feature& feature, const values:
     }
     const std::string_view category = plan_.rule.category(*item, room);
     if (category.empty()) continue;
+    if (auto fault = check_index(column, *item, place)) return fault;
     if (plan_.rule.is_rounded_id(*item)) return schema::rounded_id_fault(column, sighting(*item, place));
     out.rows.items.push_back(hash64(category, feature.reader.seed()));
     if (plan_.keep_text)
@@ -127,12 +169,13 @@ std::optional<RowError> RowParser::add_vector(const schema::Column& column, cons
                          divider == " " && text->starts_with('[') ? "," : divider, plan_.rule.version());
   while (const std::optional<values::CellValue> item = items.next()) {
     if (items.is_abridged()) return abridged_list(column, place);
+    const auto* word = std::get_if<std::string_view>(&*item);
+    if (word != nullptr && word->empty() && divider == " " && !items.is_list()) continue;
+    if (auto fault = check_index(column, *item, place)) return fault;
     if (const auto* single = std::get_if<float>(&*item); single != nullptr && std::isfinite(*single)) {
       elements.push_back(*single + 0.0F);
       continue;
     }
-    const auto* word = std::get_if<std::string_view>(&*item);
-    if (word != nullptr && word->empty() && divider == " " && !items.is_list()) continue;
     const values::Number number =
         plan_.rule.number(*item, {divider == "," || items.is_list() ? '.' : layout_.style.decimal});
     if (!number.is_finite()) {
@@ -146,20 +189,8 @@ std::optional<RowError> RowParser::add_vector(const schema::Column& column, cons
   }
   const std::size_t width = elements.size() - first;
   elements.resize(first + column.length);
-  if (width > kMaxVectorWidth) {
-    return RowError{
-        place,
-        fmt::format("the vector in column {} has {}, and the limit is {}", quoted_text(column.name),
-                    counted(width, "element"), with_commas(kMaxVectorWidth)),
-        kMendOrSkip};
-  }
-  if (column.length == 0 && out.vector_width == 0) out.vector_width = width;
-  if (column.length == 0 || width == 0 || width == column.length) return std::nullopt;
-  return RowError{
-      place,
-      fmt::format("the vector in column {} has {}, but the first in training has {}",
-                  quoted_text(column.name), counted(width, "element"), with_commas(column.length)),
-      kMendOrSkip};
+  if (column.length == 0 && out.vector_width == 0 && width <= kMaxVectorWidth) out.vector_width = width;
+  return width == 0 ? check_index(column, {}, place) : wrong_width(column, width, place);
 }
 
 std::optional<RowError> RowParser::read_time(const schema::Column& column, const values::CellValue& cell,

@@ -201,6 +201,7 @@ std::optional<RowError> RowParser::add_labels(const schema::RowRun& run, RowBloc
 std::optional<RowError> RowParser::add_all_or_none(const schema::RowRun& run, ParsedChunk& out) const {
   RowBlock& rows = out.rows;
   if (auto fault = add_labels(run, rows)) return fault;
+  if (auto fault = check_indices(run)) return fault;
   rows.numbers.resize((rows.size + run.rows()) * numbers_);
   rows.ids.resize((rows.size + run.rows()) * categories_);
   const auto waits = [&](const Feature& feature) {

@@ -105,6 +105,9 @@ class RowParser {
                                     std::int64_t& time) const;
   std::optional<RowError> add_weight(const schema::Column& column, const values::CellValue& cell, Place place,
                                      RowBlock& rows) const;
+  std::optional<RowError> check_indices(const schema::RowRun& run) const;
+  std::optional<RowError> check_index(const schema::Column& column, const values::CellValue& cell,
+                                      Place place) const;
   QuotedCell sighting(const values::CellValue& cell, Place place) const;
   void take_back(ParsedChunk& out) const;
   std::optional<RowError> read_label(std::size_t task, const values::CellValue& cell, Place place,

@@ -197,6 +197,21 @@ class Claims {
   std::vector<Claim> claims_;
 };
 
+void claim_for_program(const DataSpec& spec, const Names& names, Claims& claims,
+                       std::vector<Column>& columns) {
+  using enum ColumnRole;
+  for (const auto& [name, kind, width, indices] : spec.program_columns) {
+    claims.claim_named("model.program", name,
+                       std::array{kNumber, kCategory, kVector, kBag}[static_cast<std::size_t>(kind)]);
+    Column& column = columns[names.named("model.program", name)];
+    column.scaling = Scaling::kNone;
+    column.length = width;
+    column.indices = indices;
+    if (column.role == kBag) column.divider = BagColumn().divider;
+  }
+  for (Column& column : columns) column.is_open = false;
+}
+
 void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>& columns) {
   Claims claims(spec, names, columns);
   if (spec.is_event_log()) {
@@ -207,6 +222,7 @@ void claim_columns(const DataSpec& spec, const Names& names, std::vector<Column>
   }
   for (const std::string& label : spec.label) claims.claim_named("data.label", label, ColumnRole::kLabel);
   if (spec.weight) claims.claim_named("data.weight", *spec.weight, ColumnRole::kWeight);
+  if (!spec.program_columns.empty()) return claim_for_program(spec, names, claims, columns);
   claims.claim_lists(true);
   // Only their full names give these another role too.
   claims.claim_if_free("data.time", spec.time, ColumnRole::kTime);
@@ -517,6 +533,8 @@ std::vector<Column> model_columns(const Schema& schema, bool with_label) {
   for (Column& column : columns) {
     if (const auto space = spaces.find(values::name_key(column.name)); space != spaces.end())
       column.id_space = space->second;
+    if (const auto bound = schema.indices.find(values::name_key(column.name)); bound != schema.indices.end())
+      column.indices = bound->second;
   }
   return columns;
 }

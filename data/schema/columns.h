@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -42,8 +43,9 @@ struct Column {
   std::string weight_divider;
   std::string sequence;
   ItemKind items = ItemKind::kIds;
-  std::size_t length = 0;    // The most items of a sequence, or the width of a vector once it is known.
-  bool is_required = false;  // Whether a missing value is a fault.
+  std::size_t length = 0;     // The most items of a sequence, or the width of a vector once it is known.
+  bool is_required = false;   // Whether a missing value is a fault.
+  std::uint64_t indices = 0;  // Unless it is 0, the values are whole numbers below it.
 
   const std::string& hashed_as() const { return id_space.empty() ? name : id_space; }
   bool is_feature() const {
@@ -53,9 +55,14 @@ struct Column {
   // All that parsing needs.
   static auto fields(auto& self) {
     return std::tie(self.name, self.role, self.is_open, self.is_id, self.id_space, self.divider,
-                    self.weight_divider, self.sequence, self.items, self.length, self.is_required);
+                    self.weight_divider, self.sequence, self.items, self.length, self.is_required,
+                    self.indices);
   }
 };
+
+inline bool is_index(double value, std::uint64_t bound) {
+  return value >= 0 && value < static_cast<double>(bound) && value == std::floor(value);
+}
 
 // The names that make a column the label when the job names none.
 const std::vector<std::string>& plain_label_names();

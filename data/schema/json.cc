@@ -155,6 +155,7 @@ std::string Schema::to_json() const {
   if (!vectors.empty()) json["vectors"] = vectors;
   if (time) json["time"] = *time;
   if (events) json["events"] = *events;
+  if (!indices.empty()) json["indices"] = indices;
   if (!shared.empty()) json["shared"] = shared;
   if (!weight.empty()) json["weight"] = weight;
   if (!group.empty()) json["group"] = group;
@@ -209,6 +210,7 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
     schema.vectors = json.value("vectors", schema.vectors);
     if (json.contains("time")) schema.time = json.at("time").get<TimeColumn>();
     if (json.contains("events")) schema.events = json.at("events").get<EventLog>();
+    schema.indices = json.value("indices", schema.indices);
     schema.shared = json.value("shared", schema.shared);
     schema.weight = json.value("weight", "");
     schema.group = json.value("group", "");

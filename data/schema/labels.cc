@@ -10,6 +10,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "data/schema/columns.h"
 
 namespace lockstep::data::schema {
 namespace {
@@ -170,6 +171,24 @@ void use_given_positives(const LabelList& labels, const LabelSpec& spec, const O
   }
 }
 
+// A program's scores are for the classes by number, whichever of them the rows have.
+void number_classes(std::uint64_t count, LearningTask& task) {
+  task.kind = TaskKind::kMulticlass;
+  while (task.classes.size() < count) task.classes.push_back({std::to_string(task.classes.size())});
+}
+
+std::optional<RowError> beyond_classes(const LabelList& labels, std::uint64_t count) {
+  std::optional<QuotedCell> stray;
+  for (const Label& label : labels) {
+    if (!is_index(value_of(label.key), count)) keep_earlier(stray, {label.first});
+  }
+  if (!stray) return std::nullopt;
+  return RowError{stray->place,
+                  fmt::format("the label {} is not one of the program's classes, 0 to {}",
+                              quoted_text(stray->text), count - 1),
+                  "mend it, or set data.bad_rows = \"skip\""};
+}
+
 }  // namespace
 
 LabelKey label_key(const values::Number& number, std::string_view text) {
@@ -184,6 +203,7 @@ LabelSpec::LabelSpec(const DataSpec& spec, std::size_t place)
     : task(spec.task),
       positive(spec.positive),
       edition(spec.edition),
+      classes(spec.classes),
       positive_origin(spec.origin_of(positive_key)) {
   if (spec.label.size() > 1) {
     task_key = "model.tasks." + spec.label[place] + ".task";
@@ -227,6 +247,7 @@ std::optional<RowError> stray_label(const LabelSurvey& survey, const LabelSpec& 
   if (!spec.positive.empty()) return std::nullopt;
   const LabelList labels = survey.values.size() > kMostClasses ? LabelList{} : sorted_labels(survey);
   if (are_mixed_booleans(labels, spec)) return std::nullopt;
+  if (spec.classes > 0 && survey.numbers > survey.texts) return beyond_classes(labels, spec.classes);
   std::optional<QuotedCell> stray;
   std::string expected = "a number";
   if (const auto pair = plain_pair(labels, spec)) {
@@ -261,6 +282,7 @@ void infer_task(const LabelSurvey& survey, const LabelSpec& spec, const Origin& 
   }
   LabelList labels = sorted_labels(survey);
   if (!spec.positive.empty()) return use_given_positives(labels, spec, source, task);
+  if (spec.classes > 0 && survey.numbers > survey.texts) return number_classes(spec.classes, task);
   if (are_mixed_booleans(labels, spec)) {
     const auto positives = std::ranges::stable_partition(labels, is_plain_negative);
     return set_binary(task, {labels.begin(), positives.begin()}, {positives.begin(), positives.end()});

@@ -53,6 +53,7 @@ struct LabelSpec {
   std::vector<std::string> positive;
   double weight = 1;
   std::uint64_t edition = kLatestEdition;
+  std::uint64_t classes = 0;  // As in DataSpec.
   // For messages.
   std::string task_key = "model.task";
   std::string positive_key = "data.positive";

@@ -92,6 +92,7 @@ class alignas(64) Tally {
   }
 
   ColumnReport complete(const DataSpec& spec, Schema& schema) const {
+    if (column_.indices > 0) schema.indices[values::name_key(column_.name)] = column_.indices;
     if (column_.role == schema::ColumnRole::kIgnored)
       return {column_.name, "ignored", column_.left_out_because};
     if (column_.role == schema::ColumnRole::kCategory) {
@@ -132,16 +133,21 @@ class alignas(64) Tally {
           number.factor == 0 ? "constant" : kScalings[static_cast<std::size_t>(number.scaling)];
       return {column_.name, "number", detail, 0, missing_};
     }
-    LearningTask& task = schema.tasks[slot_];
+    return complete_label(spec, schema.tasks[slot_]);
+  }
+
+  ColumnReport complete_label(const DataSpec& spec, LearningTask& task) const {
     for (std::size_t number = 0; number < class_counts_.size(); ++number) {
       task.classes[number].count = class_counts_[number];
     }
+    const ColumnReport report{column_.name, "label", "", class_counts_.size(), missing_};
+    if (!spec.program_columns.empty()) return report;
     task.is_centred = spec.edition > kFirstEdition &&
                       std::abs(unrounded_.mean()) > kFarLabelDeviations * std::sqrt(unrounded_.variance());
     const ColumnMoments& labels = task.is_centred ? unrounded_ : plain_;
     task.mean = labels.mean();
     task.deviation = labels.variance() > 0 ? std::sqrt(labels.variance()) : 1;
-    return {column_.name, "label", "", class_counts_.size(), missing_};
+    return report;
   }
 
   std::uint64_t distinct_ids() const {

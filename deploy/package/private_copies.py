@@ -135,7 +135,7 @@ def main(prefix: Path, package: Path, extension: Path, program: Path, library: P
     copy(program, install / "bin" / program.name, is_ours=True)
     copy(library, install / "lib" / library.name, is_ours=True)
     copy(parquet, install / "lib/lockstep" / parquet.name, is_ours=True)
-    copy(extension, package / "_native.so", is_ours=True)
+    copy(extension, package / "_native.abi3.so", is_ours=True)
     (install / "licenses").mkdir()
     copy_all_licenses({str(path.relative_to(prefix)) for path in borrowed}, prefix, install / "licenses")
 

@@ -112,8 +112,16 @@ class Table : public Stored {
   using Ids = std::span<const std::uint64_t>;
 
   std::size_t width() const;
-  // How many rows are stored. Only a push adds any.
+  // How many rows are stored, and their ids in ascending order. A pull adds none.
   std::uint64_t size() const;
+  std::vector<std::uint64_t> ids() const;
+
+  // A handle whose pushes have this learning rate. A step has the rate of its first lane's push.
+  Table at_rate(double rate) const;
+  // Replaces all rows by these, whose ids are distinct. Their optimizer's state starts afresh.
+  void assign(Ids ids, std::span<const float> rows) const;
+  // A new table with the same options, the same rows and the same initial values, but no optimizer's state.
+  Table copy(const std::string& name) const;
 
   // With a step it waits for the values that that step reads; without, it reads the latest.
   void pull(Ids ids, std::span<float> rows, std::optional<std::uint64_t> step = {}) const;
@@ -131,6 +139,7 @@ class Tensor : public Stored {
   using Stored::Stored;
 
   std::size_t size() const;
+  Tensor at_rate(double rate) const;
 
   void pull(std::span<float> values, std::optional<std::uint64_t> step = {}) const;
   void push(std::span<const float> gradient, std::optional<Turn> turn = {}) const;

@@ -23,6 +23,9 @@ struct ArrowArrayStream;
 namespace lockstep {
 inline namespace v1 {
 
+// The id by which a model's tables know a value of a categorical column.
+std::uint64_t id_of_category(const std::string& column, const std::string& value);
+
 class Model {
  public:
   // A value is the feature that it is in a file, so 7, 7.0 and "7" are one category, and a NaN or "" is

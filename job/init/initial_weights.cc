@@ -82,7 +82,8 @@ TableRows restrided(TableRows rows, std::size_t kept, std::size_t stride) {
 }  // namespace
 
 InitialWeights::InitialWeights(storage::Files& files, const Job& job)
-    : job_(job), source_(Source::open(files, job.model.init.value_or(""), job.origin_of("model.init"))) {}
+    : job_(job),
+      source_(Source::open(files, job.model.start().value_or(""), job.origin_of(job.model.start_key()))) {}
 InitialWeights::~InitialWeights() = default;
 
 const std::optional<ModelSpec>& InitialWeights::spec() const { return source_->spec; }
@@ -99,7 +100,7 @@ void InitialWeights::drop_known_ids(std::vector<std::unordered_set<std::uint64_t
 }
 
 WarmStart InitialWeights::fit(const WeightLayout& layout, std::vector<std::string>& warnings) const {
-  const Origin where = job_.origin_of("model.init");
+  const Origin where = job_.origin_of(job_.model.start_key());
   const Shapes wanted = shapes_of(layout);
   const Shapes offered = with_tables(source_->shapes, source_->widths);
   for (const auto& [name, shape] : wanted) {
@@ -116,6 +117,10 @@ WarmStart InitialWeights::fit(const WeightLayout& layout, std::vector<std::strin
   }
   const std::vector<std::string> fresh = only_in(wanted, offered);
   const std::vector<std::string> unused = only_in(offered, wanted);
+  if (job_.model.program && !fresh.empty()) {
+    throw bad_input(where, fmt::format("{} lacks the program's {}", job_.model.start_key(), some_of(fresh)),
+                    "load the weights in PyTorch, and export the program again");
+  }
   if (fresh.size() == wanted.size()) {
     throw bad_input(where,
                     fmt::format("model.init has none of this model's weights, which are {}; it has {}",
@@ -152,7 +157,8 @@ WarmStart InitialWeights::fit(const WeightLayout& layout, std::vector<std::strin
 
 void InitialWeights::load(Shard& shard, const tables::SlotSet& slots, const WarmStart& warm_start) const {
   if (source_->digest != warm_start.digest) {
-    throw bad_input({job_.model.init.value_or("")}, "model.init has changed since the job began",
+    throw bad_input({job_.model.start().value_or("")},
+                    fmt::format("{} has changed since the job began", job_.model.start_key()),
                     "put it back, or start the job anew");
   }
   const WeightLayout& layout = shard.setup().layout;

@@ -42,7 +42,7 @@ inline constexpr std::string_view kGroupPrefix = "group:";
 using Choices = std::span<const std::string_view>;
 inline constexpr std::string_view kModelKinds[] = {"linear", "fm",        "deepfm", "dlrm", "mlp",
                                                    "graph",  "encoder",   "gpt",    "dcn",  "din",
-                                                   "mmoe",   "two_tower", "sasrec", "hstu"};
+                                                   "mmoe",   "two_tower", "sasrec", "hstu", "torch"};
 inline constexpr std::string_view kTasks[] = {"binary", "multiclass", "regression", "next_byte", "next_item"};
 inline constexpr std::string_view kPrecisions[] = {"fp32", "tf32", "bf16"};
 inline constexpr std::string_view kSchedules[] = {"constant", "cosine", "linear", "plateau"};
@@ -128,7 +128,7 @@ void visit_model(Visitor& visit, Model& model) {
   const bool transformer = has_blocks(model.kind);
   const bool has_hidden = model.kind == kDeepFm || model.kind == kMlp || model.kind == kDcn ||
                           model.kind == kDin || model.kind == kMmoe || model.kind == kTwoTower;
-  visit.only_if(model.kind != kLinear && model.kind != kGraph && !transformer, reason);
+  visit.only_if(model.kind != kLinear && !is_custom(model.kind) && !transformer, reason);
   visit("model.dim", model.dim, width);
   visit.only_if(has_hidden, reason);
   visit("model.hidden", model.hidden, width);
@@ -149,10 +149,12 @@ void visit_model(Visitor& visit, Model& model) {
   visit("model.head_dim", model.head_dim, width);
   visit.only_if(transformer && model.kind != kHstu, reason);
   visit("model.feed", model.feed, width);
-  visit.only_if(model.kind != kLinear && model.kind != kGraph, reason);
+  visit.only_if(model.kind != kLinear && !is_custom(model.kind), reason);
   visit("model.dropout", model.dropout, Real{1});
   visit.only_if(model.kind == kGraph, reason);
   visit("model.layer", model.layers);
+  visit.only_if(model.kind == kTorch, reason);
+  visit("model.program", model.program, Folder{});
 }
 
 template <class Visitor, class Optimizer>

@@ -51,6 +51,10 @@ void check_whole(const Job& job) {
     throw bad_input(job.origin_of("model.kind"), "a graph model has no layers",
                     "add each under [[model.layer]]");
   }
+  if (job.model.kind == ModelKind::kTorch && !job.model.program) {
+    throw bad_input(job.origin_of("model.kind"), "a torch model has no program",
+                    "write one with lockstep.torch.export, and name it in model.program");
+  }
   for (const auto& [key, count] :
        {std::pair("train.lanes", job.train.lanes), {"cluster.devices", job.cluster.devices}}) {
     if (count == 0 || std::has_single_bit(count)) continue;
@@ -119,6 +123,7 @@ Job read_document(keys::Document document, const std::string& file, const fs::pa
     if (layer.name.empty())
       layer.name = layer.op == "numbers" ? layer.op : fmt::format("{}{}", layer.op, i + 1);
   }
+  if (job.model.kind != ModelKind::kTorch) job.model.program.reset();
   job.data.shared = job.tables.shared;
   match_data_to_model(job);
   default_sizes(job);

@@ -22,7 +22,7 @@ std::vector<Layer> layers_of_kind(const Job& job, const Schema& schema, Sums sum
       {kTwoTower, kinds::two_tower},
       {kSasRec, kinds::sasrec},
       {kHstu, kinds::hstu}};
-  if (job.model.kind == kGraph) return job.model.layers;
+  if (is_custom(job.model.kind)) return job.model.layers;
   kinds::Designer design(job, schema, sums);
   kKinds.at(job.model.kind)(design);
   return std::move(design.layers);
@@ -50,7 +50,9 @@ ModelSpec design_model(const Job& job, const Schema& schema, Sums sums) {
   Schema stored = schema.canonical();
   stored.decimal = job.data.decimal;
   ModelSpec model{stored, pooled(layers_of_kind(job, stored, sums), job.tables, stored)};
-  if (schema.format == InputKind::kText && !job.is_of_first_edition()) make_causal(model);
+  // A program is tried for causality when it is exported.
+  if (schema.format == InputKind::kText && !job.is_of_first_edition() && !job.model.program)
+    make_causal(model);
   return model;
 }
 

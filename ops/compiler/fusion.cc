@@ -57,7 +57,7 @@ bool absorb(Linear& linear, const Node& next, size_t dim) {
   const auto* map = next.as<Map>();
   if (map == nullptr) return absorb(static_cast<DroppingOp&>(linear), next, dim);
   if (linear.activation != Function::kIdentity || linear.drops() ||
-      (map->function != Function::kRelu && map->function != Function::kGelu))
+      (map->function != Function::kRelu && !is_gelu(map->function)))
     return false;
   linear.activation = map->function;
   return true;

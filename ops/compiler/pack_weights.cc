@@ -37,7 +37,7 @@ Graph pack_weights(const Graph& graph, const PackingTarget& target) {
       each.inputs[Linear::kPacked] =
           packed_weight(each.inputs[Linear::kWeight], shape, ceil_div(bytes, sizeof(float)));
     const ValueType& y = graph.type(each.node.outputs[Linear::kY]);
-    const bool saves_slopes = target.training && linear->activation == Function::kGelu;
+    const bool saves_slopes = target.training && is_gelu(linear->activation);
     return each.to.add(linear, each.inputs, {y, saves_slopes ? std::optional(y) : std::nullopt, {}});
   });
 }

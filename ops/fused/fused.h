@@ -3,6 +3,7 @@
 #include "ops/graph/graph.h"
 #include "ops/kernels/layer_kernels.h"
 #include "ops/kernels/segment_kernels.h"
+#include "ops/kernels/sequence_kernels.h"
 
 // The functions that add fused ops to a graph. These have kernels of their own, forward and backward, and
 // give a value for each sample. Where they take a weight, it must be one of the model's parameters itself.
@@ -63,9 +64,9 @@ Value pool(kernel::Pooling pooling, Value x, size_t dim);
 
 Value dropout(Value x, double rate, std::uint64_t stream);
 
-// layer_norm.cc
+// layer_norm.cc. `bias` may be absent.
 
-Value layer_norm(Value x, Value weight, Value bias);
+Value layer_norm(Value x, Value weight, Value bias, kernel::NormRule rule = {});
 
 // batch_norm.cc. Each element of x, less its mean and over its deviation. In training those are the lane's,
 // and otherwise the two running averages.
@@ -87,6 +88,11 @@ Value task_loss(kernel::Objective objective, Value scores, size_t positions, std
 // The same loss, from an op that writes nothing for padding. So it can be bound to an array of the samples
 // alone.
 Value without_padding(Value loss);
+
+// cross_entropy.cc. For each vector of scores, the softmax loss of its label times its weight. Labels must be
+// in range. The gradient is worked out at once, so the result can only be added to a sample's loss.
+
+Value cross_entropy(Value scores, Value labels, Value weights);
 
 // [dim] for one vector, and [vectors, dim] for more.
 inline Shape vectors_of(size_t vectors, size_t dim) {

@@ -2,18 +2,20 @@
 
 namespace lockstep::ir {
 
-Value layer_norm(Value x, Value weight, Value bias) {
+Value layer_norm(Value x, Value weight, Value bias, kernel::NormRule rule) {
   const auto norm = std::make_shared<LayerNorm>();
   norm->vectors = x.vectors();
+  norm->rule = rule;
   x = per_sample(x);
   return x.graph().add(norm, {x, weight, bias, {}}, {x.type(), {}})[0];
 }
 
 Value LayerNorm::decompose(const Values& inputs) const {
   const Value x = reshape(inputs[kX], {vectors, inputs[kX].dim()});
-  const Value centred = x - mean(x, 1);
-  const Value deviation = map(Function::kSqrt, mean(centred * centred, 1) + kernel::kNormEpsilon);
-  return centred / deviation * inputs[kWeight] + inputs[kBias];
+  const Value centred = rule.centres ? x - mean(x, 1) : x;
+  const Value deviation = map(Function::kSqrt, mean(centred * centred, 1) + rule.epsilon);
+  const Value scaled = centred / deviation * inputs[kWeight];
+  return inputs[kBias] ? scaled + inputs[kBias] : scaled;
 }
 
 void LayerNorm::run(const Launch& launch) const {
@@ -24,7 +26,8 @@ void LayerNorm::run(const Launch& launch) const {
                                        rows(launch.y[kY]),
                                        noise_at(noise, launch.range),
                                        {.y = launch.narrow.has_output(kY)},
-                                       {rows(launch.x[kOther]), rows(launch.y[kSum])}});
+                                       {rows(launch.x[kOther]), rows(launch.y[kSum])},
+                                       rule});
 }
 
 Traits LayerNorm::traits() const {
@@ -37,6 +40,7 @@ Values LayerNorm::gradients(const Derivation& node) const {
   const auto backward = std::make_shared<LayerNormBackward>();
   backward->vectors = vectors;
   backward->noise = noise;
+  backward->rule = rule;
   return node.y[kY].graph().add(
       backward, {node.dy[kY], node.x[kX], node.x[kWeight], {}},
       {type_if(node.wanted[kX], node.x[kX]), gradient_type(node.x[kWeight]), gradient_type(node.x[kBias])});
@@ -53,7 +57,8 @@ void LayerNormBackward::run(const Launch& launch) const {
                                                by_lane(launch.y[2]),
                                                noise_at(noise, launch.range),
                                                {.dx = launch.narrow.has_output(0)},
-                                               accumulates});
+                                               accumulates,
+                                               rule});
 }
 
 Traits LayerNormBackward::traits() const {

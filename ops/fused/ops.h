@@ -69,6 +69,7 @@ struct LayerNorm final : DroppingOp {
   enum In : std::uint8_t { kX, kWeight, kBias, kOther };
   enum Out : std::uint8_t { kY, kSum };
 
+  kernel::NormRule rule;
   bool adds_residual = false;
 
   Values gradients(const Derivation& node) const override;
@@ -81,6 +82,7 @@ struct LayerNorm final : DroppingOp {
 struct LayerNormBackward final : DroppingOp {
   enum In : std::uint8_t { kDy, kX, kWeight, kOther };
 
+  kernel::NormRule rule;
   bool accumulates = false;
 
   void run(const Launch& launch) const override;

@@ -95,6 +95,18 @@ LOCKSTEP_INLINE Sloped gelu(Real x) {
   return {x * gate, where(equal(decayed, 0.0F), gate, slope)};
 }
 
+// x times the normal distribution function, whose tail is Abramowitz and Stegun's 26.2.17, within 7.5e-8.
+LOCKSTEP_INLINE Sloped exact_gelu(Real x) {
+  const Real density = 0.3989422804F * decay(-0.5F * x * x);
+  const Real t = 1.0F / fused(magnitude(x), 0.2316419F, 1.0F);
+  const Real high = fused(fused(1.330274429F, t, -1.821255978F), t, 1.781477937F);
+  const Real tail = density * t * fused(fused(high, t, -0.356563782F), t, 0.319381530F);
+  const Real gate = where(less(x, 0.0F), tail, 1.0F - tail);
+  return {x * gate, where(equal(density, 0.0F), gate, fused(x, density, gate))};
+}
+
+LOCKSTEP_INLINE Sloped either_gelu(bool is_exact, Real x) { return is_exact ? exact_gelu(x) : gelu(x); }
+
 // The label is 0 or 1.
 LOCKSTEP_INLINE Sloped logistic_loss(Real score, Real label) {
   const Real sign = where(equal(label, 1.0F), -1.0F, 1.0F);

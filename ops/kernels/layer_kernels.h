@@ -36,7 +36,22 @@ struct Noise {
 };
 
 // functions-inl.h defines them. kTruncate rounds towards zero.
-enum class Function : std::uint8_t { kIdentity, kRelu, kSigmoid, kTanh, kGelu, kExp, kLog, kSqrt, kTruncate };
+enum class Function : std::uint8_t {
+  kIdentity,
+  kRelu,
+  kSigmoid,
+  kTanh,
+  kGelu,
+  kExp,
+  kLog,
+  kSqrt,
+  kTruncate,
+  kExactGelu
+};
+
+LOCKSTEP_HOST_DEVICE constexpr bool is_gelu(Function function) {
+  return function == Function::kGelu || function == Function::kExactGelu;
+}
 
 // A gradient with a copy for each lane.
 struct LaneGradients {

@@ -35,15 +35,21 @@ struct EmbedTokensBackward {
 
 inline constexpr float kNormEpsilon = 1e-5F;
 
-// y = dropout((x - mean) / sqrt(variance + kNormEpsilon) * weight + bias), over each row.
+struct NormRule {
+  float epsilon = kNormEpsilon;
+  bool centres = true;  // If not, the mean is taken as 0, which makes it an RMS norm.
+};
+
+// y = dropout((x - mean) / sqrt(variance + epsilon) * weight + bias), over each row.
 struct LayerNorm {
   const float* weight = nullptr;
-  const float* bias = nullptr;
+  const float* bias = nullptr;  // Null for none.
   ConstMatrix x;
   Matrix y;
   Noise noise;
   Narrow narrow;  // Only y may be.
   Residual residual;
+  NormRule rule;
 };
 
 // First dy = dropout(dy), in place.
@@ -58,6 +64,7 @@ struct LayerNormBackward {
   Noise noise;
   Narrow narrow;            // Only dx may be.
   bool adds_to_dx = false;  // Only for Kernels that add_residuals().
+  NormRule rule;
 };
 
 inline constexpr std::size_t kMaxHeadDim = 256;

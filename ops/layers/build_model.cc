@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 #include "ops/compiler/gradients.h"
@@ -108,9 +109,16 @@ class ModelBuilder {
     Value loss = items ? next_item_loss(last, *items)
                        : Declaration(context_, last, {}, true).loss_of(scores_, "the last layer");
     if (!learns(scores_)) throw mistake_in(last, "the model has no weights to learn");
-    for (const Value term : losses_) loss = loss + term;
+    if (kind_of(last).role == Role::kScores) {
+      if (losses_.empty())
+        throw mistake_in(last, "the model has no loss", "add one, or leave this layer out");
+      loss = {};
+    }
+    for (const Value term : losses_) loss = loss ? loss + term : term;
     outputs_.insert(outputs_.begin(), {loss, at_last_position(scores_)});
     graph_->set_results(outputs_);
+    refuse_labels_in_outputs(last);
+    refuse_repeated_keys(last);
     model_.graph = graph_;
     model_.positions = context_.head.positions;
     model_.longest = context_.features.longest;
@@ -161,6 +169,31 @@ class ModelBuilder {
                                                      read_table(layout, table, {kCandidates}, 1), gradient) -
                          own;
     return (ir::is_ragged(losses.level()) ? ir::sum_positions(losses) : losses) * weight;
+  }
+
+  void refuse_labels_in_outputs(const Layer& last) const {
+    std::vector<bool> reads(graph_->value_count());
+    for (const ir::Node& node : graph_->nodes()) {
+      const bool is_label =
+          node.label.layer != ir::Label::kNoLayer && model_.layers[node.label.layer].op == "label";
+      if (!is_label &&
+          std::ranges::none_of(node.inputs, [&](ir::ValueId x) { return x != ir::kAbsent && reads[x]; }))
+        continue;
+      for (const ir::ValueId y : node.outputs) {
+        if (y != ir::kAbsent) reads[y] = true;
+      }
+    }
+    if (std::any_of(outputs_.begin() + ModelGraph::kScores, outputs_.end(),
+                    [&](Value y) { return reads[y.id()]; }))
+      throw mistake_in(last, "the scores or an output depend on the label", "read the label only for a loss");
+  }
+
+  void refuse_repeated_keys(const Layer& last) const {
+    std::set<std::string_view> keys;
+    for (const Parameter& parameter : model_.weights.parameters) {
+      if (!keys.insert(parameter.name).second)
+        throw mistake_in(last, fmt::format("two weights are stored as {}", quoted_text(parameter.name)));
+    }
   }
 
   // Each element becomes a column of the predictions, called NAME or NAME.0, NAME.1 and so on.

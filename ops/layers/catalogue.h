@@ -15,6 +15,7 @@ struct LayerKind {
     kPlain,
     kSource,  // It has no input, and so does not read the layer before.
     kLoss,    // Its function gives a term of each sample's loss. Later layers see its input in its place.
+    kScores,  // As the last layer, it leaves training to the losses that are listed.
     kOutput,  // Its function gives one of the model's named outputs.
   };
 

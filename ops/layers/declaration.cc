@@ -11,6 +11,7 @@
 
 #include "base/numeric/philox.h"
 #include "base/text.h"
+#include "ops/primitives/ops.h"
 #include "ops/primitives/primitives.h"
 
 namespace lockstep::layers {
@@ -51,6 +52,22 @@ Value Declaration::ragged_input() const {
   if (ir::is_ragged(x.level())) return x;
   throw mistake(fmt::format("{} needs an input with a value for each position of a sequence", layer_.op),
                 "start from a layer with op = \"sequence\"");
+}
+
+bool Declaration::has_given_weights() const {
+  const auto is_weight = [&](Value x) { return graph().producer(x.id()).as<ir::Input>() != nullptr; };
+  return inputs_.size() > 1 && std::all_of(inputs_.begin() + 1, inputs_.end(), is_weight);
+}
+
+Value Declaration::input_before_weights(size_t most) const {
+  return has_given_weights() && inputs_.size() <= 1 + most ? floats(inputs_[0]) : input();
+}
+
+Value Declaration::given_weight(size_t place, const Shape& shape) const {
+  if (place >= inputs_.size()) return {};
+  if (inputs_[place].shape() == shape) return inputs_[place];
+  throw mistake(fmt::format("its input {} has the shape {}, and should have {}", place + 1,
+                            ir::text_of(inputs_[place].shape()), ir::text_of(shape)));
 }
 
 const Values& Declaration::inputs(size_t count) const {

@@ -50,6 +50,12 @@ class Declaration {
   Value input() const;
   // The same, which must have a value for each position of a sequence.
   Value ragged_input() const;
+  // Some layers take `weight` layers as further inputs, in place of making their own weights.
+  bool has_given_weights() const;
+  // The input before at most so many of those, as floats.
+  Value input_before_weights(size_t most) const;
+  // It is absent if the inputs end before `place`.
+  Value given_weight(size_t place, const Shape& shape) const;
   // These leave integers as they are.
   const Values& inputs(size_t count) const;
   const Values& inputs_from(size_t at_least) const;
@@ -76,6 +82,8 @@ class Declaration {
   // A new parameter, or the weight of the layer that the key `tie` names. With `start`, all of it starts
   // there.
   Value weight(const Shape& shape, float init_scale, std::optional<float> start = {});
+  // The parameter that the layer made last.
+  Parameter& last_parameter() const { return context_.layout.parameters.back(); }
   // In the layer that gives the scores, it starts at the task's best constant answer.
   Value bias(size_t width, float init_scale);
   // A parameter that follows a statistic of the batches.

@@ -8,15 +8,19 @@ namespace lockstep::layers {
 namespace {
 
 Value linear(Declaration& layer) {
-  const Value x = layer.input();
+  const Value x = layer.input_before_weights(2);
   const bool each = layer.flag("each", false);
   const size_t width = layer.count("width");
   const size_t inputs = each ? x.dim() : x.width();
+  const Shape result = each ? ir::with_extent(x.shape(), x.shape().size() - 1, width) : Shape{width};
+  const auto with = [&](Value weight, Value bias) {
+    return ir::linear(x, x.width() / inputs, weight, bias, result);
+  };
+  if (layer.has_given_weights())
+    return with(layer.given_weight(1, {width, inputs}), layer.given_weight(2, {width}));
   const float scale = layer.init(1 / std::sqrt(static_cast<double>(inputs)));
   const Value weight = layer.weight({width, inputs}, scale);
-  const Value bias = layer.flag("bias", true) ? layer.bias(width, scale) : Value();
-  const Shape result = each ? ir::with_extent(x.shape(), x.shape().size() - 1, width) : Shape{width};
-  return ir::linear(x, x.width() / inputs, weight, bias, result);
+  return with(weight, layer.flag("bias", true) ? layer.bias(width, scale) : Value());
 }
 
 Value bias(Declaration& layer) {
@@ -31,9 +35,12 @@ Value vectors(Declaration& layer) {
 }
 
 Value batch_norm(Declaration& layer) {
-  const Value x = layer.input();
+  const Value x = layer.input_before_weights(2);
   if (ir::is_ragged(x.level()))
     throw layer.mistake("batch_norm cannot take the positions of a sequence", "use op = \"layer_norm\"");
+  if (layer.has_given_weights() && layer.given_weight(2, x.shape()))
+    return ir::batch_norm(x, layer.given_weight(1, x.shape()), layer.given_weight(2, x.shape()));
+  layer.inputs(1);
   const Value gain = layer.weight(x.shape(), 0, 1);
   const Value offset = layer.bias(x.width(), 0);
   const Value mean = layer.running_average("running_mean", x.shape(), 0);

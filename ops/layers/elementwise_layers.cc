@@ -17,6 +17,10 @@ Value mapped(Declaration& layer) {
   return ir::map(kFunction, layer.input());
 }
 
+Value gelu(Declaration& layer) {
+  return ir::map(layer.flag("exact", false) ? Function::kExactGelu : Function::kGelu, layer.input());
+}
+
 Value silu_layer(Declaration& layer) { return silu(layer.input()); }
 
 Value rsqrt(Declaration& layer) { return ir::combine(kDivide, 1, ir::map(Function::kSqrt, layer.input())); }
@@ -80,7 +84,7 @@ std::vector<LayerKind> elementwise_layers() {
   return {{"relu", mapped<Function::kRelu>},
           {"sigmoid", mapped<Function::kSigmoid>},
           {"tanh", mapped<Function::kTanh>},
-          {"gelu", mapped<Function::kGelu>},
+          {"gelu", gelu},
           {"silu", silu_layer},
           {"exp", mapped<Function::kExp>},
           {"log", mapped<Function::kLog>},

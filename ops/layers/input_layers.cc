@@ -20,7 +20,31 @@ Shape shape_of_numbers(const Declaration& layer) {
   return ir::vectors_of(features.positions, features.numbers / features.positions);
 }
 
-Value numbers(Declaration& layer) { return ir::dense_features(layer.graph(), shape_of_numbers(layer)); }
+Value all_numbers(Declaration& layer) { return ir::dense_features(layer.graph(), shape_of_numbers(layer)); }
+
+Value numbers(Declaration& layer) {
+  const Value all = all_numbers(layer);
+  const std::vector<std::string>& names = layer.features().number_names;
+  std::vector<std::pair<size_t, size_t>> runs;
+  for (const std::string& name : layer.texts("columns")) {
+    const auto place = static_cast<size_t>(std::ranges::find(names, lower(name), lower) - names.begin());
+    if (place == names.size())
+      throw layer.mistake(fmt::format("no number column is named {}", quoted_text(name)),
+                          suggest(name, names));
+    if (runs.empty() || runs.back().second != place) runs.emplace_back(place, place);
+    ++runs.back().second;
+  }
+  Values parts(runs.size());
+  std::ranges::transform(runs, parts.begin(),
+                         [&](auto run) { return ir::slice(all, 0, run.first, run.second); });
+  return parts.empty() ? all : parts.size() == 1 ? parts[0] : ir::concat(parts, 0);
+}
+
+Value label(Declaration& layer) {
+  if (layer.head().items || !layer.head().tasks.empty())
+    throw layer.mistake("label needs a model with one label");
+  return ir::labels(layer.graph(), layer.head().positions);
+}
 
 // The category columns that `patterns` name, in that order, each once; with no pattern, all of them.
 IdList chosen_columns(const Declaration& layer, const std::vector<std::string>& patterns) {
@@ -88,7 +112,7 @@ Value vector(Declaration& layer) {
   std::vector<std::string> names;
   for (const auto& [column, first, width] : layer.features().vectors) {
     if (lower(names.emplace_back(column)) == lower(name))
-      return ir::slice(numbers(layer), 0, first, first + width);
+      return ir::slice(all_numbers(layer), 0, first, first + width);
   }
   throw layer.mistake(fmt::format("no column of vectors is named {}", quoted_text(name)),
                       names.empty() ? "name it in data.vectors" : suggest(name, names));
@@ -115,11 +139,19 @@ Value bag(Declaration& layer) {
 }
 
 Value weight(Declaration& layer) {
+  enum : std::uint8_t { kLearnt, kFrozen, kRunningAverage };
   const Shape shape = layer.counts("shape");
-  if (!layer.has("value")) return layer.weight(shape, layer.init(kDefaultInit));
-  if (layer.has("init"))
+  if (layer.has("value") && layer.has("init"))
     throw layer.mistake("a weight starts at value, or at random within init, but not both");
-  return layer.weight(shape, 0, layer.real("value"));
+  const Value made = layer.has("value") ? layer.weight(shape, 0, layer.real("value"))
+                                        : layer.weight(shape, layer.init(kDefaultInit));
+  if (layer.has("tie")) return made;
+  Parameter& parameter = layer.last_parameter();
+  if (layer.has("key")) parameter.name = layer.text("key");
+  const size_t update = layer.choice("update", {"learnt", "frozen", "running_average"});
+  parameter.is_frozen = update == kFrozen;
+  parameter.is_running_average = update == kRunningAverage;
+  return made;
 }
 
 Value constant(Declaration& layer) {
@@ -135,7 +167,8 @@ std::vector<LayerKind> input_layers() {
   constexpr auto kSource = LayerKind::Role::kSource;
   return {{"numbers", numbers, kSource}, {"embedding", embedding, kSource}, {"buckets", buckets, kSource},
           {"bag", bag, kSource},         {"weight", weight, kSource},       {"constant", constant, kSource},
-          {"range", range, kSource},     {"sequence", sequence, kSource},   {"vector", vector, kSource}};
+          {"range", range, kSource},     {"sequence", sequence, kSource},   {"vector", vector, kSource},
+          {"label", label, kSource}};
 }
 
 }  // namespace lockstep::layers

@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-inline constexpr std::size_t kMaxLayers = 1000;
+inline constexpr std::size_t kMaxLayers = 10'000;
 inline constexpr std::size_t kMaxLayerWidth = std::size_t{1} << 20;  // Of one vector.
 
 using LayerSetting = std::variant<bool, std::int64_t, double, std::string, std::vector<std::string>,
@@ -49,6 +49,7 @@ struct Features {
   std::vector<Sequence> sequences;
   std::size_t longest = 1;  // The most positions of one.
   std::vector<Vector> vectors;
+  std::vector<std::string> number_names;  // Those columns are the first of the numbers.
 };
 
 }  // namespace lockstep

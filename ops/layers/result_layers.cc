@@ -5,10 +5,38 @@
 namespace lockstep::layers {
 namespace {
 
+// What to divide each sample's sum by, so that their mean is the lane's sum over the lane's count.
+Value mean_count(Value counts) {
+  constexpr float kLeast = 1e-30F;
+  const Value is_sample = ir::is_sample(counts.graph());
+  const Value total = ir::sum_samples(ir::sum(ir::flatten(floats(counts)), 0) * is_sample);
+  const Value mean = total / ir::combine(ir::Operator::kMax, ir::sum_samples(is_sample), 1);
+  return ir::reshape(ir::combine(ir::Operator::kMax, mean, kLeast), {});
+}
+
 Value loss(Declaration& layer) {
-  const Value term = ir::reshape(ir::mean(ir::flatten(layer.input()), 0), {}) * layer.real("weight", 1);
+  const Values& inputs = layer.inputs_from(1);
+  const Value x = ir::flatten(floats(inputs[0]));
+  const Value mean = inputs.size() == 1 ? ir::mean(x, 0) : ir::sum(x, 0) / mean_count(layer.inputs(2)[1]);
+  const Value term = ir::reshape(mean, {}) * layer.real("weight", 1);
   return (ir::is_ragged(term.level()) ? ir::sum_positions(term) : term) * ir::sample_weight(layer.graph());
 }
+
+Value cross_entropy(Declaration& layer) {
+  using enum ir::Operator;
+  const Value scores = floats(layer.inputs(2)[0]);
+  const Value label = ir::flatten(floats(layer.inputs(2)[1]));
+  if (ir::is_ragged(scores.level()) || ir::is_ragged(label.level()) || label.width() != scores.vectors())
+    throw layer.mistake("its second input must have a label for each vector of its first, and no sequence");
+  const Value is_class =
+      ir::combine(kLessEqual, 0, label) * ir::combine(kLess, label, static_cast<float>(scores.dim()));
+  const Value share = ir::sample_weight(layer.graph()) * layer.real("weight", 1) / mean_count(is_class);
+  const Value losses =
+      ir::cross_entropy(scores, ir::where(is_class, label, ir::scalar(layer.graph(), 0)), is_class * share);
+  return ir::reshape(ir::sum(losses, 0), {});
+}
+
+Value scores(Declaration& layer) { return layer.input(); }
 
 Value task_loss(Declaration& layer) {
   const Value loss = layer.loss_of(layer.input(), "its input");
@@ -21,7 +49,11 @@ Value output(Declaration& layer) { return layer.inputs(1)[0]; }
 
 std::vector<LayerKind> result_layers() {
   using enum LayerKind::Role;
-  return {{"loss", loss, kLoss}, {"task_loss", task_loss, kLoss}, {"output", output, kOutput}};
+  return {{"loss", loss, kLoss},
+          {"task_loss", task_loss, kLoss},
+          {"cross_entropy", cross_entropy, kLoss},
+          {"scores", scores, kScores},
+          {"output", output, kOutput}};
 }
 
 }  // namespace lockstep::layers

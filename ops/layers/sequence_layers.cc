@@ -21,17 +21,14 @@ Value tokens(Declaration& layer) {
   return ir::embed_tokens(table, positions, features.numbers);
 }
 
-Value layer_norm(Declaration& layer) {
-  const Value x = layer.input();
+template <bool kCentres>
+Value norm(Declaration& layer) {
+  const Value x = layer.input_before_weights(2);
+  const kernel::NormRule rule{static_cast<float>(layer.number("epsilon", kernel::kNormEpsilon, 1)), kCentres};
+  if (layer.has_given_weights())
+    return ir::layer_norm(x, layer.given_weight(1, {x.dim()}), layer.given_weight(2, {x.dim()}), rule);
   const Value gain = layer.weight({x.dim()}, 0, 1);
-  return ir::layer_norm(x, gain, layer.bias(x.dim(), 0));
-}
-
-Value rms_norm(Declaration& layer) {
-  const Value x = layer.input();
-  const auto epsilon = static_cast<float>(layer.number("epsilon", kernel::kNormEpsilon, 1));
-  const Value mean_square = ir::mean(x * x, x.shape().size() - 1);
-  return x / ir::map(kernel::Function::kSqrt, mean_square + epsilon) * layer.weight({x.dim()}, 0, 1);
+  return ir::layer_norm(x, gain, kCentres ? layer.bias(x.dim(), 0) : Value(), rule);
 }
 
 Value positions(Declaration& layer) {
@@ -113,8 +110,8 @@ Value pointwise_attention(Declaration& layer) {
 
 std::vector<LayerKind> sequence_layers() {
   return {{"tokens", tokens, LayerKind::Role::kSource},
-          {"layer_norm", layer_norm},
-          {"rms_norm", rms_norm},
+          {"layer_norm", norm<true>},
+          {"rms_norm", norm<false>},
           {"attention", attention},
           {"pointwise_attention", pointwise_attention},
           {"convolution", convolution},

@@ -107,7 +107,7 @@ Values Map::gradients(const Derivation& node) const {
   if (function == Function::kExp) return {g * node.y[0]};
   if (function == Function::kLog) return {g / node.x[0]};
   if (function == Function::kSqrt) return {g / (node.y[0] * 2)};
-  const Values inputs = aligned({function == Function::kGelu ? node.x[0] : node.y[0], g});
+  const Values inputs = aligned({is_gelu(function) ? node.x[0] : node.y[0], g});
   return {emit(ActivationBackward(function), inputs, result_type(inputs, g.shape()))};
 }
 

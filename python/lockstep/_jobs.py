@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from . import _native
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 BAD_INPUT = 2
 
 
 def program() -> str:
-    return os.environ.get("LOCKSTEP_PROGRAM") or str(Path(__file__).parent / "_install/bin/lockstep")
+    return os.environ.get("LOCKSTEP_PROGRAM") or str(Path(_native.__file__).parent / "_install/bin/lockstep")
 
 
 def _toml(value: object) -> str:
@@ -65,6 +67,11 @@ def _command(
     first = max((at for at, line in enumerate(lines) if "error: " in line), default=len(lines))
     message = "".join(lines[first:]).strip() or f"lockstep {name} ended with status {child.returncode}"
     raise (ValueError if child.returncode == BAD_INPUT else RuntimeError)(message)
+
+
+def verify(path: PathLike) -> None:
+    """Raises unless a run, an export or a model's file matches its checksums."""
+    _command("verify", path)
 
 
 def run(

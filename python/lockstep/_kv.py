@@ -12,11 +12,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, Floats, as_floats, as_ids, as_output
 
 Result = TypeVar("Result", covariant=True)
+Native = TypeVar("Native", _native.Table, _native.Tensor)
 
 
 def _count(name: str, value: int, bits: int = 64) -> int:
@@ -56,26 +58,23 @@ def _options(
     min_count: int = 0,
     expire_after: int = 0,
     max_rows: int = 0,
-) -> _native.Options:
-    return _native.Options(
-        _native.Optimizer(
-            rule.kind,
-            rule.rate,
-            rule.momentum,
-            *((_native.DEFAULT_DECAY, _native.DEFAULT_DECAY) if rule.betas is None else rule.betas),
-            rule.epsilon,
-            _native.DEFAULT_DECAY if rule.weight_decay is None else rule.weight_decay,
-            rule.l1,
-            rule.l2,
-        ),
-        _count("lanes", lanes, 32),
-        _count("staleness", staleness, 32),
-        init_scale,
-        _count("seed", seed),
-        _count("min_count", min_count),
-        _count("expire_after", expire_after),
-        _count("max_rows", max_rows),
-    )
+) -> dict[str, Any]:
+    first, second = (_native.DEFAULT_DECAY, _native.DEFAULT_DECAY) if rule.betas is None else rule.betas
+    return {
+        "optimizer": {
+            **vars(rule),
+            "beta1": first,
+            "beta2": second,
+            "weight_decay": _native.DEFAULT_DECAY if rule.weight_decay is None else rule.weight_decay,
+        },
+        "lanes": _count("lanes", lanes, 32),
+        "staleness": _count("staleness", staleness, 32),
+        "init_scale": init_scale,
+        "seed": _count("seed", seed),
+        "min_count": _count("min_count", min_count),
+        "expire_after": _count("expire_after", expire_after),
+        "max_rows": _count("max_rows", max_rows),
+    }
 
 
 class Ticket(Generic[Result]):
@@ -95,17 +94,27 @@ class Ticket(Generic[Result]):
         return self._result
 
 
-class _Stored:
-    def __init__(self, native: _native.Stored, client: Client) -> None:
-        self._stored = native
+class _Stored(Generic[Native]):
+    def __init__(self, native: Native, client: Client) -> None:
+        self._native: Native = native
         self._client = client
+        self._options = native.options()
         self.name = native.name()
-        self.lanes = native.options().lanes
-        self.staleness = native.options().staleness
+        self.lanes: int = self._options["lanes"]
+        self.staleness: int = self._options["staleness"]
+
+    @property
+    def rate(self) -> float:
+        """The learning rate of this handle's pushes. A step has that of its first lane's push."""
+        return float(self._native.options()["optimizer"]["rate"])
+
+    @rate.setter
+    def rate(self, rate: float) -> None:
+        self._native = self._native.at_rate(rate)
 
     def step(self) -> int:
         """With lanes: how many steps have been applied, and so the number of the next."""
-        return self._stored.step()
+        return self._native.step()
 
     def _lane(self, lane: int | None) -> int:
         if lane is None and self.lanes > 1:
@@ -115,17 +124,30 @@ class _Stored:
         return _count("lane", lane or 0, 32)
 
 
-class Table(_Stored):
+class Table(_Stored[_native.Table]):
     """A row of float32 for every 64-bit id. Ids may have any shape and order, and may repeat."""
 
     def __init__(self, native: _native.Table, client: Client) -> None:
         super().__init__(native, client)
-        self._native = native
         self.width = native.width()
 
     def size(self) -> int:
-        """How many rows are stored. Only a push adds any."""
+        """How many rows are stored. A pull adds none."""
         return self._native.size()
+
+    def ids(self) -> NDArray[np.uint64]:
+        """Of the rows that are stored, in ascending order."""
+        return self._native.ids()
+
+    def assign(self, ids: Array, rows: Array) -> None:
+        """Replaces all rows by these, whose ids are distinct. Their optimizer's state starts afresh."""
+        keys = as_ids(ids)
+        self._native.assign(keys.ravel(), as_floats(rows, (*keys.shape, self.width)).ravel())
+        self._client._changes += 1
+
+    def copy(self, name: str) -> Table:
+        """A new table with the same options, rows and initial values, but no optimizer's state."""
+        return Table(self._native.copy(name), self._client)
 
     def pull(self, ids: Array, *, step: int | None = None, out: Array | None = None) -> Floats:
         """With a step it waits for the values that that step reads; without, it reads the latest."""
@@ -139,22 +161,20 @@ class Table(_Stored):
         keys = as_ids(ids)
         shape = (*keys.shape, self.width)
         rows = np.empty(shape, np.float32) if out is None else as_floats(as_output(out), shape)
-        return Ticket(self._native.start_pull(keys, rows, _step(step)), rows)
+        return Ticket(self._native.start_pull(keys.ravel(), rows.ravel(), _step(step)), rows)
 
     def start_push(
         self, ids: Array, gradients: Array, *, step: int | None = None, lane: int | None = None
     ) -> Ticket[None]:
         keys = as_ids(ids)
         rows = as_floats(gradients, (*keys.shape, self.width))
-        return Ticket(self._native.start_push(keys, rows, _step(step), self._lane(lane)), None)
+        return Ticket(
+            self._native.start_push(keys.ravel(), rows.ravel(), _step(step), self._lane(lane)), None
+        )
 
 
-class Tensor(_Stored):
+class Tensor(_Stored[_native.Tensor]):
     """A vector of float32 that is pulled and pushed whole, and otherwise as a Table is."""
-
-    def __init__(self, native: _native.Tensor, client: Client) -> None:
-        super().__init__(native, client)
-        self._native = native
 
     def size(self) -> int:
         return self._native.size()
@@ -167,12 +187,14 @@ class Tensor(_Stored):
 
     def start_pull(self, *, step: int | None = None, out: Array | None = None) -> Ticket[Floats]:
         values = np.empty(self.size(), np.float32) if out is None else as_output(out)
-        return Ticket(self._native.start_pull(values, _step(step)), values)
+        return Ticket(self._native.start_pull(values.ravel(), _step(step)), values)
 
     def start_push(
         self, gradient: Array, *, step: int | None = None, lane: int | None = None
     ) -> Ticket[None]:
-        return Ticket(self._native.start_push(as_floats(gradient), _step(step), self._lane(lane)), None)
+        return Ticket(
+            self._native.start_push(as_floats(gradient).ravel(), _step(step), self._lane(lane)), None
+        )
 
 
 _SGD = Optimizer()
@@ -212,6 +234,7 @@ class Client:
         self._weights: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueDictionary()
         self._next_steps: dict[tuple[str, int], int | None] = {}
         self._unpushed: set[tuple[str, int]] = set()
+        self._changes = 0  # Counts what makes their prefetched rows stale, other than pushes.
         _open_clients.add(self)
 
     def table(
@@ -234,7 +257,9 @@ class Client:
         options = _options(optimizer, lanes, staleness, init_scale, seed, min_count, expire_after, max_rows)
         ids = as_ids(first_ids)
         rows = as_floats(first_rows, (*ids.shape, width))
-        return Table(self._native.table(name, _count("width", width), options, ids, rows), self)
+        return Table(
+            self._native.table(name, _count("width", width), options, ids.ravel(), rows.ravel()), self
+        )
 
     def tensor(
         self,
@@ -250,7 +275,9 @@ class Client:
     ) -> Tensor:
         """As table(), for a dense tensor."""
         options = _options(optimizer, lanes, staleness, init_scale, seed)
-        return Tensor(self._native.tensor(name, _count("size", size), options, as_floats(first_values)), self)
+        return Tensor(
+            self._native.tensor(name, _count("size", size), options, as_floats(first_values).ravel()), self
+        )
 
     def open_table(self, name: str) -> Table:
         return Table(self._native.open_table(name), self)
@@ -270,6 +297,7 @@ class Client:
         """Creates or replaces what a save holds, on any number of servers."""
         self._native.load(os.fspath(folder))
         self._next_steps.clear()
+        self._changes += 1
 
     def drop(self, name: str) -> None:
         self._native.drop(name)

@@ -46,10 +46,8 @@ double Optimizer::rate_at(std::uint64_t step, std::uint32_t plateaus) const {
   return settings_.final_rate + (settings_.rate - settings_.final_rate) * left;
 }
 
-kernel::UpdateStep Optimizer::at(std::uint64_t step, std::uint64_t update, float clip_factor,
-                                 std::uint32_t plateaus) const {
+kernel::UpdateStep Optimizer::at_rate(double rate, std::uint64_t update, float clip_factor) const {
   const auto single = [](double value) { return static_cast<float>(value); };
-  const double rate = rate_at(step, plateaus);
   const bool decoupled = kind_->decouples_decay;
   kernel::UpdateStep numbers{.rule = rule_,
                              .clip_factor = clip_factor,

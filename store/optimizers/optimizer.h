@@ -21,7 +21,11 @@ class Optimizer {
   double rate_at(std::uint64_t step, std::uint32_t plateaus = 0) const;
   // `update` counts the earlier steps that were not skipped, and `plateaus` those that validation has found.
   kernel::UpdateStep at(std::uint64_t step, std::uint64_t update, float clip_factor,
-                        std::uint32_t plateaus = 0) const;
+                        std::uint32_t plateaus = 0) const {
+    return at_rate(rate_at(step, plateaus), update, clip_factor);
+  }
+  // The same, with a rate in place of the schedule's.
+  kernel::UpdateStep at_rate(double rate, std::uint64_t update, float clip_factor) const;
 
  private:
   OptimizerSettings settings_;

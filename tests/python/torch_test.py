@@ -1,6 +1,7 @@
 """The layers against PyTorch's own, and the example."""
 
 import copy
+import gc
 import itertools
 import os
 import subprocess
@@ -406,15 +407,133 @@ class Training(unittest.TestCase):
             model(0).backward()
             torch.optim.SGD(model.parameters(), RATE).step()
 
-    def test_the_state_dict_has_no_rows_and_any_optimizer_leaves_them_to_the_servers(self) -> None:
+    def test_any_optimizer_leaves_them_to_the_servers(self) -> None:
         ours, _ = self.twins()
-        ours.load_state_dict(state := ours.double().float().state_dict())
-        self.assertEqual(list(state), ["head.weight", "head.bias"])
+        ours.load_state_dict(ours.double().float().state_dict())
         optimizer = torch.optim.AdamW(ours.parameters())
         ours(0).backward()
         optimizer.step()
         lockstep.torch.step(ours)
         self.assertEqual((len(optimizer.state), ours.first.table.step()), (2, 1))
+
+
+class Native(unittest.TestCase):
+    def setUp(self) -> None:
+        torch.manual_seed(0)
+        self.client = self.enterContext(lockstep.LocalCluster(2, replicas=2)).connect()
+
+    def layer(self, name="rows", **options) -> lockstep.torch.Embedding:
+        return lockstep.torch.Embedding(
+            self.client.table(name, WIDTH, lockstep.Optimizer("sgd", 1), **options)
+        )
+
+    def learn(self, layer: nn.Module, *ids: int) -> None:
+        layer(torch.tensor(ids)).sum().backward()
+        lockstep.torch.step(layer)
+
+    def test_a_collection_follows_separate_bags_whatever_is_prefetched(self) -> None:
+        for mode, lanes in [("sum", 0), ("mean", 1), ("max", 0)]:
+            widths = {"items": 4, "user.id": 2, "tags": 4}
+            theirs = {name: nn.EmbeddingBag(ROWS, width, mode=mode) for name, width in widths.items()}
+            rule = lockstep.Optimizer("sgd", RATE)
+            tables = {
+                name: self.client.table(mode + name, width, rule, lanes=lanes)
+                for name, width in widths.items()
+            }
+            ours = lockstep.torch.EmbeddingBagCollection(tables, mode=mode)
+            for name, bag in theirs.items():
+                ours[name].load_state_dict(bag.state_dict())
+            optimizer = torch.optim.SGD([bag.weight for bag in theirs.values()], RATE)
+            batches = [
+                {"items": (torch.randint(ROWS, (4, 3)),), "user.id": (torch.randint(ROWS, (4, 1)),)}
+                | {"tags": (torch.randint(ROWS, (9,)), OFFSETS[:4])}
+                for _ in range(7)
+            ]
+            given = [
+                {name: each if len(each) > 1 else each[0] for name, each in batch.items()}
+                for batch in batches
+            ]
+            for step, batch in enumerate(batches[:-1]):
+                if step % 3 == 0:
+                    ours.prefetch(given[step + 1])  # Too early, so that a push makes it stale.
+                with mock.patch.object(ours, "_start", wraps=ours._start) as pulled:
+                    results = ours(given[step]), {name: bag(*batch[name]) for name, bag in theirs.items()}
+                self.assertEqual(pulled.called, step == 0 or step % 3 == 1)
+                if step % 3 > 0:
+                    ours.prefetch(given[step + 1])
+                torch.testing.assert_close(*results)
+                optimizer.zero_grad()
+                sum(each.sin().sum() for result in results for each in result.values()).backward()
+                optimizer.step()
+                lockstep.torch.step(ours)
+            torch.testing.assert_close(lockstep.torch.for_serving(ours)(given[0]), ours(given[0]))
+        self.assertRaisesRegex(KeyError, "lack 'items'", ours, {"tags": None})
+
+    def test_with_staleness_a_prefetch_is_for_the_next_step(self) -> None:
+        ours = lockstep.torch.EmbeddingBagCollection({"a": self.layer(lanes=1, staleness=1).table})
+        features, read = {"a": torch.tensor([3])}, []
+        for _ in range(4):
+            read.append(ours(features)["a"].sum())
+            ours.prefetch(features)
+            read[-1].backward()
+            lockstep.torch.step(ours)
+        self.assertEqual([each.item() / WIDTH for each in read], [0, 0, -1, -2])
+
+    def test_the_rate_can_change(self) -> None:
+        for lanes in (0, 1):
+            layer = self.layer(f"with {lanes}", lanes=lanes)
+            for layer.table.rate in (1, 0.25, 0):
+                self.learn(layer, 7)
+            self.assertEqual(layer.table.pull([7]).tolist(), [[-1.25] * WIDTH])
+        with self.assertRaisesRegex(ValueError, "rate is -1"):
+            layer.table.rate = -1
+
+    def test_a_state_dict_brings_back_just_its_rows(self) -> None:
+        layer, ids = self.layer(init_scale=1, lanes=1), torch.tensor([-1, 3, 9])
+        self.learn(layer, 3, -1)
+        state, before = layer.state_dict(), layer(ids)
+        self.assertEqual(layer.table.ids().tolist(), [3, 2**64 - 1])
+        self.learn(layer, 3, 9)
+        layer.load_state_dict({})
+        self.assertEqual(layer.table.size(), 3)
+        layer.load_state_dict(state)
+        self.assertEqual(layer.table.size(), 2)
+        self.assertTrue(layer(ids).equal(before))
+        self.assertRaisesRegex(ValueError, "one id twice", layer.table.assign, [1, 1], torch.ones(2, WIDTH))
+
+    def test_a_deep_copy_has_rows_of_its_own(self) -> None:
+        layer, ids = self.layer(init_scale=1), torch.tensor([1, 2, 3])
+        self.learn(layer, 1)
+        twin, before = copy.deepcopy(layer), layer(ids).detach()
+        self.learn(layer, 2)
+        self.learn(twin, 3)
+        torch.testing.assert_close(twin(ids), before - torch.tensor([[0], [0], [1]]))
+        torch.testing.assert_close(layer(ids), before - torch.tensor([[0], [1], [0]]))
+        del twin
+        gc.collect()
+        self.assertEqual(self.client.names(), ["rows"])
+
+    def test_compiled_in_bfloat16_with_unsigned_ids(self) -> None:
+        bag = lockstep.torch.EmbeddingBag(self.layer().table, mode="sum")
+        model = nn.Sequential(bag, nn.Linear(WIDTH, 1)).to(torch.bfloat16)
+        nn.init.ones_(model[1].weight)
+        compiled = torch.compile(model, backend="aot_eager")
+        for dtype, id in [(torch.uint64, 2**64 - 2), (torch.uint32, 2**32 - 2), (torch.uint8, 254)]:
+            result = compiled(torch.tensor([[id, id]], dtype=dtype))
+            self.assertEqual(result.dtype, torch.bfloat16)
+            result.sum().backward()
+            lockstep.torch.step(model)
+            self.assertEqual(bag.table.pull([id]).tolist(), [[-2] * WIDTH])
+
+    def test_a_model_for_serving_needs_no_server(self) -> None:
+        layer = self.layer(init_scale=1)
+        self.learn(layer, 5, -3, 0, 2**63 - 1)
+        model = nn.Sequential(lockstep.torch.EmbeddingBag(layer.table, padding_idx=0), nn.Linear(WIDTH, 2))
+        ids = torch.tensor([[5, 0], [-3, 2**63 - 1]])
+        expected, served = model(ids), lockstep.torch.for_serving(model)
+        self.client.close()
+        torch.testing.assert_close(torch.export.export(served, (ids,)).module()(ids), expected)
+        self.assertFalse(served[0](torch.tensor([[4, 6]])).any())
 
 
 if __name__ == "__main__":

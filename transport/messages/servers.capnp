@@ -33,6 +33,7 @@ struct TensorSpec {
   minCount @16 :UInt64;
   expireAfter @17 :UInt64;
   maxRows @18 :UInt64;
+  startsAs @19 :Text;  # For a copy: the name that its rows' initial values follow from.
 }
 
 struct TensorEntry {
@@ -123,6 +124,8 @@ struct Access $message {
     pull @0;
     push @1;
     measure @2;  # It asks for the step and the count of rows.
+    list @3;     # It asks for the ids of the rows.
+    assign @4;   # Its rows replace all of a table's.
   }
 
   kind @0 :Kind;
@@ -135,6 +138,7 @@ struct Access $message {
   number @7 :UInt64;   # Among the client's calls. It is the same in every generation.
   request @8 :UInt64;  # It is new in each generation.
   slice @9 :ParameterSlice;  # A pull's ids that the server owns, or a push's gradient for all that it holds.
+  rate @10 :Float64;  # A push's learning rate. That of a step is its first lane's.
 }
 
 struct Response $message {

@@ -125,7 +125,9 @@ WeightLayout layout_of(const TensorSpec& spec) {
     layout.parameters.push_back(
         {.name = spec.name, .shape = {spec.width}, .init_scale = spec.init_scale, .size = spec.width});
   } else {
-    layout.tables.push_back({.name = spec.name, .width = spec.width, .init_scale = spec.init_scale});
+    layout.tables.push_back({.name = spec.starts_as.empty() ? spec.name : spec.starts_as,
+                             .width = spec.width,
+                             .init_scale = spec.init_scale});
   }
   return layout;
 }
@@ -152,10 +154,20 @@ std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<K
   check_spec(spec);
   check_start(spec, start);
   auto shard = std::make_shared<Shard>(shard_setup(spec, kernels, start));
-  shard->seed(slots);
-  for (const TableRows& rows : start.tables) add_first_rows(*shard, rows);
-  shard->keep_only(slots);
+  start_afresh(*shard, slots, start);
   return shard;
+}
+
+void start_afresh(Shard& shard, const tables::SlotSet& slots, const ParameterSlice& start) {
+  shard.keep_only({});
+  shard.seed(slots);
+  for (const TableRows& rows : start.tables) add_first_rows(shard, rows);
+  shard.keep_only(slots);
+}
+
+TensorSpec at_rate(TensorSpec spec, double rate) {
+  spec.rate = rate;
+  return spec;
 }
 
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,

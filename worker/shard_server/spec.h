@@ -27,6 +27,8 @@ std::string title_of(const TensorSpec& spec);
 // No number of pushes within this of zero can make a weight or its optimizer's state infinite.
 float largest_gradient(const TensorSpec& spec);
 
+TensorSpec at_rate(TensorSpec spec, double rate);
+
 // Null if there is none.
 const TensorEntry* find_tensor(const std::vector<TensorEntry>& tensors, const std::string& name);
 
@@ -44,6 +46,8 @@ Shard::Setup shard_setup(const TensorSpec& spec, std::shared_ptr<Kernels> kernel
 // These slots of a new tensor. It throws if `start` does not fit.
 std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<Kernels>& kernels,
                                  const tables::SlotSet& slots, const ParameterSlice& start);
+// Forgets all rows and their state, and takes those of `start`.
+void start_afresh(Shard& shard, const tables::SlotSet& slots, const ParameterSlice& start);
 
 // Some ranges, each of which lies within one of the pieces. Nothing is copied.
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,

@@ -20,9 +20,11 @@ static void from_json(const Json& json, ShardFile& file) {
 
 namespace lockstep::servers {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorSpec, name, dense, width, optimizer, rate, momentum, beta1, beta2,
-                                   epsilon, weight_decay, l1, l2, lanes, staleness, init_scale, seed,
-                                   min_count, expire_after, max_rows)
+// Only a copy has `starts_as`.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TensorSpec, name, dense, width, optimizer, rate, momentum,
+                                                beta1, beta2, epsilon, weight_decay, l1, l2, lanes, staleness,
+                                                init_scale, seed, min_count, expire_after, max_rows,
+                                                starts_as)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorEntry, id, spec, made_by)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Roster, generation, instances, tensors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SaveManifest::Tensor, spec, step, files)

@@ -78,6 +78,7 @@ void TensorServer::resume_at(std::uint64_t step) {
   if (has_lanes(spec_)) commit(step);
   step_ = gathered_ = reach_ = step;
   sums_.clear();
+  rates_.clear();
   reducer_.reset();
 }
 
@@ -91,7 +92,7 @@ void TensorServer::hold(std::uint64_t step, ParameterSlice sum) {
 void TensorServer::commit(std::uint64_t step) {
   if (step > reach_) throw failure("the directory committed a step that was not summed");
   while (step_ < step) {
-    apply({}, std::move(sums_.extract(step_).mapped()));
+    apply({}, std::move(sums_.extract(step_).mapped()), rates_.extract(step_).mapped());
     for (auto request = waiting_.begin(); request != waiting_.end();) {
       if (request->needs > step_) {
         ++request;
@@ -112,13 +113,19 @@ void TensorServer::in_turn(std::function<void(const std::shared_ptr<Shard>&)> ta
 void TensorServer::check(const Access& access) const {
   const ParameterSlice& slice = access.slice;
   if (access.kind == Access::Kind::kMeasure) return;
+  const bool is_push = access.kind == Access::Kind::kPush;
+  expect_sound(!spec_.dense || is_push || access.kind == Access::Kind::kPull,
+               "a table's request for a tensor");
+  if (access.kind == Access::Kind::kList) return;
   expect_sound(!access.at_step || has_lanes(spec_), "a step for a tensor that has no lanes");
   expect_sound(slice.tables.size() == (spec_.dense ? 0 : 1), "a request of the wrong shape");
   if (access.kind == Access::Kind::kPull) {
     expect_sound(spec_.dense || slice.tables[0].ids.size() <= kMostFloats / spec_.width, "too many ids");
     return;
   }
-  expect_sound(!has_lanes(spec_) || (access.at_step && access.lane < spec_.lanes), "a push for no lane");
+  expect_sound(!is_push || !has_lanes(spec_) || (access.at_step && access.lane < spec_.lanes),
+               "a push for no lane");
+  if (is_push && access.rate != spec_.rate) check_spec(at_rate(spec_, access.rate));
   expect_sound(has_shape(slice, held_ranges_, 1, table_widths(state_->shard()->setup().layout)),
                "a gradient of the wrong size");
   for (const TableRows& rows : slice.tables) {
@@ -152,6 +159,8 @@ void TensorServer::access(PeerId client, Access access) {
 
 void TensorServer::carry_out(Request request) {
   if (request.access.kind == Access::Kind::kMeasure) return measure(request.caller);
+  if (request.access.kind == Access::Kind::kList) return list(request.caller);
+  if (request.access.kind == Access::Kind::kAssign) return assign(std::move(request));
   if (request.access.kind == Access::Kind::kPull) return pull(request);
   if (has_lanes(spec_)) return push_lane(std::move(request));
   push_now(std::move(request));
@@ -187,10 +196,12 @@ void TensorServer::push_now(Request request) {
     gradient.dense = dense_in(gradient.dense, tables::dense_ranges(unseen, dense_size_of(spec_)));
     for (TableRows& rows : gradient.tables) rows = rows_in(*context_.engine.kernels(), rows, unseen);
   }
-  apply(request.caller, std::move(gradient));
+  apply(request.caller, std::move(gradient), request.access.rate);
 }
 
 void TensorServer::push_lane(Request request) {
+  if (request.access.lane == 0 && request.access.step >= step_)
+    rates_.try_emplace(request.access.step, request.access.rate);
   request.access.slice.dense = dense_in(request.access.slice.dense, strips_);
   message::Push push{.step = request.access.step,
                      .first_lane = request.access.lane,
@@ -208,11 +219,25 @@ void TensorServer::measure(Caller caller) {
   });
 }
 
-void TensorServer::apply(Caller caller, ParameterSlice gradient) {
-  const bool brief = is_brief(gradient) && spec_.expire_after == 0;
-  work(caller, brief, [gradient = std::move(gradient), step = step_++](Shard& shard, Response& /*response*/) {
-    shard.apply({&gradient, 1}, {step, step});
+void TensorServer::list(Caller caller) {
+  work(caller, false, [owned = owned_](Shard& shard, Response& response) {
+    response.values.tables.push_back({Array<std::uint64_t>::copy_of(shard.ids_in(0, owned))});
   });
+}
+
+void TensorServer::assign(Request request) {
+  work(request.caller, false,
+       [held = held_, rows = std::move(request.access.slice)](Shard& shard, Response& /*response*/) {
+         start_afresh(shard, held, rows);
+       });
+}
+
+void TensorServer::apply(Caller caller, ParameterSlice gradient, double rate) {
+  const bool brief = is_brief(gradient) && spec_.expire_after == 0;
+  work(caller, brief,
+       [gradient = std::move(gradient), rate, step = step_++](Shard& shard, Response& /*response*/) {
+         shard.apply({&gradient, 1}, {.step = step, .update = step, .rate = rate});
+       });
 }
 
 bool TensorServer::is_brief(const ParameterSlice& slice) const {

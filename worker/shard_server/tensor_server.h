@@ -70,7 +70,9 @@ class TensorServer : public Actor<TensorServer> {
   void push_now(Request request);
   void push_lane(Request request);
   void measure(Caller caller);
-  void apply(Caller caller, ParameterSlice gradient);
+  void list(Caller caller);
+  void assign(Request request);
+  void apply(Caller caller, ParameterSlice gradient, double rate);
   void hold(std::uint64_t step, ParameterSlice sum);
   // Runs `task` on the shard, and responds with what it leaves in its argument.
   void work(Caller caller, bool brief, std::function<void(Shard&, Response&)> task);
@@ -87,6 +89,7 @@ class TensorServer : public Actor<TensorServer> {
   std::uint64_t gathered_;  // Steps before this have every lane.
   std::uint64_t reach_;     // Steps before this have their sum.
   std::map<std::uint64_t, ParameterSlice> sums_;
+  std::map<std::uint64_t, double> rates_;  // By step.
 
   tables::SlotSet owned_;
   tables::SlotSet held_;

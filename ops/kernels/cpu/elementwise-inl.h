@@ -45,6 +45,8 @@ inline void map(const kernel::Map& args, Range rows) {
       return apply([](Vector x) { return hyperbolic_tangent(x); });
     case kernel::Function::kGelu:
       return apply([](Vector x) { return gelu(x).value; });
+    case kernel::Function::kExactGelu:
+      return apply([](Vector x) { return exact_gelu(x).value; });
     case kernel::Function::kExp:
       return apply([](Vector x) { return exponential(x); });
     case kernel::Function::kLog:
@@ -67,6 +69,9 @@ inline void map_backward(const kernel::MapBackward& args, Range rows) {
       return apply([](Vector y, Vector dy) { return dy * tangent_slope(y); });
     case kernel::Function::kGelu:
       return zip_rows(args.x, args.dy, args.dx, rows, [](Vector x, Vector dy) { return dy * gelu(x).slope; });
+    case kernel::Function::kExactGelu:
+      return zip_rows(args.x, args.dy, args.dx, rows,
+                      [](Vector x, Vector dy) { return dy * exact_gelu(x).slope; });
     default:
       return map({kernel::Function::kIdentity, args.dy, args.dx}, rows);
   }
@@ -121,10 +126,11 @@ inline void activate(const kernel::Linear& args, Range rows, Range columns) {
     const float* y = args.y.row(r) + columns.begin;
     if (args.activation == kernel::Function::kRelu) {
       store_dropped(noise, args.y, r, columns, [&](auto at) { return relu(at.load(y)).vector; });
-    } else if (args.activation == kernel::Function::kGelu) {
+    } else if (is_gelu(args.activation)) {
+      const bool is_exact = args.activation == kernel::Function::kExactGelu;
       float* slopes = args.slopes.data == nullptr ? nullptr : args.slopes.row(r) + columns.begin;
       store_dropped(noise, args.y, r, columns, [&](auto at) {
-        const Sloped result = gelu(at.load(y));
+        const Sloped result = either_gelu(is_exact, at.load(y));
         if (slopes != nullptr) at.store(result.slope.vector, slopes);
         return result.value.vector;
       });

@@ -60,7 +60,7 @@ void linear(const kernel::Linear& args) {
                   .bias = weights.bias,
                   .relu = args.activation == Function::kRelu,
                   .sparse = weights.shape.rectified_input};
-  if (args.activation == Function::kGelu || args.noise.threshold > 0)
+  if (is_gelu(args.activation) || args.noise.threshold > 0)
     product.finish = [&args](Range rows, Range columns) { layer_loops().activate(args, rows, columns); };
   multiply(product);
 }

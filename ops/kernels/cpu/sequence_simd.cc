@@ -49,13 +49,14 @@ void embed_tokens_backward(const kernel::EmbedTokensBackward& args, std::size_t 
 // A row's mean and deviation. The backward pass works them out again, which is quicker than loading them.
 class Standardiser {
  public:
-  HWY_INLINE Standardiser(const float* row, std::size_t width) : row_(row), width_(width) {
-    mean_ = mean_of([&](auto at) { return at.load(row); });
+  HWY_INLINE Standardiser(const float* row, std::size_t width, kernel::NormRule rule)
+      : row_(row), width_(width) {
+    mean_ = rule.centres ? mean_of([&](auto at) { return at.load(row); }) : zeros();
     const Vector variance = mean_of([&](auto at) {
       const Vector centred = hn::Sub(at.load(row), mean_);
       return hn::Mul(centred, centred);
     });
-    scale_ = hn::Div(splat(1), hn::Sqrt(hn::Add(variance, splat(kernel::kNormEpsilon))));
+    scale_ = hn::Div(splat(1), hn::Sqrt(hn::Add(variance, splat(rule.epsilon))));
   }
 
   template <class At>
@@ -78,9 +79,10 @@ class Standardiser {
 void layer_norm(const kernel::LayerNorm& shared_args, Range rows) {
   const kernel::LayerNorm args = shared_args;  // A copy that stores cannot alias.
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
-    const Standardiser standard(args.x.row(r), args.x.width);
-    store_dropped(args.noise, args.y, r,
-                  [&](auto at) { return fused(standard(at), at.load(args.weight), at.load(args.bias)); });
+    const Standardiser standard(args.x.row(r), args.x.width, args.rule);
+    store_dropped(args.noise, args.y, r, [&](auto at) {
+      return fused(standard(at), at.load(args.weight), args.bias == nullptr ? zeros() : at.load(args.bias));
+    });
   }
 }
 
@@ -90,11 +92,11 @@ void layer_norm_backward(const kernel::LayerNormBackward& shared_args, Range row
   clear_row(band, 2 * dim);
   for (std::size_t r = rows.begin; r < rows.end; ++r) {
     drop_in_place(args.noise, args.dy, r);
-    const Standardiser standard(args.x.row(r), dim);
+    const Standardiser standard(args.x.row(r), dim, args.rule);
     const float* dy = args.dy.row(r);
     const float* ahead = args.x.row(std::min(r + 2, args.x.rows - 1));
     const auto scaled = [&](auto at) { return hn::Mul(at.load(dy), at.load(args.weight)); };
-    const Vector mean = standard.mean_of(scaled);
+    const Vector mean = args.rule.centres ? standard.mean_of(scaled) : zeros();
     const Vector along = standard.mean_of([&](auto at) {
       hwy::Prefetch(ahead + at.column);
       const Vector gradient = at.load(dy);

@@ -29,10 +29,11 @@ struct ActivateCell {
     if (bias != nullptr) values = plus(values, load(bias + spot.column, spot.count));
     if (activation == kernel::Function::kRelu)
       for_octet([&](unsigned i) { values[i] = kernel::relu(values[i]); });
-    if (activation == kernel::Function::kGelu) {
+    if (is_gelu(activation)) {
       Octet derivatives;
       for_octet([&](unsigned i) {
-        const kernel::Sloped gelu = kernel::gelu(values[i]);
+        const kernel::Sloped gelu =
+            kernel::either_gelu(activation == kernel::Function::kExactGelu, values[i]);
         derivatives[i] = gelu.slope;
         values[i] = gelu.value;
       });
@@ -66,7 +67,7 @@ struct ActivateBackwardCell {
     } else {
       drop(noise, spot, dy.width, values);
     }
-    if (activation == kernel::Function::kGelu) for_octet([&](unsigned i) { values[i] *= other[i]; });
+    if (is_gelu(activation)) for_octet([&](unsigned i) { values[i] *= other[i]; });
     if (changes_dy()) store(dy, spot, values);
     if (rounded.data != nullptr) store_factors(rounded, spot, values);
     for_octet([&](unsigned i) { sums[0][i] += values[i]; });
@@ -93,7 +94,9 @@ struct MapCell {
     if (args.function == Function::kSigmoid) for_octet([&](unsigned i) { x[i] = kernel::sigmoid(x[i]); });
     if (args.function == Function::kTanh)
       for_octet([&](unsigned i) { x[i] = kernel::hyperbolic_tangent(x[i]); });
-    if (args.function == Function::kGelu) for_octet([&](unsigned i) { x[i] = kernel::gelu(x[i]).value; });
+    if (is_gelu(args.function))
+      for_octet(
+          [&](unsigned i) { x[i] = kernel::either_gelu(args.function == Function::kExactGelu, x[i]).value; });
     if (args.function == Function::kExp) for_octet([&](unsigned i) { x[i] = kernel::exponential(x[i]); });
     if (args.function == Function::kLog) for_octet([&](unsigned i) { x[i] = kernel::logarithm(x[i]); });
     if (args.function == Function::kSqrt) for_octet([&](unsigned i) { x[i] = sqrtf(x[i]); });
@@ -108,9 +111,11 @@ struct MapBackwardCell {
   LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
     using kernel::Function;
     Octet dy = load(args.dy, spot);
-    if (args.function == Function::kGelu) {
+    if (is_gelu(args.function)) {
       const Octet x = load(args.x, spot);
-      for_octet([&](unsigned i) { dy[i] *= kernel::gelu(x[i]).slope; });
+      for_octet([&](unsigned i) {
+        dy[i] *= kernel::either_gelu(args.function == Function::kExactGelu, x[i]).slope;
+      });
     } else if (args.function != Function::kIdentity) {
       const Octet y = load(args.y, spot);
       if (args.function == Function::kRelu) for_octet([&](unsigned i) { dy[i] = y[i] > 0 ? dy[i] : 0.0F; });

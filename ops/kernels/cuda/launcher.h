@@ -33,8 +33,8 @@ struct Launcher {
   void sums(size_t rows, size_t width, size_t length, const Series& series) const {
     launch(Sums<Series>{rows, width, length, series});
   }
-  // Runs the cell of a BandCell over the matrix, and leaves each lane's column sums in `totals`, unless those
-  // are null.
+  // Runs the cell of a BandCell over the matrix, and leaves each lane's column sums in `totals`, up to the
+  // first that is null.
   template <class Cell>
   void lane_sums(const ConstMatrix& matrix, size_t lane_rows, const Cell& cell,
                  const std::array<kernel::LaneGradients, Cell::kSums>& totals) const {
@@ -45,7 +45,7 @@ struct Launcher {
     const auto memory = device.allocate<float>(wanted ? bands.rows * bands.width : 0);
     if (wanted) bands.data = memory.data();
     octets(bands.columns(0, matrix.width), BandCell<Cell>{lane_rows, matrix.width, bands, cell});
-    for (size_t sum = 0; wanted && sum < Cell::kSums; ++sum) {
+    for (size_t sum = 0; sum < Cell::kSums && totals[sum].first != nullptr; ++sum) {
       sums(lanes, matrix.width, lane_bands,
            LaneSumSeries{bands.columns(sum * matrix.width, matrix.width), lane_bands, totals[sum]});
     }

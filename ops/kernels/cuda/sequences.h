@@ -131,6 +131,7 @@ struct NormTeams {
 
   ConstMatrix x;
   size_t tile = 0;
+  kernel::NormRule rule;
 
   template <class Block, class Body>
   LOCKSTEP_DEVICE void phase(const Block& block, const Body& body) const {
@@ -162,22 +163,26 @@ struct NormTeams {
     return values.sum(member.team) / static_cast<float>(x.width);
   }
 
+  LOCKSTEP_DEVICE float centre(const Member& member, const TeamValues& values) const {
+    return rule.centres ? mean(member, values) : 0;
+  }
+
   template <class Block>
   LOCKSTEP_DEVICE void measure(const Block& block, Shared& shared) const {
     phase(block, [&](const Member& member) {
       post(member, shared.totals, [&](size_t i) { return x(member.row, i); });
     });
     phase(block, [&](const Member& member) {
-      const float centre = mean(member, shared.totals);
+      const float middle = centre(member, shared.totals);
       post(member, shared.squares, [&](size_t i) {
-        const float centred = x(member.row, i) - centre;
+        const float centred = x(member.row, i) - middle;
         return centred * centred;
       });
     });
   }
 
   LOCKSTEP_DEVICE RowScale scale(const Member& member, const Shared& shared) const {
-    return {mean(member, shared.totals), 1 / sqrtf(mean(member, shared.squares) + kernel::kNormEpsilon)};
+    return {centre(member, shared.totals), 1 / sqrtf(mean(member, shared.squares) + rule.epsilon)};
   }
 };
 
@@ -190,13 +195,13 @@ struct Normalise {
 
   template <class Block>
   LOCKSTEP_DEVICE void run(const Block& block, Shared& shared, size_t tile) const {
-    const NormTeams teams{args.x, tile};
+    const NormTeams teams{args.x, tile, args.rule};
     teams.measure(block, shared);
     teams.phase(block, [&](const NormTeams::Member& member) {
       const RowScale scale = teams.scale(member, shared);
       teams.across(member, [&](const Spot& spot, Octet values) {
         const Octet weight = load(args.weight + spot.column, spot.count);
-        const Octet bias = load(args.bias + spot.column, spot.count);
+        const Octet bias = args.bias == nullptr ? Octet{} : load(args.bias + spot.column, spot.count);
         for_octet([&](unsigned i) { values[i] = kernel::fused(scale(values[i]), weight[i], bias[i]); });
         drop(args.noise, spot, args.x.width, values);
         if (!store_sum(args.residual, spot, values)) store(stored(args.y, args.narrow.y), spot, values);
@@ -220,7 +225,7 @@ struct NormaliseBackward {
 
   template <class Block>
   LOCKSTEP_DEVICE void run(const Block& block, Shared& shared, size_t tile) const {
-    const NormTeams teams{args.x, tile};
+    const NormTeams teams{args.x, tile, args.rule};
     teams.measure(block, shared.moments);
     teams.phase(block, [&](const NormTeams::Member& member) {
       if (member.number == 0) scales[member.row] = teams.scale(member, shared.moments);
@@ -240,7 +245,7 @@ struct NormaliseBackward {
     });
     teams.phase(block, [&](const NormTeams::Member& member) {
       const RowScale scale = scales[member.row];
-      const float total = teams.mean(member, shared.totals);
+      const float total = teams.centre(member, shared.totals);
       const float along = teams.mean(member, shared.along);
       teams.across(member, [&](const Spot& spot, Octet values) {
         const Octet dy = load(args.dy, spot);

@@ -19,11 +19,15 @@ float rounded(float value, Precision precision) {
   return std::bit_cast<float>((bits + (1U << (lost - 1)) - 1 + (bits >> lost & 1U)) >> lost << lost);
 }
 
+kernel::Sloped gelu_of(Function function, float x) {
+  return kernel::either_gelu(function == Function::kExactGelu, x);
+}
+
 float apply(Function function, float x) {
   if (function == Function::kRelu) return kernel::relu(x);
   if (function == Function::kSigmoid) return kernel::sigmoid(x);
   if (function == Function::kTanh) return kernel::hyperbolic_tangent(x);
-  if (function == Function::kGelu) return kernel::gelu(x).value;
+  if (is_gelu(function)) return gelu_of(function, x).value;
   if (function == Function::kExp) return kernel::exponential(x);
   if (function == Function::kLog) return kernel::logarithm(x);
   if (function == Function::kSqrt) return std::sqrt(x);
@@ -76,7 +80,8 @@ void run(const kernel::Linear& args) {
     return weights.bias == nullptr ? product : product + weights.bias[out];
   });
   if (args.slopes.data != nullptr)
-    fill(args.slopes, [&](size_t row, size_t out) { return kernel::gelu(args.y(row, out)).slope; });
+    fill(args.slopes,
+         [&](size_t row, size_t out) { return gelu_of(args.activation, args.y(row, out)).slope; });
   run(kernel::Map{args.activation, args.y, args.y});
   run(kernel::Dropout{args.y, args.y, args.noise});
 }
@@ -92,8 +97,7 @@ void run(const kernel::LinearBackward& args) {
   } else {
     run(kernel::Dropout{dy, dy, args.noise});
   }
-  if (args.activation == Function::kGelu)
-    run(kernel::Combine{kernel::Operator::kMultiply, dy, args.slopes, dy});
+  if (is_gelu(args.activation)) run(kernel::Combine{kernel::Operator::kMultiply, dy, args.slopes, dy});
   if (args.dx.data != nullptr) {
     fill(args.dx, [&](size_t row, size_t in) {
       return product_element(
@@ -121,8 +125,8 @@ void run(const kernel::Map& args) {
 
 void run(const kernel::MapBackward& args) {
   fill(args.dx, [&](size_t row, size_t column) {
-    if (args.function == Function::kGelu)
-      return args.dy(row, column) * kernel::gelu(args.x(row, column)).slope;
+    if (is_gelu(args.function))
+      return args.dy(row, column) * gelu_of(args.function, args.x(row, column)).slope;
     return apply_backward(args.function, args.y(row, column), args.dy(row, column));
   });
 }

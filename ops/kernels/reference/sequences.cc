@@ -15,10 +15,10 @@ size_t id_at(const kernel::Tokens& tokens, size_t row) {
 
 // One row, less its mean and over its deviation.
 struct Standardised {
-  Standardised(ConstMatrix x, size_t row) : values(x.row(row), x.row(row) + x.width) {
-    const float centre = mean([&](size_t i) { return values[i]; });
+  Standardised(ConstMatrix x, size_t row, kernel::NormRule rule) : values(x.row(row), x.row(row) + x.width) {
+    const float centre = rule.centres ? mean([&](size_t i) { return values[i]; }) : 0;
     for (float& value : values) value -= centre;
-    scale = 1 / std::sqrt(mean([&](size_t i) { return values[i] * values[i]; }) + kernel::kNormEpsilon);
+    scale = 1 / std::sqrt(mean([&](size_t i) { return values[i] * values[i]; }) + rule.epsilon);
     for (float& value : values) value *= scale;
   }
 
@@ -102,9 +102,10 @@ void run(const kernel::EmbedTokensBackward& args) {
 
 void run(const kernel::LayerNorm& args) {
   for (size_t row = 0; row < args.x.rows; ++row) {
-    const Standardised x(args.x, row);
-    fill(args.y.row_range(row, row + 1),
-         [&](size_t, size_t e) { return kernel::fused(x.values[e], args.weight[e], args.bias[e]); });
+    const Standardised x(args.x, row, args.rule);
+    fill(args.y.row_range(row, row + 1), [&](size_t, size_t e) {
+      return kernel::fused(x.values[e], args.weight[e], args.bias == nullptr ? 0 : args.bias[e]);
+    });
   }
   run(kernel::Dropout{args.y, args.y, args.noise});
 }
@@ -114,10 +115,10 @@ void run(const kernel::LayerNormBackward& args) {
   run(kernel::Dropout{args.dy, args.dy, args.noise});
   std::vector<Standardised> x;
   for (size_t row = 0; row < args.x.rows; ++row) {
-    const Standardised& own = x.emplace_back(args.x, row);
+    const Standardised& own = x.emplace_back(args.x, row, args.rule);
     if (args.dx.data == nullptr) continue;
     const auto scaled = [&](size_t e) { return args.dy(row, e) * args.weight[e]; };
-    const float mean = own.mean(scaled);
+    const float mean = args.rule.centres ? own.mean(scaled) : 0;
     const float along = own.mean([&](size_t e) { return scaled(e) * own.values[e]; });
     fill(args.dx.row_range(row, row + 1),
          [&](size_t, size_t e) { return (scaled(e) - mean - along * own.values[e]) * own.scale; });
@@ -127,6 +128,7 @@ void run(const kernel::LayerNormBackward& args) {
     fill(lane_matrix(args.dweight, lane, 1, dim), [&](size_t, size_t e) {
       return column_sum(begin, end, [&](size_t row) { return args.dy(row, e) * x[row].values[e]; });
     });
+    if (args.dbias.first == nullptr) continue;
     fill(lane_matrix(args.dbias, lane, 1, dim), [&](size_t, size_t e) {
       return column_sum(begin, end, [&](size_t row) { return args.dy(row, e); });
     });

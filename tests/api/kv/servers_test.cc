@@ -45,7 +45,8 @@ class RawClient : public ::testing::Test {
             .generation = view_.generation,
             .tensor = find_tensor(view_.tensors, name)->id,
             .client = kClient,
-            .number = number};
+            .number = number,
+            .rate = find_tensor(view_.tensors, name)->spec.rate};
   }
   std::string ask(Access access, ParameterSlice slice) {
     access.slice = std::move(slice);

@@ -91,7 +91,7 @@ TEST_F(Vectors, ReadAlikeInEverySpelling) {
 TEST_F(Vectors, OfUnequalLengthOrWithAWordAreRefusedAtTheirLine) {
   const DataSpec spec{.vectors = {"v"}};
   EXPECT_THAT(refusal("label,v\n1,1|2|3\n0,1|2|3\n1,1|2\n", spec),
-              AllOf(HasSubstr("train.csv:4"), HasSubstr("has 2 elements, but the first in training has 3")));
+              AllOf(HasSubstr("train.csv:4"), HasSubstr("has 2 elements, but those in that column have 3")));
   EXPECT_THAT(refusal("label,v\n1,1|2\n0,1|nan\n", spec),
               AllOf(HasSubstr("train.csv:3"), HasSubstr("element 2")));
   EXPECT_THAT(refusal("label,v\n1,[1. 2. ... 3.]\n", spec),

@@ -78,7 +78,7 @@ TEST(Graph, MistakesInShapesAndSizes) {
   expect_mistake({linear("a", 1 << 20), {"b", "vectors", {}, {{"dim", 1025}}}}, 2,
                  "the limit is 1,073,741,824");
   expect_mistake({linear("a", 1 << 20), linear("b", 1 << 20)}, 2, "more than 4,294,967,296 dense weights");
-  expect_mistake(Layers(kMaxLayers + 1), 1001, "at most 1,000 layers");
+  expect_mistake(Layers(kMaxLayers + 1), 10'001, "at most 10,000 layers");
 }
 
 TEST(Graph, MistakesInAxesAndIndices) {

@@ -39,7 +39,19 @@ void Client::pull(const TensorSpec& spec, const Ids& ids, std::optional<std::uin
 void Client::push(const TensorSpec& spec, const Ids& ids, const std::vector<float>& gradient, Access turn,
                   Task then) {
   turn.kind = Access::Kind::kPush;
+  // It differs by step and by lane, so a server that took another push's would drift.
+  turn.rate = spec.rate / static_cast<double>(1 + (turn.step + turn.lane) % 3);
   access(spec, turn, ids, gradient, {[then = std::move(then)](const Call& /*call*/) { then(); }});
+}
+
+void Client::assign(const TensorSpec& spec, const Ids& ids, Task then) {
+  access(spec, {.kind = Access::Kind::kAssign}, ids, std::vector<float>(ids.size() * spec.width, 1),
+         {[then = std::move(then)](const Call& /*call*/) { then(); }});
+}
+
+void Client::list(const TensorSpec& spec, std::function<void(const Ids&)> then) {
+  access(spec, {.kind = Access::Kind::kList}, {}, {},
+         {[then = std::move(then)](const Call& call) { then(listed_ids(call)); }});
 }
 
 void Client::access(const TensorSpec& spec, const Access& access, const Ids& ids,

@@ -36,6 +36,8 @@ class Client : private RpcClient::Listener {
             std::function<void(std::vector<float>)> then, Task if_over = {});
   void push(const TensorSpec& spec, const Ids& ids, const std::vector<float>& gradient, Access turn,
             Task then);
+  void assign(const TensorSpec& spec, const Ids& ids, Task then);
+  void list(const TensorSpec& spec, std::function<void(const Ids&)> then);
   void say_goodbye() { rpc_->say_goodbye(); }
 
   // Runs `then` after as long as some work of the user's takes.

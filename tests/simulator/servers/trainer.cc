@@ -13,12 +13,13 @@ std::string Trainer::shared_counter_of(std::uint64_t number) {
 
 void Trainer::on_view() {
   if (!routing().view.loss.empty() || std::exchange(begun_, true)) return;
-  tasks_left_ = scenario_.trained.size() + 2;
+  tasks_left_ = scenario_.trained.size() + 3;
   for (const TensorSpec& spec : scenario_.trained) take_up(spec);
   count({shared_counter_of(settings_.number), counter_spec(kSharedCounter, false),
          counter_ids(settings_.number)},
         scenario_.steps, [this] { finish_a_task(); });
   use_own_counter();
+  use_own_table();
 }
 
 void Trainer::take_up(const TensorSpec& spec) {
@@ -66,14 +67,31 @@ void Trainer::count(const Counter& counter, std::uint64_t rounds, const Task& th
   }
 }
 
+void Trainer::drop_and_finish(const TensorSpec& spec) {
+  ask({.kind = Change::Kind::kDrop, .spec = spec}, [this, spec] {
+    if (routing().find(spec.name) != nullptr) audit_.violate(spec.name + " is there after it was dropped");
+    finish_a_task();
+  });
+}
+
+void Trainer::replace_rows(const TensorSpec& spec, std::uint64_t rounds) {
+  if (rounds == 0) return drop_and_finish(spec);
+  const Ids ids{rounds, rounds + 1, 1000 + rounds};
+  const auto check = [=, this](const Ids& listed) {
+    if (listed != ids) audit_.violate(spec.name + " has other rows than were assigned");
+    replace_rows(spec, rounds - 1);
+  };
+  assign(spec, ids, [=, this] { after_work([=, this] { list(spec, check); }); });
+}
+
+void Trainer::use_own_table() {
+  const TensorSpec spec = counter_spec(fmt::format("assigned-{}", settings_.number), false);
+  ask({.kind = Change::Kind::kCreate, .spec = spec}, [=, this] { replace_rows(spec, scenario_.steps / 3); });
+}
+
 void Trainer::use_own_counter() {
   const TensorSpec spec = counter_spec(fmt::format("own-{}", settings_.number), true);
-  const auto drop = [this, spec] {
-    ask({.kind = Change::Kind::kDrop, .spec = spec}, [this, spec] {
-      if (routing().find(spec.name) != nullptr) audit_.violate(spec.name + " is there after it was dropped");
-      finish_a_task();
-    });
-  };
+  const auto drop = [this, spec] { drop_and_finish(spec); };
   ask({.kind = Change::Kind::kCreate, .spec = spec},
       [=, this] { count({spec.name, spec}, scenario_.steps / 3, drop); });
 }

@@ -36,6 +36,9 @@ class Trainer final : public Client {
   void train(const TensorSpec& spec, std::uint64_t step);
   void count(const Counter& counter, std::uint64_t rounds, const Task& then);
   void use_own_counter();
+  void use_own_table();
+  void replace_rows(const TensorSpec& spec, std::uint64_t rounds);
+  void drop_and_finish(const TensorSpec& spec);
   void finish_a_task();
 
   Settings settings_;

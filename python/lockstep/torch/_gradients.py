@@ -6,16 +6,21 @@ its `grad` is overridden in Python. Autograd and DistributedDataParallel, which 
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
+import math
+import re
+import uuid
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ._kv import Table, Ticket
+from .._kv import Table, Ticket
 
 
 class Rows(NamedTuple):
@@ -23,7 +28,9 @@ class Rows(NamedTuple):
     values: torch.Tensor
 
 
-def _joined(parts: Iterable[Rows], width: int) -> Rows:
+def joined(parts: Sequence[Rows], width: int) -> Rows:
+    if len(parts) == 1 and parts[0].values.dtype == torch.float32:
+        return parts[0]
     none = Rows(torch.empty(0, dtype=torch.int64), torch.empty(0, width, dtype=torch.float32))
     ids, values = zip(none, *parts, strict=True)
     return Rows(torch.cat(ids), torch.cat([each.float().cpu() for each in values]))
@@ -58,6 +65,10 @@ class Gradient:
 
         self._is_scaled = False  # A GradScaler has still to unscale it, or to skip the step.
         self._missed_a_step = False  # Of an optimizer that does not have its parameter.
+
+        self.pushes = 0
+        self.is_in_step = False  # Its rows have been read for a push that is still to come.
+        self.after_step: dict[object, Callable[[], None]] = {}
         _gradients.add(self)
 
     @property
@@ -71,6 +82,7 @@ class Gradient:
     def expect(self, device: torch.device) -> None:
         """For a forward pass that will have a backward pass."""
         wrapper = DistributedDataParallel._get_active_ddp_module()
+        self.is_in_step = True
         self._device, self._replicas = device, wrapper.process_group if wrapper else None
         if wrapper and 0 < self.table.lanes < self._replicas.size():
             raise ValueError(
@@ -87,6 +99,11 @@ class Gradient:
         self._is_scaled = len(_scalers) > 0
         self._missed_a_step = False
 
+    def put(self, rows: Rows) -> None:
+        """As if a backward pass had computed them."""
+        self._accumulated = [rows]
+        self._is_scaled = len(_scalers) > 0
+
     def is_present(self) -> bool:
         return bool(self._accumulated) or self._shown is not None
 
@@ -99,7 +116,7 @@ class Gradient:
         """Under DistributedDataParallel it is the replicas' mean, so that all clip and skip alike."""
         if self._accumulated:
             self._drop_if_zeroed()
-            parts = [_joined(self._accumulated, self.table.width)]
+            parts = [joined(self._accumulated, self.table.width)]
             rank = 0
             if self._replicas is not None:
                 own, rank = parts[0], self._replicas.rank()
@@ -109,7 +126,7 @@ class Gradient:
             parts = [Rows(part.ids, part.values / len(parts)) for part in parts]
             if self._shown is not None:
                 parts, shares = [self._shown, *parts], [self._shares, *shares]
-            rows = _joined(parts, self.table.width)
+            rows = joined(parts, self.table.width)
             self._shown, self._shares = Rows(rows.ids, _summed(rows).to(self._device)), torch.cat(shares)
             self._accumulated = []
         return None if self._shown is None else self._shown.values
@@ -129,7 +146,7 @@ class Gradient:
         self.discard()
         self._missed_a_step = False
 
-    def _take(self) -> list[Rows]:
+    def take(self) -> list[Rows]:
         self._drop_if_zeroed()
         parts = self._accumulated
         if self._shown is not None:
@@ -140,7 +157,7 @@ class Gradient:
         return parts
 
     def _keep(self, parts: list[Rows]) -> None:
-        self._accepted = _joined(parts, self.table.width) if parts else None
+        self._accepted = joined(parts, self.table.width) if parts else None
         (self._client._unpushed.add if parts else self._client._unpushed.discard)(self._key)
 
     def meet_step(self, optimizer: torch.optim.Optimizer, *, has_it: bool) -> None:
@@ -153,7 +170,7 @@ class Gradient:
                 f"the last step's gradient of {self.table.name!r} was never pushed; "
                 "call lockstep.torch.step(model) after each step of the optimizer"
             )
-        parts = self._take()
+        parts = self.take()
         # A GradScaler leaves it to a fused optimizer to unscale, and to skip.
         if (scale := getattr(optimizer, "grad_scale", None)) is not None:
             parts = [Rows(part.ids, part.values / scale.item()) for part in parts]
@@ -175,9 +192,11 @@ class Gradient:
 
     def accept(self) -> bool:
         """Takes what no optimizer has taken. Returns whether all that is to be pushed is finite."""
-        if parts := self._take():
+        if parts := self.take():
             self._keep(parts if self._accepted is None else [self._accepted, *parts])
-        return self._accepted is None or bool(self._accepted.values.isfinite().all())
+        # A finite sum is quicker to show.
+        values = None if self._accepted is None else self._accepted.values
+        return values is None or math.isfinite(values.sum()) or bool(values.isfinite().all())
 
     def forget(self) -> None:
         self._keep([])
@@ -186,13 +205,50 @@ class Gradient:
         # An empty push still counts as a step, so it is made only for other lanes that wait for it.
         if self._accepted is None and (is_frozen or self.table.lanes <= 1):
             return None
-        ids, values = self._accepted or _joined([], self.table.width)
+        ids, values = self._accepted or joined([], self.table.width)
         # Servers ignore a push for a step that is over, as it may be after another client's load().
         step = max(self.next_step or 0, self.table.step()) if self.table.lanes > 0 else None
-        ticket = self.table.start_push(ids, values * scale, step=step, lane=self.lane)
-        self.next_step = None if step is None else step + 1
-        self.forget()
+        scaled = values if scale == 1 else values * scale
+        ticket = self.table.start_push(ids.numpy(), scaled.numpy(), step=step, lane=self.lane)
+        self.note_push(step)
         return ticket
+
+    def start_whole_step(self, rate_factor: float) -> list[Ticket[None]]:
+        """For a gradient that is already the sum of all lanes, of which the others get an empty push."""
+        if self._accepted is None:
+            return []
+        table = copy.copy(self.table)
+        table.rate *= rate_factor
+        ids, values = self._accepted
+        if table.lanes == 0:
+            return [table.start_push(ids, values)]
+        step = table.step()
+        tickets = [table.start_push(ids, values, step=step, lane=0)]
+        return tickets + [table.start_push([], [], step=step, lane=lane) for lane in range(1, table.lanes)]
+
+    def note_whole_step(self) -> None:
+        if self._accepted is not None:
+            self.note_push(self.next_step)
+
+    def note_push(self, step: int | None) -> None:
+        self.next_step = None if step is None else step + 1
+        self.pushes += 1
+        self.forget()
+
+    def end_step(self) -> None:
+        self.is_in_step = False
+        while self.after_step:
+            self.after_step.popitem()[1]()
+
+
+def is_copy(name: str) -> bool:
+    """Whether deepcopy() made the table of this name."""
+    return re.fullmatch(r"copy-[0-9a-f]{32}", name) is not None
+
+
+def _drop_copy(table: Table) -> None:
+    with contextlib.suppress(ValueError, RuntimeError, TimeoutError):  # The client may be closed by now.
+        table._client.drop(table.name)
 
 
 class Weight(torch.nn.Parameter):
@@ -210,8 +266,18 @@ class Weight(torch.nn.Parameter):
             weight.gradient = Gradient(table, lane)
             weight.register_hook(weight.gradient.offer)
             weight.register_post_accumulate_grad_hook(weight.gradient.accumulate)
+        weight.gradient.table = table
         if lane is not None:  # A layer that only reads need not name one.
             weight.gradient.lane = lane
+        return weight
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Weight:
+        """The copy has a table of its own, for as long as it lives."""
+        table = self.gradient.table.copy(f"copy-{uuid.uuid4().hex}")
+        weight = memo[id(self)] = Weight.of(table, self.gradient.lane)
+        weight.data = self.data.clone()
+        weight.requires_grad_(self.requires_grad)
+        weakref.finalize(weight, _drop_copy, table)
         return weight
 
     @property
