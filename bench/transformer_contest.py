@@ -5,39 +5,20 @@ Each contender's step time in a round is its mean after warm-up. A ratio is the 
 
 import argparse
 import contextlib
-import json
-import statistics
-import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from contenders import Contender, comparison, take_rounds, waiting_peer
 from runs import GPU_STEPS, JOBS, PROGRAM, ROOT, Settings, build, expect_one, finish, report, run_command
 
 PEERS = [("torch", "eager"), ("torch", "compiled"), ("jax", "threefry2x32"), ("jax", "rbg")]
 DETERMINISTIC_PEERS = [("torch", "deterministic-eager"), ("torch", "deterministic-compiled")]
 PEER_SECONDS = 3
 CPU_BATCH_DIVISOR = 8
-
-
-@dataclass
-class Contender:
-    name: str
-    take_turn: Callable[[], dict[str, Any]]
-    turns: list[dict[str, Any]] = field(default_factory=list)
-
-    def times(self) -> list[float]:
-        return [turn["step_ms"] for turn in self.turns]
-
-    def step_ms(self) -> float:
-        return statistics.median(self.times())
-
-    def peak_bytes(self) -> int:
-        return max(int(turn["peak_bytes"]) for turn in self.turns)
 
 
 @dataclass
@@ -76,36 +57,22 @@ class Contest:
         )
         return Contender(name, lambda: finish(command)[0])
 
-    @contextlib.contextmanager
-    def peer(self, library: str, mode: str) -> Iterator[Contender]:
+    def peer(self, library: str, mode: str) -> contextlib.AbstractContextManager[Contender]:
         command = [sys.executable, str(ROOT / f"bench/peers/transformer_{library}.py"), self.workload]
         command += [f"--mode={mode}", f"--precision={self.precision}", f"--device={self.device}"]
         command += [f"--batch={self.batch}", *(f"--{key}={self.model[key]}" for key in ("blocks", "dropout"))]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-
-            def take_turn(seconds: float = 0.01 if self.tiny else PEER_SECONDS) -> dict[str, Any]:
-                assert process.stdin and process.stdout
-                print(seconds, file=process.stdin, flush=True)
-                return dict(json.loads(process.stdout.readline() or sys.exit(f"{library} {mode} failed")))
-
-            take_turn(0.001)  # It compiles now, and not during another's turn.
-            yield Contender(f"{library}-{mode}", take_turn)
+        return waiting_peer(f"{library}-{mode}", command, 0.01 if self.tiny else PEER_SECONDS)
 
     def report(self, **fields: object) -> None:
         report(self.workload, device=self.device, precision=self.precision, batch=self.batch, **fields)
 
     def race(self, contenders: list[Contender]) -> None:
-        for each in contenders * self.rounds:
-            each.turns.append(each.take_turn())
-            print(f"{each.name}: {each.times()[-1]:.1f} ms", file=sys.stderr)
+        take_rounds(contenders, self.rounds)
         for each in contenders:
             self.report(contender=each.name, step_ms=round(each.step_ms(), 2), peak_bytes=each.peak_bytes())
 
     def compare(self, fast: Contender, slow: Contender) -> None:
-        ratios = sorted(round(b / a, 3) for a, b in zip(fast.times(), slow.times(), strict=True))
-        self.report(
-            contender=fast.name, against=slow.name, speedup=round(statistics.median(ratios), 3), rounds=ratios
-        )
+        self.report(**comparison(fast, slow))
 
     def against_peers(self, modes: list[tuple[str, str]], baseline: Path | None) -> None:
         ours = self.lockstep("lockstep", {})

@@ -2,7 +2,7 @@
 
 A Python process may hold another libstdc++, OpenSSL, OpenMP or Arrow, loaded before ours or after. The loader
 would mix theirs with ours by a file's name, by a symbol's version or by a unique symbol, so the copies share
-none of the three.
+none of the three. auditwheel would see only to the first, and only in the wheels that it is run on.
 
 Usage: private_copies.py PREFIX PACKAGE_DIR EXTENSION PROGRAM LIBRARY PARQUET_MODULE
 """
@@ -82,6 +82,13 @@ class Elf:
         for at in hashes:
             self.content[at + 3] |= 0x80
 
+    def rename_runtime_versions(self) -> None:
+        """Their usual names would say that the system must have so new a libstdc++, and set the wheel's tag."""
+        for symbols in self._of_kind(SHT_DYNSYM):
+            strings = self.sections[symbols.link]
+            place = slice(strings.offset, strings.offset + strings.size)
+            self.content[place] = re.sub(rb"\0(GLIBCXX|CXXABI)_", rb"\0\1-", self.content[place])
+
     def set_search_path(self, path: str) -> None:
         for dynamic in self._of_kind(SHT_DYNAMIC):
             entries = self.content[dynamic.offset : dynamic.offset + dynamic.size]
@@ -104,9 +111,14 @@ def renamed(content: bytes, names: dict[str, str]) -> bytes:
     return re.sub(rb"lib[\w+.-]+(?=\0)", rename, content)
 
 
+def is_for_rdma(path: Path) -> bool:
+    """Its drivers are found through the prefix's own path, which the package does not have."""
+    return re.search("ibverbs|_ib[._]|rdmacm", f"{path.parent.name}/{path.name}") is not None
+
+
 def main(prefix: Path, package: Path, extension: Path, program: Path, library: Path, parquet: Path) -> None:
     install = package / "_install"
-    opened = [path for pattern in OPENED for path in prefix.glob(pattern)]
+    opened = [path for pattern in OPENED for path in prefix.glob(pattern) if not is_for_rdma(path)]
     modules = [path for path in opened if ".so" in path.suffixes]
     borrowed = {*opened, *loaded_by([program, library, parquet, *modules], prefix)}
     names = {path.name: path.name.replace(".so", ".ls") for path in borrowed if path.name != UNWINDER}
@@ -118,6 +130,7 @@ def main(prefix: Path, package: Path, extension: Path, program: Path, library: P
             elf = Elf(content)
             elf.weaken_unique_symbols()
             elf.mark_versions(set(names), its_own=source.name in names)
+            elf.rename_runtime_versions()
             if is_ours:
                 elf.set_search_path(f"$ORIGIN/{os.path.relpath(install / 'lib', target.parent)}")
             content = renamed(bytes(elf.content), names)

@@ -107,6 +107,17 @@ def scratch() -> Iterator[Path]:
             raise
 
 
+def debian_tree(name: str, packages: str) -> Path:
+    """A plain Debian 12 with these packages. It takes minutes to make, and so is kept."""
+    tree, partial = BUILD / name, BUILD / f"{name}.partial"
+    if not tree.exists():
+        shutil.rmtree(partial, ignore_errors=True)
+        command = ["debootstrap", "--variant=minbase", f"--include={packages}", "bookworm", partial]
+        run("unshare", "--mount", *command, timeout=3600)
+        partial.rename(tree)
+    return tree
+
+
 def write_job(folder: Path, epochs: int) -> Path:
     """The example, at 25 steps an epoch."""
     shutil.copy(SOURCE / "examples/clicks.csv", folder)

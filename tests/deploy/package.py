@@ -10,11 +10,11 @@ import subprocess
 from pathlib import Path
 
 from harness import (
-    BUILD,
     SEGMENT_PROGRAM,
     SEGMENT_SUMS,
     SOURCE,
     attempt,
+    debian_tree,
     logged_step,
     model_of,
     need,
@@ -29,6 +29,7 @@ from harness import (
 HOUR_S = 3600
 CGROUPS = Path("/sys/fs/cgroup")
 EPOCHS = 80
+DEBIAN = "debian-12", "g++,pkgconf,systemd"
 
 need("debootstrap", "debootstrap")
 need("systemd-container", "systemd-nspawn")
@@ -41,26 +42,6 @@ def build_from_clone(folder: Path) -> Path:
     package = Path(shutil.copy(run(folder / "clone/dev", "deb", timeout=HOUR_S).strip(), folder))
     shutil.rmtree(folder / "clone")
     return package
-
-
-def plain_debian() -> Path:
-    """It takes minutes to make, and so is kept."""
-    tree, partial = BUILD / "debian-12", BUILD / "debian-12.partial"
-    if not tree.exists():
-        shutil.rmtree(partial, ignore_errors=True)
-        packages = "--include=g++,pkgconf,systemd"
-        run(
-            "unshare",
-            "--mount",
-            "debootstrap",
-            "--variant=minbase",
-            packages,
-            "bookworm",
-            partial,
-            timeout=HOUR_S,
-        )
-        partial.rename(tree)
-    return tree
 
 
 class Machine:
@@ -141,7 +122,7 @@ def check_units(machine: Machine, root: Path, expected: bytes) -> None:
 
 def check_machine(folder: Path, package: Path, expected: bytes) -> None:
     root = folder / "root"
-    run("cp", "--archive", plain_debian(), root)
+    run("cp", "--archive", debian_tree(*DEBIAN), root)
     for file in (package, folder / "job.toml", folder / "clicks.csv"):
         shutil.copy(file, root / "home")
     (root / "home/sums.cc").write_text(SEGMENT_PROGRAM)
@@ -181,7 +162,7 @@ def check_image(folder: Path, package: Path, expected: bytes) -> None:
     ]
     os.environ["BUILDAH_ISOLATION"] = "chroot"
     base = run(*buildah, "from", "scratch").strip()
-    run(*buildah, "add", base, plain_debian(), "/")
+    run(*buildah, "add", base, debian_tree(*DEBIAN), "/")
     run(*buildah, "commit", "--rm", base, "localhost/plain")
     context = folder / "context"
     context.mkdir()

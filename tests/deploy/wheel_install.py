@@ -1,25 +1,49 @@
-"""The build's package, packed as a wheel and installed by pip, works beside each test environment's."""
+"""The wheel of `./dev wheel` installs in a new environment on a plain Debian 12, which has no compiler, and
+runs the examples of the PyTorch guides there."""
 
-import os
-import runpy
+import shutil
 import sys
+import time
+from pathlib import Path
 
-from harness import BUILD, SOURCE, run, scratch, skip
+from harness import SOURCE, debian_tree, need, need_namespaces, run, scratch
 
-pythons = [SOURCE / name / "bin/python" for name in (".deps-test", ".deps-torch")]
-if not all(python.exists() for python in pythons):
-    skip("There are no test environments; ./dev test makes them.")
+sys.path.append(str(SOURCE / "tests/docs"))
+from pages import all_pages
+
+HOUR_S = 3600
+GUIDES = ["pytorch-trainer", "pytorch-export", "pytorch-tables"]
+
+need("debootstrap", "debootstrap")
+need("python3-venv", "/usr/bin/python3")
+need_namespaces()
+
+wheel = Path(run(SOURCE / "dev", "wheel", timeout=HOUR_S).strip())
+assert "-cp311-abi3-manylinux_" in wheel.name, wheel
+root = debian_tree("debian-12-python", "python3-venv")
+assert not list(root.glob("usr/bin/*cc")), "it has a compiler"
 
 with scratch() as folder:
-    wheel = runpy.run_path(str(SOURCE / "python/backend.py"))["pack"](BUILD, folder)
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", folder / "site", wheel)
-    package = folder / "site/lockstep"
-    binaries = [package / "_native.so", package / "_install/bin/lockstep", *package.rglob("*-parquet.so")]
-    loaded = run("ldd", *binaries)
-    assert len(binaries) == 3 and not any(word in loaded for word in ("not found", ".deps", str(BUILD))), (
-        loaded
-    )
+    download = ["download", "--quiet", "--dest", folder / "wheels", "--python-version=3.11", "--only-binary=:all:"]
+    run("/usr/bin/python3", "-m", "venv", folder / "downloader")
+    run(folder / "downloader/bin/pip", *download, wheel, "torch", timeout=HOUR_S)
+    shutil.copytree(SOURCE / "examples", folder / "examples")
 
-    os.environ["PYTHONPATH"] = str(folder / "site")
-    for python in pythons:
-        run(python, SOURCE / "tests/python/imports_test.py", cwd=folder)
+    def inside(command):
+        mounts = f"mount --rbind /dev {root}/dev && mount -t proc proc {root}/proc && mount --bind {folder} {root}/mnt"
+        enter = f'{mounts} && exec chroot {root} env -i HOME=/mnt PATH=/mnt/venv/bin:/usr/bin sh -c "cd /mnt && $0"'
+        return run("unshare", "--mount", "sh", "-c", enter, command, timeout=HOUR_S)
+
+    inside("/usr/bin/python3 -m venv venv")
+    began = time.monotonic()
+    inside("pip install --no-index --find-links wheels lockstep")
+    print(f"{wheel.name}, of {wheel.stat().st_size >> 20} MiB, installs in {time.monotonic() - began:.0f} s")
+    print(inside("lockstep doctor"))
+    inside("pip install --no-index --find-links wheels torch")
+    for page in (page for page in all_pages() if Path(page.name).stem in GUIDES):
+        for block in page.blocks():
+            if block.mark == "save":
+                (folder / block.argument).write_text(block.code)
+            elif block.mark is None and block.language in ("python", "sh"):
+                (folder / "block").write_text(block.code)
+                print(page.name, inside("python block" if block.language == "python" else "sh -e block"))

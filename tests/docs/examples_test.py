@@ -119,7 +119,7 @@ class Session:
         )
         # Nothing of the caller's, such as the address of a real cluster, may reach the examples.
         environment = {
-            "PATH": os.pathsep.join([str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"], str(PYTHON_WITH["torch"].parent)]),
             "HOME": str(self.folder),
             "PYTHONPATH": str(BUILD / "python"),
             "CUDA_VISIBLE_DEVICES": "",

@@ -10,9 +10,12 @@ endif
 # By the environment that runs them. `./dev test` makes each from its file in deps/.
 python_tests = {
   'test': ['clients', 'frames', 'imports', 'recommenders', 'sockets'],
-  'torch': ['torch', 'imports'],
+  'torch': ['torch', 'imports', 'trainer', 'export'],
+  # These two come with `./dev bench imported`, and are too large for every run.
+  'peers': ['others_models'],
+  'torchrec': ['others_models'],
 }
-if_present = 'test -x "$0" && exec "$0" "$@"; echo "There is no $0; ./dev test makes it."; exit 77'
+if_present = 'test -x "$0" && exec "$0" "$@"; echo "There is no $0."; exit 77'
 foreach environment, names : python_tests
   foreach name : names
     test('python-' + name, find_program('sh'), suite: 'deps-' + environment, depends: python_package, timeout: 600,
