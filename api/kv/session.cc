@@ -190,7 +190,9 @@ bool Session::is_done(const Call& call) {
 
 void Session::wait(Call& call) {
   Lock held = lock();
-  for (const Moment end = loop_.now() + kLinger; !call.done && loop_.now() < end; held.lock()) {
+  constexpr std::size_t kShortFloats = 2048;  // Sleeping would add much to the time of so short a call.
+  const Duration polling = call.floats() <= kShortFloats ? Duration(kLinger) : Duration();
+  for (const Moment end = loop_.now() + polling; !call.done && loop_.now() < end; held.lock()) {
     held.unlock();
     std::this_thread::yield();
   }

@@ -157,11 +157,12 @@ void UcxLink::transmit(Transfer& transfer) {
     ucp_request_free(request);
   };
   ++sending_;
+  const std::size_t size = transfer.label.part_size;
   void* request = ucp_am_send_nbx(endpoint_, kPieceHandler, &transfer.label, sizeof transfer.label,
                                   transfer.piece.data(), transfer.piece.size(), &param);
   if (!UCS_PTR_IS_PTR(request)) finish_send(transfer, UCS_PTR_STATUS(request));
   if (request != nullptr) worker_.wake();
-  worker_.stay_awake();
+  worker_.note_traffic(size);
 }
 
 std::optional<Bytes> UcxLink::receive() {
@@ -192,6 +193,7 @@ std::string UcxLink::transports() const {
 void UcxLink::take(const Label& label, void* data, std::size_t size, bool must_fetch) {
   // Others on a network can reach the worker, so being delivered here does not make a piece the peer's.
   if (!crypto::equal(as_text(label.key), as_text(own_key_))) return;
+  worker_.note_traffic(label.part_size);
   if (label.part == 0) {
     heard_ = true;
     return;

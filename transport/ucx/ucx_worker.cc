@@ -9,6 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned kRoundsInTurn = 8;
+constexpr Duration kLongMemory = 20ms;
 
 // Shared memory gives no signal when a full queue drains, so a blocked sender must poll: eagerly at first,
 // and seldom once the peer looks frozen.
@@ -35,9 +36,12 @@ void UcxWorker::wake() {
   if (!posted_) loop_.post(turn_clearing(posted_));
 }
 
-void UcxWorker::stay_awake() {
+void UcxWorker::note_traffic(std::size_t bytes) {
+  // What follows a long message takes long itself, so polling for it would only use up a core.
+  constexpr std::size_t kShortBytes = 8192;
   if (linger_ == Duration::zero()) return;
-  awake_until_ = loop_.now() + linger_;
+  if (bytes > kShortBytes) long_at_ = loop_.now();
+  awake_until_ = loop_.now() - long_at_ < kLongMemory ? Moment() : loop_.now() + linger_;
   wake();
 }
 
@@ -55,7 +59,6 @@ void UcxWorker::take_turn() {
   if (worked) {
     // What has arrived is handled before the system calls that resting takes.
     blocked_since_.reset();
-    stay_awake();
     return wake();
   }
   if (posted_) return;

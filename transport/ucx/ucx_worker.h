@@ -23,8 +23,8 @@ class UcxWorker {
 
   // Asks for a turn. Call it after starting anything that UCX has yet to finish.
   void wake();
-  // Takes turns for the time of `linger`, even if nothing happens.
-  void stay_awake();
+  // Unless messages have lately been long, it then takes turns for the time of `linger` even if nothing happens.
+  void note_traffic(std::size_t bytes);
   // Works, without the loop, until nothing more happens or `most_rounds` have passed. True if anything did.
   bool progress(unsigned most_rounds);
 
@@ -36,6 +36,7 @@ class UcxWorker {
   EventLoop& loop_;
   Task after_turn_;
   Duration linger_;
+  Moment long_at_;
   Moment awake_until_;
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
   std::unique_ptr<EventLoop::Watch> watch_;

@@ -12,7 +12,7 @@ namespace lockstep::servers {
 namespace {
 
 // Less work than this costs less than handing it to another thread and back.
-constexpr std::size_t kBriefFloats = 16384;
+constexpr std::size_t kBriefFloats = 65536;
 constexpr std::size_t kMostWaiting = 65536;
 // A push may be for this many steps beyond those that its staleness allows in flight; a later one waits.
 constexpr std::uint64_t kStepsOfSlack = 1;

@@ -19,6 +19,7 @@ Features: TypeAlias = Any
 # A KeyedTensor for the first, and a dict for the second.
 Pooled: TypeAlias = Any
 
+_GROUP_FLOATS = 1 << 17
 _MOST_PREFETCHED = 2  # The batch in hand, and the next.
 
 
@@ -73,10 +74,6 @@ class EmbeddingBagCollection(torch.nn.Module):
         # A ModuleDict would refuse a feature called "items".
         self.tables = torch.nn.Module()
         self.tables._modules.update({name: Embedding(table, lane=lane) for name, table in tables.items()})
-        by_width = collections.defaultdict(list)
-        for name, table in tables.items():
-            by_width[table.width].append(name)
-        self._groups = list(by_width.values())
         self._prefetched: collections.deque[list[Pull]] = collections.deque(maxlen=_MOST_PREFETCHED)
 
     def __getitem__(self, name: str) -> Embedding:
@@ -89,10 +86,20 @@ class EmbeddingBagCollection(torch.nn.Module):
     def _weights(self, names: Sequence[str]) -> list[Weight]:
         return [self[name].weight for name in names]
 
+    def _groups(self, bags: dict[str, Bags]) -> list[list[str]]:
+        """Features of one width are pooled together, as many as stay in the cache."""
+        groups: dict[tuple[int, int], list[str]] = collections.defaultdict(list)
+        floats: collections.Counter[int] = collections.Counter()
+        for name in self.names:
+            width = self[name].embedding_dim
+            groups[width, floats[width] // _GROUP_FLOATS].append(name)
+            floats[width] += width * len(bags[name].ids)
+        return list(groups.values())
+
     def _start(self, bags: dict[str, Bags], ahead: int = 0) -> list[Pull]:
         return [
             Pull(self._weights(names), [bags[name].ids for name in names], self.training, ahead)
-            for names in self._groups
+            for names in self._groups(bags)
         ]
 
     @torch.compiler.disable
@@ -108,10 +115,11 @@ class EmbeddingBagCollection(torch.nn.Module):
             gradients[-1].after_step[self] = lambda: self._prefetched.append(self._start(bags))
 
     def _pulls_for(self, bags: dict[str, Bags]) -> list[Pull]:
+        groups = self._groups(bags)
         for pulls in self._prefetched:
-            if all(
+            if [len(pull.weights) for pull in pulls] == list(map(len, groups)) and all(
                 pull.is_for([bags[name].ids for name in names], self.training)
-                for pull, names in zip(pulls, self._groups, strict=True)
+                for pull, names in zip(pulls, groups, strict=True)
             ):
                 self._prefetched.remove(pulls)
                 return pulls
@@ -122,23 +130,23 @@ class EmbeddingBagCollection(torch.nn.Module):
         if any(each.weights is not None for each in bags):
             ones = (torch.ones_like(each.ids) if each.weights is None else each.weights for each in bags)
             weights = torch.cat([each.float() for each in ones])
-        pooled = functional.embedding_bag(
-            torch.arange(len(pull.ids), device=pull.device),
-            pull.rows(),
-            torch.cat([each.offsets + start for each, start in zip(bags, pull.starts, strict=False)]),
-            mode=self.mode,
-            sparse=self.mode != "max",  # It spares the backward pass a sort.
-            per_sample_weights=weights,
-        )
-        parts: Sequence[torch.Tensor] = pooled.to(pull.weights[0].dtype).split(
-            [len(each.offsets) for each in bags]
-        )
+        places = torch.arange(len(pull.ids), device=pull.device)
+        offsets = torch.cat([each.offsets + start for each, start in zip(bags, pull.starts, strict=False)])
+        pooled = pull.rows()
+        if weights is not None or not torch.equal(offsets, places):  # Otherwise each bag is one row.
+            # A sparse gradient spares the backward pass a sort.
+            sparse = self.mode != "max"
+            pooled = functional.embedding_bag(
+                places, pooled, offsets, mode=self.mode, sparse=sparse, per_sample_weights=weights
+            )
+        sizes = [len(each.offsets) for each in bags]
+        parts: Sequence[torch.Tensor] = pooled.to(pull.weights[0].dtype).unsafe_split_with_sizes(sizes)
         return parts
 
     @torch.compiler.disable
     def forward(self, features: Features) -> Pooled:
         bags = bags_of(features, self.names)
         pooled: dict[str, torch.Tensor] = {}
-        for names, pull in zip(self._groups, self._pulls_for(bags), strict=True):
+        for names, pull in zip(self._groups(bags), self._pulls_for(bags), strict=True):
             pooled.update(zip(names, self._pooled(pull, [bags[name] for name in names]), strict=True))
         return in_form_of(features, {name: pooled[name] for name in self.names})

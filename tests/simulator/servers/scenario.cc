@@ -17,7 +17,7 @@ constexpr std::uint64_t kDenseFloats = 1100;
 TensorSpec pick_trained(Dice& dice, bool dense, std::uint32_t lanes) {
   TensorSpec spec{.name = dense ? "dense" : "rows", .dense = dense, .rate = 0.125, .lanes = lanes};
   // A server hands work to another thread only from some size on.
-  spec.width = dense ? dice.pick<std::uint64_t>({kDenseFloats, kDenseFloats, kDenseFloats, 16'500}) : 3;
+  spec.width = dense ? dice.pick<std::uint64_t>({kDenseFloats, kDenseFloats, kDenseFloats, 66'000}) : 3;
   spec.optimizer = dice.pick({"sgd", "adagrad", "adam"});
   spec.beta1 = 0.9;
   spec.beta2 = 0.99;
