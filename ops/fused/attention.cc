@@ -19,6 +19,20 @@ void over_sequences(const Launch& launch, kernel::AttentionShape shape, const Ru
   clear(launch.kernels, launch.y[0].row_range(launch.range.samples, launch.y[0].rows));
 }
 
+kernel::Noise noise_over(const kernel::AttentionShape& shape, kernel::Noise noise, const Launch& launch) {
+  noise.rows_per_place = static_cast<std::uint32_t>(shape.positions);
+  return noise_at(noise, launch.range);
+}
+
+// Lays the shares out as AttentionShape::element() does.
+Value dropped(Value shares, const kernel::Noise& noise) {
+  const size_t count = shares.dim();
+  Values parts{transpose(shares, {0, 2, 1})};
+  if (count % 8 != 0)
+    parts.push_back(broadcast(scalar(shares.graph(), 0), {shares.shape()[0], count, 8 - count % 8}));
+  return transpose(slice(dropout(concat(parts, 2), noise), 2, 0, count), {0, 2, 1});
+}
+
 // The scores and the weighted values, counted as one. Causal attention skips almost half of each.
 Multiplication multiplication_of(const kernel::AttentionShape& shape) {
   const size_t depth = shape.causal ? shape.positions + 1 : 2 * shape.positions;
@@ -29,7 +43,8 @@ class AttentionBackward final : public Op {
  public:
   enum In : std::uint8_t { kDy, kX, kY, kLogSums };
 
-  explicit AttentionBackward(const kernel::AttentionShape& shape) : shape_(shape) {}
+  AttentionBackward(const kernel::AttentionShape& shape, const kernel::Noise& noise)
+      : shape_(shape), noise_(noise) {}
 
   void run(const Launch& launch) const override {
     const Operands& narrow = launch.narrow;
@@ -41,7 +56,8 @@ class AttentionBackward final : public Op {
           rows(launch.x[kLogSums]),
           rows(launch.x[kDy]),
           rows(launch.y[0]),
-          {narrow.has_input(kX), narrow.has_input(kY), narrow.has_input(kDy), narrow.has_output(0)}});
+          {narrow.has_input(kX), narrow.has_input(kY), narrow.has_input(kDy), narrow.has_output(0)},
+          noise_over(shape, noise_, launch)});
     });
   }
 
@@ -55,13 +71,15 @@ class AttentionBackward final : public Op {
 
  private:
   kernel::AttentionShape shape_;
+  kernel::Noise noise_;
 };
 
 }  // namespace
 
-Value attention(Value x, size_t heads, bool causal) {
+Value attention(Value x, size_t heads, bool causal, const kernel::Noise& noise) {
   const auto op = std::make_shared<Attention>();
   op->shape = {x.vectors(), heads, x.dim() / (3 * heads), causal};
+  op->noise = noise;
   x = per_sample(x);
   return x.graph().add(op, {x},
                        {result_type({x}, vectors_of(x.vectors(), op->shape.width())),
@@ -84,7 +102,7 @@ Value Attention::decompose(const Values& inputs) const {
     scores = where(visible, scores, scalar(qkv.graph(), -INFINITY));
   }
   const Value weights = softmax(scores, 2);
-  return product({"hqk", "khe", "qhe"}, weights, part(2));
+  return product({"hqk", "khe", "qhe"}, noise.threshold > 0 ? dropped(weights, noise) : weights, part(2));
 }
 
 void Attention::run(const Launch& launch) const {
@@ -93,7 +111,8 @@ void Attention::run(const Launch& launch) const {
                                          rows(launch.x[0]),
                                          rows(launch.y[0]),
                                          rows(launch.y[1]),
-                                         {launch.narrow.has_input(0), launch.narrow.has_output(0)}});
+                                         {launch.narrow.has_input(0), launch.narrow.has_output(0)},
+                                         noise_over(each, noise, launch)});
   });
 }
 
@@ -104,7 +123,8 @@ Traits Attention::traits() const {
 std::vector<Multiplication> Attention::multiplications() const { return {multiplication_of(shape)}; }
 
 Values Attention::gradients(const Derivation& node) const {
-  return {emit(AttentionBackward(shape), {node.dy[0], node.x[0], node.y[0], node.y[1]}, node.x[0].type())};
+  return {
+      emit(AttentionBackward(shape, noise), {node.dy[0], node.x[0], node.y[0], node.y[1]}, node.x[0].type())};
 }
 
 }  // namespace lockstep::ir

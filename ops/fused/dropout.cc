@@ -12,13 +12,17 @@ kernel::Noise noise_at(kernel::Noise noise, const LaneRange& range) {
   return noise;
 }
 
-Value dropout(Value x, double rate, std::uint64_t stream) {
+kernel::Noise noise_of(double rate, std::uint64_t stream) {
   constexpr double kDraws = 65536;
   const double threshold = std::min(std::round(rate * kDraws), kDraws - 1);
+  return {.key = stream,
+          .threshold = static_cast<std::uint32_t>(threshold),
+          .keep_scale = static_cast<float>(kDraws / (kDraws - threshold))};
+}
+
+Value dropout(Value x, const kernel::Noise& noise) {
   Dropout dropout;
-  dropout.noise = {.key = stream,
-                   .threshold = static_cast<std::uint32_t>(threshold),
-                   .keep_scale = static_cast<float>(kDraws / (kDraws - threshold))};
+  dropout.noise = noise;
   x = per_sample(x);
   return emit(dropout, {x}, x.type());
 }

@@ -62,7 +62,8 @@ Value pool(kernel::Pooling pooling, Value x, size_t dim);
 
 // dropout.cc
 
-Value dropout(Value x, double rate, std::uint64_t stream);
+kernel::Noise noise_of(double rate, std::uint64_t stream);
+Value dropout(Value x, const kernel::Noise& noise);
 
 // layer_norm.cc. `bias` may be absent.
 
@@ -77,9 +78,8 @@ Value batch_norm(Value x, Value running_mean, Value running_variance);
 Value log_sum_over_candidates(Value query, Value table, LookupShape candidates, Value gradient);
 
 // attention.cc. A vector of x is the queries of all heads, then their keys, then their values. A ragged x has
-// one vector, and attends over its sequence.
-
-Value attention(Value x, size_t heads, bool causal);
+// one vector, and attends over its sequence. The noise drops shares.
+Value attention(Value x, size_t heads, bool causal, const kernel::Noise& noise = {});
 
 // loss.cc. Each sample's loss against its `positions` labels, times its weight.
 

@@ -111,6 +111,7 @@ struct TokensBackward final : DroppingOp {
 
 struct Attention final : Op {
   kernel::AttentionShape shape;
+  kernel::Noise noise;
 
   Values gradients(const Derivation& node) const override;
   void run(const Launch& launch) const override;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/numeric/philox.h"
 #include "ops/kernels/matrix.h"
 #include "ops/kernels/order.h"
 #include "ops/kernels/precision.h"
@@ -32,6 +33,14 @@ struct Noise {
   // The e / 8 of a row's first element.
   LOCKSTEP_HOST_DEVICE std::uint32_t first_block(std::size_t row, std::size_t width) const {
     return static_cast<std::uint32_t>(row % rows_per_place * (width / 8));
+  }
+  LOCKSTEP_HOST_DEVICE bool drops(std::uint32_t of_place, std::size_t e) const {
+    if (threshold == 0) return false;
+    const numeric::RandomWords words =
+        numeric::philox(key, static_cast<std::uint32_t>(e / 8), of_place, step);
+    const std::uint32_t low = e % 4 < 2 ? words.word[0] : words.word[1];
+    const std::uint32_t high = e % 4 < 2 ? words.word[2] : words.word[3];
+    return ((e % 8 < 4 ? low : high) >> (e % 2 * 16) & 0xFFFFU) < threshold;
   }
 };
 
@@ -220,8 +229,8 @@ struct TakeShape {
   // Which vector of x a pick of a row of ids names, or SIZE_MAX if its id is out of range.
   LOCKSTEP_HOST_DEVICE std::size_t source(const float* ids, std::size_t pick) const {
     const float id = ids[pick];
-    return id >= 0 && id < static_cast<float>(length) ? pick / picks * length + static_cast<std::size_t>(id)
-                                                      : SIZE_MAX;
+    const std::size_t first = groups == 1 ? 0 : pick / picks * length;
+    return id >= 0 && id < static_cast<float>(length) ? first + static_cast<std::size_t>(id) : SIZE_MAX;
   }
 };
 

@@ -78,17 +78,24 @@ struct AttentionShape {
 
   LOCKSTEP_HOST_DEVICE std::size_t width() const { return heads * head_dim; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(head_dim)); }
+
+  // Which element of its place a query's share of a key is, for dropout.
+  LOCKSTEP_HOST_DEVICE std::size_t element(std::size_t head, std::size_t key, std::size_t query) const {
+    return (head * positions + key) * ((positions + 7) / 8 * 8) + query;
+  }
 };
 
-// For each head of each place, y = softmax(q k^T / sqrt(head_dim)) v. Memory grows with the positions, not
-// with their square: a query takes kKeysAtOnce keys at a time, and rescales its sums as its largest score
-// grows. The keys that it takes but may not see have a share of zero.
+// For each head of each place, y = dropout(softmax(q k^T / sqrt(head_dim))) v. Memory grows with the
+// positions, not with their square: a query takes kKeysAtOnce keys at a time, and rescales its sums as its
+// largest score grows. The keys that it takes but may not see have a share of zero. A dropped share is
+// multiplied by zero.
 struct Attention {
   AttentionShape shape;
   ConstMatrix qkv;  // A row is the queries of all heads, then their keys, then their values.
   Matrix y;
   Matrix log_sums;  // [rows, heads]: the logarithm of each softmax's denominator.
   Narrow narrow;
+  Noise noise;  // Its rows_per_place is the positions.
 };
 
 struct AttentionBackward {
@@ -99,6 +106,7 @@ struct AttentionBackward {
   ConstMatrix dy;
   Matrix dqkv;
   Narrow narrow;
+  Noise noise;
 };
 
 }  // namespace lockstep::kernel

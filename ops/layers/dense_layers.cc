@@ -50,7 +50,7 @@ Value batch_norm(Declaration& layer) {
 
 Value dropout(Declaration& layer) {
   const Value x = layer.input();
-  return ir::dropout(x, layer.number("rate", {}, 1), layer.stream("dropout"));
+  return ir::dropout(x, ir::noise_of(layer.number("rate", {}, 1), layer.stream("dropout")));
 }
 
 Value matmul(Declaration& layer) {

@@ -74,7 +74,9 @@ Value attention(Declaration& layer) {
   const bool causal = layer.flag("causal", must_be_causal);
   if (must_be_causal && !causal)
     throw layer.mistake("with causal = false, a position would see the item that it is to predict");
-  return ir::attention(x, heads, causal);
+  const double rate = layer.number("dropout", 0, 1);
+  return ir::attention(x, heads, causal,
+                       rate > 0 ? ir::noise_of(rate, layer.stream("dropout")) : kernel::Noise{});
 }
 
 // From each position back to each place of its sequence. It is negative for later ones.

@@ -203,6 +203,7 @@ std::vector<Values> jobs_with_every_key(const std::string& file, const std::stri
                   {"data.split", R"("last")"},
                   {"model.kind", R"("hstu")"},
                   {"model.negatives", "77"}});
+  jobs.push_back({{"data.train", files}, {"model.kind", R"("torch")"}, {"model.program", '"' + file + '"'}});
   return jobs;
 }
 

@@ -23,7 +23,8 @@ class UcxWorker {
 
   // Asks for a turn. Call it after starting anything that UCX has yet to finish.
   void wake();
-  // Unless messages have lately been long, it then takes turns for the time of `linger` even if nothing happens.
+  // Unless messages have lately been long, it then takes turns for the time of `linger` even if nothing
+  // happens.
   void note_traffic(std::size_t bytes);
   // Works, without the loop, until nothing more happens or `most_rounds` have passed. True if anything did.
   bool progress(unsigned most_rounds);

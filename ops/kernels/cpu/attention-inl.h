@@ -10,6 +10,7 @@
 
 #include "base/bytes.h"
 #include "ops/kernels/cpu/block-inl.h"
+#include "ops/kernels/cpu/dropout-inl.h"
 #include "ops/kernels/sequence_kernels.h"
 
 // Attention for one head of one place, a tile of scores at a time. A tile has a row for each key and a column
@@ -136,6 +137,7 @@ class Head {
         queries_room_(kTile, dim()),
         turned_room_(dim(), kTile),
         scores_room_(kTile, kTile),
+        factors_room_(kTile, kTile),
         keys_(keys_room_.hold(part(qkv, 1))),
         values_(values_room_.hold(part(qkv, 2))) {}
 
@@ -190,6 +192,16 @@ class Head {
       }
     }
   }
+  // What dropout multiplies each share by. It is empty if nothing is dropped.
+  ConstMatrix factors(std::size_t first, const kernel::Noise& noise) const {
+    if (noise.threshold == 0) return {};
+    const Matrix tile = factors_room_.view(keys(first).rows, round_up(turned_queries_.width, kWidth));
+    for (std::size_t key = 0; key < tile.rows; ++key) {
+      store_dropped(noise, noise.place(first_row_), shape_.element(number_, first + key, first_query_) / 8,
+                    tile.row(key), tile.width, [](auto) { return splat(1); });
+    }
+    return tile;
+  }
 
  private:
   kernel::AttentionShape shape_;
@@ -201,11 +213,19 @@ class Head {
   Padded queries_room_;
   Padded turned_room_;
   Padded scores_room_;
+  Padded factors_room_;
   ConstMatrix keys_;
   ConstMatrix values_;
   std::size_t first_query_ = 0;
   ConstMatrix turned_queries_;
 };
+
+inline void drop(Matrix tile, ConstMatrix factors, Stairs stairs) {
+  for (Whole at{0}; at.column < factors.width; at.column += kWidth) {
+    for (std::size_t key = 0, end = stairs.keys_for(at.column, tile.rows); key < end; ++key)
+      at.store(hn::Mul(at.load(tile.row(key)), at.load(factors.row(key))), tile.row(key));
+  }
+}
 
 // The softmaxes of a tile of queries, over the keys so far.
 struct RunningSoftmax {
@@ -246,6 +266,7 @@ inline void attention(const kernel::Attention& args, std::size_t place, std::siz
       const Matrix shares = head.scores(key, stairs);
       head.hide(shares, key, stairs, -INFINITY);
       softmax.take(shares, args.shape.scale(), stairs, key == 0);
+      drop(shares, head.factors(key, args.noise), stairs);
       for (std::size_t q = 0; key > 0 && q < sums.rows; ++q) {
         const Vector fade = splat(softmax.fade[q]);
         across(sums.width, [&, row = sums.row(q)](auto at) { at.store(hn::Mul(at.load(row), fade), row); });
@@ -314,7 +335,10 @@ inline void attention_backward(const kernel::AttentionBackward& args, std::size_
       const Matrix shares = head.scores(key, stairs);
       const Matrix dscores = dscores_room.view(shares.rows, shares.width);
       stairs.multiply_into(dscores, head.values(key), turned_dy);
+      const ConstMatrix factors = head.factors(key, args.noise);
+      drop(dscores, factors, stairs);
       softmax.differentiate(shares, dscores, args.shape.scale(), stairs);
+      drop(shares, factors, stairs);
       head.hide(shares, key, stairs, 0);
       head.hide(dscores, key, stairs, 0);
       const bool is_first = first == (args.shape.causal ? key : 0);

@@ -41,6 +41,8 @@ inline void take(const kernel::Take& args, Range rows) {
       const std::size_t source = args.shape.source(args.ids.row(r), pick);
       if (source == SIZE_MAX) {
         clear_row(args.y.row(r) + pick * dim, dim);
+      } else if (dim == 1) {
+        args.y(r, pick) = args.x(r, source);
       } else {
         copy_row(args.x.row(r) + source * dim, args.y.row(r) + pick * dim, dim);
       }
@@ -57,8 +59,12 @@ inline void take_backward(const kernel::TakeBackward& args, Range rows) {
       const std::size_t source = args.shape.source(args.ids.row(r), pick);
       if (source == SIZE_MAX) continue;
       float* sum = args.dx.row(r / args.terms) + source * dim;
-      across(dim,
-             [&](auto at) { at.store(hn::Add(at.load(sum), at.load(args.dy.row(r) + pick * dim)), sum); });
+      const float* term = args.dy.row(r) + pick * dim;
+      if (dim == 1) {  // A part of a vector is slow to load and store.
+        *sum += *term;
+      } else {
+        across(dim, [&](auto at) { at.store(hn::Add(at.load(sum), at.load(term)), sum); });
+      }
     }
   }
 }

@@ -26,6 +26,12 @@ LOCKSTEP_DEVICE inline void unsign_zeros(TileSums& sums) {
   for (float& sum : sums.value) sum += 0.0F;
 }
 
+LOCKSTEP_DEVICE inline void drop(TileSums& tile, unsigned dropped, float keep_scale) {
+  LOCKSTEP_UNROLL
+  for (unsigned i = 0; i < TileSums::kCount; ++i)
+    tile.value[i] *= (dropped >> i & 1U) != 0 ? 0.0F : keep_scale;
+}
+
 // A block's share of a result: up to a tile of one head of one place. Positions are cut into `spans`, and a
 // head's columns into `strips`.
 struct HeadPart {
@@ -73,6 +79,19 @@ struct HeadPart {
     const unsigned key = keys * kTileSize + TileSums::column(thread, i);
     const auto positions = static_cast<unsigned>(shape.positions);
     return query < positions && key < (shape.causal ? query + 1 : positions);
+  }
+
+  // Bit i says whether dropout takes value i of a thread's scores.
+  LOCKSTEP_DEVICE unsigned dropped(const kernel::Noise& noise, unsigned queries, unsigned keys,
+                                   unsigned thread) const {
+    unsigned bits = 0;
+    LOCKSTEP_ROLLED
+    for (unsigned i = 0; i < TileSums::kCount; ++i) {
+      const size_t element = shape.element(head, keys * kTileSize + TileSums::column(thread, i),
+                                           queries * kTileSize + TileSums::row(thread, TileSums::half(i)));
+      bits |= static_cast<unsigned>(noise.drops(noise.place(first_row), element)) << i;
+    }
+    return bits;
   }
 
   const kernel::AttentionShape& shape;
@@ -195,6 +214,12 @@ struct Attend {
       });
       if constexpr (kPrecision == Precision::kFp32)
         block.each([&](unsigned thread) { add_in_order(part.rows(keys), thread, softmax[thread], shared); });
+      if (args.noise.threshold > 0) {
+        block.phase([&](unsigned thread) {
+          drop(scores[thread], part.dropped(args.noise, part.span, keys, thread), args.noise.keep_scale);
+          shared.shares.take(thread, scores[thread]);
+        });
+      }
       add_product<false, true>(block, sums, shared.shares, shared.values,
                                {rows, part.columns(part.strip), part.rows(keys)});
     }
@@ -257,6 +282,8 @@ struct AttendBackward {
   // Turns scores into shares, and the shares' gradient into the scores'.
   LOCKSTEP_DEVICE void differentiate(const HeadPart& part, unsigned queries, unsigned keys, unsigned thread,
                                      TileSums& scores, TileSums& gradients) const {
+    const unsigned dropped = args.noise.threshold > 0 ? part.dropped(args.noise, queries, keys, thread) : 0;
+    if (args.noise.threshold > 0) drop(gradients, dropped, args.noise.keep_scale);
     float log_sum[TileSums::kRows] = {};
     float dot[TileSums::kRows] = {};
     LOCKSTEP_UNROLL
@@ -272,6 +299,7 @@ struct AttendBackward {
       gradients.value[i] =
           sees ? scores.value[i] * (gradients.value[i] - dot[TileSums::half(i)]) * scale : 0.0F;
     }
+    if (args.noise.threshold > 0) drop(scores, dropped, args.noise.keep_scale);
   }
 
   // Leaves the gradient of these queries' scores on these keys in shared memory. With `dvalues`, the block

@@ -182,11 +182,7 @@ void run(const kernel::Dropout& args) {
   fill(args.y, [&](size_t row, size_t column) {
     if (noise.threshold == 0) return args.x(row, column);
     const size_t element = row % noise.rows_per_place * args.y.width + column;
-    const numeric::RandomWords words =
-        numeric::philox(noise.key, static_cast<std::uint32_t>(element / 8), noise.place(row), noise.step);
-    const std::uint32_t word = words.word[element % 8 / 2];
-    const std::uint32_t half = element % 2 == 0 ? word & 0xFFFFU : word >> 16U;
-    return half < noise.threshold ? 0.0F : args.x(row, column) * noise.keep_scale;
+    return noise.drops(noise.place(row), element) ? 0.0F : args.x(row, column) * noise.keep_scale;
   });
 }
 

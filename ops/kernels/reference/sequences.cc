@@ -53,6 +53,11 @@ struct Head {
     return sees(query, key) ? dot(part(qkv).row(query), part(qkv, 1).row(key)) * shape.scale() : -INFINITY;
   }
 
+  // What dropout multiplies a share by.
+  float factor(const kernel::Noise& noise, size_t query, size_t key) const {
+    return noise.drops(noise.place(first_row), shape.element(number, key, query)) ? 0 : noise.keep_scale;
+  }
+
   kernel::AttentionShape shape;
   ConstMatrix qkv;
   size_t first_row;
@@ -151,6 +156,7 @@ void run(const kernel::Attention& args) {
       for (size_t key = begin; key < end; ++key) shares[key] = kernel::decay(shares[key] - largest);
       const float fade = kernel::decay(before - largest);
       total = sum_in_order(begin, end, share, total * fade);
+      for (size_t key = begin; key < end; ++key) shares[key] *= head.factor(args.noise, query, key);
       for (size_t e = 0; e < sums.size(); ++e)
         sums[e] = chain(begin, end, share, [&](size_t key) { return values(key, e); }, sums[e] * fade);
     }
@@ -174,11 +180,12 @@ void run(const kernel::AttentionBackward& args) {
     for (size_t key = 0; key < head.keys_taken(query); ++key) {
       const bool sees = head.sees(query, key);
       const float share = sees ? kernel::decay(head.score(query, key) - log_sum) : 0;
-      const float dshare = head.dot(dy, head.part(args.qkv, 2).row(key));
+      const float factor = head.factor(args.noise, query, key);
+      const float dshare = head.dot(dy, head.part(args.qkv, 2).row(key)) * factor;
       const float dscore = sees ? share * (dshare - mean_dshare) * args.shape.scale() : 0;
       add(dscore, head.part(args.qkv, 1).row(key), head.part(args.dqkv).row(query));
       add(dscore, head.part(args.qkv).row(query), head.part(args.dqkv, 1).row(key));
-      add(share, dy, head.part(args.dqkv, 2).row(key));
+      add(share * factor, dy, head.part(args.dqkv, 2).row(key));
     }
   });
   fill(args.dqkv, [&](size_t row, size_t column) { return unsigned_zero(args.dqkv(row, column)); });

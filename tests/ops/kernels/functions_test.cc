@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <numbers>
 
 // Every device shares these functions with the reference, so they are held to the C library's in doubles.
 namespace lockstep::kernel {
@@ -57,6 +58,17 @@ TEST(Functions, GeluAndItsSlopeFollowTheirFormula) {
   }
   EXPECT_EQ(gelu(1e30F).slope, 1);
   EXPECT_EQ(gelu(-1e30F).slope, 0);
+}
+
+TEST(Functions, ExactGeluAndItsSlopeFollowTheErrorFunction) {
+  const auto exact = [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; };
+  for (int step = -1200; step <= 1200; ++step) {
+    const float x = static_cast<float>(step) / 100;
+    EXPECT_NEAR(exact_gelu(x).value, exact(x), 3e-7 * (1 + std::abs(x))) << x;
+    EXPECT_NEAR(exact_gelu(x).slope, (exact(x + 1e-5) - exact(x - 1e-5)) / 2e-5, 6e-7) << x;
+  }
+  EXPECT_EQ(exact_gelu(1e30F).slope, 1);
+  EXPECT_EQ(exact_gelu(-1e30F).slope, 0);
 }
 
 }  // namespace

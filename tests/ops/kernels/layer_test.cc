@@ -14,8 +14,8 @@ using std::size_t;
 using Sizes = std::vector<std::pair<size_t, size_t>>;
 
 constexpr std::array<size_t, 4> kWidths{1, 7, 32, 101};
-constexpr std::array kFunctions{Function::kIdentity, Function::kRelu, Function::kSigmoid, Function::kTanh,
-                                Function::kGelu};
+constexpr std::array kFunctions{Function::kIdentity, Function::kRelu, Function::kSigmoid,
+                                Function::kTanh,     Function::kGelu, Function::kExactGelu};
 constexpr size_t kGatherRows = 37;
 
 kernel::Noise noise(const Trial& trial, std::uint32_t threshold = 16384) {
@@ -37,9 +37,10 @@ struct Layer {
   bool gelu = false;
   Precision precision = Precision::kFp32;
   Values weights = ordinary;
+  bool exact = false;
 
   Function activation() const {
-    if (gelu) return Function::kGelu;
+    if (gelu) return exact ? Function::kExactGelu : Function::kGelu;
     return relu ? Function::kRelu : Function::kIdentity;
   }
 };
@@ -54,6 +55,7 @@ std::vector<Layer> layers() {
     all.push_back({inputs, outputs, false, false, false, true});
     all.push_back({inputs, outputs, true, false});
     all.push_back({.inputs = inputs, .outputs = outputs, .dropout = inputs > 13, .gelu = true});
+    all.push_back({.inputs = inputs, .outputs = outputs, .gelu = true, .exact = true});
   }
   return all;
 }
@@ -256,8 +258,9 @@ TEST_P(KernelTest, Activations) {
 TEST_P(KernelTest, Map) {
   const Values wide = [](std::uint64_t random) { return 110 * ordinary(random); };
   const Values odd = sprinkled({kNan, kInfinity, -kInfinity, 0, -0.0F, kDenormal, 3e38F}, 2);
-  for (const Function function : {Function::kExp, Function::kLog, Function::kSqrt, Function::kTruncate,
-                                  Function::kSigmoid, Function::kTanh, Function::kGelu}) {
+  for (const Function function :
+       {Function::kExp, Function::kLog, Function::kSqrt, Function::kTruncate, Function::kSigmoid,
+        Function::kTanh, Function::kGelu, Function::kExactGelu}) {
     for (const Values& values : {wide, odd}) {
       check([&](Trial& trial) {
         trial.kernels().run(kernel::Map{function, trial.input(37, values), trial.output(37)});

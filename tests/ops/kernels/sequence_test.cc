@@ -100,14 +100,38 @@ TEST_P(KernelTest, LayerNormAndBackward) {
   }
 }
 
-Scenario attention(const kernel::AttentionShape& shape, const Values& values = ordinary) {
+TEST_P(KernelTest, RmsNormAndBackward) {
+  constexpr kernel::NormRule kRule{1e-3F, false};
+  for (const size_t dim : {1, 7, 40}) {
+    check([&](Trial& trial) {
+      const float* weight = trial.parameter(dim);
+      const Matrix x = trial.input(dim);
+      trial.kernels().run(kernel::LayerNorm{.weight = weight, .x = x, .y = trial.output(dim), .rule = kRule});
+      trial.kernels().run(kernel::LayerNormBackward{.weight = weight,
+                                                    .lane_rows = trial.lane_rows(),
+                                                    .x = x,
+                                                    .dy = trial.input(dim),
+                                                    .dx = trial.output(dim),
+                                                    .dweight = trial.gradients(dim),
+                                                    .rule = kRule});
+    });
+  }
+}
+
+Scenario attention(const kernel::AttentionShape& shape, const Values& values = ordinary, bool drops = false) {
   return [=](Trial& trial) {
-    const kernel::Attention forward{shape, trial.input(3 * shape.width(), values),
-                                    trial.output(shape.width()), trial.output(shape.heads)};
+    const kernel::Attention forward{
+        shape, trial.input(3 * shape.width(), values), trial.output(shape.width()), trial.output(shape.heads),
+        {},    noise(trial, shape.positions, drops)};
     trial.kernels().run(forward);
-    trial.kernels().run(kernel::AttentionBackward{shape, forward.qkv, forward.y, forward.log_sums,
+    trial.kernels().run(kernel::AttentionBackward{shape,
+                                                  forward.qkv,
+                                                  forward.y,
+                                                  forward.log_sums,
                                                   trial.input(shape.width()),
-                                                  trial.output(3 * shape.width())});
+                                                  trial.output(3 * shape.width()),
+                                                  {},
+                                                  forward.noise});
   };
 }
 
@@ -125,6 +149,12 @@ TEST_P(KernelTest, AttentionAndBackward) {
       check({2, shape.positions, 2 * shape.positions}, attention(shape));
     }
   }
+}
+
+TEST_P(KernelTest, AttentionDropsTheSameSharesOnTheWayBack) {
+  for (const kernel::AttentionShape& shape :
+       std::vector<kernel::AttentionShape>{{5, 3, 7}, {64, 1, 16, true}, {131, 2, 3}, {131, 1, 65, true}})
+    check({2, shape.positions, 2 * shape.positions}, attention(shape, ordinary, true));
 }
 
 // The reference does not round here. The tolerances are 2^-7 and 2^-10, four roundings of a factor of size 1.

@@ -23,6 +23,19 @@ void expect_mistake(const Layers& layers, int line, const std::string& words,
   EXPECT_NE(message.find(words), std::string::npos) << message << "\nlacks: " << words;
 }
 
+TEST(Graph, MistakesInLossesAndGivenWeights) {
+  const auto weight = [](const char* name, const Counts& shape) {
+    return Layer{name, "weight", {}, {{"shape", shape}, {"key", "w"}}};
+  };
+  const Layer head{"head", "linear", {"numbers"}, {{"width", 1}}};
+  expect_mistake({head, {"s", "scores"}}, 2, "the model has no loss");
+  expect_mistake({{"y", "label"}, head, {"s", "add", {"head", "y"}}}, 3, "depend on the label");
+  expect_mistake({weight("a", {1}), weight("b", {1}), head, {"s", "add", {"head", "a", "b"}}}, 4,
+                 "two weights are stored as");
+  expect_mistake({weight("a", {1, 2}), {"head", "linear", {"numbers", "a"}, {{"width", 1}}}}, 2,
+                 "its input 2 has the shape [1, 2], and should have [1, 3]");
+}
+
 TEST(Graph, MistakesInSequences) {
   const Features text{.numbers = 5, .positions = 5, .tokens = 256};
   const Layer tokens{"t", "tokens", {}, {{"dim", 8}}};

@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <numbers>
+#include <numeric>
+
 #include "tests/ops/model/bench.h"
 
 namespace lockstep::testing {
@@ -116,6 +119,40 @@ TEST_P(ProgramTest, RmsNorm) {
   std::ranges::copy(Floats{3, 6}, bench.parameter(1).begin());
   // The vectors are [1, 4], [0, 0] and [-1, 0], so the roots are 3, that of a half, and 1.
   EXPECT_THAT(bench.predict(7), ::testing::ElementsAre(::testing::_, 1, 8, 0, 0, -3, 0));
+}
+
+TEST_P(ProgramTest, AttentionDropsTheSharesThatItsDefinitionDrops) {
+  const auto layers = [](double rate) {
+    return Layers{{"x", "vectors", {}, {{"dim", 12}}},
+                  {"mixed", "attention", {}, {{"heads", 2}, {"dropout", rate}}},
+                  {"scores", "linear", {}, {{"width", 1}}}};
+  };
+  Bench fused(layers(0.4), kernels_);
+  Bench defined(decomposed(model_of(layers(0.4))), kernels_, Objective::kSquared, {});
+  Bench whole(layers(0), kernels_);
+  EXPECT_THAT(fused.gradient(), ::testing::Pointwise(::testing::FloatNear(1e-4), defined.gradient()));
+  EXPECT_NE(fused.gradient(), whole.gradient());
+  EXPECT_EQ(fused.predict(1), whole.predict(1));
+}
+
+// The labels are 0, 1 and 2, so with two classes some are left out.
+TEST_P(ProgramTest, ALossOfItsOwnOverGivenWeights) {
+  const Layers layers{{"matrix", "weight", {}, {{"shape", Counts{2, 3}}, {"key", "head.kernel"}}},
+                      {"label", "label"},
+                      {"logits", "linear", {"numbers", "matrix"}, {{"width", 2}}},
+                      {"loss", "cross_entropy", {"logits", "label"}},
+                      {"first", "slice", {"logits"}, {{"axis", 0}, {"from", 0}, {"width", 1}}},
+                      {"scores", "scores"}};
+  const ModelGraph model = model_of(layers);
+  ASSERT_EQ(model.weights.parameters.size(), 1);
+  EXPECT_EQ(model.weights.parameters[0].name, "head.kernel");
+  Bench(layers, kernels_).expect_finite_differences();
+
+  Bench even(layers, kernels_, Objective::kSquared, {1, 8, 8});
+  std::ranges::fill(even.parameter(0), 0);
+  even.gradient();
+  EXPECT_THAT(even.losses(), ::testing::Contains(0));
+  EXPECT_NEAR(std::reduce(even.losses().begin(), even.losses().end()) / 8, std::numbers::ln2, 1e-6);
 }
 
 }  // namespace

@@ -87,7 +87,10 @@ class RandomGraph {
         return add("bias", {x});
       default:
         const size_t qkv = add("linear", {x}, {{"width", 6}, {"each", true}});
-        return add("attention", {qkv}, {{"heads", whole(1 + pick(2))}, {"causal", pick(2) == 0}});
+        return add("attention", {qkv},
+                   {{"heads", whole(1 + pick(2))},
+                    {"causal", pick(2) == 0},
+                    {"dropout", pick(2) == 0 ? 0.0 : 0.25}});
     }
   }
 

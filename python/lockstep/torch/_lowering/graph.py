@@ -106,7 +106,8 @@ class Graph:
     _known: dict[object, Layer] = field(default_factory=dict)
 
     def add(self, op: str, inputs: Sequence[Layer], shape: Sequence[int], /, **settings: object) -> Layer:
-        key = op, *inputs, repr(settings), len(self.layers) if op == "dropout" else None
+        is_random = op == "dropout" or "dropout" in settings
+        key = op, *inputs, repr(settings), len(self.layers) if is_random else None
         if key not in self._known:
             name = f"{self.node.name}#{len(self.layers)}"
             self._known[key] = Layer(name, op, tuple(inputs), tuple(shape) or (1,), settings)

@@ -137,11 +137,12 @@ def _hides_only_the_future(mask: Operand | None, is_causal: bool, positions: int
     return True if (is_seen == torch.ones(positions, positions, dtype=torch.bool).tril()).all() else None
 
 
-def _fused_attention(graph: Graph, query: Value, key: Value, value: Value, is_causal: bool) -> Value:
+def _fused_attention(graph: Graph, query: Value, key: Value, value: Value, is_causal: bool, rate: float) -> Value:
     _, heads, _, width = query.shape
     parts = [each.view(lambda index: index.transpose(1, 2).flatten(2)) for each in (query, key, value)]
     frame = Frame(graph, [cat(graph, parts, -1)], -1, as_vectors=True, once=False)
-    y = frame.result("attention", resized=heads * width, settings={"heads": heads, "causal": is_causal})
+    settings = {"heads": heads, "causal": is_causal} | ({"dropout": rate} if rate else {})
+    y = frame.result("attention", resized=heads * width, settings=settings)
     return y.view(lambda index: index.unflatten(2, (heads, width)).transpose(1, 2))
 
 
@@ -162,11 +163,11 @@ def attention(
         key, value = (each.view(lambda index: index.repeat_interleave(repeats, -3)) for each in (key, value))
     usual = query.shape[-1] ** -0.5
     scale = usual if scale is None else scale
-    is_plain = query.shape == key.shape == value.shape and query.shape[-1] <= WIDEST_HEAD and dropout_p == 0
+    is_plain = query.shape == key.shape == value.shape and query.shape[-1] <= WIDEST_HEAD and dropout_p < 1
     if is_plain and query.ndim == 4 and query.shape[0] == BATCH and Part.of(query).axis() == Axis(0, 1):  # noqa: SIM102
         if (causal := _hides_only_the_future(attn_mask, is_causal, query.shape[2])) is not None:
             query = query if math.isclose(scale, usual) else times(graph, query, scale / usual)
-            return _fused_attention(graph, query, key, value, causal)
+            return _fused_attention(graph, query, key, value, causal, dropout_p)
     scores = matmul(graph, times(graph, query, scale), key.view(lambda index: index.mT))
     if is_causal:
         scores = where(graph, torch.ones(scores.shape[-2:]).tril(), scores, -LARGEST)
