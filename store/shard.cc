@@ -94,6 +94,14 @@ void Shard::end_snapshot() {
   if (const auto snapshot = std::exchange(snapshot_, {}).lock()) snapshot->cancel();
 }
 
+void Shard::clear_tables() {
+  std::vector<tables::EmbeddingTable> old = std::exchange(tables_, {});
+  tables_.reserve(old.size());
+  while (tables_.size() < old.size()) tables_.push_back(new_table(tables_.size(), setup_.tables));
+  for (Past& past : past_) past.tables.assign(tables_.size(), {});
+  if (const auto snapshot = std::exchange(snapshot_, {}).lock()) snapshot->inherit(std::move(old));
+}
+
 void Shard::seed(const tables::SlotSet& slots) {
   end_snapshot();
   const std::vector<Parameter>& parameters = setup_.layout.parameters;

@@ -77,6 +77,8 @@ class Shard {
   std::size_t bytes_of(std::size_t slot) const;
   // Call it after taking up slots and before what follows, even if none is to go.
   void keep_only(const tables::SlotSet& slots);
+  // Forgets every row. A snapshot goes on with the old ones.
+  void clear_tables();
 
   // Weights as they were `age` commits ago, which is at most the staleness. Without staleness the dense ones
   // are not a copy, and change at the next apply().

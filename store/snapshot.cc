@@ -21,12 +21,13 @@ void sort_ids(std::span<std::uint64_t> ids) {
 
 Snapshot::Snapshot(std::shared_ptr<Shard> shard, const tables::SlotSet& slots)
     : shard_(std::move(shard)),
+      live_(shard_->tables_),
       slots_(slots),
       ranges_(tables::dense_ranges(slots, setup().layout.dense_size)),
       planes_(shard_->dense_planes()),
       past_(shard_->past_),
       dense_(shard_->dense_) {
-  for (const tables::EmbeddingTable& table : shard_->tables_) {
+  for (const tables::EmbeddingTable& table : live_) {
     tables_.push_back({table.mark(), shard_->new_table(tables_.size(), {})});
     if (table.waiting() != nullptr) tables_.back().waiting = table.waiting()->list(slots);
   }
@@ -64,9 +65,14 @@ std::unique_lock<std::mutex> Snapshot::before(std::span<const ParameterSlice> gr
   return lock;
 }
 
+void Snapshot::inherit(std::vector<tables::EmbeddingTable> tables) {
+  const auto lock = before({});
+  inherited_ = std::move(tables);
+}
+
 void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
   FrozenTable& frozen = tables_[table];
-  const tables::EmbeddingTable& live = shard_->tables_[table];
+  const tables::EmbeddingTable& live = live_[table];
   std::vector<std::uint64_t> unread;
   std::ranges::copy_if(ids, std::back_inserter(unread), [&](std::uint64_t id) {
     return slots_[tables::slot_of(id)] && (!frozen.read_up_to || id > *frozen.read_up_to);
@@ -90,7 +96,7 @@ void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
 Array<std::uint64_t> Snapshot::ids(std::size_t table) {
   const auto ids = std::make_shared<std::vector<std::uint64_t>>();
   const FrozenTable& frozen = tables_[table];
-  const tables::EmbeddingTable& live = shard_->tables_[table];
+  const tables::EmbeddingTable& live = live_[table];
   ids->reserve(frozen.mark.size);
   for (const std::uint16_t slot : tables::slot_list(slots_)) {
     const auto lock = reading();
@@ -106,7 +112,7 @@ Array<std::uint64_t> Snapshot::ids(std::size_t table) {
 Array<std::uint32_t> Snapshot::ages(std::size_t table, const Array<std::uint64_t>& ids) {
   const auto lock = reading();
   const FrozenTable& frozen = tables_[table];
-  Array<std::uint32_t> found = shard_->tables_[table].ages(ids, frozen.mark);
+  Array<std::uint32_t> found = live_[table].ages(ids, frozen.mark);
   std::vector<std::uint32_t> older(ids.size());
   frozen.overwritten.index().find(ids.span(), older.data());
   for (std::size_t i = 0; i < found.size(); ++i) {
@@ -119,7 +125,7 @@ Array<float> Snapshot::rows(std::size_t table, const Array<std::uint64_t>& ids) 
   if (ids.empty()) return {};
   auto lock = reading();
   FrozenTable& frozen = tables_[table];
-  const tables::EmbeddingTable& live = shard_->tables_[table];
+  const tables::EmbeddingTable& live = live_[table];
   const Array<float*> addresses = live.locate(ids.span());
   if (frozen.overwritten.size() > 0) {
     const Array<float*> older = frozen.overwritten.locate(ids.span());

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "store/shard.h"
@@ -22,9 +23,9 @@ class Snapshot {
   const Shard::Setup& setup() const { return shard_->setup(); }
   const std::vector<tables::DenseRange>& ranges() const { return ranges_; }
   std::size_t dense_planes() const { return planes_; }
-  std::size_t row_floats(std::size_t table) const { return shard_->row_floats(table); }
+  std::size_t row_floats(std::size_t table) const { return live_[table].stride(); }
   const tables::SlotSet& slots() const { return slots_; }
-  bool keeps_ages(std::size_t table) const { return shard_->table(table).keeps_ages(); }
+  bool keeps_ages(std::size_t table) const { return live_[table].keeps_ages(); }
   // None unless ids are counted.
   const std::optional<TableRows>& waiting(std::size_t table) const { return tables_[table].waiting; }
 
@@ -60,10 +61,13 @@ class Snapshot {
   void cancel();
   // The shard holds the lock while it applies the gradient.
   std::unique_lock<std::mutex> before(std::span<const ParameterSlice> gradient);
+  // Takes the tables over from a shard that has no more use for them.
+  void inherit(std::vector<tables::EmbeddingTable> tables);
   void set_aside(std::size_t table, const Array<std::uint64_t>& ids);
   std::unique_lock<std::mutex> reading();
 
   std::shared_ptr<const Shard> shard_;
+  std::span<const tables::EmbeddingTable> live_;  // They stay where they are when they are inherited.
   tables::SlotSet slots_;
   std::vector<tables::DenseRange> ranges_;
   std::size_t planes_;
@@ -74,6 +78,7 @@ class Snapshot {
   DenseBlocks dense_;
   bool dense_is_live_ = true;
   std::vector<FrozenTable> tables_;
+  std::vector<tables::EmbeddingTable> inherited_;
 };
 
 }  // namespace lockstep

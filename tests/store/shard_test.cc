@@ -110,5 +110,16 @@ TEST_F(StoreTest, ASnapshotIsWrittenAsItWasTakenWhileCommitsGoOn) {
                "moved on");
 }
 
+TEST_F(StoreTest, ASnapshotKeepsTheRowsOfTablesThatAreCleared) {
+  const Shards shards = trained(1);
+  const checkpoint::ShardRecord undisturbed = save(shards, 2).shards[0];
+  const std::shared_ptr<Snapshot> snapshot = Snapshot::take(shards[0], shards[0]->held());
+  shards[0]->clear_tables();
+  EXPECT_EQ(shards[0]->table(0).size(), 0);
+  train(shards, 2);
+  EXPECT_EQ(checkpoint::save_shard(*snapshot, files_, scratch_.path("during"), 0, 1).record.checksum,
+            undisturbed.checksum);
+}
+
 }  // namespace
 }  // namespace lockstep

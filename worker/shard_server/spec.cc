@@ -154,15 +154,16 @@ std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<K
   check_spec(spec);
   check_start(spec, start);
   auto shard = std::make_shared<Shard>(shard_setup(spec, kernels, start));
-  start_afresh(*shard, slots, start);
+  shard->seed(slots);
+  for (const TableRows& rows : start.tables) add_first_rows(*shard, rows);
+  shard->keep_only(slots);
   return shard;
 }
 
-void start_afresh(Shard& shard, const tables::SlotSet& slots, const ParameterSlice& start) {
-  shard.keep_only({});
-  shard.seed(slots);
-  for (const TableRows& rows : start.tables) add_first_rows(shard, rows);
-  shard.keep_only(slots);
+void start_afresh(Shard& shard, const TableRows& rows) {
+  shard.clear_tables();
+  add_first_rows(shard, rows);
+  shard.keep_only(shard.held());
 }
 
 TensorSpec at_rate(TensorSpec spec, double rate) {

@@ -46,8 +46,8 @@ Shard::Setup shard_setup(const TensorSpec& spec, std::shared_ptr<Kernels> kernel
 // These slots of a new tensor. It throws if `start` does not fit.
 std::shared_ptr<Shard> new_shard(const TensorSpec& spec, const std::shared_ptr<Kernels>& kernels,
                                  const tables::SlotSet& slots, const ParameterSlice& start);
-// Forgets all rows and their state, and takes those of `start`.
-void start_afresh(Shard& shard, const tables::SlotSet& slots, const ParameterSlice& start);
+// Forgets all rows and their state, and takes these.
+void start_afresh(Shard& shard, const TableRows& rows);
 
 // Some ranges, each of which lies within one of the pieces. Nothing is copied.
 std::vector<DensePiece> dense_in(const std::vector<DensePiece>& pieces,

@@ -160,7 +160,7 @@ void TensorServer::access(PeerId client, Access access) {
 void TensorServer::carry_out(Request request) {
   if (request.access.kind == Access::Kind::kMeasure) return measure(request.caller);
   if (request.access.kind == Access::Kind::kList) return list(request.caller);
-  if (request.access.kind == Access::Kind::kAssign) return assign(std::move(request));
+  if (request.access.kind == Access::Kind::kAssign) return assign(request);
   if (request.access.kind == Access::Kind::kPull) return pull(request);
   if (has_lanes(spec_)) return push_lane(std::move(request));
   push_now(std::move(request));
@@ -225,11 +225,10 @@ void TensorServer::list(Caller caller) {
   });
 }
 
-void TensorServer::assign(Request request) {
-  work(request.caller, false,
-       [held = held_, rows = std::move(request.access.slice)](Shard& shard, Response& /*response*/) {
-         start_afresh(shard, held, rows);
-       });
+void TensorServer::assign(const Request& request) {
+  work(request.caller, false, [rows = request.access.slice.tables[0]](Shard& shard, Response& /*response*/) {
+    start_afresh(shard, rows);
+  });
 }
 
 void TensorServer::apply(Caller caller, ParameterSlice gradient, double rate) {

@@ -71,7 +71,7 @@ class TensorServer : public Actor<TensorServer> {
   void push_lane(Request request);
   void measure(Caller caller);
   void list(Caller caller);
-  void assign(Request request);
+  void assign(const Request& request);
   void apply(Caller caller, ParameterSlice gradient, double rate);
   void hold(std::uint64_t step, ParameterSlice sum);
   // Runs `task` on the shard, and responds with what it leaves in its argument.

@@ -90,7 +90,7 @@ class RandomGraph {
         return add("attention", {qkv},
                    {{"heads", whole(1 + pick(2))},
                     {"causal", pick(2) == 0},
-                    {"dropout", pick(2) == 0 ? 0.0 : 0.25}});
+                    {"dropout", pick(2) == 0 && for_training_ ? 0.25 : 0}});
     }
   }
 
