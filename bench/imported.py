@@ -1,4 +1,4 @@
-"""Times others' PyTorch modules as exported jobs, beside eager and compiled PyTorch, and prints JSON lines."""
+"""Times others' PyTorch modules as exported jobs, beside eager and compiled PyTorch, as JSON lines."""
 
 import argparse
 import contextlib

@@ -83,7 +83,7 @@ class Elf:
             self.content[at + 3] |= 0x80
 
     def rename_runtime_versions(self) -> None:
-        """Their usual names would say that the system must have so new a libstdc++, and set the wheel's tag."""
+        """Their usual names would say that the system needs so new a libstdc++, and set the wheel's tag."""
         for symbols in self._of_kind(SHT_DYNSYM):
             strings = self.sections[symbols.link]
             place = slice(strings.offset, strings.offset + strings.size)

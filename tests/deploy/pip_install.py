@@ -16,7 +16,7 @@ need("python3-venv and python3-dev", python)
 
 
 def check_editable(folder):
-    """A change to the checkout shows at the next import, after PyTorch has loaded the system's C++ library."""
+    """A change to the checkout shows at the next import, once PyTorch has loaded the system's C++ library."""
     run(python, "-m", "venv", folder / "editable")
     run(folder / "editable/bin/pip", "install", "--editable", folder / "clone", timeout=3000)
     with (folder / "clone/python/lockstep/__init__.py").open("a") as file:

@@ -22,17 +22,19 @@ wheel = Path(run(SOURCE / "dev", "wheel", timeout=HOUR_S).strip())
 assert "-cp311-abi3-manylinux_" in wheel.name, wheel
 root = debian_tree("debian-12-python", "python3-venv")
 assert not list(root.glob("usr/bin/*cc")), "it has a compiler"
+# Debian's installer writes this, but debootstrap does not.
+(root / "etc/hosts").write_text("127.0.0.1 localhost\n")
 
 with scratch() as folder:
-    download = ["download", "--quiet", "--dest", folder / "wheels", "--python-version=3.11", "--only-binary=:all:"]
+    download = ["download", "-q", f"--dest={folder}/wheels", "--python-version=3.11", "--only-binary=:all:"]
     run("/usr/bin/python3", "-m", "venv", folder / "downloader")
     run(folder / "downloader/bin/pip", *download, wheel, "torch", timeout=HOUR_S)
     shutil.copytree(SOURCE / "examples", folder / "examples")
 
     def inside(command):
-        mounts = f"mount --rbind /dev {root}/dev && mount -t proc proc {root}/proc && mount --bind {folder} {root}/mnt"
-        enter = f'{mounts} && exec chroot {root} env -i HOME=/mnt PATH=/mnt/venv/bin:/usr/bin sh -c "cd /mnt && $0"'
-        return run("unshare", "--mount", "sh", "-c", enter, command, timeout=HOUR_S)
+        enter = f"""cd {root}; mount --rbind /dev dev; mount -t proc proc proc; mount --bind {folder} mnt
+            exec chroot . env -i HOME=/mnt PATH=/mnt/venv/bin:/usr/bin sh -c "cd /mnt && $0" """
+        return run("unshare", "--mount", "sh", "-ec", enter, command, timeout=HOUR_S)
 
     inside("/usr/bin/python3 -m venv venv")
     began = time.monotonic()

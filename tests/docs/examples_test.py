@@ -118,8 +118,9 @@ class Session:
             for block in blocks
         )
         # Nothing of the caller's, such as the address of a real cluster, may reach the examples.
+        folders = BUILD, Path(sys.executable).parent, os.environ["PATH"], PYTHON_WITH["torch"].parent
         environment = {
-            "PATH": os.pathsep.join([str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"], str(PYTHON_WITH["torch"].parent)]),
+            "PATH": os.pathsep.join(map(str, folders)),
             "HOME": str(self.folder),
             "PYTHONPATH": str(BUILD / "python"),
             "CUDA_VISIBLE_DEVICES": "",

@@ -34,35 +34,68 @@ def assigned(x):
 # Each takes [batch, 4, 6], and the module that holds it.
 OPS = {
     "arithmetic": lambda x, m: 1 - x / (x * x + 2) + 3 / (x.abs() + 1) - torch.add(x, m.matrix, alpha=2) * -x,
-    "powers": lambda x, m: x**3 + (x.square() + 1) ** -1.5 + (x.exp() + 1).log().sqrt() + (x * x).log1p().add(1).rsqrt(),
-    "activations": lambda x, m: F.silu(x) + F.gelu(x) + F.elu(x) + F.leaky_relu(x) + F.relu6(9 * x) + x.tanh(),
-    "smooth": lambda x, m: F.softplus(x, 2) + F.logsigmoid(x) + F.prelu(x, m.matrix[:, 0]) + x.clamp(-0.3, 0.4),
+    "powers": lambda x, m: (
+        x**3 + (x.square() + 1) ** -1.5 + (x.exp() + 1).log().sqrt() + (x * x).log1p().add(1).rsqrt()
+    ),
+    "activations": lambda x, m: (
+        F.silu(x) + F.gelu(x) + F.elu(x) + F.leaky_relu(x) + F.relu6(9 * x) + x.tanh()
+    ),
+    "smooth": lambda x, m: (
+        F.softplus(x, 2) + F.logsigmoid(x) + F.prelu(x, m.matrix[:, 0]) + x.clamp(-0.3, 0.4)
+    ),
     "a written GELU": lambda x, m: 0.5 * x * (1 + torch.tanh(0.7978845608028654 * (x + 0.044715 * x**3))),
-    "truths": lambda x, m: torch.where((x > 0) & ~(x >= 1) | (x < -1), x, 0.5).masked_fill(m.mask, 2) * (x != 0).float(),
+    "truths": lambda x, m: (
+        torch.where((x > 0) & ~(x >= 1) | (x < -1), x, 0.5).masked_fill(m.mask, 2) * (x != 0).float()
+    ),
     "integers": lambda x, m: x * (3 * x).long() + torch.maximum(x, m.matrix) + x.detach().bool(),
-    "views": lambda x, m: x.permute(2, 0, 1).reshape(3, -1, 4).unflatten(1, (2, -1)).movedim(2, 0)[:, 1:, :, ::2] * 2,
+    "views": lambda x, m: (
+        x.permute(2, 0, 1).reshape(3, -1, 4).unflatten(1, (2, -1)).movedim(2, 0)[:, 1:, :, ::2] * 2
+    ),
     "merged batch": lambda x, m: (x.transpose(0, 1).reshape(-1, 6) @ m.square).view(4, -1, 6).transpose(0, 1),
-    "pieces": lambda x, m: torch.cat([*reversed(x.chunk(3, -1)), x[:, :, :1].expand(-1, -1, 3), x.flip(1).roll(1, 2)], 2),
-    "stacks": lambda x, m: torch.stack([x.unbind(1)[2], m.matrix[0].expand(len(x), -1), x.new_ones(len(x), 6)], -1),
-    "picks": lambda x, m: x[:, [0, 3, 3], [5, 1, 2]] + x.tril(1).sum((1, 2))[:, None] + x.repeat(1, 2, 1)[:, 5, :3],
+    "pieces": lambda x, m: torch.cat(
+        [*reversed(x.chunk(3, -1)), x[:, :, :1].expand(-1, -1, 3), x.flip(1).roll(1, 2)], 2
+    ),
+    "stacks": lambda x, m: torch.stack(
+        [x.unbind(1)[2], m.matrix[0].expand(len(x), -1), x.new_ones(len(x), 6)], -1
+    ),
+    "picks": lambda x, m: (
+        x[:, [0, 3, 3], [5, 1, 2]] + x.tril(1).sum((1, 2))[:, None] + x.repeat(1, 2, 1)[:, 5, :3]
+    ),
     "padding": lambda x, m: F.pad(x, (1, 2, 0, 1), value=0.5),
     "in place": lambda x, m: assigned(x),
-    "reductions": lambda x, m: x.mean(1) + x.amax(1) + x.max(1).values + x.var(1) + x.std(1) + x.logsumexp(1) + x.amin(1),
-    "softmaxes": lambda x, m: x.softmax(1) + x.log_softmax(-1) + x.cumsum(2) + x.any(1, keepdim=True),
-    "unit vectors": lambda x, m: F.normalize(x, dim=-1) + F.cosine_similarity(x, m.matrix[None], 2)[..., None],
-    "products": lambda x, m: (x @ x.mT) @ m.matrix + (m.square @ x.mT).mT + (x @ m.matrix[0])[..., None],
-    "einsums": lambda x, m: torch.einsum("...ij,kj,ik->...k", x, m.square, m.matrix) + torch.einsum("bij,bkj->bj", x, x),
-    "a weight both ways": lambda x, m: F.linear(x @ m.square, m.square, m.matrix[1]),
-    "norms": lambda x, m: F.layer_norm(x, (4, 6), m.matrix) + F.layer_norm(x, (6,), eps=0.1) + F.rms_norm(x, (6,), m.gain),
-    "a written RMS norm": lambda x, m: m.gain * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)),
-    "data as indices": lambda x, m: x[torch.arange(len(x)), x[:, :, 0].argmax(1)]
-    + x.gather(2, x.argmax(2, keepdim=True)).sum(1)
-    + m.square[x[:, 0].argmax(1) - 6],
-    "attention": lambda x, m: F.scaled_dot_product_attention(
-        x.view(-1, 4, 2, 3).transpose(1, 2), x[:, None, :, :3], x[:, None, :, 3:], scale=0.3, is_causal=True, enable_gqa=True
+    "reductions": lambda x, m: (
+        x.mean(1) + x.amax(1) + x.max(1).values + x.var(1) + x.std(1) + x.logsumexp(1) + x.amin(1)
     ),
-    "masked attention": lambda x, m: F.scaled_dot_product_attention(x[:, :2], x, x, x[:, None, :, 0] > x[:, :1, :1] - 0.1),
-}  # fmt: skip
+    "softmaxes": lambda x, m: x.softmax(1) + x.log_softmax(-1) + x.cumsum(2) + x.any(1, keepdim=True),
+    "unit vectors": lambda x, m: (
+        F.normalize(x, dim=-1) + F.cosine_similarity(x, m.matrix[None], 2)[..., None]
+    ),
+    "products": lambda x, m: (x @ x.mT) @ m.matrix + (m.square @ x.mT).mT + (x @ m.matrix[0])[..., None],
+    "einsums": lambda x, m: (
+        torch.einsum("...ij,kj,ik->...k", x, m.square, m.matrix) + torch.einsum("bij,bkj->bj", x, x)
+    ),
+    "a weight both ways": lambda x, m: F.linear(x @ m.square, m.square, m.matrix[1]),
+    "norms": lambda x, m: (
+        F.layer_norm(x, (4, 6), m.matrix) + F.layer_norm(x, (6,), eps=0.1) + F.rms_norm(x, (6,), m.gain)
+    ),
+    "a written RMS norm": lambda x, m: m.gain * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)),
+    "data as indices": lambda x, m: (
+        x[torch.arange(len(x)), x[:, :, 0].argmax(1)]
+        + x.gather(2, x.argmax(2, keepdim=True)).sum(1)
+        + m.square[x[:, 0].argmax(1) - 6]
+    ),
+    "attention": lambda x, m: F.scaled_dot_product_attention(
+        x.view(-1, 4, 2, 3).transpose(1, 2),
+        x[:, None, :, :3],
+        x[:, None, :, 3:],
+        scale=0.3,
+        is_causal=True,
+        enable_gqa=True,
+    ),
+    "masked attention": lambda x, m: F.scaled_dot_product_attention(
+        x[:, :2], x, x, x[:, None, :, 0] > x[:, :1, :1] - 0.1
+    ),
+}
 
 
 class Through(nn.Module):

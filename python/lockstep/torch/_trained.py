@@ -25,7 +25,7 @@ def _read(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     names = (
         set(json.loads(path.read_text())["weight_map"].values()) if path.suffix == ".json" else {path.name}
     )
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for name in names:
         with safe_open(path.with_name(name), "numpy") as file:
             arrays |= {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
@@ -57,7 +57,7 @@ def _take_rows(
 
 
 def trained_state(model: torch.nn.Module, path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The model's state_dict(), with the weights that a run or its export has. `path` may be their file too."""
+    """The model's state_dict(), with the weights of a run or its export. `path` may be their file too."""
     arrays, description = _read(Path(path))
     tables = {layer["name"] for layer in description["layers"] if layer["op"] == "embedding"}
     state = model.state_dict(keep_vars=True)

@@ -124,7 +124,7 @@ class Trainer:
         self._resumed = None if out is None else self._open(Path(out).absolute(), keep, mixed)
 
     def _settings(self) -> dict[str, str]:
-        settings = {
+        settings: dict[str, object] = {
             "lanes": self.lanes,
             "seed": self.seed,
             "threads": self._threads,

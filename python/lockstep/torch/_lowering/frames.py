@@ -85,7 +85,7 @@ def common_axis(axes: Sequence[Axis | None]) -> Axis | None:
 
 
 def spread(layer: Layer, sizes: Sequence[int], dims: Sequence[int], axis: Axis | None) -> Value:
-    """The tensor of which a layer is one sample. That has these sizes, and the layer has these of its dims."""
+    """The tensor of which a layer is one sample. That has these sizes, and the layer these of its dims."""
     order = [*(dim for dim in range(len(sizes)) if dim not in dims), *dims]
 
     def index() -> torch.Tensor:

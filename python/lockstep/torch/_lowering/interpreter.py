@@ -115,7 +115,7 @@ def _lowered(
 
 
 def lower(exported: torch.export.ExportedProgram, inputs: Sequence[Input], model: torch.nn.Module) -> Program:
-    """The program holds `model` as its one child, and returns its scores and its loss, of which one may be None."""
+    """The program has `model` as its one child, and returns the scores and the loss. One may be None."""
     plain: set[str] = set()
     while clashes := (program := _lowered(exported, inputs, model, plain)).clashes():
         plain |= clashes

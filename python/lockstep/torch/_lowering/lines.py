@@ -3,9 +3,8 @@
 import inspect
 import linecache
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.fx.traceback import annotate
@@ -18,8 +17,8 @@ class NotingLines(torch.overrides.TorchFunctionMode):
         self,
         function: Callable[..., object],
         types: object,
-        args: Any = (),
-        kwargs: Any = None,  # noqa: ANN401
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
     ) -> object:
         for frame, line in traceback.walk_stack(inspect.currentframe()):
             if not frame.f_code.co_filename.startswith(_LIBRARIES):

@@ -137,7 +137,9 @@ def _hides_only_the_future(mask: Operand | None, is_causal: bool, positions: int
     return True if (is_seen == torch.ones(positions, positions, dtype=torch.bool).tril()).all() else None
 
 
-def _fused_attention(graph: Graph, query: Value, key: Value, value: Value, is_causal: bool, rate: float) -> Value:
+def _fused_attention(
+    graph: Graph, query: Value, key: Value, value: Value, is_causal: bool, rate: float
+) -> Value:
     _, heads, _, width = query.shape
     parts = [each.view(lambda index: index.transpose(1, 2).flatten(2)) for each in (query, key, value)]
     frame = Frame(graph, [cat(graph, parts, -1)], -1, as_vectors=True, once=False)

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 
@@ -11,7 +12,7 @@ from .graph import TRANSPOSED, Graph, Layer, Operand, Unsupported, Value, lowers
 from .reductions import reduced
 from .shapes import viewed
 
-Matrix = Value | torch.Tensor
+Matrix: TypeAlias = Value | torch.Tensor
 
 
 def product(graph: Graph, terms: Sequence[str], result: str, operands: Sequence[Matrix]) -> Value:

@@ -124,7 +124,8 @@ def variance(
     correction: float | None = None,
 ) -> Value:
     if isinstance(dim, bool):
-        dim, unbiased = None, dim
+        unbiased = dim
+        dim = None
     centred = minus(graph, x, reduced(graph, "mean", x, dim, keepdim=True))
     count = math.prod(x.shape[each] for each in _dims(x, dim)) - (
         unbiased if correction is None else correction

@@ -11,9 +11,10 @@ from .frames import Frame, Part
 from .graph import Graph, Operand, Unsupported, Value, lowers
 from .strides import box_of
 
-VIEWS = """alias broadcast_to chunk diagonal expand expand_as flatten flip index_select movedim mT narrow numpy_T
-    permute repeat repeat_interleave reshape reshape_as roll select slice split split_with_sizes squeeze swapaxes t
-    tensor_split tile transpose unbind unflatten unfold unsqueeze view view_as _unsafe_view""".split()  # noqa: SIM905
+VIEWS = """alias broadcast_to chunk diagonal expand expand_as flatten flip index_select movedim mT narrow
+    numpy_T permute repeat repeat_interleave reshape reshape_as roll select slice split split_with_sizes
+    squeeze swapaxes t tensor_split tile transpose unbind unflatten unfold unsqueeze view view_as
+    _unsafe_view""".split()  # noqa: SIM905
 
 
 def _blank(value: Value) -> torch.Tensor:
