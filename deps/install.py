@@ -1,6 +1,7 @@
 """Installs a lock file's conda-forge packages without micromamba: install.py LOCK PREFIX."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -19,3 +20,4 @@ async def create(lock: Path, prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(create(Path(sys.argv[1]), Path(sys.argv[2])))
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.

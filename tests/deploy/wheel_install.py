@@ -2,6 +2,7 @@
 runs the examples of the PyTorch guides there."""
 
 import shutil
+import socket
 import sys
 import time
 from pathlib import Path
@@ -23,7 +24,7 @@ assert "-cp311-abi3-manylinux_" in wheel.name, wheel
 root = debian_tree("debian-12-python", "python3-venv")
 assert not list(root.glob("usr/bin/*cc")), "it has a compiler"
 # Debian's installer writes this, but debootstrap does not.
-(root / "etc/hosts").write_text("127.0.0.1 localhost\n")
+(root / "etc/hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
 
 with scratch() as folder:
     download = ["download", "-q", f"--dest={folder}/wheels", "--python-version=3.11", "--only-binary=:all:"]
