@@ -10,8 +10,8 @@
 #include "data/loading/row_stream.h"
 #include "job/defaults.h"
 #include "job/init/initial_weights.h"
+#include "job/init/program.h"
 #include "job/optimizer_groups.h"
-#include "job/program.h"
 #include "job/unused_keys.h"
 
 namespace lockstep::run {

@@ -1,4 +1,4 @@
-#include "job/program.h"
+#include "job/init/program.h"
 
 #include <fmt/format.h>
 
