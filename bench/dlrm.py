@@ -4,29 +4,16 @@ Each contender's step time in a round is its mean after warm-up. A ratio is the 
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from contenders import Contender, comparison, take_rounds
 from runs import GPU_STEPS, PROGRAM, ROOT, expect_one, finish, report, run_command
 
 
-@dataclass
-class Contender:
-    name: str
-    command: list[str | Path]
-    step_ms: list[float] = field(default_factory=list)
-    peak_bytes: int = 0
-    fingerprint: str = ""
-
-    def run(self) -> None:
-        result, _ = finish(self.command)
-        self.step_ms.append(result["step_ms"])
-        self.peak_bytes = max(self.peak_bytes, result["peak_bytes"])
-        self.fingerprint = result.get("fingerprint", "")
-        print(f"{self.name}: {result['step_ms']:.1f} ms", file=sys.stderr)
+def running(name: str, command: list[str | Path]) -> Contender:
+    return Contender(name, lambda: finish(command)[0])
 
 
 def lockstep(
@@ -36,19 +23,19 @@ def lockstep(
     settings |= {"train.precision": arguments.precision, "train.batch": arguments.batch}
     if arguments.device == "cuda":
         settings["train.steps"] = GPU_STEPS
-    return Contender(name, run_command("dlrm.toml", folder, settings, program))
+    return running(name, run_command("dlrm.toml", folder, settings, program))
 
 
 def pytorch(mode: str, arguments: argparse.Namespace) -> Contender:
     flags = [f"--{name}={vars(arguments)[name]}" for name in ("device", "precision", "batch")]
-    return Contender(
+    return running(
         f"pytorch-{mode}", [sys.executable, ROOT / "bench/peers/dlrm_torch.py", f"--mode={mode}", *flags]
     )
 
 
 def torchrec(arguments: argparse.Namespace) -> Contender:
     flags = [f"--{name}={vars(arguments)[name]}" for name in ("precision", "batch")]
-    return Contender(
+    return running(
         "torchrec", [ROOT / ".deps-torchrec/bin/python", ROOT / "bench/peers/dlrm_torchrec.py", *flags]
     )
 
@@ -75,18 +62,14 @@ def main() -> None:
         double = lockstep("lockstep-2-workers-1-thread", folder, arguments, workers=2, threads=1)
         layouts = [] if arguments.only else [single, double]
         contenders = [ours, *peers, *layouts]
-        for _ in range(arguments.rounds):
-            for contender in contenders:
-                contender.run()
-    expect_one({each.fingerprint for each in [ours, *layouts]}, "Lockstep's runs")
+        take_rounds(contenders, arguments.rounds)
+    expect_one({each.turns[-1]["fingerprint"] for each in [ours, *layouts]}, "Lockstep's runs")
 
     for each in contenders:
-        step_ms = round(statistics.median(each.step_ms), 2)
-        report("dlrm", **setting, contender=each.name, step_ms=step_ms, peak_bytes=each.peak_bytes)
+        step_ms = round(each.step_ms(), 2)
+        report("dlrm", **setting, contender=each.name, step_ms=step_ms, peak_bytes=each.peak_bytes())
     for fast, slow in [*((ours, peer) for peer in peers), *([(double, single)] if layouts else [])]:
-        ratios = sorted(round(b / a, 2) for a, b in zip(fast.step_ms, slow.step_ms, strict=True))
-        speedup = round(statistics.median(ratios), 2)
-        report("dlrm", **setting, contender=fast.name, against=slow.name, speedup=speedup, rounds=ratios)
+        report("dlrm", **setting, **comparison(fast, slow))
 
 
 if __name__ == "__main__":
