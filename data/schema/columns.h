@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -59,10 +58,6 @@ struct Column {
                     self.indices);
   }
 };
-
-inline bool is_index(double value, std::uint64_t bound) {
-  return value >= 0 && value < static_cast<double>(bound) && value == std::floor(value);
-}
 
 // The names that make a column the label when the job names none.
 const std::vector<std::string>& plain_label_names();

@@ -10,7 +10,6 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "data/schema/columns.h"
 
 namespace lockstep::data::schema {
 namespace {
@@ -175,6 +174,10 @@ void use_given_positives(const LabelList& labels, const LabelSpec& spec, const O
 void number_classes(std::uint64_t count, LearningTask& task) {
   task.kind = TaskKind::kMulticlass;
   while (task.classes.size() < count) task.classes.push_back({std::to_string(task.classes.size())});
+}
+
+bool is_index(double value, std::uint64_t bound) {
+  return value >= 0 && value < static_cast<double>(bound) && value == std::floor(value);
 }
 
 std::optional<RowError> beyond_classes(const LabelList& labels, std::uint64_t count) {

@@ -18,13 +18,9 @@ class Optimizer {
   kernel::Rule rule() const { return rule_; }
   // The state beside a row of `width` weights.
   std::size_t state_floats(std::size_t width) const;
+  // `plateaus` counts those that validation has found.
   double rate_at(std::uint64_t step, std::uint32_t plateaus = 0) const;
-  // `update` counts the earlier steps that were not skipped, and `plateaus` those that validation has found.
-  kernel::UpdateStep at(std::uint64_t step, std::uint64_t update, float clip_factor,
-                        std::uint32_t plateaus = 0) const {
-    return at_rate(rate_at(step, plateaus), update, clip_factor);
-  }
-  // The same, with a rate in place of the schedule's.
+  // `update` counts the earlier steps that were not skipped.
   kernel::UpdateStep at_rate(double rate, std::uint64_t update, float clip_factor) const;
 
  private:

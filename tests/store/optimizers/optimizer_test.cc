@@ -55,7 +55,7 @@ Floats expect_to_follow(const optimizers::OptimizerSettings& settings, const Pla
                                   0.01 * static_cast<double>(i));
       clipped[i] = raw[i] / 2;
     }
-    table.update(id, raw, optimizer.at(step, step, 0.5F));
+    table.update(id, raw, optimizer.at_rate(optimizer.rate_at(step), step, 0.5F));
     plain(step + 1, clipped, weights);
   }
   const Floats ended = listed(table.read(id));
@@ -113,7 +113,7 @@ TEST(Optimizer, EveryKindFindsAMinimumWithItsDefaults) {
     for (int step = 0; step < kSteps; ++step) {
       const Array<float> gradient = table.read(id);
       for (float& each : gradient) each -= 0.5F;
-      table.update(id, gradient, optimizer.at(step, step, 1));
+      table.update(id, gradient, optimizer.at_rate(optimizer.rate_at(step), step, 1));
     }
     for (const float weight : table.read(id)) EXPECT_NEAR(weight, 0.5, 0.01) << name;
   }
