@@ -181,7 +181,9 @@ class CommandLine {
     CLI::App& recommend = add_recommend_command();
     CLI::App& embed = add_embed_command();
     for (CLI::App* each : {&eval, &predict, &recommend, &embed, &inspect, &generate, &exporting}) {
-      each->add_option("RUN_DIR", run_, "A run's folder, an export's, or a model.safetensors")
+      each->add_option("RUN_DIR", run_,
+                       "A run's folder, an export's, or a model.safetensors; for eval and generate, Hugging "
+                       "Face's too")
           ->required()
           ->type_name("");
     }
@@ -237,6 +239,12 @@ class CommandLine {
     CLI::App& added = command("export", "Write a model's folder for serving",
                               [this] { export_model(run_, export_, output_); });
     added.add_option("-o,--output", export_.folder, "The folder (default: RUN_DIR/export)")->type_name("DIR");
+    added
+        .add_option("--format", export_.format,
+                    "lockstep, or hf for a language model that transformers loads")
+        ->type_name("FORMAT")
+        ->check(CLI::IsMember({"lockstep", "hf"}).description(""))
+        ->capture_default_str();
     added.add_flag("--tables", export_.tables, "Also write each table as Parquet");
     added.add_option("--samples", export_.samples, "How many rows of the job's data to include as samples")
         ->type_name("N")
@@ -249,15 +257,15 @@ class CommandLine {
   }
 
   CLI::App& add_generate_command() {
-    CLI::App& generate = command("generate", "Continue a text with a gpt model",
+    CLI::App& generate = command("generate", "Continue a text with a language model",
                                  [this] { generate_text(run_, sampling_, output_); });
     generate.add_option("--prompt", sampling_.prompt, "The text to continue")->type_name("TEXT")->required();
     const auto add = [&](const char* name, auto& value, const char* type, const char* description) {
       generate.add_option(name, value, description)->type_name(type)->capture_default_str();
     };
-    add("--length", sampling_.length, "N", "How many bytes to add");
-    add("--temperature", sampling_.temperature, "T", "Lower is more predictable; 0 takes the likeliest byte");
-    add("--top-k", sampling_.top_k, "K", "Draw from only this many of the likeliest bytes");
+    add("--length", sampling_.length, "N", "How many tokens or bytes to add, at most");
+    add("--temperature", sampling_.temperature, "T", "Lower is more predictable; 0 takes the likeliest");
+    add("--top-k", sampling_.top_k, "K", "Draw from only this many of the likeliest");
     add("--seed", sampling_.seed, "N", "The same seed gives the same text");
     return generate;
   }

@@ -1,4 +1,6 @@
-data_deps = [devices_dep, libs['hwy'], libs['simdjson'], libs['utf8proc'], libs['z'], libs['zstd'],
+subdir('tokens')
+
+data_deps = [actors_dep, devices_dep, libs['hwy'], libs['simdjson'], libs['utf8proc'], libs['z'], libs['zstd'],
              dependency('dl'), cxx.find_library('iconv', dirs: library_dirs, required: false)]
 data_lib = static_library('data',
   'files/byte_source.cc', 'files/encoding.cc', 'files/file.cc', 'files/part_files.cc', 'files/unicode.cc',
@@ -15,7 +17,8 @@ data_lib = static_library('data',
   'checks/id_sample.cc', 'checks/lookalikes.cc', 'checks/respellings.cc',
   'cache/build.cc', 'cache/build_sequences.cc', 'cache/cache.cc', 'cache/category_texts.cc', 'cache/manifest.cc',
   'cache/build_events.cc', 'cache/histories.cc', 'cache/history_file.cc', 'cache/training_files.cc',
-  'cache/sample_file.cc', 'cache/synthetic.cc', 'cache/text_file.cc',
+  'cache/build_text.cc', 'cache/sample_file.cc', 'cache/synthetic.cc', 'cache/text_file.cc', 'cache/text_source.cc',
+  'tokens/documents.cc', 'tokens/token_file.cc', 'tokens/tokenizer.cc',
   'loading/load.cc', 'loading/row_stream.cc',
   dependencies: data_deps)
 data_dep = declare_dependency(link_with: data_lib, dependencies: data_deps)

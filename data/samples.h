@@ -25,7 +25,8 @@ struct Batch {
   Array<std::uint32_t> offsets;  // For libsvm, [size + 1]: sample r has entries [offsets[r], offsets[r + 1]).
   Array<float> values;           // For libsvm, every entry's value.
   // [size, tasks]: the class's number, or the value less LearningTask::origin(); a NaN where one of several
-  // is missing. For text, [size, context]: the byte after each of `numbers`, or kNoLabel past the end.
+  // is missing. For text, [size, context]: the byte or token after each of `numbers`, or kNoLabel if it is
+  // not to be learnt or lies past the end.
   Array<float> labels;
   std::vector<Bags> bags;       // One for each of Schema::bags.
   Array<float> weights;         // [size], finite and not negative. Empty if the samples have none.

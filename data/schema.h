@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -78,13 +79,15 @@ struct LearningTask {
   // For binary, every spelling of each class.
   std::vector<std::string> positive;
   std::vector<std::string> negative;
-  bool is_centred = false;  // Whether samples hold each label less the mean.
-  double weight = 1;        // Of its loss, among several.
+  bool is_centred = false;     // Whether samples hold each label less the mean.
+  double weight = 1;           // Of its loss, among several.
+  std::size_t vocabulary = 0;  // For the next token, which has no classes.
 
   // What a regression's label exceeds its sample's by. A float alone would round 1.7e9 to the nearest 128.
   double origin() const { return is_centred ? mean : 0; }
   // How many scores it takes for each sample, or for each position of a text.
   std::size_t scores() const {
+    if (kind == TaskKind::kNextToken) return vocabulary;
     return kind == TaskKind::kMulticlass || kind == TaskKind::kNextByte ? classes.size() : 1;
   }
 };
@@ -96,7 +99,7 @@ struct Schema {
   std::vector<LearningTask> tasks = {LearningTask()};
   std::vector<NumberColumn> numbers;  // Sorted by name, with n2 before n10; so are the categories.
   std::vector<std::string> categories;
-  // Text and sequences have no columns. Their numbers are `context` bytes, or as many vectors.
+  // Text and sequences have no columns. Their numbers are `context` bytes or tokens, or as many vectors.
   std::size_t context = 0;
   std::size_t vector_width = 0;
 
@@ -123,6 +126,12 @@ struct Schema {
   // By name, the columns whose values must be whole numbers below a bound.
   std::map<std::string, std::uint64_t> indices;
 
+  // Of a model of tokens.
+  std::shared_ptr<const std::string> tokenizer;  // The content of a tokenizer.json, if it has one.
+  std::vector<std::uint32_t> end_tokens;         // Each ends a text. Documents are given the first.
+  TokenFiles token_files;
+
+  bool is_of_tokens() const { return task().kind == TaskKind::kNextToken; }
   // The only task, or the first of several.
   LearningTask& task() { return tasks.front(); }
   const LearningTask& task() const { return tasks.front(); }
@@ -133,7 +142,7 @@ struct Schema {
 
   // The width of Batch::numbers: a feature for each number, the flags of those that have one, the vectors,
   // and those of the time.
-  // With a context, the bytes or the vectors.
+  // With a context, the bytes, the tokens or the vectors.
   std::size_t number_features() const;
 
   // The places among the bags of the sequences that line up with no other.

@@ -13,8 +13,8 @@
 
 namespace lockstep {
 
-enum class TaskKind : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte, kNextItem };
-// What a sample is made of: a table's row in any file format, libsvm's entries, or the bytes of a text.
+enum class TaskKind : std::uint8_t { kBinary, kMulticlass, kRegression, kNextByte, kNextItem, kNextToken };
+// What a sample is made of: a table's row in any file format, libsvm's entries, or a text.
 enum class InputKind : std::uint8_t { kTable, kLibsvm, kText };
 enum class Synthetic : std::uint8_t { kNone, kClicks, kSequences, kBytes };
 enum class Scaling : std::uint8_t { kNone, kStandard, kLog };
@@ -24,6 +24,23 @@ enum class Split : std::uint8_t { kTail, kRandom, kGroup, kTime, kLast };
 enum class RuleVersion : std::uint8_t { kFirst = 1, kLatest = 2 };
 
 inline constexpr std::string_view kPlainText = "text";
+inline constexpr std::string_view kTokenIds = "tokens";
+inline constexpr std::string_view kJsonLines = "jsonl";
+
+inline constexpr std::uint64_t kMaxVocabulary = std::uint64_t{1} << 20;
+
+enum class TokenType : std::uint8_t { kU16, kU32 };
+
+// How the files of a model of tokens are written, as far as a job says.
+struct TokenFiles {
+  std::optional<TokenType> type;  // Of a file of ids that has no header.
+  // The keys of JSON Lines.
+  std::optional<std::string> text;
+  std::optional<std::string> prompt;
+  std::optional<std::string> answer;
+
+  static auto fields(auto& self) { return std::tie(self.type, self.text, self.prompt, self.answer); }
+};
 
 // How text files are written, as far as a job says.
 struct Dialect {
@@ -114,6 +131,9 @@ struct DataSpec {
   std::optional<std::string> time;
   std::optional<std::string> event_user;
   std::optional<std::string> event_item;
+  std::optional<std::string> tokenizer;  // The path of a tokenizer.json.
+  std::optional<std::string> end_token;
+  TokenFiles token_files;
   bool keep_text = false;
   bool shuffle = true;
   bool skip_bad_rows = false;
@@ -124,6 +144,8 @@ struct DataSpec {
 
   std::optional<TaskKind> task;  // model.task
   std::uint64_t context = 0;  // model.context: the positions in a sample of text, or the most in a sequence.
+  std::uint64_t vocabulary = 0;  // model.vocab
+  bool is_for_language_model = false;
   std::vector<TaskSpec> tasks;
   bool in_windows = false;         // Whether a sample of events is a run of them, each of which is learnt.
   std::uint64_t vector_width = 0;  // The floats at each position of a synthetic sequence.
@@ -143,7 +165,10 @@ struct DataSpec {
     return rule_of_init.value_or(edition == kFirstEdition ? RuleVersion::kFirst : RuleVersion::kLatest);
   }
   bool is_synthetic() const { return synthetic != Synthetic::kNone; }
-  bool is_text() const { return is_synthetic() ? synthetic == Synthetic::kBytes : format == kPlainText; }
+  bool is_text() const {
+    if (is_synthetic()) return synthetic == Synthetic::kBytes;
+    return format == kPlainText || format == kTokenIds || (format == kJsonLines && is_for_language_model);
+  }
   bool has_context() const { return is_text() || synthetic == Synthetic::kSequences; }
   bool is_event_log() const { return event_user || event_item; }
   bool has_sequences() const { return is_event_log() || !sequences.empty(); }

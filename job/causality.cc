@@ -110,8 +110,8 @@ void make_causal(ModelSpec& model) {
   const Layer& layer = *std::ranges::find(model.layers, built->layers[first->label.layer].name, &Layer::name);
   throw bad_input(
       layer.where,
-      fmt::format("layer {}: it shows a position the bytes after it, so the model would read its own labels",
-                  quoted_text(layer.name)),
+      fmt::format("layer {}: it shows a position the {} after it, so the model would read its own labels",
+                  quoted_text(layer.name), model.schema.is_of_tokens() ? "tokens" : "bytes"),
       causal_remedy(layer));
 }
 

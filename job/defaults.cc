@@ -50,8 +50,9 @@ double default_rate(optimizers::StepSize size, const ModelSettings& settings, bo
   if (size == optimizers::StepSize::kShrinking) return shallow || for_tables ? 0.05 : 0.01;
   if (shallow) return model == ModelKind::kLinear ? 0.01 : 0.005;
   if (for_tables && !retrieves(model)) return 0.004;
-  return has_blocks(model) ? 0.256 / static_cast<double>(std::max<std::uint64_t>(settings.width, 128))
-                           : 0.002;
+  if (!has_blocks(model)) return 0.002;
+  return (settings.is_pretrained ? 0.0384 : 0.256) /
+         static_cast<double>(std::max<std::uint64_t>(settings.width, 128));
 }
 
 // The moves of a sample's many features add up too: as a random walk if each is a rate long, and for SGD in
@@ -241,6 +242,29 @@ void default_sizes(Job& job) {
   }
 }
 
+void default_transformer(Job& job) {
+  ModelSettings& model = job.model;
+  if (!has_blocks(model.kind)) return;
+  // SwiGLU has three matrices to a plain feed's two.
+  if (model.feed == 0)
+    model.feed = model.kind == ModelKind::kLlama ? round_up(8 * model.width / 3, 32) : 4 * model.width;
+  if (model.head_dim == 0 && model.width % model.heads != 0) {
+    throw bad_input(job.origin_of(job.sets("model.heads") ? "model.heads" : "model.width"),
+                    fmt::format("model.width = {} does not divide into {} heads", model.width, model.heads),
+                    "change one of them, or set model.head_dim");
+  }
+  if (model.head_dim == 0) model.head_dim = model.width / model.heads;
+  if (model.kv_heads == 0) model.kv_heads = model.heads;
+  if (model.heads % model.kv_heads != 0) {
+    throw bad_input(
+        job.origin_of("model.kv_heads"),
+        fmt::format("model.kv_heads = {} does not divide model.heads = {}", model.kv_heads, model.heads));
+  }
+  if (model.rope_factor != 1 && model.rope_context == 0)
+    throw bad_input(job.origin_of("model.rope_factor"), "model.rope_factor needs model.rope_context");
+  if (job.data.synthetic == Synthetic::kSequences) job.data.vector_width = model.width;
+}
+
 optimizers::OptimizerSettings default_settings(const std::string& name, const ModelSettings& model,
                                                optimizers::WeightKind weights) {
   const optimizers::OptimizerKind& kind = optimizers::optimizer_kind(name);
@@ -254,18 +278,19 @@ optimizers::OptimizerSettings default_settings(const std::string& name, const Mo
 void match_data_to_model(Job& job) {
   const ModelKind kind = job.model.kind;
   const DataSpec& data = job.data;
-  if (!data.is_synthetic() && !data.format && (kind == ModelKind::kGpt || data.task == TaskKind::kNextByte))
-    choose_text(job);
+  job.data.is_for_language_model =
+      is_language_model(kind) || data.task == TaskKind::kNextByte || data.task == TaskKind::kNextToken;
+  if (!data.is_synthetic() && !data.format && data.is_for_language_model) choose_text(job);
   const auto refuse = [&](const char* cause, const char* remedy) {
     const char* key = data.is_synthetic()       ? "data.synthetic"
                       : job.sets("data.format") ? "data.format"
                                                 : "model.task";
     throw bad_input(job.origin_of(key), fmt::format("the {} model {}", name_of(kind), cause), remedy);
   };
-  if (kind == ModelKind::kGpt && !data.is_text())
+  if (is_language_model(kind) && !data.is_text())
     refuse("reads only text", data.is_synthetic() ? R"(use synthetic = "bytes")"
                                                   : R"(use format = "text", or another model.kind)");
-  if (data.is_text() && kind != ModelKind::kGpt && !is_custom(kind))
+  if (data.is_text() && !is_language_model(kind) && !is_custom(kind))
     refuse("cannot read text", R"(use model.kind = "gpt")");
   if (data.synthetic == Synthetic::kSequences && kind != ModelKind::kEncoder && kind != ModelKind::kGraph)
     refuse("cannot read sequences", R"(use model.kind = "encoder")");

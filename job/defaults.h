@@ -16,6 +16,9 @@ void match_data_to_model(Job& job);
 // The sizes and the dropout of the kinds that have their own.
 void default_sizes(Job& job);
 
+// The sizes that follow from the others. A language model with model.init waits for follow_architecture().
+void default_transformer(Job& job);
+
 // Those of an optimizer of this name, for a model with few features.
 optimizers::OptimizerSettings default_settings(const std::string& name, const ModelSettings& model,
                                                optimizers::WeightKind weights);

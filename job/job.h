@@ -33,11 +33,16 @@ enum class ModelKind : std::uint8_t {
   kTwoTower,
   kSasRec,
   kHstu,
-  kTorch
+  kTorch,
+  kLlama
 };
 
+constexpr bool is_language_model(ModelKind kind) {
+  return kind == ModelKind::kGpt || kind == ModelKind::kLlama;
+}
+
 constexpr bool has_blocks(ModelKind kind) {
-  return kind == ModelKind::kEncoder || kind == ModelKind::kGpt || kind == ModelKind::kSasRec ||
+  return kind == ModelKind::kEncoder || is_language_model(kind) || kind == ModelKind::kSasRec ||
          kind == ModelKind::kHstu;
 }
 
@@ -60,6 +65,8 @@ struct Negatives {
   std::uint64_t sampled = 0;
 };
 
+inline constexpr std::uint64_t kMaxBlocks = 128;
+
 struct ModelSettings {
   ModelKind kind = ModelKind::kLinear;
   std::uint64_t dim = 16;
@@ -71,6 +78,14 @@ struct ModelSettings {
   std::uint64_t heads = 4;
   std::uint64_t head_dim = 0;  // These two follow from the width if they are not set.
   std::uint64_t feed = 0;
+  std::uint64_t kv_heads = 0;   // As many as the heads if it is not set.
+  std::uint64_t positions = 0;  // The most that a text may have; model.context if it is not set.
+  double norm_epsilon = 1e-5;
+  bool tie = true;
+  double rope_base = 10'000;
+  double rope_factor = 1;
+  std::uint64_t rope_context = 0;
+  bool is_pretrained = false;  // Whether model.init is, or comes from, a Hugging Face model.
   double dropout = 0;
   std::uint64_t cross = 3;
   std::uint64_t experts = 4;
@@ -103,6 +118,7 @@ struct TrainSettings {
   std::uint64_t steps = 0;
   std::uint64_t lanes = 0;
   Precision precision = Precision::kFp32;
+  bool recompute = false;
   Staleness staleness;
   std::uint64_t eval_every = 0;  // 0 if it is not set.
   EarlyStop early_stop;
@@ -134,6 +150,7 @@ struct ClusterSettings {
   Reduce reduce = Reduce::kSharded;
   std::chrono::milliseconds stall_after = std::chrono::seconds(30);
   bool mixed = false;
+  std::optional<bool> stream_weights;
   double double_check = 0.005;  // The share of steps whose lanes are computed twice.
 };
 
@@ -186,7 +203,8 @@ Job parse_job(const std::string& text, const std::string& path, const std::strin
 // Reads what job_as_toml() wrote, without looking at the data's files. The first edition did not name itself.
 Job parse_stored_job(const std::string& text, const std::string& where);
 
-// Applies those keys of [data] that say how rows are read, and refuses any other.
+// Applies those keys of [data] that say how rows are read, or for tokens model.context too, and refuses any
+// other.
 void override_reading(Schema& schema, const std::vector<Override>& overrides);
 
 // Every setting that has an effect.

@@ -89,6 +89,14 @@ LaneBatch read_lanes(const Job& job, const Samples& samples, double mean_weight,
   const Array<float> weights = std::exchange(batch.weights, Array<float>::allocate(batch.weights.size()));
   std::ranges::transform(weights, batch.weights.begin(),
                          [&](float weight) { return static_cast<float>(weight / mean_weight); });
+  if (job.data.is_text() && job.data.format == kJsonLines) {
+    // A sample's loss is a mean over all its positions, and the step's is one over those that are learnt.
+    const Array<float> labels = read(0, batches.batch_size(step)).labels;
+    const auto learnt = std::ranges::count_if(labels, [](float label) { return label != kNoLabel; });
+    batch.weights =
+        Array<float>::filled(batch.size, static_cast<float>(labels.size()) /
+                                             static_cast<float>(std::max<std::ptrdiff_t>(learnt, 1)));
+  }
   if (!job.data.is_event_log()) return own;
 
   // A sample's loss is a sum over its next items, and the step's is their mean over the whole batch.

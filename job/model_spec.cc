@@ -31,6 +31,8 @@ Head head_for(const Schema& schema) {
   if (schema.events)
     return {.items = static_cast<std::uint32_t>(schema.categories.size()),
             .learns_at_each_position = schema.events->in_windows};
+  if (schema.is_of_tokens())
+    return {kernel::Objective::kSoftmax, std::vector<float>(schema.task().vocabulary), schema.context, true};
   Head head = head_for(schema.task());
   if (schema.task().kind == TaskKind::kNextByte) head.positions = schema.context;
   if (schema.tasks.size() == 1) return head;
@@ -48,7 +50,7 @@ Features features_of(const Schema& schema) {
                     .categories = schema.categories,
                     .entries = schema.format == InputKind::kLibsvm,
                     .positions = std::max<std::size_t>(schema.context, 1),
-                    .tokens = schema.task().kind == TaskKind::kNextByte ? schema.task().classes.size() : 0,
+                    .tokens = schema.format == InputKind::kText ? schema.task().scores() : 0,
                     .bags = schema.bags.size(),
                     .longest = std::max<std::size_t>(schema.longest, 1)};
   const std::vector<std::size_t> sequences = schema.sequences();
@@ -123,11 +125,31 @@ std::shared_ptr<const ModelGraph> ModelSpec::graph(std::uint64_t seed) const {
   return std::make_shared<ModelGraph>(build_model(layers, features_of(schema), head_for(schema), seed));
 }
 
+std::size_t ModelSpec::longest_text() const {
+  const auto tokens = std::ranges::find(layers, "tokens", &Layer::op);
+  if (tokens == layers.end() || !tokens->settings.contains("longest")) return schema.context;
+  return static_cast<std::size_t>(std::get<std::int64_t>(tokens->settings.at("longest")));
+}
+
+ModelGraph ModelSpec::graph_to_continue(std::size_t positions, std::size_t longest) const {
+  std::vector<Layer> own = layers;
+  for (Layer& layer : own) {
+    if (layer.op == "tokens")
+      layer.settings.try_emplace("longest", static_cast<std::int64_t>(schema.context));
+  }
+  Features features = features_of(schema);
+  Head head = head_for(schema);
+  features.numbers = features.positions = head.positions = positions;
+  features.continued = longest;
+  return build_model(own, features, head, 0);
+}
+
 std::string ModelSpec::to_json() const {
   Json object{{"schema", Json::parse(schema.to_json())}, {"layers", layers_as_json(layers)}};
   if (negative_rate != 1) object["negative_rate"] = negative_rate;
   if (mean_weight != 1) object["mean_weight"] = mean_weight;
   if (batch > 0) object["batch"] = batch;
+  if (!hub_files.empty()) object["hub_files"] = hub_files;
   if (warm_start) {
     object["init"] = {{"digest", warm_start->digest.hex()},
                       {"dense_updates", warm_start->dense_updates},
@@ -149,6 +171,7 @@ ModelSpec ModelSpec::from_json(std::string_view text, const Origin& where) {
     spec.negative_rate = object.value("negative_rate", 1.0);
     spec.mean_weight = object.value("mean_weight", 1.0);
     spec.batch = object.value("batch", std::uint64_t{0});
+    spec.hub_files = object.value("hub_files", spec.hub_files);
     if (spec.negative_rate <= 0 || spec.negative_rate > 1 || spec.mean_weight <= 0 || spec.batch > kMaxBatch)
       throw bad_input(where, "the model's description has a rate, a weight or a batch that is out of range");
     if (const Json init = object.value("init", Json()); !init.is_null()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -31,9 +32,15 @@ struct ModelSpec {
   double mean_weight = 1;    // Of its training samples.
   std::optional<WarmStart> warm_start;
   std::uint64_t batch = 0;  // That it was trained with; 0 if it does not say.
+  // By name, the small files of the Hugging Face folder that it comes from, for an export to write again.
+  std::map<std::string, std::string> hub_files;
 
   // The seed matters only for training.
   std::shared_ptr<const ModelGraph> graph(std::uint64_t seed) const;
+  // For a sample of so many positions, which continues a text of up to `longest`.
+  ModelGraph graph_to_continue(std::size_t positions, std::size_t longest) const;
+  // The most positions that a model of text can read.
+  std::size_t longest_text() const;
 
   std::string to_json() const;
   static ModelSpec from_json(std::string_view text, const Origin& where);

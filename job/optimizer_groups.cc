@@ -51,6 +51,14 @@ OptimizerSettings settings_of_group(const Job& job, const OptimizerGroup& group,
   return settings;
 }
 
+// A language model's norms and biases decay only in a group that sets a weight_decay of its own.
+bool is_spared_decay(const Job& job, const Parameter& parameter) {
+  if (!is_language_model(job.model.kind) || job.is_of_first_edition() || parameter.shape.size() > 1)
+    return false;
+  if (parameter.group >= group_of_averages(job)) return job.optimizer.weight_decay > 0;
+  return !job.groups[parameter.group / 2].keys.contains("weight_decay");
+}
+
 }  // namespace
 
 void assign_groups(const Job& job, WeightLayout& layout) {
@@ -72,6 +80,7 @@ void assign_groups(const Job& job, WeightLayout& layout) {
     if (is_constant || (parameter.is_running_average && !parameter.is_frozen))
       parameter.group = group_of_averages(job);
     parameter.is_frozen = parameter.is_frozen || is_constant;
+    parameter.decays = !is_spared_decay(job, parameter);
   }
   for (TableSpec& table : layout.tables) assign(table, table.name + ".rows", 1);
 

@@ -12,7 +12,8 @@ namespace lockstep {
 
 inline std::size_t group_of_averages(const Job& job) { return 2 * job.groups.size(); }
 
-// Sets each weight's group, and whether it is frozen. Throws bad_input at a pattern that matches no weight.
+// Sets each weight's group, and whether it is frozen or spared its decay. Throws bad_input at a pattern that
+// matches no weight.
 void assign_groups(const Job& job, WeightLayout& layout);
 
 // By group.

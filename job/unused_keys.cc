@@ -43,6 +43,12 @@ class UnusedKeys {
         warn(key, format.holds == InputKind::kTable && format.name != data::formats::kCsv, idle);
       warn("data.encoding", format.is_binary(), idle);
     }
+    for (const char* key : {"data.tokenizer", "data.end_token", "model.vocab"})
+      warn(key, schema_.format != InputKind::kText, "has no effect, since the model reads no text");
+    warn("data.token_type", dataset_.spec.format != kTokenIds, "has no effect without files of token ids");
+    for (const char* key : {"data.text", "data.prompt", "data.answer"})
+      warn(key, !schema_.is_of_tokens() || dataset_.spec.format != kJsonLines,
+           "has no effect without JSON Lines for a language model");
     warn("data.unseen", given.allows_unseen && schema_.categories.empty() && schema_.bags.empty(),
          "has no effect without categories or bags");
     warn("data.keep_text", given.keep_text && schema_.categories.empty() && schema_.bags.empty(),

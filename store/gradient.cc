@@ -58,7 +58,7 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
     }
   };
   for (const DensePiece& whole : gradient.dense) {
-    for (const auto& [piece, group] : by_group(layout, whole))
+    for (const auto& [piece, group, decays] : by_group(layout, whole))
       cut({piece.values, kDenseBlock, hash64("dense"), nullptr, piece.first / kDenseBlock, group});
   }
   for (std::size_t t = 0; t < gradient.tables.size(); ++t) {
@@ -79,20 +79,21 @@ GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
   return sum;
 }
 
-std::vector<std::pair<DensePiece, std::size_t>> by_group(const WeightLayout& layout,
-                                                         const DensePiece& piece) {
-  std::vector<std::pair<DensePiece, std::size_t>> parts;
+std::vector<GroupPiece> by_group(const WeightLayout& layout, const DensePiece& piece) {
+  std::vector<GroupPiece> parts;
   std::size_t first = piece.first;
   std::size_t group = kNoGroup;
+  bool decays = true;
   const auto cut_at = [&](std::size_t end) {
     end = std::min(end, piece.first + piece.values.size());
     if (end <= first) return;
-    parts.emplace_back(DensePiece{first, piece.values.slice(first - piece.first, end - first)}, group);
+    parts.push_back({{first, piece.values.slice(first - piece.first, end - first)}, group, decays});
     first = end;
   };
   for (const Parameter& parameter : layout.parameters) {
-    if (parameter.group != group) cut_at(parameter.offset);
+    if (parameter.group != group || parameter.decays != decays) cut_at(parameter.offset);
     group = parameter.group;
+    decays = parameter.decays;
   }
   cut_at(SIZE_MAX);
   return parts;

@@ -20,8 +20,14 @@ struct GradientMeasures {
 GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
                                   const ParameterSlice& gradient, bool with_fingerprint);
 
-// Cuts a piece where the optimizer group changes.
-std::vector<std::pair<DensePiece, std::size_t>> by_group(const WeightLayout& layout, const DensePiece& piece);
+// Weights that are all updated alike.
+struct GroupPiece {
+  DensePiece piece;
+  std::size_t group = kNoGroup;
+  bool decays = true;
+};
+
+std::vector<GroupPiece> by_group(const WeightLayout& layout, const DensePiece& piece);
 
 // Element by element. `sums` grows as needed.
 void add_squares(std::vector<numeric::ExactSum>& sums, std::span<const numeric::ExactSum> more);

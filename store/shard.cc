@@ -29,6 +29,12 @@ void initialise(const Parameter& parameter, std::uint64_t seed, tables::DenseRan
   });
 }
 
+kernel::UpdateStep without_decay(kernel::UpdateStep step) {
+  step.weight_decay = 0;
+  step.shrink = 1;
+  return step;
+}
+
 TableRows joined(Device& device, const std::vector<TableRows>& parts) {
   if (parts.size() == 1) return parts[0];
   std::vector<std::uint64_t> ids;
@@ -102,13 +108,14 @@ void Shard::clear_tables() {
   if (const auto snapshot = std::exchange(snapshot_, {}).lock()) snapshot->inherit(std::move(old));
 }
 
-void Shard::seed(const tables::SlotSet& slots) {
+void Shard::seed(const tables::SlotSet& slots, const std::function<void(const DensePiece&)>& overwrite) {
   end_snapshot();
   const std::vector<Parameter>& parameters = setup_.layout.parameters;
   for (const tables::DenseRange range : tables::dense_ranges(slots, setup_.layout.dense_size)) {
     const auto values = Array<float>::filled(dense_planes() * range.size, 0);
     parallel_for(parameters.size(),
                  [&](std::size_t i) { initialise(parameters[i], setup_.seed, range, values.data()); });
+    if (overwrite) overwrite({range.first, values});
     dense_.add({range.first, device().upload(values)});
     for (Past& past : past_) past.dense.add(dense_.copy(range, 1));
   }
@@ -308,8 +315,10 @@ void Shard::apply(std::span<const ParameterSlice> gradient, const Verdict& verdi
     }
     for (const ParameterSlice& slice : gradient) {
       for (const DensePiece& whole : slice.dense) {
-        for (const auto& [piece, group] : by_group(setup_.layout, whole))
-          dense_.update(*setup_.kernels, piece, step_of(group, setup_.dense_optimizer, verdict.dense_clip));
+        for (const auto& [piece, group, decays] : by_group(setup_.layout, whole)) {
+          const kernel::UpdateStep step = step_of(group, setup_.dense_optimizer, verdict.dense_clip);
+          dense_.update(*setup_.kernels, piece, decays ? step : without_decay(step));
+        }
       }
     }
   });

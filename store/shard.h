@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -66,8 +67,9 @@ class Shard {
   const tables::EmbeddingTable& table(std::size_t number) const { return tables_[number]; }
 
   // These two take up slots that it lacks: as they are before the first step, or as pack() gave them.
-  // unpack() throws if the contents do not fit.
-  void seed(const tables::SlotSet& slots);
+  // `overwrite` may change each dense range's planes, in the host's memory. unpack() throws if the contents
+  // do not fit.
+  void seed(const tables::SlotSet& slots, const std::function<void(const DensePiece&)>& overwrite = {});
   void unpack(const tables::SlotSet& slots, Contents contents);
   // More rows with their state and ages, and more counted ids, for slots that it has just taken up. They are
   // in the host's memory. What the job does not keep is ignored.

@@ -60,6 +60,7 @@ Job read_submitted_job(const queue::Submission& submission, const std::vector<st
     for (const std::string& path : *files) roots.root_of(path, job.origin_of(key));
   }
   if (job.model.init) check_init(roots, *job.model.init, job.origin_of("model.init"));
+  if (job.data.tokenizer) roots.root_of(*job.data.tokenizer, job.origin_of("data.tokenizer"));
   if (job.model.program) roots.root_of(*job.model.program, job.origin_of("model.program"));
   const std::filesystem::path root = roots.root_of_folder(job.output.dir, job.origin_of("output.dir"));
   const std::filesystem::path home =

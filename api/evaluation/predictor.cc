@@ -1,10 +1,15 @@
 #include "api/evaluation/predictor.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "api/evaluation/unseen_ids.h"
 #include "api/output/run_files.h"
+#include "base/text.h"
 #include "data/schema/columns.h"
+#include "job/hub/hub_model.h"
+#include "job/streaming.h"
 
 namespace lockstep::evaluation {
 namespace {
@@ -15,12 +20,17 @@ const std::shared_ptr<Kernels>& predicting_kernels() {
   return kernels;
 }
 
+Scorer scorer_of(const StoredModel& model) {
+  const auto graph = std::make_shared<ModelGraph>(*model.graph);
+  graph->streams = is_large(graph->weights);
+  return {model.spec, graph, predicting_kernels(),
+          dense_weights_of(model, graph->streams, predicting_kernels()->device()),
+          scoring_rows(*graph, model.spec.schema)};
+}
+
 }  // namespace
 
-Predictor::Predictor(StoredModel model, Use use)
-    : model_(std::move(model)),
-      scorer_(model_.spec, model_.graph, predicting_kernels(), model_.dense(),
-              use == Use::kOneAtATime ? 1 : scoring_rows(*model_.graph, schema())) {}
+Predictor::Predictor(StoredModel model) : model_(std::move(model)), scorer_(scorer_of(model_)) {}
 
 Array<float> Predictor::score_batch(const Batch& batch, Columns columns) const {
   return scorer_.score(batch, rows_of(model_), columns);
@@ -61,8 +71,18 @@ Metrics Predictor::test(const Samples& samples, Source source) const {
 }
 
 StoredModel open_model(const std::string& run, const std::vector<Override>& reading) {
-  StoredModel model = read_model_file(storage::real_files(), output::model_path(run));
+  storage::Files& files = storage::real_files();
+  StoredModel model = hub::is_hub_folder(files, run) ? hub::HubModel(files, run).stored()
+                                                     : read_model_file(files, output::model_path(run));
+  const std::size_t context = model.spec.schema.context;
+  const std::size_t longest = model.spec.longest_text();
   override_reading(model.spec.schema, reading);
+  if (model.spec.schema.context == context) return model;
+  if (model.spec.schema.context <= longest) model.graph = model.spec.graph(0);
+  if (model.spec.schema.context > longest || model.graph->weights.dense_size != model.layout.dense_size ||
+      model.spec.longest_text() != longest)
+    throw bad_input({run}, fmt::format("model.context does not fit this model, which has {}",
+                                       counted(longest, "position")));
   return model;
 }
 

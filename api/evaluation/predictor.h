@@ -17,14 +17,13 @@ namespace lockstep::evaluation {
 // the scores are corrected for the negatives that the training data left out.
 class Predictor {
  public:
-  enum class Use : std::uint8_t { kManySamples, kOneAtATime };
   // Samples that were set aside from the training data lack the same share of negatives.
   enum class Source : std::uint8_t { kOwnFiles, kTrainingData };
   using Columns = Scorer::Columns;
 
-  explicit Predictor(StoredModel model, Use use = Use::kManySamples);
-  explicit Predictor(const std::string& model_file, Use use = Use::kManySamples)
-      : Predictor(read_model_file(storage::real_files(), model_file), use) {}
+  explicit Predictor(StoredModel model);
+  explicit Predictor(const std::string& model_file)
+      : Predictor(read_model_file(storage::real_files(), model_file)) {}
 
   const StoredModel& model() const { return model_; }
   const Schema& schema() const { return model_.spec.schema; }
@@ -50,7 +49,7 @@ class Predictor {
   Metrics evaluate(const Samples& samples, Source source = Source::kOwnFiles) const;
   // The same, with the shares of unseen ids.
   Metrics test(const Samples& samples, Source source = Source::kOwnFiles) const;
-  // Of no more samples than score() hands over at once; of one, for kOneAtATime.
+  // Of no more samples than score() hands over at once.
   Array<float> score_batch(const Batch& batch, Columns columns = Columns::kScores) const;
 
  private:
@@ -58,8 +57,8 @@ class Predictor {
   Scorer scorer_;
 };
 
-// From a run's folder, an export's or a model file. `reading` has keys of [data] that say how to read new
-// rows.
+// From a run's folder, an export's, Hugging Face's, or a model file. `reading` has keys of [data] that say
+// how to read new rows.
 StoredModel open_model(const std::string& run, const std::vector<Override>& reading);
 
 // The numbers, the categories, the bags, the vectors and the time.

@@ -10,7 +10,8 @@
 // The JSON files of an export, which docs/reference/export.md describes.
 namespace lockstep::exports {
 
-// `weights` is the path of the model's file or index.
+// `weights` is the path of the model's file or index. The first is what every export says of itself.
+Json describe_writer(const std::string& weights);
 Json describe_for_export(const StoredModel& model, const std::string& weights);
 
 // Up to `count` of the first rows of `data`, each as a list of its values in the order of columns_read().

@@ -15,7 +15,7 @@ namespace lockstep::exports {
 namespace {
 
 const char* kind_of_input(const Schema& schema) {
-  if (schema.format == InputKind::kText) return "text";
+  if (schema.format == InputKind::kText) return schema.is_of_tokens() ? "tokens" : "text";
   if (schema.format == InputKind::kLibsvm) return "libsvm";
   if (schema.events) return "events";
   return schema.context > 0 ? "sequence" : "table";
@@ -24,6 +24,7 @@ const char* kind_of_input(const Schema& schema) {
 Json describe_input(const Schema& schema) {
   Json input = {{"kind", kind_of_input(schema)}};
   if (schema.context > 0) input["context"] = schema.context;
+  if (schema.is_of_tokens()) input["vocab"] = schema.task().vocabulary;
   if (schema.vector_width > 0) input["vector_width"] = schema.vector_width;
   if (schema.entry_scaling != Scaling::kNone) input["compressed"] = true;
   // The schema's own JSON has the names of the scalings.
@@ -107,13 +108,17 @@ Json describe_task(const LearningTask& task, double negative_rate) {
 
 }  // namespace
 
+Json describe_writer(const std::string& weights) {
+  return {{"format", output::kExportFormat},
+          {"version", output::kExportVersion},
+          {"written_by", "lockstep " + version()},
+          {"build", build_name()},
+          {"weights", std::filesystem::path(weights).filename().string()}};
+}
+
 Json describe_for_export(const StoredModel& model, const std::string& weights) {
   const Schema& schema = model.spec.schema;
-  Json description = {{"format", output::kExportFormat},
-                      {"version", output::kExportVersion},
-                      {"written_by", "lockstep " + version()},
-                      {"build", build_name()},
-                      {"weights", std::filesystem::path(weights).filename().string()}};
+  Json description = describe_writer(weights);
   for (const LearningTask& task : schema.tasks) {
     Json& own = schema.tasks.size() == 1 ? description
                                          : description["tasks"].emplace_back(Json{{"name", task.label}});

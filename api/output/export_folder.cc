@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "api/output/run_files.h"
+#include "job/hub/hub_model.h"
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
@@ -57,7 +58,10 @@ std::vector<std::string> named_as_exported(const fs::path& folder) {
   }
   for (const std::string& path : model_file::weight_paths(files, folder / model_file::kModelFile))
     names.push_back(fs::path(path).filename());
-  for (const char* name : {model_file::kDecimalCommaFile, kSamplesFile, kCategoryTextsFile}) {
+  std::vector<const char*> others{model_file::kDecimalCommaFile, kSamplesFile, kCategoryTextsFile,
+                                  hub::kTokenizerFile};
+  others.insert(others.end(), hub::kSmallFiles.begin(), hub::kSmallFiles.end());
+  for (const char* name : others) {
     if (files.exists(folder / name)) names.emplace_back(name);
   }
   return names;

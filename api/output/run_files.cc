@@ -8,6 +8,7 @@
 #include "api/output/export_folder.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "job/hub/hub_model.h"
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
@@ -133,6 +134,9 @@ std::string model_path(const std::string& run) {
   std::error_code ignored;
   if (fs::is_regular_file(run, ignored)) return run;
   if (!fs::is_directory(run, ignored)) throw bad_input({run}, "there is no such run");
+  if (hub::is_hub_folder(storage::real_files(), run))
+    throw bad_input({run}, "this is a Hugging Face model",
+                    "give it to eval or generate, or name it in a job's model.init");
   if (const std::optional<std::string> path = model_file::find_model(storage::real_files(), run)) {
     check_export_description(run);
     if (fs::exists(fs::path(run) / kReplacingFile, ignored))

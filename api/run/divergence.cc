@@ -43,6 +43,7 @@ class SomeSamples final : public Samples {
 // Of a constant guess over all the training samples, since a few of them may lack a rare class or a huge
 // label.
 double constant_loss(const LearningTask& task) {
+  if (task.kind == TaskKind::kNextToken) return numeric::log(static_cast<double>(task.vocabulary));
   if (task.kind == TaskKind::kRegression) return task.deviation * task.deviation;
   double total = 0;
   double sum = 0;

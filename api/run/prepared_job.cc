@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "data/loading/load.h"
 #include "data/loading/row_stream.h"
+#include "job/architecture.h"
 #include "job/defaults.h"
+#include "job/hub/hub_model.h"
 #include "job/init/initial_weights.h"
 #include "job/init/program.h"
 #include "job/optimizer_groups.h"
@@ -33,6 +35,9 @@ std::string short_list(std::vector<std::string> items) {
 }
 
 std::string describe_text(const Schema& schema) {
+  if (schema.is_of_tokens())
+    return fmt::format("text: a vocabulary of {}, in windows of {}",
+                       counted(schema.task().vocabulary, "token"), schema.context);
   std::uint64_t bytes = 0;
   std::uint64_t values = 0;
   for (const LabelClass& each : schema.task().classes) {
@@ -83,6 +88,16 @@ Sums sums_for(const PreparedJob& prepared, const std::optional<ModelSpec>& earli
   return breadth_of(prepared.job, prepared.dataset) > kMostNarrowBreadth ? Sums::kDamped : Sums::kPlain;
 }
 
+// Those that describe a tokenizer are not true of another.
+std::map<std::string, std::string> hub_files_for(const Schema& schema, const ModelSpec& earlier) {
+  std::map<std::string, std::string> files = earlier.hub_files;
+  const std::shared_ptr<const std::string>& theirs = earlier.schema.tokenizer;
+  if (schema.tokenizer && (!theirs || *schema.tokenizer != *theirs)) {
+    for (const char* name : std::span(hub::kSmallFiles).subspan(hub::kFirstOfTokenizer)) files.erase(name);
+  }
+  return files;
+}
+
 }  // namespace
 
 PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
@@ -91,6 +106,7 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   if (prepared.job.model.program) apply_program(storage::real_files(), prepared.job);
   if (prepared.job.model.start()) init.emplace(storage::real_files(), prepared.job);
   const std::optional<ModelSpec> earlier = init ? init->spec() : std::nullopt;
+  follow_architecture(earlier, prepared.job);
   if (earlier) carry_on_from(*earlier, prepared.job);
   default_validation(prepared.job);
   const DataSpec given = prepared.job.data;
@@ -108,6 +124,7 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
                                        [&](auto& ids) { init->drop_known_ids(ids); });
   }
   prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier));
+  if (earlier) prepared.model.hub_files = hub_files_for(prepared.model.schema, *earlier);
   prepared.graph = prepared.model.graph(prepared.job.seed());
   complete_job(prepared.job, prepared.dataset, *prepared.graph);
   WeightLayout grouped = prepared.graph->weights;  // Only to find a pattern that matches nothing.

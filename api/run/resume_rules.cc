@@ -25,7 +25,8 @@ bool shapes_the_past(const std::string& key) {
   if (key.starts_with("data.")) return key == "data.shuffle";
   constexpr std::string_view kJudgedApart[] = {"model.init",       "model.program",
                                                "train.epochs",     "train.steps",
-                                               "train.eval_every", "train.early_stop.patience"};
+                                               "train.eval_every", "train.early_stop.patience",
+                                               "train.recompute"};
   return std::ranges::count(kJudgedApart, key) == 0 && key != "name" && key != "tables.memory" &&
          !key.starts_with("cluster.") && !key.starts_with("output.");
 }

@@ -31,6 +31,7 @@ double mean_weight_of(const Job& job, const Samples& samples) {
 
 // Which metrics there are depends on the task and the samples, so any scores will tell.
 std::vector<std::string> metrics_offered(const Dataset& dataset) {
+  if (dataset.schema.is_of_tokens()) return {"loss"};
   if (dataset.schema.format == InputKind::kText) return {"loss", "accuracy"};
   if (dataset.schema.events) return {"loss", "hit_rate_at_10", "ndcg_at_10", "mrr"};
   const std::size_t outputs = output_count(dataset.schema);

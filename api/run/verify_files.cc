@@ -8,6 +8,7 @@
 #include "api/output/export_folder.h"
 #include "api/run/run_folder.h"
 #include "job/early_stop.h"
+#include "job/hub/hub_model.h"
 #include "store/model_file/weight_files.h"
 
 namespace lockstep::run {
@@ -24,7 +25,7 @@ void verify_model(const std::string& path, FileCheck& verdict) {
   try {
     if (is_folder) output::check_exported_files(path);
     if (!model) return;
-    read_model_file(files, *model);
+    if (!hub::is_hub_folder(files, path)) read_model_file(files, *model);
     verdict.has_checksums = verdict.has_checksums && model_file::WeightFiles(files, *model).has_checksums();
     const std::string description = fs::path(path) / output::kDescriptionFile;
     if (files.exists(description) && !output::holds_an_export(path) &&
@@ -38,9 +39,8 @@ void verify_model(const std::string& path, FileCheck& verdict) {
 // Of the weights alone, however they are stored.
 Hash128 digest_of_weights(const StoredModel& model) {
   Hasher hasher;
-  const Array<float> dense = model.dense();
   for (const Parameter& parameter : model.graph->weights.parameters)
-    hasher.add(dense.slice(parameter.offset, parameter.size).bytes().text());
+    hasher.add(model_file::values_of(parameter, model.dense_runs).bytes().text());
   for (const model_file::StoredTable& table : model.tables) {
     model_file::StoredTable::Reader reader(table);
     std::vector<std::uint64_t> ids;

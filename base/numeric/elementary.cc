@@ -120,4 +120,14 @@ double log1p(double x) {
   return sum > 0 && std::isfinite(sum) ? log(sum) + (x - (sum - 1)) / sum : log(sum);
 }
 
+// The Taylor series, which is exact to rounding for angles up to pi.
+double cos(double angle) {
+  angle = std::remainder(angle, 2 * std::numbers::pi);  // It is exact.
+  double sum = 1;
+  for (int order = 32; order > 0; order -= 2) sum = 1 - sum * angle * angle / (order * (order - 1));
+  return sum;
+}
+
+double sin(double angle) { return angle == 0 ? angle : cos(angle - std::numbers::pi / 2); }
+
 }  // namespace lockstep::numeric

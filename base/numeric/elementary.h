@@ -11,5 +11,8 @@ double exp(double x);
 double log(double x);
 // log(1 + x), within two units in the last place.
 double log1p(double x);
+// Of an angle in radians. Their error is about 1e-15 times the angle, or times 1 for a smaller one.
+double cos(double angle);
+double sin(double angle);
 
 }  // namespace lockstep::numeric

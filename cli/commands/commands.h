@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "api/evaluation/byte_sampler.h"
+#include "api/evaluation/sampler.h"
 #include "api/run/earlier_run.h"
 #include "base/json.h"
 #include "base/printable.h"
@@ -65,6 +65,7 @@ void embed_rows(const std::string& run, const std::vector<std::string>& data, co
 
 struct ExportOptions {
   std::optional<std::string> folder;
+  std::string format = "lockstep";  // Or "hf".
   bool tables = false;
   std::size_t samples = 0;  // Rows of the job's data.
   std::optional<std::uint64_t> largest_file;

@@ -12,6 +12,7 @@
 #include "cli/commands/commands.h"
 #include "data/cache/category_texts.h"
 #include "data/formats/parquet_writer.h"
+#include "job/hub/hub_export.h"
 #include "store/model_file/decimal_note.h"
 #include "store/model_file/weight_files.h"
 
@@ -122,6 +123,18 @@ Json write_draft(const StoredModel& model, const fs::path& source, const fs::pat
   return description;
 }
 
+Json write_hub_draft(const StoredModel& model, const std::string& path, const fs::path& draft,
+                     const ExportOptions& options) {
+  if (options.tables || options.samples > 0)
+    throw bad_input({"--format hf"}, "a Hugging Face folder has no --tables or --samples");
+  const fs::path weights =
+      hub::write_hub_folder(storage::real_files(), model, {path}, draft,
+                            options.largest_file.value_or(model_file::kLargestModelFile));
+  Json description = exports::describe_writer(weights);
+  description["layout"] = "hf";
+  return description;
+}
+
 }  // namespace
 
 void export_model(const std::string& run, const ExportOptions& options, const Output& output) {
@@ -133,7 +146,9 @@ void export_model(const std::string& run, const ExportOptions& options, const Ou
   const StoredModel model = read_model_file(files, path);
   refuse_to_overwrite(folder, source);
   output::ExportDraft draft(folder);
-  const std::vector<std::string> written = draft.publish(write_draft(model, source, draft.path(), options));
+  const std::vector<std::string> written =
+      draft.publish(options.format == "hf" ? write_hub_draft(model, path, draft.path(), options)
+                                           : write_draft(model, source, draft.path(), options));
   report(output, {{"folder", folder.string()}, {"files", written}},
          fmt::format("wrote {} to {}\n", counted(written.size(), "file"), folder.string()));
 }

@@ -8,6 +8,7 @@
 #include "coordinator/job/processor.h"
 #include "coordinator/job/step_rules.h"
 #include "job/early_stop.h"
+#include "job/streaming.h"
 #include "worker/activity_monitor.h"
 #include "worker/trainer/lookahead.h"
 
@@ -388,7 +389,9 @@ void JobDriver::on(Journalled journalled) {
 
 void JobDriver::start(const std::optional<JobRecovery>& recovery) {
   message::JobStart job{job_as_toml(order_.job), order_.model.to_json(), order_.samples};
-  job.nccl = nccl_allowed_ && staffing_.suits_nccl();
+  const WeightLayout layout = order_.model.graph(0)->weights;
+  streams_ = streams_weights(order_.job, layout);
+  job.nccl = nccl_allowed_ && !streams_ && staffing_.suits_nccl();
   if (recovery) {
     job.tally = recovery->tally;
   } else if (const std::optional<checkpoint::Checkpoint>& checkpoint = checkpointer_.latest()) {
@@ -417,13 +420,13 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
                                      std::move(members), plan.owner_count, progress_of(job.tally),
                                      referee_->address<message::Recompute>());
   if (order_.job.cluster.reduce != Reduce::kCoordinator) return;
-  const WeightLayout layout = order_.model.graph(0)->weights;
   reducer_ = std::make_shared<Reducer>(
       runtime(), address<Crashed>(), engine_.owning(),
-      Reducer::Setup{
-          engine_.kernels(), layout,
-          tables::Placement(plan.owner_count, plan.slots.owners, plan.slots.copies, layout.dense_size),
-          static_cast<std::uint32_t>(order_.job.train.lanes), Lookahead(order_.job.train.staleness).window},
+      Reducer::Setup{engine_.kernels(), layout,
+                     tables::Placement(plan.owner_count, plan.slots.owners, plan.slots.copies,
+                                       layout.dense_size, strip_cuts(order_.job, layout)),
+                     static_cast<std::uint32_t>(order_.job.train.lanes),
+                     Lookahead(order_.job.train.staleness).window},
       job.tally.step, address<Reducer::Summed>());
 }
 
@@ -483,6 +486,8 @@ void JobDriver::train() {
     if (checkpointer_.is_due()) save();
     said_waiting_.reset();
     loop_->begin_training();
+    // A commit would make each owner copy the dense weights and states that it has yet to write.
+    if (streams_ && checkpointer_.state() == Checkpointer::State::kCollecting) return;
     if (!loop_->can_commit()) return;
     history_.on_commit(loop_->commit(validations_.plateaus()));
     step_ = loop_->progress().step;

@@ -141,6 +141,7 @@ class JobDriver : public Actor<JobDriver> {
   std::uint64_t step_;  // How many have been committed.
   bool stopping_ = false;
   bool nccl_allowed_ = true;
+  bool streams_ = false;  // Its dense weights.
   unsigned journal_failures_ = 0;
   std::optional<std::size_t> said_waiting_;
 };

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "data/cache/build_events.h"
 #include "data/cache/build_sequences.h"
+#include "data/cache/build_text.h"
 #include "data/cache/category_texts.h"
 #include "data/cache/sample_file.h"
 #include "data/cache/synthetic.h"
@@ -332,7 +333,7 @@ CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const s
   if (spec.is_event_log()) return build_events(spec, earlier, folder, progress);
   if (!spec.has_context()) return DatasetBuilder(spec, earlier, folder, progress).build();
   CacheManifest manifest =
-      spec.is_text() ? build_text(spec, folder, progress) : build_synthetic_sequences(spec, folder);
+      spec.is_text() ? build_text(spec, earlier, folder, progress) : build_synthetic_sequences(spec, folder);
   if (earlier != nullptr) manifest.schema = statistics::continued(*earlier, manifest.schema, spec);
   return manifest;
 }

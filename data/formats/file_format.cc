@@ -28,8 +28,9 @@ bool is_arrow(std::string_view first, std::string_view /*last*/) {
 constexpr FileFormat kFileFormats[] = {
     {kCsv, "CSV", InputKind::kTable, nullptr, describe_csv, open_lines},
     {kLibsvm, "libsvm", InputKind::kLibsvm, nullptr, describe_libsvm, open_lines},
-    // It has no rows, and is read by data/cache/build_sequences.h.
+    // These two have no rows, and are read by data/cache/build_text.h.
     {kPlainText, "plain text", InputKind::kText},
+    {kTokenIds, "token ids", InputKind::kText},
     {"parquet", "Parquet", InputKind::kTable, is_parquet, describe_with_arrow, open_with_arrow},
     {kLibffm, "libffm", InputKind::kLibsvm, nullptr, describe_libsvm, open_lines},
     {kJsonLines, "JSON Lines", InputKind::kTable, nullptr, describe_json_lines, open_lines},

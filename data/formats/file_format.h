@@ -15,7 +15,6 @@ struct FileLayout;
 struct LayoutHints;
 
 inline constexpr std::string_view kCsv = "csv";
-inline constexpr std::string_view kJsonLines = "jsonl";
 inline constexpr std::string_view kLibsvm = "libsvm";
 inline constexpr std::string_view kLibffm = "libffm";
 

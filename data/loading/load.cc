@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "data/cache/build.h"
+#include "data/cache/build_text.h"
 #include "data/cache/cache.h"
 #include "data/cache/category_texts.h"
 #include "data/cache/sample_file.h"
@@ -17,6 +18,7 @@
 #include "data/rows/packing.h"
 #include "data/schema/labels.h"
 #include "data/statistics/earlier_schema.h"
+#include "data/tokens/token_file.h"
 
 namespace lockstep::data::loading {
 namespace {
@@ -32,8 +34,8 @@ std::string settings_of(const DataSpec& spec, const Schema* earlier) {
       spec.bags, spec.bag_weights, spec.keep_text, spec.shared, spec.skip_bad_rows, spec.synthetic,
       spec.samples, spec.task, uses_seed ? spec.seed : 0, spec.context, spec.vector_width, spec.valid.slice,
       spec.sequences, spec.sides, spec.vectors, spec.time, spec.event_user, spec.event_item, spec.tasks,
-      spec.in_windows, spec.edition, spec.program_columns, spec.classes,
-      earlier != nullptr ? earlier->to_json() : "");
+      spec.in_windows, spec.edition, spec.program_columns, spec.classes, spec.tokenizer.has_value(),
+      spec.end_token, spec.token_files, spec.vocabulary, earlier != nullptr ? earlier->to_json() : "");
 }
 
 // The cache knows files by their content, which lacks these.
@@ -64,8 +66,8 @@ void check_tasks(const DataSpec& spec) {
     const schema::LabelSpec task(spec, place);
     if (task.task == TaskKind::kNextItem && !spec.is_event_log())
       throw bad_input(spec.origin_of(task.task_key), task.task_key + " = \"next_item\" needs data.events");
-    if (task.task == TaskKind::kNextByte && !spec.is_text())
-      throw bad_input(spec.origin_of(task.task_key), task.task_key + " = \"next_byte\" needs text");
+    if ((task.task == TaskKind::kNextByte || task.task == TaskKind::kNextToken) && !spec.is_text())
+      throw bad_input(spec.origin_of(task.task_key), task.task_key + " needs text");
   }
 }
 
@@ -194,6 +196,7 @@ void write_inferred(const data::cache::CacheManifest& manifest, DataSpec& spec) 
     }
   }
   if (!manifest.valid) spec.valid.slice.reset();
+  if (schema.is_of_tokens()) spec.vocabulary = schema.task().vocabulary;
   if (spec.is_synthetic()) return;
   if (has_one_task && !keep_open && spec.positive.empty()) spec.positive = schema.task().positive;
   spec.format = manifest.format;
@@ -206,9 +209,11 @@ Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& pr
   check(spec);
   Dataset dataset{.spec = with_defaults(spec)};
   if (spec.edition > kFirstEdition) dataset.warnings = data::files::keep_files_apart(dataset.spec);
+  data::cache::infer_text_format(dataset.spec, earlier);
   std::vector<std::string> paths = dataset.spec.train;
   for (const auto* more : {&dataset.spec.test, &dataset.spec.valid.files})
     paths.insert(paths.end(), more->begin(), more->end());
+  if (spec.tokenizer && spec.is_text()) paths.push_back(*spec.tokenizer);
   const std::string folder = data::cache::cache_folder();
   const data::cache::CacheManifest manifest = data::cache::cached(
       folder, settings_of(dataset.spec, earlier) + keys_of(paths), paths,
@@ -234,8 +239,10 @@ data::cache::CacheManifest cached_for_model(const Schema& schema, const std::vec
                                             Labels labels, const std::string& folder,
                                             const ReadProgress& progress) {
   const std::vector<std::string> files = data::files::distinct_files(data::files::files_to_read(paths));
+  const std::string_view format =
+      schema.is_of_tokens() ? data::tokens::format_of(files.at(0), schema.dialect) : "";
   data::cache::CacheManifest manifest = data::cache::cached(
-      folder, data::rows::packed(schema.to_json(), labels, keys_of(files)), files,
+      folder, data::rows::packed(schema.to_json(), labels, keys_of(files), format), files,
       [&] { return data::cache::build_for_model(schema, files, labels, folder, progress); });
   for (const data::FileWarning& note : manifest.notes)
     log_line("warning: " + note.place.origin(files).text() + ": " + note.text);

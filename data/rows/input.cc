@@ -31,11 +31,11 @@ bool may_hold_numbers(const schema::Column& column) {
 void share_json_columns(std::span<formats::FileLayout> files) {
   std::map<std::string, std::string> all;
   for (const formats::FileLayout& file : files) {
-    if (file.format != formats::kJsonLines) continue;
+    if (file.format != kJsonLines) continue;
     for (const std::string& name : file.names) all.emplace(values::name_key(name), name);
   }
   for (formats::FileLayout& file : files) {
-    if (file.format != formats::kJsonLines || file.names.size() >= all.size()) continue;
+    if (file.format != kJsonLines || file.names.size() >= all.size()) continue;
     std::map<std::string, std::string> lacking = all;
     for (const std::string& name : file.names) lacking.erase(values::name_key(name));
     for (const auto& [key, name] : lacking) file.names.push_back(name);

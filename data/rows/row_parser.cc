@@ -89,7 +89,7 @@ ParsedChunk RowParser::parse(formats::Chunk& chunk, TextCounts* counts) const {
     parse_typed(chunk, out);
   } else if (layout_.format == formats::kCsv) {
     parse_csv(chunk, out);
-  } else if (layout_.format == formats::kJsonLines) {
+  } else if (layout_.format == kJsonLines) {
     parse_json_lines(chunk, out);
   } else {
     parse_libsvm(chunk, out);

@@ -10,8 +10,9 @@ using SortedJson = nlohmann::json;
 
 constexpr int kSchemaVersion = 3;
 constexpr std::array<std::string_view, 3> kFormats{"csv", "libsvm", "text"};
-constexpr std::array<std::string_view, 5> kTasks{"binary", "multiclass", "regression", "next_byte",
-                                                 "next_item"};
+constexpr std::array<std::string_view, 6> kTasks{"binary",    "multiclass", "regression",
+                                                 "next_byte", "next_item",  "next_token"};
+constexpr std::array<std::string_view, 2> kTokenTypes{"u16", "u32"};
 constexpr std::array<std::string_view, 3> kItemKinds{"ids", "numbers", "times"};
 constexpr std::array<std::string_view, 3> kScalings{"none", "standard", "log"};
 
@@ -45,13 +46,16 @@ std::optional<std::string> text_at(const SortedJson& json, const char* key) {
 void check_positions(const Schema& schema) {
   constexpr std::size_t kMost = std::size_t{1} << 16U;
   const bool is_text = schema.format == InputKind::kText;
-  expect(is_text == (schema.task().kind == TaskKind::kNextByte), "its task does not fit its format");
+  expect(is_text == (schema.task().kind == TaskKind::kNextByte || schema.is_of_tokens()),
+         "its task does not fit its format");
   expect(schema.context <= kMost && schema.vector_width <= kMost, "its context or its vectors are too long");
   expect((schema.context > 0) == (is_text || schema.vector_width > 0), "its context does not fit its format");
   expect(schema.context == 0 || schema.numbers.size() + schema.categories.size() + schema.bags.size() == 0,
          "a sequence has no columns");
-  expect(!is_text || (schema.task().classes.size() == kByteValues && schema.vector_width == 0),
-         "text is bytes");
+  expect(!is_text || schema.vector_width == 0, "a text has no vectors");
+  expect(schema.task().kind != TaskKind::kNextByte || schema.task().classes.size() == kByteValues,
+         "a byte has 256 values");
+  expect(schema.task().vocabulary <= kMaxVocabulary, "its vocabulary is too large");
 }
 
 void check_sequences(const Schema& schema) {
@@ -95,6 +99,7 @@ SortedJson json_of(const LearningTask& task) {
                   {"positive", task.positive},
                   {"negative", task.negative}};
   if (task.is_centred) json["centres_labels"] = true;
+  if (task.vocabulary > 0) json["vocab"] = task.vocabulary;
   if (task.weight != 1) json["task_weight"] = task.weight;
   return json;
 }
@@ -108,7 +113,8 @@ LearningTask task_from(const SortedJson& json) {
                     json.at("positive"),
                     json.at("negative"),
                     json.value("centres_labels", false),
-                    json.value("task_weight", 1.0)};
+                    json.value("task_weight", 1.0),
+                    json.value("vocab", std::size_t{0})};
   expect(task.deviation > 0, "label_deviation is not above 0");
   return task;
 }
@@ -125,6 +131,26 @@ BagColumn bag_from(const SortedJson& json) {
                 named<ItemKind>(json.value("items", "ids"), kItemKinds)};
   expect(!bag.divider.empty(), "a bag has no divider");
   return bag;
+}
+
+void add_tokens(const Schema& schema, SortedJson& json) {
+  const TokenFiles& files = schema.token_files;
+  if (schema.tokenizer) json["tokenizer"] = *schema.tokenizer;
+  if (!schema.end_tokens.empty()) json["end_tokens"] = schema.end_tokens;
+  if (files.type) json["token_type"] = name_of(*files.type, kTokenTypes);
+  if (files.text) json["text_key"] = *files.text;
+  if (files.prompt) json["prompt_key"] = *files.prompt;
+  if (files.answer) json["answer_key"] = *files.answer;
+}
+
+void read_tokens(const SortedJson& json, Schema& schema) {
+  if (json.contains("tokenizer"))
+    schema.tokenizer = std::make_shared<std::string>(json.at("tokenizer").get<std::string>());
+  schema.end_tokens = json.value("end_tokens", schema.end_tokens);
+  schema.token_files = {
+      {}, text_at(json, "text_key"), text_at(json, "prompt_key"), text_at(json, "answer_key")};
+  if (json.contains("token_type"))
+    schema.token_files.type = named<TokenType>(json.at("token_type"), kTokenTypes);
 }
 
 }  // namespace
@@ -172,6 +198,7 @@ std::string Schema::to_json() const {
                                       {"shift", scaled.shift},
                                       {"factor", scaled.factor}});
   }
+  add_tokens(*this, json);
   return dump(json);
 }
 
@@ -222,6 +249,7 @@ Schema Schema::from_json(std::string_view text, const Origin& where) {
                                         .shift = index.at("shift").get<float>(),
                                         .factor = index.at("factor").get<float>()}});
     }
+    read_tokens(json, schema);
     check_sequences(schema);
     check_positions(schema);
     expect(schema.format == InputKind::kTable ||

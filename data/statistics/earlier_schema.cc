@@ -74,6 +74,7 @@ DataSpec with_settings_of(const Schema& earlier, DataSpec spec) {
   if (spec.shared.empty()) spec.shared = earlier.shared;
   spec.rule_of_init = earlier.rule;
   if (!spec.dialect.encoding) spec.dialect.encoding = earlier.dialect.encoding;
+  if (spec.vocabulary == 0) spec.vocabulary = earlier.task().vocabulary;
   if (spec.is_synthetic() || spec.is_text()) return spec;
   if (!spec.missing) spec.missing = earlier.missing;
   if (earlier.format != InputKind::kTable) return spec;
@@ -145,6 +146,9 @@ Schema with_labels_of(const Schema& earlier, Schema schema, const DataSpec& spec
 }
 
 Schema continued(const Schema& earlier, const Schema& now, const DataSpec& spec) {
+  if (now.is_of_tokens() != earlier.is_of_tokens())
+    throw contradiction(spec, "data.train", "bytes, not tokens");
+  if (now.is_of_tokens()) return now;
   const Schema was = earlier.canonical();
   const Schema is = now.canonical();
   const auto form_of = [](const BagColumn& bag) { return std::tie(bag.name, bag.sequence, bag.items); };

@@ -43,6 +43,7 @@ Metrics metrics_of(const LearningTask& task, TaskSums& sums) {
     metrics.mrr = sums.reciprocal_ranks / samples;
     return metrics;
   }
+  if (task.kind == TaskKind::kNextToken) return metrics;
   if (sums.has_order) {
     metrics.auc = area_under_curve(sums.ranked);
     metrics.groups = measure_groups(sums.grouped, task.kind == TaskKind::kBinary);
@@ -123,7 +124,7 @@ void TaskSums::add(const TaskSums& later) {
 }
 
 MetricsTally::MetricsTally(const Schema& schema, NegativeRates rates)
-    : positions_(schema.task().kind == TaskKind::kNextByte ? schema.context : 1),
+    : positions_(schema.format == InputKind::kText ? schema.context : 1),
       negative_weight_(1 / rates.measured),
       sums_(schema.tasks.size()) {
   for (const LearningTask& task : schema.tasks) {
@@ -165,6 +166,15 @@ BatchSums MetricsTally::measure(ConstMatrix scores, std::span<const float> label
   // After the tasks' own comes one that only counts the rows.
   if (rules_.size() > 1) all.push_back({scores.rows});
   return all;
+}
+
+BatchSums MetricsTally::measure_tokens(std::span<const float> losses, std::span<const float> labels) const {
+  TaskSums sums{losses.size()};
+  sums.weight =
+      static_cast<double>(std::ranges::count_if(labels, [](float label) { return label != kNoLabel; }));
+  sums.loss = std::accumulate(losses.begin(), losses.end(), 0.0) * static_cast<double>(positions_);
+  sums.baseline_loss = sums.weight * numeric::log(static_cast<double>(rules_[0].task.vocabulary));
+  return {sums};
 }
 
 BatchSums MetricsTally::measure(std::span<const ItemRank> ranks, std::size_t items) {

@@ -87,7 +87,7 @@ struct ItemRank {
 };
 
 // Exact metrics over all the samples added: nothing is binned or sampled. For text, they are means over
-// bytes. Their bits depend on how the samples are cut into batches, but not on who measures which.
+// bytes or tokens. Their bits depend on how the samples are cut into batches, but not on who measures which.
 class MetricsTally {
  public:
   explicit MetricsTally(const Schema& schema, NegativeRates rates = {});
@@ -95,6 +95,8 @@ class MetricsTally {
   // These two are safe from any thread. Labels, weights and groups are as in a Batch.
   BatchSums measure(ConstMatrix scores, std::span<const float> labels, std::span<const float> weights = {},
                     std::span<const std::uint64_t> groups = {}) const;
+  // For tokens, from each sample's loss as ModelGraph::token_loss has it.
+  BatchSums measure_tokens(std::span<const float> losses, std::span<const float> labels) const;
   static BatchSums measure(std::span<const ItemRank> ranks, std::size_t items);
 
   // In the order of the batches.

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "job/batch_schedule.h"
 #include "job/early_stop.h"
+#include "job/hub/hub_model.h"
 #include "job/stored_model.h"
 #include "store/checkpoint/shard_file.h"
 #include "store/model_file/weight_files.h"
@@ -47,8 +48,7 @@ class CheckpointSource final : public InitialWeights::Source {
       if (plane >= piece.planes.rows) throw shards_[0].damaged("its dense state does not fit the optimizer");
       const std::size_t begin = std::max(first, piece.first);
       const std::size_t end = std::min(first + values.size(), piece.first + piece.planes.width);
-      if (begin < end)
-        std::copy_n(&piece.planes(plane, begin - piece.first), end - begin, &values[begin - first]);
+      if (begin < end) piece.read(files_, plane, begin, values.subspan(begin - first, end - begin));
     }
   }
 
@@ -164,6 +164,27 @@ class SafetensorsSource final : public InitialWeights::Source {
   model_file::WeightFiles stored_;
 };
 
+class HubSource final : public InitialWeights::Source {
+ public:
+  HubSource(storage::Files& files, const std::string& folder) : model_(files, folder) {
+    spec = model_.spec();
+    digest = model_.digest();
+    for (const Parameter& parameter : model_.layout().parameters) shapes[parameter.name] = parameter.shape;
+  }
+
+  void read_dense(const std::string& name, std::size_t /*plane*/, std::size_t first,
+                  std::span<float> values) const override {
+    model_.read(name, first, values);
+  }
+  void read_rows(const std::string& table, const tables::SlotSet& /*slots*/,
+                 const TakeRows& /*take*/) const override {
+    throw failure("a language model has no table " + quoted_text(table));
+  }
+
+ private:
+  hub::HubModel model_;
+};
+
 // The one that the folder's model was made of, if it is still there.
 std::optional<checkpoint::Checkpoint> checkpoint_of_model(storage::Files& files, const std::string& run) {
   const checkpoint::CheckpointDir checkpoints(files, run);
@@ -192,8 +213,10 @@ std::unique_ptr<const InitialWeights::Source> InitialWeights::Source::open(stora
                                                                            const std::string& path,
                                                                            const Origin& where) {
   if (!files.exists(path))
-    throw bad_input(where, fmt::format("model.init names {}, which does not exist", path));
+    throw bad_input(where, fmt::format("model.init names {}, which does not exist", path),
+                    "for a model on Hugging Face, download its folder first");
   if (!files.exists(path + "/.")) return std::make_unique<SafetensorsSource>(files, path);
+  if (hub::is_hub_folder(files, path)) return std::make_unique<HubSource>(files, path);
   if (files.exists(path + "/manifest.json"))
     return std::make_unique<CheckpointSource>(files, checkpoint_in(files, path));
   const std::optional<std::string> model = model_file::find_model(files, path);

@@ -162,18 +162,10 @@ void InitialWeights::load(Shard& shard, const tables::SlotSet& slots, const Warm
                     "put it back, or start the job anew");
   }
   const WeightLayout& layout = shard.setup().layout;
-  Shard::Contents contents = [&] {
-    Shard seeded(shard.setup());
-    seeded.seed(slots);
-    return seeded.pack(slots);
-  }();
-  for (const DensePiece& piece : contents.state.dense)
+  shard.seed(slots, [&](const DensePiece& piece) {
     overwrite(*source_, layout, piece, shard.dense_planes(),
               warm_start.dense_updates > 0 ? shard.dense_planes() : 1);
-  for (const ParameterSlice& past : contents.past) {
-    for (const DensePiece& piece : past.dense) overwrite(*source_, layout, piece, 1, 1);
-  }
-  shard.unpack(slots, std::move(contents));
+  });
 
   const std::shared_ptr<Kernels> host = cpu_kernels();
   for (std::size_t t = 0; t < layout.tables.size(); ++t) {

@@ -13,8 +13,9 @@
 
 namespace lockstep::init {
 
-// What a job's model.init names: a run, one of its checkpoints, an export, or any safetensors file or index.
-// Weights are matched to the job's by name, and those that it lacks start as they would without it.
+// What a job's model.init names: a run, one of its checkpoints, an export, a Hugging Face folder, or any
+// safetensors file or index. Weights are matched to the job's by name, and those that it lacks start as they
+// would without it.
 class InitialWeights {
  public:
   class Source;
@@ -23,7 +24,7 @@ class InitialWeights {
   InitialWeights(storage::Files& files, const Job& job);
   ~InitialWeights();
 
-  // Null if Lockstep did not write it.
+  // Null for bare safetensors that Lockstep did not write.
   const std::optional<ModelSpec>& spec() const;
 
   // Takes out of each set the ids that have a row.

@@ -30,14 +30,18 @@ ProgramColumn column_from(const Json& json, const checkpoint::SafetensorsFile& f
           json.at("indices")};
 }
 
-void read_text(std::uint64_t context, Job& job) {
+void read_text(std::uint64_t context, std::uint64_t vocabulary, Job& job) {
   DataSpec& data = job.data;
+  data.is_for_language_model = true;
   if (!data.is_synthetic() && !data.format) data.format = kPlainText;
   if (!data.is_text())
     throw conflict(job, data.is_synthetic() ? "data.synthetic" : "data.format", "which reads text");
   if (data.context != 0 && data.context != context)
     throw conflict(job, "model.context", fmt::format("which has {}", counted(context, "position")));
+  if (data.vocabulary != 0 && data.vocabulary != vocabulary)
+    throw conflict(job, "model.vocab", fmt::format("which has {}", counted(vocabulary, "token")));
   data.context = context;
+  data.vocabulary = vocabulary;
 }
 
 void read_columns(const Json& program, const checkpoint::SafetensorsFile& file, Job& job) {
@@ -77,9 +81,10 @@ void apply_program(storage::Files& files, Job& job) {
       throw bad_input({path}, "it is from a later version of Lockstep", "export it again, or upgrade");
     job.model.layers = layers_from_json(program.at("layers"), {path});
     const std::uint64_t context = program.at("context");
-    if (job.model.layers.empty() || context > keys::kMaxContext)
+    const std::uint64_t scores = program.at("scores");
+    if (job.model.layers.empty() || context > keys::kMaxContext || (context > 0 && scores > kMaxVocabulary))
       throw file.damaged("its sizes are out of range");
-    context > 0 ? read_text(context, job) : read_columns(program, file, job);
+    context > 0 ? read_text(context, scores, job) : read_columns(program, file, job);
   } catch (const Json::exception& error) {
     throw file.damaged(std::string("its program cannot be read: ") + error.what());
   }

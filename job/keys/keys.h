@@ -40,10 +40,12 @@ inline constexpr std::string_view kGroupPrefix = "group:";
 
 // The words that a key may have; for an enum, in its order.
 using Choices = std::span<const std::string_view>;
-inline constexpr std::string_view kModelKinds[] = {"linear", "fm",        "deepfm", "dlrm", "mlp",
-                                                   "graph",  "encoder",   "gpt",    "dcn",  "din",
-                                                   "mmoe",   "two_tower", "sasrec", "hstu", "torch"};
-inline constexpr std::string_view kTasks[] = {"binary", "multiclass", "regression", "next_byte", "next_item"};
+inline constexpr std::string_view kModelKinds[] = {"linear",  "fm",   "deepfm", "dlrm", "mlp",  "graph",
+                                                   "encoder", "gpt",  "dcn",    "din",  "mmoe", "two_tower",
+                                                   "sasrec",  "hstu", "torch",  "llama"};
+inline constexpr std::string_view kTasks[] = {"binary",    "multiclass", "regression",
+                                              "next_byte", "next_item",  "next_token"};
+inline constexpr std::string_view kTokenTypes[] = {"u16", "u32"};
 inline constexpr std::string_view kPrecisions[] = {"fp32", "tf32", "bf16"};
 inline constexpr std::string_view kSchedules[] = {"constant", "cosine", "linear", "plateau"};
 inline constexpr std::string_view kScalings[] = {"none", "standard", "log"};
@@ -57,7 +59,6 @@ inline constexpr std::string_view kReductions[] = {"sharded", "coordinator"};
 inline constexpr std::string_view kTableMemories[] = {"device", "host"};
 inline constexpr std::string_view kBagPoolings[] = {"sum", "mean"};
 
-inline constexpr std::uint64_t kMaxBlocks = 80;
 inline constexpr std::uint64_t kMaxContext = std::uint64_t{1} << 16;
 inline constexpr std::size_t kMaxOptimizerGroups = 64;
 inline constexpr std::uint64_t kMaxStaleness = 16;
@@ -78,6 +79,14 @@ void visit_table_reading(Visitor& visit, Data& data) {
   visit("data.unseen", data.allows_unseen, Choices(kUnseen));
 }
 
+template <class Visitor, class Files>
+void visit_token_files(Visitor& visit, Files& files) {
+  visit("data.token_type", files.type, Choices(kTokenTypes));
+  visit("data.text", files.text);
+  visit("data.prompt", files.prompt);
+  visit("data.answer", files.answer);
+}
+
 template <class Visitor, class Data>
 void visit_data(Visitor& visit, Data& data) {
   visit.only_if(true);
@@ -89,7 +98,10 @@ void visit_data(Visitor& visit, Data& data) {
   visit("data.test", data.test, Paths{});
   visit("data.format", data.format, data::formats::file_format_names());
   visit("data.encoding", data.dialect.encoding);
-  if (!data.is_synthetic()) visit.only_if(!data.is_text(), "on text");
+  visit("data.tokenizer", data.tokenizer, Folder{});
+  visit("data.end_token", data.end_token);
+  visit_token_files(visit, data.token_files);
+  if (!data.is_synthetic()) visit.only_if(!data.is_text() || data.format == kJsonLines, "on text");
   visit_table_reading(visit, data);
   visit("data.columns", data.columns);
   visit("data.label", data.label, OneOrMany{});
@@ -149,6 +161,15 @@ void visit_model(Visitor& visit, Model& model) {
   visit("model.head_dim", model.head_dim, width);
   visit.only_if(transformer && model.kind != kHstu, reason);
   visit("model.feed", model.feed, width);
+  visit.only_if(is_language_model(model.kind), reason);
+  visit("model.positions", model.positions, width);
+  visit("model.norm_epsilon", model.norm_epsilon, Real{.limit = 1, .positive = true});
+  visit("model.tie", model.tie);
+  visit.only_if(model.kind == kLlama, reason);
+  visit("model.kv_heads", model.kv_heads, width);
+  visit("model.rope_base", model.rope_base, Real{});
+  visit("model.rope_factor", model.rope_factor, Real{});
+  visit("model.rope_context", model.rope_context, width);
   visit.only_if(model.kind != kLinear && !is_custom(model.kind), reason);
   visit("model.dropout", model.dropout, Real{1});
   visit.only_if(model.kind == kGraph, reason);
@@ -216,6 +237,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("model.task", job.data.task, Choices(kTasks));
   visit("model.tasks", job.data.tasks);
   visit("model.context", job.data.context, Count{1, kMaxContext});
+  visit("model.vocab", job.data.vocabulary, Count{2, kMaxVocabulary});
   visit("model.init", job.model.init, Folder{});
   visit.only_if(job.data.is_event_log(), "without data.events");
   visit("model.negatives", job.model.negatives);
@@ -237,6 +259,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("train.steps", job.train.steps, Count{1});
   visit("train.lanes", job.train.lanes, Count{1, kernel::kMaxLanes});
   visit("train.precision", job.train.precision, Choices(kPrecisions));
+  visit("train.recompute", job.train.recompute);
   visit("train.staleness", job.train.staleness);
   visit("train.negative_rate", job.train.negative_rate,
         Real{.limit = 1, .positive = true, .with_limit = true});
@@ -260,6 +283,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("cluster.reduce", job.cluster.reduce, Choices(kReductions));
   visit("cluster.replicas", job.cluster.replicas, Count{1, 2});
   visit("cluster.stall_after", job.cluster.stall_after);
+  visit("cluster.stream_weights", job.cluster.stream_weights);
   visit("cluster.mixed", job.cluster.mixed);
   visit("cluster.double_check", job.cluster.double_check, Real{.limit = 1, .with_limit = true});
   visit("output.dir", job.output.dir, Folder{});

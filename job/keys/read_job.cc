@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "data/loading/load.h"
 #include "job/defaults.h"
+#include "job/hub/hub_model.h"
 #include "job/keys/key_reader.h"
 
 namespace lockstep {
@@ -43,7 +44,7 @@ void check_whole(const Job& job) {
     throw bad_input(job.origin_of("data.train"), "the job names no training data",
                     "add [data] and, under it, train = \"FILE\"");
   }
-  if (!job.sets("model.kind")) {
+  if (!job.sets("model.kind") && job.model.kind != ModelKind::kLlama) {
     throw bad_input(job.origin_of(""), "the job has no model.kind",
                     "add [model] and, under it, kind = \"deepfm\" or another");
   }
@@ -60,6 +61,10 @@ void check_whole(const Job& job) {
     if (count == 0 || std::has_single_bit(count)) continue;
     throw bad_input(job.origin_of(key), fmt::format("{} = {} is not a power of two", key, count),
                     fmt::format("use {}, or leave it out", std::bit_ceil(count)));
+  }
+  if (job.cluster.stream_weights == true && (job.train.staleness.steps > 0 || job.train.staleness.async)) {
+    throw bad_input(job.origin_of("cluster.stream_weights"),
+                    "weights cannot be streamed with train.staleness", "remove one of the two");
   }
   if (job.cluster.stall_after < std::chrono::seconds(1)) {
     throw bad_input(job.origin_of("cluster.stall_after"), "cluster.stall_after must be at least \"1s\"");
@@ -89,19 +94,6 @@ void inherit_table_optimizer(Job& job, const std::optional<std::string>& table_k
   }
 }
 
-void default_transformer(Job& job) {
-  ModelSettings& model = job.model;
-  if (!has_blocks(model.kind)) return;
-  if (model.feed == 0) model.feed = 4 * model.width;
-  if (model.head_dim == 0 && model.width % model.heads != 0) {
-    throw bad_input(job.origin_of(job.sets("model.heads") ? "model.heads" : "model.width"),
-                    fmt::format("model.width = {} does not divide into {} heads", model.width, model.heads),
-                    "change one of them, or set model.head_dim");
-  }
-  if (model.head_dim == 0) model.head_dim = model.width / model.heads;
-  if (job.data.synthetic == Synthetic::kSequences) job.data.vector_width = model.width;
-}
-
 Job read_document(keys::Document document, const std::string& file, const fs::path& folder,
                   keys::KeyReader::Files files) {
   Job job;
@@ -111,6 +103,14 @@ Job read_document(keys::Document document, const std::string& file, const fs::pa
   if (const auto found = document.find("optimizer.tables.kind"); found != document.end()) {
     const auto* word = found->second.value.get<std::string>();
     table_kind = word != nullptr ? lower(*word) : "";
+  }
+  // A Hugging Face folder says what kind it is, once it may be read. Until then, a llama has the keys of
+  // both.
+  if (const auto init = document.find("model.init");
+      init != document.end() && !document.contains("model.kind")) {
+    std::string path;
+    keys::KeyReader({*init}, job, files)("model.init", path, keys::Folder{});
+    if (hub::is_hub_folder(storage::real_files(), path)) job.model.kind = ModelKind::kLlama;
   }
   refuse_rivals(document);
   keys::KeyReader reader(std::move(document), job, files);
@@ -127,7 +127,7 @@ Job read_document(keys::Document document, const std::string& file, const fs::pa
   job.data.shared = job.tables.shared;
   match_data_to_model(job);
   default_sizes(job);
-  default_transformer(job);
+  if (!job.model.init || !is_language_model(job.model.kind)) default_transformer(job);
   default_optimizers(job);
   if (job.data.is_synthetic() && job.data.samples == 0)
     job.data.samples = default_samples(job.data.synthetic);
@@ -181,6 +181,10 @@ void override_reading(Schema& schema, const std::vector<Override>& overrides) {
   keys::KeyReader reader(std::move(document), job, keys::KeyReader::Files::kAsWritten);
   reader("data.encoding", job.data.dialect.encoding);
   keys::visit_table_reading(reader, job.data);
+  if (schema.is_of_tokens()) {
+    keys::visit_token_files(reader, schema.token_files);
+    reader("model.context", schema.context, keys::Count{1, keys::kMaxContext});
+  }
   reader.refuse_unknown_keys();
   data::loading::check_dialect(job.data);
   std::tie(schema.dialect, schema.decimal, schema.allows_unseen) =

@@ -19,6 +19,7 @@ std::vector<Layer> layers_of_kind(const Job& job, const Schema& schema, Sums sum
       {kMmoe, kinds::mmoe},
       {kEncoder, kinds::encoder},
       {kGpt, kinds::gpt},
+      {kLlama, kinds::llama},
       {kTwoTower, kinds::two_tower},
       {kSasRec, kinds::sasrec},
       {kHstu, kinds::hstu}};

@@ -73,15 +73,22 @@ std::string Designer::attention(const std::string& block, const std::string& inp
              {{"heads", whole(model.heads)}, {"causal", causal}});
 }
 
+std::string Designer::norm(const std::string& name, const char* op, const std::string& input) {
+  const bool is_usual = model.norm_epsilon == ModelSettings().norm_epsilon;
+  return add(name, op, {input}, is_usual ? Settings() : Settings{{"epsilon", model.norm_epsilon}});
+}
+
+// It starts small, so that the sum over blocks does not grow with the depth.
+std::string Designer::residual(const std::string& name, const std::string& input, std::size_t inputs,
+                               Settings settings) {
+  settings["init"] = 1 / std::sqrt(static_cast<double>(2 * model.blocks * inputs));
+  return dropped(name, each(name, input, model.width, std::move(settings)));
+}
+
 std::string Designer::causal_block(const std::string& block, std::string x) {
-  // What a block adds starts small, so that the sum over blocks does not grow with the depth.
-  const auto residual = [&](const std::string& name, const std::string& input, std::size_t inputs) {
-    const double scale = 1 / std::sqrt(static_cast<double>(2 * model.blocks * inputs));
-    return dropped(name, each(name, input, model.width, {{"init", scale}}));
-  };
-  const std::string mixed = attention(block, add(block + "norm1", "layer_norm", {x}), true);
+  const std::string mixed = attention(block, norm(block + "norm1", "layer_norm", x), true);
   x = add(block + "attended", "add", {x, residual(block + "out", mixed, model.heads * model.head_dim)});
-  const std::string up = each(block + "up", add(block + "norm2", "layer_norm", {x}), model.feed);
+  const std::string up = each(block + "up", norm(block + "norm2", "layer_norm", x), model.feed);
   return add(block + "fed", "add",
              {x, residual(block + "down", add(block + "up.gelu", "gelu", {up}), model.feed)});
 }

@@ -36,6 +36,10 @@ class Designer {
   // The embeddings and the numbers.
   std::string flat_features();
   std::string attention(const std::string& block, const std::string& input, bool causal);
+  std::string norm(const std::string& name, const char* op, const std::string& input);
+  // The linear layer whose result a block adds to its input.
+  std::string residual(const std::string& name, const std::string& input, std::size_t inputs,
+                       Settings settings = {});
   // A pre-norm transformer block.
   std::string causal_block(const std::string& block, std::string x);
 
@@ -65,6 +69,7 @@ void mmoe(Designer& design);
 // transformers.cc
 void encoder(Designer& design);
 void gpt(Designer& design);
+void llama(Designer& design);
 
 // retrievers.cc
 void two_tower(Designer& design);

@@ -25,9 +25,11 @@ struct Footprint {
   double shard = 0;    // Its dense blocks and their copies, with the optimizer's state.
   double tables = 0;   // The same of rows,
   double index = 0;    // and what finds them, which is always in the host's memory.
-  double weights = 0;  // The whole model's, as a step reads them.
+  double weights = 0;  // Those that a step has fetched.
   double gradients = 0;
   double activations = 0;
+  double in_transit =
+      0;  // Weights and gradients as they arrive. It depends on timing, so the total lacks it.
 
   double total() const { return shard + tables + index + weights + gradients + activations; }
 };

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "data/sampling/sample_order.h"
+#include "job/streaming.h"
 #include "ops/mesh/link_cost.h"
 #include "store/optimizers/optimizer.h"
 
@@ -41,7 +42,7 @@ Forecaster::Forecaster(const Job& job, const Dataset& dataset, const ModelGraph&
       machine_(std::move(machine)),
       tables_(table_sizes(job, dataset, graph)),
       ids_(job, *dataset.train, graph),
-      layers_(cost_by_layer(graph, ids_.lane_size(dataset.schema))),
+      layers_(cost_by_layer(as_trained(job, graph, machine_.has_gpus()), ids_.lane_size(dataset.schema))),
       dense_bytes_(static_cast<double>(graph.weights.dense_size * sizeof(float))) {}
 
 // A layer is held up by its products or by its bytes, whichever take longer.
@@ -104,17 +105,29 @@ void Forecaster::add_traffic(Forecast& forecast, WorkerShape shape,
   const BatchIds::Count all = ids_.of({0, static_cast<std::uint32_t>(job_.train.lanes)});
   const double whole = dense_bytes_ + all.row_bytes + all.rows * kIdBytes;
 
+  // A streamed round fetches the weights for its forward and its backward pass, and pushes its own sum.
+  const ModelGraph trained = as_trained(job_, graph_, shape.gpu);
+  const std::size_t round = trained.streams
+                                ? lanes_in_a_round(job_, trained, shape.workers, shape.gpu) * shape.devices
+                                : job_.train.lanes;
+  const auto rounds_of = [&](LaneSpan subtree) {
+    return static_cast<double>(ceil_div(subtree.count, round));
+  };
+
   double answers = 0;
   double pushes = 0;
   double busiest = 0;
   for (const LaneSpan lanes : shares) {
     if (lanes.count == 0) continue;
     const BatchIds::Count pulled = ids_.of(lanes);
-    answers += (dense_bytes_ + pulled.row_bytes) * elsewhere + (workers - 1) * kMessageBytes;
+    answers +=
+        ((trained.streams ? 0 : dense_bytes_) + pulled.row_bytes) * elsewhere + (workers - 1) * kMessageBytes;
     double sent = pulled.rows * kIdBytes * elsewhere;
     for (const LaneSpan subtree : subtrees_of(lanes)) {
       const BatchIds::Count pushed = ids_.of(subtree);
-      sent += (dense_bytes_ + pushed.row_bytes + pushed.rows * kIdBytes + workers * kMessageBytes) *
+      if (trained.streams) answers += 2 * rounds_of(subtree) * dense_bytes_ * elsewhere;
+      sent += (rounds_of(subtree) * dense_bytes_ + pushed.row_bytes + pushed.rows * kIdBytes +
+               workers * kMessageBytes) *
               (sharded ? elsewhere : 1);
     }
     pushes += sent;
@@ -150,8 +163,6 @@ void Forecaster::add_memory(Forecast& forecast, WorkerShape shape,
   // Two batches are in hand, with a gradient for each id, and their rows as pulled, joined and summed. The
   // count of rows varies, so the cache of blocks comes to hold those in two sizes.
   const double in_step = 2 * batch + own.ids * kGroupingBytes + own.id_bytes + 2 * 3 * own.row_bytes;
-  // Weights and gradients as they arrive.
-  const double in_transit = shape.workers > 1 ? 2 * dense_bytes_ * (workers - 1) / workers : 0;
   // The pages of the cache that it has read count as its own, up to a window of the shuffle.
   const double mapped =
       ids_.sample_bytes() *
@@ -163,8 +174,8 @@ void Forecaster::add_memory(Forecast& forecast, WorkerShape shape,
   for (const TableSize& table : tables_) saving += static_cast<double>(table.rows) * kIdBytes / workers;
   const double process = kWorkerBytes + (shape.workers > 1 ? kSharedQueueBytes : 0);
   const double holding = need.shard + need.tables + need.index + (shape.gpu ? 0 : process + saving);
-  forecast.worker_bytes = holding + need.weights + need.gradients + need.activations + in_step + in_transit +
-                          (shape.gpu ? 0 : mapped);
+  forecast.worker_bytes = holding + need.weights + need.gradients + need.activations + in_step +
+                          need.in_transit + (shape.gpu ? 0 : mapped);
   forecast.peak_bytes =
       forecast.worker_bytes * computing + holding * (workers - computing) + kCoordinatorBytes;
 }

@@ -15,15 +15,22 @@ Executable::Executable(std::shared_ptr<const Plan> plan, Device& device, size_t 
 }
 
 Frame::Frame(const Executable& executable, const Stage& stage, Kernels& kernels, const LaneRange& range,
-             std::span<float* const> buffers)
-    : executable_(executable), stage_(stage), kernels_(kernels), range_(range), buffers_(buffers) {
+             std::span<float* const> buffers, size_t first_wave, size_t end_wave)
+    : executable_(executable),
+      stage_(stage),
+      kernels_(kernels),
+      range_(range),
+      buffers_(buffers),
+      first_wave_(first_wave),
+      end_wave_(end_wave),
+      first_operand_(stage.operands_before(first_wave)) {
   if (range.lane != nullptr) {
     for (const SequenceFeed& sequence : range.lane->sequences)
       ragged_.push_back(range.over_positions(sequence));
   }
-  operands_.resize(stage.operands.size());
-  std::ranges::transform(stage.operands, operands_.begin(),
-                         [&](const Slot& slot) { return matrix_at(slot); });
+  operands_.resize(stage.operands_before(end_wave) - first_operand_);
+  std::ranges::transform(std::span(stage.operands).subspan(first_operand_, operands_.size()),
+                         operands_.begin(), [&](const Slot& slot) { return matrix_at(slot); });
 }
 
 Matrix Frame::matrix_at(const Slot& slot) const {
@@ -33,7 +40,7 @@ Matrix Frame::matrix_at(const Slot& slot) const {
 }
 
 Launch Frame::launch_of(const Step& step) const {
-  const Matrix* inputs = &operands_[step.first_operand];
+  const Matrix* inputs = &operands_[step.first_operand - first_operand_];
   return {kernels_,
           range_at(step.level),
           {inputs, step.inputs},
@@ -51,7 +58,7 @@ void Frame::run_wave(size_t wave) const {
 }
 
 void Frame::run() const {
-  for (size_t wave = 0; wave < stage_.waves(); ++wave) run_wave(wave);
+  for (size_t wave = first_wave_; wave < end_wave_; ++wave) run_wave(wave);
 }
 
 }  // namespace lockstep::ir

@@ -26,7 +26,11 @@ class Frame {
  public:
   // `buffers` are the two workspaces, and then the caller's.
   Frame(const Executable& executable, const Stage& stage, Kernels& kernels, const LaneRange& range,
-        std::span<float* const> buffers);
+        std::span<float* const> buffers)
+      : Frame(executable, stage, kernels, range, buffers, 0, stage.waves()) {}
+  // For only some of the waves, which need only the buffers that they touch.
+  Frame(const Executable& executable, const Stage& stage, Kernels& kernels, const LaneRange& range,
+        std::span<float* const> buffers, size_t first_wave, size_t end_wave);
 
   void run_wave(size_t wave) const;
   void run() const;
@@ -48,6 +52,9 @@ class Frame {
   LaneRange range_;
   std::vector<LaneRange> ragged_;  // By sequence.
   std::span<float* const> buffers_;
+  size_t first_wave_;
+  size_t end_wave_;
+  size_t first_operand_;
   std::vector<Matrix> operands_;
 };
 

@@ -135,6 +135,23 @@ Graph fuse_epilogues(const Graph& graph) {
   });
 }
 
+Graph fuse_heads(const Graph& graph, bool training) {
+  // With fewer, all the scores take no more room than a hidden layer does.
+  constexpr size_t kFewestClasses = 1024;
+  return rewritten(graph, [&](Rewrite& each) {
+    if (each.node.as<CrossEntropy>() == nullptr) return each.keep();
+    const Value scores = each.inputs[CrossEntropy::kScores];
+    const Node& source = each.to.producer(scores.id());
+    const auto* head = source.as<Linear>();
+    if (head == nullptr || head->shape.outputs < kFewestClasses || source.inputs[Linear::kBias] != kAbsent ||
+        head->activation != Function::kIdentity || head->drops())
+      return each.keep();
+    each.to.label = source.label;
+    return Values{head_cross_entropy(*head, each.to.values(source.inputs), each.inputs[CrossEntropy::kLabels],
+                                     each.inputs[CrossEntropy::kWeights], training)};
+  });
+}
+
 Graph fuse_sums(const Graph& graph, bool residuals) {
   Fusion fusion(graph);
   return fusion.run([&](Rewrite& each) {

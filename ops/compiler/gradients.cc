@@ -59,10 +59,11 @@ class BackwardPass {
     return false;
   }
 
-  // All of the block: what no gradient reads is dead code.
+  // All of the block, but for what the lanes share: what no gradient reads is dead code.
   void recompute(size_t begin, size_t end) {
     for (size_t place = begin; place < end; ++place) {
       const Node& node = graph_.nodes()[place];
+      if (level_of(graph_, node) == Level::kShared) continue;
       graph_.label = {node.label.layer, true};
       const Values outputs = graph_.add_copy(graph_, node, picked(saved_, node.inputs));
       for (size_t i = 0; i < outputs.size(); ++i) {

@@ -22,6 +22,20 @@ Graph fuse_epilogues(const Graph& graph);
 // Lets a backward kernel add to the gradient that other readers have left. With `residuals`, which is for
 // Kernels that add_residuals(), a layer's kernel also does the sum that follows it.
 Graph fuse_sums(const Graph& graph, bool residuals);
+// Lets a cross-entropy over many classes work out its scores itself, a tile at a time. It comes between
+// pack_weights() and differentiate(), and leaves their linear layer for pruned() to drop.
+Graph fuse_heads(const Graph& graph, bool training);
+
+// recompute.cc
+
+// Cuts the nodes before the one that gives `scores` into blocks, which differentiate() will compute again.
+Graph with_recomputation(Graph graph, ValueId scores);
+
+// stream_weights.cc
+
+// Moves each weight to the caller's buffer that `buffer_of` gives for its offset. What is computed from
+// weights alone is computed anew for each reader, so that none of it is kept while other layers run.
+Graph with_streamed_weights(const Graph& graph, const std::function<size_t(size_t offset)>& buffer_of);
 
 // pack_weights.cc
 

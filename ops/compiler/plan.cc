@@ -114,7 +114,7 @@ class Planner {
       slot.offset = input->offset;
       return;
     }
-    slot.buffer = type.level == Level::kShared ? kSharedWorkspace : kLaneWorkspace;
+    slot.buffer = is_shared(type.level) ? kSharedWorkspace : kLaneWorkspace;
     const bool packed = aliases_.packed[id];
     if (type.level < Level::kSample) {
       allocation.alignment = options_.packed ? kCacheLine : kWeightAlignment;
@@ -136,9 +136,11 @@ class Planner {
     allocation.slot.stride = binding.stride;
   }
 
+  // Whether it belongs to the shared stage.
+  bool is_shared(Level level) const { return level == Level::kShared && !options_.one_stage; }
   bool is_shared(const Node& node) const {
     const ValueId output = *std::ranges::find_if(node.outputs, [](ValueId id) { return id != kAbsent; });
-    return graph_.type(output).level == Level::kShared;
+    return is_shared(graph_.type(output).level);
   }
 
   // By node: how many waves must come before it. A block starts once all that it reads is there; otherwise a
@@ -192,7 +194,7 @@ class Planner {
   void touch(ValueId id, size_t wave, bool shared) {
     if (id == kAbsent) return;
     Allocation& allocation = allocation_of(id);
-    if (allocation.slot.level == Level::kShared && !shared) wave = kForever;
+    if (is_shared(allocation.slot.level) && !shared) wave = kForever;
     allocation.born = std::min(allocation.born, wave);
     allocation.dies = std::max(allocation.dies, wave);
   }

@@ -41,6 +41,9 @@ struct Stage {
   size_t floats = 0;                   // Of its workspace; for one lane, if it is the lanes' stage.
 
   size_t waves() const { return wave_starts.size() - 1; }
+  size_t operands_before(size_t wave) const {
+    return wave < waves() ? steps[wave_starts[wave]].first_operand : operands.size();
+  }
 };
 
 // A place in one of the caller's buffers that a result must be written to.
@@ -57,6 +60,8 @@ struct PlanOptions {
   bool side_by_side = false;
   // Whether the rows of every matrix lie end to end. If not they start on cache lines where their ops allow.
   bool packed = false;
+  // Whether the lanes' stage computes the shared values too, and keeps each only for as long as it is read.
+  bool one_stage = false;
   // By result. A result without one stays in the workspace.
   std::vector<std::optional<Binding>> bindings;
 };

@@ -42,7 +42,7 @@ enum class Ids : std::uint8_t {
 
 Value lookup(Value table, LookupShape shape, Ids ids, kernel::Reduction reduction);
 
-// tokens.cc. The dense features are `count` ids. `positions` may be absent.
+// tokens.cc. The dense features are `count` ids. `positions` may be absent, or have more rows than are read.
 
 Value embed_tokens(Value table, Value positions, size_t count);
 
@@ -80,6 +80,40 @@ Value log_sum_over_candidates(Value query, Value table, LookupShape candidates, 
 // attention.cc. A vector of x is the queries of all heads, then their keys, then their values. A ragged x has
 // one vector, and attends over its sequence. The noise drops shares.
 Value attention(Value x, size_t heads, bool causal, const kernel::Noise& noise = {});
+
+// The heads of a vector that holds queries, then keys, then values.
+struct HeadCounts {
+  size_t queries = 1;
+  size_t keys = 1;  // A divisor of the queries. There are as many values.
+  size_t dim = 1;
+
+  size_t width() const { return (queries + 2 * keys) * dim; }
+};
+
+// cached_attention.cc. Causal attention for a sample that continues a text of up to `longest` positions. It
+// keeps 2 x longest x heads.keys x heads.dim floats from `offset` on in the feed's cache.
+Value cached_attention(Value x, HeadCounts heads, size_t longest, size_t offset);
+
+// rotary.cc
+
+// Pair i of a head turns by base^(-2i / dim) for each position. Llama 3 slows those pairs down by `factor`
+// that do not come full circle within its first context.
+struct Rotary {
+  double base = 10'000;
+  double factor = 1;
+  size_t first_context = 0;
+
+  auto operator<=>(const Rotary&) const = default;
+};
+
+// A shared value, as kernel::Rotate takes it.
+Value rotary_angles(Graph& graph, const Rotary& rotary, size_t positions, size_t head_dim);
+// Turns the queries and keys of each vector, unless `angles` is absent, and gives `keys` heads of keys and of
+// values.
+Value rotate(Value x, Value angles, HeadCounts heads, size_t keys);
+
+// gate.cc. Each vector is a and then b, and becomes silu(a) * b.
+Value gate(Value x);
 
 // loss.cc. Each sample's loss against its `positions` labels, times its weight.
 

@@ -109,6 +109,21 @@ struct TokensBackward final : DroppingOp {
   Traits traits() const override;
 };
 
+// Its second output is the scores' gradient.
+struct CrossEntropy final : Op {
+  enum In : std::uint8_t { kScores, kLabels, kWeights };
+
+  Values gradients(const Derivation& node) const override;
+  void run(const Launch& launch) const override;
+  Value decompose(const Values& inputs) const override;
+  Traits traits() const override;
+};
+
+// A CrossEntropy of the scores of `head`, which has no bias, activation or dropout. It takes the head's
+// inputs and then the labels and the weights, and holds the scores of only a tile of vectors at a time.
+Value head_cross_entropy(const Linear& head, const Values& inputs, Value labels, Value weights,
+                         bool training);
+
 struct Attention final : Op {
   kernel::AttentionShape shape;
   kernel::Noise noise;

@@ -21,12 +21,15 @@ Value embed_tokens(Value table, Value positions, size_t count) {
 Value Tokens::decompose(const Values& inputs) const {
   const Value ids = cast(dense_features(inputs[0].graph(), {vectors}), ElementType::kInteger);
   const Value rows = take(inputs[0], ids, 0);
-  return reshape(inputs[1] ? rows + inputs[1] : rows, vectors_of(vectors, rows.dim()));
+  return reshape(inputs[1] ? rows + slice(inputs[1], 0, 0, vectors) : rows, vectors_of(vectors, rows.dim()));
 }
 
 void Tokens::run(const Launch& launch) const {
-  launch.kernels.run(kernel::EmbedTokens{tokens_in(launch.range, count, noise), launch.x[0].data,
-                                         launch.x[1].data, by_vector(launch.y[0], vectors)});
+  const Matrix y = by_vector(launch.y[0], vectors);
+  const float* positions = launch.x[1].data;
+  if (positions != nullptr) positions += launch.range.feed->first_position * y.width;
+  launch.kernels.run(
+      kernel::EmbedTokens{tokens_in(launch.range, count, noise), launch.x[0].data, positions, y});
 }
 
 Traits Tokens::traits() const { return {.packed = packed_if_many(vectors, {0, 1})}; }
@@ -44,6 +47,8 @@ void TokensBackward::run(const Launch& launch) const {
   launch.kernels.run(kernel::EmbedTokensBackward{
       tokens_in(launch.range, count, noise), launch.range.lane_rows * vectors,
       by_vector(launch.x[kDy], vectors), by_lane(launch.y[0]), by_lane(launch.y[1]), accumulates});
+  if (const Matrix& dpositions = launch.y[1]; dpositions.data != nullptr)
+    clear(launch.kernels, dpositions.columns(launch.x[kDy].width, dpositions.width - launch.x[kDy].width));
 }
 
 Traits TokensBackward::traits() const {

@@ -60,6 +60,11 @@ struct Feed {
   std::vector<std::vector<BagFeed>> bags;  // By table and list.
   std::vector<LaneFeed> lanes;
 
+  // For a model that continues a text: how many positions came before the sample's, and their keys and
+  // values.
+  std::size_t first_position = 0;
+  float* cache = nullptr;
+
   // For training only.
   std::uint64_t step = 0;
   std::size_t first_place = 0;  // In the global batch.

@@ -27,6 +27,9 @@ struct Parameter {
   bool is_running_average = false;
   bool is_frozen = false;
   std::size_t group = kNoGroup;
+  bool decays = true;  // If not, it is spared its optimizer's weight decay.
+
+  std::size_t padded_size() const { return round_up(size, kDenseBlock); }
 };
 
 // The ids of a batch that one layer reads: these columns, or with none, the entries. The categories are
@@ -56,6 +59,11 @@ struct WeightLayout {
   std::size_t dense_size = 0;  // A multiple of kDenseBlock.
   std::vector<TableSpec> tables;
   std::vector<IdSource> sources;
+
+  std::size_t parameter_at(std::size_t offset) const {
+    return static_cast<std::size_t>(std::ranges::lower_bound(parameters, offset, {}, &Parameter::offset) -
+                                    parameters.begin());
+  }
 
   // The columns of the data that a table reads, each once.
   IdList columns_of(std::size_t table) const {

@@ -80,6 +80,11 @@ struct Sloped {
   Real slope;
 };
 
+LOCKSTEP_INLINE Sloped silu(Real x) {
+  const Real gate = sigmoid(x);
+  return {x * gate, fused(x * gate, 1.0F - gate, gate)};
+}
+
 inline constexpr float kGeluLinear = 0.7978845608028654F;  // sqrt(2 / pi)
 inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 

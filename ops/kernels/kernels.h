@@ -66,6 +66,9 @@ class Kernels {
   virtual void run(const kernel::LayerNormBackward& args) = 0;
   virtual void run(const kernel::Attention& args) = 0;
   virtual void run(const kernel::AttentionBackward& args) = 0;
+  virtual void run(const kernel::Rotate& args) = 0;
+  virtual void run(const kernel::Gate& args) = 0;
+  virtual void run(const kernel::GateBackward& args) = 0;
 
   virtual void run(const kernel::SegmentReduce& args) = 0;
   virtual void run(const kernel::SegmentReduceBackward& args) = 0;

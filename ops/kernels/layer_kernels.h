@@ -110,7 +110,8 @@ struct LinearWeights {
   LinearShape shape;
   const float* weight = nullptr;  // [outputs, inputs], aligned to 256 bytes on a GPU.
   const float* bias = nullptr;    // [outputs], or null.
-  std::byte* packed = nullptr;    // Kernels::packed_bytes() of room that PackWeights fills.
+  std::byte* packed =
+      nullptr;  // Kernels::packed_bytes() of room that PackWeights fills. In fp32 it may be null.
 };
 
 // Lays the weights out as the device's products want them, once for all lanes of a step.
@@ -145,6 +146,8 @@ struct LinearBackward {
   Noise noise;
   ConstMatrix slopes;
   Narrow narrow;
+  // It adds to what an earlier launch left in dweight. In fp32, lanes then have at most kBlockDepth rows.
+  bool adds_to_dweight = false;
 };
 
 // y = function(x). A NaN stays a NaN.
@@ -340,7 +343,7 @@ enum class Objective : std::uint8_t {
 };
 
 // losses[r] is sample r's loss, never negative, and dscores is its gradient times `gradient_scale`.
-// Padding rows have no label and no loss, and get a zero gradient.
+// Padding rows have no label and no loss, and get a zero gradient. For a softmax, dscores may be the scores.
 struct Loss {
   Objective objective = Objective::kLogistic;
   ConstMatrix scores;

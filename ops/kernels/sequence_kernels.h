@@ -109,4 +109,63 @@ struct AttentionBackward {
   Noise noise;
 };
 
+// Turns queries and keys by their positions, and changes the number of key and value heads. A row of x, and
+// one of y, is `heads` queries, some keys, and as many values. Where y has more of those, it repeats x's.
+// Where it has fewer, each is the sum of a run of x's, in order.
+struct Rotate {
+  // Where a head of y comes from.
+  struct Source {
+    std::size_t first = 0;  // A column of x.
+    std::size_t heads = 1;
+    bool turns = false;
+  };
+
+  std::size_t heads = 0;
+  std::size_t head_dim = 0;
+  // A row for each position of a place: the cosines of head_dim / 2 angles, and then their sines. Element e
+  // of a head pairs with element e + head_dim / 2. With null data, nothing turns.
+  ConstMatrix angles;
+  bool backwards = false;  // It turns the other way, as a gradient does.
+  ConstMatrix x;
+  Matrix y;
+
+  LOCKSTEP_HOST_DEVICE Source source(std::size_t head) const {
+    const bool turns = angles.data != nullptr;
+    if (head < heads) return {head * head_dim, 1, turns};
+    const std::size_t from = (x.width / head_dim - heads) / 2;
+    const std::size_t to = (y.width / head_dim - heads) / 2;
+    return {(heads + (head - heads) * from / to) * head_dim, from > to ? from / to : 1,
+            turns && head - heads < to};
+  }
+
+  // The definition of y(row, column).
+  LOCKSTEP_HOST_DEVICE float element(std::size_t row, std::size_t column) const {
+    const Source from = source(column / head_dim);
+    const auto sum = [&](std::size_t e) {
+      float total = x(row, from.first + e);
+      for (std::size_t head = 1; head < from.heads; ++head) total += x(row, from.first + head * head_dim + e);
+      return total;
+    };
+    const std::size_t e = column % head_dim;
+    if (!from.turns) return sum(e);
+    const std::size_t half = head_dim / 2;
+    const float* angle = angles.row(row % angles.rows) + e % half;
+    const float own = sum(e) * angle[0];
+    const float other = sum(e < half ? e + half : e - half) * angle[half];
+    return (e < half) == backwards ? own + other : own - other;
+  }
+};
+
+// SwiGLU: y = silu(a) * b, where a row of x is a and then b.
+struct Gate {
+  ConstMatrix x;
+  Matrix y;
+};
+
+struct GateBackward {
+  ConstMatrix x;
+  ConstMatrix dy;
+  Matrix dx;
+};
+
 }  // namespace lockstep::kernel

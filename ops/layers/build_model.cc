@@ -39,12 +39,13 @@ bool is_loss_or_output(const Layer& layer) {
   return found != catalogue().end() && (found->role == Role::kLoss || found->role == Role::kOutput);
 }
 
-void expect_within_limits(const Layer& layer, Value result) {
+// The scores of tokens are never stored whole.
+void expect_within_limits(const Layer& layer, Value result, bool scores_tokens) {
   if (result.shape().size() > kMaxRank)
     throw mistake_in(layer, fmt::format("its result has {} dimensions, and the limit is {}",
                                         result.shape().size(), kMaxRank));
   for (const auto& [width, limit] :
-       {std::pair(result.dim(), kMaxLayerWidth), {result.width(), kMaxValueWidth}}) {
+       {std::pair(result.dim(), kMaxLayerWidth), {scores_tokens ? 0 : result.width(), kMaxValueWidth}}) {
     if (width <= limit) continue;
     throw mistake_in(layer, fmt::format("its result is {} wide, and the limit is {}", with_commas(width),
                                         with_commas(limit)));
@@ -89,7 +90,7 @@ class ModelBuilder {
       add_output(layer, result);
     }
     if (result.shape().empty()) result = ir::reshape(result, {1});
-    expect_within_limits(layer, result);
+    expect_within_limits(layer, result, gives_scores && context_.head.is_of_tokens);
     if (gives_scores) scores_ = ir::per_sample(floats(result));
     added_.push_back({layer.where, result, declaration.weight(), declaration.table(),
                       gives_scores || is_loss_or_output(layer)});
@@ -108,6 +109,8 @@ class ModelBuilder {
     const std::optional<std::uint32_t>& items = context_.head.items;
     Value loss = items ? next_item_loss(last, *items)
                        : Declaration(context_, last, {}, true).loss_of(scores_, "the last layer");
+    if (context_.head.is_of_tokens) model_.token_loss = loss.id();
+    model_.cache_floats = context_.cache_floats;
     if (!learns(scores_)) throw mistake_in(last, "the model has no weights to learn");
     if (kind_of(last).role == Role::kScores) {
       if (losses_.empty())

@@ -19,6 +19,7 @@ struct Head {
   kernel::Objective objective = kernel::Objective::kLogistic;
   std::vector<float> start;  // The best constant answer, a score for each output; the last bias starts there.
   std::size_t positions = 1;        // How many answers a sample has.
+  bool is_of_tokens = false;        // Then there are many classes, and a position may lack a label.
   std::vector<LearningTask> tasks;  // If there are several. Their scores lie side by side.
   // For the next item of an event log: the column of the items so far. Such a head has no labels.
   std::optional<std::uint32_t> items;

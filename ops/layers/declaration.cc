@@ -41,6 +41,21 @@ Value at_last_position(Value x) {
       ir::where(ir::combine(ir::Operator::kEqual, index + 1, length), x, ir::scalar(x.graph(), 0)));
 }
 
+Value labelled_loss(Value scores, Value labels, const std::function<Value(Value is_class)>& weight) {
+  using enum ir::Operator;
+  const Value is_class =
+      ir::combine(kLessEqual, 0, labels) * ir::combine(kLess, labels, static_cast<float>(scores.dim()));
+  const Value share = weight(is_class);
+  const Value known = ir::where(is_class, labels, ir::scalar(scores.graph(), 0));
+  return ir::reshape(ir::sum(ir::cross_entropy(scores, known, is_class * share), 0), {});
+}
+
+Value Declaration::rotary_angles(const ir::Rotary& rotary, size_t positions, size_t head_dim) const {
+  Value& angles = context_.angles[{rotary, positions, head_dim}];
+  if (!angles) angles = ir::rotary_angles(graph(), rotary, positions, head_dim);
+  return angles;
+}
+
 std::uint64_t Declaration::stream(const std::string& purpose) const {
   return numeric::stream_key(context_.seed, purpose + "/" + layer_.name);
 }
@@ -180,8 +195,12 @@ float Declaration::init(double fallback) {
 Value Declaration::parameter(const std::string& suffix, const Shape& shape, float init_scale) {
   WeightLayout& layout = context_.layout;
   const size_t size = std::accumulate(shape.begin(), shape.end(), size_t{1}, [](size_t count, size_t extent) {
-    return std::min(count, kMaxDenseWeights + 1) * extent;
+    return std::min(count, kMaxParameterSize + 1) * extent;
   });
+  if (size > kMaxParameterSize) {
+    throw mistake(fmt::format("its weight has more than {} elements", with_commas(kMaxParameterSize)),
+                  "use narrower layers");
+  }
   const size_t offset = layout.dense_size;
   layout.dense_size += round_up(size, kDenseBlock);
   if (layout.dense_size > kMaxDenseWeights) {
@@ -253,6 +272,12 @@ Value Declaration::loss_of(Value scores, const std::string& what) const {
                               head().tasks.empty() ? "this task needs" : "these tasks need", needed),
                   fmt::format("end with op = \"linear\"{} and width = {}",
                               head().positions > 1 ? ", each = true" : "", head().start.size()));
+  }
+  if (head().is_of_tokens) {
+    const size_t positions = head().positions;
+    return labelled_loss(
+        ir::reshape(scores, ir::vectors_of(positions, head().start.size())), ir::labels(graph(), positions),
+        [&](Value /*is_class*/) { return ir::sample_weight(graph()) / static_cast<float>(positions); });
   }
   if (head().tasks.empty()) return ir::task_loss(head().objective, scores, head().positions);
   Value total;

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "ops/fused/fused.h"
@@ -19,7 +21,8 @@ using std::size_t;
 
 inline constexpr size_t kMaxValueWidth = size_t{1} << 30;  // Of one sample's value.
 inline constexpr size_t kMaxRank = 8;
-inline constexpr size_t kMaxDenseWeights = size_t{1} << 32;
+inline constexpr size_t kMaxDenseWeights = size_t{1} << 40;
+inline constexpr size_t kMaxParameterSize = size_t{1} << 32;
 
 // An error at the layer's line.
 Error mistake_in(const Layer& layer, const std::string& cause, std::string remedy = {});
@@ -36,9 +39,11 @@ class Declaration {
     // The weight of an earlier layer, which is absent if it has none.
     std::function<Value(const std::string& name)> weight_of;
     std::function<std::optional<size_t>(const std::string& name)> table_of;
+    std::map<std::tuple<ir::Rotary, size_t, size_t>, Value> angles;  // By their arguments.
+    size_t cache_floats = 0;
   };
 
-  Declaration(const Context& context, const Layer& layer, Values inputs, bool gives_scores)
+  Declaration(Context& context, const Layer& layer, Values inputs, bool gives_scores)
       : context_(context), layer_(layer), inputs_(std::move(inputs)), gives_scores_(gives_scores) {}
 
   ir::Graph& graph() const { return context_.graph; }
@@ -92,6 +97,13 @@ class Declaration {
   // their start come from the keys `dim` and `init`.
   ir::LookupShape table(const IdList& ids, size_t vectors);
 
+  // Layers that ask for the same share them.
+  Value rotary_angles(const ir::Rotary& rotary, size_t positions, size_t head_dim) const;
+  // Returns where they begin in the feed's cache.
+  size_t reserve_cache(size_t floats) const {
+    return std::exchange(context_.cache_floats, context_.cache_floats + floats);
+  }
+
   Error mistake(const std::string& cause, std::string remedy = {}) const {
     return mistake_in(layer_, cause, std::move(remedy));
   }
@@ -106,7 +118,7 @@ class Declaration {
  private:
   const LayerSetting* find(const std::string& key, bool required);
 
-  const Context& context_;
+  Context& context_;
   const Layer& layer_;
   Values inputs_;
   bool gives_scores_;
@@ -116,6 +128,9 @@ class Declaration {
 };
 
 Value floats(Value x);
+
+// A sample's sum of `weight` times the cross-entropy of each vector of scores whose label is a class.
+Value labelled_loss(Value scores, Value labels, const std::function<Value(Value is_class)>& weight);
 
 inline Value silu(Value x) { return x * ir::map(kernel::Function::kSigmoid, x); }
 

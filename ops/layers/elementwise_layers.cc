@@ -23,6 +23,8 @@ Value gelu(Declaration& layer) {
 
 Value silu_layer(Declaration& layer) { return silu(layer.input()); }
 
+Value swiglu(Declaration& layer) { return ir::gate(layer.input()); }
+
 Value rsqrt(Declaration& layer) { return ir::combine(kDivide, 1, ir::map(Function::kSqrt, layer.input())); }
 Value integer(Declaration& layer) {
   return ir::cast(ir::map(Function::kTruncate, layer.input()), ElementType::kInteger);
@@ -86,6 +88,7 @@ std::vector<LayerKind> elementwise_layers() {
           {"tanh", mapped<Function::kTanh>},
           {"gelu", gelu},
           {"silu", silu_layer},
+          {"swiglu", swiglu},
           {"exp", mapped<Function::kExp>},
           {"log", mapped<Function::kLog>},
           {"sqrt", mapped<Function::kSqrt>},

@@ -50,6 +50,8 @@ struct Features {
   std::size_t longest = 1;  // The most positions of one.
   std::vector<Vector> vectors;
   std::vector<std::string> number_names;  // Those columns are the first of the numbers.
+  // Unless it is 0, the tokens continue a text of up to so many, and attention keeps its keys and values.
+  std::size_t continued = 0;
 };
 
 }  // namespace lockstep

@@ -23,17 +23,13 @@ Value loss(Declaration& layer) {
 }
 
 Value cross_entropy(Declaration& layer) {
-  using enum ir::Operator;
   const Value scores = floats(layer.inputs(2)[0]);
   const Value label = ir::flatten(floats(layer.inputs(2)[1]));
   if (ir::is_ragged(scores.level()) || ir::is_ragged(label.level()) || label.width() != scores.vectors())
     throw layer.mistake("its second input must have a label for each vector of its first, and no sequence");
-  const Value is_class =
-      ir::combine(kLessEqual, 0, label) * ir::combine(kLess, label, static_cast<float>(scores.dim()));
-  const Value share = ir::sample_weight(layer.graph()) * layer.real("weight", 1) / mean_count(is_class);
-  const Value losses =
-      ir::cross_entropy(scores, ir::where(is_class, label, ir::scalar(layer.graph(), 0)), is_class * share);
-  return ir::reshape(ir::sum(losses, 0), {});
+  return labelled_loss(scores, label, [&](Value is_class) {
+    return ir::sample_weight(layer.graph()) * layer.real("weight", 1) / mean_count(is_class);
+  });
 }
 
 Value scores(Declaration& layer) { return layer.input(); }

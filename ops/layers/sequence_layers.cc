@@ -16,8 +16,9 @@ Value tokens(Declaration& layer) {
   const size_t dim = layer.count("dim");
   const float scale = layer.init(0.035);
   const Value table = layer.weight({features.tokens, dim}, scale);
+  const size_t longest = layer.count("longest", features.numbers, features.numbers);
   const Value positions =
-      layer.flag("positions", true) ? layer.parameter("positions", {features.numbers, dim}, scale) : Value();
+      layer.flag("positions", true) ? layer.parameter("positions", {longest, dim}, scale) : Value();
   return ir::embed_tokens(table, positions, features.numbers);
 }
 
@@ -49,25 +50,40 @@ Value pool(Declaration& layer) {
   return total / ir::combine(ir::Operator::kMax, length, 1);
 }
 
-size_t heads_of(Declaration& layer, Value x) {
+ir::HeadCounts heads_of(Declaration& layer, Value x, bool may_share_keys) {
   if (ir::is_ragged(x.level()) && x.vectors() > 1)
     throw layer.mistake("its input has several vectors at each position", "join them with op = \"reshape\"");
   const size_t heads = layer.count("heads", 1);
-  if (x.dim() % (3 * heads) != 0) {
+  const size_t keys = may_share_keys ? layer.count("kv_heads", heads) : heads;
+  if (heads % keys != 0) throw layer.mistake(fmt::format("kv_heads must divide its {} heads", heads));
+  if (x.dim() % (heads + 2 * keys) != 0) {
     throw layer.mistake(
         fmt::format("its input's vectors are {} wide, which does not divide into a query, a key and a "
                     "value for each of {} heads",
                     x.dim(), heads),
-        "give it a linear layer with each = true, and a width of 3 x heads x the size of a head");
+        fmt::format("give it a linear layer with each = true, and a width of {} x the size of a head",
+                    heads + 2 * keys));
   }
-  return heads;
+  return {heads, keys, x.dim() / (heads + 2 * keys)};
+}
+
+// It is absent without the key `rope_base`.
+Value angles_of(Declaration& layer, Value x, size_t head_dim) {
+  if (!layer.has("rope_base")) return {};
+  if (ir::is_ragged(x.level()))
+    throw layer.mistake("a sequence of the data cannot have rotary positions", "use op = \"positions\"");
+  const ir::Rotary rotary{layer.number("rope_base", {}, 1e30), layer.number("rope_factor", 1, 1e6),
+                          layer.count("rope_context", 0)};
+  if (rotary.base < 1 || rotary.factor < 1)
+    throw layer.mistake("rope_base and rope_factor must be at least 1");
+  return layer.rotary_angles(rotary, std::max(x.vectors(), layer.features().continued), head_dim);
 }
 
 Value attention(Declaration& layer) {
   const Value x = layer.input();
-  const size_t heads = heads_of(layer, x);
-  if (const size_t head_dim = x.dim() / (3 * heads); head_dim > kernel::kMaxHeadDim) {
-    throw layer.mistake(fmt::format("a head is {} wide, and the limit is {}", head_dim, kernel::kMaxHeadDim),
+  const ir::HeadCounts heads = heads_of(layer, x, true);
+  if (heads.dim > kernel::kMaxHeadDim) {
+    throw layer.mistake(fmt::format("a head is {} wide, and the limit is {}", heads.dim, kernel::kMaxHeadDim),
                         "use more heads");
   }
   const bool must_be_causal = layer.head().items && ir::is_ragged(x.level());
@@ -75,7 +91,12 @@ Value attention(Declaration& layer) {
   if (must_be_causal && !causal)
     throw layer.mistake("with causal = false, a position would see the item that it is to predict");
   const double rate = layer.number("dropout", 0, 1);
-  return ir::attention(x, heads, causal,
+  const Value angles = angles_of(layer, x, heads.dim);
+  if (const size_t longest = layer.features().continued; longest > 0) {
+    return ir::cached_attention(ir::rotate(x, angles, heads, heads.keys), heads, longest,
+                                layer.reserve_cache(2 * longest * heads.keys * heads.dim));
+  }
+  return ir::attention(ir::rotate(x, angles, heads, heads.queries), heads.queries, causal,
                        rate > 0 ? ir::noise_of(rate, layer.stream("dropout")) : kernel::Noise{});
 }
 
@@ -94,7 +115,7 @@ Value convolution(Declaration& layer) {
 // HSTU's attention. With no softmax, the result also tells how many earlier positions match.
 Value pointwise_attention(Declaration& layer) {
   const Value x = ir::flatten(layer.ragged_input());
-  const size_t heads = heads_of(layer, x);
+  const size_t heads = heads_of(layer, x, false).queries;
   const size_t longest = layer.features().longest;
   const size_t width = x.width() / 3;
   const size_t head_dim = width / heads;

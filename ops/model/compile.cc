@@ -40,17 +40,20 @@ ir::Value zero_gradient(ir::Graph& graph, ir::Value weight) {
 }
 
 // Returns where each result goes.
-std::vector<std::optional<ir::Binding>> add_gradients(ir::Graph& graph, const WeightLayout& layout) {
+std::vector<std::optional<ir::Binding>> add_gradients(ir::Graph& graph, const ModelGraph& model) {
+  const WeightLayout& layout = model.weights;
   const ir::Values weights = graph.values(ir::inputs_of(graph));
   std::vector<std::optional<ir::Binding>> bindings(1 + weights.size());
   ir::Values learnt;
   std::vector<std::size_t> places;  // Of those among the weights.
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    const std::size_t offset = graph.producer(weights[i].id()).as<ir::Input>()->offset;
-    if (weights[i].width() > 0) bindings[1 + i] = {kGradientsBuffer, offset, layout.dense_size};
-    if (weights[i].width() > 0 &&
-        std::ranges::lower_bound(layout.parameters, offset, {}, &Parameter::offset)->is_frozen)
-      continue;
+    if (weights[i].width() > 0) {
+      const std::size_t number = layout.parameter_at(graph.producer(weights[i].id()).as<ir::Input>()->offset);
+      const Parameter& parameter = layout.parameters[number];
+      bindings[1 + i] = model.streams ? ir::Binding{gradient_buffer(number), 0, parameter.padded_size()}
+                                      : ir::Binding{kGradientsBuffer, parameter.offset, layout.dense_size};
+      if (parameter.is_frozen) continue;
+    }
     learnt.push_back(weights[i]);
     places.push_back(i);
   }
@@ -81,21 +84,31 @@ Target Target::on(Kernels& kernels, Purpose purpose, std::size_t lane_rows, Prec
 ir::Plan compile(const ModelGraph& model, const Target& target) {
   const bool training = target.purpose == Purpose::kTraining;
   ir::Graph graph = *model.graph;
-  if (training) {
-    graph.results = {graph.results[ModelGraph::kLoss]};
-  } else {
-    graph.results.erase(graph.results.begin() + ModelGraph::kLoss);
-    graph = ir::pruned(graph);
-  }
-  graph = ir::pack_weights(ir::fuse_epilogues(graph),
-                           {target.lane_rows, training, target.precision, target.packed_bytes});
+  const std::vector<ir::ValueId> results = std::exchange(graph.results, {graph.results[ModelGraph::kLoss]});
+  if (training && model.recomputes)
+    graph = ir::with_recomputation(std::move(graph), results[ModelGraph::kScores]);
+  if (target.purpose == Purpose::kPrediction)
+    graph.results.assign(results.begin() + ModelGraph::kScores, results.end());
+  if (target.purpose == Purpose::kMeasuring) graph.results = {model.token_loss.value_or(graph.results[0])};
+  if (!training) graph = ir::pruned(graph);
+  // Streamed weights serve one product each, which in fp32 packs them as it goes.
+  const bool packs = !model.streams || target.precision != Precision::kFp32;
+  graph = ir::pack_weights(ir::fuse_epilogues(graph), {target.lane_rows, training, target.precision,
+                                                       packs ? target.packed_bytes : nullptr});
+  graph = ir::fuse_heads(graph, training);
 
   // A prediction's batches keep the threads busy by themselves.
-  ir::PlanOptions options{.lane_rows = target.lane_rows,
-                          .longest = model.longest,
-                          .side_by_side = training && !target.has_one_stream && has_branches(graph)};
-  if (training) options.bindings = add_gradients(graph, model.weights);
+  ir::PlanOptions options{
+      .lane_rows = target.lane_rows,
+      .longest = model.longest,
+      .side_by_side = training && !target.has_one_stream && !model.streams && has_branches(graph),
+      .one_stage = model.streams};
+  if (training) options.bindings = add_gradients(graph, model);
   graph = ir::fuse_sums(ir::pruned(ir::lower(graph)), target.adds_residuals);
+  if (model.streams) {
+    graph = ir::with_streamed_weights(
+        graph, [&](std::size_t offset) { return weight_buffer(model.weights.parameter_at(offset)); });
+  }
   if (target.stores_bf16) graph = ir::store_in_bf16(std::move(graph));
   return ir::make_plan(graph, options);
 }

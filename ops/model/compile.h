@@ -21,7 +21,7 @@ struct Target {
 };
 
 // For training, the plan's results are the loss, and then a gradient for each parameter and table. For
-// prediction, they are the scores and the named outputs.
+// prediction, they are the scores and the named outputs, and for measuring, the model's token_loss.
 ir::Plan compile(const ModelGraph& model, const Target& target);
 
 }  // namespace lockstep

@@ -17,6 +17,9 @@ class Graph;
 inline constexpr std::size_t kWeightsBuffer = 0;
 inline constexpr std::size_t kGradientsBuffer = 1;  // A row as long as the weights for each lane.
 inline constexpr std::size_t kLossesBuffer = 2;
+// With streamed weights, each parameter has two in place of the first two.
+constexpr std::size_t weight_buffer(std::size_t parameter) { return kLossesBuffer + 1 + 2 * parameter; }
+constexpr std::size_t gradient_buffer(std::size_t parameter) { return weight_buffer(parameter) + 1; }
 
 // A model, as a graph from its weights and a batch to its loss and its outputs.
 struct ModelGraph {
@@ -45,6 +48,13 @@ struct ModelGraph {
   bool runs_lane_by_lane = false;
   // In a model of the next item, the table of the items. An item's score is its row times the model's scores.
   std::optional<std::size_t> item_table;
+  // In a model of tokens, the value that is the scores' cross-entropy, whatever its loss is.
+  std::optional<std::size_t> token_loss;
+  std::size_t cache_floats = 0;  // Of a model that continues a text; see Feed::cache.
+
+  // These two save memory, and change no bit.
+  bool recomputes = false;  // The backward pass computes most activations again.
+  bool streams = false;     // It runs in legs, each of which is handed the weights that it reads.
 
   // How many scores a sample has.
   std::size_t outputs() const;

@@ -74,9 +74,9 @@ Program::Program(std::shared_ptr<const ModelGraph> model, std::shared_ptr<Kernel
   const auto plan =
       std::make_shared<const ir::Plan>(compile(*model_, Target::on(*kernels_, purpose, lane_rows, wanted)));
   if (purpose == Purpose::kTraining && !model_->runs_lane_by_lane)
-    launch_lanes_ =
-        lanes_in_a_launch(plan->lanes.floats + model_->weights.dense_size, kernels_->lanes_per_launch());
+    launch_lanes_ = lanes_in_a_launch(lane_floats(*plan, *model_), kernels_->lanes_per_launch());
   executable_ = std::make_shared<ir::Executable>(plan, kernels_->device(), launch_lanes_);
+  legs_ = legs_of(*plan, model_->weights);
   final_from_ = final_after_each_wave(*plan);
 }
 
@@ -129,7 +129,7 @@ Array<float> Program::gradient_in_turns(const Weights& weights, const Feed& feed
     const std::size_t top = std::popcount(turn);
     const Matrix gradients = packed_matrix(stack.data() + top * size, each, size);
     for (const Parameter& parameter : model_->weights.parameters) {
-      const std::size_t gap = round_up(parameter.size, kDenseBlock) - parameter.size;
+      const std::size_t gap = parameter.padded_size() - parameter.size;
       ir::clear(kernels, gradients.columns(parameter.offset + parameter.size, gap));
     }
     std::size_t end = size;
@@ -161,20 +161,6 @@ Array<float> Program::gradient_in_turns(const Weights& weights, const Feed& feed
     kernels_->together(take_turns);
   }
   return stack.slice(0, size);
-}
-
-void Program::predict(const Weights& weights, const Feed& feed, Matrix outputs) const {
-  const ir::Plan& plan = executable_->plan();
-  require(feed.samples <= plan.lane_rows && outputs.rows == feed.samples, "a prediction fits one lane");
-  const Array<float> workspace = workspace_for(1);
-  const std::array buffers{weights.shared.data(), workspace.data(), weights.flat.data()};
-  const ir::Frame frame(*executable_, plan.lanes, *kernels_, range_of(feed, 0, 1), buffers);
-  frame.run();
-  for (std::size_t i = 0, column = 0; column < outputs.width; ++i) {
-    const Matrix result = frame.result(i).row_range(0, feed.samples);
-    ir::copy_rows(*kernels_, result, outputs.columns(column, result.width));
-    column += result.width;
-  }
 }
 
 void add_into(Kernels& kernels, const Array<float>& sum, const Array<float>& other) {

@@ -6,6 +6,7 @@
 
 #include "ops/graph/feed.h"
 #include "ops/kernels/kernels.h"
+#include "ops/model/legs.h"
 #include "ops/model/model_graph.h"
 
 namespace lockstep {
@@ -15,12 +16,13 @@ class Executable;
 struct LaneRange;
 }  // namespace ir
 
-enum class Purpose : std::uint8_t { kTraining, kPrediction };
+enum class Purpose : std::uint8_t { kTraining, kPrediction, kMeasuring };
 
 // A model compiled for one device and one height of lane. Safe from any thread.
 class Program {
  public:
   // The dense weights of one step, and what is computed from them alone, such as their packed forms.
+  // A model that streams has neither.
   struct Weights {
     Array<float> flat;
     Array<float> shared;
@@ -34,6 +36,7 @@ class Program {
   // the pool's threads, one at a time.
   using Finished = std::function<void(const Array<float>& sum, std::size_t from)>;
 
+  // These two are for a model that does not stream. A Pass predicts, or trains one that does.
   Weights load(Array<float> flat) const;
 
   // Runs `lanes` lanes of the feed, a power of two, from its lane `first`. It fills in their losses and table
@@ -41,11 +44,11 @@ class Program {
   Array<float> gradient(const Weights& weights, const Feed& feed, std::size_t first, std::size_t lanes,
                         const Finished& finished = {}) const;
 
-  // Writes a row for each of the feed's samples, which fill at most one lane: its scores and then, if there
-  // is room, its named outputs.
-  void predict(const Weights& weights, const Feed& feed, Matrix outputs) const;
+  const ModelGraph& model() const { return *model_; }
+  const std::vector<Leg>& legs() const { return legs_; }
 
  private:
+  friend class Pass;
   class Junction;
 
   ir::LaneRange range_of(const Feed& feed, std::size_t first, std::size_t lanes) const;
@@ -60,6 +63,7 @@ class Program {
   Precision precision_;
   std::size_t launch_lanes_ = 1;
   std::shared_ptr<const ir::Executable> executable_;
+  std::vector<Leg> legs_;
   std::vector<std::size_t> final_from_;  // By wave: from where on the dense gradient is final after it.
 };
 

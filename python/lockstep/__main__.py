@@ -3,11 +3,11 @@
 import os
 import sys
 
-from ._jobs import program
+from ._jobs import environment, program
 
 
 def main() -> None:
-    os.execv(program(), [program(), *sys.argv[1:]])
+    os.execve(program(), [program(), *sys.argv[1:]], environment())
 
 
 if __name__ == "__main__":

@@ -23,6 +23,11 @@ def program() -> str:
     return os.environ.get("LOCKSTEP_PROGRAM") or str(Path(_native.__file__).parent / "_install/bin/lockstep")
 
 
+def environment() -> dict[str, str]:
+    """The program's, in which it finds the package tokenizers where this Python does."""
+    return {"LOCKSTEP_PYTHON": sys.executable, **os.environ}
+
+
 def _toml(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
@@ -48,7 +53,11 @@ def _command(
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(
-            [*words, "--", str(subject)], stdout=output, stderr=subprocess.PIPE, errors="replace"
+            [*words, "--", str(subject)],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            env=environment(),
         ) as child,
     ):
         assert child.stderr is not None

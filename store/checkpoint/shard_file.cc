@@ -157,7 +157,7 @@ void write_rows(Snapshot& snapshot, std::size_t table, const Array<std::uint64_t
   });
 }
 
-std::vector<DensePiece> read_dense(const std::vector<ShardFile::Dense>& stored,
+std::vector<DensePiece> read_dense(storage::Files& files, const std::vector<ShardFile::Dense>& stored,
                                    const std::vector<tables::DenseRange>& ranges, std::size_t planes) {
   std::vector<DensePiece> pieces;
   for (const tables::DenseRange range : ranges) {
@@ -167,8 +167,8 @@ std::vector<DensePiece> read_dense(const std::vector<ShardFile::Dense>& stored,
       const std::size_t end = std::min(range.end(), part.first + part.planes.width);
       for (std::size_t plane = 0; begin < end && plane < planes; ++plane) {
         in_pieces(end - begin, kPieceFloats, [&](std::size_t done, std::size_t count) {
-          std::copy_n(&part.planes(plane, begin + done - part.first), count,
-                      &values[plane * range.size + begin + done - range.first]);
+          part.read(files, plane, begin + done,
+                    values.span().subspan(plane * range.size + begin + done - range.first, count));
         });
       }
     }
@@ -218,15 +218,15 @@ TableRows past_rows(const std::vector<ShardFile>& stored, const TableSpec& table
   return {Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(values)};
 }
 
-Shard::Contents all_but_rows(const std::vector<ShardFile>& stored, const Shard& shard,
+Shard::Contents all_but_rows(storage::Files& files, const std::vector<ShardFile>& stored, const Shard& shard,
                              const tables::SlotSet& slots) {
   const WeightLayout& layout = shard.setup().layout;
   const std::vector<tables::DenseRange> ranges = tables::dense_ranges(slots, layout.dense_size);
-  Shard::Contents contents{{read_dense(dense_in_order(stored), ranges, shard.dense_planes())}};
+  Shard::Contents contents{{read_dense(files, dense_in_order(stored), ranges, shard.dense_planes())}};
   contents.state.tables.resize(layout.tables.size());
   for (std::size_t age = 1; age <= shard.setup().staleness.steps; ++age) {
     ParameterSlice& past =
-        contents.past.emplace_back(ParameterSlice{read_dense(dense_in_order(stored, age), ranges, 1)});
+        contents.past.emplace_back(ParameterSlice{read_dense(files, dense_in_order(stored, age), ranges, 1)});
     for (const TableSpec& table : layout.tables) past.tables.push_back(past_rows(stored, table, age, slots));
   }
   return contents;
@@ -308,6 +308,13 @@ TableRows ShardFile::waiting(const TableSpec& table) const {
   return {.ids = ids,
           .counts = narrowed(list(waiting_name(table, "counts"), ids.size())),
           .ages = narrowed(list(waiting_name(table, "ages"), ids.size()))};
+}
+
+void ShardFile::Dense::read(storage::Files& files, std::size_t plane, std::size_t from,
+                            std::span<float> values) const {
+  const float* stored = &planes(plane, from - first);
+  std::copy_n(stored, values.size(), values.data());
+  page_out_behind(files, planes.data, stored, stored + values.size());
 }
 
 TableRows ShardFile::Rows::piece(std::size_t first, std::size_t count) const {
@@ -395,7 +402,7 @@ void restore_shard(Shard& shard, const tables::SlotSet& slots, storage::Files& f
                           records.empty() ? std::nullopt : std::optional(records[i]));
       needed.push_back(std::move(stored[i]));
     }
-    shard.unpack(slots, all_but_rows(needed, shard, slots));
+    shard.unpack(slots, all_but_rows(files, needed, shard, slots));
     for (std::size_t i = 0; i < needed.size(); ++i) read_rows(needed[i], checks[i], shard, slots);
   } catch (const Error&) {
     // Damage is the likelier cause, and only a checksum tells which file has it.

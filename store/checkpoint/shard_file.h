@@ -24,6 +24,9 @@ class ShardFile {
   struct Dense {
     std::size_t first = 0;
     ConstMatrix planes;  // The weights, then a row for each of the optimizer's states.
+
+    // Copies elements of the flat vector, and gives back the memory that they were mapped in.
+    void read(storage::Files& files, std::size_t plane, std::size_t from, std::span<float> values) const;
   };
 
   struct Rows {

@@ -151,6 +151,26 @@ Array<float> StoredWeights::dense() const {
   return flat;
 }
 
+Array<float> values_of(const Parameter& parameter, std::span<const StoredWeights::DenseRun> runs) {
+  auto run = std::prev(std::ranges::upper_bound(runs, parameter.offset, {}, &StoredWeights::DenseRun::first));
+  if (const std::size_t skipped = parameter.offset - run->first;
+      skipped + parameter.size <= run->values.size())
+    return run->values.slice(skipped, parameter.size);
+  const auto values = Array<float>::allocate(parameter.size);
+  for (std::size_t done = 0; done < values.size(); ++run) {
+    const std::size_t skipped = parameter.offset + done - run->first;
+    const std::size_t count = std::min(values.size() - done, run->values.size() - skipped);
+    std::copy_n(run->values.data() + skipped, count, values.data() + std::exchange(done, done + count));
+  }
+  return values;
+}
+
+bool holds_own_model(storage::Files& files, const std::string& folder) {
+  const std::vector<std::string> paths = weight_paths(files, folder + "/" + kModelFile);
+  const std::string mark = fmt::format(R"("lockstep.format":"{}")", kModelFormat);
+  return !paths.empty() && files.head_of(paths[0]).value_or("").find(mark) != std::string::npos;
+}
+
 std::optional<std::string> find_model(storage::Files& files, const std::string& folder) {
   std::string path = fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", kModelFile);
   if (files.exists(path)) return path;
@@ -220,10 +240,12 @@ std::string write_model_file(storage::Files& files, const StoredWeights& model, 
                     "allow larger files");
   }
   const bool whole = plans.size() == 1;
-  const checkpoint::Metadata metadata{{checkpoint::kChecksumKey, ""},
-                                      {"lockstep.format", kModelFormat},
-                                      {"lockstep.version", std::to_string(kModelVersion)},
-                                      {kDescriptionKey, model.description}};
+  checkpoint::Metadata metadata{{checkpoint::kChecksumKey, ""},
+                                {"lockstep.format", kModelFormat},
+                                {"lockstep.version", std::to_string(kModelVersion)},
+                                {kDescriptionKey, model.description}};
+  if (model.description.empty())
+    metadata = {{checkpoint::kChecksumKey, ""}, {"lockstep.format", "hf"}, {"format", "pt"}};
   std::vector<std::string> old = weight_paths(files, path);
   if (!old.empty()) access = files.access_of(old[0]);
 

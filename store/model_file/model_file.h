@@ -33,8 +33,14 @@ struct StoredWeights {
   Array<float> dense() const;
 };
 
+// One parameter among some runs. It is a copy only if it lies in several.
+Array<float> values_of(const Parameter& parameter, std::span<const StoredWeights::DenseRun> runs);
+
 // The path of a folder's model file or of its index, if it has one.
 std::optional<std::string> find_model(storage::Files& files, const std::string& folder);
+
+// Whether it has weights, and they are in Lockstep's own format.
+bool holds_own_model(storage::Files& files, const std::string& folder);
 
 // Throws unless the files are all of one model that Lockstep wrote.
 const std::string& description_of(const WeightFiles& stored);
@@ -48,7 +54,7 @@ std::vector<checkpoint::ShardFile> open_checked_shards(storage::Files& files,
 
 // Writes a model in flat memory, as `path` or as numbered files and an index. Once it is whole, it takes the
 // place and the access of any model that was there; if none was, it gets `access`. The bytes do not depend on
-// how it was stored. Returns the path to read.
+// how it was stored. With no description, it is written as Hugging Face's. Returns the path to read.
 std::string write_model_file(storage::Files& files, const StoredWeights& model, const std::string& path,
                              std::uint64_t largest = kLargestModelFile,
                              std::optional<storage::FileAccess> access = {});

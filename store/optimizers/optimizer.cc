@@ -3,19 +3,10 @@
 #include <algorithm>
 #include <numbers>
 
+#include "base/numeric/elementary.h"
 #include "ops/kernels/update_rule.h"
 
 namespace lockstep::optimizers {
-namespace {
-
-// The Taylor series, which is exact to rounding for angles up to pi.
-double cosine(double angle) {
-  double sum = 1;
-  for (int order = 32; order > 0; order -= 2) sum = 1 - sum * angle * angle / (order * (order - 1));
-  return sum;
-}
-
-}  // namespace
 
 Optimizer::Optimizer(OptimizerSettings settings, WeightKind weights, std::uint64_t total_steps,
                      std::uint64_t earlier_updates)
@@ -42,7 +33,7 @@ double Optimizer::rate_at(std::uint64_t step, std::uint32_t plateaus) const {
   }
   const double done = static_cast<double>(step - warmup) / static_cast<double>(total_steps_ - warmup);
   const double left =
-      settings_.schedule == Schedule::kLinear ? 1 - done : (1 + cosine(std::numbers::pi * done)) / 2;
+      settings_.schedule == Schedule::kLinear ? 1 - done : (1 + numeric::cos(std::numbers::pi * done)) / 2;
   return settings_.final_rate + (settings_.rate - settings_.final_rate) * left;
 }
 

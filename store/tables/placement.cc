@@ -48,11 +48,12 @@ Placement::Placement(std::size_t owners, std::size_t dense_size)
     : owner_(kSlots), copy_(kSlots, kNobody), runs_(owners), strips_(owners) {
   for (std::size_t slot = 0; slot < kSlots; ++slot)
     owner_[slot] = static_cast<std::uint16_t>(slot * owners / kSlots);
-  cut_dense(dense_size);
+  cut_dense(dense_size, {});
 }
 
 Placement::Placement(std::size_t owners, std::span<const std::uint16_t> owner_by_slot,
-                     std::span<const std::uint16_t> copy_by_slot, std::size_t dense_size)
+                     std::span<const std::uint16_t> copy_by_slot, std::size_t dense_size,
+                     std::span<const std::size_t> cuts)
     : owner_(owner_by_slot.begin(), owner_by_slot.end()), copy_(copy_by_slot.begin(), copy_by_slot.end()) {
   bool sound = owners <= kSlots && owner_.size() == kSlots && copy_.size() == kSlots;
   for (std::size_t slot = 0; sound && slot < kSlots; ++slot)
@@ -61,19 +62,22 @@ Placement::Placement(std::size_t owners, std::span<const std::uint16_t> owner_by
   if (!sound) throw failure("a peer sent a placement that does not fit its members");
   runs_.resize(owners);
   strips_.resize(owners);
-  cut_dense(dense_size);
+  cut_dense(dense_size, cuts);
 }
 
-void Placement::cut_dense(std::size_t dense_size) {
+void Placement::cut_dense(std::size_t dense_size, std::span<const std::size_t> cuts) {
   for (std::size_t slot = 0; dense_size > 0 && slot < kSlots; ++slot) {
     DenseRange rest = range_of_slot(slot, dense_size);
     extend(runs_[owner_[slot]], rest);
     std::vector<Strip>& strips = strips_[owner_[slot]];
     while (rest.size > 0) {
-      const bool goes_on = !strips.empty() && strips.back().range.end() == rest.first &&
+      const bool is_at_a_cut = !cuts.empty() && cuts[0] == rest.first;
+      if (is_at_a_cut) cuts = cuts.subspan(1);
+      const bool goes_on = !is_at_a_cut && !strips.empty() && strips.back().range.end() == rest.first &&
                            strips.back().copy == copy_[slot] && strips.back().range.size < kStripFloats;
       if (!goes_on) strips.push_back({{rest.first}, copy_[slot]});
-      const std::size_t taken = std::min(rest.size, kStripFloats - strips.back().range.size);
+      const std::size_t taken = std::min({rest.size, kStripFloats - strips.back().range.size,
+                                          cuts.empty() ? SIZE_MAX : cuts[0] - rest.first});
       strips.back().range.size += taken;
       rest = {rest.first + taken, rest.size - taken};
     }

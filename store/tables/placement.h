@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +34,10 @@ struct DenseRange {
   std::size_t size = 0;
 
   std::size_t end() const { return first + size; }
+  DenseRange within(DenseRange other) const {
+    const std::size_t begin = std::max(first, other.first);
+    return {begin, std::max(std::min(end(), other.end()), begin) - begin};
+  }
   bool operator==(const DenseRange&) const = default;
 };
 
@@ -54,9 +59,11 @@ class Placement {
 
   // Even runs of slots, with no copies.
   Placement(std::size_t owners, std::size_t dense_size);
-  // Throws unless the lists give each slot an owner, and another member or nobody.
+  // Throws unless the lists give each slot an owner, and another member or nobody. No strip goes across one
+  // of the `cuts`, which rise.
   Placement(std::size_t owners, std::span<const std::uint16_t> owner_by_slot,
-            std::span<const std::uint16_t> copy_by_slot, std::size_t dense_size);
+            std::span<const std::uint16_t> copy_by_slot, std::size_t dense_size,
+            std::span<const std::size_t> cuts = {});
 
   std::size_t owners() const { return runs_.size(); }
   std::size_t owner_of(std::uint64_t id) const { return owner_[slot_of(id)]; }
@@ -71,7 +78,7 @@ class Placement {
   const std::vector<Strip>& strips(std::size_t owner) const { return strips_[owner]; }
 
  private:
-  void cut_dense(std::size_t dense_size);
+  void cut_dense(std::size_t dense_size, std::span<const std::size_t> cuts);
 
   std::vector<std::uint16_t> owner_;
   std::vector<std::uint16_t> copy_;

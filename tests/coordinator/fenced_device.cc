@@ -121,6 +121,9 @@ class FencedKernels final : public Kernels {
   void run(const kernel::LayerNormBackward& a) override { pass(a, {a.weight, a.dweight.first, a.dy.data}); }
   void run(const kernel::Attention& a) override { pass(a, {a.y.data}); }
   void run(const kernel::AttentionBackward& a) override { pass(a, {a.dqkv.data}); }
+  void run(const kernel::Rotate& a) override { pass(a, {a.angles.data, a.x.data, a.y.data}); }
+  void run(const kernel::Gate& a) override { pass(a, {a.x.data, a.y.data}); }
+  void run(const kernel::GateBackward& a) override { pass(a, {a.x.data, a.dy.data, a.dx.data}); }
   void run(const kernel::SegmentReduce& a) override {
     pass(a, {a.x.data, a.segments.offsets, a.segments.order, a.segments.weights, a.segments.lanes, a.y.data});
   }

@@ -108,6 +108,8 @@ struct Pull $message {
   toCheck @5 :Bool;  # For a Recompute. An asker beyond the owners is the coordinator.
   toScore @6 :Bool;  # For a Score: the state at `step` itself, and only the rows that exist.
   wholeTable @7 :UInt32;  # With that, 1 + the number of a table whose every row is wanted, or 0.
+  partFirst @8 :UInt64;  # Unless the count is 0, only these dense weights are wanted. The owner has already
+  partCount @9 :UInt64;  # answered the step's other pull.
 }
 
 struct Pulled $message {
@@ -120,6 +122,8 @@ struct Pulled $message {
   toCheck @5 :Bool;
   toScore @6 :Bool;
   ids @7 :List(Ids);  # With that, by table: those that the rows are of.
+  isPart @8 :Bool;
+  partFirst @9 :UInt64;
 }
 
 struct Push $message {

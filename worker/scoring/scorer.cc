@@ -7,8 +7,6 @@
 #include "job/batch_ids.h"
 #include "ops/model/cached_program.h"
 #include "ops/model/compile.h"
-#include "store/tables/id_groups.h"
-#include "worker/scoring/batch_feed.h"
 #include "worker/scoring/item_ranking.h"
 
 namespace lockstep::evaluation {
@@ -35,64 +33,106 @@ std::size_t scoring_rows(const ModelGraph& graph, const Schema& schema) {
          16 * 16;
 }
 
+DenseWeights dense_weights_of(const model_file::StoredWeights& model, bool streams, Device& device) {
+  if (!streams) return {device.upload(model.dense())};
+  return {{}, [runs = model.dense_runs, &device](const Parameter& parameter) {
+            return device.upload(model_file::values_of(parameter, runs));
+          }};
+}
+
+void run_leg(Pass& pass, const Leg& leg, const WeightLayout& layout, const DenseWeights& weights) {
+  std::vector<Array<float>> read(leg.reads.size());
+  std::ranges::transform(leg.reads, read.begin(),
+                         [&](std::size_t number) { return weights.of(layout.parameters[number]); });
+  pass.run(leg, read);
+}
+
 Scorer::Scorer(ModelSpec model, std::shared_ptr<const ModelGraph> graph, std::shared_ptr<Kernels> kernels,
-               Array<float> dense, std::size_t batch_rows)
+               DenseWeights dense, std::size_t batch_rows)
     : model_(std::move(model)),
       graph_(std::move(graph)),
       kernels_(std::move(kernels)),
       batch_rows_(batch_rows),
-      program_(cached_program(model_.to_json(), graph_, kernels_, batch_rows_, Purpose::kPrediction)),
-      weights_(program_->load(std::move(dense))) {}
+      program_(cached_program(model_.to_json(), graph_, kernels_, batch_rows_,
+                              graph_->token_loss ? Purpose::kMeasuring : Purpose::kPrediction)),
+      dense_(std::move(dense)),
+      loaded_(graph_->streams ? Program::Weights() : program_->load(dense_.flat)) {}
 
 std::size_t Scorer::width_of(Columns columns) const {
+  if (graph_->token_loss) return 1;
   std::size_t width = graph_->outputs();
   for (const ModelGraph::Output& output : graph_->named_outputs)
     width += columns == Columns::kAll ? output.width : 0;
   return width;
 }
 
-Array<float> Scorer::score(const Batch& batch, const FindRow& find, Columns columns) const {
-  const WeightLayout& layout = graph_->weights;
-  Device& device = kernels_->device();
-  const LaneBatch lane{batch, 1, batch_rows_};
-  const BatchFeed floats(lane, model_.schema, *graph_, device);
-  Feed feed = floats.feed();
-  std::vector<tables::IdGroups> groups;
-  for (const IdSource& source : layout.sources) {
-    tables::IdGroups& ids =
-        groups.emplace_back(tables::distinct_ids(ids_of(lane, source).span(), tables::Placement(1, 0)));
-    ids.index = device.upload(ids.index);
-  }
-  std::vector<Array<float>> rows;
-  for (const TableSpec& table : layout.tables) {
-    const tables::IdGroups& ids = groups[table.source];
-    const auto found = Array<float>::filled(ids.distinct.size() * table.width, 0);
-    for (std::size_t r = 0; r < ids.distinct.size(); ++r) {
-      if (const float* row = find(rows.size(), ids.distinct[r]))
-        std::copy_n(row, table.width, &found[r * table.width]);
-    }
-    rows.push_back(device.upload(found));
-    feed.tables.push_back(
-        {packed_matrix(rows.back().data(), ids.distinct.size(), table.width), ids.index.data()});
-  }
+void Scorer::run_legs(Scoring& scoring) const {
+  for (const Leg& leg : program_->legs()) run_leg(scoring.pass(), leg, graph_->weights, dense_);
+}
 
-  const std::size_t width = width_of(columns);
-  const auto on_device = device.allocate<float>(batch.size * width);
-  program_->predict(weights_, feed, packed_matrix(on_device.data(), batch.size, width));
-  Array<float> scores = device.download(on_device);
-  if (model_.negative_rate != 1) {
-    const auto shift = static_cast<float>(numeric::log(model_.negative_rate));
-    for (std::size_t r = 0; r < batch.size; ++r) scores[r * width] += shift;  // The task is binary.
-  }
-  return scores;
+Array<float> Scorer::score(const Batch& batch, const FindRow& find, Columns columns) const {
+  Scoring scoring(*this, batch, find);
+  run_legs(scoring);
+  return scoring.scores(columns);
 }
 
 BatchSums Scorer::measure(const Batch& batch, const FindRow& find, const RowSet& items,
                           const MetricsTally& tally) const {
-  const Array<float> floats = score(batch, find);
-  const ConstMatrix scores = packed_matrix(floats.data(), batch.size, graph_->outputs());
-  if (graph_->item_table) return MetricsTally::measure(rank_next_items(items, scores, batch), items.size());
-  return tally.measure(scores, batch.labels.span(), batch.weights.span(), batch.groups.span());
+  Scoring scoring(*this, batch, find);
+  run_legs(scoring);
+  return scoring.sums(items, tally);
+}
+
+Scorer::Scoring::Scoring(const Scorer& scorer, Batch batch, const FindRow& find)
+    : scorer_(scorer),
+      lane_{std::move(batch), 1, scorer.batch_rows_},
+      floats_(lane_, scorer.model_.schema, *scorer.graph_, scorer.kernels_->device()),
+      feed_(floats_.feed()),
+      pass_(*scorer.program_, feed_, 0, 1, scorer.loaded_) {
+  const WeightLayout& layout = scorer.graph_->weights;
+  Device& device = scorer.kernels_->device();
+  std::vector<tables::IdGroups> groups;
+  for (const IdSource& source : layout.sources) {
+    tables::IdGroups& ids =
+        groups.emplace_back(tables::distinct_ids(ids_of(lane_, source).span(), tables::Placement(1, 0)));
+    ids.index = device.upload(ids.index);
+    held_.push_back(ids.index.bytes());
+  }
+  for (const TableSpec& table : layout.tables) {
+    const tables::IdGroups& ids = groups[table.source];
+    const auto found = Array<float>::filled(ids.distinct.size() * table.width, 0);
+    for (std::size_t r = 0; r < ids.distinct.size(); ++r) {
+      if (const float* row = find(feed_.tables.size(), ids.distinct[r]))
+        std::copy_n(row, table.width, &found[r * table.width]);
+    }
+    const Array<float> rows = device.upload(found);
+    held_.push_back(rows.bytes());
+    feed_.tables.push_back({packed_matrix(rows.data(), ids.distinct.size(), table.width), ids.index.data()});
+  }
+}
+
+Array<float> Scorer::Scoring::scores(Columns columns) const {
+  Device& device = scorer_.kernels_->device();
+  const std::size_t samples = lane_.batch.size;
+  const std::size_t width = scorer_.width_of(columns);
+  const auto on_device = device.allocate<float>(samples * width);
+  pass_.copy_results(packed_matrix(on_device.data(), samples, width));
+  Array<float> scores = device.download(on_device);
+  if (const double rate = scorer_.model_.negative_rate; rate != 1) {
+    const auto shift = static_cast<float>(numeric::log(rate));
+    for (std::size_t r = 0; r < samples; ++r) scores[r * width] += shift;  // The task is binary.
+  }
+  return scores;
+}
+
+BatchSums Scorer::Scoring::sums(const RowSet& items, const MetricsTally& tally) const {
+  const ModelGraph& graph = *scorer_.graph_;
+  const Batch& batch = lane_.batch;
+  const Array<float> floats = scores(Columns::kScores);
+  if (graph.token_loss) return tally.measure_tokens(floats.span(), batch.labels.span());
+  const ConstMatrix rows = packed_matrix(floats.data(), batch.size, graph.outputs());
+  if (graph.item_table) return MetricsTally::measure(rank_next_items(items, rows, batch), items.size());
+  return tally.measure(rows, batch.labels.span(), batch.weights.span(), batch.groups.span());
 }
 
 }  // namespace lockstep::evaluation

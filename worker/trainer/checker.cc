@@ -4,10 +4,11 @@ namespace lockstep {
 
 Checker::Checker(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
                  std::shared_ptr<const Workload> workload, Outbox outbox)
-    : Actor(runtime, std::move(supervisor)),
+    : Actor(runtime, supervisor),
       engine_(engine),
       workload_(std::move(workload)),
-      outbox_(std::move(outbox)) {}
+      outbox_(std::move(outbox)),
+      stream_(std::make_shared<WeightStream>(runtime, std::move(supervisor), engine, workload_, outbox_)) {}
 
 void Checker::on(const message::Recompute& request) {
   const LaneSpan lanes{request.first_lane, request.lane_count};
@@ -32,11 +33,21 @@ void Checker::on(Loaded loaded) {
 }
 
 void Checker::on(message::Pulled answer) {
+  if (answer.is_part) return stream_->tell(std::move(answer));
   if (!work_ || answer.step != work_->step()) return;
   expect(work_->fits(*workload_, answer), "weights of the wrong size");
   const std::uint32_t owner = answer.owner;
   answers_.emplace(owner, std::move(answer));
   if (answers_.size() < workload_->placement.owners()) return;
+  if (workload_->graph->streams) {
+    const auto done = [report = address<message::Recomputed>(), generation = workload_->generation,
+                       step = work_->step()](const LaneWork::Outcome& outcome) {
+      report({generation, step, outcome.digest});
+    };
+    StreamedWork work = std::exchange(work_, {})->streamed(workload_, std::exchange(answers_, {}), {}, done);
+    work.pull.to_check = true;
+    return stream_->tell(std::move(work));
+  }
   offload(engine_.computing(), [workload = workload_, work = std::exchange(work_, {}),
                                 answers = std::exchange(answers_, {})]() mutable {
     return message::Recomputed{workload->generation, work->step(),

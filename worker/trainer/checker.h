@@ -28,13 +28,14 @@ class Checker : public Actor<Checker> {
   void on(const message::Recomputed& result) const { outbox_.to_coordinator(result); }
 
   message::Wait wait() const {
-    return work_ ? wait_for_weights(*workload_, work_->step(), answers_) : message::Wait{};
+    return work_ ? wait_for_weights(*workload_, work_->step(), answers_) : stream_->wait();
   }
 
  private:
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
   Outbox outbox_;
+  std::shared_ptr<WeightStream> stream_;
   std::shared_ptr<const LaneWork> work_;  // While it waits for weights.
   PullAnswers answers_;
 };

@@ -1,5 +1,7 @@
 #include "worker/trainer/evaluator.h"
 
+#include <deque>
+
 #include "base/units.h"
 #include "data/rows/packing.h"
 #include "devices/thread_pool.h"
@@ -7,6 +9,8 @@
 
 namespace lockstep {
 namespace {
+
+using evaluation::Scorer;
 
 Evaluator::Loaded load_held_out(const Workload& workload, const message::Score& request) {
   const std::shared_ptr<const Samples> samples = open_samples(request.samples);
@@ -43,52 +47,98 @@ Evaluator::StepWeights weights_of_checkpoint(const Workload& workload, const Eva
   const std::uint64_t step = loaded.request.step;
   const auto stored = std::make_shared<const StoredModel>(
       model_of(files, checkpoint::CheckpointDir(files, workload.job.output.dir).read(step)));
-  return {step,
-          {workload.model, workload.graph, workload.kernels, workload.device().upload(stored->dense()),
-           loaded.batch_rows},
-          evaluation::items_of(*stored),
-          stored};
+  return {
+      step,
+      {workload.model, workload.graph, workload.kernels,
+       evaluation::dense_weights_of(*stored, workload.graph->streams, workload.device()), loaded.batch_rows},
+      evaluation::items_of(*stored),
+      stored};
 }
 
-Evaluator::Measured measure_held_out(const Workload& workload, const Evaluator::Loaded& loaded,
-                                     PullAnswers answers,
-                                     std::shared_ptr<const Evaluator::StepWeights> weights,
-                                     storage::Files& files) {
-  const message::Score& request = loaded.request;
-  const std::optional<std::size_t> item_table = workload.graph->item_table;
-  const std::vector<RowSet> rows = answered_rows(workload, answers);
-  if (!weights) {
-    weights = std::make_shared<const Evaluator::StepWeights>(
-        request.from_checkpoint
-            ? weights_of_checkpoint(workload, loaded, files)
-            : Evaluator::StepWeights{request.step,
-                                     {workload.model, workload.graph, workload.kernels,
-                                      gathered_dense(workload, answers), loaded.batch_rows},
-                                     item_table ? rows[*item_table] : RowSet()});
+// One request, from the moment that its table rows are here.
+class Measuring {
+ public:
+  // So many batches share each fetch of streamed weights.
+  static constexpr std::size_t kRoundBatches = 4;
+
+  Measuring(std::shared_ptr<const Workload> workload, Evaluator::Loaded loaded, PullAnswers answers,
+            std::shared_ptr<const Evaluator::StepWeights> weights, storage::Files& files)
+      : workload_(std::move(workload)),
+        loaded_(std::move(loaded)),
+        rows_(answered_rows(*workload_, answers)),
+        weights_(weights ? std::move(weights)
+                         : std::make_shared<const Evaluator::StepWeights>(weights_for(answers, files))),
+        tally_(evaluation::tally_for(workload_->model, loaded_.request.from_training)),
+        sums_(loaded_.batches.size()) {}
+
+  bool must_stream() const { return workload_->graph->streams && !weights_->stored; }
+  const Scorer& scorer() const { return weights_->scorer; }
+  std::size_t rounds() const { return ceil_div(sums_.size(), kRoundBatches); }
+
+  void measure_all() {
+    parallel_for(sums_.size(), [&](std::size_t i) {
+      sums_[i] = scorer().measure(loaded_.batches[i], finder(), weights_->items, tally_);
+    });
   }
-  const evaluation::FindRow find =
-      weights->stored ? evaluation::rows_of(*weights->stored) : [&](std::size_t table, std::uint64_t id) {
-        return (table == item_table ? weights->items : rows[table]).find(id);
-      };
-  const evaluation::MetricsTally tally = evaluation::tally_for(workload.model, request.from_training);
-  std::vector<evaluation::BatchSums> sums(loaded.batches.size());
-  parallel_for(sums.size(), [&](std::size_t i) {
-    sums[i] = weights->scorer.measure(loaded.batches[i], find, weights->items, tally);
-  });
-  const std::string bytes = data::rows::packed(sums);
-  return {{request.generation, request.step, request.first,
-           Array<std::uint8_t>(Bytes::copy_of(bytes.data(), bytes.size()))},
-          weights};
-}
+
+  void run_leg(std::size_t round, const Leg& leg, std::span<const Array<float>> weights) {
+    const std::size_t first = round * kRoundBatches;
+    for (std::size_t i = first + scorings_.size(); i < std::min(first + kRoundBatches, sums_.size()); ++i)
+      scorings_.emplace_back(scorer(), loaded_.batches[i], finder());
+    parallel_for(scorings_.size(), [&](std::size_t i) { scorings_[i].pass().run(leg, weights); });
+    if (&leg != &scorer().program()->legs().back()) return;
+    for (std::size_t i = 0; i < scorings_.size(); ++i)
+      sums_[first + i] = scorings_[i].sums(weights_->items, tally_);
+    scorings_.clear();
+  }
+
+  Evaluator::Measured result() const {
+    const message::Score& request = loaded_.request;
+    const std::string bytes = data::rows::packed(sums_);
+    return {{request.generation, request.step, request.first,
+             Array<std::uint8_t>(Bytes::copy_of(bytes.data(), bytes.size()))},
+            weights_};
+  }
+
+ private:
+  Evaluator::StepWeights weights_for(PullAnswers& answers, storage::Files& files) const {
+    const Workload& workload = *workload_;
+    if (loaded_.request.from_checkpoint) return weights_of_checkpoint(workload, loaded_, files);
+    const std::optional<std::size_t> item_table = workload.graph->item_table;
+    return {loaded_.request.step,
+            {workload.model,
+             workload.graph,
+             workload.kernels,
+             {workload.graph->streams ? Array<float>() : gathered_dense(workload, answers)},
+             loaded_.batch_rows},
+            item_table ? rows_[*item_table] : RowSet()};
+  }
+
+  evaluation::FindRow finder() const {
+    if (weights_->stored) return evaluation::rows_of(*weights_->stored);
+    return [this](std::size_t table, std::uint64_t id) {
+      return (table == workload_->graph->item_table ? weights_->items : rows_[table]).find(id);
+    };
+  }
+
+  std::shared_ptr<const Workload> workload_;
+  Evaluator::Loaded loaded_;
+  std::vector<RowSet> rows_;
+  std::shared_ptr<const Evaluator::StepWeights> weights_;
+  evaluation::MetricsTally tally_;
+  std::vector<evaluation::BatchSums> sums_;
+  std::deque<Scorer::Scoring> scorings_;  // Of the round that is under way.
+};
 
 }  // namespace
 
 Evaluator::Evaluator(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
                      std::shared_ptr<const Workload> workload, Outbox outbox)
-    : Actor(runtime, std::move(supervisor)),
+    : Actor(runtime, supervisor),
       engine_(engine),
       workload_(std::move(workload)),
-      outbox_(std::move(outbox)) {}
+      outbox_(std::move(outbox)),
+      stream_(std::make_shared<WeightStream>(runtime, std::move(supervisor), engine, workload_, outbox_)) {}
 
 void Evaluator::on(message::Score request) {
   if (weights_ && weights_->step != request.step) weights_.reset();
@@ -107,7 +157,7 @@ void Evaluator::on(Loaded loaded) {
         .generation = workload_->generation,
         .step = loaded_->request.step,
         .asker = workload_->rank,
-        .tables_only = has_weights(),
+        .tables_only = !pulls_dense(),
         .to_score = true,
         .whole_table = item_table && !has_weights() ? static_cast<std::uint32_t>(*item_table + 1) : 0};
     for (std::size_t t = 0; t < tables.size(); ++t)
@@ -118,10 +168,11 @@ void Evaluator::on(Loaded loaded) {
 }
 
 void Evaluator::on(message::Pulled answer) {
+  if (answer.is_part) return stream_->tell(std::move(answer));
   if (!loaded_ || answer.step != loaded_->request.step) return;
   const std::vector<TableSpec>& tables = workload_->layout().tables;
   bool fits = answer.owner < workload_->placement.owners() &&
-              (has_weights() || has_dense_runs(*workload_, answer)) && answer.ids.size() == tables.size() &&
+              (!pulls_dense() || has_dense_runs(*workload_, answer)) && answer.ids.size() == tables.size() &&
               answer.rows.size() == tables.size();
   for (std::size_t t = 0; fits && t < tables.size(); ++t)
     fits = answer.rows[t].size() == answer.ids[t].size() * tables[t].width;
@@ -136,8 +187,20 @@ void Evaluator::on(message::Pulled answer) {
 void Evaluator::measure(Loaded loaded) {
   offload(engine_.computing(),
           [workload = workload_, loaded = std::move(loaded), answers = std::exchange(answers_, {}),
-           weights = weights_, &files = runtime().files()]() mutable {
-            return measure_held_out(*workload, loaded, std::move(answers), std::move(weights), files);
+           weights = weights_, &files = runtime().files(), stream = stream_->address<StreamedWork>(),
+           done = address<Measured>()]() mutable {
+            const message::Pull pull{.generation = workload->generation,
+                                     .step = loaded.request.step,
+                                     .asker = workload->rank,
+                                     .to_score = true};
+            const auto measuring = std::make_shared<Measuring>(workload, std::move(loaded),
+                                                               std::move(answers), std::move(weights), files);
+            const Task finish = [measuring, done] { done(measuring->result()); };
+            if (measuring->must_stream())
+              return stream({pull, measuring->scorer().program(), measuring->rounds(),
+                             std::bind_front(&Measuring::run_leg, measuring), finish});
+            measuring->measure_all();
+            finish();
           });
 }
 

@@ -48,15 +48,17 @@ class Evaluator : public Actor<Evaluator> {
 
   bool has_weights() const { return weights_ != nullptr; }
   message::Wait wait() const {
-    return loaded_ ? wait_for_weights(*workload_, loaded_->request.step, answers_) : message::Wait{};
+    return loaded_ ? wait_for_weights(*workload_, loaded_->request.step, answers_) : stream_->wait();
   }
 
  private:
+  bool pulls_dense() const { return !has_weights() && !workload_->graph->streams; }
   void measure(Loaded loaded);
 
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
   Outbox outbox_;
+  std::shared_ptr<WeightStream> stream_;
   std::shared_ptr<const StepWeights> weights_;
   std::optional<Loaded> loaded_;  // While it waits for weights.
   PullAnswers answers_;

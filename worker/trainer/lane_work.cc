@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "devices/thread_pool.h"
-#include "store/gradient.h"
 
 namespace lockstep {
 namespace {
@@ -17,78 +16,14 @@ Array<float> gathered_rows(const Workload& workload, PullAnswers& answers, std::
   return joined(workload.device(), pieces);
 }
 
-Array<float> outgoing(const Workload& workload, std::uint32_t owner, const Array<float>& floats) {
-  return workload.job.cluster.reduce == Reduce::kSharded ? workload.sent_to(owner, floats)
-                                                         : workload.device().download(floats);
+LaneWork::Outcome outcome_of(std::span<SubtreeSender> senders, std::vector<Array<float>> sums) {
+  LaneWork::Outcome outcome{.sums = std::move(sums)};
+  for (SubtreeSender& sender : senders) {
+    outcome.digest += sender.digest();
+    std::ranges::move(sender.last(), std::back_inserter(outcome.pushes));
+  }
+  return outcome;
 }
-
-// Of one subtree. The bits of a NaN depend on the processor, so all that is not finite has one digest.
-Hash128 digest_of(const Workload& workload, const Array<float>& dense,
-                  const std::vector<message::Push>& pushes) {
-  const double loss = pushes[0].loss.value();
-  Hash128 digest = hash128(&loss, sizeof loss, pushes[0].first_lane);
-  bool is_finite = pushes[0].loss.finite;
-  const auto add = [&](const ParameterSlice& gradient) {
-    const GradientMeasures measures = measure_gradient(*workload.kernels, workload.layout(), gradient, true);
-    digest += measures.fingerprint;
-    is_finite = is_finite && measures.dense_squares.finite && measures.table_squares.finite &&
-                std::ranges::all_of(measures.group_squares, &numeric::ExactSum::finite);
-  };
-  add({{{0, dense}}});
-  for (const message::Push& push : pushes) {
-    const ParameterSlice tables{{}, push.gradient.tables};
-    const bool is_on_device = push.owner == workload.rank && workload.job.cluster.reduce == Reduce::kSharded;
-    add(is_on_device ? tables : uploaded(workload.device(), tables));
-  }
-  return is_finite ? digest : Hash128{};
-}
-
-// Cuts one subtree's dense gradient into each owner's strips, as the backward pass finishes it from the end.
-class StripSender {
- public:
-  StripSender(const Workload& workload, std::uint64_t step, LaneSpan lanes) : workload_(workload) {
-    for (std::uint32_t owner = 0; owner < workload.placement.owners(); ++owner) {
-      pushes_.push_back({workload.generation, step, owner, lanes.first, lanes.count});
-      unsent_.push_back(workload.placement.strips(owner).size());
-    }
-  }
-
-  void send_early(const Array<float>& sum, std::size_t from, const Address<message::Push>& early) {
-    // Less than this is not worth a message of its own.
-    constexpr std::size_t kFewestFloats = tables::Placement::kStripFloats / 4;
-    for (std::uint32_t owner = 0; from > 0 && owner < pushes_.size(); ++owner) {
-      const std::vector<tables::Placement::Strip>& strips = workload_.placement.strips(owner);
-      std::size_t first = unsent_[owner];
-      std::size_t floats = 0;
-      for (; first > 0 && strips[first - 1].range.first >= from; --first)
-        floats += strips[first - 1].range.size;
-      if (floats >= kFewestFloats) early(take(sum, owner, first));
-    }
-  }
-
-  // These two are by owner.
-  std::vector<message::Push> blanks() { return std::move(pushes_); }
-  std::vector<message::Push> rest(const Array<float>& sum) {
-    for (std::uint32_t owner = 0; owner < pushes_.size(); ++owner) pushes_[owner] = take(sum, owner, 0);
-    return std::move(pushes_);
-  }
-
- private:
-  message::Push take(const Array<float>& sum, std::uint32_t owner, std::size_t first) {
-    message::Push push = pushes_[owner];
-    for (std::size_t strip = first; strip < unsent_[owner]; ++strip) {
-      const tables::DenseRange range = workload_.placement.strips(owner)[strip].range;
-      push.gradient.dense.push_back(
-          {range.first, outgoing(workload_, owner, sum.slice(range.first, range.size))});
-    }
-    unsent_[owner] = first;
-    return push;
-  }
-
-  const Workload& workload_;
-  std::vector<message::Push> pushes_;  // Blank ones.
-  std::vector<std::size_t> unsent_;    // By owner: how many of its first strips.
-};
 
 }  // namespace
 
@@ -123,7 +58,7 @@ message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, con
 }
 
 LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only)
-    : step_(step), lanes_(lanes), tables_only_(tables_only) {
+    : step_(step), lanes_(lanes), tables_only_(tables_only || workload.graph->streams) {
   const LaneBatch batch =
       read_lanes(workload.job, *workload.samples, workload.model.mean_weight, step, lanes);
   for (std::size_t rank = 0; rank < workload.programs.size(); ++rank) {
@@ -170,45 +105,86 @@ bool LaneWork::fits(const Workload& workload, const message::Pulled& answer) con
              });
 }
 
-LaneWork::Outcome LaneWork::compute(const Workload& workload, PullAnswers answers, Array<float> dense,
-                                    const Address<message::Push>& early) const {
+MeshStep LaneWork::spread(const Workload& workload, PullAnswers answers, Array<float> dense) const {
   std::vector<MeshStep::Table> tables;
   for (const TableSpec& table : workload.layout().tables) {
     tables.push_back({gathered_rows(workload, answers, tables.size()), groups_[table.source].index,
                       table.width, lane_starts_[table.source]});
   }
   if (!tables_only_) dense = gathered_dense(workload, answers);
-  const MeshStep mesh(workload, step_, lanes_, batches_, std::move(tables), dense);
+  return {workload, step_, lanes_, batches_, std::move(tables), dense};
+}
 
-  Outcome outcome{.sums = std::vector<Array<float>>(tables_only_ ? subtrees_.size() : 0)};
-  std::vector<std::vector<message::Push>> by_subtree(subtrees_.size());
-  const bool is_checked = is_double_checked(workload.job, step_);
-  std::vector<Hash128> digests(subtrees_.size());
+std::vector<SubtreeSender> LaneWork::senders(const Workload& workload,
+                                             const Address<message::Push>& early) const {
+  std::vector<SubtreeSender> all;
+  all.reserve(subtrees_.size());
+  for (const Subtree& subtree : subtrees_) all.emplace_back(workload, step_, subtree.lanes, early);
+  return all;
+}
+
+LaneWork::Outcome LaneWork::compute(const Workload& workload, PullAnswers answers, Array<float> dense,
+                                    const Address<message::Push>& early) const {
+  const MeshStep mesh = spread(workload, std::move(answers), std::move(dense));
+  std::vector<SubtreeSender> all = senders(workload, early);
+  std::vector<Array<float>> sums(tables_only_ ? subtrees_.size() : 0);
   const auto run_subtree = [&](std::size_t i) {
-    const LaneSpan lanes = subtrees_[i].lanes;
-    StripSender sender(workload, step_, lanes);
+    SubtreeSender& sender = all[i];
     Program::Finished finished;
-    if (workload.placement.owners() > 1 && !tables_only_ && !is_checked)
-      finished = [&](const Array<float>& sum, std::size_t from) { sender.send_early(sum, from, early); };
-    const Array<float> sum = mesh.gradient(lanes, finished);
-    if (tables_only_) outcome.sums[i] = sum;
-    by_subtree[i] = tables_only_ ? sender.blanks() : sender.rest(sum);
-    add_tables_and_loss(workload, subtrees_[i], mesh, by_subtree[i]);
-    if (is_checked) digests[i] = digest_of(workload, sum, by_subtree[i]);
+    if (workload.placement.owners() > 1 && !tables_only_ && !sender.is_checked())
+      finished = [&](const Array<float>& sum, std::size_t from) { sender.send_early(sum, from); };
+    const Array<float> sum = mesh.gradient(subtrees_[i].lanes, finished);
+    tables_only_ ? sender.note({{{0, sums[i] = sum}}}) : sender.keep_rest(sum);
+    add_tables_and_loss(workload, subtrees_[i], mesh, sender);
   };
   if (workload.kernels->has_one_stream()) {
     for (std::size_t i = 0; i < subtrees_.size(); ++i) run_subtree(i);
   } else {
     parallel_for(subtrees_.size(), run_subtree);
   }
-  for (const Hash128& digest : digests) outcome.digest += digest;
-  for (std::vector<message::Push>& some : by_subtree)
-    std::ranges::move(some, std::back_inserter(outcome.pushes));
-  return outcome;
+  return outcome_of(all, std::move(sums));
+}
+
+StreamedWork LaneWork::streamed(const std::shared_ptr<const Workload>& workload, PullAnswers answers,
+                                const Address<message::Push>& early, Address<Outcome> done) const {
+  struct Progress {
+    std::shared_ptr<const Workload> workload;
+    std::shared_ptr<const LaneWork> work;
+    PullAnswers answers;
+    std::vector<SubtreeSender> senders;
+    std::vector<std::pair<std::size_t, LaneSpan>> rounds;  // With their subtrees' numbers.
+    std::unique_ptr<MeshStep> mesh;
+  };
+  const auto progress =
+      std::make_shared<Progress>(workload, shared_from_this(), std::move(answers), senders(*workload, early));
+  for (std::size_t i = 0; i < subtrees_.size(); ++i) {
+    const LaneSpan lanes = subtrees_[i].lanes;
+    const std::uint32_t each = std::min(lanes.count, workload->round_lanes);
+    for (std::uint32_t first = lanes.first; first < lanes.end(); first += each)
+      progress->rounds.push_back({i, {first, each}});
+  }
+  const auto run = [progress](std::size_t round, const Leg& leg, std::span<const Array<float>> weights) {
+    Progress& own = *progress;
+    if (!own.mesh)
+      own.mesh = std::make_unique<MeshStep>(own.work->spread(*own.workload, std::move(own.answers), {}));
+    const auto [subtree, lanes] = own.rounds[round];
+    own.senders[subtree].send_parameters(lanes, own.mesh->run_leg(lanes, leg, weights));
+  };
+  const auto finish = [progress, done = std::move(done)] {
+    Progress& own = *progress;
+    for (std::size_t i = 0; i < own.senders.size(); ++i)
+      add_tables_and_loss(*own.workload, own.work->subtrees_[i], *own.mesh, own.senders[i]);
+    done(outcome_of(own.senders, {}));
+  };
+  return {{workload->generation, step_, workload->rank},
+          workload->programs[0],
+          progress->rounds.size(),
+          run,
+          finish};
 }
 
 void LaneWork::add_tables_and_loss(const Workload& workload, const Subtree& subtree, const MeshStep& results,
-                                   std::vector<message::Push>& pushes) const {
+                                   SubtreeSender& sender) {
   const std::vector<TableSpec>& tables = workload.layout().tables;
   std::vector<Array<float>> sums;
   std::vector<Array<std::uint32_t>> counts;  // By source.
@@ -224,14 +200,14 @@ void LaneWork::add_tables_and_loss(const Workload& workload, const Subtree& subt
   numeric::ExactSum loss;
   loss.add(workload.device().download(results.losses(subtree.lanes)).span());
 
-  for (message::Push& push : pushes) {
+  for (message::Push& push : sender.last()) {
     push.last = true;
     push.loss = loss;
     for (std::size_t t = 0; t < tables.size(); ++t) {
       const tables::IdGroups& groups = subtree.groups[tables[t].source];
       const Array<float> rows = sums[t].slice(groups.owner_starts[push.owner] * tables[t].width,
                                               groups.count_of(push.owner) * tables[t].width);
-      push.gradient.tables.push_back({groups.ids_of(push.owner), outgoing(workload, push.owner, rows)});
+      push.gradient.tables.push_back({groups.ids_of(push.owner), sender.outgoing(push.owner, rows)});
       if (counts.empty()) continue;
       push.gradient.tables.back().counts =
           counts[tables[t].source].slice(groups.owner_starts[push.owner], groups.count_of(push.owner));

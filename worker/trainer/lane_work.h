@@ -7,6 +7,8 @@
 #include "actors/actor.h"
 #include "store/tables/id_groups.h"
 #include "worker/trainer/mesh_step.h"
+#include "worker/trainer/subtree_sender.h"
+#include "worker/trainer/weight_stream.h"
 
 namespace lockstep {
 
@@ -22,7 +24,7 @@ bool has_dense_runs(const Workload& workload, const message::Pulled& answer);
 message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, const PullAnswers& answers);
 
 // One worker's lanes of one step: read and grouped ahead of time, then computed once the weights have come.
-class LaneWork {
+class LaneWork : public std::enable_shared_from_this<LaneWork> {
  public:
   struct Outcome {
     std::vector<message::Push> pushes;  // The last for each subtree and owner.
@@ -30,7 +32,7 @@ class LaneWork {
     Hash128 digest;                     // Of all of it, in a step that is double-checked.
   };
 
-  // With `tables_only`, dense weights and gradients travel by other means.
+  // With `tables_only`, or if the model streams, dense weights and gradients travel by other means.
   LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only);
 
   std::uint64_t step() const { return step_; }
@@ -43,6 +45,9 @@ class LaneWork {
   // `early`, from any thread, as soon as they are final, unless the step is double-checked.
   Outcome compute(const Workload& workload, PullAnswers answers, Array<float> dense,
                   const Address<message::Push>& early) const;
+  // The same for a model that streams. All of the dense gradient goes to `early`, if that is set.
+  StreamedWork streamed(const std::shared_ptr<const Workload>& workload, PullAnswers answers,
+                        const Address<message::Push>& early, Address<Outcome> done) const;
 
  private:
   // A whole subtree of the lanes. Its ids are grouped by themselves, since its sum travels by itself.
@@ -52,8 +57,10 @@ class LaneWork {
   };
 
   Subtree group(const Workload& workload, std::span<const Array<std::uint64_t>> ids, LaneSpan lanes) const;
-  void add_tables_and_loss(const Workload& workload, const Subtree& subtree, const MeshStep& results,
-                           std::vector<message::Push>& pushes) const;
+  MeshStep spread(const Workload& workload, PullAnswers answers, Array<float> dense) const;
+  std::vector<SubtreeSender> senders(const Workload& workload, const Address<message::Push>& early) const;
+  static void add_tables_and_loss(const Workload& workload, const Subtree& subtree, const MeshStep& results,
+                                  SubtreeSender& sender);
 
   std::uint64_t step_;
   LaneSpan lanes_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "job/lanes.h"
+#include "ops/model/pass.h"
 #include "worker/scoring/batch_feed.h"
 #include "worker/trainer/workload.h"
 
@@ -27,6 +28,9 @@ class MeshStep {
   // early only if one device computes it.
   Array<float> gradient(LaneSpan subtree, const Program::Finished& finished) const;
 
+  // The same for a model that streams: it begins a subtree with the first leg, and returns each leg's sums.
+  std::vector<DensePiece> run_leg(LaneSpan subtree, const Leg& leg, std::span<const Array<float>> weights);
+
   // These two are of a subtree that has run.
   Array<float> losses(LaneSpan subtree) const { return losses_on(0, subtree); }
   // A row for each of its ids.
@@ -44,15 +48,18 @@ class MeshStep {
     std::vector<Array<float>> id_gradients;
   };
 
+  // A subtree's lanes for each device that has some.
+  std::vector<LaneSpan> parts_of(LaneSpan subtree) const;
   std::size_t replica_of(std::size_t rank) const { return rank < replicas_.size() ? rank : 0; }
   Array<float> losses_on(std::size_t rank, LaneSpan lanes) const;
   Array<float> id_gradients_on(std::size_t rank, std::size_t table, LaneSpan lanes) const;
-  void bring_home(std::size_t rank, LaneSpan lanes) const;
+  void bring_home(std::span<const LaneSpan> parts) const;
 
   const Workload& workload_;
   LaneSpan lanes_;
   std::vector<Table> tables_;
   std::vector<Replica> replicas_;
+  std::vector<Pass> passes_;  // By device, between a subtree's first leg and its last.
 };
 
 }  // namespace lockstep

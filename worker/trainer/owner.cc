@@ -66,9 +66,10 @@ void Owner::lend_weights() {
 
 void Owner::on(message::Pull pull) {
   expect(pull.asker < workload_->placement.owners() + (pull.to_check ? 1 : 0) &&
-             pull.ids.size() == workload_->layout().tables.size(),
+             (pull.part_count > 0 || pull.ids.size() == workload_->layout().tables.size()),
          "a pull that does not fit the job");
   if (pull.step < step_) return;
+  if (pull.part_count > 0) return serve_part(pull);
   if (pull.to_score)
     return pull.step == step_ ? serve_to_score(std::move(pull)) : early_scoring_.push_back(std::move(pull));
   if (pull.step - step_ <= workload_->lookahead.window) return serve(std::move(pull));
@@ -118,10 +119,29 @@ void Owner::serve_to_score(message::Pull pull) {
   });
 }
 
+void Owner::serve_part(const message::Pull& pull) {
+  const tables::DenseRange part{pull.part_first, pull.part_count};
+  const auto holds_it = [&](tables::DenseRange run) { return run.within(part) == part; };
+  expect(pull.step == step_ && std::ranges::any_of(workload_->placement.runs(workload_->rank), holds_it),
+         "a pull for weights that are not here");
+  offload(engine_.owning(), [workload = workload_, state = state_, pull, part] {
+    return Answered{pull.asker,
+                    {.generation = pull.generation,
+                     .step = pull.step,
+                     .owner = workload->rank,
+                     .dense = {workload->sent_to(pull.asker, state->shard()->dense_weights(part))},
+                     .to_check = pull.to_check,
+                     .to_score = pull.to_score,
+                     .is_part = true,
+                     .part_first = part.first}};
+  });
+}
+
 void Owner::on(Answered answered) {
   if (answered.asker == workload_->placement.owners())
     return outbox_.to_coordinator(std::move(answered.answer));
-  if (answered.answer.to_check) return outbox_.to_member(answered.asker, std::move(answered.answer));
+  if (answered.answer.to_check || answered.answer.is_part)
+    return outbox_.to_member(answered.asker, std::move(answered.answer));
   const std::uint64_t step = answered.answer.step;
   served_ = {step, (served_.step == step ? served_.pulls : 0) + 1};
   outbox_.to_member(answered.asker, std::move(answered.answer));

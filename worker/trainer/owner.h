@@ -75,6 +75,7 @@ class Owner : public Actor<Owner> {
 
   void serve(message::Pull pull);
   void serve_to_score(message::Pull pull);
+  void serve_part(const message::Pull& pull);
   void lend_weights();
   void expect_step_in_flight(std::uint64_t step) const;
 

@@ -16,15 +16,18 @@ using Term = Reducer::Term;
 
 constexpr const char* kWrongSize = "a gradient of the wrong size";
 
-// The terms are in order of lane, and together are one subtree. The sum is left in the first.
-void sum_strip(Kernels& kernels, std::span<const Term> terms) {
-  if (terms.size() == 1) return;
-  const std::uint32_t middle = (terms.front().lanes.first + terms.back().lanes.end()) / 2;
-  const auto left = static_cast<std::size_t>(
-      std::ranges::find(terms, middle, [](const Term& term) { return term.lanes.first; }) - terms.begin());
-  sum_strip(kernels, terms.first(left));
-  sum_strip(kernels, terms.subspan(left));
-  add_into(kernels, terms[0].floats.dense[0].values, terms[left].floats.dense[0].values);
+// Adds a subtree's share of a strip to its sibling's, and so on up the tree for as long as the siblings are
+// there.
+void add_to_tree(Kernels& kernels, Reducer::PartialSums& sums, Term term) {
+  DensePiece sum =
+      (term.on_device ? std::move(term.floats) : uploaded(kernels.device(), std::move(term.floats))).dense[0];
+  LaneSpan lanes = term.lanes;
+  while (auto sibling = sums.extract({lanes.first ^ lanes.count, lanes.count})) {
+    if (sibling.key().first < lanes.first) std::swap(sum, sibling.mapped());
+    add_into(kernels, sum.values, sibling.mapped().values);
+    lanes = {lanes.first & ~lanes.count, 2 * lanes.count};
+  }
+  sums[{lanes.first, lanes.count}] = std::move(sum);
 }
 
 // Each term counts as one leaf at its first lane: the tree skips absent lanes, so its shape is the same.
@@ -53,24 +56,26 @@ TableRows sum_table(Kernels& kernels, std::span<const Term> terms, std::size_t t
   return sum;
 }
 
-// Fills in strip `part` of the whole, or with the number after the last strip, its tables and loss.
-void finish_sum(const Reducer::Setup& setup, std::map<std::uint32_t, Term> by_lane, std::size_t part,
-                Push& whole) {
+void sum_tables_and_loss(const Reducer::Setup& setup, std::vector<Term> terms, Push& whole) {
   Kernels& kernels = *setup.kernels;
-  std::vector<Term> terms;
-  for (auto& [lane, term] : by_lane) {
+  std::ranges::sort(terms, {}, [](const Term& term) { return term.lanes.first; });
+  for (Term& term : terms) {
     if (!term.on_device) term.floats = uploaded(kernels.device(), std::move(term.floats));
-    terms.push_back(std::move(term));
+    whole.loss += term.loss;
   }
-  if (part < whole.gradient.dense.size()) {
-    sum_strip(kernels, terms);
-    whole.gradient.dense[part] = terms[0].floats.dense[0];
-    return;
-  }
-  for (const Term& term : terms) whole.loss += term.loss;
   parallel_for(whole.gradient.tables.size(), [&](std::size_t t) {
     whole.gradient.tables[t] = sum_table(kernels, terms, t, setup.layout.tables[t].width);
   });
+}
+
+// For strip `part`, or with the number after the last strip, for the tables and the loss.
+void add_terms(const Reducer::Setup& setup, std::size_t part, std::vector<Term> terms,
+               Reducer::Result& result) {
+  if (part == result.strips.size()) return sum_tables_and_loss(setup, std::move(terms), result.whole);
+  Reducer::PartialSums& sums = result.strips[part];
+  for (Term& term : terms) add_to_tree(*setup.kernels, sums, std::move(term));
+  if (auto root = sums.extract({0, setup.lanes}))
+    result.whole.gradient.dense[part] = std::move(root.mapped());
 }
 
 }  // namespace
@@ -104,16 +109,15 @@ std::vector<std::size_t> Reducer::strips_of(const Push& push) const {
   return numbers;
 }
 
-bool Reducer::add(Sum& sum, Term term) const {
-  const LaneSpan lanes = term.lanes;
-  if (sum.lanes == setup_->lanes || sum.terms.contains(lanes.first)) return false;  // A repeat.
-  const auto next = sum.terms.upper_bound(lanes.first);
-  expect((next == sum.terms.end() || lanes.end() <= next->first) &&
-             (next == sum.terms.begin() || std::prev(next)->second.lanes.end() <= lanes.first),
+bool Reducer::admit(Sum& sum, LaneSpan lanes) const {
+  if (sum.lanes == setup_->lanes || sum.arrived.contains(lanes.first)) return false;
+  const auto next = sum.arrived.upper_bound(lanes.first);
+  expect((next == sum.arrived.end() || lanes.end() <= next->first) &&
+             (next == sum.arrived.begin() || std::prev(next)->second.end() <= lanes.first),
          "a lane's gradient twice");
-  sum.terms.emplace_hint(next, lanes.first, std::move(term));
+  sum.arrived.emplace_hint(next, lanes.first, lanes);
   sum.lanes += lanes.count;
-  return sum.lanes == setup_->lanes;
+  return true;
 }
 
 void Reducer::on(Piece piece) {
@@ -139,35 +143,43 @@ void Reducer::on(Piece piece) {
 void Reducer::gather(Gathering& gathering, Piece piece, const std::vector<std::size_t>& strips) {
   Push& push = piece.push;
   const std::size_t tables_part = setup_->placement.strips(push.owner).size();
-  if (!gathering.whole) {
+  if (!gathering.result) {
     const ParameterSlice blank{std::vector<DensePiece>(tables_part),
                                std::vector<TableRows>(setup_->layout.tables.size())};
     gathering = {
         std::vector<Sum>(tables_part + 1), tables_part + 1,
-        std::make_shared<Push>(Push{push.generation, push.step, push.owner, 0, setup_->lanes, blank, true})};
+        std::make_shared<Result>(Push{push.generation, push.step, push.owner, 0, setup_->lanes, blank, true},
+                                 std::vector<PartialSums>(tables_part))};
   }
 
   const LaneSpan lanes{push.first_lane, push.lane_count};
-  std::vector<std::pair<std::size_t, std::map<std::uint32_t, Term>>> complete;
+  std::vector<std::pair<std::size_t, std::vector<Term>>> due;
   const auto take = [&](std::size_t part, ParameterSlice floats) {
-    if (add(gathering.sums[part], {lanes, std::move(floats), push.loss, piece.on_device}))
-      complete.emplace_back(part, std::exchange(gathering.sums[part].terms, {}));
+    // A smaller strip's terms are not worth a task each.
+    constexpr std::size_t kLargeStrip = tables::Placement::kStripFloats / 16;
+    Sum& sum = gathering.sums[part];
+    if (!admit(sum, lanes)) return;
+    const bool is_large = part < tables_part && floats.dense[0].values.size() >= kLargeStrip;
+    sum.waiting.push_back({lanes, std::move(floats), push.loss, piece.on_device});
+    if (sum.lanes == setup_->lanes) {
+      --gathering.open;
+      sum.arrived.clear();
+    }
+    if (sum.lanes == setup_->lanes || is_large) due.emplace_back(part, std::exchange(sum.waiting, {}));
   };
   for (std::size_t i = 0; i < strips.size(); ++i) take(strips[i], {{std::move(push.gradient.dense[i])}});
   if (push.last) take(tables_part, {{}, std::move(push.gradient.tables)});
-  if (complete.empty()) return;
+  if (due.empty()) return;
 
-  gathering.open -= complete.size();
-  auto finish = [setup = setup_, whole = gathering.whole, complete = std::move(complete)]() mutable {
-    parallel_for(complete.size(), [&](std::size_t i) {
-      finish_sum(*setup, std::move(complete[i].second), complete[i].first, *whole);
-    });
-    return whole;
+  auto add = [setup = setup_, result = gathering.result, due = std::move(due)]() mutable {
+    parallel_for(due.size(),
+                 [&](std::size_t i) { add_terms(*setup, due[i].first, std::move(due[i].second), *result); });
+    return result;
   };
   if (gathering.open > 0) {
-    offload(queue_, [finish = std::move(finish)]() mutable { finish(); });
+    offload(queue_, [add = std::move(add)]() mutable { add(); });
   } else {
-    offload(queue_, [finish = std::move(finish)]() mutable { return Summed{std::move(*finish())}; });
+    offload(queue_, [add = std::move(add)]() mutable { return Summed{std::move(add()->whole)}; });
   }
 }
 
@@ -176,10 +188,10 @@ message::Wait Reducer::wait(std::uint32_t owner) const {
   message::Wait wait{message::Wait::For::kGradient,
                      steps == by_owner_.end() ? first_step_ : steps->second.earliest, 0, setup_->lanes - 1};
   if (steps == by_owner_.end() || !steps->second.gatherings.contains(wait.step)) return wait;
-  const std::map<std::uint32_t, Term>& terms = steps->second.gatherings.at(wait.step).sums.back().terms;
+  const std::map<std::uint32_t, LaneSpan>& terms = steps->second.gatherings.at(wait.step).sums.back().arrived;
   for (auto term = terms.begin(); term != terms.end() && term->first == wait.first; ++term)
-    wait.first = term->second.lanes.end();
-  for (auto term = terms.rbegin(); term != terms.rend() && term->second.lanes.end() == wait.last + 1; ++term)
+    wait.first = term->second.end();
+  for (auto term = terms.rbegin(); term != terms.rend() && term->second.end() == wait.last + 1; ++term)
     wait.last = term->first - 1;
   return wait;
 }

@@ -13,9 +13,9 @@
 
 namespace lockstep {
 
-// The actor that finishes the lane tree. It gathers the subtrees of an owner's gradient, in any order, sums
-// each strip as soon as it has every lane's, and sends on one push that has all. It lives with that owner, or
-// with the coordinator.
+// The actor that finishes the lane tree. It gathers the subtrees of an owner's gradient, in any order, adds
+// large strips as soon as both halves of a subtree are there, and sends on one push that has all. It lives
+// with that owner, or with the coordinator.
 class Reducer : public Actor<Reducer> {
  public:
   struct Setup {
@@ -44,6 +44,15 @@ class Reducer : public Actor<Reducer> {
     bool on_device = false;
   };
 
+  // Of one strip, by first lane and count of lanes: the subtrees whose siblings have yet to come.
+  using PartialSums = std::map<std::pair<std::uint32_t, std::uint32_t>, DensePiece>;
+
+  // Of one step of one owner. Only the queue touches it.
+  struct Result {
+    message::Push whole;
+    std::vector<PartialSums> strips;
+  };
+
   // `on_gathered` runs when a step has all its pushes, before they are summed.
   Reducer(
       Runtime& runtime, Address<Crashed> supervisor, WorkQueue& queue, Setup setup, std::uint64_t first_step,
@@ -57,14 +66,15 @@ class Reducer : public Actor<Reducer> {
  private:
   struct Sum {
     std::uint32_t lanes = 0;
-    std::map<std::uint32_t, Term> terms;  // By first lane.
+    std::map<std::uint32_t, LaneSpan> arrived;  // By first lane, until all have.
+    std::vector<Term> waiting;                  // For the queue.
   };
 
   // One step of one owner.
   struct Gathering {
     std::vector<Sum> sums;  // By strip, then the tables'.
     std::size_t open = 0;
-    std::shared_ptr<message::Push> whole;  // The queue fills it in.
+    std::shared_ptr<Result> result;
   };
 
   struct Steps {
@@ -75,8 +85,8 @@ class Reducer : public Actor<Reducer> {
   // The number of each of the push's strips; throws unless it fits the job.
   std::vector<std::size_t> strips_of(const message::Push& push) const;
   void gather(Gathering& gathering, Piece piece, const std::vector<std::size_t>& strips);
-  // Whether this term completes the sum.
-  bool add(Sum& sum, Term term) const;
+  // False for a repeat.
+  bool admit(Sum& sum, LaneSpan lanes) const;
 
   WorkQueue& queue_;
   std::shared_ptr<const Setup> setup_;

@@ -4,10 +4,11 @@ namespace lockstep {
 
 Trainer::Trainer(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
                  std::shared_ptr<const Workload> workload, std::uint64_t step, Outbox outbox)
-    : Actor(runtime, std::move(supervisor)),
+    : Actor(runtime, supervisor),
       engine_(engine),
       workload_(std::move(workload)),
       outbox_(std::move(outbox)),
+      stream_(std::make_shared<WeightStream>(runtime, std::move(supervisor), engine, workload_, outbox_)),
       committed_(step),
       next_to_load_(step),
       gathered_(step),
@@ -93,6 +94,7 @@ void Trainer::pull_ahead(std::span<message::Push> pushes) {
 }
 
 void Trainer::on(message::Pulled answer) {
+  if (answer.is_part) return stream_->tell(std::move(answer));
   const auto found = steps_.find(answer.step);
   if (found == steps_.end() || !found->second.pulled || found->second.computing) return;
   Step& step = found->second;
@@ -113,6 +115,12 @@ void Trainer::compute_if_ready(Step& step) {
   account();
   step.computing = true;
   if (computing_++ == 0) computing_since_ = runtime().now();
+  if (workload_->graph->streams) {
+    const auto done = [computed = address<Computed>(), number = step.work->step()](
+                          LaneWork::Outcome outcome) { computed({number, std::move(outcome)}); };
+    return stream_->tell(
+        step.work->streamed(workload_, std::exchange(step.answers, {}), address<message::Push>(), done));
+  }
   offload(engine_.computing(), [workload = workload_, work = step.work, early = address<message::Push>(),
                                 answers = std::exchange(step.answers, {}),
                                 dense = std::move(step.dense)]() mutable {
@@ -149,7 +157,7 @@ message::Wait Trainer::wait() const {
     if (!step.pulled || step.computing || step.answers.size() == workload_->placement.owners()) continue;
     return wait_for_weights(*workload_, number, step.answers);
   }
-  return {};
+  return stream_->wait();
 }
 
 }  // namespace lockstep

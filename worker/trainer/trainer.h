@@ -69,6 +69,7 @@ class Trainer : public Actor<Trainer> {
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
   Outbox outbox_;
+  std::shared_ptr<WeightStream> stream_;
   Address<Exchange::Computed> exchange_;
   std::map<std::uint64_t, LaneSpan> assigned_;  // By first step.
   std::uint64_t committed_;

@@ -1,6 +1,7 @@
 #include "worker/trainer/workload.h"
 
 #include "job/optimizer_groups.h"
+#include "job/streaming.h"
 #include "ops/model/cached_program.h"
 
 namespace lockstep {
@@ -14,12 +15,6 @@ Job completed_job(const message::Start& start) {
   expect(start.rank < start.addresses.size() && start.owner_count <= start.addresses.size(),
          "a rank beyond the members");
   return job;
-}
-
-std::shared_ptr<const ModelGraph> with_groups(const Job& job, const ModelSpec& model) {
-  const auto graph = std::make_shared<ModelGraph>(*model.graph(job.seed()));
-  assign_groups(job, graph->weights);
-  return graph;
 }
 
 // A CPU stands for as many devices as the job asks for.
@@ -36,12 +31,19 @@ Workload::Workload(const message::Start& start, const DeviceGroup& own_devices)
       kernels(own_devices.kernels(0)),
       job(completed_job(start)),
       model(ModelSpec::from_json(start.job.model, {kStart})),
-      graph(with_groups(job, model)),
+      graph(std::make_shared<ModelGraph>(
+          as_trained(job, *model.graph(job.seed()), job.cluster.device == DeviceChoice::kCuda))),
       samples(open_samples(start.job.samples)),
       batches(job.train, samples->size()),
       lookahead(job.train.staleness),
-      placement(start.owner_count, start.owners.span(), start.copies.span(), graph->weights.dense_size),
+      placement(start.owner_count, start.owners.span(), start.copies.span(), layout().dense_size,
+                strip_cuts(job, layout())),
       devices(devices_for(job, own_devices)) {
+  if (graph->streams) {
+    round_lanes = static_cast<std::uint32_t>(
+        lanes_in_a_round(job, *graph, placement.owners(), job.cluster.device == DeviceChoice::kCuda) *
+        std::max<std::uint64_t>(job.cluster.devices, 1));
+  }
   std::string key = std::to_string(job.seed()) + " " + start.job.model;
   for (const Parameter& parameter : layout().parameters) key += parameter.is_frozen ? '*' : '.';
   for (std::size_t each = 0; each < own_devices.size(); ++each) {

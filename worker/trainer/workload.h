@@ -40,6 +40,8 @@ struct Workload {
   Lookahead lookahead;
   tables::Placement placement;
   DeviceGroup devices;
+  std::uint32_t round_lanes =
+      0;  // If the model streams: how many go through its legs together, on all devices.
   std::vector<std::shared_ptr<const Program>> programs;  // For each device with memory of its own.
 };
 

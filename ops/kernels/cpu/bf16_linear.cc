@@ -107,9 +107,14 @@ void linear_backward(const kernel::LinearBackward& args) {
     const std::size_t lane = task / per_lane;
     const Range rows{lane * shape.lane_rows, (lane + 1) * shape.lane_rows};
     const Range outputs = Range{0, shape.outputs}.piece(task % per_lane * kOutputsPerTask, kOutputsPerTask);
-    weight_gradient(x[rows], dy[rows].columns(outputs.begin, outputs.size()),
-                    packed_matrix(args.dweight.of_lane(lane) + outputs.begin * shape.inputs, outputs.size(),
-                                  shape.inputs));
+    const HalfMatrix own_dy = dy[rows].columns(outputs.begin, outputs.size());
+    const Matrix dweight = packed_matrix(args.dweight.of_lane(lane) + outputs.begin * shape.inputs,
+                                         outputs.size(), shape.inputs);
+    if (!args.adds_to_dweight) return weight_gradient(x[rows], own_dy, dweight);
+    const auto room = Array<float>::allocate(dweight.rows * dweight.width);
+    const Matrix more = packed_matrix(room.data(), dweight.rows, dweight.width);
+    weight_gradient(x[rows], own_dy, more);
+    layer_loops().combine({kernel::Operator::kAdd, dweight, more, dweight}, {0, dweight.rows});
   });
   if (args.dx.data == nullptr) return;
   const std::byte* room = backward_room(args.weights);

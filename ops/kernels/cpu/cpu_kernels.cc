@@ -82,6 +82,9 @@ class CpuKernels final : public Kernels {
   }
   void run(const kernel::Attention& args) override { by_heads(sequences_.attention, args); }
   void run(const kernel::AttentionBackward& args) override { by_heads(sequences_.attention_backward, args); }
+  void run(const kernel::Rotate& args) override { by_rows(sequences_.rotate, args, args.y); }
+  void run(const kernel::Gate& args) override { by_rows(sequences_.gate, args, args.x); }
+  void run(const kernel::GateBackward& args) override { by_rows(sequences_.gate_backward, args, args.x); }
 
   void run(const kernel::SegmentReduce& args) override { cpu::segment_reduce(args); }
   void run(const kernel::SegmentReduceBackward& args) override { cpu::segment_reduce_backward(args); }

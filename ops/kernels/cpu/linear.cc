@@ -27,7 +27,7 @@ float* forward_weights(const kernel::LinearWeights& weights) {
 }
 float* backward_weights(const kernel::LinearWeights& weights) {
   const kernel::LinearShape& shape = weights.shape;
-  return packs_ahead(shape)
+  return forward_weights(weights) != nullptr
              ? forward_weights(weights) + product_loops().packed_floats(shape.inputs, shape.outputs)
              : nullptr;
 }
@@ -44,7 +44,7 @@ std::size_t packed_bytes(const kernel::LinearShape& shape) {
 
 void pack_weights(const kernel::LinearWeights& weights) {
   if (weights.shape.precision == Precision::kBf16) return bf16::pack_weights(weights);
-  if (!packs_ahead(weights.shape)) return;
+  if (forward_weights(weights) == nullptr) return;
   product_loops().pack(weight_side(weights, true), forward_weights(weights));
   if (weights.shape.input_gradient)
     product_loops().pack(weight_side(weights, false), backward_weights(weights));
@@ -75,7 +75,8 @@ void linear_backward(const kernel::LinearBackward& args) {
     multiply({.a = {args.dy.row_range(rows.begin, rows.end), true},
               .b = {args.x.row_range(rows.begin, rows.end)},
               .y = packed_matrix(args.dweight.of_lane(lane), shape.outputs, shape.inputs),
-              .sparse = shape.rectified_output});
+              .sparse = shape.rectified_output && !args.adds_to_dweight,
+              .adds = args.adds_to_dweight});
   });
   if (args.dx.data == nullptr) return;
   multiply({.a = {args.dy},

@@ -74,9 +74,10 @@ inline void softmax(const kernel::Softmax& shared_args, Range rows) {
 // Returns the loss.
 inline float softmax_loss(const float* scores, std::size_t classes, std::size_t label, float scale,
                           float* dscores) {
+  const float own = scores[label];
   const auto [largest, log_total] = scaled_softmax(scores, classes, scale, dscores);
   dscores[label] -= scale;
-  return log_total + (largest - scores[label]);
+  return log_total + (largest - own);
 }
 
 inline void softmax_loss(const kernel::Loss& args, std::size_t r) {

@@ -5,13 +5,25 @@
 #include "devices/thread_pool.h"
 
 namespace lockstep::cpu {
+namespace {
+
+// A tall task packs less of b for each multiplication, and a wide one transposes less of a.
+std::size_t most_columns_of(const Product& product) {
+  constexpr std::size_t kLargeWeights = std::size_t{1} << 17;
+  if (product.a.transposed) return 2048;
+  if (product.b.rows() * product.b.width() < kLargeWeights) return 1024;
+  // A large model runs few lanes at a time, so its products must keep the threads busy by themselves.
+  if (product.y.rows == 1) return kColumnsApart;
+  return std::clamp<std::size_t>(ceil_div(product.y.width, available_cores()), kColumnsApart, 1024);
+}
+
+}  // namespace
 
 void multiply(const Product& product) {
-  // A tall task packs less of b for each multiplication, and a wide one transposes less of a.
-  const std::size_t most_rows = product.a.transposed ? 512 : 1024;
-  const std::size_t most_columns = product.a.transposed ? 2048 : 1024;
   const Matrix& y = product.y;
   if (y.rows == 0 || y.width == 0) return;
+  const std::size_t most_rows = product.a.transposed ? 512 : 1024;
+  const std::size_t most_columns = most_columns_of(product);
   const std::size_t height = round_up(ceil_div(y.rows, ceil_div(y.rows, most_rows)), 16);
   const std::size_t width = round_up(ceil_div(y.width, ceil_div(y.width, most_columns)), kColumnsApart);
   const std::size_t across = ceil_div(y.width, width);

@@ -29,6 +29,7 @@ struct Product {
   const float* bias = nullptr;
   bool relu = false;
   bool sparse = false;  // A hint that a has many zeros.
+  bool adds = false;    // The blocks' chains add to what y holds.
   // Hears of each part of y once it is final, while it is in the cache. Columns begin at a multiple of 8.
   std::function<void(Range rows, Range columns)> finish;
 };

@@ -114,7 +114,7 @@ class Task {
                       .right = right_of(depth, strip),
                       .depth = depth.size(),
                       .y = cut(product_.y, rows_, strip),
-                      .join = depth.begin == 0 ? Join::kFirst : Join::kAdd,
+                      .join = depth.begin == 0 && !product_.adds ? Join::kFirst : Join::kAdd,
                       .bias = is_last && product_.bias != nullptr ? product_.bias + strip.begin : nullptr,
                       .relu = is_last && product_.relu};
     const auto finish = [&](Range rows) {
@@ -159,7 +159,49 @@ class Task {
   float* spare_room_;  // For the next strip.
 };
 
-void multiply(const Product& product, Range rows, Range columns) { Task(product, rows, columns).run(); }
+// The chains of one row and a vector's worth of columns, whose weights are turned in registers. They lie in a
+// row for each column, and those of the next columns follow them.
+template <bool kWhole>
+HWY_INLINE Vector chain_of_row(const float* left, ConstMatrix weights, Range depth) {
+  const float* ahead = weights.row(kWidth) + depth.begin * kWidth;
+  Vector chain = zeros();
+  for (std::size_t k = depth.begin; k < depth.end; k += 4, ahead += 4 * kWidth) {
+    HWY_UNROLL(4)
+    for (std::size_t line = 0; line < 4 * kWidth; line += kLine) __builtin_prefetch(ahead + line);
+    const std::size_t count = kWhole ? 4 : HWY_MIN(depth.end - k, 4);
+    const Fours turned = load_turned<kWhole>(weights.data + k, weights.stride, weights.rows, count);
+    HWY_UNROLL(4)
+    for (std::size_t i = 0; i < 4; ++i) {
+      if (i < count) chain = fused(splat(left[k + i]), turned.columns[i], chain);
+    }
+  }
+  return chain;
+}
+
+// A single row reads each weight once, so packing them would take longer than the product.
+void multiply_one_row(const Product& product, Range columns) {
+  const Range all{0, product.b.rows()};
+  for (std::size_t column = columns.begin; column < columns.end; column += kWidth) {
+    const Tail at{0, HWY_MIN(columns.end - column, kWidth)};
+    const ConstMatrix weights = product.b.stored.row_range(column, column + at.count);
+    Vector sum = zeros();
+    for (std::size_t k = 0; k < all.end; k += kBlockDepth) {
+      const Range depth = all.piece(k, kBlockDepth);
+      sum = hn::Add(sum, at.count == kWidth && depth.size() % 4 == 0
+                             ? chain_of_row<true>(product.a.stored.data, weights, depth)
+                             : chain_of_row<false>(product.a.stored.data, weights, depth));
+    }
+    if (product.bias != nullptr) sum = hn::Add(sum, at.load(product.bias + column));
+    at.store(product.relu ? relu(sum).vector : sum, product.y.data + column);
+  }
+  if (product.finish) product.finish({0, 1}, columns);
+}
+
+void multiply(const Product& product, Range rows, Range columns) {
+  if (product.y.rows == 1 && product.b.transposed && product.packed_b == nullptr)
+    return multiply_one_row(product, columns);
+  Task(product, rows, columns).run();
+}
 
 const ProductLoops* product_table() {
   static_assert(kColumnsApart % kPanelWidth == 0 && kStripWidth % kSpanWidth == 0);

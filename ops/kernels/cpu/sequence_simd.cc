@@ -114,9 +114,61 @@ void layer_norm_backward(const kernel::LayerNormBackward& shared_args, Range row
   }
 }
 
+void rotate(const kernel::Rotate& shared_args, Range rows) {
+  const kernel::Rotate args = shared_args;
+  const std::size_t dim = args.head_dim;
+  const std::size_t half = dim / 2;
+  for (std::size_t head = 0; head < args.y.width / dim; ++head) {
+    const kernel::Rotate::Source from = args.source(head);
+    for (std::size_t r = rows.begin; r < rows.end; ++r) {
+      float* y = args.y.row(r) + head * dim;
+      const auto sum = [&, x = args.x.row(r) + from.first](auto at, std::size_t e) {
+        Real total = at.load(x + e);
+        for (std::size_t i = 1; i < from.heads; ++i) total = total + at.load(x + i * dim + e);
+        return total;
+      };
+      if (!from.turns) {
+        across(dim, [&](auto at) { at.store(sum(at, 0).vector, y); });
+        continue;
+      }
+      const float* angles = args.angles.row(r % args.angles.rows);
+      across(half, [&](auto at) {
+        const Real first = sum(at, 0);
+        const Real second = sum(at, half);
+        const Real cosine = at.load(angles);
+        const Real sine = Real(at.load(angles + half)) * (args.backwards ? -1.0F : 1.0F);
+        at.store((first * cosine - second * sine).vector, y);
+        at.store((second * cosine + first * sine).vector, y + half);
+      });
+    }
+  }
+}
+
+void gate(const kernel::Gate& args, Range rows) {
+  const std::size_t width = args.y.width;
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    across(width, [width, x = args.x.row(r), y = args.y.row(r)](auto at) {
+      at.store((silu(at.load(x)).value * at.load(x + width)).vector, y);
+    });
+  }
+}
+
+void gate_backward(const kernel::GateBackward& args, Range rows) {
+  const std::size_t width = args.dy.width;
+  for (std::size_t r = rows.begin; r < rows.end; ++r) {
+    across(width, [width, x = args.x.row(r), dy = args.dy.row(r), dx = args.dx.row(r)](auto at) {
+      const Sloped opening = silu(at.load(x));
+      const Real gradient = at.load(dy);
+      at.store((gradient * (opening.slope * at.load(x + width))).vector, dx);
+      at.store((gradient * opening.value).vector, dx + width);
+    });
+  }
+}
+
 const SequenceLoops* sequence_table() {
   static constexpr SequenceLoops kLoops{embed_tokens, embed_tokens_backward, layer_norm, layer_norm_backward,
-                                        attention,    attention_backward};
+                                        attention,    attention_backward,    rotate,     gate,
+                                        gate_backward};
   return &kLoops;
 }
 

@@ -59,6 +59,9 @@ struct SequenceLoops {
   void (*layer_norm_backward)(const kernel::LayerNormBackward&, Range, float* band);
   void (*attention)(const kernel::Attention&, std::size_t place, std::size_t head);
   void (*attention_backward)(const kernel::AttentionBackward&, std::size_t place, std::size_t head);
+  void (*rotate)(const kernel::Rotate&, Range);
+  void (*gate)(const kernel::Gate&, Range);
+  void (*gate_backward)(const kernel::GateBackward&, Range);
 };
 
 struct OwnerLoops {

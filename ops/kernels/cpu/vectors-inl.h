@@ -194,11 +194,14 @@ HWY_INLINE hn::Vec<Tag> load_fours(Tag tag, const float* source, std::size_t str
   }
 }
 
+struct Fours {
+  Vector columns[4];
+};
+
 // Up to a vector's worth of rows, and up to four columns. The loads do what would take shuffles across a
 // vector, which are slow.
 template <bool kWhole>
-HWY_INLINE void transpose_four(const float* source, std::size_t stride, std::size_t rows, std::size_t columns,
-                               float* target, std::size_t target_stride) {
+HWY_INLINE Fours load_turned(const float* source, std::size_t stride, std::size_t rows, std::size_t columns) {
   const Floats d;
   Vector fours[4];
   HWY_UNROLL(4)
@@ -207,12 +210,17 @@ HWY_INLINE void transpose_four(const float* source, std::size_t stride, std::siz
                          hn::InterleaveLower(d, fours[1], fours[3])};
   const Vector high[2] = {hn::InterleaveUpper(d, fours[0], fours[2]),
                           hn::InterleaveUpper(d, fours[1], fours[3])};
-  const Vector turned[4] = {hn::InterleaveLower(d, low[0], low[1]), hn::InterleaveUpper(d, low[0], low[1]),
-                            hn::InterleaveLower(d, high[0], high[1]),
-                            hn::InterleaveUpper(d, high[0], high[1])};
+  return {{hn::InterleaveLower(d, low[0], low[1]), hn::InterleaveUpper(d, low[0], low[1]),
+           hn::InterleaveLower(d, high[0], high[1]), hn::InterleaveUpper(d, high[0], high[1])}};
+}
+
+template <bool kWhole>
+HWY_INLINE void transpose_four(const float* source, std::size_t stride, std::size_t rows, std::size_t columns,
+                               float* target, std::size_t target_stride) {
+  const Fours turned = load_turned<kWhole>(source, stride, rows, columns);
   HWY_UNROLL(4)
   for (std::size_t i = 0; i < 4; ++i) {
-    if (kWhole || i < columns) hn::StoreU(turned[i], d, target + i * target_stride);
+    if (kWhole || i < columns) hn::StoreU(turned.columns[i], Floats(), target + i * target_stride);
   }
 }
 

@@ -127,7 +127,15 @@ void linear_backward(const Launcher& gpu, const kernel::LinearBackward& args) {
     multiply(gpu,
              input_gradient_product(shape, weight_factor(args.weights), dy.view, stored(args.dx, narrow.dx)));
   const Factor x = rounded_factor(gpu, args.x, narrow.x, shape.precision);
-  multiply(gpu, weight_gradient_product(shape, x.view, dy.view, args.dweight));
+  if (!args.adds_to_dweight)
+    return multiply(gpu, weight_gradient_product(shape, x.view, dy.view, args.dweight));
+  const Matrix sums{args.dweight.first, args.dy.rows / shape.lane_rows, shape.outputs * shape.inputs,
+                    args.dweight.lane_stride};
+  const auto more = gpu.device.allocate<float>(sums.rows * sums.stride);
+  multiply(gpu, weight_gradient_product(shape, x.view, dy.view, {more.data(), sums.stride}));
+  gpu.octets(
+      sums,
+      CombineCell{{kernel::Operator::kAdd, sums, {more.data(), sums.rows, sums.width, sums.stride}, sums}});
 }
 
 // In column-major terms, y^T = b^T a^T.

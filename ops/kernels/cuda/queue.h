@@ -39,8 +39,8 @@ using Launch = std::variant<
     Cells<SumRunCell<kernel::Element::kFloat16>>, Cells<SumRunCell<kernel::Element::kBFloat16>>,
     Cells<PoolCell>, Cells<PoolBackwardCell>, Cells<PairDotCell>, Cells<PairDotBackwardCell>,
     Cells<ScaleCell>, Cells<ShortSegmentCell>, Cells<ReadCell>, Cells<WriteCell>, Cells<AccumulateRowCell>,
-    Cells<RearrangeCell>, Cells<SelectCell>, Cells<TakeCell>, Cells<TakeBackwardCell>, SortTiles,
-    Cells<MergeCell>, CountSegments, NumberSegments>;
+    Cells<RearrangeCell>, Cells<SelectCell>, Cells<TakeCell>, Cells<TakeBackwardCell>, Cells<RotateCell>,
+    Cells<GateCell>, Cells<GateBackwardCell>, SortTiles, Cells<MergeCell>, CountSegments, NumberSegments>;
 
 using Task = std::variant<Launch, Product>;
 

@@ -92,6 +92,10 @@ class QueueKernels : public Kernels {
                PositionGradientCell{args});
   }
 
+  void run(const kernel::Rotate& args) override { gpu_.cover(args.y, RotateCell{args}); }
+  void run(const kernel::Gate& args) override { gpu_.cover(args.y, GateCell{args}); }
+  void run(const kernel::GateBackward& args) override { gpu_.cover(args.dy, GateBackwardCell{args}); }
+
   void run(const kernel::LayerNorm& args) override { gpu_.launch(Normalise{args}); }
 
   void run(const kernel::LayerNormBackward& args) override {

@@ -7,12 +7,38 @@
 #include "ops/kernels/functions.h"
 #include "ops/kernels/sequence_kernels.h"
 
-// The GPU's kernels for tokens and layer norm.
+// The GPU's kernels for tokens, rotations, gates and layer norm.
 namespace lockstep::gpu {
 
 LOCKSTEP_DEVICE inline size_t token_at(const kernel::Tokens& tokens, size_t row) {
   return static_cast<size_t>(tokens.ids(row / tokens.ids.width, row % tokens.ids.width));
 }
+
+struct RotateCell {
+  kernel::Rotate args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    args.y(row, column) = args.element(row, column);
+  }
+};
+
+struct GateCell {
+  kernel::Gate args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t e) const {
+    args.y(row, e) = kernel::silu(args.x(row, e)).value * args.x(row, args.y.width + e);
+  }
+};
+
+struct GateBackwardCell {
+  kernel::GateBackward args;
+
+  LOCKSTEP_DEVICE void operator()(size_t row, size_t e) const {
+    const kernel::Sloped gate = kernel::silu(args.x(row, e));
+    args.dx(row, e) = args.dy(row, e) * (gate.slope * args.x(row, args.dy.width + e));
+    args.dx(row, args.dy.width + e) = args.dy(row, e) * gate.value;
+  }
+};
 
 struct EmbedCell {
   kernel::EmbedTokens args;

@@ -53,9 +53,10 @@ void softmax_loss(const kernel::Loss& args, size_t row) {
     const float largest = *std::max_element(scores, scores + classes);
     const auto share = [&](size_t c) { return kernel::decay(scores[c] - largest); };
     const float total = row_sum(classes, share);
+    const float shortfall = largest - scores[label];
     for (size_t c = 0; c < classes; ++c) dscores[c] = share(c) * (scale / total);
     dscores[label] -= scale;
-    return (kernel::logarithm(total) + (largest - scores[label])) * args.weight(row) / positions;
+    return (kernel::logarithm(total) + shortfall) * args.weight(row) / positions;
   });
 }
 
@@ -107,10 +108,12 @@ void run(const kernel::LinearBackward& args) {
   }
   for (size_t begin = 0, lane = 0; begin < dy.rows; begin += shape.lane_rows, ++lane) {
     const size_t end = begin + shape.lane_rows;
-    fill(lane_matrix(args.dweight, lane, shape.outputs, shape.inputs), [&](size_t out, size_t in) {
-      return product_element(
+    const Matrix dweight = lane_matrix(args.dweight, lane, shape.outputs, shape.inputs);
+    fill(dweight, [&](size_t out, size_t in) {
+      const float product = product_element(
           shape.lane_rows, [&](size_t i) { return factor(dy(begin + i, out)); },
           [&](size_t i) { return factor(args.x(begin + i, in)); });
+      return args.adds_to_dweight ? dweight(out, in) + product : product;
     });
     if (args.dbias.first == nullptr) continue;
     fill(lane_matrix(args.dbias, lane, 1, shape.outputs), [&](size_t, size_t out) {

@@ -38,6 +38,9 @@ void run(const kernel::LayerNorm& args);
 void run(const kernel::LayerNormBackward& args);
 void run(const kernel::Attention& args);
 void run(const kernel::AttentionBackward& args);
+void run(const kernel::Rotate& args);
+void run(const kernel::Gate& args);
+void run(const kernel::GateBackward& args);
 
 void run(const kernel::SegmentReduce& args);
 void run(const kernel::SegmentReduceBackward& args);

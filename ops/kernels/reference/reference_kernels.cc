@@ -37,6 +37,9 @@ class ReferenceKernels final : public Kernels {
   void run(const kernel::LayerNormBackward& args) override { reference::run(args); }
   void run(const kernel::Attention& args) override { reference::run(args); }
   void run(const kernel::AttentionBackward& args) override { reference::run(args); }
+  void run(const kernel::Rotate& args) override { reference::run(args); }
+  void run(const kernel::Gate& args) override { reference::run(args); }
+  void run(const kernel::GateBackward& args) override { reference::run(args); }
   void run(const kernel::SegmentReduce& args) override { reference::run(args); }
   void run(const kernel::SegmentReduceBackward& args) override { reference::run(args); }
   void run(const kernel::SquaredNorms& args) override { reference::run(args); }

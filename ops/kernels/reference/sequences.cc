@@ -191,4 +191,23 @@ void run(const kernel::AttentionBackward& args) {
   fill(args.dqkv, [&](size_t row, size_t column) { return unsigned_zero(args.dqkv(row, column)); });
 }
 
+void run(const kernel::Rotate& args) {
+  fill(args.y, [&](size_t row, size_t column) { return args.element(row, column); });
+}
+
+void run(const kernel::Gate& args) {
+  fill(args.y, [&](size_t row, size_t e) {
+    return kernel::silu(args.x(row, e)).value * args.x(row, args.y.width + e);
+  });
+}
+
+void run(const kernel::GateBackward& args) {
+  const size_t width = args.dy.width;
+  fill(args.dx, [&](size_t row, size_t column) {
+    const size_t e = column % width;
+    const kernel::Sloped gate = kernel::silu(args.x(row, e));
+    return args.dy(row, e) * (column < width ? gate.slope * args.x(row, width + e) : gate.value);
+  });
+}
+
 }  // namespace lockstep::reference

@@ -18,7 +18,6 @@ from ._layers import weights_of
 from ._lowering import BATCH, Input, NotingLines, Program, Unsupported, lower
 
 LABEL_NAMES = ("label", "labels", "target", "targets", "y")
-TEXT_VALUES = 256
 WIDEST_VECTOR = 16_384
 
 Loss = Callable[[Any, torch.Tensor], torch.Tensor]
@@ -119,10 +118,7 @@ def _shifts_labels(step: _Step, tokens: torch.Tensor, place: int) -> bool:
 
 def _check_text(program: Program, step: _Step, tensors: Sequence[torch.Tensor]) -> None:
     """A model that sees ahead would read its own labels, and seem to learn very well."""
-    if (values := program.scores.shape[-1]) != TEXT_VALUES:
-        raise Unsupported(
-            f"a job's text is bytes, so the model needs {TEXT_VALUES} tokens, and has {values:,}"
-        )
+    values = program.scores.shape[-1]
     context = program.text_context()
     for seen in {1, context // 2, context - 1}:
         changed = [torch.cat([each[:, :seen], (each[:, seen:] + 1) % values], 1) for each in tensors]

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "api/evaluation/byte_sampler.h"
+#include "api/evaluation/sampler.h"
 #include "data/samples.h"
 #include "job/evaluation/scores.h"
 #include "tests/support/scratch.h"
@@ -46,7 +46,7 @@ TEST(Generation, BytesAreDrawnByTemperatureFromTheTopK) {
   const auto expect_shares = [&](const evaluation::Sampling& sampling, const std::vector<double>& weights) {
     constexpr int kDraws = 5000;
     std::vector<double> counts(scores.size());
-    for (int draw = 0; draw < kDraws; ++draw) ++counts.at(evaluation::draw_byte(scores, sampling, draw));
+    for (int draw = 0; draw < kDraws; ++draw) ++counts.at(evaluation::draw_token(scores, sampling, draw));
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
     for (std::size_t byte = 0; byte < counts.size(); ++byte)
       EXPECT_NEAR(counts[byte] / kDraws, weights[byte] / total, weights[byte] > 0 ? 0.025 : 0) << byte;
@@ -56,7 +56,7 @@ TEST(Generation, BytesAreDrawnByTemperatureFromTheTopK) {
   expect_shares({.temperature = 1, .top_k = 2}, {0, 4, 2, 0});
   expect_shares({.temperature = 0}, {0, 1, 0, 0});
   expect_shares({.temperature = 1e-320}, {0, 1, 0, 0});
-  EXPECT_THROW(evaluation::draw_byte(std::vector<float>{0, NAN}, {}, 0), Error);
+  EXPECT_THROW(evaluation::draw_token(std::vector<float>{0, NAN}, {}, 0), Error);
 }
 
 TEST(Generation, AnyBytesAreSafeOnATerminalHoweverTheyArrive) {

@@ -10,6 +10,7 @@
 #include "ops/compiler/passes.h"
 #include "ops/layers/build_model.h"
 #include "ops/model/compile.h"
+#include "ops/model/pass.h"
 #include "tests/ops/kernels/cuda_on_host.h"
 
 namespace lockstep::testing {
@@ -103,6 +104,11 @@ class Bench {
   const Floats& id_gradients(size_t table) const { return tables_[table].gradients; }
 
   Floats gradient(size_t first, size_t lanes, const Program::Finished& finished = {}) {
+    if (graph_->streams) {
+      const Feed own = feed();
+      Pass pass(program_, own, first, lanes);
+      return run_legs(pass, program_);
+    }
     const Array<float> sum =
         program_.gradient(program_.load(Array<float>::copy_of(dense_)), feed(), first, lanes, finished);
     return {sum.begin(), sum.end()};
@@ -113,8 +119,11 @@ class Bench {
   Floats predict(size_t width) {
     const Program program(graph_, kernels_, cut_.samples, Purpose::kPrediction);
     Floats outputs(cut_.samples * width);
-    program.predict(program.load(Array<float>::copy_of(dense_)), feed(),
-                    packed_matrix(outputs.data(), cut_.samples, width));
+    const Feed own = feed();
+    Pass pass(program, own, 0, 1,
+              graph_->streams ? Program::Weights() : program.load(Array<float>::copy_of(dense_)));
+    run_legs(pass, program);
+    pass.copy_results(packed_matrix(outputs.data(), cut_.samples, width));
     return outputs;
   }
 
@@ -157,6 +166,21 @@ class Bench {
     std::vector<std::uint32_t> cells;
     Floats weights;
   };
+
+  // Each leg's weights are spoilt once it has run. Returns the dense gradient.
+  Floats run_legs(Pass& pass, const Program& program) const {
+    Floats gradient(dense_.size(), NAN);
+    for (const Leg& leg : program.legs()) {
+      std::vector<Array<float>> weights;
+      for (const size_t number : leg.reads) {
+        const Parameter& parameter = graph_->weights.parameters[number];
+        weights.push_back(Array<float>::copy_of(std::span(dense_).subspan(parameter.offset, parameter.size)));
+      }
+      for (const auto& [first, values] : pass.run(leg, weights)) std::ranges::copy(values, &gradient[first]);
+      for (const Array<float>& values : weights) std::ranges::fill(values, NAN);
+    }
+    return gradient;
+  }
 
   Floats random_floats(size_t count, float scale = 1) {
     Floats floats(count);

@@ -1,4 +1,4 @@
-#include "api/evaluation/byte_sampler.h"
+#include "api/evaluation/sampler.h"
 
 #include <fmt/format.h>
 
@@ -31,23 +31,24 @@ bool is_safe(std::string_view character) {
 
 }  // namespace
 
-std::uint8_t draw_byte(std::span<const float> scores, const Sampling& sampling, std::uint64_t position) {
+std::uint32_t draw_token(std::span<const float> scores, const Sampling& sampling, std::uint64_t position) {
   if (!std::ranges::all_of(scores, [](float score) { return std::isfinite(score); }))
     throw failure("the model's scores are not finite", "train it again with a lower optimizer.rate");
-  std::vector<std::uint8_t> bytes(scores.size());
-  std::iota(bytes.begin(), bytes.end(), 0);
-  std::ranges::sort(bytes, {}, [&](std::uint8_t byte) { return std::pair(-scores[byte], byte); });
-  if (sampling.temperature == 0) return bytes[0];
-
-  std::vector<double> running_sums(std::min<std::size_t>(sampling.top_k, bytes.size()));
+  if (sampling.temperature == 0)
+    return static_cast<std::uint32_t>(std::ranges::max_element(scores) - scores.begin());
+  std::vector<std::uint32_t> tokens(scores.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  std::vector<double> running_sums(std::min<std::size_t>(sampling.top_k, tokens.size()));
+  std::ranges::partial_sort(tokens, tokens.begin() + std::ssize(running_sums), {},
+                            [&](std::uint32_t token) { return std::pair(-scores[token], token); });
   double sum = 0;
   for (std::size_t rank = 0; rank < running_sums.size(); ++rank) {
-    sum += numeric::exp((double{scores[bytes[rank]]} - scores[bytes[0]]) / sampling.temperature);
+    sum += numeric::exp((double{scores[tokens[rank]]} - scores[tokens[0]]) / sampling.temperature);
     running_sums[rank] = sum;
   }
   const double draw =
       numeric::philox(numeric::stream_key(sampling.seed, "generate"), 0, 0, position).word[0] * 0x1p-32;
-  return bytes[std::ranges::upper_bound(running_sums, draw * sum) - running_sums.begin()];
+  return tokens[std::ranges::upper_bound(running_sums, draw * sum) - running_sums.begin()];
 }
 
 std::string TerminalText::add(std::string_view bytes) {
