@@ -22,8 +22,7 @@ class Continuer {
   Array<float> scores_after(std::span<const std::uint32_t> text);
 
  private:
-  // Reads the text's tokens from `first` on, as many as the program has positions. Returns the results of
-  // all.
+  // Returns the results of the text's tokens from `first` on, as many as the program has positions.
   Array<float> read(const Program& program, std::span<const std::uint32_t> text, std::size_t first) const;
   Program program_for(ModelGraph graph) const;
 

@@ -178,8 +178,8 @@ Json first_rows(const Schema& schema, const std::vector<std::string>& data, std:
 }
 
 Json sample_predictions(const evaluation::Predictor& predictor, Json rows) {
-  if (predictor.schema().is_of_tokens())
-    return Json::array();  // One sample's scores would be millions of numbers.
+  // One sample's scores would be millions of numbers.
+  if (predictor.schema().is_of_tokens()) return Json::array();
   if (predictor.schema().events) return samples_of_events(predictor);
   if (predictor.schema().context > 0) return samples_of_sequence(predictor);
   if (predictor.schema().format == InputKind::kLibsvm) return samples_of_libsvm(predictor);

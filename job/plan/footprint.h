@@ -28,8 +28,8 @@ struct Footprint {
   double weights = 0;  // Those that a step has fetched.
   double gradients = 0;
   double activations = 0;
-  double in_transit =
-      0;  // Weights and gradients as they arrive. It depends on timing, so the total lacks it.
+  // Weights and gradients as they arrive. It depends on timing, so the total lacks it.
+  double in_transit = 0;
 
   double total() const { return shard + tables + index + weights + gradients + activations; }
 };

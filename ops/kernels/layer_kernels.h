@@ -110,8 +110,8 @@ struct LinearWeights {
   LinearShape shape;
   const float* weight = nullptr;  // [outputs, inputs], aligned to 256 bytes on a GPU.
   const float* bias = nullptr;    // [outputs], or null.
-  std::byte* packed =
-      nullptr;  // Kernels::packed_bytes() of room that PackWeights fills. In fp32 it may be null.
+  // Kernels::packed_bytes() of room that PackWeights fills. In fp32 it may be null.
+  std::byte* packed = nullptr;
 };
 
 // Lays the weights out as the device's products want them, once for all lanes of a step.

@@ -8,9 +8,6 @@
 namespace lockstep {
 namespace {
 
-// 16 MiB. A layer that has more makes a leg by itself.
-constexpr std::size_t kLegFloats = std::size_t{1} << 22;
-
 constexpr std::size_t kFirstStreamed = ir::kFirstCallerBuffer + weight_buffer(0);
 
 std::size_t parameter_of(std::size_t buffer) { return (buffer - kFirstStreamed) / 2; }
@@ -37,6 +34,8 @@ std::size_t floats_of(const std::vector<std::size_t>& parameters, const WeightLa
 }  // namespace
 
 std::vector<Leg> legs_of(const ir::Plan& plan, const WeightLayout& layout) {
+  // 16 MiB, or a quarter of a small model. A layer that has more makes a leg by itself.
+  const std::size_t most = std::min(std::size_t{1} << 22, layout.dense_size / 4);
   std::vector<Leg> legs(1);
   std::vector<std::set<std::size_t>> touched(1);  // By leg.
   std::size_t floats = 0;
@@ -48,7 +47,7 @@ std::vector<Leg> legs_of(const ir::Plan& plan, const WeightLayout& layout) {
         more += touched.back().contains(buffer) ? 0 : layout.parameters[parameter_of(buffer)].size;
       return more;
     };
-    if (floats > 0 && more_floats() > 0 && floats + more_floats() > kLegFloats) {
+    if (floats > 0 && more_floats() > 0 && floats + more_floats() > most) {
       legs.push_back({wave});
       touched.emplace_back();
       floats = 0;

@@ -115,7 +115,7 @@ class ModelWriter {
       for (std::size_t at = std::max(first, parameter.offset); at < end; at += kFloatsAtOnce) {
         const Array<float> piece = values.slice(at - first, std::min(kFloatsAtOnce, end - at));
         writer.append(piece.data(), piece.bytes().size());
-        checkpoint::page_out_behind(files_, values.data(), piece.begin(), piece.end());
+        if (model_.is_mapped) checkpoint::page_out_behind(files_, values.data(), piece.begin(), piece.end());
       }
     }
   }
@@ -188,7 +188,7 @@ const std::string& description_of(const WeightFiles& stored) {
 }
 
 StoredWeights weights_of(storage::Files& files, const WeightFiles& stored, const WeightLayout& layout) {
-  StoredWeights model{description_of(stored), layout};
+  StoredWeights model{.description = description_of(stored), .layout = layout, .is_mapped = true};
   for (const Parameter& parameter : layout.parameters) {
     model.dense_runs.push_back(
         {parameter.offset, stored.file_of(parameter.name).floats(parameter.name, parameter.shape)});
@@ -199,7 +199,7 @@ StoredWeights weights_of(storage::Files& files, const WeightFiles& stored, const
 
 StoredWeights weights_of(storage::Files& files, const checkpoint::Checkpoint& checkpoint,
                          const WeightLayout& layout) {
-  StoredWeights model{checkpoint.model, layout};
+  StoredWeights model{.description = checkpoint.model, .layout = layout, .is_mapped = true};
   const std::vector<checkpoint::ShardFile> shards = open_checked_shards(files, checkpoint, layout);
   const auto mappings = std::make_shared<const std::vector<checkpoint::ShardFile>>(shards);
   for (const auto& [first, planes] : checkpoint::dense_in_order(shards)) {

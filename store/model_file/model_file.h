@@ -17,7 +17,7 @@ inline constexpr unsigned kModelVersion = 2;
 // A model with more bytes of tensors is split.
 inline constexpr std::uint64_t kLargestModelFile = 5'000'000'000;
 
-// A model's weights, which stay in their mapped files.
+// A model's weights. Those that were read from Lockstep's files stay mapped there.
 struct StoredWeights {
   struct DenseRun {
     std::size_t first = 0;  // In the flat vector.
@@ -28,6 +28,7 @@ struct StoredWeights {
   WeightLayout layout;
   std::vector<DenseRun> dense_runs;  // In order.
   std::vector<StoredTable> tables;
+  bool is_mapped = false;  // Whether the dense runs are. Paging out any other memory would wipe it.
 
   // A copy of the flat vector.
   Array<float> dense() const;

@@ -5,7 +5,7 @@ process_dep = declare_dependency(
                             cpp_args: '-DLOCKSTEP_PROGRAM="@0@"'.format(lockstep.full_path())))
 
 test('cli', executable('cli_test', 'commands_test.cc', 'faults_test.cc', 'training_test.cc', 'transformer_test.cc', 'plan_test.cc',
-                       'tables_test.cc', 'defaults_test.cc',
+                       'tables_test.cc', 'defaults_test.cc', 'streaming_test.cc',
                        dependencies: [process_dep, test_dep], override_options: test_options),
      depends: lockstep, protocol: 'gtest', timeout: 900, priority: 1)  # It is the longest.
 

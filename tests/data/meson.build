@@ -4,7 +4,7 @@ test('data',
                 'files/part_files_test.cc', 'formats/parquet_test.cc', 'formats/reading_test.cc',
                 'rows/many_files_test.cc', 'rows/sequences_test.cc', 'rows/table_test.cc', 'sampling/sample_order_test.cc',
                 'schema/column_reader_test.cc', 'schema/distinct_test.cc', 'schema/inference_test.cc',
-                'statistics/statistics_test.cc', 'values/values_test.cc',
+                'statistics/statistics_test.cc', 'tokens/token_file_test.cc', 'values/values_test.cc',
                 cpp_args: '-DPARQUET_FILES="@0@"'.format(meson.current_source_dir() / 'formats/parquet'),
                 dependencies: [data_dep, test_dep], override_options: test_options),
      depends: parquet_module, protocol: 'gtest', timeout: 300)

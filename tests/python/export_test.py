@@ -280,6 +280,10 @@ class Follows(JobCase):
         moves = {"transpose", "concat", "einsum", "softmax"}
         self.assertEqual(moves & set(self.stored_layers()), set())
 
+    def test_a_language_model_of_tokens(self):
+        model = Gpt(vocabulary=1100)
+        self.follow_text(model, 8, lambda *both: both, lambda *both: model(*both)[1], "ids.bin")
+
     def test_dropout_gives_one_model_on_any_workers(self):
         (self.folder / "text.txt").write_text("to be, or not to be: " * 20)
         fingerprints = []
@@ -318,9 +322,6 @@ class Refuses(JobCase):
         example = tuple(torch.randint(100, (2, 2, 8)))
         self.assertRaisesRegex(
             Unsupported, "its own labels", lockstep.torch.export, Gpt(causal=False), example, self.program
-        )
-        self.assertRaisesRegex(
-            Unsupported, "256 tokens", lockstep.torch.export, Gpt(vocabulary=100), example, self.program
         )
 
     def test_a_program_that_does_not_fit_its_job(self):

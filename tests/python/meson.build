@@ -9,7 +9,7 @@ endif
 
 # By the environment that runs them. `./dev test` makes each from its file in deps/.
 python_tests = {
-  'test': ['clients', 'frames', 'imports', 'recommenders', 'sockets'],
+  'test': ['clients', 'frames', 'imports', 'recommenders', 'sockets', 'text'],
   'torch': ['torch', 'imports', 'trainer', 'export'],
   # These two come with `./dev bench imported`, and are too large for every run.
   'peers': ['others_models'],

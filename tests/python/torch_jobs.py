@@ -80,11 +80,11 @@ class JobCase(unittest.TestCase):
         self.train(len(label), **keys)
         return self.assert_follows(model, lambda: loss(model(**inputs), label))
 
-    def follow_text(self, model, context, example_of, loss_of):
+    def follow_text(self, model, context, example_of, loss_of, file="text.txt"):
         """`example_of` and `loss_of` take the tokens, and the next ones."""
         text = torch.randint(97, 110, (4 * context + 1,))
-        (self.folder / "text.txt").write_bytes(bytes(text.tolist()))
+        text.numpy().astype("<u2" if file.endswith(".bin") else "u1").tofile(self.folder / file)
         tokens, following = text[:-1].view(4, -1), text[1:].view(4, -1)
         lockstep.torch.export(model, example_of(tokens, following), self.program)
-        self.train(4, "text.txt", data__shuffle=False)
+        self.train(4, file, data__shuffle=False)
         return self.assert_follows(model, lambda: loss_of(tokens, following))

@@ -54,22 +54,24 @@ TestModel click_model() {
 TestModel language_model() {
   constexpr std::size_t kPositions = 12;
   constexpr std::size_t kTokens = 16;
-  return {"language model",
-          1,
-          {.numbers = kPositions, .positions = kPositions, .tokens = kTokens},
-          {kernel::Objective::kSoftmax, std::vector<float>(kTokens), kPositions},
-          {{"tokens", "tokens", {}, {{"dim", 16}, {"init", 0.5}}},
-           {"norm", "layer_norm"},
-           {"qkv", "linear", {}, {{"width", 48}, {"each", true}, {"init", 0.5}}},
-           {"attention", "attention", {}, {{"heads", 2}, {"causal", true}}},
-           {"out", "linear", {}, {{"width", 16}, {"each", true}}},
-           {"gelu", "gelu"},
-           {"dropout", "dropout", {}, {{"rate", 0.25}}},
-           {"residual", "add", {"tokens", "dropout"}},
-           {"head",
-            "linear",
-            {},
-            {{"width", 16}, {"each", true}, {"tie", std::string("tokens")}, {"bias", false}}}}};
+  return {
+      "language model",
+      1,
+      {.numbers = kPositions, .positions = kPositions, .tokens = kTokens},
+      {kernel::Objective::kSoftmax, std::vector<float>(kTokens), kPositions},
+      {{"tokens", "tokens", {}, {{"dim", 16}, {"init", 0.5}}},
+       {"norm", "layer_norm"},
+       {"qkv", "linear", {}, {{"width", 32}, {"each", true}, {"init", 0.5}}},
+       {"attention", "attention", {}, {{"heads", 2}, {"kv_heads", 1}, {"causal", true}, {"rope_base", 100}}},
+       {"out", "linear", {}, {{"width", 32}, {"each", true}}},
+       {"gelu", "gelu"},
+       {"gated", "swiglu"},
+       {"dropout", "dropout", {}, {{"rate", 0.25}}},
+       {"residual", "add", {"tokens", "dropout"}},
+       {"head",
+        "linear",
+        {},
+        {{"width", 16}, {"each", true}, {"tie", std::string("tokens")}, {"bias", false}}}}};
 }
 
 // The models above have no sum that is long enough to show how a device cuts it up. These have one along

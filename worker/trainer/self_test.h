@@ -15,7 +15,7 @@ namespace lockstep {
 using ArithmeticClasses = std::map<Precision, std::string>;
 
 // That of every sound device. It changes with kArithmeticVersion, and only then.
-inline constexpr std::string_view kFp32Class = "bd6bd500069e807e";
+inline constexpr std::string_view kFp32Class = "439378ce42447933";
 
 // In the order of Precision, as messages have them.
 std::vector<std::string> class_list(const ArithmeticClasses& classes);

@@ -40,8 +40,8 @@ struct Workload {
   Lookahead lookahead;
   tables::Placement placement;
   DeviceGroup devices;
-  std::uint32_t round_lanes =
-      0;  // If the model streams: how many go through its legs together, on all devices.
+  // If the model streams: how many lanes go through its legs together, on all devices.
+  std::uint32_t round_lanes = 0;
   std::vector<std::shared_ptr<const Program>> programs;  // For each device with memory of its own.
 };
 

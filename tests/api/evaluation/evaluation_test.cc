@@ -30,6 +30,7 @@ evaluation::Metrics measure(const Schema& schema, std::vector<float> scores, con
 
 TEST(Scores, TextIsMeasuredOverItsBytesAndNotItsPadding) {
   Schema schema = schema_of(TaskKind::kNextByte, {3, 1});
+  schema.format = InputKind::kText;
   schema.context = 2;
   std::vector<float> scores{0, 0, std::log(3.0F), 0, 0, std::log(7.0F), 100, 0};
   evaluation::MetricsTally tally(schema);

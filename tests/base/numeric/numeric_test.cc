@@ -85,6 +85,15 @@ TEST(Elementary, FollowsTheCLibraryWithBitsOfItsOwn) {
               std::isnan(numeric::log1p(NAN)));
 }
 
+TEST(Elementary, SinesAndCosinesFollowTheCLibrary) {
+  for (int step = -3000; step <= 3000; ++step) {
+    const double angle = step * std::abs(step) * 0.0137;
+    const double tolerance = 2e-15 * std::max(std::abs(angle), 1.0);
+    ASSERT_NEAR(numeric::cos(angle), std::cos(angle), tolerance) << angle;
+    ASSERT_NEAR(numeric::sin(angle), std::sin(angle), tolerance) << angle;
+  }
+}
+
 TEST(ExactSum, LosesNothingAtEitherEndOfTheRange) {
   using Limits = std::numeric_limits<float>;
   EXPECT_EQ(sum_of({0x1p30F, 1, 0x1p-20F}).value(), 0x1p30 + 1 + 0x1p-20);

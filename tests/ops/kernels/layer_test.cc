@@ -120,6 +120,34 @@ TEST_P(KernelTest, LinearBackward) {
   for (const Layer& layer : layers()) check(backward(layer));
 }
 
+TEST_P(KernelTest, LinearBackwardAddsToAnEarlierGradient) {
+  check([](Trial& trial) {
+    kernel::LinearBackward args{.weights = pack(trial, {19, 35, false}),
+                                .x = trial.input(19),
+                                .dy = trial.input(35, scattered),
+                                .dx = trial.output(19),
+                                .dweight = trial.gradients(size_t{19} * 35)};
+    trial.kernels().run(args);
+    args.x = trial.input(19, scattered);
+    args.adds_to_dweight = true;
+    trial.kernels().run(args);
+  });
+}
+
+TEST_P(KernelTest, LinearOnWeightsThatAreNotPacked) {
+  for (const auto& [inputs, outputs] : Sizes{{3, 5}, {514, 37}, {260, 520}}) {
+    for (const Batch& batch : {kOnce, Batch{1, 7, 7}}) {
+      check(batch, [inputs = inputs, outputs = outputs](Trial& trial) {
+        const kernel::LinearWeights weights{{trial.lane_rows(), inputs, outputs},
+                                            trial.parameter(inputs * outputs, scattered),
+                                            trial.parameter(outputs)};
+        trial.kernels().run(kernel::Linear{weights, trial.input(inputs), trial.output(outputs),
+                                           inputs > 300 ? Function::kRelu : Function::kIdentity});
+      });
+    }
+  }
+}
+
 // The reference rounds the factors too, so this is as strict as in fp32.
 TEST_P(KernelTest, LinearInBf16) {
   if (!has(Precision::kBf16)) GTEST_SKIP() << "this processor has no bf16 products";
@@ -466,6 +494,15 @@ TEST_P(KernelTest, LossOnOrdinaryExtremeAndNanScores) {
     check(loss(Objective::kSquared, 1, scores));
     for (const size_t classes : {2, 10, 67}) check(loss(Objective::kSoftmax, classes, scores));
   }
+}
+
+TEST_P(KernelTest, SoftmaxLossInPlace) {
+  check([](Trial& trial) {
+    const Matrix scores = trial.input(67);
+    const float* labels = trial.column([](std::uint64_t random) { return static_cast<float>(random % 67); });
+    trial.kernels().run(kernel::Loss{Objective::kSoftmax, scores, labels, trial.samples(), 0.75F,
+                                     trial.column(nullptr), scores});
+  });
 }
 
 TEST_P(KernelTest, LossWithSampleWeights) {

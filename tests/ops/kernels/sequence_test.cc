@@ -118,6 +118,33 @@ TEST_P(KernelTest, RmsNormAndBackward) {
   }
 }
 
+TEST_P(KernelTest, RotateRepeatsKeysAndSumsTheirGradients) {
+  constexpr size_t kHeads = 6;
+  constexpr size_t kPositions = 5;
+  for (const auto& [dim, keys] : {std::pair<size_t, size_t>{2, 1}, {14, 2}, {40, 6}, {7, 3}}) {
+    for (const Batch& batch : batches_of(kPositions)) {
+      check(batch, [&, dim = dim, shared = (kHeads + 2 * keys) * dim](Trial& trial) {
+        const Matrix angles = dim % 2 == 0 ? trial.table(kPositions, dim) : Matrix{};
+        const size_t repeated = 3 * kHeads * dim;
+        trial.kernels().run(
+            kernel::Rotate{kHeads, dim, angles, false, trial.input(shared), trial.output(repeated)});
+        trial.kernels().run(kernel::Rotate{kHeads, dim, angles, true, trial.input(repeated, scattered),
+                                           trial.output(shared)});
+      });
+    }
+  }
+}
+
+TEST_P(KernelTest, GateAndBackward) {
+  for (const size_t width : {1, 13, 40}) {
+    check([&](Trial& trial) {
+      const Matrix x = trial.input(2 * width, sprinkled({90, -90, 0, kNan}, 20));
+      trial.kernels().run(kernel::Gate{x, trial.output(width)});
+      trial.kernels().run(kernel::GateBackward{x, trial.input(width), trial.output(2 * width)});
+    });
+  }
+}
+
 Scenario attention(const kernel::AttentionShape& shape, const Values& values = ordinary, bool drops = false) {
   return [=](Trial& trial) {
     const kernel::Attention forward{

@@ -90,7 +90,10 @@ TEST(Graph, MistakesInShapesAndSizes) {
                  "its result is 1,048,579 wide");
   expect_mistake({linear("a", 1 << 20), {"b", "vectors", {}, {{"dim", 1025}}}}, 2,
                  "the limit is 1,073,741,824");
-  expect_mistake({linear("a", 1 << 20), linear("b", 1 << 20)}, 2, "more than 4,294,967,296 dense weights");
+  expect_mistake({linear("a", 1 << 20), linear("b", 1 << 20)}, 2, "more than 4,294,967,296 elements");
+  Layers deep;
+  for (int i = 0; i < 300; ++i) deep.push_back({std::to_string(i), "linear", {}, {{"width", 1 << 16}}});
+  expect_mistake(deep, 257, "more than 1,099,511,627,776 dense weights");
   expect_mistake(Layers(kMaxLayers + 1), 10'001, "at most 10,000 layers");
 }
 
@@ -103,7 +106,7 @@ TEST(Graph, MistakesInAxesAndIndices) {
   expect_mistake({shaped("broadcast", {1})}, 1, "[3] does not broadcast to [1]");
   for (const Counts& shape : {Counts{0}, Counts{-1, 3}, Counts(9, 1), Counts{1 << 21}})
     expect_mistake({shaped("reshape", shape)}, 1, "shape must be a list of 1 to 8 whole numbers");
-  expect_mistake({shaped("weight", Counts(8, 1 << 20))}, 1, "more than 4,294,967,296 dense weights");
+  expect_mistake({shaped("weight", Counts(8, 1 << 20))}, 1, "more than 4,294,967,296 elements");
   expect_mistake({{"a", "constant", {}, {{"shape", Counts(8, 1 << 20)}, {"value", 1}}}}, 1, "more than 2^40");
   expect_mistake({{"a", "constant", {}, {{"value", 1e39}}}}, 1, "value must be a number from");
   expect_mistake({{"a", "softmax", {}, {{"axis", 1}}}}, 1,

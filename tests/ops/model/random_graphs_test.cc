@@ -69,7 +69,7 @@ class RandomGraph {
   size_t fused(size_t x) {
     switch (pick(8)) {
       case 0:
-        return add(one_of({"relu", "gelu"}), {add("linear", {x}, {{"width", 4}})});
+        return add(one_of({"relu", "gelu", "swiglu"}), {add("linear", {x}, {{"width", 4}})});
       case 1:
         return add("dropout", {x}, {{"rate", for_training_ ? 0.25 : 0}});
       case 2:
@@ -249,6 +249,23 @@ TEST_P(ProgramTest, RandomGraphsPredictWhatTheyTrainOn) {
     Bench bench(random_graphs(false)[seed], kernels_);
     bench.gradient();
     expect_near(bench.predicted_squared_errors(), bench.losses());
+  }
+}
+
+TEST_P(ProgramTest, RandomGraphsHaveTheSameBitsStreamedAndRecomputed) {
+  for (size_t seed = 0; seed < (GetParam() == "cpu" ? 200 : 30) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    ModelGraph model = model_of(random_graphs(true)[seed]);
+    Bench plain(model, kernels_, Objective::kSquared, {});
+    const Floats expected = plain.gradient();
+    for (const auto& [streams, recomputes] : {std::pair(true, false), {false, true}, {true, true}}) {
+      model.streams = streams;
+      model.recomputes = recomputes;
+      Bench bench(model, kernels_, Objective::kSquared, {});
+      EXPECT_EQ(bench.gradient(), expected) << streams << recomputes;
+      EXPECT_EQ(bench.id_gradients(0), plain.id_gradients(0));
+      EXPECT_EQ(bench.predict(1), plain.predict(1));
+    }
   }
 }
 

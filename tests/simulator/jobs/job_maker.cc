@@ -116,6 +116,8 @@ JobOrder JobMaker::pick(Dice& dice) const {
   text += fmt::format("[train]\nbatch = {}\n", dice.pick({16, 25, 40}));
   text += fmt::format("lanes = {}\n", dice.pick({1, 2, 4, 8, 8}));
   text += fmt::format("epochs = {}\nstaleness = {}\n", wide ? 1 : dice.between(1, 4), staleness);
+  Dice of_memory(seed + 1000);
+  if (of_memory.one_in(5)) text += "recompute = true\n";
   if (validates) {
     text += fmt::format("eval_every = {}\n", of_validation.pick({1, 2, 5}));
     text += of_validation.pick({"", "early_stop.patience = 2\n", "early_stop.patience = 1000\n"});
@@ -132,6 +134,7 @@ JobOrder JobMaker::pick(Dice& dice) const {
   text += fmt::format("[cluster]\nworkers = {}\nreplicas = {}\n", workers, dice.between(1, 2));
   if (dice.one_in(3)) text += fmt::format("min_workers = {}\n", dice.between(1, workers));
   text += fmt::format("reduce = '{}'\n", dice.one_in(4) ? "coordinator" : "sharded");
+  if (staleness == "0" && of_memory.one_in(3)) text += "stream_weights = true\n";
   text += fmt::format("stall_after = '{}s'\n", dice.between(2, 5));
   text += fmt::format("double_check = {}\n", dice.pick({"0", "0", "0.3", "1", "1"}));
   text += fmt::format("[output]\ncheckpoint_every = {}\n", dice.pick({"1", "3", "7", "'50ms'", "'1h'"}));
