@@ -20,7 +20,7 @@ from huggingface_hub import snapshot_download
 from runs import JOBS, PROGRAM, ROOT, expect_one, finish, report, run_command
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M")
-PARTS = ("step", "generate", "memory")
+PARTS = ("fp32", "bf16", "generate", "memory")  # The first two are steps.
 TEXT = ROOT / "docs/reference/job-file.md"
 PROMPT = "Once upon a time, there was a"
 TOKENS = 256
@@ -64,19 +64,20 @@ def generation(model: str) -> Callable[[], dict[str, Any]]:
     return take_turn
 
 
-def training(model: str, folder: Path) -> Callable[[], dict[str, Any]]:
+def training(model: str, precision: str, folder: Path) -> Callable[[], dict[str, Any]]:
     (folder / "job.toml").write_text(
         f'data = {{ train = "{TEXT}" }}\nmodel = {{ init = "{model}", context = {TOKENS} }}\n'
-        'train = { batch = 4, steps = 5 }\noptimizer = { kind = "adamw", rate = 1e-5 }\n'
+        f'train = {{ batch = 4, lanes = 4, steps = 8, precision = "{precision}" }}\n'
+        'optimizer = { kind = "adamw", rate = 1e-5 }\n'
     )
     return lambda: finish(run_command(str(folder / "job.toml"), str(folder / "run"), {}))[0]
 
 
 def race(part: str, name: str, folder: Path, rounds: int) -> None:
     model = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    ours = Contender("lockstep", training(model, folder) if part == "step" else generation(model))
+    ours = Contender("lockstep", generation(model) if part == "generate" else training(model, part, folder))
     script: list[str | Path] = [sys.executable, ROOT / "bench/peers/fine_tune_torch.py", model, str(TOKENS)]
-    script += [f"--text={TEXT}" if part == "step" else f"--prompt={PROMPT}"]
+    script += [f"--prompt={PROMPT}"] if part == "generate" else [f"--text={TEXT}", f"--precision={part}"]
     with contextlib.ExitStack() as stack:
         peers = [
             stack.enter_context(waiting_peer(mode, [*script, f"--mode={mode}"], PEER_SECONDS))

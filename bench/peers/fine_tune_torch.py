@@ -12,23 +12,27 @@ from turns import take_turns
 BATCH = 4
 
 
-def training(model: Any, tokens: torch.Tensor, length: int, is_compiled: bool) -> Callable[[], None]:
+def training(model: Any, tokens: torch.Tensor, arguments: argparse.Namespace) -> Callable[[], None]:
     """The model stays in eval mode, which turns its dropout off, as the job's is."""
+    length = arguments.length
     batches = list(tokens[0].unfold(0, BATCH * length, BATCH * length).view(-1, BATCH, length))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-    forward = torch.compile(model) if is_compiled else model
+    forward = torch.compile(model) if arguments.mode == "compiled" else model
 
     def step() -> None:
         batches.append(batch := batches.pop(0))
         optimizer.zero_grad()
-        forward(batch, labels=batch, use_cache=False).loss.backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=arguments.precision == "bf16"):
+            loss = forward(batch, labels=batch, use_cache=False).loss
+        loss.backward()
         optimizer.step()
 
     return step
 
 
-def generation(model: Any, prompt: torch.Tensor, length: int, is_compiled: bool) -> Callable[[], object]:
-    if is_compiled:
+def generation(model: Any, prompt: torch.Tensor, arguments: argparse.Namespace) -> Callable[[], object]:
+    length = arguments.length
+    if arguments.mode == "compiled":
         model.generation_config.cache_implementation = "static"
         model.forward = torch.compile(model.forward, fullgraph=True)
     return lambda: model.generate(prompt, min_new_tokens=length, max_new_tokens=length, do_sample=False)
@@ -39,6 +43,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("length", type=int)
     parser.add_argument("--mode", choices=["eager", "compiled"], required=True)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--text", type=Path)
     parser.add_argument("--prompt")
     arguments = parser.parse_args()
@@ -47,7 +52,7 @@ def main() -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     tokens = tokenizer(arguments.prompt or arguments.text.read_text(), return_tensors="pt").input_ids
     work = generation if arguments.prompt else training
-    take_turns(work(model, tokens, arguments.length, arguments.mode == "compiled"), lambda: None)
+    take_turns(work(model, tokens, arguments), lambda: None)
 
 
 if __name__ == "__main__":
