@@ -33,6 +33,7 @@ Graph pack_weights(const Graph& graph, const PackingTarget& target) {
     const bool ragged = is_ragged(graph.type(x).level);
     shape.precision = ragged ? Precision::kFp32 : target.precision;
     shape.constant_weights = !target.training || ragged;
+    shape.streamed_weights = target.streams;
     if (const size_t bytes = target.packed_bytes ? target.packed_bytes(shape) : 0; bytes > 0)
       each.inputs[Linear::kPacked] =
           packed_weight(each.inputs[Linear::kWeight], shape, ceil_div(bytes, sizeof(float)));

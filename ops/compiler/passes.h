@@ -44,6 +44,7 @@ struct PackingTarget {
   bool training = false;
   Precision precision = Precision::kFp32;
   std::function<size_t(const kernel::LinearShape&)> packed_bytes;
+  bool streams = false;
 };
 
 // Fixes how each linear layer multiplies, and packs its weight for that. It comes before differentiate(),

@@ -103,15 +103,16 @@ struct LinearShape {
   bool rectified_input = false;
   bool rectified_output = false;
   Precision precision = Precision::kFp32;  // One that Kernels::precision_for() gives.
-  bool constant_weights = false;           // A hint that one PackWeights serves many steps.
+  // Hints that one PackWeights serves many steps, and that it serves only one launch.
+  bool constant_weights = false;
+  bool streamed_weights = false;
 };
 
 struct LinearWeights {
   LinearShape shape;
   const float* weight = nullptr;  // [outputs, inputs], aligned to 256 bytes on a GPU.
   const float* bias = nullptr;    // [outputs], or null.
-  // Kernels::packed_bytes() of room that PackWeights fills. In fp32 it may be null.
-  std::byte* packed = nullptr;
+  std::byte* packed = nullptr;    // Kernels::packed_bytes() of room that PackWeights fills, or null for none.
 };
 
 // Lays the weights out as the device's products want them, once for all lanes of a step.

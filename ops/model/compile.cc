@@ -91,10 +91,8 @@ ir::Plan compile(const ModelGraph& model, const Target& target) {
     graph.results.assign(results.begin() + ModelGraph::kScores, results.end());
   if (target.purpose == Purpose::kMeasuring) graph.results = {model.token_loss.value_or(graph.results[0])};
   if (!training) graph = ir::pruned(graph);
-  // Streamed weights serve one product each, which in fp32 packs them as it goes.
-  const bool packs = !model.streams || target.precision != Precision::kFp32;
   graph = ir::pack_weights(ir::fuse_epilogues(graph), {target.lane_rows, training, target.precision,
-                                                       packs ? target.packed_bytes : nullptr});
+                                                       target.packed_bytes, model.streams});
   graph = ir::fuse_heads(graph, training);
 
   // A prediction's batches keep the threads busy by themselves.

@@ -64,11 +64,17 @@ Array<float> Pass::sum_of(std::size_t parameter) {
   for (Launch& launch : launches_) {
     Array<float>& sum = sums.emplace_back(std::exchange(launch.gradients[parameter], {}));
     if (launch_lanes_ == 1) continue;
-    // A view of the first row would keep the others alive.
+    // The last sum goes to a block of its own: a view of the first row would keep the others alive.
     const Array<float> rows =
         std::exchange(sum, kernels.device().allocate<float>(sum.size() / launch_lanes_));
-    kernels.sum_lanes({packed_matrix(rows.data(), launch_lanes_, sum.size())});
-    kernels.device().copy(rows.slice(0, sum.size()).bytes(), sum.bytes());
+    const std::size_t half = rows.size() / 2;
+    for (const std::size_t first : {std::size_t{0}, half})
+      kernels.sum_lanes({packed_matrix(rows.data() + first, launch_lanes_ / 2, sum.size())});
+    const auto blocks = [&](float* data) {
+      return packed_matrix(data, sum.size() / kDenseBlock, kDenseBlock);
+    };
+    kernels.run(kernel::Combine{kernel::Operator::kAdd, blocks(rows.data()), blocks(rows.data() + half),
+                                blocks(sum.data())});
   }
   for (std::size_t apart = 1; apart < sums.size(); apart *= 2) {
     for (std::size_t i = 0; i < sums.size(); i += 2 * apart) add_into(kernels, sums[i], sums[i + apart]);

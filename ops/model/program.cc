@@ -73,8 +73,10 @@ Program::Program(std::shared_ptr<const ModelGraph> model, std::shared_ptr<Kernel
       precision_(kernels_->precision_for(wanted)) {
   const auto plan =
       std::make_shared<const ir::Plan>(compile(*model_, Target::on(*kernels_, purpose, lane_rows, wanted)));
+  // A launch packs streamed weights for itself, so on a CPU too it pays to share one.
+  const std::size_t together = model_->streams ? kGpuLanesPerLaunch : kernels_->lanes_per_launch();
   if (purpose == Purpose::kTraining && !model_->runs_lane_by_lane)
-    launch_lanes_ = lanes_in_a_launch(lane_floats(*plan, *model_), kernels_->lanes_per_launch());
+    launch_lanes_ = lanes_in_a_launch(lane_floats(*plan, *model_), together);
   executable_ = std::make_shared<ir::Executable>(plan, kernels_->device(), launch_lanes_);
   legs_ = legs_of(*plan, model_->weights);
   final_from_ = final_after_each_wave(*plan);

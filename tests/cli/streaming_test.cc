@@ -54,6 +54,16 @@ TEST_F(Streaming, ALanguageModelHasOneSetOfBytes) {
   }
 }
 
+TEST_F(Streaming, InBf16TooItChangesNoBit) {
+  scratch.write("job.toml", kSmallLlama);
+  const Words job = steps(5) + with({"train.precision=bf16", "model.width=144"});
+  train("plain", job);
+  train("streamed", job + streamed());
+  train("shared", job + streamed() + recomputed() + on_workers(3));
+  expect_same_run("plain", "streamed");
+  expect_same_run("plain", "shared");
+}
+
 TEST_F(Streaming, AModelWithTablesHasOneSetOfBytes) {
   train("plain", steps(30));
   train("streamed", steps(30) + streamed() + recomputed() + on_workers(3));

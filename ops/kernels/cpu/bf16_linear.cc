@@ -46,17 +46,65 @@ class Rounded {
   HalfMatrix copy_;
 };
 
-PackedShape forward_shape(const kernel::LinearShape& shape) {
-  return {shape.inputs, shape.outputs, Precision::kBf16};
-}
-PackedShape backward_shape(const kernel::LinearShape& shape) {
-  return {shape.outputs, shape.inputs, Precision::kBf16};
-}
+// The weights as the right side of the forward or the backward product. Each strip of its columns is packed
+// and multiplied by itself.
+class RightSide {
+ public:
+  RightSide(const kernel::LinearWeights& weights, bool is_forward)
+      : weight_(weights.weight),
+        depth_(is_forward ? weights.shape.inputs : weights.shape.outputs),
+        width_(is_forward ? weights.shape.outputs : weights.shape.inputs),
+        is_forward_(is_forward),
+        packed_(weights.packed) {
+    if (packed_ != nullptr && !is_forward) packed_ += RightSide(weights, true).packed_bytes();
+  }
 
-// The forward product's weights come first.
-std::byte* backward_room(const kernel::LinearWeights& weights) {
-  return weights.packed + packed_size(forward_shape(weights.shape));
-}
+  std::size_t packed_bytes() const { return offset_of(strips() - 1) + packed_size(shape_of(strips() - 1)); }
+  void pack_all() const {
+    parallel_for(strips(), [&](std::size_t strip) { pack_strip(strip, packed_ + offset_of(strip)); });
+  }
+
+  // Calls finish(rows, columns) for each part of y, while it is in the cache.
+  template <class Finish>
+  void multiply(const Rounded& left, std::size_t lane_rows, const float* bias, Matrix y,
+                const Finish& finish) const {
+    parallel_for(strips(), [&](std::size_t strip) {
+      const Range columns = columns_of(strip);
+      const Bytes own = Bytes::allocate(packed_ == nullptr ? packed_size(shape_of(strip)) : 0);
+      std::byte* packed = packed_ == nullptr ? own.data() : packed_ + offset_of(strip);
+      if (packed_ == nullptr) pack_strip(strip, packed);
+      for_each_tile(y.rows, lane_rows, [&](Range rows) {
+        multiply_packed(left[rows], packed, bias == nullptr ? nullptr : bias + columns.begin,
+                        y.row_range(rows.begin, rows.end).columns(columns.begin, columns.size()));
+        finish(rows, columns);
+      });
+    });
+  }
+
+ private:
+  static constexpr std::size_t kStripWidth = 128;
+
+  std::size_t strips() const { return ceil_div(width_, kStripWidth); }
+  Range columns_of(std::size_t strip) const {
+    return Range{0, width_}.piece(strip * kStripWidth, kStripWidth);
+  }
+  PackedShape shape_of(std::size_t strip) const {
+    return {depth_, columns_of(strip).size(), Precision::kBf16};
+  }
+  std::size_t offset_of(std::size_t strip) const { return strip * packed_size(shape_of(0)); }
+
+  void pack_strip(std::size_t strip, std::byte* packed) const {
+    const std::size_t width_stride = is_forward_ ? depth_ : 1;
+    pack(shape_of(strip), weight_ + columns_of(strip).begin * width_stride, is_forward_ ? 1 : width_,
+         width_stride, packed);
+  }
+
+  const float* weight_;
+  std::size_t depth_;
+  std::size_t width_;
+  bool is_forward_;
+  std::byte* packed_;  // Null unless it is packed ahead. The forward product's comes first.
+};
 
 void weight_gradient(HalfMatrix x, HalfMatrix dy, Matrix dweight) {
   if (x.width >= kNarrow || dy.width <= x.width) return multiply_transposed(dy, x, dweight);
@@ -73,24 +121,22 @@ void weight_gradient(HalfMatrix x, HalfMatrix dy, Matrix dweight) {
 }  // namespace
 
 std::size_t packed_bytes(const kernel::LinearShape& shape) {
-  return packed_size(forward_shape(shape)) + (shape.input_gradient ? packed_size(backward_shape(shape)) : 0);
+  return RightSide({shape}, true).packed_bytes() +
+         (shape.input_gradient ? RightSide({shape}, false).packed_bytes() : 0);
 }
 
 void pack_weights(const kernel::LinearWeights& weights) {
-  const kernel::LinearShape& shape = weights.shape;
-  pack(forward_shape(shape), weights.weight, 1, shape.inputs, weights.packed);
-  if (shape.input_gradient)
-    pack(backward_shape(shape), weights.weight, shape.inputs, 1, backward_room(weights));
+  RightSide(weights, true).pack_all();
+  if (weights.shape.input_gradient) RightSide(weights, false).pack_all();
 }
 
 void linear(const kernel::Linear& args) {
-  for_each_tile(args.y.rows, args.weights.shape.lane_rows, [&](Range rows) {
-    const Rounded x(args.x.row_range(rows.begin, rows.end));
-    x.make({0, rows.size()});
-    multiply_packed(x[{0, rows.size()}], args.weights.packed, args.weights.bias,
-                    args.y.row_range(rows.begin, rows.end));
-    layer_loops().activate(args, rows, {0, args.y.width});
-  });
+  const std::size_t lane_rows = args.weights.shape.lane_rows;
+  const Rounded x(args.x);
+  for_each_tile(args.x.rows, lane_rows, [&](Range rows) { x.make(rows); });
+  RightSide(args.weights, true)
+      .multiply(x, lane_rows, args.weights.bias, args.y,
+                [&](Range rows, Range columns) { layer_loops().activate(args, rows, columns); });
 }
 
 void linear_backward(const kernel::LinearBackward& args) {
@@ -117,10 +163,7 @@ void linear_backward(const kernel::LinearBackward& args) {
     layer_loops().combine({kernel::Operator::kAdd, dweight, more, dweight}, {0, dweight.rows});
   });
   if (args.dx.data == nullptr) return;
-  const std::byte* room = backward_room(args.weights);
-  for_each_tile(args.dy.rows, shape.lane_rows, [&](Range rows) {
-    multiply_packed(dy[rows], room, nullptr, args.dx.row_range(rows.begin, rows.end));
-  });
+  RightSide(args.weights, false).multiply(dy, shape.lane_rows, nullptr, args.dx, [](Range, Range) {});
 }
 
 }  // namespace lockstep::cpu::bf16

@@ -93,6 +93,14 @@ class CpuKernels final : public Kernels {
   void run(const kernel::WriteRows& args) override { by_rows(owners_.write_rows, args, args.x); }
   void run(const kernel::Update& args) override { by_rows(owners_.update, args, args.gradients); }
 
+  // Some columns at a time, which stay in the cache from one level to the next.
+  void sum_lanes(const kernel::SumLanes& args) override {
+    constexpr std::size_t kColumnsPerTask = std::size_t{1} << 13;
+    parallel_blocks(args.lanes.width, kColumnsPerTask, [&](std::size_t begin, std::size_t end) {
+      Kernels::sum_lanes({args.lanes.columns(begin, end - begin)});
+    });
+  }
+
  private:
   std::shared_ptr<Device> device_ = open_cpu();
   const cpu::LayerLoops& layers_ = cpu::layer_loops();

@@ -35,6 +35,7 @@ float* backward_weights(const kernel::LinearWeights& weights) {
 }  // namespace
 
 std::size_t packed_bytes(const kernel::LinearShape& shape) {
+  if (shape.streamed_weights) return 0;
   if (shape.precision == Precision::kBf16) return bf16::packed_bytes(shape);
   if (!packs_ahead(shape)) return 0;
   const auto floats = product_loops().packed_floats;
@@ -43,8 +44,9 @@ std::size_t packed_bytes(const kernel::LinearShape& shape) {
 }
 
 void pack_weights(const kernel::LinearWeights& weights) {
+  if (weights.packed == nullptr) return;
   if (weights.shape.precision == Precision::kBf16) return bf16::pack_weights(weights);
-  if (forward_weights(weights) == nullptr) return;
+  if (!packs_ahead(weights.shape)) return;
   product_loops().pack(weight_side(weights, true), forward_weights(weights));
   if (weights.shape.input_gradient)
     product_loops().pack(weight_side(weights, false), backward_weights(weights));

@@ -7,14 +7,22 @@
 namespace lockstep::cpu {
 namespace {
 
+struct TaskShape {
+  std::size_t rows;
+  std::size_t columns;
+};
+
 // A tall task packs less of b for each multiplication, and a wide one transposes less of a.
-std::size_t most_columns_of(const Product& product) {
+TaskShape largest_task_of(const Product& product) {
   constexpr std::size_t kLargeWeights = std::size_t{1} << 17;
-  if (product.a.transposed) return 2048;
-  if (product.b.rows() * product.b.width() < kLargeWeights) return 1024;
-  // A large model runs few lanes at a time, so its products must keep the threads busy by themselves.
-  if (product.y.rows == 1) return kColumnsApart;
-  return std::clamp<std::size_t>(ceil_div(product.y.width, available_cores()), kColumnsApart, 1024);
+  const Matrix& y = product.y;
+  if (product.a.transposed) return {512, 2048};
+  if (product.b.rows() * product.b.width() < kLargeWeights) return {1024, 1024};
+  // A large model runs few launches at a time, so its products must keep the threads busy by themselves.
+  if (y.rows == 1) return {1, kColumnsApart};
+  const std::size_t rows = std::clamp<std::size_t>(ceil_div(y.rows, available_cores()), 256, 1024);
+  const std::size_t across = ceil_div(available_cores(), ceil_div(y.rows, rows));
+  return {rows, std::clamp<std::size_t>(ceil_div(y.width, across), kColumnsApart, 1024)};
 }
 
 }  // namespace
@@ -22,8 +30,7 @@ std::size_t most_columns_of(const Product& product) {
 void multiply(const Product& product) {
   const Matrix& y = product.y;
   if (y.rows == 0 || y.width == 0) return;
-  const std::size_t most_rows = product.a.transposed ? 512 : 1024;
-  const std::size_t most_columns = most_columns_of(product);
+  const auto [most_rows, most_columns] = largest_task_of(product);
   const std::size_t height = round_up(ceil_div(y.rows, ceil_div(y.rows, most_rows)), 16);
   const std::size_t width = round_up(ceil_div(y.width, ceil_div(y.width, most_columns)), kColumnsApart);
   const std::size_t across = ceil_div(y.width, width);

@@ -38,6 +38,7 @@ struct Layer {
   Precision precision = Precision::kFp32;
   Values weights = ordinary;
   bool exact = false;
+  bool streamed = false;
 
   Function activation() const {
     if (gelu) return exact ? Function::kExactGelu : Function::kGelu;
@@ -47,7 +48,7 @@ struct Layer {
 
 // Every combination of options on small shapes, and all of them on a larger one.
 std::vector<Layer> layers() {
-  std::vector<Layer> all{{131, 67}};
+  std::vector<Layer> all{{131, 67}, {.inputs = 19, .outputs = 21, .streamed = true}};
   for (const auto& [inputs, outputs] : Sizes{{1, 1}, {1, 9}, {19, 1}, {13, 5}, {32, 16}}) {
     all.push_back({inputs, outputs});
     all.push_back({inputs, outputs, false, true, false, false});
@@ -61,9 +62,10 @@ std::vector<Layer> layers() {
 }
 
 kernel::LinearWeights pack(Trial& trial, const Layer& layer) {
-  const kernel::LinearShape shape{trial.lane_rows(),    layer.inputs, layer.outputs,
-                                  layer.input_gradient, layer.hinted, layer.hinted && layer.relu,
-                                  layer.precision};
+  kernel::LinearShape shape{trial.lane_rows(),    layer.inputs, layer.outputs,
+                            layer.input_gradient, layer.hinted, layer.hinted && layer.relu,
+                            layer.precision};
+  shape.streamed_weights = layer.streamed;
   const kernel::LinearWeights weights{shape, trial.parameter(layer.inputs * layer.outputs, layer.weights),
                                       layer.bias ? trial.parameter(layer.outputs) : nullptr,
                                       trial.scratch(trial.kernels().packed_bytes(shape))};
@@ -156,7 +158,8 @@ TEST_P(KernelTest, LinearInBf16) {
                            {19, 1},
                            {13, 40, false, false},
                            {.inputs = 97, .outputs = 99, .hinted = true},
-                           {.inputs = 32, .outputs = 270, .gelu = true}};
+                           {.inputs = 32, .outputs = 270, .gelu = true},
+                           {.inputs = 131, .outputs = 140, .streamed = true}};
   for (Layer& layer : cases) {
     layer.precision = Precision::kBf16;
     check({4, 7, 17}, {layer.inputs + 1}, forward(layer, sprinkled({kNan}, 2000)));

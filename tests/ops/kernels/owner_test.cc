@@ -68,10 +68,11 @@ TEST_P(KernelTest, WriteRows) {
 
 TEST_P(KernelTest, SumLanes) {
   for (const size_t count : {1, 2, 4, 8, 16, 128}) {
-    for (const size_t width : {5, 64}) {
+    for (const size_t width : {size_t{5}, size_t{64}, 40'000 / count}) {
       check(kOnce, [&](Trial& trial) {
         // All rows but the first are left undefined, so they lie outside what is compared.
-        const Matrix lanes{reinterpret_cast<float*>(trial.scratch(4 * count * 80)), count, width, 80};
+        const size_t stride = round_up(width, 16) + 16;
+        const Matrix lanes{reinterpret_cast<float*>(trial.scratch(4 * count * stride)), count, width, stride};
         trial.kernels().run(
             kernel::Map{kernel::Function::kIdentity, trial.table(count, width, scattered), lanes});
         trial.kernels().sum_lanes({lanes});
