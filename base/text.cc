@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 namespace lockstep {
@@ -55,6 +56,10 @@ std::string with_commas(std::uint64_t count) {
   std::string text = std::to_string(count);
   for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, ",");
   return text;
+}
+
+std::string measured(double value) {
+  return value < 100 ? fmt::format("{:.3g}", value) : with_commas(std::llround(value));
 }
 
 std::string counted(std::uint64_t count, std::string_view noun) {

@@ -16,6 +16,8 @@ std::string lower(std::string_view text);
 std::string quoted_text(std::string_view text);
 // 1234567 as "1,234,567".
 std::string with_commas(std::uint64_t count);
+// Three figures of a measurement, or all of its whole part: "0.366", "2,730".
+std::string measured(double value);
 // "1 row", "1,200 rows".
 std::string counted(std::uint64_t count, std::string_view noun);
 

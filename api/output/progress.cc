@@ -72,12 +72,11 @@ void TrainingMeter::record(Moment now, std::uint64_t step, std::uint64_t samples
   restart(now, samples);
   if (!line_.due()) return;
   const Tally recent = std::exchange(since_shown_, {});
-  line_.show(
-      fmt::format("step {}/{}", step, total_steps_),
-      static_cast<double>(step) / static_cast<double>(total_steps_),
-      fmt::format("loss {:.4f}  {} samples/s  {} left", recent.loss / static_cast<double>(recent.steps),
-                  with_commas(std::llround(samples_per_s())),
-                  clock_text(static_cast<double>(total_steps_ - step) * step_ms() / 1e3)));
+  line_.show(fmt::format("step {}/{}", step, total_steps_),
+             static_cast<double>(step) / static_cast<double>(total_steps_),
+             fmt::format("loss {:.4f}  {} samples/s  {} left",
+                         recent.loss / static_cast<double>(recent.steps), measured(samples_per_s()),
+                         clock_text(static_cast<double>(total_steps_ - step) * step_ms() / 1e3)));
 }
 
 double TrainingMeter::step_ms() const {

@@ -144,11 +144,11 @@ class PlanReport {
          {"wire_bytes", whole_number(step.wire_bytes)},
          {"axes", {{"workers", axis(step.between_workers)}, {"devices", axis(step.between_devices)}}}});
     text += fmt::format(
-        "\nOn {}{}: {:.4g} ms a step, bound by {} (products {:.3g}, memory {:.3g}, tables {:.3g}, links "
-        "{:.3g});\n"
+        "\nOn {}{}: {} ms a step, bound by {} (products {}, memory {}, tables {}, links {});\n"
         "{} of memory in all, and {} on the wire a step.\n",
-        counted(shape_.workers, "worker"), machine_.cores > 0 ? " here" : "", step.seconds() * to_ms,
-        step.bound(), step.products * to_ms, step.memory * to_ms, step.tables * to_ms, step.links * to_ms,
+        counted(shape_.workers, "worker"), machine_.cores > 0 ? " here" : "",
+        measured(step.seconds() * to_ms), step.bound(), measured(step.products * to_ms),
+        measured(step.memory * to_ms), measured(step.tables * to_ms), measured(step.links * to_ms),
         in_units(step.peak_bytes, "B"), in_units(step.wire_bytes, "B"));
   }
 

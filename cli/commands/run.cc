@@ -28,7 +28,8 @@ std::string as_text(const Json& summary, const std::optional<evaluation::Metrics
   if (summary["train_loss"].is_number())
     text += fmt::format(", training loss {:.4f}", summary["train_loss"].get<double>());
   if (const double step_ms = summary["step_ms"]; step_ms > 0) {
-    text += fmt::format(", {:.3g} ms a step, {} samples/s", step_ms, with_commas(summary["samples_per_s"]));
+    text +=
+        fmt::format(", {} ms a step, {} samples/s", measured(step_ms), measured(summary["samples_per_s"]));
   }
   if (summary.contains("best_step")) {
     text +=

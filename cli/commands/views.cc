@@ -85,8 +85,8 @@ std::string job_as_text(const Json& job) {
   add("steps", steps_of(job));
   add("loss", figure(job.value("train_loss", job.at("loss")), 4));
   if (const Json& step_ms = job.at("step_ms"); step_ms.is_number() && step_ms > 0)
-    add("speed", fmt::format("{:.3g} ms a step, {} samples/s", step_ms.get<double>(),
-                             with_commas(job.at("samples_per_s"))));
+    add("speed",
+        fmt::format("{} ms a step, {} samples/s", measured(step_ms), measured(job.at("samples_per_s"))));
   if (job.contains("nodes"))
     add("workers", fmt::format("{}  {}", workers_of(job), fmt::join(job.at("nodes").get<Row>(), ", ")));
   add("recoveries", job.at("recoveries").dump());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 #include <set>
 
 #include "base/log.h"
@@ -109,6 +110,8 @@ void check(const DataSpec& spec) {
   expect(!spec.valid.slice || !spec.has_context(), "data.valid", "cannot be true on text or sequences");
   expect(!spec.is_split() || spec.split != Split::kGroup || !(spec.is_synthetic() || spec.is_text()),
          "data.split", "cannot name a column in text or synthetic data");
+  expect(!spec.tokenizer || !std::filesystem::is_directory(*spec.tokenizer), "data.tokenizer",
+         "names a folder, and must name the tokenizer.json in it");
   const auto has_texts = [](const Dividers& rules) {
     return std::ranges::none_of(rules, [](const auto& rule) { return rule.second.empty(); });
   };

@@ -59,6 +59,9 @@ TEST(Text, TrimsCountsAndQuotes) {
   EXPECT_EQ(trim(" "), "");
   EXPECT_EQ(lower("ÄbC"), "Äbc");
   EXPECT_EQ(with_commas(999), "999");
+  EXPECT_EQ(measured(0.36649), "0.366");
+  EXPECT_EQ(measured(99.97), "100");
+  EXPECT_EQ(measured(2729.6), "2,730");
   EXPECT_EQ(counted(1, "row"), "1 row");
   EXPECT_EQ(counted(1234567, "row"), "1,234,567 rows");
   EXPECT_EQ(quoted_text("a\n\xff"), R"("a\n\xff")");

@@ -134,6 +134,7 @@ class TextTest(unittest.TestCase):
         self.assertIn("pip install tokenizers", self.train([text], status=2, LOCKSTEP_PYTHON="false"))
         self.assertIn("has only 100", self.train([text], "model.vocab=100", status=2))
         self.assertIn('no token "<eot>"', self.train([text], "data.end_token=<eot>", status=2))
+        self.assertIn("the tokenizer.json in it", self.train([text], "data.tokenizer=.", status=2))
         self.write("tokenizer.json", "{}")
         self.assertIn("the tokenizer cannot be used", self.train([text], status=2))
 
