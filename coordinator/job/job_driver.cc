@@ -227,6 +227,8 @@ void JobDriver::hear_error(PeerId peer, const Error& error) {
       fmt::format("{} ({}, step {})", error.cause(), workers_.at(peer).name, loop_->progress().step + 1);
   const Error named(error.kind(), error.where(), cause, error.remedy());
   if (!retries_.allow_error()) return end(How::kFailed, named);
+  // The test may have found the best step's checkpoint damaged, which only a search of the disk gets past.
+  if (scoring_ && !validations_.is_owed(step_)) history_.distrust(generations_.generation().number);
   // If the job fails on others as well, the fault is not this worker's.
   if (retries_.strike(peer) > 1 && workers_.staying() > staffing_.fewest_workers())
     return workers_.drop(peer, "it failed twice: " + in_words(error));

@@ -64,6 +64,8 @@ void Audit::witness(Fault fault, const std::string& target) {
   }
   if (fault == Fault::kResizeJob)
     fewest_workers_ = std::min<std::uint64_t>(fewest_workers_, std::stoul(target));
+  if (fault == Fault::kKillCoordinator && follows_validation(order_.job))
+    has_lost_a_validation_ = record_.validations.lower_bound(saved_step_) != record_.validations.end();
   if (fault == Fault::kFlipBit) faulty_ = target;
   if (fault == Fault::kFillDisk) disk_was_full_ = true;
   if (fault == Fault::kStopJob || fault == Fault::kStopAndDrainAll) stop_was_asked_ = true;
@@ -89,6 +91,7 @@ bool Audit::is_over() {
 
 const char* Audit::bar_to_going_back() const {
   if (harms_.empty()) return "nothing had failed";
+  if (has_lost_a_validation_) return nullptr;
   if (harmful_faults_ == 1 && harms_.contains(Fault::kKillCoordinator))
     return "only the coordinator had died";
   const std::vector<std::size_t>& lost_on = period_.lost_on;
@@ -116,6 +119,7 @@ void Audit::hear(const event::Began& began) {
   if (++fruitless_beginnings_ > kMostFruitlessBeginnings)
     violate("a fault keeps coming back, and the job does not fail");
   step_ = began.step;
+  has_lost_a_validation_ = false;
 
   std::set<std::size_t> hosts;
   for (const std::string& name : joined_) hosts.insert(hosts_.at(name));

@@ -83,6 +83,7 @@ class Audit : public Findings {
   std::set<Fault> harms_;
   std::uint64_t harmful_faults_ = 0;
   unsigned fruitless_beginnings_ = 0;
+  bool has_lost_a_validation_ = false;  // One that steers the job, and that no checkpoint may have recorded.
   bool disk_was_full_ = false;
   bool stop_was_asked_ = false;
 };

@@ -234,8 +234,13 @@ void Cluster::corrupt_a_checkpoint(Nemesis& nemesis) {
   const checkpoint::CheckpointDir checkpoints(*files, order_.job.output.dir);
   const std::vector<std::uint64_t> steps = checkpoints.steps();
   // The job's last is the model's source, and its damage is for a resume to find.
-  if (steps.empty() || steps.back() == BatchSchedule(order_.job.train, order_.sample_count).total_steps())
-    return;
+  const TrainSettings& train = order_.job.train;
+  if (steps.empty() || steps.back() == BatchSchedule(train, order_.sample_count).total_steps()) return;
+  if (train.early_stop.patience > 0) {
+    std::vector<std::string> damage;
+    const std::optional<checkpoint::Checkpoint> sound = checkpoints.latest_sound(damage);
+    if (!sound || !damage.empty() || has_run_out_of_patience(train, sound->validation)) return;
+  }
   const std::string folder = checkpoints.folder(steps.back());
   const std::vector<std::string> names = files->list(folder);
   const std::string path = folder + "/" + names[world_.scheduler.dice().below(names.size())];
