@@ -3,16 +3,18 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
+from transformers import PreTrainedModel
 from turns import take_turns
 
 BATCH = 4
 
 
-def training(model: Any, tokens: torch.Tensor, arguments: argparse.Namespace) -> Callable[[], None]:
+def training(
+    model: PreTrainedModel, tokens: torch.Tensor, arguments: argparse.Namespace
+) -> Callable[[], None]:
     """The model stays in eval mode, which turns its dropout off, as the job's is."""
     length = arguments.length
     batches = list(tokens[0].unfold(0, BATCH * length, BATCH * length).view(-1, BATCH, length))
@@ -30,7 +32,9 @@ def training(model: Any, tokens: torch.Tensor, arguments: argparse.Namespace) ->
     return step
 
 
-def generation(model: Any, prompt: torch.Tensor, arguments: argparse.Namespace) -> Callable[[], object]:
+def generation(
+    model: PreTrainedModel, prompt: torch.Tensor, arguments: argparse.Namespace
+) -> Callable[[], object]:
     length = arguments.length
     if arguments.mode == "compiled":
         model.generation_config.cache_implementation = "static"

@@ -17,9 +17,9 @@ class Section {
       throw bad_input(where_, "a JSON object was expected, and there is " + shown(json_));
   }
 
-  Json find(const char* key, Json fallback = {}) const {
+  Json find(const char* key, const Json& fallback = {}) const {
     const auto found = json_.find(key);
-    return found == json_.end() || found->is_null() ? std::move(fallback) : *found;
+    return found == json_.end() || found->is_null() ? fallback : *found;
   }
 
   std::uint64_t count(const char* key, std::uint64_t fallback, std::uint64_t most = kMaxLayerWidth) const {

@@ -1,4 +1,4 @@
-"""Holds real models, which it downloads, to transformers: their loss, their greedy text, AdamW and the export.
+"""Downloads real models and holds them to transformers: their loss, greedy text, AdamW and the export.
 
 ./dev build && ./dev python tests/parity/check_pretrained.py [NAME]...
 """
