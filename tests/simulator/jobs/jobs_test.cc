@@ -23,6 +23,12 @@ TEST(SimulatedJobs, TwoHundredSeedsKeepEveryPromise) {
     EXPECT_GT(counts[outcome], 0U) << outcome;
 }
 
+TEST(SimulatedJobs, ATestThatFindsTheBestCheckpointDamagedGoesBack) {
+  const Verdict verdict = simulate(JobMaker(), 252);
+  EXPECT_EQ(verdict.violation, "");
+  EXPECT_GT(verdict.counts.at("damaged_checkpoints"), 0U);
+}
+
 TEST(SimulatedJobs, ASeedReplaysExactlyWhateverRanBeforeIt) {
   constexpr std::uint64_t kSeeds = 12;
   std::vector<std::uint64_t> traces;
