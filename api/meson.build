@@ -4,14 +4,22 @@ api_lib = static_library('api',
   'devices/device_probe.cc', 'devices/worker_process.cc',
   'evaluation/continuer.cc', 'evaluation/sampler.cc', 'evaluation/predictor.cc', 'evaluation/reports.cc',
   'evaluation/embedder.cc', 'evaluation/recommender.cc', 'evaluation/row_source.cc',
-  'evaluation/unseen_ids.cc', 'run/validation.cc', 'run/divergence.cc',
+  'evaluation/table_predictor.cc', 'evaluation/unseen_ids.cc', 'run/validation.cc', 'run/divergence.cc',
+  'follow/arrivals.cc', 'follow/file_watch.cc', 'follow/first_files.cc', 'follow/follower.cc',
   'run/job_run.cc', 'run/local_cluster.cc', 'run/event_logger.cc', 'run/prepared_job.cc', 'run/resume_rules.cc',
   'run/run_folder.cc', 'run/training_log.cc', 'run/verify_files.cc', 'export/export_description.cc',
-  'export/export_samples.cc',
+  'export/export_samples.cc', 'export/export_series.cc', 'export/export_tables.cc', 'export/export_watch.cc',
+  'export/export_writer.cc', 'export/model_version.cc',
   'cluster/addresses.cc', 'cluster/cluster_client.cc', 'cluster/command_sender.cc', 'cluster/drive_job.cc',
-  'cluster/roots.cc', 'cluster/submitted_job.cc', 'cluster/worker_daemon.cc',
+  'cluster/roots.cc', 'cluster/shared_samples.cc', 'cluster/submitted_job.cc', 'cluster/worker_daemon.cc',
   dependencies: [coordinator_dep, planner_dep])
 api_dep = declare_dependency(link_with: api_lib, dependencies: [coordinator_dep, planner_dep])
+
+server_lib = static_library('server',
+  'server/inference_request.cc', 'server/inference_response.cc', 'server/live_model.cc', 'server/model_server.cc',
+  'server/served_model.cc', 'server/server_metrics.cc',
+  dependencies: [api_dep, web_dep, libs['simdjson']])
+server_dep = declare_dependency(link_with: server_lib, dependencies: [api_dep, web_dep])
 
 kv_lib = static_library('kv', 'kv/call.cc', 'kv/rpc_client.cc', 'kv/session.cc', dependencies: worker_dep)
 kv_dep = declare_dependency(link_with: kv_lib, dependencies: coordinator_dep)

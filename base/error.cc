@@ -14,7 +14,7 @@ std::string describe(const Origin& where, const std::string& cause, const std::s
   std::string text = where.file.empty() ? "" : where.text() + ": ";
   text += "error: " + cause;
   if (!remedy.empty()) text += "\n  fix: " + remedy;
-  return text;
+  return without_secrets(std::move(text));
 }
 
 }  // namespace
@@ -24,9 +24,25 @@ std::string Origin::text() const { return line == 0 ? file : fmt::format("{}:{}"
 Error::Error(Kind kind, Origin where, std::string cause, std::string remedy)
     : std::runtime_error(describe(where, cause, remedy)),
       kind_(kind),
-      where_(std::move(where)),
-      cause_(std::move(cause)),
-      remedy_(std::move(remedy)) {}
+      where_{without_secrets(std::move(where.file)), where.line},
+      cause_(without_secrets(std::move(cause))),
+      remedy_(without_secrets(std::move(remedy))) {}
+
+std::string without_secrets(std::string text) {
+  constexpr std::string_view kMark = "://";
+  for (std::size_t at = text.find(kMark); at != std::string::npos; at = text.find(kMark, at)) {
+    at += kMark.size();
+    const std::string address = text.substr(at, text.find_first_of(" \"'\n", at) - at);
+    const std::size_t query = address.find('?');
+    if (query != std::string::npos && address.find('=', query) != std::string::npos)
+      text.replace(at + query + 1, address.size() - query - 1, "***");
+    // A secret may hold slashes, but the colon before it comes before any.
+    const std::size_t sign = address.substr(0, query).rfind('@');
+    if (sign != std::string::npos && address.find_first_of(":@") < address.find('/'))
+      text.replace(at, sign, "***");
+  }
+  return text;
+}
 
 Error bad_input(Origin where, std::string cause, std::string remedy) {
   return {Error::Kind::kBadInput, std::move(where), std::move(cause), std::move(remedy)};

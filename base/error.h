@@ -57,6 +57,10 @@ Error os_failure(std::string_view action, std::string path);
 // The exception being handled, as an Error. Call it inside a catch block.
 Error current_error();
 
+// Hides the key in any address such as s3://KEY:SECRET@BUCKET, and the query of a signed one. Every Error's
+// text has been through it.
+std::string without_secrets(std::string text);
+
 // For Lockstep's own invariants, never for input.
 inline void require(bool holds, const char* invariant) {
   if (!holds) throw failure(std::string("internal check failed: ") + invariant);

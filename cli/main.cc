@@ -48,6 +48,7 @@ class CommandLine {
     app_.add_flag("--json", output_.json, "Print the result as one JSON value");
     add_job_commands();
     add_model_commands();
+    add_serve_command();
     add_verify_command();
     command("cache", "Show the place and size of the data cache", [this] {
       show_cache(clear_, output_);
@@ -85,7 +86,7 @@ class CommandLine {
   CLI::App& command(const std::string& name, const std::string& description, std::function<void()> action) {
     actions_[name] = std::move(action);
     CLI::App& added = *app_.add_subcommand(name, description);
-    if (name != "worker" && name != "coordinator" && name != "server")
+    if (name != "worker" && name != "coordinator" && name != "server" && name != "serve")
       added.add_flag("--json", output_.json, "Print the result as one JSON value");
     return added;
   }
@@ -238,22 +239,62 @@ class CommandLine {
   CLI::App& add_export_command() {
     CLI::App& added = command("export", "Write a model's folder for serving",
                               [this] { export_model(run_, export_, output_); });
-    added.add_option("-o,--output", export_.folder, "The folder (default: RUN_DIR/export)")->type_name("DIR");
+    added
+        .add_option("-o,--output", export_.folder, "The folder (default: RUN_DIR/export, or RUN_DIR/delta-N)")
+        ->type_name("DIR");
     added
         .add_option("--format", export_.format,
                     "lockstep, or hf for a language model that transformers loads")
         ->type_name("FORMAT")
         ->check(CLI::IsMember({"lockstep", "hf"}).description(""))
         ->capture_default_str();
+    added.add_option("--step", export_.step, "Export this checkpoint, and not the run's model")
+        ->type_name("N");
+    added.add_option("--since", export_.since, "Write only what has changed since this export or delta")
+        ->type_name("EXPORT");
+    added
+        .add_option("--rows", export_.rows,
+                    "f32, f16 or int8, for the tables (default: as in --since, or else as they are)")
+        ->type_name("TYPE")
+        ->check(CLI::IsMember({"f32", "f16", "int8"}).description(""));
     added.add_flag("--tables", export_.tables, "Also write each table as Parquet");
     added.add_option("--samples", export_.samples, "How many rows of the job's data to include as samples")
         ->type_name("N")
         ->check(CLI::Range(0, 10'000).description(""))
         ->capture_default_str();
-    added.add_option("--max-file-size", export_.largest_file, "Split weights that are larger (default: 5GB)")
-        ->type_name("SIZE")
-        ->transform(CLI::AsSizeValue(true).description(""));
+    CLI::App& apply = command("apply", "Write the whole export that some deltas lead to",
+                              [this] { apply_deltas(run_, data_, export_, output_); });
+    apply.add_option("EXPORT", run_, "The export that the first delta follows")->required()->type_name("");
+    apply.add_option("DELTA", data_, "One or more, in order")->required()->type_name("");
+    apply.add_option("-o,--output", export_.folder, "The folder")->type_name("DIR")->required();
+    for (CLI::App* each : {&added, &apply}) {
+      each->add_option("--max-file-size", export_.largest_file,
+                       "Split weights that are larger (default: 5GB)")
+          ->type_name("SIZE")
+          ->transform(CLI::AsSizeValue(true).description(""));
+    }
     return added;
+  }
+
+  void add_serve_command() {
+    CLI::App& serve = command("serve", "Answer the Open Inference Protocol over HTTP",
+                              [this] { status_ = serve_model(run_, serve_); });
+    serve.add_option("EXPORT", run_, "An export, a run, or a folder of exports for the latest of them")
+        ->required()
+        ->type_name("");
+    serve.add_option("--listen", serve_.listen, "Any address but loopback needs --token-file")
+        ->type_name("HOST:PORT")
+        ->capture_default_str();
+    serve.add_option("--name", serve_.name, "The model's, in requests")
+        ->type_name("NAME")
+        ->capture_default_str();
+    serve.add_option("--watch", serve_.watch, "Take up the deltas and exports that appear in this folder")
+        ->type_name("DIR");
+    serve.add_option("--token-file", serve_.token_file, "Requests must carry this token")->type_name("FILE");
+    serve.add_option("--max-rate", serve_.most_requests_per_s, "Refuse requests beyond so many a second")
+        ->type_name("N")
+        ->check(CLI::Range(1, 100'000'000).description(""))
+        ->capture_default_str();
   }
 
   CLI::App& add_generate_command() {
@@ -346,8 +387,9 @@ class CommandLine {
           {&worker, &node_.roots, &node_.port.advertise},
           {&server, &node_.roots, &node_.port.advertise}}) {
       daemon
-          ->add_option("--root", *roots,
-                       "A folder that jobs may use (default: the working one); may be repeated")
+          ->add_option(
+              "--root", *roots,
+              "A folder or s3:// address that jobs may use (default: the working one); may be repeated")
           ->type_name("DIR")
           ->allow_extra_args(false);
       daemon
@@ -428,6 +470,7 @@ class CommandLine {
   RecommendOptions recommend_;
   std::string layer_;
   ExportOptions export_;
+  server::ServerOptions serve_;
   evaluation::Sampling sampling_;
   RowQuery query_;
   PlanOptions plan_;

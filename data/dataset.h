@@ -35,6 +35,7 @@ struct Dataset {
   std::shared_ptr<const Samples> valid;  // Null without data.valid, or the slice that it asks for.
   Hash128 valid_digest;
   std::string category_texts;  // The path of a file of data/cache/category_texts.h, if any text is kept.
+  std::shared_ptr<const void> texts_in_use;  // Keeps that file in the cache.
 };
 
 // Told now and then, from the calling thread, how much of a file has been parsed. It may throw to stop.

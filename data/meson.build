@@ -1,7 +1,7 @@
 subdir('tokens')
 
 data_deps = [actors_dep, devices_dep, libs['hwy'], libs['simdjson'], libs['utf8proc'], libs['z'], libs['zstd'],
-             dependency('dl'), cxx.find_library('iconv', dirs: library_dirs, required: false)]
+             cxx.find_library('iconv', dirs: library_dirs, required: false)]
 data_lib = static_library('data',
   'files/byte_source.cc', 'files/encoding.cc', 'files/file.cc', 'files/part_files.cc', 'files/unicode.cc',
   'values/bag_items.cc', 'values/cells.cc', 'values/spelling.cc', 'values/times.cc',

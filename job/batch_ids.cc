@@ -12,7 +12,7 @@ std::uint64_t bucket_id(std::size_t feature, float value) {
   constexpr float kHalfOfTheBuckets = 128;
   const float bucket =
       std::clamp(std::floor(value * kBucketsPerUnit), -kHalfOfTheBuckets, kHalfOfTheBuckets - 1);
-  return feature * 256 + static_cast<std::uint64_t>(bucket + kHalfOfTheBuckets);
+  return feature * kBucketsOfANumber + static_cast<std::uint64_t>(bucket + kHalfOfTheBuckets);
 }
 
 // Returns the end of what it wrote.

@@ -5,6 +5,9 @@
 
 namespace lockstep {
 
+// The id of a number's bucket is this many times its place among the number features, plus the bucket.
+inline constexpr std::uint64_t kBucketsOfANumber = 256;
+
 // The ids that a table is read with: lane by lane, list by list, sample by sample, and column by column.
 Array<std::uint64_t> ids_of(const LaneBatch& lanes, const IdSource& source);
 

@@ -85,8 +85,8 @@ std::uint64_t epochs_without_validation(const Dataset& dataset, std::uint64_t ba
 }
 
 bool finds_its_length(const Job& job, const Dataset& dataset) {
-  return !job.is_of_first_edition() && job.train.epochs == 0 && job.train.steps == 0 && dataset.valid &&
-         dataset.train->size() <= kMostRowsToRepeat;
+  return !job.is_of_first_edition() && !job.data.follow && job.train.epochs == 0 && job.train.steps == 0 &&
+         dataset.valid && dataset.train->size() <= kMostRowsToRepeat;
 }
 
 // Smaller batches reach a better loss before table rows overfit, if validation is there to stop in time.
@@ -326,7 +326,8 @@ void default_validation(Job& job) {
   constexpr std::uint64_t kFewestRowsWithInit = 50;
   DataSpec& data = job.data;
   if (job.is_of_first_edition() || (job.sets_length() && !job.watches_for_plateaus()) ||
-      job.sets("data.valid") || data.is_synthetic() || data.has_context() || data.split == Split::kLast)
+      job.sets("data.valid") || data.follow || data.is_synthetic() || data.has_context() ||
+      data.split == Split::kLast)
     return;
   data.valid.slice = {job.model.init ? kFewestRowsWithInit : kFewestRows, kMostRowsToRepeat};
 }
@@ -365,7 +366,7 @@ void complete_job(Job& job, const Dataset& dataset, const ModelGraph& graph) {
   if (dataset.schema.events) default_negatives(job, dataset.schema.events->items);
   TrainSettings& train = job.train;
   if (train.batch == 0) train.batch = default_batch(job, dataset);
-  if (train.epochs == 0 && train.steps == 0) default_length(job, dataset);
+  if (train.epochs == 0 && train.steps == 0 && !job.data.follow) default_length(job, dataset);
   default_stopping(job, dataset);
   lower_hstu_on_plateaus(job, dataset);
   const std::uint64_t context = dataset.schema.context;

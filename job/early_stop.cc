@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "job/batch_schedule.h"
 
 namespace lockstep {
 namespace {
@@ -89,6 +90,11 @@ bool is_final(const TrainSettings& train, const checkpoint::Checkpoint& checkpoi
   return has_run_out_of_patience(train, checkpoint.validation) ||
          (checkpoint.progress.step == total_steps &&
           (train.eval_every == 0 || has_own_validation(checkpoint)));
+}
+
+bool may_have_ended_at(const Job& job, const checkpoint::Checkpoint& last) {
+  return job.data.follow ||
+         is_final(job.train, last, BatchSchedule(job.train, last.sample_count).total_steps());
 }
 
 checkpoint::Checkpoint chosen_checkpoint(const TrainSettings& train,

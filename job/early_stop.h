@@ -35,6 +35,9 @@ const checkpoint::StepMetrics& chosen_validation(const TrainSettings& train,
 // Whether the job has nothing left to do.
 bool is_final(const TrainSettings& train, const checkpoint::Checkpoint& checkpoint,
               std::uint64_t total_steps);
+// Whether a run whose last checkpoint this is has written its model. One that follows its data does so at any
+// stop.
+bool may_have_ended_at(const Job& job, const checkpoint::Checkpoint& last);
 // The checkpoint whose weights are the model of a job that ended with `last`.
 checkpoint::Checkpoint chosen_checkpoint(const TrainSettings& train,
                                          const checkpoint::CheckpointDir& checkpoints,

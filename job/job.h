@@ -158,6 +158,7 @@ struct OutputSettings {
   std::string dir;
   Period checkpoint_every{0, std::chrono::minutes(5)};
   std::uint64_t keep = 2;
+  std::optional<Period> export_every;
 };
 
 // A checked job file. Settings whose default depends on the data are 0 until complete_job().

@@ -70,9 +70,8 @@ void add_candidates(const Job& job, const Catalogue& catalogue, std::uint64_t st
 
 }  // namespace
 
-LaneBatch read_lanes(const Job& job, const Samples& samples, double mean_weight, std::uint64_t step,
-                     LaneSpan lanes) {
-  const BatchSchedule batches(job.train, samples.size());
+LaneBatch read_lanes(const Job& job, const BatchSchedule& batches, const Samples& samples, double mean_weight,
+                     std::uint64_t step, LaneSpan lanes) {
   const data::sampling::SampleOrder order{samples.size(), job.seed(), job.data.shuffle};
   const auto place = [&](std::uint64_t lane) {
     return std::min(lane * batches.lane_rows(), batches.batch_size(step));

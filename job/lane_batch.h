@@ -27,7 +27,8 @@ struct LaneBatch {
 };
 
 // What some lanes of a step train on. It depends on the job alone. The weights are over `mean_weight`.
-LaneBatch read_lanes(const Job& job, const Samples& samples, double mean_weight, std::uint64_t step,
-                     LaneSpan lanes);
+// `samples` are those of the step's epoch.
+LaneBatch read_lanes(const Job& job, const BatchSchedule& batches, const Samples& samples, double mean_weight,
+                     std::uint64_t step, LaneSpan lanes);
 
 }  // namespace lockstep

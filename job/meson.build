@@ -5,7 +5,7 @@ job_lib = static_library('job',
   'hub/hub_config.cc', 'hub/hub_export.cc', 'hub/hub_model.cc', 'hub/hub_names.cc',
   'kinds/design_model.cc', 'kinds/designer.cc', 'kinds/rankers.cc', 'kinds/retrievers.cc', 'kinds/transformers.cc',
   'keys/document.cc', 'keys/key_reader.cc', 'keys/read_job.cc', 'keys/write_job.cc',
-  'init/initial_source.cc', 'init/initial_weights.cc', 'init/program.cc',
+  'init/column_changes.cc', 'init/initial_source.cc', 'init/initial_weights.cc', 'init/program.cc',
   dependencies: job_deps, override_options: ['optimization=1'])
 metrics_lib = static_library('metrics', 'evaluation/ranking.cc', 'evaluation/scores.cc', dependencies: job_deps)
 job_dep = declare_dependency(link_with: [job_lib, metrics_lib], dependencies: job_deps)

@@ -50,8 +50,10 @@ struct ModelSpec {
 // terms.
 enum class Sums : std::uint8_t { kPlain, kDamped };
 
-// The layers of the job's model kind, fitted to the data's columns.
-ModelSpec design_model(const Job& job, const Schema& schema, Sums sums = Sums::kPlain);
+// The layers of the job's model kind, fitted to the data's columns. With the model of model.init, they are
+// laid out so that a column which is added changes no score at first.
+ModelSpec design_model(const Job& job, const Schema& schema, Sums sums = Sums::kPlain,
+                       const ModelSpec* earlier = nullptr);
 // None if it is no factorization machine.
 std::optional<Sums> sums_of(const ModelSpec& model);
 

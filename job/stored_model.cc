@@ -7,13 +7,16 @@
 
 namespace lockstep {
 
+void read_decimal_note(storage::Files& files, const std::string& folder, Schema& schema) {
+  if (!schema.decimal && files.exists(std::filesystem::path(folder) / model_file::kDecimalCommaFile))
+    schema.decimal = ',';
+}
+
 StoredModel read_model_file(storage::Files& files, const std::string& path) {
   const model_file::WeightFiles stored(files, path);
   ModelSpec spec = ModelSpec::from_json(model_file::description_of(stored), {path});
   const std::shared_ptr<const ModelGraph> graph = spec.graph(0);
-  if (!spec.schema.decimal &&
-      files.exists(std::filesystem::path(path).replace_filename(model_file::kDecimalCommaFile)))
-    spec.schema.decimal = ',';
+  read_decimal_note(files, std::filesystem::path(path).parent_path(), spec.schema);
   return {model_file::weights_of(files, stored, graph->weights), std::move(spec), graph};
 }
 

@@ -15,6 +15,9 @@ struct StoredModel : model_file::StoredWeights {
   std::shared_ptr<const ModelGraph> graph;
 };
 
+// Gives the schema the decimal comma, if the folder of its model has that note.
+void read_decimal_note(storage::Files& files, const std::string& folder, Schema& schema);
+
 // `path` is a model file's, or an index's.
 StoredModel read_model_file(storage::Files& files, const std::string& path);
 // Throws unless the shards match their checksums.

@@ -5,6 +5,7 @@ store_lib = static_library('store',
   'dense_blocks.cc', 'gradient.cc', 'shard.cc', 'snapshot.cc',
   'checkpoint/checkpoint.cc', 'checkpoint/manifest.cc', 'checkpoint/publish.cc',
   'checkpoint/safetensors.cc', 'checkpoint/shard_check.cc', 'checkpoint/shard_file.cc',
-  'model_file/model_file.cc', 'model_file/stored_table.cc', 'model_file/weight_files.cc',
+  'model_file/delta_file.cc', 'model_file/model_file.cc', 'model_file/model_tensors.cc', 'model_file/row_type.cc',
+  'model_file/stored_table.cc', 'model_file/weight_files.cc',
   dependencies: [kernels_dep, fuzz_guide_dep])
 store_dep = declare_dependency(link_with: store_lib, dependencies: kernels_dep)

@@ -1,6 +1,7 @@
 #include "worker/engine.h"
 
 #include <utility>
+#include "base/storage/buckets.h"
 
 namespace lockstep {
 
@@ -49,10 +50,11 @@ WorkQueue& Engine::owning() const { return *owning_; }
 WorkQueue& Engine::disk() const { return *disk_; }
 
 std::array<Engine::Activity, Engine::kQueues> Engine::activity() const {
-  return {loading_->activity("reading from the disk", true, noted_),
+  const std::uint64_t transfers = storage::transfer_progress();
+  return {loading_->activity("reading from the disk", true, noted_ + transfers),
           computing_->activity("computing its lanes", false, noted_),
           owning_->activity("working on its shard", false, noted_),
-          disk_->activity("writing a checkpoint", true, noted_)};
+          disk_->activity("writing a checkpoint", true, noted_ + transfers)};
 }
 
 }  // namespace lockstep

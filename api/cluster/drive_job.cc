@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "actors/stop_signals.h"
+#include "api/cluster/shared_samples.h"
 #include "api/cluster/submitted_job.h"
 #include "api/run/event_logger.h"
 #include "api/run/job_run.h"
@@ -63,10 +64,10 @@ class Reporter : public Actor<Reporter> {
         outcome_(outcome),
         event_logger_(run::first_step(order)),
         curve_(earlier.curve),
-        batches_(order.job.train, order.sample_count),
         progress_(std::move(earlier)) {
     if (!progress_.total_steps) progress_.steps = run::first_step(order);
-    progress_.total_steps = batches_.total_steps();
+    const std::uint64_t total = BatchSchedule(order.job.train, order.sample_count).total_steps();
+    progress_.total_steps = total == kEndless ? 0 : total;
     progress_.workers = 0;
   }
 
@@ -120,13 +121,14 @@ class Reporter : public Actor<Reporter> {
   }
 
   void hear(const event::Began& began) {
+    if (began.for_new_samples) report();
     if (findings_.workers == 0 && !began.recovery)
       log_line(fmt::format("training from step {} on {}", began.step, counted(began.workers, "worker")));
     processor_ = began.processor;
     findings_.device = Processor{processor_}.device();
     findings_.workers = began.workers;
     log_.step = began.step;
-    samples_ = batches_.samples_before(began.step);
+    samples_ = began.samples;
     stepped_at_ = loop_.now();
     interval_ = {};
     progress_.workers = began.workers;
@@ -196,7 +198,6 @@ class Reporter : public Actor<Reporter> {
   run::LocalOutcome& outcome_;
   run::EventLogger event_logger_;
   queue::LossCurve curve_;
-  BatchSchedule batches_;
   std::shared_ptr<Coordinator> coordinator_;
   queue::JobProgress progress_;
   std::vector<queue::WorkerTimes> times_;
@@ -209,6 +210,7 @@ class Reporter : public Actor<Reporter> {
 run::LocalOutcome train_on_cluster(JobOrder order, run::JobWatcher& watcher, const child::Drive& drive,
                                    LogContext& log, Findings& findings) {
   ClusterSettings& cluster = order.job.cluster;
+  share_samples(order);
   order.id = drive.job;
   order.trusted_network = drive.trusted_network;
   cluster.workers = drive.requirements.workers;
@@ -261,9 +263,11 @@ void drive_job(const child::Drive& drive) {
   divert_log([](std::string_view text) {
     child::report(child::Logged{queue::without_leases(text), LogContext::worker, log.step.load()});
   });
-  data::rows::call_helpers_with([](const std::string& folder) { child::report(child::Scanning{folder}); });
   Job job = read_submitted_job(drive.submission, drive.roots);
-  if (drive.submission.resume || drive.claimed) run::keep_edition_of_run(job, job.output.dir);
+  const std::string shared = shared_folder_of(job);
+  data::rows::call_helpers_with([](const std::string& folder) { child::report(child::Scanning{folder}); },
+                                shared);
+  if (drive.submission.resume || drive.claimed) run::keep_past_of_run(job, job.output.dir);
   const run::PreparedJob prepared = run::prepare_job(std::move(job));
   refuse_too_large_for(drive.memories, prepared);
   // The process before this one is killed with its daemon, but may take a moment to go.
@@ -288,6 +292,8 @@ void drive_job(const child::Drive& drive) {
   summary.erase("peak_bytes");
   summary.update({{"id", drive.job}, {"name", drive.name}, {"out", drive.out}});
   run::write_summary(folder, result);
+  // A job that has only been stopped goes on when its daemon is back.
+  if (!shared.empty() && how != child::Ended::How::kStopped) storage::real_files().remove(shared);
   child::report(child::Ended{how, json_text(summary), result.error});
 }
 

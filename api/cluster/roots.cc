@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include "base/storage/paths.h"
 
 namespace lockstep::cluster {
 namespace {
@@ -28,6 +29,7 @@ fs::path follow(fs::path here, const fs::path& rest, int& links) {
 }  // namespace
 
 std::string resolved(const std::string& path) {
+  if (storage::is_in_bucket(path)) return storage::full_path(path);
   int links = 0;
   return follow({}, fs::absolute(path), links);
 }
@@ -35,7 +37,8 @@ std::string resolved(const std::string& path) {
 Roots::Roots(const std::vector<std::string>& folders, std::string daemon) : daemon_(std::move(daemon)) {
   for (const std::string& folder : folders) {
     std::error_code ignored;
-    if (!fs::is_directory(folder, ignored)) throw bad_input({"--root " + folder}, "there is no such folder");
+    if (!storage::is_in_bucket(folder) && !fs::is_directory(folder, ignored))
+      throw bad_input({"--root " + folder}, "there is no such folder");
     folders_.push_back(resolved(folder));
   }
   if (folders_.empty()) folders_.push_back(resolved("."));

@@ -7,7 +7,7 @@
 
 namespace lockstep::cluster {
 
-// The folders that a daemon lets jobs read and write.
+// The folders, here or in buckets, that a daemon lets jobs read and write.
 class Roots {
  public:
   // With none, the working folder. `daemon` says whose they are, in errors.

@@ -6,9 +6,11 @@
 #include <filesystem>
 
 #include "api/cluster/roots.h"
+#include "api/follow/file_watch.h"
 #include "api/run/resume_rules.h"
 #include "api/run/run_folder.h"
 #include "base/json.h"
+#include "base/storage/paths.h"
 #include "job/plan/footprint.h"
 #include "store/model_file/weight_files.h"
 #include "transport/messages/child_messages.h"
@@ -34,7 +36,7 @@ std::vector<std::pair<const char*, const std::vector<std::string>*>> file_lists(
 // Files that appear later must not join a job that has been accepted.
 void pin_files(queue::Submission& submission, const DataSpec& data) {
   for (const auto& [key, files] : file_lists(data)) {
-    if (!files->empty())
+    if (!files->empty() && (files != &data.train || !data.follow))
       submission.overrides.push_back(
           {std::string(key) + "=" + json_text(*files), data.origin_of(key).text()});
   }
@@ -60,9 +62,12 @@ Job read_submitted_job(const queue::Submission& submission, const std::vector<st
     for (const std::string& path : *files) roots.root_of(path, job.origin_of(key));
   }
   if (job.model.init) check_init(roots, *job.model.init, job.origin_of("model.init"));
+  if (job.data.replay) roots.root_of_folder(*job.data.replay, job.origin_of("data.replay"));
+  if (job.data.follow) job.data.admit = [roots](const std::string& path) { roots.root_of(path, {path}); };
   if (job.data.tokenizer) roots.root_of(*job.data.tokenizer, job.origin_of("data.tokenizer"));
   if (job.model.program) roots.root_of(*job.model.program, job.origin_of("model.program"));
   const std::filesystem::path root = roots.root_of_folder(job.output.dir, job.origin_of("output.dir"));
+  if (storage::is_in_bucket(job.output.dir)) return job;
   const std::filesystem::path home =
       access(root.c_str(), W_OK) == 0 ? root : std::filesystem::path(resolved(job.output.dir)).parent_path();
   setenv("LOCKSTEP_CACHE_DIR", (home / ".lockstep-cache").c_str(), 0);
@@ -94,12 +99,15 @@ void refuse_too_large_for(const std::vector<queue::WorkerMemory>& memories,
 void check_submission(const child::Check& check) {
   queue::Submission submission = check.submission;
   Job job = read_submitted_job(submission, check.roots);
-  if (submission.resume) run::keep_edition_of_run(job, job.output.dir);
+  if (submission.resume) run::keep_past_of_run(job, job.output.dir);
   run::refuse_earlier_run(job, earlier_run_of(submission));
   pin_files(submission, job.data);
   child::report(
       child::Parsed{job.name, resolved(job.output.dir), requirements_of(job), submission, job.warnings});
 
+  // It waits for its first file, which its submitter should not have to.
+  if (job.data.follow && !job.data.replay && follow::files_in_view(job).empty())
+    return child::report(child::Checked{job.warnings});
   const run::PreparedJob prepared = run::prepare_job(job);
   refuse_too_large_for(check.memories, prepared);
   std::vector<std::string> damage;

@@ -63,11 +63,8 @@ std::vector<float> Embedder::vectors_of(const Samples& samples) const {
   if (is_by_item_) {
     const StoredModel& model = predictor_.model();
     const Batch batch = read_run(samples, 0, samples.size());
-    for (const std::uint64_t id : batch.ids) {
-      vectors.resize(vectors.size() + width());
-      if (const float* row = model.tables[model.graph->item_table.value_or(0)].find(id))
-        std::copy_n(row, width(), &vectors[vectors.size() - width()]);
-    }
+    vectors.resize(batch.ids.size() * width());
+    model.tables[model.graph->item_table.value_or(0)].read(batch.ids.span(), vectors.data());
     return vectors;
   }
   const auto keep = [&](ConstMatrix outputs, const Batch& /*batch*/) {
@@ -113,8 +110,8 @@ void Embedder::embed(const RowSource& rows, const Take& take, const ReadProgress
     };
     predictor_.score(*users.samples, hand_over, Predictor::Columns::kAll);
   } else if (const auto* table = std::get_if<data::loading::TypedTable>(&rows)) {
-    take({}, vectors_of(is_by_item_ ? *data::loading::samples_of_columns(
-                                          data::loading::schema_of_items(predictor_.schema(), {}), *table)
+    const Schema items = is_by_item_ ? data::loading::schema_of_items(predictor_.schema(), {}) : Schema();
+    take({}, vectors_of(is_by_item_ ? *data::loading::TableReader(items, *table).read(*table)
                                     : *samples_for(predictor_.model(), *table)));
   } else {
     embed_files(std::get<0>(rows), take, progress);

@@ -28,14 +28,15 @@ std::string texts_beside(const Schema& schema, const std::string& run) {
 }  // namespace
 
 Recommender::Recommender(const Predictor& predictor, const std::string& run)
-    : predictor_(predictor),
-      texts_(texts_beside(predictor.schema(), run)),
-      items_(items_of(predictor.model())) {
+    : Recommender(predictor, data::cache::CategoryTexts(texts_beside(predictor.schema(), run)), {run}) {}
+
+Recommender::Recommender(const Predictor& predictor, data::cache::CategoryTexts texts, const Origin& source)
+    : predictor_(predictor), texts_(std::move(texts)), items_(items_of(predictor.model())) {
   // A table may also have rows for other columns.
   const auto is_item = [&](std::uint64_t id) { return texts_.find(id).has_value(); };
   items_ = items_.filtered(is_item);
   if (items_.size() == 0)
-    throw bad_input({run}, fmt::format("its {} belongs to another model", output::kCategoryTextsFile));
+    throw bad_input(source, fmt::format("its {} belongs to another model", output::kCategoryTextsFile));
 }
 
 std::size_t Recommender::limit_to(std::vector<std::uint64_t> ids, const Origin& source) {

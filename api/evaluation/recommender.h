@@ -23,6 +23,7 @@ class Recommender {
 
   // It needs the predictor for as long as it lives. `run` is where that came from.
   Recommender(const Predictor& predictor, const std::string& run);
+  Recommender(const Predictor& predictor, data::cache::CategoryTexts texts, const Origin& source);
 
   // From now on, only these. Returns how many of them the model does not know, and throws if it knows none.
   std::size_t limit_to(std::vector<std::uint64_t> ids, const Origin& source);

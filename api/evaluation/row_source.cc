@@ -19,7 +19,7 @@ void check_spelling(const StoredModel& model, const Samples& samples, const Rows
 std::shared_ptr<const Samples> samples_for(const StoredModel& model, const data::loading::TypedTable& table) {
   if (columns_read(model.spec.schema).empty())
     throw bad_input({}, "this model reads no columns", "use predict_file");
-  std::shared_ptr<const Samples> samples = data::loading::samples_of_columns(model.spec.schema, table);
+  std::shared_ptr<const Samples> samples = data::loading::TableReader(model.spec.schema, table).read(table);
   check_spelling(model, *samples, table);
   return samples;
 }

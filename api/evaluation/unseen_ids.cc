@@ -29,22 +29,32 @@ UnseenIds::UnseenIds(const StoredModel& model) {
 }
 
 bool UnseenIds::Tally::has_row(std::uint64_t id) const {
-  return std::ranges::any_of(
-      tables, [&](const model_file::StoredTable* table) { return table->find(id) != nullptr; });
+  return std::ranges::any_of(tables,
+                             [&](const model_file::StoredTable* table) { return table->contains(id); });
 }
 
-void UnseenIds::add(const Batch& batch) {
+std::vector<UnseenIds::Count> UnseenIds::count(const Batch& batch) const {
+  std::vector<Count> counts(columns_.size());
   const std::size_t plain = columns_.size() - batch.bags.size();
   for (std::size_t column = 0; column < columns_.size(); ++column) {
-    Tally& tally = columns_[column];
+    const Tally& tally = columns_[column];
+    counts[column].column = tally.name;
     const Array<std::uint64_t>& ids = column < plain ? batch.ids : batch.bags[column - plain].ids;
     const auto [first, stride] =
         column < plain ? std::pair(column, plain) : std::pair<std::size_t, std::size_t>(0, 1);
     if (tally.tables.empty()) continue;
     std::uint64_t unseen = 0;
     for (std::size_t at = first; at < ids.size(); at += stride) unseen += tally.has_row(ids[at]) ? 0 : 1;
-    tally.ids += ids.size() / stride;
-    tally.unseen += unseen;
+    counts[column] = {tally.name, ids.size() / stride, unseen};
+  }
+  return counts;
+}
+
+void UnseenIds::add(const Batch& batch) {
+  const std::vector<Count> counts = count(batch);
+  for (std::size_t column = 0; column < columns_.size(); ++column) {
+    columns_[column].ids += counts[column].ids;
+    columns_[column].unseen += counts[column].unseen;
   }
 }
 

@@ -18,7 +18,16 @@ using UnseenShares = std::vector<std::pair<std::string, double>>;
 // Counts them, from any thread. It needs the model for as long as it lives.
 class UnseenIds {
  public:
+  struct Count {
+    std::string_view column;
+    std::uint64_t ids = 0;
+    std::uint64_t unseen = 0;
+  };
+
   explicit UnseenIds(const StoredModel& model);
+
+  // By column. It adds nothing.
+  std::vector<Count> count(const Batch& batch) const;
 
   void add(const Samples& samples);
   // Of only a few of the samples, spread evenly.

@@ -76,11 +76,16 @@ Json describe_tables(const StoredModel& model, const model_file::WeightFiles& st
     }
     const std::string& name = layout.tables[t].name;
     Json tensors = Json::array();
-    for (const std::string& ending : stored.table_endings(name))
+    const model_file::RowType type = model_file::type_of_table(model.row_type, layout.tables[t].width);
+    for (const std::string& ending : stored.table_endings(name)) {
       tensors.push_back(
           {{"ids", fmt::format("{}.ids{}", name, ending)}, {"rows", fmt::format("{}.rows{}", name, ending)}});
+      if (type == model_file::RowType::kInt8)
+        tensors.back()["scales"] = fmt::format("{}.scales{}", name, ending);
+    }
     tables[name] = {{"rows", model.tables[t].size()},
                     {"dim", layout.tables[t].width},
+                    {"type", model_file::name_of(type)},
                     {"columns", columns},
                     {"unseen", 0},
                     {"tensors", tensors}};

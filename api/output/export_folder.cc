@@ -8,8 +8,10 @@
 #include <ranges>
 
 #include "api/output/run_files.h"
+#include "base/log.h"
 #include "job/hub/hub_model.h"
 #include "store/model_file/decimal_note.h"
+#include "store/model_file/delta_file.h"
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
 
@@ -58,8 +60,8 @@ std::vector<std::string> named_as_exported(const fs::path& folder) {
   }
   for (const std::string& path : model_file::weight_paths(files, folder / model_file::kModelFile))
     names.push_back(fs::path(path).filename());
-  std::vector<const char*> others{model_file::kDecimalCommaFile, kSamplesFile, kCategoryTextsFile,
-                                  hub::kTokenizerFile};
+  std::vector<const char*> others{model_file::kDeltaFile, model_file::kDecimalCommaFile, kSamplesFile,
+                                  kCategoryTextsFile, hub::kTokenizerFile};
   others.insert(others.end(), hub::kSmallFiles.begin(), hub::kSmallFiles.end());
   for (const char* name : others) {
     if (files.exists(folder / name)) names.emplace_back(name);
@@ -111,7 +113,9 @@ Error in_the_way(const fs::path& folder, const std::string& name) {
 
 void refuse_foreign_in_the_way(const fs::path& folder, const fs::path& draft,
                                const std::vector<std::string>& own) {
-  const auto is_there = [](const fs::path& path) { return fs::exists(fs::symlink_status(path)); };
+  const auto is_there = [](const fs::path& path) {
+    return fs::is_symlink(path) || storage::real_files().exists(path);
+  };
   // Weights and notes on them would be read as the new export's, even if they were not overwritten.
   std::vector<std::string> names = named_as_exported(draft);
   for (const std::string& path :
@@ -175,19 +179,19 @@ bool holds_an_export(const std::string& folder) {
   return is_description(fs::path(folder) / kDescriptionFile);
 }
 
-void check_export_description(const std::string& folder) {
-  if (!holds_an_export(folder)) return;
+Json export_description(const std::string& folder) {
+  if (!holds_an_export(folder)) return Json::object();
   const fs::path path = fs::path(folder) / kDescriptionFile;
-  const Json description = read_description(path);
+  Json description = read_description(path);
   const bool predates_checksums =
       !description.empty() && !description.contains("checksum") && !description.contains("files");
   if (!predates_checksums && description.value("checksum", Json()) != description_checksum(description))
     throw bad_input({path}, "the file is damaged: it does not match its checksum", kExportAgain);
+  return description;
 }
 
 void check_exported_files(const std::string& folder) {
-  check_export_description(folder);
-  const Json listed = read_description(fs::path(folder) / kDescriptionFile).value("files", Json::object());
+  const Json listed = export_description(folder).value("files", Json::object());
   for (const auto& file : listed.items()) {
     const fs::path path = fs::path(folder) / file.key();
     if (!storage::real_files().exists(path)) throw bad_input({path}, "there is no such file", kExportAgain);
@@ -223,8 +227,11 @@ ExportDraft::ExportDraft(const std::string& folder)
 }
 
 ExportDraft::~ExportDraft() {
-  std::error_code ignored;
-  if (lock_.is_held() && !is_being_installed(draft_)) fs::remove_all(draft_, ignored);
+  try {
+    if (lock_.is_held() && !is_being_installed(draft_)) storage::real_files().remove(draft_);
+  } catch (const Error& error) {
+    log_debug(error.what());  // The next export clears it.
+  }
 }
 
 std::vector<std::string> ExportDraft::publish(Json description) {

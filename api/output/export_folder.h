@@ -19,8 +19,8 @@ inline constexpr const char* kTablesFolder = "tables";
 // It may be damaged.
 bool holds_an_export(const std::string& folder);
 
-// Each throws unless the checksums match. A folder that holds no export passes.
-void check_export_description(const std::string& folder);
+// Each throws unless the checksums match. A folder that holds no export passes, and has an empty description.
+Json export_description(const std::string& folder);
 void check_exported_files(const std::string& folder);
 
 // Removes the export's own files, and the folder if that leaves it empty.

@@ -49,6 +49,7 @@ std::string metrics_line(const event::Stepped& stepped) {
                                  json_number(stepped.gradient_norm));
   if (stepped.fingerprint) line += fmt::format(R"(, "fingerprint": "{}")", stepped.fingerprint->hex());
   line += fmt::format(R"(, "arithmetic": {})", kArithmeticVersion);
+  if (stepped.progressive_loss) line += R"(, "progressive_loss": )" + json_number(*stepped.progressive_loss);
   if (stepped.skipped) line += R"(, "skipped": true)";
   return line + "}\n";
 }
@@ -88,9 +89,11 @@ void MetricsLog::add(const event::Stepped& stepped, bool validated) {
   } else {
     lines_.add(metrics_line(stepped));
   }
-  const std::pair<std::string_view, double> values[] = {{"loss", stepped.loss},
-                                                        {"samples", static_cast<double>(stepped.samples)},
-                                                        {"gradient_norm", stepped.gradient_norm}};
+  std::vector<std::pair<std::string_view, double>> values = {
+      {"loss", stepped.loss},
+      {"samples", static_cast<double>(stepped.samples)},
+      {"gradient_norm", stepped.gradient_norm}};
+  if (stepped.progressive_loss) values.emplace_back("progressive_loss", *stepped.progressive_loss);
   events_.add(tensorboard::scalars(unix_time(), step, values));
 }
 

@@ -4,6 +4,7 @@
 
 #include "api/output/export_folder.h"
 #include "api/output/run_files.h"
+#include "base/storage/paths.h"
 #include "store/checkpoint/checkpoint.h"
 #include "store/checkpoint/safetensors.h"
 
@@ -15,6 +16,7 @@ namespace fs = std::filesystem;
 // With every link followed, even a last one that leads to nothing yet.
 fs::path real_path(fs::path path) {
   constexpr int kMostLinks = 40;
+  if (storage::is_in_bucket(path.native())) return storage::full_path(path);
   std::error_code ignored;
   for (int links = 0; links < kMostLinks && fs::is_symlink(path, ignored); ++links)
     path = path.parent_path() / fs::read_symlink(path, ignored);
@@ -24,14 +26,9 @@ fs::path real_path(fs::path path) {
 // Such as /dev/stdout, which may lead to a regular file that the shell has open.
 bool is_stream(const fs::path& path) {
   std::error_code ignored;
-  const std::string text = fs::absolute(path).lexically_normal();
+  const std::string text = storage::full_path(path);
   return fs::is_other(path, ignored) || text.starts_with("/dev/std") || text.starts_with("/dev/fd/") ||
          text.starts_with("/proc/");
-}
-
-bool same_file(const fs::path& first, const fs::path& second) {
-  std::error_code ignored;
-  return fs::equivalent(first, second, ignored);
 }
 
 // Its path from the folder on, or an empty one if it lies elsewhere.
@@ -80,21 +77,22 @@ void refuse_to_overwrite(const std::string& file, const std::string& run,
     throw bad_input({file}, cause, "give -o another file");
   };
   const fs::path target = real_path(file);
-  const fs::path folder = real_path(fs::absolute(model).parent_path());
-  std::error_code ignored;
-  if (fs::is_directory(file, ignored)) refuse("this is a folder, not a file");
+  const fs::path folder =
+      real_path(fs::path(storage::is_in_bucket(model) ? model : fs::absolute(model).string()).parent_path());
+  storage::Files& files = storage::real_files();
+  if (files.is_folder(file)) refuse("this is a folder, not a file");
   const bool is_weights = target.parent_path() == folder && is_run_entry(target.filename()) &&
                           checkpoint::has_lockstep_header(storage::real_files(), target);
-  if (is_weights || same_file(model, file)) refuse("the output would overwrite an input");
+  if (is_weights || storage::is_same_place(model, file)) refuse("the output would overwrite an input");
   for (const std::string& input : data) {
-    if (same_file(input, file)) refuse("the output would overwrite an input");
-    if (fs::is_directory(input, ignored) && lies_in_input(input, target))
+    if (storage::is_same_place(input, file)) refuse("the output would overwrite an input");
+    if (files.is_folder(input) && lies_in_input(input, target))
       refuse("the output would overwrite an input, or become one: it lies in the folder " + input);
   }
   if (is_stream(file)) return;
   // An export belongs to the run whose folder it lies in.
   std::vector<fs::path> folders;
-  if (fs::is_directory(run, ignored) || holds_results(folder)) folders.push_back(folder);
+  if (files.is_folder(run) || holds_results(folder)) folders.push_back(folder);
   if (holds_an_export(folder) && holds_results(folder.parent_path())) folders.push_back(folder.parent_path());
   for (const fs::path& each : folders) {
     if (belongs_to(each, target, header))

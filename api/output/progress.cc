@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "job/batch_schedule.h"
 
 namespace lockstep::output {
 namespace {
@@ -45,6 +46,11 @@ void StatusLine::show(const std::string& before, double fraction, const std::str
   show_status(fmt::format("{} [{}] {}  {}", before, bar, percent, after).substr(0, columns));
 }
 
+void StatusLine::show(const std::string& text) {
+  shown_at_ = Clock::now();
+  on_terminal_ ? show_status(text.substr(0, terminal_columns() - 1)) : log_line(text);
+}
+
 bool ReadingDisplay::is_slow() const { return Clock::now() - began_ > 300ms; }
 
 void ReadingDisplay::show(const std::string& path, double fraction) {
@@ -72,10 +78,13 @@ void TrainingMeter::record(Moment now, std::uint64_t step, std::uint64_t samples
   restart(now, samples);
   if (!line_.due()) return;
   const Tally recent = std::exchange(since_shown_, {});
+  const double mean = recent.loss / static_cast<double>(recent.steps);
+  if (total_steps_ == kEndless)
+    return line_.show(fmt::format("step {}  loss before learning {:.4f}  {} samples/s", step, mean,
+                                  measured(samples_per_s())));
   line_.show(fmt::format("step {}/{}", step, total_steps_),
              static_cast<double>(step) / static_cast<double>(total_steps_),
-             fmt::format("loss {:.4f}  {} samples/s  {} left",
-                         recent.loss / static_cast<double>(recent.steps), measured(samples_per_s()),
+             fmt::format("loss {:.4f}  {} samples/s  {} left", mean, measured(samples_per_s()),
                          clock_text(static_cast<double>(total_steps_ - step) * step_ms() / 1e3)));
 }
 

@@ -18,6 +18,7 @@ class StatusLine {
 
   bool due() const;
   void show(const std::string& before, double fraction, const std::string& after);
+  void show(const std::string& text);
 
  private:
   bool on_terminal_;
@@ -41,6 +42,7 @@ class TrainingMeter {
 
   // A generation begins: the time since the last step was no step's.
   void restart(Moment now, std::uint64_t samples);
+  void restart(Moment now) { last_moment_ = now; }
   void record(Moment now, std::uint64_t step, std::uint64_t samples, double loss);
 
   // After warm-up; 0 before any step.

@@ -8,8 +8,10 @@
 #include "api/output/export_folder.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/storage/paths.h"
 #include "job/hub/hub_model.h"
 #include "store/model_file/decimal_note.h"
+#include "store/model_file/delta_file.h"
 #include "store/model_file/model_file.h"
 #include "store/model_file/weight_files.h"
 
@@ -98,7 +100,7 @@ bool is_run_entry(const std::string& name) {
   return is_plain_run_file(name) || name == model_file::kModelFile ||
          name == std::string(model_file::kModelFile) + model_file::kIndexEnding ||
          model_file::is_numbered(name, model_file::kModelFile) || name == kPreviousModelFolder ||
-         name == "checkpoints";
+         name == "checkpoints" || name == kExportsFolder || name == kArrivalsFolder;
 }
 
 RunFiles RunFiles::in(const std::string& folder) {
@@ -109,7 +111,8 @@ RunFiles RunFiles::in(const std::string& folder) {
   const auto add = [&](const std::string& path, Evidence evidence) {
     std::error_code ignored;
     const fs::file_status status = fs::symlink_status(path, ignored);
-    if (!fs::exists(status)) return;  // A run that is still going has removed it.
+    if (!fs::exists(status) && !storage::is_in_bucket(path))
+      return;  // A run that is still going has removed it.
     // A link is the user's, wherever it leads.
     if (evidence == Evidence::kNone || fs::is_symlink(status)) return found.foreign.push_back(path);
     (evidence == Evidence::kStrong ? found.own : doubtful).push_back(path);
@@ -131,24 +134,26 @@ RunFiles RunFiles::in(const std::string& folder) {
 }
 
 std::string model_path(const std::string& run) {
-  std::error_code ignored;
-  if (fs::is_regular_file(run, ignored)) return run;
-  if (!fs::is_directory(run, ignored)) throw bad_input({run}, "there is no such run");
-  if (hub::is_hub_folder(storage::real_files(), run))
+  storage::Files& files = storage::real_files();
+  if (!files.is_folder(run) && files.exists(run)) return run;
+  if (!files.is_folder(run)) throw bad_input({run}, "there is no such run");
+  if (hub::is_hub_folder(files, run))
     throw bad_input({run}, "this is a Hugging Face model",
                     "give it to eval or generate, or name it in a job's model.init");
-  if (const std::optional<std::string> path = model_file::find_model(storage::real_files(), run)) {
-    check_export_description(run);
-    if (fs::exists(fs::path(run) / kReplacingFile, ignored))
+  if (const std::optional<std::string> path = model_file::find_model(files, run)) {
+    export_description(run);
+    if (files.exists(fs::path(run) / kReplacingFile))
       log_line(
           fmt::format("warning: {} is the earlier job's model; the job that replaces it is not done", *path));
     return *path;
   }
+  if (files.exists(fs::path(run) / model_file::kDeltaFile))
+    throw bad_input({run}, "this is a delta, and not a whole model",
+                    "make one with: lockstep apply EXPORT DELTA... -o DIR");
   const std::string job = fs::path(run) / kJobFile;
   throw bad_input({run}, fmt::format("this folder has no {}", model_file::kModelFile),
-                  fs::exists(job, ignored)
-                      ? fmt::format("finish the run: lockstep run {} --resume", job)
-                      : "give the folder that `lockstep run` or `lockstep export` wrote");
+                  files.exists(job) ? fmt::format("finish the run: lockstep run {} --resume", job)
+                                    : "give the folder that `lockstep run` or `lockstep export` wrote");
 }
 
 }  // namespace lockstep::output

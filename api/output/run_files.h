@@ -17,6 +17,8 @@ inline constexpr const char* kCategoryTextsFile = "categories.texts";
 inline constexpr const char* kPreviousModelFile = "previous-model.safetensors";
 inline constexpr const char* kPreviousModelFolder = "previous-model";  // For one that is split.
 inline constexpr const char* kExportFolder = "export";
+inline constexpr const char* kExportsFolder = "exports";  // Those of output.export_every.
+inline constexpr const char* kArrivalsFolder = "arrivals";
 // Empty. While it is there, the folder's model and export are those of the run that --force is replacing.
 inline constexpr const char* kReplacingFile = ".lockstep-replacing";
 

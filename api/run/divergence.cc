@@ -111,6 +111,7 @@ std::string likely_remedy(const PreparedJob& prepared) {
 void fail_if_diverged(const PreparedJob& prepared, event::Ended& ended) {
   const Job& job = prepared.job;
   if (ended.how != event::Ended::How::kDone || !ended.checkpoint || job.is_of_first_edition()) return;
+  if (job.data.follow) return;  // Its first files may be long out of date.
   const checkpoint::Checkpoint checkpoint = chosen_checkpoint(
       job.train, checkpoint::CheckpointDir(storage::real_files(), job.output.dir), *ended.checkpoint);
   const Schema& schema = prepared.dataset.schema;

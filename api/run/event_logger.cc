@@ -57,7 +57,7 @@ void EventLogger::tell(const event::Began& began) {
   const std::string members = counted(began.workers, "worker");
   if (began.recovery) {
     log_line(fmt::format("recovered: going on from step {} on {}", began.step, members));
-  } else if (begun_) {
+  } else if (begun_ && !began.for_new_samples) {
     log_line(fmt::format("going on from step {} on {}", began.step, members));
   }
   begun_ = true;

@@ -6,6 +6,7 @@
 #include "api/evaluation/predictor.h"
 #include "api/evaluation/reports.h"
 #include "api/evaluation/unseen_ids.h"
+#include "api/export/export_series.h"
 #include "api/run/divergence.h"
 #include "api/run/training_log.h"
 #include "base/log.h"
@@ -45,12 +46,16 @@ Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
       checkpoint ? checkpoint->progress : checkpoint::TrainingProgress{};
   Json summary = {{"state", outcome.ended.state()},
                   {"steps", progress.step},
-                  {"samples", prepared.batches().samples_before(progress.step)},
+                  {"samples", prepared.samples_before(progress.step)},
                   {"fingerprint", checkpoint ? Json(checkpoint->fingerprint.hex()) : Json()},
                   {"train_loss", progress.epoch_samples > 0
                                      ? Json(progress.epoch_loss / static_cast<double>(progress.epoch_samples))
                                      : Json()}};
   if (prepared.dataset.valid && checkpoint) summary.update(validation_summary(prepared, *checkpoint));
+  if (prepared.follower) {
+    summary.update({{"files", prepared.follower->files_learnt_before(progress.step)},
+                    {"files_set_aside", prepared.follower->files_set_aside()}});
+  }
   if (test) summary["test"] = evaluation::as_json(*test);
   summary.update({{"name", prepared.job.name},
                   {"build", build_name()},
@@ -67,7 +72,7 @@ Json summarise(const PreparedJob& prepared, const TrainingOutcome& outcome,
   return summary;
 }
 
-TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
+TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder, exports::ExportSeries& series,
                         const std::function<LocalOutcome(const JobOrder&, JobWatcher&)>& train) {
   const Job& job = prepared.job;
   const std::optional<checkpoint::Checkpoint>& checkpoint = folder.checkpoint();
@@ -89,7 +94,15 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
                     checkpoint->arithmetic, kArithmeticVersion, checkpoint->progress.step));
   }
   JobOrder order = prepared.order(checkpoint);
-  order.check_folder = [&folder] { folder.check(); };
+  order.check_folder = [&folder] {
+    // A checkpoint must not be ahead of the log, but sending a long one for each would cost more than it
+    // does.
+    constexpr std::uint64_t kLargestLogKeptLevel = std::uint64_t{16} << 20;
+    folder.check();
+    folder.send_logs(kLargestLogKeptLevel);
+  };
+  order.export_checkpoint = [&](const checkpoint::Checkpoint& saved) { series.add_soon(saved); };
+  if (prepared.follower && !prepared.is_replay) prepared.follower->watch();
   TrainingLog log(order, folder);
   TrainingOutcome outcome{train(order, log), log.tally()};
 
@@ -100,6 +113,7 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder,
   if (folder.has_begun()) checkpoints.clear_after(UINT64_MAX);
   if (const std::optional<Error> unlogged = log.finish())
     log_line(fmt::format("warning: the log lacks its last steps: {}", unlogged->cause()));
+  if (!error) folder.send_logs();
   // A job that was abandoned has not said which checkpoint was its last.
   if (std::vector<std::string> damage; !outcome.ended.checkpoint)
     outcome.ended.checkpoint = checkpoints.latest_sound(damage);
@@ -113,14 +127,25 @@ RunResult carry_out(const PreparedJob& prepared, RunFolder& folder,
   for (const std::string& line : prepared.description()) log_line(line);
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
 
-  TrainingOutcome outcome = trained(prepared, folder, train);
+  exports::ExportSeries series(folder.path(output::kExportsFolder), prepared.dataset.category_texts,
+                               prepared.dataset.schema.decimal);
+  TrainingOutcome outcome = trained(prepared, folder, series, train);
+  // A stop is how a job that follows its data comes to an end.
+  const bool has_ended =
+      outcome.ended.how == How::kDone ||
+      (outcome.ended.how == How::kStopped && prepared.follower && !prepared.is_replay && folder.has_begun());
+  if (prepared.follower)
+    prepared.follower->stop(has_ended && outcome.ended.checkpoint ? outcome.ended.checkpoint->progress.step
+                                                                  : 0);
   fail_if_diverged(prepared, outcome.ended);
   std::optional<evaluation::Metrics> test;
-  if (outcome.ended.how == How::kDone && outcome.ended.checkpoint) {
+  if (has_ended && outcome.ended.how != How::kFailed && outcome.ended.checkpoint) {
     const Job& job = prepared.job;
     const checkpoint::Checkpoint& last = *outcome.ended.checkpoint;
     const checkpoint::CheckpointDir checkpoints(storage::real_files(), job.output.dir, last.job_digest);
-    const std::string model = folder.publish_model(chosen_checkpoint(job.train, checkpoints, last));
+    const checkpoint::Checkpoint chosen = chosen_checkpoint(job.train, checkpoints, last);
+    const std::string model = folder.publish_model(chosen);
+    if (job.output.export_every) series.add(chosen);
     if (outcome.ended.test) {
       test = outcome.ended.test;
       test->unseen =

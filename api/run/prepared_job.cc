@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "api/follow/first_files.h"
 #include "api/output/progress.h"
+#include "api/output/run_files.h"
 #include "api/run/validation.h"
+#include "base/storage/paths.h"
 #include "base/text.h"
 #include "data/loading/load.h"
 #include "data/loading/row_stream.h"
@@ -98,6 +101,20 @@ std::map<std::string, std::string> hub_files_for(const Schema& schema, const Mod
   return files;
 }
 
+// The job that a run stores names its own record, and so replays it.
+void prepare_to_follow(PreparedJob& prepared, const DataSpec& given, std::vector<follow::Arrival> arrivals) {
+  Job& job = prepared.job;
+  const std::string own = job.output.dir + "/" + output::kArrivalsFolder;
+  prepared.is_replay = given.replay && !given.follows_on;
+  prepared.has_own_arrivals = given.replay && storage::is_same_place(*given.replay, own);
+  if (prepared.is_replay)
+    job.train.steps =
+        std::min(prepared.batches().total_steps(), follow::last_step_of(arrivals, job.train.batch));
+  job.data.train = given.train;
+  job.data.replay = own;
+  prepared.follower = std::make_shared<follow::Follower>(job, prepared.dataset, std::move(arrivals));
+}
+
 }  // namespace
 
 PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
@@ -110,20 +127,28 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   if (earlier) carry_on_from(*earlier, prepared.job);
   default_validation(prepared.job);
   const DataSpec given = prepared.job.data;
+  std::vector<follow::Arrival> arrivals;
   {
     output::ReadingDisplay display;
     const ReadProgress progress = [&](const std::string& path, double fraction) {
       if (when_slow && display.is_slow()) when_slow();
       display.show(path, fraction);
     };
-    prepared.dataset = earlier ? data::loading::load_dataset_like(earlier->schema, given, progress)
-                               : data::loading::load_dataset(given, progress);
+    const auto load = [&](const DataSpec& spec) {
+      return earlier ? data::loading::load_dataset_like(earlier->schema, spec, progress)
+                     : data::loading::load_dataset(spec, progress);
+    };
+    follow::Beginning beginning =
+        given.follow ? follow::load_first_files(prepared.job, load) : follow::Beginning{load(given)};
+    prepared.dataset = std::move(beginning.dataset);
+    arrivals = std::move(beginning.arrivals);
   }
   if (earlier && !given.is_synthetic() && !prepared.job.is_of_first_edition()) {
     data::loading::refuse_misspelt_ids(prepared.dataset.schema, prepared.dataset.spec.train,
                                        [&](auto& ids) { init->drop_known_ids(ids); });
   }
-  prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier));
+  prepared.model = design_model(prepared.job, prepared.dataset.schema, sums_for(prepared, earlier),
+                                earlier ? &*earlier : nullptr);
   if (earlier) prepared.model.hub_files = hub_files_for(prepared.model.schema, *earlier);
   prepared.graph = prepared.model.graph(prepared.job.seed());
   complete_job(prepared.job, prepared.dataset, *prepared.graph);
@@ -131,21 +156,25 @@ PreparedJob prepare_job(Job job, const std::function<void()>& when_slow) {
   assign_groups(prepared.job, grouped);
   if (!prepared.job.is_of_first_edition()) prepared.model.batch = prepared.job.train.batch;
   warn_of_unused_keys(prepared.job, given, prepared.dataset, *prepared.graph);
-  if (init) prepared.model.warm_start = init->fit(prepared.graph->weights, prepared.job.warnings);
+  if (init)
+    prepared.model.warm_start = init->fit(prepared.model, prepared.graph->weights, prepared.job.warnings);
   prepare_evaluation(prepared);
+  if (given.follow) prepare_to_follow(prepared, given, std::move(arrivals));
   return prepared;
 }
 
 JobOrder PreparedJob::order(const std::optional<checkpoint::Checkpoint>& checkpoint) const {
-  return {hash64(job.output.dir),
-          job,
-          checkpoint ? ModelSpec::from_json(checkpoint->model, {checkpoint->folder}) : model,
-          dataset.train->locator(),
-          dataset.train->size(),
-          dataset.train_digest,
-          checkpoint,
-          held_out(dataset.valid, job.data.valid.files.empty(), dataset.valid_digest),
-          held_out(dataset.test, job.data.holdout > 0)};
+  JobOrder order{hash64(job.output.dir),
+                 job,
+                 checkpoint ? ModelSpec::from_json(checkpoint->model, {checkpoint->folder}) : model,
+                 dataset.train->locator(),
+                 dataset.train->size(),
+                 dataset.train_digest,
+                 checkpoint,
+                 held_out(dataset.valid, job.data.valid.files.empty(), dataset.valid_digest),
+                 held_out(dataset.test, job.data.holdout > 0)};
+  order.feed = follower;
+  return order;
 }
 
 std::vector<std::string> PreparedJob::warnings() const {
@@ -199,8 +228,10 @@ std::vector<std::string> PreparedJob::description() const {
           : ""));
   lines.push_back(fmt::format("training: {}{} of {} in {}, {} at {:g}",
                               job.train.early_stop.metric ? "up to " : "",
-                              counted(batches().total_steps(), "step"), counted(job.train.batch, "sample"),
-                              counted(job.train.lanes, "lane"), job.optimizer.kind, job.optimizer.rate));
+                              batches().total_steps() == kEndless ? "as files arrive, steps"
+                                                                  : counted(batches().total_steps(), "step"),
+                              counted(job.train.batch, "sample"), counted(job.train.lanes, "lane"),
+                              job.optimizer.kind, job.optimizer.rate));
   if (tables > 0)
     lines.back() += fmt::format(" (tables: {} at {:g})", job.table_optimizer.kind, job.table_optimizer.rate);
   if (const std::optional<WarmStart>& start = model.warm_start) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "api/follow/follower.h"
 #include "coordinator/job/job_order.h"
 #include "data/dataset.h"
 #include "job/batch_schedule.h"
@@ -17,8 +18,14 @@ struct PreparedJob {
   Dataset dataset;
   ModelSpec model;
   std::shared_ptr<const ModelGraph> graph;
+  std::shared_ptr<follow::Follower> follower;  // With data.follow.
+  bool is_replay = false;
+  bool has_own_arrivals = false;  // Whether they were read from the job's own folder.
 
   BatchSchedule batches() const { return {job.train, dataset.train->size()}; }
+  std::uint64_t samples_before(std::uint64_t step) const {
+    return follower ? follower->samples_before(step) : batches().samples_before(step);
+  }
   // One that goes on from a checkpoint keeps the layers that it began with.
   JobOrder order(const std::optional<checkpoint::Checkpoint>& checkpoint) const;
   std::vector<std::string> warnings() const;

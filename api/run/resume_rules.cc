@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "api/output/run_files.h"
 #include "base/log.h"
+#include "base/storage/paths.h"
 #include "base/text.h"
 #include "job/early_stop.h"
 #include "job/optimizer_groups.h"
@@ -22,7 +24,7 @@ using Changes = std::vector<Change>;
 // The data's keys and model.init are judged by what they yield, so files may move. Any key not named here
 // counts, so that a new one is safe until it is thought about.
 bool shapes_the_past(const std::string& key) {
-  if (key.starts_with("data.")) return key == "data.shuffle";
+  if (key.starts_with("data.")) return key == "data.shuffle" || key == "data.follow";
   constexpr std::string_view kJudgedApart[] = {"model.init",       "model.program",
                                                "train.epochs",     "train.steps",
                                                "train.eval_every", "train.early_stop.patience",
@@ -32,7 +34,7 @@ bool shapes_the_past(const std::string& key) {
 }
 
 bool shapes_the_samples(const std::string& key) {
-  return key.starts_with("data.") && key != "data.shuffle" && key != "data.test";
+  return key.starts_with("data.") && key != "data.shuffle" && key != "data.test" && key != "data.replay";
 }
 
 std::string shown(const std::string& value) {
@@ -122,10 +124,8 @@ Changes changed_stopping(const PreparedJob& prepared, const Job& earlier,
   return differences;
 }
 
-}  // namespace
-
-void keep_edition_of_run(Job& job, const std::string& folder) {
-  if (job.sets("edition") || !storage::real_files().exists(folder + "/.")) return;
+void keep_edition(Job& job, const std::string& folder) {
+  if (job.sets("edition") || !storage::real_files().is_folder(folder)) return;
   const checkpoint::CheckpointDir checkpoints(storage::real_files(), folder);
   for (const std::uint64_t step : checkpoints.steps()) {
     try {
@@ -135,6 +135,23 @@ void keep_edition_of_run(Job& job, const std::string& folder) {
       log_debug(damage.what());  // Whoever chooses the checkpoint to go on from reports it.
     }
   }
+}
+
+void keep_arrivals(DataSpec& data, const std::string& folder) {
+  const std::string own = storage::full_path(folder + "/" + output::kArrivalsFolder);
+  if (!data.follow || !follow::holds_arrivals(own)) return;
+  // A replay that is resumed stays one.
+  if (data.replay && !storage::is_same_place(*data.replay, own) && follow::holds_arrivals(*data.replay))
+    return;
+  data.replay = own;
+  data.follows_on = true;
+}
+
+}  // namespace
+
+void keep_past_of_run(Job& job, const std::string& folder) {
+  keep_edition(job, folder);
+  keep_arrivals(job.data, folder);
 }
 
 void refuse_changed_past(const PreparedJob& prepared, const checkpoint::Checkpoint& checkpoint,

@@ -7,8 +7,9 @@
 
 namespace lockstep::run {
 
-// Gives the job the defaults that the run in `folder` began with, if there is one.
-void keep_edition_of_run(Job& job, const std::string& folder);
+// Gives the job the defaults that the run in `folder` began with, if there is one, and the files
+// that it has followed.
+void keep_past_of_run(Job& job, const std::string& folder);
 
 // Throws "cannot ACTION: ..." with every difference, unless this job, run from its start, would pass through
 // the checkpoint.

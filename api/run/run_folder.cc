@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "api/export/export_series.h"
 #include "api/output/export_folder.h"
 #include "api/run/resume_rules.h"
 #include "base/log.h"
+#include "base/storage/paths.h"
 #include "data/cache/category_texts.h"
 #include "job/early_stop.h"
 #include "store/model_file/decimal_note.h"
@@ -28,10 +30,7 @@ Error foreign_file(const std::string& path) {
 void refuse_foreign_files(const Job& job, const output::RunFiles& found) {
   if (found.foreign.empty()) return;
   const std::string source = job.origin_of("").file;
-  const auto is_source = [&](const std::string& path) {
-    std::error_code ignored;
-    return fs::equivalent(source, path, ignored);
-  };
+  const auto is_source = [&](const std::string& path) { return storage::is_same_place(source, path); };
   if (std::ranges::none_of(found.foreign, is_source)) throw foreign_file(found.foreign[0]);
   throw bad_input({source}, "the run would overwrite its own job file",
                   "use another --out, or rename the job file");
@@ -41,7 +40,9 @@ void refuse_foreign_files(const Job& job, const output::RunFiles& found) {
 void refuse_to_overwrite_init(const Job& job, EarlierRun earlier) {
   if (!job.model.init) return;
   std::error_code ignored;
-  const fs::path inside = fs::relative(*job.model.init, job.output.dir, ignored);
+  const fs::path inside = storage::is_in_bucket(*job.model.init)
+                              ? fs::path(*job.model.init).lexically_relative(job.output.dir)
+                              : fs::relative(*job.model.init, job.output.dir, ignored);
   if (inside.empty()) return;
   const std::string entry = *inside.begin();
   if (entry == "." || output::is_run_entry(entry) ||
@@ -55,10 +56,9 @@ void refuse_to_overwrite_init(const Job& job, EarlierRun earlier) {
 
 void refuse_earlier_run(const Job& job, EarlierRun earlier) {
   refuse_to_overwrite_init(job, earlier);
-  std::error_code ignored;
   const std::string& folder = job.output.dir;
-  if (!fs::exists(folder, ignored)) return;
-  if (!fs::is_directory(folder, ignored))
+  if (!storage::real_files().exists(folder)) return;
+  if (!storage::real_files().is_folder(folder))
     throw bad_input(job.origin_of("output.dir"), folder + " is a file, not a folder");
   if (output::holds_an_export(folder))
     throw bad_input({folder}, "this folder holds an export", "use another --out");
@@ -73,7 +73,7 @@ void refuse_earlier_run(const Job& job, EarlierRun earlier) {
 RunFolder::RunFolder(const PreparedJob& prepared, EarlierRun earlier, std::chrono::milliseconds patience)
     : prepared_(prepared), folder_(prepared.job.output.dir), earlier_(earlier) {
   const Job& job = prepared.job;
-  if (std::error_code ignored; !fs::is_directory(folder_, ignored)) refuse_earlier_run(job, earlier);
+  if (!storage::real_files().is_folder(folder_)) refuse_earlier_run(job, earlier);
   lock_ = std::make_unique<storage::FolderLock>(
       folder_, storage::FolderLock::Options{job.origin_of("output.dir"),
                                             "another run is using this folder now", "--out", patience});
@@ -124,10 +124,22 @@ void RunFolder::begin() {
   } else if (!taken_over()) {
     clear_earlier_run();
   }
+  if (prepared_.follower && !prepared_.has_own_arrivals) prepared_.follower->begin_record();
   const bool has_notes = checkpoint_ && (prepared_.dataset.category_texts.empty() ||
                                          files.exists(path(output::kCategoryTextsFile)));
   if (!is_replacing() && !has_notes) write_model_notes();
   files.make_folders(checkpoints.drafts());
+  if (storage::is_in_bucket(folder_))
+    logs_.store(std::make_shared<storage::BucketMirror>(folder_, output::kMetricsFile));
+}
+
+std::string RunFolder::folder_of_logs() const {
+  const std::shared_ptr<storage::BucketMirror> logs = logs_;
+  return logs ? logs->path() : folder_;
+}
+
+void RunFolder::send_logs(std::uint64_t largest) const {
+  if (const std::shared_ptr<storage::BucketMirror> logs = logs_) logs->catch_up(largest);
 }
 
 void RunFolder::clear_earlier_run() const {
@@ -136,6 +148,8 @@ void RunFolder::clear_earlier_run() const {
                            output::holds_an_export(path(output::kExportFolder));
   if (earlier_ == EarlierRun::kReplace && has_results) files.replace(path(output::kReplacingFile), "");
   checkpoint::CheckpointDir(files, folder_).clear();
+  exports::ExportSeries::remove(path(output::kExportsFolder));
+  if (!prepared_.has_own_arrivals) follow::remove_arrivals(path(output::kArrivalsFolder));
   for (const std::string& name : files.list(folder_)) {
     if (name == output::kHeldMetricsFile || output::is_events_file(name)) files.remove(path(name.c_str()));
   }
@@ -222,11 +236,9 @@ void RunFolder::write_summary(const Json& summary) const {
 }
 
 std::string folder_of_init(const std::string& init) {
-  std::error_code ignored;
-  if (!fs::is_directory(init, ignored)) return fs::path(init).parent_path();
-  return fs::exists(fs::path(init) / "manifest.json", ignored)
-             ? (fs::path(init) / "../..").lexically_normal().string()
-             : init;
+  if (!storage::real_files().is_folder(init)) return fs::path(init).parent_path();
+  return storage::real_files().exists(fs::path(init) / "manifest.json") ? storage::full_path(init + "/../..")
+                                                                        : init;
 }
 
 }  // namespace lockstep::run

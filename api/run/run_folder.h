@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 #include "api/run/earlier_run.h"
 #include "api/run/prepared_job.h"
 #include "base/json.h"
+#include "base/storage/bucket_mirror.h"
 #include "base/storage/folder_lock.h"
 #include "job/stored_model.h"
 
@@ -35,6 +37,10 @@ class RunFolder {
   // Clears away what this run supersedes, but for the model, and writes the job. Later calls do nothing.
   void begin();
   bool has_begun() const { return begun_; }
+  // Where to append to the logs, once it has begun. For a bucket, that is a folder of this machine,
+  std::string folder_of_logs() const;
+  // from which this sends those of up to so many bytes now. Safe from any thread.
+  void send_logs(std::uint64_t largest = UINT64_MAX) const;
   // Writes the model of this checkpoint, and only then removes what it replaces. Returns the path to read.
   std::string publish_model(const checkpoint::Checkpoint& source) const;
   void write_summary(const Json& summary) const;
@@ -54,6 +60,7 @@ class RunFolder {
   std::optional<checkpoint::Checkpoint> checkpoint_;
   std::optional<storage::FileAccess> summary_access_;  // Of the one that begin() removed.
   bool begun_ = false;
+  std::atomic<std::shared_ptr<storage::BucketMirror>> logs_;
 };
 
 // The run that model.init names, or names a file or a checkpoint of.

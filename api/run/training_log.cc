@@ -15,7 +15,7 @@ TrainingLog::TrainingLog(const JobOrder& order, RunFolder& folder)
 void TrainingLog::open(std::uint64_t step) {
   folder_.begin();
   flush();
-  metrics_.emplace(folder_.path(), step);
+  metrics_.emplace(folder_.folder_of_logs(), step);
   if (validation_) metrics_->add(validation_->latest);
 }
 
@@ -32,10 +32,10 @@ void TrainingLog::hear(const JobEvent& event, Moment now) {
     if (!metrics_ || began->after_wrong_result) open(began->step);
     recoveries_ += began->recovery ? 1 : 0;
     steps_redone_ += began->steps_redone;
-    meter_.restart(now, batches_.samples_before(began->step));
+    meter_.restart(now, began->samples);
   } else if (const auto* validated = std::get_if<event::Validated>(&event)) {
     if (metrics_) metrics_->add(validated->record.latest);
-    meter_.restart(now, batches_.samples_before(validated->record.latest.step));
+    meter_.restart(now);
   } else if (std::holds_alternative<event::Saving>(event) || std::holds_alternative<event::Ended>(event)) {
     // A checkpoint must never be ahead of the log, or a resume would leave a gap in it.
     flush();

@@ -36,26 +36,6 @@ void verify_model(const std::string& path, FileCheck& verdict) {
   }
 }
 
-// Of the weights alone, however they are stored.
-Hash128 digest_of_weights(const StoredModel& model) {
-  Hasher hasher;
-  for (const Parameter& parameter : model.graph->weights.parameters)
-    hasher.add(model_file::values_of(parameter, model.dense_runs).bytes().text());
-  for (const model_file::StoredTable& table : model.tables) {
-    model_file::StoredTable::Reader reader(table);
-    std::vector<std::uint64_t> ids;
-    std::vector<float> rows;
-    for (std::size_t left = table.size(); left > 0; left -= ids.size()) {
-      ids.resize(std::min(left, table.rows_at_once()));
-      rows.resize(ids.size() * table.width());
-      reader.read(ids, rows.data());
-      hasher.add(ids.data(), ids.size() * sizeof(std::uint64_t));
-      hasher.add(rows.data(), rows.size() * sizeof(float));
-    }
-  }
-  return hasher.digest();
-}
-
 }  // namespace
 
 FileCheck verify_files(const std::string& path) {
@@ -69,12 +49,14 @@ FileCheck verify_files(const std::string& path) {
 std::optional<std::string> why_model_is_not_of(const std::string& run, const checkpoint::Checkpoint& last) {
   storage::Files& files = storage::real_files();
   const std::optional<std::string> model = model_file::find_model(files, run);
-  const TrainSettings train = parse_stored_job(last.job, last.folder).train;
+  const Job job = parse_stored_job(last.job, last.folder);
   if (!model || files.exists(fs::path(run) / output::kReplacingFile) || last.sample_count == 0 ||
-      !is_final(train, last, BatchSchedule(train, last.sample_count).total_steps()))
+      !may_have_ended_at(job, last))
     return std::nullopt;
-  const checkpoint::Checkpoint source = chosen_checkpoint(train, checkpoint::CheckpointDir(files, run), last);
-  if (digest_of_weights(read_model_file(files, *model)) == digest_of_weights(model_of(files, source)))
+  const checkpoint::Checkpoint source =
+      chosen_checkpoint(job.train, checkpoint::CheckpointDir(files, run), last);
+  if (model_file::digest_of_weights(read_model_file(files, *model)) ==
+      model_file::digest_of_weights(model_of(files, source)))
     return std::nullopt;
   return fmt::format("{}: its weights are not those of the checkpoint of step {}", *model,
                      source.progress.step);

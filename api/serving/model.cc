@@ -6,6 +6,7 @@
 
 #include "api/evaluation/embedder.h"
 #include "api/evaluation/recommender.h"
+#include "api/evaluation/table_predictor.h"
 #include "api/evaluation/unseen_ids.h"
 #include "api/serving/model_input.h"
 
@@ -36,6 +37,7 @@ evaluation::RowSource source_of(const Model::Rows& rows) {
 struct Model::State {
   std::string path;
   evaluation::Predictor predictor;
+  evaluation::TablePredictor of_tables{predictor};
   mutable std::mutex mutex;
   mutable std::optional<evaluation::Recommender>
       recommender;  // It holds all items, so it waits to be needed.
@@ -46,8 +48,8 @@ struct Model::State {
   }
 
   std::vector<double> answers_for(const data::loading::TypedTable& table) const {
-    const std::shared_ptr<const Samples> samples = evaluation::samples_for(of_rows().model(), table);
-    return predictor.answers(*samples);
+    evaluation::refuse_model_of_events(predictor.schema(), path);
+    return of_tables.predict(table).values;
   }
 
   evaluation::Recommender of_all_items() const {

@@ -12,7 +12,9 @@
 #include <random>
 
 #include "base/hash.h"
+#include "base/storage/buckets.h"
 #include "base/storage/descriptor.h"
+#include "base/storage/paths.h"
 
 namespace lockstep::storage {
 namespace {
@@ -65,7 +67,7 @@ class RealWriter final : public FileWriter {
   std::size_t size_ = 0;
 };
 
-class RealFiles final : public Files {
+class LocalFiles final : public Files {
  public:
   std::unique_ptr<FileWriter> create(const std::string& path) override {
     return std::make_unique<RealWriter>(path);
@@ -73,15 +75,7 @@ class RealFiles final : public Files {
 
   Bytes map(const std::string& path) override {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    const Descriptor file = open_or_throw(path, O_RDONLY | O_NONBLOCK, "open");
-    struct stat status{};
-    if (::fstat(file.get(), &status) != 0) throw os_failure("read", path);
-    if (!S_ISREG(status.st_mode)) throw Error(Error::Kind::kFailure, {path}, "it is not a regular file", {});
-    const auto size = static_cast<std::size_t>(status.st_size);
-    if (size == 0) return {};
-    void* data = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
-    if (data == MAP_FAILED) throw os_failure("read", path);
-    return {std::shared_ptr<void>(data, [size](void* mapped) { ::munmap(mapped, size); }), data, size};
+    return map_whole(open_or_throw(path, O_RDONLY | O_NONBLOCK, "open"), path);
   }
 
   void page_out(const Bytes& mapped) override {
@@ -148,7 +142,53 @@ class RealFiles final : public Files {
   }
 };
 
+class RealFiles final : public Files {
+ public:
+  std::unique_ptr<FileWriter> create(const std::string& path) override { return of(path).create(path); }
+  Bytes map(const std::string& path) override { return of(path).map(path); }
+  void page_out(const Bytes& mapped) override { local_.page_out(mapped); }
+  bool exists(const std::string& path) override { return of(path).exists(path); }
+  std::vector<std::string> list(const std::string& folder) override { return of(folder).list(folder); }
+  void make_folders(const std::string& path) override { of(path).make_folders(path); }
+  void rename(const std::string& from, const std::string& to) override { of(to).rename(from, to); }
+  void remove(const std::string& path) override { of(path).remove(path); }
+  std::optional<FileAccess> access_of(const std::string& path) override { return of(path).access_of(path); }
+  void set_access(const std::string& path, const FileAccess& access) override {
+    of(path).set_access(path, access);
+  }
+  std::optional<std::string> head_of(const std::string& path) override { return of(path).head_of(path); }
+
+ private:
+  Files& of(const std::string& path) { return is_in_bucket(path) ? bucket_files() : local_; }
+
+  LocalFiles local_;
+};
+
 }  // namespace
+
+Bytes map_whole(const Descriptor& file, const std::string& path) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) throw os_failure("read", path);
+  if (!S_ISREG(status.st_mode)) throw Error(Error::Kind::kFailure, {path}, "it is not a regular file", {});
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size == 0) return {};
+  void* data = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (data == MAP_FAILED) throw os_failure("read", path);
+  return {std::shared_ptr<void>(data, [size](void* mapped) { ::munmap(mapped, size); }), data, size};
+}
+
+std::vector<Entry> entries_of(const std::string& folder) {
+  if (is_in_bucket(folder)) return objects_in(folder);
+  std::vector<Entry> entries;
+  for (const std::string& name : real_files().list(folder)) {
+    struct stat status{};
+    // Whoever opens a link that leads nowhere reports it.
+    if (::stat((fs::path(folder) / name).c_str(), &status) != 0) status.st_size = 1;
+    entries.push_back({name, S_ISDIR(status.st_mode), static_cast<std::uint64_t>(status.st_size),
+                       status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_ino});
+  }
+  return entries;
+}
 
 void Files::replace(const std::string& path, std::string_view content,
                     const std::optional<FileAccess>& fallback) {
@@ -162,7 +202,6 @@ void Files::remove_if_empty(const std::string& folder) {
 }
 
 std::optional<std::string> Files::head_of(const std::string& path) {
-  constexpr std::size_t kHeadBytes = 4096;
   try {
     return std::string(map(path).text().substr(0, kHeadBytes));
   } catch (const Error&) {
@@ -183,6 +222,7 @@ Replacement::Replacement(Files& files, std::string path, const std::optional<Fil
           fmt::format("{}{:016x}", kDraftPrefix, hash64(fs::path(path_).filename().string())))),
       access_(files.access_of(path_)) {
   if (!access_) access_ = fallback;
+  if (is_in_bucket(path_)) draft_ = scratch_.emplace().path() + "/draft";
 }
 
 Replacement::~Replacement() {
@@ -193,6 +233,7 @@ Replacement::~Replacement() {
 }
 
 void Replacement::use_unique_draft() {
+  if (scratch_) return;
   std::random_device entropy;
   draft_ =
       fs::path(path_).replace_filename(fmt::format(".lockstep-output-{:08x}{:08x}", entropy(), entropy()));

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/storage/cache_folder.h"
+#include "base/storage/object_store.h"
 
 namespace lockstep::storage {
 
@@ -21,6 +23,8 @@ class FileWriter {
   virtual void overwrite(std::size_t offset, std::string_view bytes) = 0;
   // Returns once all that was appended is on the disk.
   virtual void sync() = 0;
+  // The same, once there is no more to write. Only then does an object appear.
+  virtual void finish() { sync(); }
 };
 
 // Who may read and write a file.
@@ -59,13 +63,25 @@ class Files {
   void replace(const std::string& path, std::string_view content,
                const std::optional<FileAccess>& fallback = {});
   void remove_if_empty(const std::string& folder);
+  bool is_folder(const std::string& path) { return exists(path + "/."); }
   // The first few thousand bytes, which tell what kind of file it is. None if it cannot be read as a file.
-  std::optional<std::string> head_of(const std::string& path);
+  virtual std::optional<std::string> head_of(const std::string& path);
+
+ protected:
+  static constexpr std::size_t kHeadBytes = 4096;
 };
 
+// This machine's files, and the objects in buckets.
 Files& real_files();
 
+// What a folder of those holds, in any order. Links are followed. Nothing if there is no such folder.
+std::vector<Entry> entries_of(const std::string& folder);
+
+// `path` names the file in errors.
+Bytes map_whole(const Descriptor& file, const std::string& path);
+
 // A file that is written under a hidden name, the draft, and takes the place of `path` once it is whole.
+// An object's draft is a file of this machine.
 class Replacement {
  public:
   // How the names of drafts begin, unique ones aside.
@@ -90,6 +106,7 @@ class Replacement {
  private:
   Files& files_;
   std::string path_;
+  std::optional<ScratchFolder> scratch_;
   std::string draft_;
   std::optional<FileAccess> access_;
 };

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/storage/descriptor.h"
+#include "base/storage/lease.h"
 
 namespace lockstep::storage {
 
@@ -31,6 +32,7 @@ class FolderLock {
  private:
   std::string path_;
   Descriptor file_;
+  std::unique_ptr<Lease> lease_;  // In place of the file, in a bucket.
 };
 
 }  // namespace lockstep::storage

@@ -3,18 +3,18 @@
 #include <fmt/format.h>
 
 #include "api/evaluation/reports.h"
+#include "base/storage/cache_folder.h"
 #include "base/text.h"
-#include "data/cache/cache.h"
 
 namespace lockstep {
 
 void show_cache(bool clear, const Output& output) {
-  const auto words = [](const data::cache::CacheSize& size) {
+  const auto words = [](const storage::CacheSize& size) {
     return fmt::format("{}, {:.1f} MB", counted(size.files, "file"), static_cast<double>(size.bytes) / 1e6);
   };
-  const std::string folder = data::cache::cache_folder();
-  const data::cache::CacheSize removed = clear ? data::cache::clear_cache(folder) : data::cache::CacheSize{};
-  const data::cache::CacheSize size = data::cache::cache_size(folder);
+  const std::string folder = storage::cache_folder();
+  const storage::CacheSize removed = clear ? storage::clear_cache(folder) : storage::CacheSize{};
+  const storage::CacheSize size = storage::cache_size(folder);
   Json json = {{"folder", folder}, {"files", size.files}, {"bytes", size.bytes}};
   if (!clear) return report(output, json, fmt::format("{}: {}\n", folder, words(size)));
   json.update({{"removed_files", removed.files}, {"removed_bytes", removed.bytes}});

@@ -62,17 +62,18 @@ void check_job(const JobSource& source, const Output& output) {
   for (const ColumnReport& column : prepared.dataset.columns) text += "# " + describe(column) + "\n";
   Json layers = Json::array();
   text += "#\n# Layers, and the shape of each for one sample:\n";
-  for (const auto& [name, op, shape, is_ragged] : prepared.graph->layers) {
-    text += fmt::format("# {:<28} {:<14} {}{}\n", quoted_text(name), op, ir::text_of(shape),
-                        is_ragged ? " at each position" : "");
-    layers.push_back({{"name", name}, {"op", op}, {"shape", shape}});
-    if (is_ragged) layers.back()["at_each_position"] = true;
+  for (const ModelGraph::LayerShape& layer : prepared.graph->layers) {
+    text += fmt::format("# {:<28} {:<14} {}{}\n", quoted_text(layer.name), layer.op, ir::text_of(layer.shape),
+                        layer.is_ragged ? " at each position" : "");
+    layers.push_back({{"name", layer.name}, {"op", layer.op}, {"shape", layer.shape}});
+    if (layer.is_ragged) layers.back()["at_each_position"] = true;
   }
   for (const std::string& warning : prepared.warnings()) log_line("warning: " + warning);
   report(output,
          {{"job", job_as_json(prepared.job)},
           {"data", data_as_json(prepared)},
-          {"steps", prepared.batches().total_steps()},
+          {"steps",
+           prepared.batches().total_steps() == kEndless ? Json() : Json(prepared.batches().total_steps())},
           {"dense_weights", prepared.dense_weights()},
           {"layers", layers},
           {"warnings", prepared.warnings()}},

@@ -11,6 +11,8 @@
 #include "api/cluster/submitted_job.h"
 #include "api/devices/device_probe.h"
 #include "base/log.h"
+#include "base/storage/files.h"
+#include "base/storage/paths.h"
 #include "cli/commands/cluster.h"
 #include "coordinator/queue/names.h"
 #include "data/rows/helpers.h"
@@ -31,6 +33,10 @@ void check_paths(const std::vector<std::string>& paths, std::vector<std::string>
   const cluster::Roots roots(root_folders, "the worker");
   for (const std::string& path : paths) {
     roots.root_of_folder(path, {});
+    if (storage::is_in_bucket(path)) {
+      storage::real_files().exists(path);  // Throws unless this worker's key is good for it.
+      continue;
+    }
     const int use = path == paths.front() ? W_OK : R_OK;
     // A network file system may take a moment to show what another machine has made.
     for (int tries = 0; access(path.c_str(), use) != 0; ++tries) {

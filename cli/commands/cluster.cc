@@ -9,6 +9,7 @@
 #include "api/output/progress.h"
 #include "base/log.h"
 #include "base/printable.h"
+#include "base/storage/paths.h"
 #include "base/text.h"
 #include "cli/commands/views.h"
 #include "coordinator/queue/records.h"
@@ -40,6 +41,8 @@ JobListing until_ended(Client& client, std::uint64_t id) {
     if (const std::string reason = job.activity ? job.activity->waits_because : ""; !reason.empty()) {
       if (std::exchange(said, reason) != reason)
         log_line(fmt::format("job {} is {}: {}", id, name_of(job.state), reason));
+    } else if (progress.loss && progress.total_steps == 0) {
+      line.show(fmt::format("step {}  loss before learning {:.4f}", progress.steps, *progress.loss));
     } else if (progress.loss && progress.total_steps) {
       line.show(fmt::format("step {}/{}", progress.steps, *progress.total_steps),
                 static_cast<double>(progress.steps) / static_cast<double>(*progress.total_steps),
@@ -60,12 +63,13 @@ void wait_for(Client& client, std::uint64_t id, const Output& output) {
 queue::Submission submission_of(const SubmitOptions& options) {
   const JobSource& source = options.source;
   const char* home = std::getenv("HOME");
-  queue::Submission submission{.path = fs::absolute(source.path),
-                               .text = read_job_text(source.path),
-                               .folder = fs::current_path(),
-                               .home = home == nullptr ? "" : home,
-                               .resume = options.earlier == run::EarlierRun::kResume,
-                               .force = options.earlier == run::EarlierRun::kReplace};
+  queue::Submission submission{
+      .path = storage::is_in_bucket(source.path) ? source.path : fs::absolute(source.path).string(),
+      .text = read_job_text(source.path),
+      .folder = fs::current_path(),
+      .home = home == nullptr ? "" : home,
+      .resume = options.earlier == run::EarlierRun::kResume,
+      .force = options.earlier == run::EarlierRun::kReplace};
   for (const Override& each : source.overrides) submission.overrides.push_back({each.assignment, each.flag});
   if (submission.text.size() > queue::kMaxSubmissionBytes)
     throw bad_input({source.path}, fmt::format("a job that is submitted may hold at most {} MiB",

@@ -8,6 +8,7 @@
 
 #include "api/evaluation/sampler.h"
 #include "api/run/earlier_run.h"
+#include "api/server/model_server.h"
 #include "base/json.h"
 #include "base/printable.h"
 #include "job/job.h"
@@ -69,8 +70,17 @@ struct ExportOptions {
   bool tables = false;
   std::size_t samples = 0;  // Rows of the job's data.
   std::optional<std::uint64_t> largest_file;
+  std::optional<std::uint64_t> step;  // A checkpoint's.
+  std::optional<std::string> since;   // The export that a delta follows.
+  std::optional<std::string> rows;    // Their type.
 };
 void export_model(const std::string& run, const ExportOptions& options, const Output& output);
+
+void apply_deltas(const std::string& base, const std::vector<std::string>& deltas,
+                  const ExportOptions& options, const Output& output);
+
+// Returns the exit status: 128 plus the signal that stopped it.
+int serve_model(const std::string& model, const server::ServerOptions& options);
 
 void generate_text(const std::string& run, const evaluation::Sampling& sampling, const Output& output);
 

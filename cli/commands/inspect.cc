@@ -95,11 +95,12 @@ Listing list_rows(const StoredModel& model, const RowKey& key) {
     const IdList columns = layout.columns_of(t);
     if (key.column && std::ranges::find(columns, *key.column) == columns.end()) continue;
     const std::string& name = layout.tables[t].name;
-    const float* row = model.tables[t].find(id);
-    const std::vector<float> values(row, row == nullptr ? row : row + model.tables[t].width());
-    listing.json["rows"][name] = row == nullptr ? Json() : Json(values);
+    const bool has_row = model.tables[t].contains(id);
+    std::vector<float> values(model.tables[t].width());
+    model.tables[t].read({&id, 1}, values.data());
+    listing.json["rows"][name] = has_row ? Json(values) : Json();
     listing.text += fmt::format("{}: {}\n", quoted_text(name),
-                                row == nullptr ? "no row; it reads as zeros" : fmt::format("{}", values));
+                                has_row ? fmt::format("{}", values) : "no row; it reads as zeros");
   }
   return listing;
 }

@@ -20,8 +20,10 @@ std::string as_text(const Json& summary, const std::optional<evaluation::Metrics
   const std::uint64_t steps = summary["steps"];
   if (summary["state"] == "failed") return "";
   if (summary["state"] == "stopped") {
-    return steps == 0 ? "stopped before the first checkpoint\n"
-                      : fmt::format("stopped with a checkpoint at step {}; add --resume to go on\n", steps);
+    if (steps == 0) return "stopped before the first checkpoint\n";
+    const std::optional<std::string> model = model_file::find_model(storage::real_files(), folder.path());
+    return fmt::format("stopped with a checkpoint at step {}; add --resume to go on\n{}", steps,
+                       summary.contains("files") && model ? fmt::format("model: {}\n", *model) : "");
   }
   std::string text =
       fmt::format("done: {}, {}", counted(steps, "step"), counted(summary["samples"], "sample"));
@@ -45,7 +47,7 @@ std::string as_text(const Json& summary, const std::optional<evaluation::Metrics
 
 int run_job(const JobSource& source, run::EarlierRun earlier, const Output& output, bool trusted_network) {
   Job job = read_job_file(source.path, source.overrides);
-  if (earlier == run::EarlierRun::kResume) run::keep_edition_of_run(job, job.output.dir);
+  if (earlier == run::EarlierRun::kResume) run::keep_past_of_run(job, job.output.dir);
   const devices::LocalDevices devices = devices::choose_devices(job);
   // A mistake in the data is the more useful one to hear of first, unless reading it takes long.
   std::atomic_flag looked;

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "api/devices/device_choice.h"
@@ -14,6 +13,7 @@
 #include "api/run/run_folder.h"
 #include "api/run/verify_files.h"
 #include "base/log.h"
+#include "base/storage/paths.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands/commands.h"
@@ -42,8 +42,7 @@ class Comparison final : public run::JobWatcher {
         meter_(run::first_step(order), last_step) {}
 
   void hear(const JobEvent& event, Moment now) override {
-    if (const auto* began = std::get_if<event::Began>(&event))
-      meter_.restart(now, batches_.samples_before(began->step));
+    if (const auto* began = std::get_if<event::Began>(&event)) meter_.restart(now, began->samples);
     const auto* stepped = std::get_if<event::Stepped>(&event);
     if (stepped == nullptr) return;
     const std::uint64_t step = stepped->progress.step;
@@ -82,25 +81,6 @@ class Comparison final : public run::JobWatcher {
   std::uint64_t reached_ = 0;
   std::uint64_t steps_compared_ = 0;
   std::optional<Difference> difference_;
-};
-
-// The replay writes here, so that the run is only read.
-class ScratchFolder {
- public:
-  ScratchFolder() : path_(fs::temp_directory_path() / "lockstep-verify-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) throw os_failure("create", path_);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
 };
 
 struct LoggedSteps {
@@ -170,7 +150,7 @@ std::optional<checkpoint::Checkpoint> choose_start(const std::string& run,
 Job job_of(const std::string& run, const VerifyOptions& options) {
   const std::string path = fs::path(run) / output::kJobFile;
   Job job = read_job_file(path);
-  run::keep_edition_of_run(job, run);
+  run::keep_past_of_run(job, run);
   if (job.train.staleness.async) {
     throw bad_input(job.origin_of("train.staleness"), R"(a run with staleness = "async" cannot be repeated)");
   }
@@ -183,6 +163,7 @@ Job job_of(const std::string& run, const VerifyOptions& options) {
     job.cluster.device = DeviceChoice::kAuto;
     job.cluster.devices = 0;
   }
+  job.output.export_every.reset();
   job.output.checkpoint_every = {.steps = std::uint64_t{1} << 52};
   return job;
 }
@@ -215,7 +196,7 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
   if (output::holds_an_export(run) || !storage::real_files().exists(fs::path(run) / output::kJobFile))
     return verify_without_run(run, output);
   std::vector<std::string> damage = run::verify_files(run).damage;
-  const std::vector<checkpoint::Checkpoint> checkpoints = sound_checkpoints(fs::absolute(run), damage);
+  const std::vector<checkpoint::Checkpoint> checkpoints = sound_checkpoints(storage::full_path(run), damage);
   if (damage.empty() && !checkpoints.empty()) {
     if (const std::optional<std::string> why = run::why_model_is_not_of(run, checkpoints.back()))
       damage.push_back(*why);
@@ -231,7 +212,7 @@ int verify_run(const std::string& run, const VerifyOptions& options, const Outpu
   if (logged.last_foreign > 0 && !damage.empty())
     return report_verdict(output, {{"steps_compared", 0}}, change_of_arithmetic(logged) + "\n", damage);
   const std::optional<checkpoint::Checkpoint> start = choose_start(run, checkpoints, options.from, logged);
-  const ScratchFolder scratch;
+  const storage::ScratchFolder scratch;  // So that the run is only read.
   job.output.dir = scratch.path();
   run::PreparedJob prepared = run::prepare_job(std::move(job));
   if (!checkpoints.empty()) {

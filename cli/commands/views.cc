@@ -36,7 +36,7 @@ std::string figure(const Json& value, int decimals) {
 
 std::string steps_of(const Json& job) {
   const Json& total = job.at("total_steps");
-  return with_commas(job.at("steps")) + (total.is_null() ? "" : "/" + with_commas(total));
+  return with_commas(job.at("steps")) + (total.is_null() || total == 0 ? "" : "/" + with_commas(total));
 }
 
 std::string workers_of(const Json& job) {

@@ -30,6 +30,7 @@ class Checkpointer {
     std::optional<checkpoint::Checkpoint> checkpoint;
     std::string failure;
     bool disk_is_full = false;
+    bool is_exported = false;
   };
 
   Checkpointer(Runtime& runtime, const JobOrder& order, const Validations& validations,
@@ -38,13 +39,16 @@ class Checkpointer {
   State state() const { return state_; }
   const std::optional<checkpoint::Checkpoint>& latest() const { return latest_; }
   std::uint64_t latest_step() const { return latest_ ? latest_->progress.step : 0; }
-  // By output.checkpoint_every.
+  // By output.checkpoint_every or export_every.
   bool is_due() const { return is_due_; }
   // Whether the latest checkpoint is of this step, with its validation if there has been one.
   bool has_saved(std::uint64_t step) const;
 
   void on_began(bool for_the_first_time);
   void on_commit(std::uint64_t step);
+  // Call it now and then while the job waits for samples, so that its last steps are saved and exported in
+  // time.
+  void on_idle(std::uint64_t step);
   // The job starts again from this checkpoint, or from nothing.
   void go_back_to(std::optional<checkpoint::Checkpoint> checkpoint);
   // Work for the disk's queue: it finds the checkpoint to go back to, and names the damaged ones.
@@ -78,6 +82,7 @@ class Checkpointer {
   };
 
   bool gives_up(Need need) const;
+  bool has_passed(const Period& period, Moment since) const;
 
   Runtime& runtime_;
   const JobOrder& order_;
@@ -89,6 +94,9 @@ class Checkpointer {
   State state_ = State::kIdle;
   std::optional<checkpoint::Checkpoint> latest_;
   bool is_due_ = false;
+  bool owes_an_export_ = false;
+  std::uint64_t exported_step_;
+  Moment exported_at_;
   checkpoint::Checkpoint draft_;
   std::map<std::uint32_t, message::Saved> files_;  // By rank.
   Moment began_at_;

@@ -84,6 +84,7 @@ void JobDriver::on(Tick /*tick*/) {
   after(kHeartbeatEvery, Tick{});
   workers_.tick();
   if (loop_) loop_->tick();
+  if (state_ == State::kRunning && lacks_samples()) checkpointer_.on_idle(step_);
   watch_for_deadlock();
   // No other process can stand in for the coordinator's disk work, so all that it can do is say so.
   const bool publishes = checkpointer_.state() == Checkpointer::State::kPublishing;
@@ -131,7 +132,8 @@ void JobDriver::on_lost(PeerId peer, const message::Hello& hello, const std::str
   if (!is_fencing) return set_back(fmt::format("{} was lost: {}", hello.name, cause));
   const auto report = generations_.reports().find(peer);
   const bool may_have_had_state = report == generations_.reports().end() || !report->second.shards.empty();
-  if (may_have_had_state && state_ == State::kRegrouping) state_ = State::kRecovering;
+  if (may_have_had_state && (state_ == State::kRegrouping || state_ == State::kExtending))
+    state_ = State::kRecovering;
   generations_.on_gone(peer);
 }
 
@@ -261,8 +263,8 @@ void JobDriver::on(const LinkStillDown& timer) {
 
 // Silent and stuck workers are the membership's to find. This finds messages that never arrive.
 void JobDriver::watch_for_deadlock() {
-  const bool expects_steps =
-      state_ == State::kRunning && !is_at_its_end() && !staffing_.is_understaffed() && !must_keep_best();
+  const bool expects_steps = state_ == State::kRunning && !is_at_its_end() && !lacks_samples() &&
+                             !staffing_.is_understaffed() && !must_keep_best();
   const bool expects_news = expects_steps || (scoring_ && scoring_->awaited()) ||
                             !generations_.awaited().empty() ||
                             checkpointer_.state() == Checkpointer::State::kCollecting;
@@ -359,9 +361,11 @@ void JobDriver::plan() {
   // The queue puts this after any checkpoint that is being published. The first start trusts its order.
   const bool searches = !recovery && (number > 1 || !order_.checkpoint);
   offload(engine_.disk(), [journal = journal_, job = order_.id, record = std::move(record), searches,
-                           search = checkpointer_.search(),
+                           search = checkpointer_.search(), feed = order_.feed,
                            done = Journalled{number, std::move(recovery), order_.checkpoint}]() mutable {
     if (searches) done.checkpoint = search(done.warnings);
+    const std::uint64_t saved = done.checkpoint ? done.checkpoint->progress.step : 0;
+    if (feed) done.segments = feed->segments_from(done.recovery ? done.recovery->tally.step : saved);
     try {
       journal->record(job, record);
     } catch (const Error& error) {
@@ -386,11 +390,13 @@ void JobDriver::on(Journalled journalled) {
     validations_.go_back_to(journalled.checkpoint);
     checkpointer_.go_back_to(std::move(journalled.checkpoint));
   }
-  start(journalled.recovery);
+  start(journalled.recovery, std::move(journalled.segments));
 }
 
-void JobDriver::start(const std::optional<JobRecovery>& recovery) {
+void JobDriver::start(const std::optional<JobRecovery>& recovery, std::vector<Segment> segments) {
   message::JobStart job{job_as_toml(order_.job), order_.model.to_json(), order_.samples};
+  for (const auto& [samples, count, first_step, before] : segments)
+    job.segments.push_back({samples, count, first_step, before});
   const WeightLayout layout = order_.model.graph(0)->weights;
   streams_ = streams_weights(order_.job, layout);
   job.nccl = nccl_allowed_ && !streams_ && staffing_.suits_nccl();
@@ -420,7 +426,7 @@ void JobDriver::start(const std::optional<JobRecovery>& recovery) {
   }
   loop_ = std::make_unique<StepLoop>(network_, order_, observer_, generations_.generation(),
                                      std::move(members), plan.owner_count, progress_of(job.tally),
-                                     referee_->address<message::Recompute>());
+                                     referee_->address<message::Recompute>(), std::move(segments));
   if (order_.job.cluster.reduce != Reduce::kCoordinator) return;
   reducer_ = std::make_shared<Reducer>(
       runtime(), address<Crashed>(), engine_.owning(),
@@ -453,10 +459,12 @@ void JobDriver::activate() {
       .step = step,
       .processor = staffing_.processor(),
       .workers = generations_.plan().owner_count,
-      .recovery = before == State::kRecovering || (before == State::kRegrouping && steps_redone > 0),
+      .recovery = before == State::kRecovering || (before != State::kStarting && steps_redone > 0),
       .steps_redone = steps_redone,
       .slots_moved = generations_.plan().slots.moves,
-      .after_wrong_result = !std::exchange(culprits_, {}).empty()});
+      .after_wrong_result = !std::exchange(culprits_, {}).empty(),
+      .samples = loop_->batches().samples_before(step),
+      .for_new_samples = before == State::kExtending && generations_.plan().slots.moves == 0});
 }
 
 void JobDriver::release_drained_workers() {
@@ -473,29 +481,50 @@ void JobDriver::train() {
   release_drained_workers();
   if (const std::optional<StepLoop::Conviction> conviction = loop_->conviction())
     return drop_culprits(*conviction);
-  for (bool just_committed = false;; just_committed = true) {
-    const bool validates = !stopping_ && validations_.is_owed(step_);
-    if (is_at_its_end())
-      return validates ? begin_scoring(order_.valid.value_or(HeldOut()), step_) : wind_up();
-    if (staffing_.is_understaffed()) return wait_for_workers();
-    const bool is_saving = checkpointer_.state() != Checkpointer::State::kIdle;
-    const bool between_steps = just_committed || (checkpointer_.is_due() && loop_->has_committed());
-    if (between_steps && staffing_.wants_new_generation() && (!is_saving || staffing_.an_owner_drains()))
-      return regroup();
-    if (validates) return begin_scoring(order_.valid.value_or(HeldOut()), step_);
-    if (must_keep_best()) return wind_up();
-    if (checkpointer_.is_due() && is_saving) return;
-    if (checkpointer_.is_due()) save();
-    said_waiting_.reset();
-    loop_->begin_training();
-    // A commit would make each owner copy the dense weights and states that it has yet to write.
-    if (streams_ && checkpointer_.state() == Checkpointer::State::kCollecting) return;
-    if (!loop_->can_commit()) return;
+  for (bool just_committed = false; is_ready_to_commit(just_committed); just_committed = true) {
     history_.on_commit(loop_->commit(validations_.plateaus()));
     step_ = loop_->progress().step;
     retries_.on_commit(step_);
     checkpointer_.on_commit(step_);
   }
+}
+
+// If it is not, this begins whatever has to come first.
+bool JobDriver::is_ready_to_commit(bool just_committed) {
+  const bool validates = !stopping_ && validations_.is_owed(step_);
+  const bool is_saving = checkpointer_.state() != Checkpointer::State::kIdle;
+  const bool between_steps =
+      just_committed || lacks_samples() || (checkpointer_.is_due() && loop_->has_committed());
+  const auto validate = [&] { begin_scoring(order_.valid.value_or(HeldOut()), step_); };
+  if (is_at_its_end()) {
+    validates ? validate() : wind_up();
+  } else if (staffing_.is_understaffed()) {
+    wait_for_workers();
+  } else if (between_steps && staffing_.wants_new_generation() &&
+             (!is_saving || staffing_.an_owner_drains())) {
+    regroup();
+  } else if (validates) {
+    validate();
+  } else if (must_keep_best()) {
+    wind_up();
+  } else if (!checkpointer_.is_due() || !is_saving) {
+    return go_on_training();
+  }
+  return false;
+}
+
+bool JobDriver::go_on_training() {
+  if (checkpointer_.is_due()) save();
+  said_waiting_.reset();
+  if (lacks_samples() && order_.feed->steps() > step_ &&
+      checkpointer_.state() == Checkpointer::State::kIdle) {
+    state_ = State::kExtending;
+    regroup();
+    return false;
+  }
+  loop_->begin_training();
+  // A commit would make each owner copy the dense weights and states that it has yet to write.
+  return loop_->can_commit() && !(streams_ && checkpointer_.state() == Checkpointer::State::kCollecting);
 }
 
 void JobDriver::wait_for_workers() {
@@ -562,7 +591,8 @@ void JobDriver::on(Checkpointer::Outcome outcome) {
 }
 
 bool JobDriver::is_done() const {
-  return step_ >= loop_->total_steps() || has_run_out_of_patience(order_.job.train, validations_.record());
+  return step_ >= loop_->batches().total_steps() ||
+         has_run_out_of_patience(order_.job.train, validations_.record());
 }
 
 bool JobDriver::is_at_its_end() const {

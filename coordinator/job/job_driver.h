@@ -40,6 +40,7 @@ class JobDriver : public Actor<JobDriver> {
     std::optional<checkpoint::Checkpoint> checkpoint;  // The latest sound one, if there is no recovery.
     std::vector<std::string> warnings;
     std::optional<Error> error;
+    std::vector<Segment> segments;
   };
   struct Measured {
     message::Generation generation;
@@ -75,6 +76,7 @@ class JobDriver : public Actor<JobDriver> {
   enum class State : std::uint8_t {
     kStarting,    // No generation of the job has been activated.
     kRegrouping,  // On the way to a generation that was planned for.
+    kExtending,   // On the way to one that differs only in having newer samples.
     kRecovering,  // On the way to one that a fault has called for.
     kRunning,
     kEnded,
@@ -96,7 +98,7 @@ class JobDriver : public Actor<JobDriver> {
   void advance();
   void regroup();
   void plan();
-  void start(const std::optional<JobRecovery>& recovery);
+  void start(const std::optional<JobRecovery>& recovery, std::vector<Segment> segments);
   void start_referee(message::Start start);
   void activate();
   void release_drained_workers();
@@ -104,6 +106,8 @@ class JobDriver : public Actor<JobDriver> {
 
   // The steps of a generation, and the job's end.
   void train();
+  bool is_ready_to_commit(bool just_committed);
+  bool go_on_training();
   void wait_for_workers();
   void begin_scoring(const HeldOut& samples, std::uint64_t step);
   void wind_up();
@@ -111,6 +115,7 @@ class JobDriver : public Actor<JobDriver> {
   Checkpointer::Need need_for_a_checkpoint() const;
   void save();
   bool must_keep_best() const { return validations_.is_best(step_) && !checkpointer_.has_saved(step_); }
+  bool lacks_samples() const { return step_ >= loop_->batches().ready_steps(); }
   bool is_done() const;
   bool is_at_its_end() const;
   void end(event::Ended::How how, std::optional<Error> error = {},

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "job/batch_schedule.h"
 #include "job/evaluation/scores.h"
 #include "job/model_spec.h"
 #include "store/checkpoint/checkpoint.h"
@@ -20,6 +21,16 @@ struct HeldOut {
   std::uint64_t count = 0;
   bool from_training = false;
   Hash128 digest;
+};
+
+// With data.follow, the samples so far. Those of a step never change.
+class SampleFeed {
+ public:
+  virtual ~SampleFeed() = default;
+  // How many steps have samples. It only grows, returns at once, and is safe from any thread.
+  virtual std::uint64_t steps() const = 0;
+  // The segment of that step, or else the last, and some that follow it. It may read files.
+  virtual std::vector<Segment> segments_from(std::uint64_t step) = 0;
 };
 
 struct JobOrder {
@@ -36,6 +47,9 @@ struct JobOrder {
   std::function<void()> check_folder;
   // Whether UCX may use TCP, and NCCL may leave the host. It is the operator's word, and is not journalled.
   bool trusted_network = false;
+  std::shared_ptr<SampleFeed> feed;
+  // For output.export_every. It runs on the disk's queue, before any later checkpoint can replace this one.
+  std::function<void(const checkpoint::Checkpoint&)> export_checkpoint;
 };
 
 // That of the checkpoints which the order leads to.
@@ -52,6 +66,8 @@ struct Began {
   std::uint64_t steps_redone = 0;   // That had been committed.
   std::size_t slots_moved = 0;      // From worker to worker.
   bool after_wrong_result = false;  // The steps that are done again may have other results this time.
+  std::uint64_t samples = 0;        // In the steps so far.
+  bool for_new_samples = false;     // The members are the same.
 };
 
 // After a recovery, a step may be reported again.
@@ -61,7 +77,8 @@ struct Stepped {
   double loss = 0;
   double gradient_norm = 0;
   bool skipped = false;
-  std::optional<Hash128> fingerprint;  // Of the step's update: its ids, blocks and gradient.
+  std::optional<Hash128> fingerprint;      // Of the step's update: its ids, blocks and gradient.
+  std::optional<double> progressive_loss;  // At the last step of a segment, the mean over all of it.
 };
 
 // A checkpoint is about to be written.

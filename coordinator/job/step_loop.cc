@@ -26,11 +26,12 @@ double loss_unit(const Schema& schema) {
 
 StepLoop::StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
                    message::Generation generation, std::vector<Member> members, std::size_t owners,
-                   checkpoint::TrainingProgress progress, Address<message::Recompute> referee)
+                   checkpoint::TrainingProgress progress, Address<message::Recompute> referee,
+                   std::vector<Segment> segments)
     : network_(network),
       order_(order),
       observer_(std::move(observer)),
-      batches_(order.job.train, order.sample_count),
+      batches_(order.job.train, order.sample_count, std::move(segments)),
       generation_(generation),
       members_(std::move(members)),
       owners_(owners),
@@ -104,7 +105,7 @@ void StepLoop::tick() {
 void StepLoop::balance_lanes() {
   // No worker has read this step yet, and each hears of the change before the commit that lets it.
   const std::uint64_t first_step = progress_.step + Lookahead(order_.job.train.staleness).loading;
-  if (!balancer_ || first_step >= batches_.total_steps() || !balancer_->reconsider()) return;
+  if (!balancer_ || first_step >= batches_.ready_steps() || !balancer_->reconsider()) return;
   assign(first_step);
   event::LanesShared shared{first_step};
   for (std::size_t rank = 0; rank < owners_; ++rank)
@@ -218,9 +219,13 @@ message::Verdict StepLoop::commit(std::uint32_t plateaus) {
 
   // A skipped step updates nothing, and the bits of its NaNs depend on the processor that summed them.
   const bool hashed = has_fingerprint(order_.job, step) && !judged.skip;
+  std::optional<double> progressive_loss;
+  if (order_.feed && batches_.ends_an_epoch(step) && progress_.epoch_samples > 0)
+    progressive_loss = progress_.epoch_loss / static_cast<double>(progress_.epoch_samples);
   observer_(event::Stepped{progress_, batches_.samples_before(step + 1),
                            batch_loss / static_cast<double>(batches_.batch_size(step)), judged.gradient_norm,
-                           judged.skip, hashed ? std::optional(fingerprint) : std::nullopt});
+                           judged.skip, hashed ? std::optional(fingerprint) : std::nullopt,
+                           progressive_loss});
   const message::Verdict verdict{tally_of(progress_), judged.dense_clip,  judged.table_clip,
                                  judged.skip,         judged.group_clips, plateaus};
   for (std::size_t rank = 0; rank < owners_; ++rank)

@@ -42,10 +42,11 @@ class StepLoop {
   // Members beyond the first `owners` only hand their slots over. The referee answers with the rank `owners`.
   StepLoop(Network& network, const JobOrder& order, Address<JobEvent> observer,
            message::Generation generation, std::vector<Member> members, std::size_t owners,
-           checkpoint::TrainingProgress progress, Address<message::Recompute> referee);
+           checkpoint::TrainingProgress progress, Address<message::Recompute> referee,
+           std::vector<Segment> segments);
 
   const checkpoint::TrainingProgress& progress() const { return progress_; }
-  std::uint64_t total_steps() const { return batches_.total_steps(); }
+  const BatchSchedule& batches() const { return batches_; }
   bool is_training() const { return balancer_ != nullptr; }
   bool has_committed() const { return has_committed_; }
 

@@ -7,6 +7,12 @@
 
 namespace lockstep::web {
 
+// Of a request's Host header. A web site can point its own name at 127.0.0.1, but the browser then sends that
+// name.
+bool names_loopback(std::string_view host);
+// From an Authorization header. Empty if it is of another scheme.
+std::string_view bearer_token(std::string_view authorization);
+
 // A password for the status server alone. The token cannot be recovered from it, so it can travel over plain
 // HTTP in the token's place. page/view_key.js computes the same.
 std::string view_key(const tls::Token& token);

@@ -4,15 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <set>
 #include <string_view>
 #include <vector>
+#include "coordinator/web/exposition.h"
 
 namespace lockstep::web {
 namespace {
 
-constexpr std::size_t kLongestLabel = 256;
 constexpr double kPerMillisecond = 1000;
 
 struct JobMetric {
@@ -41,56 +39,6 @@ const Json& field(const Json& object, const std::string& name) {
   const auto found = object.find(name);
   return found == object.end() ? null : *found;
 }
-
-std::string label(std::string_view name, const Json& value) {
-  std::string text = value.is_null() ? "" : json_text(value);
-  // The way through JSON mends broken UTF-8, for which Prometheus would refuse the whole scrape.
-  if (value.is_string()) {
-    text = Json::parse(json_text(value.get<std::string>().substr(0, kLongestLabel))).get<std::string>();
-  }
-  std::string escaped;
-  for (const char letter : text) {
-    if (letter == '\\' || letter == '"' || letter == '\n') escaped += '\\';
-    if (letter == '\n') {
-      escaped += 'n';
-    } else {
-      escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
-    }
-  }
-  return fmt::format("{}=\"{}\"", name, escaped);
-}
-
-std::string number_text(double number) {
-  if (std::isnan(number)) return "NaN";
-  if (std::isinf(number)) return number > 0 ? "+Inf" : "-Inf";
-  return fmt::format("{}", number);
-}
-
-class Exposition {
- public:
-  void family(std::string_view name, std::string_view help) {
-    name_ = fmt::format("lockstep_{}", name);
-    text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help,
-                         name.ends_with("_total") ? "counter" : "gauge");
-    seen_.clear();
-  }
-
-  // Adds to the last family. A series may appear only once.
-  void sample(const std::vector<std::string>& labels, const Json& value, double divisor = 1) {
-    std::string series = name_;
-    for (const std::string& one : labels) series += (&one == labels.data() ? "{" : ",") + one;
-    if (!labels.empty()) series += '}';
-    if (!value.is_number() || !seen_.insert(series).second) return;
-    text_ += fmt::format("{} {}\n", series, number_text(value.get<double>() / divisor));
-  }
-
-  const std::string& text() const { return text_; }
-
- private:
-  std::string text_;
-  std::string name_;
-  std::set<std::string> seen_;
-};
 
 void add_queue(Exposition& out, const Json& overview) {
   out.family("jobs", "Jobs in each state.");

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "coordinator/web/access.h"
+#include "coordinator/web/exposition.h"
 #include "coordinator/web/metrics.h"
 #include "coordinator/web/page.h"
 
@@ -23,9 +24,7 @@ HttpResponse health_view(const Json& overview) {
   return {503, "The coordinator's state folder: " + overview["disk_error"].get<std::string>() + "\n"};
 }
 HttpResponse json_view(const Json& overview) { return {200, json_text(overview), "application/json"}; }
-HttpResponse metrics_view(const Json& overview) {
-  return {200, prometheus_text(overview), "text/plain; version=0.0.4; charset=utf-8"};
-}
+HttpResponse metrics_view(const Json& overview) { return {200, prometheus_text(overview), kExpositionType}; }
 
 HttpResponse unauthorized(HttpResponse response) {
   response.status = 401;
@@ -42,9 +41,7 @@ class StatusServer::Site {
       : access_(token, address.is_loopback()),
         source_(std::move(source)),
         limits_(limits),
-        server_(address, limits.http, [this](const HttpRequest& request, const HttpServer::Reply& reply) {
-          serve(request, reply);
-        }) {}
+        server_(address, {"--http", limits.http, std::bind_front(&Site::serve, this)}) {}
 
   std::string address() const { return server_.address().text(); }
 
@@ -52,7 +49,7 @@ class StatusServer::Site {
   void serve(const HttpRequest& request, const HttpServer::Reply& reply) {
     if (request.path == "/healthz") return await_overview(health_view, reply);
     if (request.path == "/livez") return await_overview(liveness_view, reply);
-    const bool allowed = access_.allows(request.host, request.authorization);
+    const bool allowed = access_.allows(request.header("Host"), request.header("Authorization"));
     if (request.path == "/") {
       // A browser shows the body of a refusal too, and the page then asks for the token.
       HttpResponse page{

@@ -49,16 +49,16 @@ Hash128 read_with_schema(const Schema& schema, const rows::InputFiles& input, st
 
 class DatasetBuilder {
  public:
-  DatasetBuilder(const DataSpec& spec, const Schema* earlier, const std::string& folder,
+  DatasetBuilder(DataSpec spec, const Schema* earlier, const std::string& folder,
                  const ReadProgress& progress)
-      : spec_(spec),
+      : spec_(std::move(spec)),
         earlier_(earlier),
         folder_(folder),
         progress_(progress),
         rows_(folder),
-        plan_{.rule = schema::ValueRule(spec.rule(), spec.missing),
-              .skip_bad_rows = spec.skip_bad_rows,
-              .keep_text = spec.keep_text} {}
+        plan_{.rule = schema::ValueRule(spec_.rule(), spec_.missing),
+              .skip_bad_rows = spec_.skip_bad_rows,
+              .keep_text = spec_.keep_text} {}
 
   CacheManifest build() {
     if (spec_.is_synthetic()) {
@@ -100,6 +100,7 @@ class DatasetBuilder {
 
   void open_files() {
     files_ = open_training_files(spec_, earlier_, manifest_);
+    if (earlier_ != nullptr) spec_ = statistics::with_lists_of(*earlier_, spec_, files_.front());
     plan_.columns =
         files_.front().is_table() ? schema::declare_columns(spec_, files_, earlier_) : libsvm_columns();
     schema().shared = schema::share_ids(spec_, plan_.columns);
@@ -137,6 +138,7 @@ class DatasetBuilder {
   }
 
   void infer_tasks(bool keeps_kinds) {
+    if (earlier_ != nullptr) return;
     for (std::size_t place = 0; place < schema().tasks.size(); ++place) {
       schema::LabelSpec given(spec_, place);
       if (keeps_kinds) given.task = schema().tasks[place].kind;
@@ -202,7 +204,7 @@ class DatasetBuilder {
   bool judge_rows() {
     std::optional<RowError> fatal = survey_.fault;
     std::optional<RowError> skippable;
-    for (std::size_t place = 0; place < survey_.labels.size(); ++place)
+    for (std::size_t place = 0; earlier_ == nullptr && place < survey_.labels.size(); ++place)
       keep_earlier(skippable, schema::stray_label(survey_.labels[place], {spec_, place}));
     manifest_.skipped_stray_labels = skippable.has_value();
     for (std::size_t index = 0; index < plan_.columns.size(); ++index) {
@@ -216,11 +218,7 @@ class DatasetBuilder {
 
   // Rows are read with the roles that the head suggests, and again only if the whole says otherwise.
   void read_files() {
-    if (earlier_ != nullptr) {
-      plan_.coders = schema::coders_of(*earlier_);
-      survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
-      return expect_rows(rows_, survey_, spec_.train);
-    }
+    if (earlier_ != nullptr) plan_.coders = schema::coders_of(*earlier_);
     if (std::ranges::any_of(plan_.columns, &schema::Column::is_open)) guess_roles();
     survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
     const bool guessed_wrong = infer_roles(survey_);
@@ -230,7 +228,7 @@ class DatasetBuilder {
     if (!guessed_wrong && !must_skip) return;
 
     for (schema::Column& column : plan_.columns) column.is_open = false;
-    plan_.coders = schema::coders_of(schema());
+    plan_.coders = schema::coders_of(earlier_ != nullptr ? *earlier_ : schema());
     rows_.clear();
     survey_ = rows::scan(plan_, files_, rows_, folder_, progress_);
     expect_rows(rows_, survey_, spec_.train);
@@ -248,10 +246,7 @@ class DatasetBuilder {
       if (column.left_out_because.empty()) continue;
       const std::string text =
           fmt::format("column {} is left out, as {}", quoted_text(column.name), column.left_out_because);
-      manifest_.notes.push_back(
-          {{},
-           text + (earlier_ != nullptr ? "; name it in data.ignore"
-                                       : "; name it in data.ignore, data.categories or data.numbers")});
+      manifest_.notes.push_back({{}, text + "; name it in data.ignore, data.categories or data.numbers"});
       if (first_left_out.empty()) first_left_out = "; " + text;
     }
     if (has_features) return;
@@ -315,7 +310,7 @@ class DatasetBuilder {
     sample.refuse_misspelt(checks::ids_known_in(*train, kManyRows), &trained);
   }
 
-  const DataSpec& spec_;
+  DataSpec spec_;
   const Schema* earlier_;
   const std::string& folder_;
   const ReadProgress& progress_;
@@ -335,6 +330,20 @@ CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const s
   CacheManifest manifest =
       spec.is_text() ? build_text(spec, earlier, folder, progress) : build_synthetic_sequences(spec, folder);
   if (earlier != nullptr) manifest.schema = statistics::continued(*earlier, manifest.schema, spec);
+  return manifest;
+}
+
+CacheManifest build_more(const Schema& schema, const DataSpec& spec, const std::string& path,
+                         const std::string& folder) {
+  rows::MarkHints marks = rows::marks_of_model(schema);
+  marks.given = spec.decimal;
+  rows::InputFiles input = rows::input_for(schema, {path}, Labels::kRequired, marks);
+  input.plan.skip_bad_rows = spec.skip_bad_rows;
+  if (!schema.weight.empty())
+    schema::find_columns(std::vector<schema::Column>{{schema.weight, schema::ColumnRole::kWeight}},
+                         input.files[0]);
+  CacheManifest manifest;
+  manifest.train = read_with_schema(schema, input, 0, folder, {}, manifest.notes);
   return manifest;
 }
 

@@ -13,5 +13,7 @@ CacheManifest build_dataset(const DataSpec& spec, const Schema* earlier, const s
                             const ReadProgress& progress);
 CacheManifest build_for_model(const Schema& schema, const std::vector<std::string>& paths, Labels labels,
                               const std::string& folder, const ReadProgress& progress);
+CacheManifest build_more(const Schema& schema, const DataSpec& spec, const std::string& path,
+                         const std::string& folder);
 
 }  // namespace lockstep::data::cache

@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "base/storage/files.h"
+#include "base/storage/paths.h"
 #include "data/files/appender.h"
 #include "data/rows/text_index.h"
 
@@ -137,7 +138,7 @@ void save_category_texts(const std::vector<std::string>& sources, const std::str
   std::vector<Cursor> cursors;
   cursors.reserve(sources.size());
   for (const std::string& source : sources) cursors.push_back({CategoryTexts(source)});
-  TextsWriter writer(std::filesystem::absolute(path).parent_path(), DEFFILEMODE);
+  TextsWriter writer(std::filesystem::path(storage::full_path(path)).parent_path(), DEFFILEMODE);
   while (true) {
     std::erase_if(cursors, [](const Cursor& cursor) { return cursor.place == cursor.texts.size(); });
     if (cursors.empty()) break;

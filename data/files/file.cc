@@ -12,16 +12,16 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/storage/buckets.h"
+#include "base/storage/paths.h"
 
 namespace lockstep::data::files {
 namespace {
 
-constexpr std::string_view kTemporaryStart = ".lockstep-";
-constexpr std::string_view kTemporaryEnd = ".partial";
-
 std::string temporary_path(const std::filesystem::path& folder) {
   std::random_device entropy;
-  return folder / fmt::format("{}{}-{}{}", kTemporaryStart, entropy(), entropy(), kTemporaryEnd);
+  return folder /
+         fmt::format("{}{}-{}{}", storage::kPartialStart, entropy(), entropy(), storage::kPartialEnding);
 }
 
 std::string link_to(const storage::Descriptor& file) { return "/proc/self/fd/" + std::to_string(file.get()); }
@@ -29,6 +29,7 @@ std::string link_to(const storage::Descriptor& file) { return "/proc/self/fd/" +
 }  // namespace
 
 File File::open(const std::string& path) {
+  if (storage::is_in_bucket(path)) return {path, storage::open_copy(path)};
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   storage::Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat status{};
@@ -42,11 +43,12 @@ File File::open(const std::string& path) {
   return {path, std::move(file)};
 }
 
-bool File::is_temporary_name(std::string_view name) {
-  return name.starts_with(kTemporaryStart) && name.ends_with(kTemporaryEnd);
+std::string File::path_for_a_library() const {
+  return storage::is_in_bucket(path_) ? link_to(descriptor_) : path_;
 }
 
 File File::create_aside(const std::string& folder, mode_t mode) {
+  if (storage::is_in_bucket(folder)) return create_aside(storage::cache_folder());
   // A nameless file leaves nothing behind even after a kill, but not every file system has them.
   storage::Descriptor nameless(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   if (nameless.is_open() && ::access(link_to(nameless).c_str(), F_OK) == 0)
@@ -107,6 +109,7 @@ void File::sync() const {
 }
 
 void File::publish(const std::string& path) {
+  if (storage::is_in_bucket(path)) return storage::upload(link_to(descriptor_), path);
   if (!has_temporary_name_) {
     // A link cannot replace a file, as a rename can.
     path_ = temporary_path(std::filesystem::path(path).parent_path());

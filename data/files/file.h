@@ -14,19 +14,19 @@ namespace lockstep::data::files {
 // A file that is read and written by position, from any thread. Unlike a mapping, it takes no memory.
 class File {
  public:
-  // Throws bad input unless `path` is a regular file that can be read.
+  // Throws bad input unless `path` is an object, or a regular file that can be read.
   static File open(const std::string& path);
   // A new file in `folder`, which has no name unless it is published. It may hold the user's rows, so by
   // default nobody else can read it.
   static File create_aside(const std::string& folder, mode_t mode = S_IRUSR | S_IWUSR);
-  // Whether it is a name that such a file has for a while.
-  static bool is_temporary_name(std::string_view name);
 
   File(File&&) noexcept = default;
   File& operator=(File&&) = delete;
   ~File();
 
   const std::string& path() const { return path_; }
+  // For an object, that of its copy. It holds for as long as this lives.
+  std::string path_for_a_library() const;
   std::uint64_t size() const;
   // Fewer than `size` bytes only at the end of the file.
   std::size_t read(std::uint64_t offset, void* data, std::size_t size) const;

@@ -1,14 +1,19 @@
 #include "data/files/part_files.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <set>
+#include <span>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/storage/buckets.h"
+#include "base/storage/paths.h"
 #include "data/files/unicode.h"
 
 namespace lockstep::data::files {
@@ -18,11 +23,10 @@ namespace fs = std::filesystem;
 
 // Such a table keeps old and unfinished files beside the current ones.
 void refuse_table_with_log(const fs::path& folder) {
-  std::error_code ignored;
   for (const auto& [mark, format] : {std::pair("_delta_log", "a Delta"),
                                      {".hoodie", "a Hudi"},
                                      {"metadata/version-hint.text", "an Iceberg"}}) {
-    if (!fs::exists(folder / mark, ignored)) continue;
+    if (!storage::real_files().exists(folder / mark)) continue;
     throw bad_input(
         {folder},
         fmt::format("it is {} table, whose files may hold rows that were deleted or replaced", format),
@@ -34,29 +38,44 @@ void refuse_table_with_log(const fs::path& folder) {
 void refuse_parts_of_tables(const std::vector<std::string>& files, bool are_from_a_folder) {
   if (files.size() == 1 && !are_from_a_folder) return;
   std::set<fs::path> checked;
-  std::error_code ignored;
   for (const std::string& path : files) {
-    fs::path folder = fs::absolute(path, ignored).lexically_normal().parent_path();
-    for (; checked.insert(folder).second; folder = folder.parent_path()) refuse_table_with_log(folder);
+    fs::path folder = fs::path(storage::full_path(path)).parent_path();
+    try {
+      for (; folder != "s3:" && checked.insert(folder).second; folder = folder.parent_path())
+        refuse_table_with_log(folder);
+    } catch (const storage::StoreError& error) {
+      log_debug(error.what());  // A key may be held to the folder of the files.
+    }
   }
 }
 
-void add_part_files(const fs::path& folder, std::size_t& seen, std::vector<std::string>& files) {
+void add_part_files(const fs::path& folder, std::size_t& seen, std::vector<PartFile>& files) {
   constexpr std::size_t kMostEntries = 200'000;  // Links may go round in a circle.
-  std::error_code code;
-  for (fs::directory_iterator entry(folder, code), end; !code && entry != end; entry.increment(code)) {
+  for (const storage::Entry& entry : storage::entries_of(folder)) {
     if (++seen > kMostEntries)
       throw bad_input({folder}, "a folder of part files may hold 200,000 entries", "name fewer, with a glob");
-    const std::string name = entry->path().filename();
+    const std::string& name = entry.name;
     if (name.starts_with('.') || (name.starts_with('_') && name.find('=') == std::string::npos)) continue;
-    std::error_code unknown;
-    if (entry->is_directory(unknown)) {
-      add_part_files(entry->path(), seen, files);
-    } else if (entry->file_size(unknown) != 0) {
-      files.push_back(entry->path());
+    if (entry.is_folder) {
+      add_part_files(folder / name, seen, files);
+    } else if (entry.size != 0) {
+      files.push_back({folder / name, entry});
     }
   }
-  if (code) throw bad_input({folder}, "cannot list it: " + code.message());
+}
+
+// `rest` is what is left of a pattern, from `folder` on.
+void add_matches(const fs::path& folder, std::span<const std::string> rest, std::vector<PartFile>& found) {
+  if (rest.size() > 1 && rest[0].find_first_of("*?[") == std::string::npos)
+    return add_matches(folder / rest[0], rest.subspan(1), found);
+  const std::vector<storage::Entry> entries = storage::entries_of(folder);
+  const bool is_name = std::ranges::count(entries, rest[0], &storage::Entry::name) > 0;
+  for (const storage::Entry& entry : entries) {
+    if (is_name ? entry.name != rest[0] : ::fnmatch(rest[0].c_str(), entry.name.c_str(), FNM_PERIOD) != 0)
+      continue;
+    if (rest.size() == 1) found.push_back({folder / entry.name, entry});
+    if (rest.size() > 1 && entry.is_folder) add_matches(folder / entry.name, rest.subspan(1), found);
+  }
 }
 
 // Tells files apart through links and other paths.
@@ -64,12 +83,14 @@ class FileSet {
  public:
   // Whether it is new. So is one that cannot be found, which whoever opens it reports.
   bool add(const std::string& path) {
+    if (storage::is_in_bucket(path)) return objects_.insert(storage::full_path(path)).second;
     struct stat status{};
     return ::stat(path.c_str(), &status) != 0 || files_.emplace(status.st_dev, status.st_ino).second;
   }
 
  private:
   std::set<std::pair<dev_t, ino_t>> files_;
+  std::set<std::string> objects_;
 };
 
 void refuse_packed_twins(const std::vector<std::string>& train, const std::vector<std::string>& held_out) {
@@ -102,20 +123,38 @@ std::string percent_decoded(std::string_view text) {
 
 }  // namespace
 
+std::vector<PartFile> part_files_in(const std::string& folder) {
+  std::vector<PartFile> files;
+  std::size_t seen = 0;
+  add_part_files(folder, seen, files);
+  std::ranges::sort(files, {}, &PartFile::path);
+  return files;
+}
+
+std::vector<PartFile> matches_of(const std::string& pattern) {
+  const fs::path whole = storage::full_path(pattern);
+  std::vector<std::string> parts(whole.begin(), whole.end());
+  if (parts.back().empty()) parts.pop_back();
+  const bool in_bucket = storage::is_in_bucket(pattern);
+  const std::string root = in_bucket ? std::string(storage::kBucketScheme) + parts.at(1) : parts[0];
+  const std::span rest = std::span(parts).subspan(in_bucket ? 2 : 1);
+  if (rest.empty()) return {{root, {.is_folder = true}}};
+  std::vector<PartFile> found;
+  add_matches(root, rest, found);
+  std::ranges::sort(found, {}, &PartFile::path);
+  return found;
+}
+
 std::vector<std::string> with_part_files(const std::vector<std::string>& paths) {
   std::vector<std::string> all;
   for (const std::string& path : paths) {
-    std::error_code ignored;
-    if (!fs::is_directory(path, ignored)) {
+    if (!storage::real_files().is_folder(path)) {
       all.push_back(path);
       continue;
     }
-    std::vector<std::string> files;
-    std::size_t seen = 0;
-    add_part_files(path, seen, files);
+    const std::vector<PartFile> files = part_files_in(path);
     if (files.empty()) throw bad_input({path}, "it is a folder with no data files");
-    std::ranges::sort(files);
-    all.insert(all.end(), files.begin(), files.end());
+    std::ranges::transform(files, std::back_inserter(all), &PartFile::path);
   }
   return all;
 }
@@ -167,8 +206,7 @@ std::vector<std::string> keep_files_apart(DataSpec& spec) {
 
 std::vector<FolderKey> folder_keys(const std::string& path) {
   std::vector<FolderKey> keys;
-  std::error_code ignored;
-  for (const fs::path& folder : fs::absolute(path, ignored).lexically_normal().parent_path()) {
+  for (const fs::path& folder : fs::path(storage::full_path(path)).parent_path()) {
     const std::string_view name = folder.native();
     const std::size_t equals = name.find('=');
     if (equals == 0 || equals == std::string_view::npos || !is_utf8(name)) continue;

@@ -1,12 +1,10 @@
 #include "data/formats/arrow_module.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 
-#include <cstdlib>
-#include <filesystem>
-
+#include "base/arrow_module.h"
 #include "base/text.h"
+#include "data/files/file.h"
 #include "data/files/unicode.h"
 #include "data/formats/arrow.h"
 #include "data/formats/module_interface.h"
@@ -14,34 +12,9 @@
 namespace lockstep::data::formats {
 namespace {
 
-// It lies near the program or library that holds this code: in a package, a build folder or an install.
-std::string module_path() {
-  if (const char* chosen = std::getenv("LOCKSTEP_PARQUET_MODULE"); chosen != nullptr && *chosen != 0)
-    return chosen;
-  std::error_code ignored;
-  std::filesystem::path holder = "/proc/self/exe";
-  Dl_info found{};
-  if (dladdr(reinterpret_cast<void*>(&module_path), &found) != 0 &&
-      std::string_view(found.dli_fname).find(".so") != std::string_view::npos)
-    holder = found.dli_fname;
-  const std::filesystem::path home = std::filesystem::canonical(holder, ignored).parent_path();
-  std::filesystem::path path;
-  for (const char* folder :
-       {".", "data/formats/parquet", "../data/formats/parquet", "../lockstep", "../lib/lockstep"}) {
-    path = (home / folder / "lockstep-parquet.so").lexically_normal();
-    if (std::filesystem::exists(path, ignored)) break;
-  }
-  return path;
-}
-
 const ArrowModule& arrow_module() {
-  static const ArrowModule* const kModule = [] {
-    void* const library = dlopen(module_path().c_str(), RTLD_LAZY | RTLD_LOCAL);
-    const void* const entry = library == nullptr ? nullptr : dlsym(library, "lockstep_parquet_4");
-    if (entry != nullptr) return static_cast<const ArrowModule*>(entry);
-    throw failure(std::string("the module for Parquet cannot be loaded: ") + dlerror(),
-                  "install Lockstep again, or set LOCKSTEP_PARQUET_MODULE to its lockstep-parquet.so");
-  }();
+  static const auto* const kModule =
+      static_cast<const ArrowModule*>(arrow_module_entry("lockstep_parquet_4"));
   return *kModule;
 }
 
@@ -93,8 +66,9 @@ Error damaged_file(const FileLayout& file, std::uint64_t row, const std::excepti
 
 std::unique_ptr<BatchReader> open_batches(const FileLayout& file, Int96 times) {
   const ArrowModule& module = arrow_module();
+  const files::File opened = files::File::open(file.path);
   try {
-    return module.open(file.format, file.path, times);
+    return module.open(file.format, opened.path_for_a_library(), times);
   } catch (const std::exception& cause) {
     throw damaged_file(file, 0, cause);
   }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "base/storage/cache_folder.h"
 #include "base/text.h"
 #include "data/cache/build.h"
 #include "data/cache/build_text.h"
@@ -217,7 +218,7 @@ Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& pr
   for (const auto* more : {&dataset.spec.test, &dataset.spec.valid.files})
     paths.insert(paths.end(), more->begin(), more->end());
   if (spec.tokenizer && spec.is_text()) paths.push_back(*spec.tokenizer);
-  const std::string folder = data::cache::cache_folder();
+  const std::string folder = storage::cache_folder();
   const data::cache::CacheManifest manifest = data::cache::cached(
       folder, settings_of(dataset.spec, earlier) + keys_of(paths), paths,
       [&] { return data::cache::build_dataset(dataset.spec, earlier, folder, progress); });
@@ -227,7 +228,11 @@ Dataset load(const DataSpec& spec, const Schema* earlier, const ReadProgress& pr
   dataset.train = data::cache::open_in_use(folder, manifest.train);
   if (manifest.test) dataset.test = data::cache::open_in_use(folder, *manifest.test);
   if (manifest.valid) dataset.valid = data::cache::open_in_use(folder, *manifest.valid);
-  if (manifest.texts) dataset.category_texts = data::cache::texts_path(folder, *manifest.texts);
+  if (manifest.texts) {
+    dataset.category_texts = data::cache::texts_path(folder, *manifest.texts);
+    dataset.texts_in_use =
+        std::make_shared<storage::Descriptor>(storage::use_cache_entry(dataset.category_texts));
+  }
   dataset.train_digest = digest_of(manifest);
   dataset.valid_digest = manifest.valid.value_or(Hash128{});
   dataset.distinct_ids = manifest.distinct_ids;
@@ -286,13 +291,26 @@ Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const Rea
 
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress) {
-  const std::string folder = data::cache::cache_folder();
+  const std::string folder = storage::cache_folder();
   return data::cache::open_in_use(folder, cached_for_model(schema, paths, labels, folder, progress).train);
+}
+
+std::shared_ptr<const Samples> load_more(const Schema& schema, const DataSpec& spec,
+                                         const std::string& path) {
+  if (spec.admit) spec.admit(path);
+  const std::string folder = storage::cache_folder();
+  const std::vector<std::string> paths{path};
+  const data::cache::CacheManifest manifest = data::cache::cached(
+      folder, data::rows::packed(schema.to_json(), keys_of(paths), spec.skip_bad_rows, spec.decimal), paths,
+      [&] { return data::cache::build_more(schema, spec, path, folder); });
+  for (const data::FileWarning& note : manifest.notes)
+    log_line("warning: " + note.place.origin(paths).text() + ": " + note.text);
+  return data::cache::open_in_use(folder, manifest.train);
 }
 
 UserHistories load_histories(const Schema& schema, const std::vector<std::string>& paths,
                              const ReadProgress& progress) {
-  const std::string folder = data::cache::cache_folder();
+  const std::string folder = storage::cache_folder();
   const data::cache::CacheManifest manifest =
       cached_for_model(schema, paths, Labels::kIgnored, folder, progress);
   return {data::cache::open_in_use(folder, manifest.train),

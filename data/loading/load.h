@@ -20,6 +20,9 @@ Dataset load_dataset_like(const Schema& earlier, const DataSpec& spec, const Rea
 std::shared_ptr<const Samples> load_for_model(const Schema& schema, const std::vector<std::string>& paths,
                                               Labels labels, const ReadProgress& progress = {});
 
+// The same for training, where `spec` says what to do with a bad row.
+std::shared_ptr<const Samples> load_more(const Schema& schema, const DataSpec& spec, const std::string& path);
+
 // A sample for each user of an event log, with all their events.
 struct UserHistories {
   std::shared_ptr<const Samples> samples;

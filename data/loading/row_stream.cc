@@ -38,21 +38,14 @@ class StridedTexts final : public data::values::TypedColumn {
   std::size_t stride_;
 };
 
-data::rows::ParsedChunk parse_table(const Schema& schema, const TypedTable& table, std::size_t rows,
-                                    bool keep_text) {
-  const data::formats::FileLayout layout{.path = kTableInMemory, .names = table.names, .types = table.types};
+rows::ReadPlan plan_for_tables(const Schema& schema, bool keep_text) {
   if (schema.format != InputKind::kTable || schema.context > 0)
-    throw bad_input({layout.path}, "the model does not read a table's columns");
-  const data::rows::ReadPlan plan{data::schema::model_columns(schema, false),
-                                  data::schema::ValueRule(schema.rule, schema.missing),
-                                  {},
-                                  false,
-                                  keep_text};
-  data::formats::Chunk chunk{.typed = table.columns, .typed_rows = rows};
-  data::rows::ParsedChunk parsed = data::rows::RowParser(plan, layout, 0).parse(chunk);
-  if (const std::optional<RowError>& fault = parsed.survey.fault)
-    throw bad_input({layout.path, fault->place.line}, fault->cause);
-  return parsed;
+    throw bad_input({kTableInMemory}, "the model does not read a table's columns");
+  return {data::schema::model_columns(schema, false),
+          data::schema::ValueRule(schema.rule, schema.missing),
+          {},
+          false,
+          keep_text};
 }
 
 void refuse_misspelt_in(const Schema& schema, const data::rows::InputFiles& input,
@@ -111,8 +104,27 @@ std::uint64_t stream_rows(const Schema& schema, const std::vector<std::string>& 
   return rows;
 }
 
-std::shared_ptr<const Samples> samples_of_columns(const Schema& schema, const TypedTable& table) {
-  return data::cache::samples_in_memory(parse_table(schema, table, table.rows, false).rows, schema);
+TableReader::TableReader(const Schema& schema, const TypedTable& like, bool keep_text)
+    : schema_(schema),
+      layout_{.path = kTableInMemory, .names = like.names, .types = like.types},
+      plan_(plan_for_tables(schema, keep_text)),
+      parser_(plan_, layout_, 0) {}
+
+bool TableReader::fits(const TypedTable& table) const {
+  constexpr auto kKind = &values::ColumnType::kind;
+  return table.names == layout_.names && std::ranges::equal(table.types, layout_.types, {}, kKind, kKind);
+}
+
+rows::ParsedChunk TableReader::parse(const TypedTable& table, std::size_t rows) const {
+  formats::Chunk chunk{.typed = table.columns, .typed_rows = rows};
+  rows::ParsedChunk parsed = parser_.parse(chunk);
+  if (const std::optional<RowError>& fault = parsed.survey.fault)
+    throw bad_input({layout_.path, fault->place.line}, fault->cause);
+  return parsed;
+}
+
+std::shared_ptr<const Samples> TableReader::read(const TypedTable& table) const {
+  return data::cache::samples_in_memory(parse(table, table.rows).rows, schema_);
 }
 
 std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<const std::string> names,
@@ -121,11 +133,11 @@ std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<
   TypedTable table{.names = {names.begin(), names.end()}, .rows = cells.size() / names.size()};
   for (std::size_t at = 0; at < names.size(); ++at)
     table.columns.push_back(std::make_shared<StridedTexts>(cells, at, names.size()));
-  return samples_of_columns(schema, table);
+  return TableReader(schema, table).read(table);
 }
 
 UserHistories histories_of_columns(const Schema& schema, const TypedTable& table) {
-  const data::rows::ParsedChunk parsed = parse_table(schema, table, table.rows, true);
+  const data::rows::ParsedChunk parsed = TableReader(schema, table, true).parse(table, table.rows);
   data::cache::EventGrouper events(schema, "");
   events.add(parsed.rows, data::schema::model_columns(schema, false));
   constexpr auto kNone = data::cache::HistoryWriter::Targets::kNone;
@@ -164,7 +176,7 @@ void refuse_misspelt_ids(const Schema& schema, const TypedTable& table,
   constexpr std::size_t kHeadRows = 16'384;
   if (!schema.refuses_misspelt_ids()) return;
   data::checks::IdSample sample(schema);
-  sample.add(parse_table(schema, table, std::min(table.rows, kHeadRows), true), kTableInMemory);
+  sample.add(TableReader(schema, table, true).parse(table, std::min(table.rows, kHeadRows)), kTableInMemory);
   sample.refuse_misspelt(drop_known);
 }
 

@@ -11,6 +11,7 @@
 #include "data/checks/id_sample.h"
 #include "data/dataset.h"
 #include "data/loading/load.h"
+#include "data/rows/row_parser.h"
 #include "data/values/value.h"
 
 namespace lockstep::data::loading {
@@ -37,8 +38,25 @@ struct TypedTable {
   std::size_t rows = 0;
 };
 
-std::shared_ptr<const Samples> samples_of_columns(const Schema& schema, const TypedTable& table);
-// The same for texts, [rows, names].
+// Reads tables that have the same columns as one, from any thread. The schema must outlive it.
+class TableReader {
+ public:
+  TableReader(const Schema& schema, const TypedTable& like, bool keep_text = false);
+  TableReader(const TableReader&) = delete;
+  TableReader& operator=(const TableReader&) = delete;
+
+  bool fits(const TypedTable& table) const;
+  std::shared_ptr<const Samples> read(const TypedTable& table) const;
+  rows::ParsedChunk parse(const TypedTable& table, std::size_t rows) const;
+
+ private:
+  const Schema& schema_;
+  formats::FileLayout layout_;
+  rows::ReadPlan plan_;
+  rows::RowParser parser_;
+};
+
+// The samples of texts, [rows, names].
 std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<const std::string> names,
                                                 std::span<const std::string_view> cells);
 

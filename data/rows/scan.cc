@@ -18,7 +18,6 @@ namespace lockstep::data::rows {
 namespace {
 
 constexpr std::size_t kFewestFilesToShare = 8;
-constexpr const char* kOrder = "order";
 
 std::string claim_of(std::uint64_t file) { return std::to_string(file) + ".claim"; }
 std::string rows_of(std::uint64_t file) { return std::to_string(file) + ".rows"; }
@@ -135,7 +134,7 @@ std::optional<SharedScan> ask_for_help(const ReadPlan& plan, std::span<const for
   if (files.size() < kFewestFilesToShare) return std::nullopt;
   std::optional<SharedScan> shared_scan = SharedScan::make(folder);
   if (!shared_scan) return shared_scan;
-  SharedScan::Writer order(*shared_scan, kOrder);
+  SharedScan::Writer order(*shared_scan, SharedScan::kOrder);
   order.add(packed(plan, files));
   order.finish();
   shared_scan->call_helpers();
@@ -212,7 +211,8 @@ std::uint64_t help_to_scan(const std::string& shared_scan,
   const SharedScan shared(shared_scan);
   ReadPlan plan;
   std::vector<formats::FileLayout> files;
-  if (!shared.read(kOrder, [&](std::string_view record) { unpack(record, plan, files); })) return 0;
+  if (!shared.read(SharedScan::kOrder, [&](std::string_view record) { unpack(record, plan, files); }))
+    return 0;
   for (const formats::FileLayout& file : files) admit(file.path);
   std::atomic<std::uint64_t> parsed = 0;
   parallel_for(files_at_once(), [&](std::size_t /*lane*/) {
@@ -222,7 +222,8 @@ std::uint64_t help_to_scan(const std::string& shared_scan,
         parse_for_exchange(plan, files[file], file, shared);
         ++parsed;
       } catch (const Error&) {
-        if (shared.has(kOrder)) throw;  // Otherwise the scan has ended, and taken the folder with it.
+        if (shared.has(SharedScan::kOrder))
+          throw;  // Otherwise the scan has ended, and taken the folder with it.
       }
     }
   });

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <filesystem>
 #include <random>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/storage/buckets.h"
+#include "base/storage/paths.h"
 #include "base/version.h"
 #include "data/rows/helpers.h"
 
@@ -23,14 +25,21 @@ Hash128 record_hash(std::string_view record, std::uint64_t offset) {
   return hash128(record.data(), record.size(), hash64(build_name()) + offset);
 }
 
-std::function<void(const std::string&)>& helpers_call() {
-  static std::function<void(const std::string&)> call;
-  return call;
+struct Helpers {
+  std::function<void(const std::string&)> call;
+  std::string bucket_folder;
+};
+
+Helpers& helpers() {
+  static Helpers chosen;
+  return chosen;
 }
 
 }  // namespace
 
-void call_helpers_with(std::function<void(const std::string&)> call) { helpers_call() = std::move(call); }
+void call_helpers_with(std::function<void(const std::string&)> call, std::string bucket_folder) {
+  helpers() = {std::move(call), std::move(bucket_folder)};
+}
 
 SharedScan::Writer::Writer(const SharedScan& shared_scan, const std::string& name)
     : path_(shared_scan.folder_ + "/" + name), file_(files::File::create_aside(shared_scan.folder_)) {}
@@ -48,11 +57,12 @@ void SharedScan::Writer::finish() {
 }
 
 std::optional<SharedScan> SharedScan::make(const std::string& cache) {
-  if (!helpers_call()) return std::nullopt;
+  if (!helpers().call) return std::nullopt;
   std::random_device entropy;
-  SharedScan shared_scan(cache + "/lockstep-" + std::to_string(entropy()) + "-" + std::to_string(entropy()) +
-                         ".exchange");
-  shared_scan.is_own_ = ::mkdir(shared_scan.folder_.c_str(), ACCESSPERMS) == 0;
+  const bool in_bucket = !helpers().bucket_folder.empty();
+  SharedScan shared_scan((in_bucket ? helpers().bucket_folder : cache) + "/lockstep-" +
+                         std::to_string(entropy()) + "-" + std::to_string(entropy()) + ".exchange");
+  shared_scan.is_own_ = in_bucket || ::mkdir(shared_scan.folder_.c_str(), ACCESSPERMS) == 0;
   if (!shared_scan.is_own_) throw os_failure("create", shared_scan.folder_);
   return shared_scan;
 }
@@ -62,21 +72,33 @@ SharedScan::SharedScan(SharedScan&& other) noexcept
 
 SharedScan::~SharedScan() {
   // A helper may add a file in the middle of the removal.
-  std::error_code failed;
-  for (int tries = 0; is_own_ && tries < 3 && (tries == 0 || failed); ++tries)
-    std::filesystem::remove_all(folder_, failed);
+  for (int tries = 0; is_own_ && tries < 3; ++tries) {
+    try {
+      storage::real_files().remove(folder_);
+      return;
+    } catch (const Error& error) {
+      log_debug(error.what());
+    }
+  }
 }
 
-void SharedScan::call_helpers() const { helpers_call()(folder_); }
+void SharedScan::call_helpers() const { helpers().call(folder_); }
 
 bool SharedScan::claim(const std::string& name) const {
   const std::string path = folder_ + "/" + name;
+  if (storage::is_in_bucket(path)) {
+    // Two may both be told that they are first, which only wastes the work of one.
+    if (has(name) || (!is_own_ && !has(kOrder))) return false;
+    storage::put_object(path, "");
+    return true;
+  }
   return storage::Descriptor(::open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, DEFFILEMODE))
       .is_open();
 }
 
 bool SharedScan::has(const std::string& name) const {
-  return ::access((folder_ + "/" + name).c_str(), R_OK) == 0;
+  const std::string path = folder_ + "/" + name;
+  return storage::is_in_bucket(path) ? storage::real_files().exists(path) : ::access(path.c_str(), R_OK) == 0;
 }
 
 bool SharedScan::read(const std::string& name, const std::function<void(std::string_view)>& take) const {
@@ -94,6 +116,6 @@ bool SharedScan::read(const std::string& name, const std::function<void(std::str
   }
 }
 
-void SharedScan::remove(const std::string& name) const { ::unlink((folder_ + "/" + name).c_str()); }
+void SharedScan::remove(const std::string& name) const { storage::real_files().remove(folder_ + "/" + name); }
 
 }  // namespace lockstep::data::rows

@@ -11,10 +11,13 @@
 
 namespace lockstep::data::rows {
 
-// A folder in the cache, through which processes on other machines take files off a scan. Nobody waits for
-// anybody: the scan parses whatever is not whole by the time it gets there, so a helper may be slow or die.
+// A folder in the cache or in a bucket, through which processes on other machines take files off a scan.
+// Nobody waits for anybody: the scan parses whatever is not whole by the time it gets there, so a helper may
+// be slow or die.
 class SharedScan {
  public:
+  static constexpr const char* kOrder = "order";  // The name of the record that says what to parse.
+
   // Records that can be told from damaged ones. They appear all at once, or never.
   class Writer {
    public:

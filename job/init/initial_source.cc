@@ -11,6 +11,7 @@
 #include "job/hub/hub_model.h"
 #include "job/stored_model.h"
 #include "store/checkpoint/shard_file.h"
+#include "store/model_file/model_tensors.h"
 #include "store/model_file/weight_files.h"
 
 namespace lockstep::init {
@@ -87,6 +88,12 @@ class SafetensorsSource final : public InitialWeights::Source {
   SafetensorsSource(storage::Files& files, const std::string& path) : path_(path), stored_(files, path) {
     spec = spec_of(stored_);
     for (const checkpoint::SafetensorsFile& file : stored_.all()) digest += file.checksum();
+    if (spec && model_file::row_type_of(stored_) != model_file::RowType::kF32) {
+      packed_ = model_file::weights_of(files, stored_, spec->graph(0)->weights);
+      for (const Parameter& parameter : packed_->layout.parameters) shapes[parameter.name] = parameter.shape;
+      for (const TableSpec& table : packed_->layout.tables) widths[table.name] = table.width;
+      return;
+    }
     for (const std::string& name : stored_.names()) shapes[name] = stored_.file_of(name).shape(name);
     for (const std::string& name : stored_.names()) {
       for (const std::string_view ending : {".ids", ".ids.0"}) {
@@ -102,6 +109,12 @@ class SafetensorsSource final : public InitialWeights::Source {
 
   void read_rows(const std::string& table, const tables::SlotSet& /*slots*/,
                  const TakeRows& take) const override {
+    for (std::size_t t = 0; packed_ && t < packed_->tables.size(); ++t) {
+      if (packed_->layout.tables[t].name != table) continue;
+      return packed_->tables[t].each_piece([&](std::span<const std::uint64_t> ids, std::span<float> rows) {
+        take({Array<std::uint64_t>::copy_of(ids), Array<float>::copy_of(rows)});
+      });
+    }
     const std::size_t width = widths.at(table);
     read_ids(table, [&](const std::string& ending, std::size_t first, const Array<std::uint64_t>& ids) {
       const std::string name = fmt::format("{}.rows{}", table, ending);
@@ -162,6 +175,7 @@ class SafetensorsSource final : public InitialWeights::Source {
 
   std::string path_;
   model_file::WeightFiles stored_;
+  std::optional<model_file::StoredWeights> packed_;  // Of an export whose rows are not f32.
 };
 
 class HubSource final : public InitialWeights::Source {
@@ -191,10 +205,9 @@ std::optional<checkpoint::Checkpoint> checkpoint_of_model(storage::Files& files,
   const std::vector<std::uint64_t> steps = checkpoints.steps();
   if (steps.empty()) return std::nullopt;
   const checkpoint::Checkpoint last = checkpoints.read(steps.back());
-  const TrainSettings train = parse_stored_job(last.job, last.folder).train;
-  if (last.sample_count > 0 && !is_final(train, last, BatchSchedule(train, last.sample_count).total_steps()))
-    return std::nullopt;
-  return chosen_checkpoint(train, checkpoints, last);
+  const Job job = parse_stored_job(last.job, last.folder);
+  if (last.sample_count > 0 && !may_have_ended_at(job, last)) return std::nullopt;
+  return chosen_checkpoint(job.train, checkpoints, last);
 }
 
 // RUN/checkpoints/step-N
@@ -215,7 +228,7 @@ std::unique_ptr<const InitialWeights::Source> InitialWeights::Source::open(stora
   if (!files.exists(path))
     throw bad_input(where, fmt::format("model.init names {}, which does not exist", path),
                     "for a model on Hugging Face, download its folder first");
-  if (!files.exists(path + "/.")) return std::make_unique<SafetensorsSource>(files, path);
+  if (!files.is_folder(path)) return std::make_unique<SafetensorsSource>(files, path);
   if (hub::is_hub_folder(files, path)) return std::make_unique<HubSource>(files, path);
   if (files.exists(path + "/manifest.json"))
     return std::make_unique<CheckpointSource>(files, checkpoint_in(files, path));

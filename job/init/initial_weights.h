@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/storage/files.h"
+#include "job/init/column_changes.h"
 #include "job/model_spec.h"
 #include "store/shard.h"
 #include "store/tables/placement.h"
@@ -31,11 +32,13 @@ class InitialWeights {
   void drop_known_ids(std::vector<std::unordered_set<std::uint64_t>>& sets) const;
 
   // Throws if a shape differs, or if nothing matches. Whatever else does not carry over adds a warning.
-  WarmStart fit(const WeightLayout& layout, std::vector<std::string>& warnings) const;
+  WarmStart fit(const ModelSpec& model, const WeightLayout& layout, std::vector<std::string>& warnings) const;
   // In place of Shard::seed(). Throws unless these are still the weights that fit() saw.
-  void load(Shard& shard, const tables::SlotSet& slots, const WarmStart& warm_start) const;
+  void load(Shard& shard, const tables::SlotSet& slots, const ModelSpec& model) const;
 
  private:
+  ColumnChanges column_changes(const ModelSpec& model) const;
+
   const Job& job_;
   std::unique_ptr<const Source> source_;
 };

@@ -70,7 +70,7 @@ void read_columns(const Json& program, const checkpoint::SafetensorsFile& file, 
 void apply_program(storage::Files& files, Job& job) {
   const std::string path = job.model.program.value_or("");
   const char* const remedy = "write it with lockstep.torch.export";
-  if (!files.exists(path) || files.exists(path + "/."))
+  if (!files.exists(path) || files.is_folder(path))
     throw bad_input(job.origin_of("model.program"),
                     fmt::format("model.program names {}, which is no file", path), remedy);
   const checkpoint::SafetensorsFile file(files, path);

@@ -1,13 +1,14 @@
 #include "job/keys/key_reader.h"
 
 #include <fmt/format.h>
-#include <glob.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <filesystem>
 
+#include "base/storage/files.h"
+#include "base/storage/paths.h"
 #include "base/text.h"
 #include "data/files/part_files.h"
 
@@ -17,6 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string absolute_path(const std::string& base, const std::string& path) {
+  if (storage::is_in_bucket(path)) return storage::full_path(path);
+  if (storage::is_in_bucket(base) && !path.starts_with('/')) return storage::full_path(base + "/" + path);
   const char* home = std::getenv("HOME");
   const fs::path whole =
       path.starts_with("~/") && home != nullptr ? fs::path(home) / path.substr(2) : fs::path(base) / path;
@@ -25,21 +28,12 @@ std::string absolute_path(const std::string& base, const std::string& path) {
   return code ? whole : (folder / whole.filename()).lexically_normal();
 }
 
-// A file's own name wins over its reading as a pattern. The matches are sorted bytewise, whatever the locale.
 std::vector<std::string> matching_files(const std::string& base, const std::string& pattern) {
-  std::error_code ignored;
-  if (const std::string plain = absolute_path(base, pattern); fs::exists(plain, ignored)) return {plain};
-  std::string escaped;
-  for (const char letter : base)
-    escaped += std::string(std::string_view("*?[\\").find(letter) == std::string::npos ? "" : "\\") + letter;
-  glob_t found{};
+  const std::string whole = absolute_path(base, pattern);
+  if (storage::real_files().exists(whole)) return {whole};
   std::vector<std::string> paths;
-  const std::string whole = pattern.starts_with("~/") ? pattern : (fs::path(escaped) / pattern).string();
-  if (glob(whole.c_str(), GLOB_NOSORT | GLOB_TILDE, nullptr, &found) == 0) {
-    for (const char* path : std::span(found.gl_pathv, found.gl_pathc))
-      paths.push_back(absolute_path(base, path));
-  }
-  globfree(&found);
+  for (const data::files::PartFile& found : data::files::matches_of(whole))
+    paths.push_back(absolute_path(base, found.path));
   std::ranges::sort(paths);
   return paths;
 }
@@ -326,12 +320,16 @@ void KeyReader::read(const Source& from, OptimizerGroup& group) {
                     "keep one of them");
 }
 
-void KeyReader::read(const Source& from, std::vector<std::string>& paths, Paths /*how*/) const {
+void KeyReader::read(const Source& from, std::vector<std::string>& paths, Paths how) const {
   const auto* many = from.value.get<TomlValue::List>();
   for (const TomlValue& item : many != nullptr ? std::span(*many) : std::span(&from.value, 1)) {
     const auto* pattern = item.get<std::string>();
     if (pattern == nullptr || pattern->empty())
       throw from.with(item).wrong("a file, a glob or a list of them");
+    if (how.are_watched) {
+      paths.push_back(files_ == Files::kResolve ? absolute_path(from.base, *pattern) : *pattern);
+      continue;
+    }
     const std::vector<std::string> found =
         files_ == Files::kResolve ? matching_files(from.base, *pattern) : std::vector{*pattern};
     if (found.empty()) {

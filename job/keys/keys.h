@@ -28,7 +28,9 @@ struct Real {
   bool with_limit = false;  // Whether the limit itself is allowed.
 };
 
-struct Paths {};
+struct Paths {
+  bool are_watched = false;  // Then they need match nothing yet, and stay as they are.
+};
 struct Folder {};
 // A list that is written as its item, if it has only one.
 struct OneOrMany {};
@@ -94,7 +96,11 @@ void visit_data(Visitor& visit, Data& data) {
   visit.only_if(data.is_synthetic(), "without data.synthetic");
   visit("data.samples", data.samples, Count{1, kMaxSyntheticSamples});
   visit.only_if(!data.is_synthetic(), "on synthetic data");
-  visit("data.train", data.train, Paths{});
+  visit("data.follow", data.follow);
+  visit("data.train", data.train, Paths{data.follow});
+  visit.only_if(data.follow, "without data.follow");
+  visit("data.replay", data.replay, Folder{});
+  visit.only_if(!data.is_synthetic(), "on synthetic data");
   visit("data.test", data.test, Paths{});
   visit("data.format", data.format, data::formats::file_format_names());
   visit("data.encoding", data.dialect.encoding);
@@ -289,6 +295,7 @@ void visit_job(Visitor& visit, AJob& job, const Hook& between_optimizers) {
   visit("output.dir", job.output.dir, Folder{});
   visit("output.checkpoint_every", job.output.checkpoint_every);
   visit("output.keep", job.output.keep, Count{1});
+  visit("output.export_every", job.output.export_every);
 }
 
 }  // namespace lockstep::keys

@@ -5,11 +5,14 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/storage/paths.h"
 #include "base/text.h"
+#include "data/files/file.h"
 #include "data/loading/load.h"
 #include "job/defaults.h"
 #include "job/hub/hub_model.h"
 #include "job/keys/key_reader.h"
+#include "job/optimizer_groups.h"
 
 namespace lockstep {
 namespace {
@@ -76,6 +79,24 @@ void check_whole(const Job& job) {
   check_name(job);
 }
 
+void check_following(const Job& job) {
+  const auto refuse = [&](bool is_set, const std::string& key, const char* why) {
+    if (is_set)
+      throw bad_input(job.origin_of(key), fmt::format("with data.follow, {}", why),
+                      "remove one of the two keys");
+  };
+  refuse(job.data.is_text() || job.data.is_event_log(), "data.follow", "the data must be rows with labels");
+  refuse(job.train.epochs > 1, "train.epochs", "each file is learnt from once");
+  refuse(job.data.keep_text, "data.keep_text", "the texts of ids are not kept");
+  for (const char* key : {"train.early_stop", "train.early_stop.metric", "train.early_stop.patience"})
+    refuse(job.sets(key), key, "the model is always the latest one");
+  for (const optimizers::OptimizerSettings& optimizer : all_optimizer_settings(job)) {
+    refuse(optimizer.schedule == optimizers::Schedule::kCosine ||
+               optimizer.schedule == optimizers::Schedule::kLinear,
+           "optimizer.schedule", "there is no last step for the rate to fall towards");
+  }
+}
+
 // [optimizer.tables] starts as a copy of [optimizer]. With another kind, it keeps only what any kind means
 // alike.
 void inherit_table_optimizer(Job& job, const std::optional<std::string>& table_kind) {
@@ -129,6 +150,10 @@ Job read_document(keys::Document document, const std::string& file, const fs::pa
   default_sizes(job);
   if (!job.model.init || !is_language_model(job.model.kind)) default_transformer(job);
   default_optimizers(job);
+  if (job.data.follow) {
+    check_following(job);
+    job.train.epochs = 0;
+  }
   if (job.data.is_synthetic() && job.data.samples == 0)
     job.data.samples = default_samples(job.data.synthetic);
   if (job.data.split == Split::kTime && !job.sets("data.holdout") && job.data.test.empty())
@@ -141,9 +166,10 @@ Job read_document(keys::Document document, const std::string& file, const fs::pa
 
 // A stream and not a mapping, so that a job can come through a pipe.
 std::string read_job_text(const std::string& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) throw bad_input({path}, "this is a folder, not a job file");
-  std::ifstream file(path, std::ios::binary);
+  if (storage::real_files().is_folder(path)) throw bad_input({path}, "this is a folder, not a job file");
+  std::optional<data::files::File> object;
+  if (storage::is_in_bucket(path)) object.emplace(data::files::File::open(path));
+  std::ifstream file(object ? object->path_for_a_library() : path, std::ios::binary);
   if (!file) throw bad_input({path}, os_failure("open", path).cause());
   std::string text;
   for (std::array<char, 1 << 16> block{}; file.read(block.data(), block.size()).gcount() > 0;) {
@@ -162,7 +188,8 @@ Job read_job_file(const std::string& path, const std::vector<Override>& override
 
 Job parse_job(const std::string& text, const std::string& path, const std::string& folder,
               const std::vector<Override>& overrides) {
-  keys::Document document = keys::parse_document(text, path, (fs::path(folder) / path).parent_path());
+  const fs::path file = storage::is_in_bucket(path) ? fs::path(path) : fs::path(folder) / path;
+  keys::Document document = keys::parse_document(text, path, file.parent_path());
   for (const Override& change : overrides) {
     const std::string key = keys::assign(document, change.assignment, {change.flag}, folder);
     for (const auto& [first, second] : kRivals) {

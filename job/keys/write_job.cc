@@ -131,6 +131,7 @@ Json settings_of(const Job& job) {
   if (!job.watches_for_plateaus()) writer.settings.erase("optimizer.plateau_patience");
   if (!job.model.batch_norm) writer.settings.erase("model.batch_norm");
   if (job.data.holdout == 0 && job.data.split != Split::kTime) writer.settings.erase("data.holdout");
+  if (!job.data.follow) writer.settings.erase("data.follow");
   if (!job.data.keep_text) writer.settings.erase("data.keep_text");
   return std::move(writer.settings);
 }

@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-std::vector<Layer> layers_of_kind(const Job& job, const Schema& schema, Sums sums) {
+std::vector<Layer> layers_of_kind(const Job& job, const Schema& schema, Sums sums, const ModelSpec* earlier) {
   using enum ModelKind;
   static const std::map<ModelKind, void (*)(kinds::Designer&)> kKinds = {
       {kLinear, kinds::linear_model},
@@ -24,7 +24,7 @@ std::vector<Layer> layers_of_kind(const Job& job, const Schema& schema, Sums sum
       {kSasRec, kinds::sasrec},
       {kHstu, kinds::hstu}};
   if (is_custom(job.model.kind)) return job.model.layers;
-  kinds::Designer design(job, schema, sums);
+  kinds::Designer design(job, schema, sums, earlier);
   kKinds.at(job.model.kind)(design);
   return std::move(design.layers);
 }
@@ -42,7 +42,7 @@ std::vector<Layer> pooled(std::vector<Layer> layers, const TableSettings& tables
 
 }  // namespace
 
-ModelSpec design_model(const Job& job, const Schema& schema, Sums sums) {
+ModelSpec design_model(const Job& job, const Schema& schema, Sums sums, const ModelSpec* earlier) {
   if (schema.format != InputKind::kLibsvm && schema.number_features() == 0 && schema.categories.empty() &&
       schema.bags.empty()) {
     throw bad_input(job.origin_of("data.train"), "no column is left to learn from",
@@ -50,7 +50,7 @@ ModelSpec design_model(const Job& job, const Schema& schema, Sums sums) {
   }
   Schema stored = schema.canonical();
   stored.decimal = job.data.decimal;
-  ModelSpec model{stored, pooled(layers_of_kind(job, stored, sums), job.tables, stored)};
+  ModelSpec model{stored, pooled(layers_of_kind(job, stored, sums, earlier), job.tables, stored)};
   // A program is tried for causality when it is exported.
   if (schema.format == InputKind::kText && !job.is_of_first_edition() && !job.model.program)
     make_causal(model);

@@ -6,9 +6,10 @@
 
 namespace lockstep::kinds {
 
-Designer::Designer(const Job& job, const Schema& data, Sums sums)
+Designer::Designer(const Job& job, const Schema& data, Sums sums, const ModelSpec* init)
     : model(job.model),
       schema(data),
+      earlier(init),
       damped(sums == Sums::kDamped),
       where(job.origin_of("model.kind")),
       outputs(output_count(data)),
@@ -91,6 +92,12 @@ std::string Designer::causal_block(const std::string& block, std::string x) {
   const std::string up = each(block + "up", norm(block + "norm2", "layer_norm", x), model.feed);
   return add(block + "fed", "add",
              {x, residual(block + "down", add(block + "up.gelu", "gelu", {up}), model.feed)});
+}
+
+const Layer* Designer::earlier_layer(const std::string& name) const {
+  if (earlier == nullptr) return nullptr;
+  const auto found = std::ranges::find(earlier->layers, name, &Layer::name);
+  return found == earlier->layers.end() ? nullptr : &*found;
 }
 
 void Designer::expect_columns(const char* need) const {

@@ -19,7 +19,7 @@ inline LayerSetting whole(std::size_t count) { return static_cast<std::int64_t>(
 // A list of layers that a kind adds to. Each method adds some, and returns the name of the last.
 class Designer {
  public:
-  Designer(const Job& job, const Schema& data, Sums sums);
+  Designer(const Job& job, const Schema& data, Sums sums, const ModelSpec* init);
 
   std::string add(const std::string& name, const char* op, Names inputs, Settings settings = {});
   std::string linear(const std::string& name, const std::string& input, std::size_t width,
@@ -43,11 +43,14 @@ class Designer {
   // A pre-norm transformer block.
   std::string causal_block(const std::string& block, std::string x);
 
+  // Null unless the earlier model has it.
+  const Layer* earlier_layer(const std::string& name) const;
   // Throws on libsvm data. `need` says what the kind does with columns.
   void expect_columns(const char* need) const;
 
   const ModelSettings& model;
   const Schema& schema;
+  const ModelSpec* earlier;  // That of model.init, or null.
   bool damped;
   Origin where;
   std::size_t outputs;

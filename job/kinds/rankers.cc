@@ -41,6 +41,38 @@ std::string scores_of_pairs(Designer& design, const std::string& pairs) {
                              : design.linear("pairs.classes", pairs, design.outputs, {{"bias", false}});
 }
 
+Names id_columns_of(const Schema& schema) {
+  Names columns = schema.categories;
+  std::ranges::transform(schema.bags, std::back_inserter(columns), &BagColumn::name);
+  return columns;
+}
+
+// Every pair counts, with no weight that could start at zero. So the columns that were added to an earlier
+// model have a table of their own, whose rows do.
+Names factors_of_categories(Designer& design) {
+  constexpr const char* kAdded = "embedding.added";
+  Names first = id_columns_of(design.schema);
+  Names added;
+  if (design.earlier != nullptr) {
+    Names original = id_columns_of(design.earlier->schema);
+    if (const Layer* layer = design.earlier_layer(kAdded);
+        layer != nullptr && layer->settings.contains("columns")) {
+      for (const std::string& name : std::get<Names>(layer->settings.at("columns")))
+        std::erase(original, name);
+    }
+    const auto rest = std::ranges::stable_partition(
+        first, [&](const std::string& name) { return std::ranges::count(original, name) > 0; });
+    added.assign(rest.begin(), rest.end());
+    first.erase(rest.begin(), rest.end());
+  }
+  if (added.empty()) return {design.table("embedding", design.model.dim, kFactorScale)};
+  Names tables;
+  if (!first.empty())
+    tables.push_back(design.table("embedding", design.model.dim, kFactorScale, {{"columns", first}}));
+  tables.push_back(design.table(kAdded, design.model.dim, 0, {{"columns", added}}));
+  return tables;
+}
+
 // The column of categories that shares its ids with a sequence, or none.
 Names candidate_for(const Schema& schema, const std::string& sequence) {
   for (const std::vector<std::string>& list : schema.shared) {
@@ -109,8 +141,7 @@ void factorization_machine(Designer& design) {
     if (deep) deep_inputs.push_back(half_of_bag(design, "pooled", 0));
   } else {
     const bool has_pairs = design.categories + design.numbers > 1;
-    if (design.categories > 0 && (has_pairs || deep))
-      deep_inputs.push_back(design.table("embedding", design.model.dim, kFactorScale));
+    if (design.categories > 0 && (has_pairs || deep)) deep_inputs = factors_of_categories(design);
     Names factors = deep_inputs;
     if (design.numbers > 0 && has_pairs)
       factors.push_back(design.add("number_factors", "vectors", {"numbers"},
@@ -142,7 +173,11 @@ void dlrm(Designer& design) {
   }
   if (design.categories > 0) vectors.push_back(design.table("embedding", design.model.dim, kDlrmRowScale));
   // With no bottom tower, the top would see nothing of a column but its products with the others.
-  if (design.numbers == 0) top_inputs = vectors;
+  const Layer* earlier_top =
+      design.earlier_layer(design.earlier_layer("features") != nullptr ? "features" : "top.0");
+  const bool top_saw_rows =
+      earlier_top != nullptr && std::ranges::count(earlier_top->inputs, "embedding") > 0;
+  if (design.numbers == 0 || top_saw_rows) top_inputs = vectors;
   if (design.categories + (design.numbers > 0 ? 1 : 0) > 1)
     top_inputs.push_back(design.add("dots", "dots", {design.joined("vectors", "concat", vectors)}));
   const std::string top =

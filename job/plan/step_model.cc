@@ -111,7 +111,8 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
 
 BatchIds::BatchIds(const Job& job, const Samples& samples, const ModelGraph& graph)
     : layout_(graph.weights),
-      lanes_(read_lanes(job, samples, 1, 0, {0, static_cast<std::uint32_t>(job.train.lanes)})) {
+      lanes_(read_lanes(job, {job.train, samples.size()}, samples, 1, 0,
+                        {0, static_cast<std::uint32_t>(job.train.lanes)})) {
   for (const IdSource& source : layout_.sources) ids_.push_back(ids_of(lanes_, source));
   const Batch& batch = lanes_.batch;
   std::size_t bytes = batch.numbers.bytes().size() + batch.ids.bytes().size() + batch.values.bytes().size() +

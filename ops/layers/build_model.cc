@@ -70,7 +70,12 @@ class ModelBuilder {
   // Returns the layer's number.
   size_t add(const Layer& layer, bool gives_scores) {
     const LayerKind& kind = kind_of(layer);
-    const Values inputs = inputs_of(layer, kind);
+    const std::vector<size_t> read = inputs_of(layer, kind);
+    Values inputs;
+    for (const size_t number : read) {
+      added_[number].is_used = true;
+      inputs.push_back(added_[number].value);
+    }
     if (number_of(layer.name)) throw mistake_in(layer, "an earlier layer has this name");
 
     graph_->label = {added_.size()};
@@ -94,7 +99,8 @@ class ModelBuilder {
     if (gives_scores) scores_ = ir::per_sample(floats(result));
     added_.push_back({layer.where, result, declaration.weight(), declaration.table(),
                       gives_scores || is_loss_or_output(layer)});
-    model_.layers.push_back({layer.name, layer.op, result.shape(), ir::is_ragged(result.level())});
+    model_.layers.push_back({layer.name, layer.op, result.shape(), ir::is_ragged(result.level()), read,
+                             declaration.columns(), model_.weights.parameters.size()});
     return added_.size() - 1;
   }
 
@@ -216,7 +222,7 @@ class ModelBuilder {
     model_.named_outputs.push_back({layer.name, value.width()});
   }
 
-  Values inputs_of(const Layer& layer, const LayerKind& kind) {
+  std::vector<size_t> inputs_of(const Layer& layer, const LayerKind& kind) {
     if (kind.role == Role::kSource) {
       if (!layer.inputs.empty()) throw mistake_in(layer, layer.op + " takes no input");
       return {};
@@ -224,12 +230,7 @@ class ModelBuilder {
     std::vector<size_t> numbers;
     if (layer.inputs.empty()) numbers = {added_.empty() ? named("numbers", layer) : added_.size() - 1};
     for (const std::string& name : layer.inputs) numbers.push_back(named(name, layer));
-    Values inputs;
-    for (const size_t number : numbers) {
-      added_[number].is_used = true;
-      inputs.push_back(added_[number].value);
-    }
-    return inputs;
+    return numbers;
   }
 
   std::optional<size_t> number_of(const std::string& name) const {

@@ -245,7 +245,13 @@ ir::LookupShape read_table(WeightLayout& layout, size_t table, const IdList& ids
   return {table, vectors, layout.tables[table].width, source.size() - 1};
 }
 
+void Declaration::note_numbers(size_t first, size_t end) {
+  for (; first < end; ++first)
+    columns_.push_back(static_cast<std::uint32_t>(features().categories.size() + first));
+}
+
 ir::LookupShape Declaration::table(const IdList& ids, size_t vectors) {
+  columns_ = ids;
   constexpr double kDefaultInit = 0.05;
   WeightLayout& layout = context_.layout;
   if (has("tie")) {

@@ -97,6 +97,8 @@ class Declaration {
   // their start come from the keys `dim` and `init`.
   ir::LookupShape table(const IdList& ids, size_t vectors);
 
+  // Notes that it reads these of the number features next.
+  void note_numbers(size_t first, size_t end);
   // Layers that ask for the same share them.
   Value rotary_angles(const ir::Rotary& rotary, size_t positions, size_t head_dim) const;
   // Returns where they begin in the feed's cache.
@@ -114,6 +116,7 @@ class Declaration {
   void refuse_unread_settings() const;
   Value weight() const { return weight_; }
   std::optional<size_t> table() const { return table_; }
+  const IdList& columns() const { return columns_; }
 
  private:
   const LayerSetting* find(const std::string& key, bool required);
@@ -124,6 +127,7 @@ class Declaration {
   bool gives_scores_;
   Value weight_;
   std::optional<size_t> table_;
+  IdList columns_;
   std::vector<std::string> asked_ = {"name", "op", "input"};
 };
 

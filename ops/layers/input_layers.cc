@@ -34,6 +34,8 @@ Value numbers(Declaration& layer) {
     if (runs.empty() || runs.back().second != place) runs.emplace_back(place, place);
     ++runs.back().second;
   }
+  if (runs.empty()) layer.note_numbers(0, all.width());
+  for (const auto& [first, end] : runs) layer.note_numbers(first, end);
   Values parts(runs.size());
   std::ranges::transform(runs, parts.begin(),
                          [&](auto run) { return ir::slice(all, 0, run.first, run.second); });
@@ -111,8 +113,9 @@ Value vector(Declaration& layer) {
   const std::string name = layer.text("column");
   std::vector<std::string> names;
   for (const auto& [column, first, width] : layer.features().vectors) {
-    if (lower(names.emplace_back(column)) == lower(name))
-      return ir::slice(all_numbers(layer), 0, first, first + width);
+    if (lower(names.emplace_back(column)) != lower(name)) continue;
+    layer.note_numbers(first, first + width);
+    return ir::slice(all_numbers(layer), 0, first, first + width);
   }
   throw layer.mistake(fmt::format("no column of vectors is named {}", quoted_text(name)),
                       names.empty() ? "name it in data.vectors" : suggest(name, names));

@@ -30,8 +30,11 @@ struct ModelGraph {
   struct LayerShape {
     std::string name;
     std::string op;
-    std::vector<std::size_t> shape;  // Of one sample's value.
-    bool is_ragged = false;          // Then the shape is that of one position's.
+    std::vector<std::size_t> shape;   // Of one sample's value.
+    bool is_ragged = false;           // Then the shape is that of one position's.
+    std::vector<std::size_t> inputs;  // Earlier layers.
+    IdList columns;  // Of the data, if it reads any: one for each of its vectors, or of its numbers.
+    std::size_t parameters_end = 0;  // Its own parameters follow those of the layer before.
   };
   struct Output {
     std::string name;

@@ -82,8 +82,13 @@ Program::Program(std::shared_ptr<const ModelGraph> model, std::shared_ptr<Kernel
   final_from_ = final_after_each_wave(*plan);
 }
 
+std::size_t Program::lane_rows_for(std::size_t samples) const {
+  const bool is_padded = purpose_ != Purpose::kPrediction || kernels_->has_one_stream() || samples == 0;
+  return is_padded ? executable_->plan().lane_rows : std::min(samples, executable_->plan().lane_rows);
+}
+
 ir::LaneRange Program::range_of(const Feed& feed, std::size_t first, std::size_t lanes) const {
-  const std::size_t lane_rows = executable_->plan().lane_rows;
+  const std::size_t lane_rows = lane_rows_for(feed.samples);
   ir::LaneRange range{lanes,     lane_rows, &feed, first * lane_rows, 0, purpose_ == Purpose::kTraining,
                       precision_};
   range.samples = std::min(lanes * lane_rows, feed.samples - range.first_sample());

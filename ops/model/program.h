@@ -44,6 +44,8 @@ class Program {
   Array<float> gradient(const Weights& weights, const Feed& feed, std::size_t first, std::size_t lanes,
                         const Finished& finished = {}) const;
 
+  // The height of a lane in a feed of so many samples. On a CPU, a prediction needs no padding.
+  std::size_t lane_rows_for(std::size_t samples) const;
   const ModelGraph& model() const { return *model_; }
   const std::vector<Leg>& legs() const { return legs_; }
 

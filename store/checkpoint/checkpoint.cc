@@ -7,6 +7,8 @@
 #include <charconv>
 #include <iterator>
 
+#include "base/storage/buckets.h"
+#include "base/storage/paths.h"
 #include "base/version.h"
 #include "store/checkpoint/manifest.h"
 #include "store/checkpoint/safetensors.h"
@@ -130,7 +132,12 @@ std::vector<std::uint64_t> CheckpointDir::named_steps() const {
 
 std::vector<std::uint64_t> CheckpointDir::steps() const {
   std::vector<std::uint64_t> steps = named_steps();
-  std::erase_if(steps, [&](std::uint64_t step) { return !holds_a_checkpoint(*files_, folder(step)); });
+  std::erase_if(steps, [&](std::uint64_t step) {
+    // In a bucket, a crash may leave the shards of one that was being published or discarded.
+    return storage::is_in_bucket(root_)
+               ? !files_->exists(manifest_path(folder(step))) || !holds_a_checkpoint(*files_, folder(step))
+               : !holds_a_checkpoint(*files_, folder(step));
+  });
   return steps;
 }
 
@@ -174,6 +181,8 @@ std::optional<Checkpoint> CheckpointDir::if_sound(std::uint64_t step,
     return checkpoint;
   } catch (const ManifestTooNew&) {
     throw;
+  } catch (const storage::StoreError&) {
+    throw;
   } catch (const Error& error) {
     warnings.push_back(fmt::format("the checkpoint of step {} is damaged: {}: {}", step, error.where().text(),
                                    error.cause()));
@@ -192,7 +201,7 @@ std::optional<Checkpoint> CheckpointDir::latest_sound(std::vector<std::string>& 
 void CheckpointDir::discard(std::uint64_t step) const {
   const std::string place = folder(step);
   if (!holds_a_checkpoint(*files_, place)) return;
-  if (published_files(*files_, place, kManifest) != files_->list(place))
+  if (storage::is_in_bucket(place) || published_files(*files_, place, kManifest) != files_->list(place))
     return unpublish(*files_, place, kManifest);
   files_->remove(discarded());
   files_->rename(place, discarded());

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include "base/storage/paths.h"
 
 namespace lockstep::checkpoint {
 
@@ -23,7 +24,8 @@ void publish(storage::Files& files, const Publication& publication, const std::f
   files.replace(drafted, manifest, files.access_of(published));
   if (make_room) make_room();
   // One rename, if it will do, leaves no half of a checkpoint behind after a crash.
-  if (subfolder.empty() && !files.exists(folder)) return files.rename(draft, folder);
+  if (subfolder.empty() && !storage::is_in_bucket(folder) && !files.exists(folder))
+    return files.rename(draft, folder);
   const std::string home = subfolder.empty() ? folder : folder + "/" + subfolder;
   if (!parts.empty()) files.make_folders(home);
   // Renaming a folder also puts the names of its shards on the disk, which writing them did not.

@@ -29,8 +29,8 @@ struct TypeFacts {
   std::string_view name;
   std::size_t size;
 };
-constexpr std::array<TypeFacts, 7> kElementTypes{
-    {{"F32", 4}, {"U64", 8}, {"I64", 8}, {"F16", 2}, {"BF16", 2}, {"F64", 8}, {"", 0}}};
+constexpr std::array<TypeFacts, 8> kElementTypes{
+    {{"F32", 4}, {"U64", 8}, {"I64", 8}, {"F16", 2}, {"BF16", 2}, {"F64", 8}, {"I8", 1}, {"", 0}}};
 
 const TypeFacts& facts_of(ElementType type) { return kElementTypes.at(static_cast<std::size_t>(type)); }
 
@@ -132,7 +132,7 @@ Hash128 SafetensorsWriter::finish() {
   require(size_ == promised_size_, "a file holds the tensors that its header lists");
   flush();
   if (checksum_offset_) file_->overwrite(*checksum_offset_, hasher_.digest().hex());
-  file_->sync();
+  file_->finish();
   return hasher_.digest();
 }
 
@@ -204,11 +204,14 @@ Array<std::uint64_t> SafetensorsFile::ids(const std::string& name) const {
 }
 
 Array<float> SafetensorsFile::floats(const std::string& name, const std::vector<std::size_t>& shape) const {
-  const Tensor& found = tensor(name);
-  if (found.header.type != ElementType::kF32 || found.header.shape != shape) {
-    throw damaged(fmt::format("{} is not F32 of shape {}", quoted_text(name), shape));
-  }
-  return Array<float>(aligned(found));
+  return Array<float>(data({name, ElementType::kF32, shape}));
+}
+
+Bytes SafetensorsFile::data(const TensorHeader& expected) const {
+  const Tensor& found = tensor(expected.name);
+  if (found.header.type == expected.type && found.header.shape == expected.shape) return aligned(found);
+  throw damaged(fmt::format("{} is not {} of shape {}", quoted_text(expected.name),
+                            facts_of(expected.type).name, expected.shape));
 }
 
 Bytes SafetensorsFile::aligned(const Tensor& found) const {

@@ -12,7 +12,7 @@
 
 namespace lockstep::checkpoint {
 
-enum class ElementType : std::uint8_t { kF32, kU64, kI64, kF16, kBF16, kF64, kOther };
+enum class ElementType : std::uint8_t { kF32, kU64, kI64, kF16, kBF16, kF64, kI8, kOther };
 
 struct TensorHeader {
   std::string name;
@@ -87,6 +87,7 @@ class SafetensorsFile {
 
   Array<std::uint64_t> ids(const std::string& name) const;
   Array<float> floats(const std::string& name, const std::vector<std::size_t>& shape) const;
+  Bytes data(const TensorHeader& expected) const;
   const std::vector<std::size_t>& shape(const std::string& name) const { return tensor(name).header.shape; }
 
   // For files from other programs, these two copy some elements: of any type of float, and of U64 or I64.

@@ -14,6 +14,7 @@ class WeightFiles;
 
 inline constexpr const char* kModelFile = "model.safetensors";
 inline constexpr unsigned kModelVersion = 2;
+inline constexpr unsigned kPackedModelVersion = 3;  // Of a model whose rows are not f32.
 // A model with more bytes of tensors is split.
 inline constexpr std::uint64_t kLargestModelFile = 5'000'000'000;
 
@@ -28,7 +29,8 @@ struct StoredWeights {
   WeightLayout layout;
   std::vector<DenseRun> dense_runs;  // In order.
   std::vector<StoredTable> tables;
-  bool is_mapped = false;  // Whether the dense runs are. Paging out any other memory would wipe it.
+  bool is_mapped = false;            // Whether the dense runs are. Paging out any other memory would wipe it.
+  RowType row_type = RowType::kF32;  // As they were read, and as they will be written.
 
   // A copy of the flat vector.
   Array<float> dense() const;
@@ -36,6 +38,9 @@ struct StoredWeights {
 
 // One parameter among some runs. It is a copy only if it lies in several.
 Array<float> values_of(const Parameter& parameter, std::span<const StoredWeights::DenseRun> runs);
+
+// Of the weights alone, as they would be read back, however they are stored now.
+Hash128 digest_of_weights(const StoredWeights& model);
 
 // The path of a folder's model file or of its index, if it has one.
 std::optional<std::string> find_model(storage::Files& files, const std::string& folder);

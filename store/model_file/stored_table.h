@@ -2,61 +2,84 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <queue>
 #include <span>
 #include <vector>
 
 #include "base/storage/files.h"
-#include "ops/kernels/matrix.h"
+#include "store/model_file/row_type.h"
 
 namespace lockstep::model_file {
 
-// A table that stays in its mapped files, so that one larger than memory can be used.
+// A table that stays in its mapped files, so that one larger than memory can be used. Copies share all of it.
 class StoredTable {
  public:
   struct Part {
     Array<std::uint64_t> ids;  // Ascending. It keeps the mapping of the rows too.
-    ConstMatrix rows;          // Each may go on with its optimizer state.
+    PackedRows rows;           // Each may go on with its optimizer state.
   };
   // A model's files have runs of the ids, in order. A checkpoint's have whole slots.
   enum class Cut : std::uint8_t { kById, kBySlot };
 
   // Throws what `unsorted` returns for the number of a part whose ids do not ascend.
-  StoredTable(storage::Files& files, std::size_t width, std::vector<Part> parts, Cut cut,
-              const std::function<Error(std::size_t)>& unsorted);
+  StoredTable(storage::Files& files, std::size_t width, std::vector<Part> parts = {}, Cut cut = Cut::kById,
+              const std::function<Error(std::size_t)>& unsorted = {});
+
+  // This table with the rows of `changed` put in, and without `removed`, which ascend. The changes are
+  // copied, so the time and the memory that it takes grow with them, and not with the table.
+  StoredTable with(const StoredTable& changed, std::span<const std::uint64_t> removed) const;
 
   std::size_t width() const { return width_; }
   std::size_t size() const { return size_; }
-  // Null for an id that has no row.
-  const float* find(std::uint64_t id) const;
 
-  // One pass over the table, in ascending order of id and in flat memory.
-  class Reader {
-   public:
-    explicit Reader(const StoredTable& table);
-
-    // Takes the next ids and, unless `rows` is null, their weights.
-    void read(std::span<std::uint64_t> ids, float* rows);
-
-   private:
-    using Head = std::pair<std::uint64_t, std::size_t>;  // A part's next id.
-
-    const StoredTable& table_;
-    std::priority_queue<Head, std::vector<Head>, std::greater<>> heads_;
-    std::vector<std::size_t> taken_;
-  };
+  bool contains(std::uint64_t id) const { return find(id).run != nullptr; }
+  // Writes a row for each id, and zeros for one that has none.
+  void read(std::span<const std::uint64_t> ids, float* rows) const;
 
   // How many rows are worth reading at a time.
   std::size_t rows_at_once() const;
+  // Calls visit(ids, rows) for all of the table, in ascending order of id and in flat memory.
+  void each_piece(const std::function<void(std::span<const std::uint64_t>, std::span<float>)>& visit) const;
+
+  class Reader;
 
  private:
-  void page_out(const Part& part, std::size_t first, std::size_t end) const;
+  class Run;
+  struct Place {
+    const Run* run = nullptr;  // Null if there is no row.
+    std::size_t row = 0;
+  };
+
+  const Run* part_for(std::uint64_t id) const;
+  Place find(std::uint64_t id) const;
+  static std::shared_ptr<const Run> merged(const Run& older, const Run& newer, std::size_t width);
 
   storage::Files* files_;
   std::size_t width_;
   std::size_t size_ = 0;
-  std::vector<Part> parts_;                  // None is empty.
-  std::vector<std::uint16_t> part_of_slot_;  // Empty if they are cut by id.
+  std::vector<std::shared_ptr<const Run>> parts_;  // None is empty.
+  std::vector<std::uint16_t> part_of_slot_;        // Empty if they are cut by id.
+  std::vector<std::shared_ptr<const Run>>
+      changes_;  // The newest first. Each hides the rows of those after it.
+};
+
+// One pass over a table, in ascending order of id and in flat memory.
+class StoredTable::Reader {
+ public:
+  explicit Reader(const StoredTable& table);
+  // Takes the next ids and, unless `rows` is null, their weights.
+  void read(std::span<std::uint64_t> ids, float* rows);
+
+ private:
+  using Head = std::pair<std::uint64_t, std::size_t>;  // A run's next id.
+
+  const StoredTable& table_;
+  std::vector<const Run*> runs_;  // The changes, and then the parts.
+  std::priority_queue<Head, std::vector<Head>, std::greater<>> heads_;
+  std::vector<std::size_t> taken_;
+  std::optional<std::uint64_t> last_;
 };
 
 }  // namespace lockstep::model_file

@@ -77,6 +77,14 @@ struct JobReport {
   verdicts @3 :List(Verdict);  # The last few that it applied.
 }
 
+struct Segment {
+  # As in job/batch_schedule.h.
+  samples @0 :Text;
+  count @1 :UInt64;
+  firstStep @2 :UInt64;
+  samplesBefore @3 :UInt64;
+}
+
 struct JobStart {
   # What a Start tells a worker of its job.
   toml @0 :Text;     # With every default.
@@ -86,6 +94,7 @@ struct JobStart {
   verdicts @4 :List(Verdict);  # They take the state that it keeps to `tally`.
   checkpoint @5 :Text;         # The folder to read if the Start has no sources; empty for new weights.
   nccl @6 :Bool;               # Dense weights and gradients are to go by NCCL.
+  segments @7 :List(Segment);  # With data.follow, in place of `samples`: all that this generation may train on.
 }
 
 struct Assign $message {

@@ -11,8 +11,10 @@
 
 namespace lockstep::evaluation {
 
-FindRow rows_of(const StoredModel& model) {
-  return [&model](std::size_t table, std::uint64_t id) { return model.tables[table].find(id); };
+ReadRows rows_of(const StoredModel& model) {
+  return [&model](std::size_t table, std::span<const std::uint64_t> ids, float* rows) {
+    model.tables[table].read(ids, rows);
+  };
 }
 
 RowSet items_of(const StoredModel& model) {
@@ -70,22 +72,22 @@ void Scorer::run_legs(Scoring& scoring) const {
   for (const Leg& leg : program_->legs()) run_leg(scoring.pass(), leg, graph_->weights, dense_);
 }
 
-Array<float> Scorer::score(const Batch& batch, const FindRow& find, Columns columns) const {
-  Scoring scoring(*this, batch, find);
+Array<float> Scorer::score(const Batch& batch, const ReadRows& read_rows, Columns columns) const {
+  Scoring scoring(*this, batch, read_rows);
   run_legs(scoring);
   return scoring.scores(columns);
 }
 
-BatchSums Scorer::measure(const Batch& batch, const FindRow& find, const RowSet& items,
+BatchSums Scorer::measure(const Batch& batch, const ReadRows& read_rows, const RowSet& items,
                           const MetricsTally& tally) const {
-  Scoring scoring(*this, batch, find);
+  Scoring scoring(*this, batch, read_rows);
   run_legs(scoring);
   return scoring.sums(items, tally);
 }
 
-Scorer::Scoring::Scoring(const Scorer& scorer, Batch batch, const FindRow& find)
+Scorer::Scoring::Scoring(const Scorer& scorer, const Batch& batch, const ReadRows& read_rows)
     : scorer_(scorer),
-      lane_{std::move(batch), 1, scorer.batch_rows_},
+      lane_{batch, 1, scorer.program_->lane_rows_for(batch.size)},
       floats_(lane_, scorer.model_.schema, *scorer.graph_, scorer.kernels_->device()),
       feed_(floats_.feed()),
       pass_(*scorer.program_, feed_, 0, 1, scorer.loaded_) {
@@ -100,11 +102,8 @@ Scorer::Scoring::Scoring(const Scorer& scorer, Batch batch, const FindRow& find)
   }
   for (const TableSpec& table : layout.tables) {
     const tables::IdGroups& ids = groups[table.source];
-    const auto found = Array<float>::filled(ids.distinct.size() * table.width, 0);
-    for (std::size_t r = 0; r < ids.distinct.size(); ++r) {
-      if (const float* row = find(feed_.tables.size(), ids.distinct[r]))
-        std::copy_n(row, table.width, &found[r * table.width]);
-    }
+    const auto found = Array<float>::allocate(ids.distinct.size() * table.width);
+    read_rows(feed_.tables.size(), ids.distinct.span(), found.data());
     const Array<float> rows = device.upload(found);
     held_.push_back(rows.bytes());
     feed_.tables.push_back({packed_matrix(rows.data(), ids.distinct.size(), table.width), ids.index.data()});

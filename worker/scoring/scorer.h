@@ -13,16 +13,15 @@
 
 namespace lockstep::evaluation {
 
-// Null for an id that has no row, which then reads as zeros. Safe from any thread.
-using FindRow = std::function<const float*(std::size_t table, std::uint64_t id)>;
+// Writes a row for each id, and zeros for one that has none. Safe from any thread.
+using ReadRows = std::function<void(std::size_t table, std::span<const std::uint64_t> ids, float* rows)>;
 
-FindRow rows_of(const StoredModel& model);
+ReadRows rows_of(const StoredModel& model);
 
 // All rows of the model's item table, or none if it has no such table.
 RowSet items_of(const StoredModel& model);
 
-// Every batch is padded to this height, which the model sets, so a sample's score does not depend on its
-// neighbours.
+// The most samples in a batch. A sample's score depends neither on their number nor on its neighbours.
 std::size_t scoring_rows(const ModelGraph& graph, const Schema& schema);
 
 // Samples that were set aside from the training data lack the same share of negatives.
@@ -53,7 +52,7 @@ class Scorer {
   // One batch on its way through the legs, for a caller who has their weights. The scorer must outlive it.
   class Scoring {
    public:
-    Scoring(const Scorer& scorer, Batch batch, const FindRow& find);
+    Scoring(const Scorer& scorer, const Batch& batch, const ReadRows& read_rows);
     Scoring(const Scoring&) = delete;
 
     Pass& pass() { return pass_; }
@@ -78,9 +77,9 @@ class Scorer {
   std::size_t width_of(Columns columns) const;
 
   // In the host's memory, for at most batch_rows() samples.
-  Array<float> score(const Batch& batch, const FindRow& find, Columns columns = Columns::kScores) const;
+  Array<float> score(const Batch& batch, const ReadRows& read_rows, Columns columns = Columns::kScores) const;
   // `items` count only for a model of the next item.
-  BatchSums measure(const Batch& batch, const FindRow& find, const RowSet& items,
+  BatchSums measure(const Batch& batch, const ReadRows& read_rows, const RowSet& items,
                     const MetricsTally& tally) const;
 
  private:

@@ -45,7 +45,7 @@ std::optional<SaveManifest> sound_save(storage::Files& files, const std::string&
 void remove_shards(storage::Files& files, const std::string& draft, std::string_view manifest_name) {
   for (const std::string& tensor : files.list(draft)) {
     const std::string folder = fmt::format("{}/{}", draft, tensor);
-    if (tensor.find_first_not_of("0123456789") == std::string::npos && files.exists(folder + "/."))
+    if (tensor.find_first_not_of("0123456789") == std::string::npos && files.is_folder(folder))
       checkpoint::unpublish(files, folder);
   }
   checkpoint::unpublish(files, draft, manifest_name);

@@ -13,7 +13,7 @@ Checker::Checker(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
 void Checker::on(const message::Recompute& request) {
   const LaneSpan lanes{request.first_lane, request.lane_count};
   expect(lanes.count > 0 && lanes.within(workload_->job.train.lanes) &&
-             request.step < workload_->batches.total_steps() &&
+             request.step < workload_->batches.ready_steps() &&
              is_double_checked(workload_->job, request.step),
          "lanes to check that the job lacks");
   offload(engine_.loading(), [workload = workload_, step = request.step, lanes] {

@@ -77,14 +77,14 @@ class Measuring {
 
   void measure_all() {
     parallel_for(sums_.size(), [&](std::size_t i) {
-      sums_[i] = scorer().measure(loaded_.batches[i], finder(), weights_->items, tally_);
+      sums_[i] = scorer().measure(loaded_.batches[i], row_reader(), weights_->items, tally_);
     });
   }
 
   void run_leg(std::size_t round, const Leg& leg, std::span<const Array<float>> weights) {
     const std::size_t first = round * kRoundBatches;
     for (std::size_t i = first + scorings_.size(); i < std::min(first + kRoundBatches, sums_.size()); ++i)
-      scorings_.emplace_back(scorer(), loaded_.batches[i], finder());
+      scorings_.emplace_back(scorer(), loaded_.batches[i], row_reader());
     parallel_for(scorings_.size(), [&](std::size_t i) { scorings_[i].pass().run(leg, weights); });
     if (&leg != &scorer().program()->legs().back()) return;
     for (std::size_t i = 0; i < scorings_.size(); ++i)
@@ -114,10 +114,15 @@ class Measuring {
             item_table ? rows_[*item_table] : RowSet()};
   }
 
-  evaluation::FindRow finder() const {
+  evaluation::ReadRows row_reader() const {
     if (weights_->stored) return evaluation::rows_of(*weights_->stored);
-    return [this](std::size_t table, std::uint64_t id) {
-      return (table == workload_->graph->item_table ? weights_->items : rows_[table]).find(id);
+    return [this](std::size_t table, std::span<const std::uint64_t> ids, float* rows) {
+      const RowSet& known = table == workload_->graph->item_table ? weights_->items : rows_[table];
+      const std::size_t width = workload_->graph->weights.tables[table].width;
+      std::fill_n(rows, ids.size() * width, 0);
+      for (std::size_t at = 0; at < ids.size(); ++at) {
+        if (const float* row = known.find(ids[at])) std::copy_n(row, width, rows + at * width);
+      }
     };
   }
 

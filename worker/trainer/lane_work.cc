@@ -60,7 +60,8 @@ message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, con
 LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only)
     : step_(step), lanes_(lanes), tables_only_(tables_only || workload.graph->streams) {
   const LaneBatch batch =
-      read_lanes(workload.job, *workload.samples, workload.model.mean_weight, step, lanes);
+      read_lanes(workload.job, workload.batches, *workload.samples.at(workload.batches.segment_of(step)),
+                 workload.model.mean_weight, step, lanes);
   for (std::size_t rank = 0; rank < workload.programs.size(); ++rank) {
     batches_.emplace_back(batch, workload.model.schema, *workload.graph, workload.devices.device(rank));
   }

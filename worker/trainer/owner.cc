@@ -55,7 +55,7 @@ void Owner::on(LendTo lend) {
 }
 
 void Owner::lend_weights() {
-  if (!exchange_ || step_ >= workload_->batches.total_steps()) return;
+  if (!exchange_ || step_ >= workload_->batches.ready_steps()) return;
   offload(engine_.owning(), [workload = workload_, state = state_, exchange = exchange_, step = step_] {
     DenseFloats runs{step};
     for (const tables::DenseRange run : workload->placement.runs(workload->rank))

@@ -56,7 +56,7 @@ void Trainer::on(const message::Commit& commit) {
 
 void Trainer::load_ahead() {
   const std::uint64_t end =
-      std::min(committed_ + workload_->lookahead.loading, workload_->batches.total_steps());
+      std::min(committed_ + workload_->lookahead.loading, workload_->batches.ready_steps());
   for (; !assigned_.empty() && next_to_load_ < end; ++next_to_load_) {
     if (assigned_.size() > 1 && std::next(assigned_.begin())->first == next_to_load_)
       assigned_.erase(assigned_.begin());

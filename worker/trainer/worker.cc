@@ -22,7 +22,7 @@ std::shared_ptr<ShardState> new_state(const Workload& workload, const message::S
     checkpoint::restore_shard(*shard, slots, files, start.job.checkpoint,
                               checkpoints.read(start.job.tally.step).shards);
   } else if (start.sources.empty() && workload.model.warm_start) {
-    init::InitialWeights(files, workload.job).load(*shard, slots, *workload.model.warm_start);
+    init::InitialWeights(files, workload.job).load(*shard, slots, workload.model);
   } else if (start.sources.empty()) {
     shard->seed(slots);
   }

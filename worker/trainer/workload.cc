@@ -17,6 +17,24 @@ Job completed_job(const message::Start& start) {
   return job;
 }
 
+std::vector<std::shared_ptr<const Samples>> samples_of(const message::JobStart& start) {
+  if (start.segments.empty()) return {open_samples(start.samples)};
+  std::vector<std::shared_ptr<const Samples>> all;
+  for (const message::Segment& segment : start.segments) {
+    all.push_back(segment.samples.empty() ? nullptr : open_samples(segment.samples));
+    expect(!all.back() || all.back()->size() == segment.count, "a segment of another size");
+  }
+  return all;
+}
+
+std::vector<Segment> segments_of(const message::JobStart& start) {
+  std::vector<Segment> segments;
+  segments.reserve(start.segments.size());
+  for (const auto& [samples, count, first_step, before] : start.segments)
+    segments.push_back({samples, count, first_step, before});
+  return segments;
+}
+
 // A CPU stands for as many devices as the job asks for.
 DeviceGroup devices_for(const Job& job, const DeviceGroup& own) {
   if (own.device(0).kind() != "cpu" || job.cluster.devices <= 1) return own;
@@ -33,8 +51,8 @@ Workload::Workload(const message::Start& start, const DeviceGroup& own_devices)
       model(ModelSpec::from_json(start.job.model, {kStart})),
       graph(std::make_shared<ModelGraph>(
           as_trained(job, *model.graph(job.seed()), job.cluster.device == DeviceChoice::kCuda))),
-      samples(open_samples(start.job.samples)),
-      batches(job.train, samples->size()),
+      samples(samples_of(start.job)),
+      batches(job.train, samples[0] ? samples[0]->size() : 0, segments_of(start.job)),
       lookahead(job.train.staleness),
       placement(start.owner_count, start.owners.span(), start.copies.span(), layout().dense_size,
                 strip_cuts(job, layout())),

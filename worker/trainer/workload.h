@@ -35,7 +35,7 @@ struct Workload {
   Job job;
   ModelSpec model;
   std::shared_ptr<const ModelGraph> graph;
-  std::shared_ptr<const Samples> samples;
+  std::vector<std::shared_ptr<const Samples>> samples;  // By segment, or the one set of a job that has none.
   BatchSchedule batches;
   Lookahead lookahead;
   tables::Placement placement;

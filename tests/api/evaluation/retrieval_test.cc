@@ -123,10 +123,11 @@ TEST(Negatives, AreCorrectedByTheirChanceToBeChosen) {
     job.model.negatives = negatives;
     std::map<std::uint64_t, double> weights;
     for (std::uint64_t step = 0; step < kSteps; ++step) {
-      const LaneBatch alone = read_lanes(job, samples, 1, step, {1, 1});
+      const LaneBatch alone = read_lanes(job, {job.train, samples.size()}, samples, 1, step, {1, 1});
       const Candidates& own = alone.candidates.at(0);
-      ASSERT_TRUE(
-          std::ranges::equal(own.ids, read_lanes(job, samples, 1, step, {0, 2}).candidates.at(1).ids));
+      ASSERT_TRUE(std::ranges::equal(
+          own.ids,
+          read_lanes(job, {job.train, samples.size()}, samples, 1, step, {0, 2}).candidates.at(1).ids));
       for (const std::uint64_t next : alone.batch.next_items.ids)
         ASSERT_EQ(std::ranges::count(own.ids, next), 1);
       for (std::size_t at = 0; at < own.ids.size(); ++at)

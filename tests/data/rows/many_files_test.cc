@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "base/storage/cache_folder.h"
 #include "data/cache/cache.h"
 #include "data/rows/helpers.h"
 #include "tests/data/fixture.h"
@@ -26,7 +27,7 @@ class ManyFiles : public DataTest {
   ~ManyFiles() override { data::rows::call_helpers_with({}); }
 
   Dataset load_afresh() const {
-    data::cache::clear_cache(data::cache::cache_folder());
+    storage::clear_cache(storage::cache_folder());
     return data::loading::load_dataset(spec_);
   }
 
@@ -52,7 +53,7 @@ TEST_F(ManyFiles, HelpersChangeNoBitEvenIfTheyDieOrTheirWorkIsDamaged) {
   });
   EXPECT_EQ(outcome(), alone);
   EXPECT_EQ(parsed, 11);
-  EXPECT_EQ(data::cache::cache_size(data::cache::cache_folder()).files, 2);
+  EXPECT_EQ(storage::cache_size(storage::cache_folder()).files, 2);
 }
 
 TEST_F(ManyFiles, TheFirstFaultIsReported) {
@@ -62,7 +63,7 @@ TEST_F(ManyFiles, TheFirstFaultIsReported) {
 }
 
 TEST_F(ManyFiles, ClearingTheCacheSparesWhatIsInUseOrNotItsOwn) {
-  const std::string folder = data::cache::cache_folder();
+  const std::string folder = storage::cache_folder();
   const std::string hash(32, 'a');
   const Texts foreign{"notes.samples", hash + ".samples",        hash + ".manifest",
                       hash + ".texts", "report.2024-01.partial", "2024-01.exchange/rates"};
@@ -70,12 +71,12 @@ TEST_F(ManyFiles, ClearingTheCacheSparesWhatIsInUseOrNotItsOwn) {
   for (const std::string& name : foreign) scratch_.write("cache/" + name, "mine");
   {
     const Dataset dataset = data::loading::load_dataset(spec_);
-    EXPECT_EQ(data::cache::clear_cache(folder).files, 1);
+    EXPECT_EQ(storage::clear_cache(folder).files, 1);
     EXPECT_EQ(open_samples(dataset.train->locator())->size(), 599);
   }
-  const std::uint64_t bytes = data::cache::cache_size(folder).bytes;
+  const std::uint64_t bytes = storage::cache_size(folder).bytes;
   EXPECT_GT(bytes, 599 * 32);
-  EXPECT_EQ(data::cache::clear_cache(folder).bytes, bytes);
+  EXPECT_EQ(storage::clear_cache(folder).bytes, bytes);
   for (const std::string& name : foreign) EXPECT_EQ(scratch_.read("cache/" + name), "mine") << name;
 }
 

@@ -179,8 +179,9 @@ void check_sample_counts(const JobOrder& order, const StoredModel& model,
   const model_file::StoredTable& counts =
       model.tables.at(std::ranges::find(tables, "linear", &TableSpec::name) - tables.begin());
   for (std::uint64_t sample = 0; sample < kSamples; ++sample) {
-    const float* weight = counts.find(ids[sample]);
-    const double count = weight == nullptr ? 0 : std::abs(*weight) / kCountingRate;
+    float weight = 0;
+    counts.read({&ids[sample], 1}, &weight);
+    const double count = std::abs(weight) / kCountingRate;
     // So huge a score can leave it no gradient to count with.
     if (sample == kPoisonedSample || std::abs(count - static_cast<double>(due[sample])) < 0.01) continue;
     throw failure(fmt::format("sample {} was trained on {:.3g} times, not {}", sample, count, due[sample]));

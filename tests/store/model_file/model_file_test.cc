@@ -26,8 +26,11 @@ TEST_F(StoreTest, AModelFileHoldsTheWeightsThatWereTrained) {
   model_file::StoredTable::Reader(model.tables[1]).read(stored_ids.span(), rows.data());
   ASSERT_TRUE(std::ranges::equal(stored_ids, ids));
   EXPECT_TRUE(std::ranges::equal(rows, one[0]->rows(1, stored_ids)));
-  EXPECT_EQ(model.tables[1].find(UINT64_MAX)[layout_.tables[1].width - 1], rows.back());
-  EXPECT_EQ(model.tables[1].find(1000), nullptr);
+  std::vector<float> found(rows.size());
+  model.tables[1].read(stored_ids.span(), found.data());
+  EXPECT_EQ(found, rows);
+  EXPECT_TRUE(model.tables[1].contains(UINT64_MAX));
+  EXPECT_FALSE(model.tables[1].contains(1000));
 }
 
 TEST_F(StoreTest, AnyChangedByteOfAModelIsFound) {
