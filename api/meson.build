@@ -32,4 +32,5 @@ public_lib = shared_library('lockstep',
 public_dep = declare_dependency(link_with: public_lib, dependencies: root_dep)
 install_subdir('../include/lockstep', install_dir: get_option('includedir'))
 
+executable('serve_calls', '../bench/serve_calls.cc', dependencies: public_dep, build_by_default: false)
 shared_module('segment_sum_calls', '../bench/segment_sum_calls.cc', dependencies: [public_dep, devices_dep])

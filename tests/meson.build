@@ -14,6 +14,6 @@ test_options = ['optimization=0']
 
 foreach folder : ['base', 'actors', 'transport', 'devices', 'ops', 'data', 'store', 'job', 'replication', 'worker', 'coordinator',
                   'arithmetic', 'job/plan', 'simulator', 'api', 'cli', 'fake_gpu', 'coordinator/queue', 'coordinator/web', 'python',
-                  'parity', 'fuzz', 'deploy', 'docs']
+                  'live', 'parity', 'fuzz', 'deploy', 'docs']
   subdir(folder)
 endforeach

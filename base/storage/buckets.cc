@@ -25,11 +25,12 @@ constexpr std::uint64_t kTransferBytes = std::uint64_t{16} << 20;
 std::atomic<std::uint64_t> transfers = 0;
 
 ObjectStore& object_store() {
-  static const std::unique_ptr<ObjectStore> store = (*static_cast<OpenObjectStore* const*>(
+  // It is never destroyed, since a thread may use it to the last.
+  static ObjectStore* const store = (*static_cast<OpenObjectStore* const*>(
       arrow_module_entry("lockstep_s3_1")))([](const std::string& cause) {
     log_line(printable(
         fmt::format("warning: a request to the object store has failed, and is tried again: {}", cause)));
-  });
+  }).release();
   return *store;
 }
 

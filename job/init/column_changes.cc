@@ -76,7 +76,11 @@ class LabelledModel {
  public:
   explicit LabelledModel(const ModelSpec& spec)
       : spec_(spec), graph_(spec.graph(0)), features_(labels_of_features(spec.schema)) {
-    for (const LayerShape& layer : layers()) labels_.push_back(labels_for(layer));
+    for (const LayerShape& layer : layers()) {
+      labels_.push_back(labels_for(layer));
+      const auto is_by_column = [&](std::size_t number) { return is_by_column_[number]; };
+      is_by_column_.push_back(!layer.columns.empty() || (std::ranges::any_of(layer.inputs, is_by_column) && !has_own_labels(layer)));
+    }
   }
 
   const std::vector<LayerShape>& layers() const { return graph_->layers; }
@@ -86,6 +90,8 @@ class LabelledModel {
   }
 
   const Labels& output(const LayerShape& layer) const { return labels_[number_of(layer)]; }
+  // Whether its elements stand only for their places in it.
+  bool has_own_labels(const LayerShape& layer) const { return output(layer) == spread({hash64(layer.name)}, output(layer).size()); }
   Labels input(const LayerShape& layer) const {
     Labels all;
     for (const std::size_t number : layer.inputs) std::ranges::copy(labels_[number], std::back_inserter(all));
@@ -139,7 +145,7 @@ class LabelledModel {
       // A cross layer has an output for each of its inputs.
       const bool crosses = layer.op == "linear" && is_read_by(layer, " multiply ");
       for (const std::size_t number : layer.inputs) {
-        if ((keeps_places(layer.op) || crosses) && labels_[number].size() == width) return labels_[number];
+        if ((keeps_places(layer.op) || crosses) && is_by_column_[number] && labels_[number].size() == width) return labels_[number];
       }
     }
     return spread({hash64(layer.name)}, width);
@@ -158,6 +164,7 @@ class LabelledModel {
   std::shared_ptr<const ModelGraph> graph_;
   Labels features_;
   std::vector<Labels> labels_;  // By layer.
+  std::vector<bool> is_by_column_;  // Whether any of those stands for a column.
 };
 
 std::vector<std::string> columns_only_in(const Schema& one, const Schema& other) {
@@ -174,11 +181,8 @@ std::vector<std::string> columns_only_in(const Schema& one, const Schema& other)
 // Only the columns may account for a shape that differs.
 void expect_same_sizes(const LabelledModel& before, const LayerShape& was, const LabelledModel& after,
                        const LayerShape& layer, const Origin& where) {
-  const auto is_its_own = [&](const Labels& labels) {
-    return labels == spread({hash64(layer.name)}, labels.size());
-  };
   if (layer.op != "linear" || before.output(was) == after.output(layer) ||
-      (!is_its_own(before.output(was)) && !is_its_own(after.output(layer))))
+      (!before.has_own_labels(was) && !after.has_own_labels(layer)))
     return;
   throw bad_input(where,
                   fmt::format("layer {} is {} wide in model.init, and {} in this model",

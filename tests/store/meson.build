@@ -1,6 +1,6 @@
 test('store',
      executable('store_test',
-                'checkpoint/checkpoint_test.cc', 'checkpoint/publish_test.cc', 'model_file/model_file_test.cc',
+                'checkpoint/checkpoint_test.cc', 'checkpoint/publish_test.cc', 'model_file/model_file_test.cc', 'model_file/stored_table_test.cc',
                 'optimizers/optimizer_test.cc', 'shard_test.cc', 'tables/bounds_test.cc', 'tables/row_index_test.cc',
                 'tables/table_test.cc',
                 dependencies: [store_dep, test_dep],

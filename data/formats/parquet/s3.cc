@@ -35,8 +35,10 @@ class Patience final : public arrow::fs::S3RetryStrategy {
 
   bool ShouldRetry(const AWSErrorDetail& error, std::int64_t retries) override {
     constexpr std::int64_t kRetriesInSilence = 6;
-    if (error.should_retry && retries == kRetriesInSilence) tell_(error.message);
-    return error.should_retry && retries + 1 < attempts_;
+    // An answer such as SlowDown is lost if it is longer than the few bytes that were asked for.
+    const bool may_pass = error.should_retry || error.message.starts_with("Failed to flush response stream");
+    if (may_pass && retries == kRetriesInSilence) tell_(error.message);
+    return may_pass && retries + 1 < attempts_;
   }
 
   std::int64_t CalculateDelayBeforeNextRetry(const AWSErrorDetail& /*error*/, std::int64_t retries) override {
@@ -84,10 +86,11 @@ class S3Store final : public storage::ObjectStore {
     arrow::fs::S3GlobalOptions options = arrow::fs::S3GlobalOptions::Defaults();
     options.install_sigpipe_handler = true;
     check(arrow::fs::InitializeS3(options));
-  }
-  ~S3Store() override {
-    buckets_.clear();
-    std::ignore = arrow::fs::FinalizeS3();
+    // Finalizing needs statics that come with Arrow's first client, so it must be registered after those.
+    arrow::fs::S3Options unused = arrow::fs::S3Options::Anonymous();
+    unused.region = "us-east-1";
+    checked(arrow::fs::S3FileSystem::Make(unused));
+    static_cast<void>(std::atexit([] { std::ignore = arrow::fs::EnsureS3Finalized(); }));
   }
 
   Kind kind_of(const std::string& path) override {

@@ -180,21 +180,25 @@ TEST_F(Tables, AnEarlierSchemaKeepsItsColumnsScalingAndClasses) {
   const Schema earlier =
       load("x,c,t,label\n1,a,p|q,no\n3,b,p,yes\n", {.bags = {{"t", "|"}}}).schema.canonical();
   const std::string today = "Label,new,C,X,t\nyes,1,5,4,q|r\nyes,2,6,2,\n";
-  const Dataset dataset = data::loading::load_dataset_like(earlier, with_file(today));
+  const Dataset dataset = data::loading::load_dataset_like(earlier, with_file(today, {.ignore = {"new"}}));
   const Batch batch = read_all(*dataset.train);
   EXPECT_EQ(dataset.schema.canonical().to_json(), earlier.to_json());
   EXPECT_THAT(to_vector(batch.numbers), ElementsAre(2, 0));
   EXPECT_EQ(to_vector(batch.ids), ids_of("c", {"5", "6"}));
   EXPECT_EQ(to_vector(batch.bags.at(0).ids), ids_of("t", {"q", "r"}));
-  EXPECT_THAT(dataset.warnings, ElementsAre(HasSubstr("\"new\" is left out")));
   EXPECT_EQ(data::loading::load_dataset_like(earlier, dataset.spec).train_digest, dataset.train_digest);
   const auto refused = [&](const std::string& text, const DataSpec& spec) {
     return error_of([&] { data::loading::load_dataset_like(earlier, with_file(text, spec)); });
   };
   EXPECT_THAT(refused(today, {.numbers = {"c"}}), HasSubstr("column \"C\" in data.categories"));
-  EXPECT_THAT(refused(today, {.numbers = {"new"}}), HasSubstr("no feature \"new\""));
   EXPECT_THAT(refused(today + "maybe,1,5,4,\n", {}), HasSubstr("train.csv:4: error: the label \"maybe\""));
-  EXPECT_THAT(refused("label,x,t\nyes,1,\n", {}), HasSubstr("there is no column \"c\""));
+
+  const Schema changed = data::loading::load_dataset_like(earlier, with_file("label,x,a,new\nyes,9,p,1.5\nno,8,q,2.5\n")).schema;
+  EXPECT_THAT(changed.categories, ElementsAre("a"));
+  EXPECT_TRUE(changed.bags.empty());
+  ASSERT_EQ(changed.numbers.size(), 2);
+  EXPECT_EQ(changed.numbers[0].shift, 2);
+  EXPECT_EQ(changed.numbers[1].shift, earlier.numbers[0].shift);
 }
 
 TEST_F(Tables, RowsStreamInOrderUpToABadOne) {

@@ -114,7 +114,7 @@ void Cluster::open_job(Node& node) {
                                       BatchSchedule(order_.job.train, order_.sample_count).total_steps()))
       return hear(event::Ended{event::Ended::How::kDone, order_.checkpoint});
     journal_ = open_journal(":memory:");
-  } else if (order_.valid) {
+  } else if (order_.valid || order_.feed) {
     // The journal lacks the samples to validate on, so the job is ordered again, as a cluster does it.
     std::vector<std::string> damage;
     order_.checkpoint =
@@ -127,7 +127,7 @@ void Cluster::open_job(Node& node) {
       std::make_shared<JournalOnDisk>(node.process->files(), journal_),
       [this, &node](const JobEvent& event) { node.process->post([this, event] { hear(event); }); });
   node.coordinator->tell(
-      Coordinator::Open{journal_->jobs().empty() || order_.valid ? std::optional(order_) : std::nullopt});
+      Coordinator::Open{journal_->jobs().empty() || order_.valid || order_.feed ? std::optional(order_) : std::nullopt});
   running_ = true;
   for (Node& other : nodes_) {
     if (other.counted) expect_to_join(other);

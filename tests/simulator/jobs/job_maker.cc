@@ -62,7 +62,7 @@ std::string bounds_text(std::uint64_t seed) {
 Array<float> steps_within_bounds(const JobOrder& order, const std::set<std::uint64_t>& skipped,
                                  const Array<std::uint64_t>& ids) {
   const Job& job = order.job;
-  const BatchSchedule batches(job.train, kSamples);
+  const BatchSchedule batches(job.train, kSamples, arrivals_of(order));
   const std::shared_ptr<const Samples> samples = open_samples(order.samples);
   tables::EmbeddingTable table(cpu_kernels(), 1, 0, {}, job.tables);
   for (std::uint64_t step = 0; step < batches.total_steps(); ++step) {
@@ -139,7 +139,24 @@ JobOrder JobMaker::pick(Dice& dice) const {
   text += fmt::format("double_check = {}\n", dice.pick({"0", "0", "0.3", "1", "1"}));
   text += fmt::format("[output]\ncheckpoint_every = {}\n", dice.pick({"1", "3", "7", "'50ms'", "'1h'"}));
   text += fmt::format("keep = {}\n", dice.between(1, 3));
-  return order_for(parse_stored_job(text, "simulated.toml"));
+  const bool follows = !validates && text.find("cosine") == std::string::npos && Dice(seed + 2000).one_in(3);
+  if (follows) text += fmt::format("export_every = {}\n", of_memory.pick({"4", "'20ms'"}));
+  JobOrder order = order_for(parse_stored_job(text, "simulated.toml"));
+  if (follows) {
+    TrainSettings& train = order.job.train;
+    train.steps = BatchSchedule(train, kSamples).total_steps();
+    train.epochs = 0;
+    order.job.data.follow = true;
+  }
+  return order;
+}
+
+std::vector<Segment> arrivals_of(const JobOrder& order) {
+  const BatchSchedule batches(order.job.train, kSamples);
+  std::vector<Segment> segments;
+  for (std::uint64_t step = 0; order.job.data.follow && step < batches.total_steps(); step += batches.steps_per_epoch())
+    segments.push_back({order.samples, kSamples, step, segments.size() * kSamples});
+  return segments;
 }
 
 JobOrder JobMaker::order_for(Job job) {
@@ -161,8 +178,8 @@ JobOrder JobMaker::order_for(Job job) {
 void check_sample_counts(const JobOrder& order, const StoredModel& model,
                          const std::set<std::uint64_t>& skipped) {
   const Job& job = order.job;
-  const BatchSchedule batches(job.train, kSamples);
-  std::vector<std::uint64_t> due(kSamples, job.train.epochs);
+  const BatchSchedule batches(job.train, kSamples, arrivals_of(order));
+  std::vector<std::uint64_t> due(kSamples, batches.total_steps() / batches.steps_per_epoch());
   for (const std::uint64_t step : skipped) {
     for (const std::uint64_t sample : data::sampling::SampleOrder{kSamples, job.seed()}.at(
              batches.epoch(step), batches.first_position(step), batches.batch_size(step)))

@@ -28,6 +28,9 @@ class JobMaker {
   std::string folder_;
 };
 
+// For a picked job that follows its data: each of its epochs, as a file that arrives. None for another.
+std::vector<Segment> arrivals_of(const JobOrder& order);
+
 // Throws unless the model of a picked job has been trained on each sample once an epoch, less the times that
 // the sample was in one of the `skipped` steps.
 void check_sample_counts(const JobOrder& order, const StoredModel& model,
