@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <span>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -24,8 +25,13 @@ std::shared_ptr<void> BlockCache::take(std::size_t bytes) {
   void* block = nullptr;
   {
     const std::scoped_lock lock(mutex_);
-    if (std::vector<void*>& blocks = idle_[size]; !blocks.empty()) {
-      block = blocks.back();
+    if (std::vector<Idle>& blocks = idle_[size]; !blocks.empty()) {
+      // One that this thread has just used is still in its core's cache.
+      constexpr std::size_t kLookedAt = 8;
+      const auto latest = std::span(blocks).last(std::min(blocks.size(), kLookedAt));
+      const auto own =
+          std::ranges::find(latest.rbegin(), latest.rend(), std::this_thread::get_id(), &Idle::freed_by);
+      block = std::exchange(own == latest.rend() ? blocks.back() : *own, blocks.back()).block;
       blocks.pop_back();
       idle_bytes_ -= size;
     }
@@ -43,7 +49,7 @@ void BlockCache::give_back(void* block, std::size_t bytes) {
   {
     const std::scoped_lock lock(mutex_);
     if (idle_bytes_ + bytes <= source_.max_idle_bytes) {
-      idle_[bytes].push_back(block);
+      idle_[bytes].push_back({block, std::this_thread::get_id()});
       idle_bytes_ += bytes;
       return;
     }
@@ -54,7 +60,7 @@ void BlockCache::give_back(void* block, std::size_t bytes) {
 void BlockCache::release_idle() {
   const std::scoped_lock lock(mutex_);
   for (const auto& [size, blocks] : std::exchange(idle_, {})) {
-    for (void* block : blocks) source_.release(block, size);
+    for (const Idle& idle : blocks) source_.release(idle.block, size);
   }
   idle_bytes_ = 0;
 }

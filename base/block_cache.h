@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 namespace lockstep {
@@ -29,11 +30,16 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   void release_idle();
 
  private:
+  struct Idle {
+    void* block = nullptr;
+    std::thread::id freed_by;
+  };
+
   void give_back(void* block, std::size_t bytes);
 
   Source source_;
   std::mutex mutex_;
-  std::map<std::size_t, std::vector<void*>> idle_;
+  std::map<std::size_t, std::vector<Idle>> idle_;
   std::size_t idle_bytes_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/arithmetic.h"
 #include "base/block_cache.h"
 
 namespace lockstep {
@@ -24,6 +25,16 @@ void* allocate_host(std::size_t size) {
   return block;
 }
 
+// malloc() keeps blocks of up to a kilobyte for each thread, and hands them out sooner than the cache could.
+constexpr std::size_t kLargestSmallBlock = 896;
+
+[[maybe_unused]] std::shared_ptr<void> small_block(std::size_t size) {
+  auto block = std::make_shared_for_overwrite<std::byte[]>(round_up(size, kCacheLine) + kCacheLine);
+  std::byte* const aligned =
+      block.get() + (kCacheLine - reinterpret_cast<std::uintptr_t>(block.get()) % kCacheLine);
+  return {std::move(block), aligned};
+}
+
 BlockCache& host_blocks() {
   static const auto cache = std::make_shared<BlockCache>(BlockCache::Source{
       allocate_host, [](void* block, std::size_t /*size*/) { std::free(block); }, kMaxIdleBytes});
@@ -39,7 +50,7 @@ Bytes Bytes::allocate(std::size_t size) {
   std::shared_ptr<void> block(allocate_host(size), std::free);
   if (!block) throw std::bad_alloc();
 #else
-  std::shared_ptr<void> block = host_blocks().take(size);
+  std::shared_ptr<void> block = size <= kLargestSmallBlock ? small_block(size) : host_blocks().take(size);
 #endif
   void* data = block.get();
   return {std::move(block), data, size};

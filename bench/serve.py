@@ -67,7 +67,9 @@ def binary_requests(clicks: Path, rows: int) -> list[bytes]:
             sizes = {"shape": [rows], "parameters": {"binary_data_size": len(data)}}
             inputs.append({"name": name, "datatype": kind, **sizes})
             tensors += data
-        head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}, separators=(",", ":"))
+        head = json.dumps(
+            {"inputs": inputs, "parameters": {"binary_data_output": True}}, separators=(",", ":")
+        )
         requests.append(posted(head.encode() + tensors, f"Inference-Header-Content-Length: {len(head)}\r\n"))
     return requests
 
@@ -115,11 +117,14 @@ def compare(run: Path, clicks: Path, rows: int, rounds: int) -> None:
         enter = stack.enter_context
         calls = [build("api/serve_calls"), run / "export", clicks, str(rows)]
         in_process = [enter(waiting_peer("lockstep", calls, TURN_S))] + [
-            enter(waiting_peer(f"onnxruntime-{n}", [*PEER, "time", onnx, str(rows), str(n)], TURN_S)) for n in threads
+            enter(waiting_peer(f"onnxruntime-{n}", [*PEER, "time", onnx, str(rows), str(n)], TURN_S))
+            for n in threads
         ]
         port = enter(server([PROGRAM, "serve", run / "export", "--listen=127.0.0.1:0"]))
         over_http = [client("lockstep", port, binary_requests(clicks, rows))] + [
-            client(f"onnxruntime-{n}", enter(server([*PEER, "listen", onnx, str(n)])), peer_requests(run, rows))
+            client(
+                f"onnxruntime-{n}", enter(server([*PEER, "listen", onnx, str(n)])), peer_requests(run, rows)
+            )
             for n in threads
         ]
         take_rounds(in_process + over_http, rounds)
@@ -133,13 +138,22 @@ def measure_row_types(run: Path, clicks: Path) -> None:
     for kind in ("f32", "f16", "int8"):
         finish([PROGRAM, "export", run, "--json", "--rows", kind, "-o", run / kind])
         auc = finish([PROGRAM, "eval", run / kind, clicks, "--json"])[0]["auc"]
-        report("serve", model=run.name, row_type=kind, auc=auc, bytes=(run / kind / "model.safetensors").stat().st_size)
+        report(
+            "serve",
+            model=run.name,
+            row_type=kind,
+            auc=auc,
+            bytes=(run / kind / "model.safetensors").stat().st_size,
+        )
 
 
 def measure_under_load(run: Path, clicks: Path) -> None:
     """Ten connections that each pause for 9 ms make about 1,000 requests a second. A delta lands each second."""
     header, first = (line.split("\t")[1:] for line in clicks.read_text().splitlines()[:2])
-    inputs = [{"name": name, "shape": [1], "datatype": "BYTES", "data": [cell]} for name, cell in zip(header, first, strict=True)]
+    inputs = [
+        {"name": name, "shape": [1], "datatype": "BYTES", "data": [cell]}
+        for name, cell in zip(header, first, strict=True)
+    ]
     (run / "request.json").write_text(json.dumps({"inputs": inputs}))
     base, *deltas = sorted((run / "exports").iterdir())
     (run / "live").mkdir()

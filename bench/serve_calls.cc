@@ -1,5 +1,5 @@
-// Times Model::predict() on runs of a click file's rows, for bench/serve.py. Each line of its input holds the seconds
-// of one turn.
+// Times Model::predict() on runs of a click file's rows, for bench/serve.py. Each line of its input holds the
+// seconds of one turn.
 //
 // usage: serve_calls EXPORT CLICKS.tsv ROWS
 
@@ -38,8 +38,9 @@ struct Clicks {
   Columns rows(std::size_t first, std::size_t count) const {
     Columns columns;
     for (std::size_t at = 1; at < names.size(); ++at) {
-      columns.push_back(numbers[at].empty() ? Columns::value_type{names[at], std::span(texts[at]).subspan(first, count)}
-                                            : Columns::value_type{names[at], std::span(numbers[at]).subspan(first, count)});
+      columns.push_back(numbers[at].empty()
+                            ? Columns::value_type{names[at], std::span(texts[at]).subspan(first, count)}
+                            : Columns::value_type{names[at], std::span(numbers[at]).subspan(first, count)});
     }
     return columns;
   }
@@ -55,12 +56,14 @@ void take_turns(const std::vector<std::string>& arguments) {
   const Clicks clicks(arguments.at(2));
   const std::size_t rows = std::stoul(arguments.at(3));
   std::vector<Columns> requests;
-  for (std::size_t first = 0; first + rows <= clicks.texts[0].size(); first += rows) requests.push_back(clicks.rows(first, rows));
+  for (std::size_t first = 0; first + rows <= clicks.texts[0].size(); first += rows)
+    requests.push_back(clicks.rows(first, rows));
 
   for (double seconds = 0; std::cin >> seconds;) {
     const Clock::time_point began = Clock::now();
     std::size_t calls = 0;
-    for (; Clock::now() - began < std::chrono::duration<double>(seconds); ++calls) model.predict(requests[calls % requests.size()]);
+    for (; Clock::now() - began < std::chrono::duration<double>(seconds); ++calls)
+      model.predict(requests[calls % requests.size()]);
     const std::chrono::duration<double, std::milli> took = Clock::now() - began;
     std::cout << R"({"step_ms": )" << took.count() / static_cast<double>(calls) << "}\n" << std::flush;
   }

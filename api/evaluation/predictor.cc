@@ -32,8 +32,9 @@ Scorer scorer_of(const StoredModel& model) {
 
 Predictor::Predictor(StoredModel model) : model_(std::move(model)), scorer_(scorer_of(model_)) {}
 
-Array<float> Predictor::score_batch(const Batch& batch, Columns columns) const {
-  return scorer_.score(batch, rows_of(model_), columns);
+Array<float> Predictor::score_batch(const Batch& batch, Columns columns,
+                                    model_file::IdFilter* missing) const {
+  return scorer_.score(batch, rows_of(model_, missing), columns);
 }
 
 void Predictor::score(const Samples& samples, const std::function<void(ConstMatrix, const Batch&)>& take,

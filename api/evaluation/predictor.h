@@ -49,8 +49,11 @@ class Predictor {
   Metrics evaluate(const Samples& samples, Source source = Source::kOwnFiles) const;
   // The same, with the shares of unseen ids.
   Metrics test(const Samples& samples, Source source = Source::kOwnFiles) const;
-  // Of no more samples than score() hands over at once.
-  Array<float> score_batch(const Batch& batch, Columns columns = Columns::kScores) const;
+  // Of no more samples than score() hands over at once, which is batch_rows(). The ids that some table lacks
+  // go into `missing`.
+  Array<float> score_batch(const Batch& batch, Columns columns = Columns::kScores,
+                           model_file::IdFilter* missing = nullptr) const;
+  std::size_t batch_rows() const { return scorer_.batch_rows(); }
 
  private:
   StoredModel model_;

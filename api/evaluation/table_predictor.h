@@ -25,6 +25,8 @@ class TablePredictor {
   Answers predict(const data::loading::TypedTable& table) const;
 
  private:
+  Answers predict(const Samples& samples) const;
+
   const Predictor& predictor_;
   UnseenIds unseen_;
   // Callers send the same columns each time.

@@ -33,7 +33,8 @@ bool UnseenIds::Tally::has_row(std::uint64_t id) const {
                              [&](const model_file::StoredTable* table) { return table->contains(id); });
 }
 
-std::vector<UnseenIds::Count> UnseenIds::count(const Batch& batch) const {
+std::vector<UnseenIds::Count> UnseenIds::count(const Batch& batch,
+                                               const model_file::IdFilter* missing) const {
   std::vector<Count> counts(columns_.size());
   const std::size_t plain = columns_.size() - batch.bags.size();
   for (std::size_t column = 0; column < columns_.size(); ++column) {
@@ -44,7 +45,8 @@ std::vector<UnseenIds::Count> UnseenIds::count(const Batch& batch) const {
         column < plain ? std::pair(column, plain) : std::pair<std::size_t, std::size_t>(0, 1);
     if (tally.tables.empty()) continue;
     std::uint64_t unseen = 0;
-    for (std::size_t at = first; at < ids.size(); at += stride) unseen += tally.has_row(ids[at]) ? 0 : 1;
+    for (std::size_t at = first; at < ids.size(); at += stride)
+      unseen += (missing != nullptr && !missing->may_hold(ids[at])) || tally.has_row(ids[at]) ? 0 : 1;
     counts[column] = {tally.name, ids.size() / stride, unseen};
   }
   return counts;

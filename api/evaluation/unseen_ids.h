@@ -26,8 +26,8 @@ class UnseenIds {
 
   explicit UnseenIds(const StoredModel& model);
 
-  // By column. It adds nothing.
-  std::vector<Count> count(const Batch& batch) const;
+  // By column. It adds nothing, and is quicker if it is told which ids some table lacks.
+  std::vector<Count> count(const Batch& batch, const model_file::IdFilter* missing = nullptr) const;
 
   void add(const Samples& samples);
   // Of only a few of the samples, spread evenly.

@@ -23,14 +23,23 @@ data::values::CellValue value_of(const std::vector<std::byte>& bytes) {
   return data::values::Binary{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
 }
 
-template <class Item>
+// One of a caller's columns that is no stream.
 class SpanColumn final : public data::values::TypedColumn {
  public:
-  explicit SpanColumn(std::span<const Item> items) : items_(items) {}
-  data::values::CellValue at(std::size_t row) const override { return value_of(items_[row]); }
+  explicit SpanColumn(const Model::Column& column) : column_(&column) {}
+
+  data::values::CellValue at(std::size_t row) const override {
+    return std::visit([row](const auto& values) { return value_at(values, row); }, column_->values);
+  }
 
  private:
-  std::span<const Item> items_;
+  template <class Item>
+  static data::values::CellValue value_at(std::span<const Item> items, std::size_t row) {
+    return value_of(items[row]);
+  }
+  static data::values::CellValue value_at(ArrowArrayStream* /*arrays*/, std::size_t /*row*/) { return {}; }
+
+  const Model::Column* column_;
 };
 
 // Arrays end to end.
@@ -80,11 +89,10 @@ class StreamReader {
   data::formats::Released<ArrowSchema> schema_;
 };
 
-// These two return the count of rows.
+// These two finish the table's last column, and return its count of rows.
 template <class Item>
 std::size_t add_values(std::span<const Item> items, data::loading::TypedTable& table) {
   table.types.emplace_back();
-  table.columns.push_back(std::make_shared<SpanColumn<Item>>(items));
   return items.size();
 }
 
@@ -96,7 +104,7 @@ std::size_t add_values(ArrowArrayStream* arrays, data::loading::TypedTable& tabl
   while (const std::shared_ptr<const ArrowArray> array = stream.next())
     column->append(is_readable ? data::formats::arrow_column(stream.schema(), *array, array) : nullptr,
                    array->length);
-  table.columns.push_back(column);
+  table.columns.back() = column;
   return column->size();
 }
 
@@ -105,7 +113,12 @@ std::size_t add_values(ArrowArrayStream* arrays, data::loading::TypedTable& tabl
 data::loading::TypedTable table_of(const std::vector<Model::Column>& columns) {
   if (columns.empty()) throw bad_input({}, "there are no columns");
   data::loading::TypedTable table;
+  table.names.reserve(columns.size());
+  table.types.reserve(columns.size());
+  table.columns.reserve(columns.size());
+  const auto spans = std::make_shared<std::vector<SpanColumn>>(columns.begin(), columns.end());
   for (const Model::Column& column : columns) {
+    table.columns.emplace_back(spans, &(*spans)[table.names.size()]);
     const std::size_t rows =
         std::visit([&](const auto& values) { return add_values(values, table); }, column.values);
     if (!table.names.empty() && rows != table.rows) {

@@ -26,11 +26,12 @@ std::atomic<std::uint64_t> transfers = 0;
 
 ObjectStore& object_store() {
   // It is never destroyed, since a thread may use it to the last.
-  static ObjectStore* const store = (*static_cast<OpenObjectStore* const*>(
-      arrow_module_entry("lockstep_s3_1")))([](const std::string& cause) {
-    log_line(printable(
-        fmt::format("warning: a request to the object store has failed, and is tried again: {}", cause)));
-  }).release();
+  static ObjectStore* const store =
+      (*static_cast<OpenObjectStore* const*>(
+          arrow_module_entry("lockstep_s3_1")))([](const std::string& cause) {
+        log_line(printable(
+            fmt::format("warning: a request to the object store has failed, and is tried again: {}", cause)));
+      }).release();
   return *store;
 }
 

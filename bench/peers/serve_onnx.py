@@ -120,7 +120,11 @@ def convert(export: Path, clicks: Path, folder: Path) -> None:
         path = folder / f"{name}-{rows}.onnx"
         torch.onnx.export(module.eval(), example, path, input_names=list(inputs), verbose=False)
     first = {name: value[:100] for name, value in inputs.items()}
-    print(json.dumps({"predictions": open_session(folder / "model-100.onnx", 1).run(None, first)[0].ravel().tolist()}))
+    print(
+        json.dumps(
+            {"predictions": open_session(folder / "model-100.onnx", 1).run(None, first)[0].ravel().tolist()}
+        )
+    )
 
 
 def requests_of(folder: Path, rows: int) -> list[Inputs]:
@@ -161,10 +165,14 @@ def listen(folder: Path, threads: int) -> None:
                     body = stream.read(int(head.split(b"Content-Length: ")[1].split()[0]))
                     rows, offset, inputs = len(body) // sum(value.nbytes for value in first.values()), 0, {}
                     for name, one in first.items():
-                        inputs[name] = np.frombuffer(body, one.dtype, rows * one.size, offset).reshape(rows, -1)
+                        inputs[name] = np.frombuffer(body, one.dtype, rows * one.size, offset).reshape(
+                            rows, -1
+                        )
                         offset += inputs[name].nbytes
                     answer = sessions[rows].run(None, inputs)[0].tobytes()
-                    connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(answer), answer))
+                    connection.sendall(
+                        b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(answer), answer)
+                    )
 
 
 if __name__ == "__main__":

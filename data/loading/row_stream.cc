@@ -115,16 +115,16 @@ bool TableReader::fits(const TypedTable& table) const {
   return table.names == layout_.names && std::ranges::equal(table.types, layout_.types, {}, kKind, kKind);
 }
 
-rows::ParsedChunk TableReader::parse(const TypedTable& table, std::size_t rows) const {
-  formats::Chunk chunk{.typed = table.columns, .typed_rows = rows};
-  rows::ParsedChunk parsed = parser_.parse(chunk);
+rows::ParsedChunk TableReader::parse(const TypedTable& table, std::size_t first, std::size_t end) const {
+  rows::ParsedChunk parsed = parser_.parse_in_memory(table.columns, first, end);
   if (const std::optional<RowError>& fault = parsed.survey.fault)
     throw bad_input({layout_.path, fault->place.line}, fault->cause);
   return parsed;
 }
 
-std::shared_ptr<const Samples> TableReader::read(const TypedTable& table) const {
-  return data::cache::samples_in_memory(parse(table, table.rows).rows, schema_);
+std::shared_ptr<const Samples> TableReader::read(const TypedTable& table, std::size_t first,
+                                                 std::size_t end) const {
+  return data::cache::samples_in_memory(parse(table, first, end).rows, schema_);
 }
 
 std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<const std::string> names,
@@ -137,7 +137,7 @@ std::shared_ptr<const Samples> samples_of_cells(const Schema& schema, std::span<
 }
 
 UserHistories histories_of_columns(const Schema& schema, const TypedTable& table) {
-  const data::rows::ParsedChunk parsed = TableReader(schema, table, true).parse(table, table.rows);
+  const data::rows::ParsedChunk parsed = TableReader(schema, table, true).parse(table, 0, table.rows);
   data::cache::EventGrouper events(schema, "");
   events.add(parsed.rows, data::schema::model_columns(schema, false));
   constexpr auto kNone = data::cache::HistoryWriter::Targets::kNone;
@@ -176,7 +176,8 @@ void refuse_misspelt_ids(const Schema& schema, const TypedTable& table,
   constexpr std::size_t kHeadRows = 16'384;
   if (!schema.refuses_misspelt_ids()) return;
   data::checks::IdSample sample(schema);
-  sample.add(TableReader(schema, table, true).parse(table, std::min(table.rows, kHeadRows)), kTableInMemory);
+  sample.add(TableReader(schema, table, true).parse(table, 0, std::min(table.rows, kHeadRows)),
+             kTableInMemory);
   sample.refuse_misspelt(drop_known);
 }
 

@@ -46,8 +46,9 @@ class TableReader {
   TableReader& operator=(const TableReader&) = delete;
 
   bool fits(const TypedTable& table) const;
-  std::shared_ptr<const Samples> read(const TypedTable& table) const;
-  rows::ParsedChunk parse(const TypedTable& table, std::size_t rows) const;
+  std::shared_ptr<const Samples> read(const TypedTable& table) const { return read(table, 0, table.rows); }
+  std::shared_ptr<const Samples> read(const TypedTable& table, std::size_t first, std::size_t end) const;
+  rows::ParsedChunk parse(const TypedTable& table, std::size_t first, std::size_t end) const;
 
  private:
   const Schema& schema_;

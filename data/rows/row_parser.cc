@@ -86,7 +86,9 @@ ParsedChunk RowParser::parse(formats::Chunk& chunk, TextCounts* counts) const {
   const std::size_t shared = counts == nullptr ? 0 : columns.size();
   for (std::size_t index = 0; index < shared; ++index) columns[index].expect_texts((*counts)[index]);
   if (chunk.text.empty()) {
-    parse_typed(chunk, out);
+    values::TypedColumns typed = folder_keys_;
+    std::ranges::copy(chunk.typed, typed.begin());
+    parse_typed(typed, 0, chunk.typed_rows, chunk.first_line, out);
   } else if (layout_.format == formats::kCsv) {
     parse_csv(chunk, out);
   } else if (layout_.format == kJsonLines) {
@@ -95,6 +97,14 @@ ParsedChunk RowParser::parse(formats::Chunk& chunk, TextCounts* counts) const {
     parse_libsvm(chunk, out);
   }
   for (std::size_t index = 0; index < shared; ++index) (*counts)[index] += columns[index].texts();
+  return out;
+}
+
+ParsedChunk RowParser::parse_in_memory(const values::TypedColumns& columns, std::size_t first,
+                                       std::size_t end) const {
+  ParsedChunk out;
+  out.survey.columns.resize(1);
+  parse_typed(columns, first, end, 1, out);
   return out;
 }
 
@@ -138,7 +148,8 @@ std::optional<RowError> RowParser::read_label(std::size_t task, const values::Ce
 // Returns false if the column's role is settled, and a cell does not fit it.
 bool RowParser::add_feature(const Feature& feature, const schema::RowRun& run, ParsedChunk& out) const {
   const schema::ColumnReader& reader = feature.reader;
-  schema::ColumnSurvey& survey = out.survey.columns[feature.index];
+  schema::ColumnSurvey& survey =
+      out.survey.columns[reader.column().is_open ? feature.index : 0];  // Else it is not touched.
   RowBlock& rows = out.rows;
   if (reader.column().role == schema::ColumnRole::kNumber)
     return reader.read_numbers(run, &rows.numbers[rows.size * numbers_ + feature.slot], numbers_, survey);
@@ -329,16 +340,15 @@ void RowParser::parse_json_lines(formats::Chunk& chunk, ParsedChunk& out) const 
   add_cut();
 }
 
-void RowParser::parse_typed(const formats::Chunk& chunk, ParsedChunk& out) const {
+void RowParser::parse_typed(const values::TypedColumns& columns, std::size_t first, std::size_t end,
+                            std::uint64_t first_line, ParsedChunk& out) const {
   constexpr std::size_t kRunRows = 128;
-  values::TypedColumns columns = folder_keys_;
-  std::ranges::copy(chunk.typed, columns.begin());
-  out.rows.numbers.reserve(chunk.typed_rows * numbers_);
-  out.rows.ids.reserve(chunk.typed_rows * categories_);
+  out.rows.numbers.reserve((end - first) * numbers_);
+  out.rows.ids.reserve((end - first) * categories_);
   std::vector<std::uint64_t> lines;
-  for (std::size_t first = 0; first < chunk.typed_rows && !out.survey.fault; first += kRunRows) {
-    lines.resize(std::min(kRunRows, chunk.typed_rows - first));
-    std::iota(lines.begin(), lines.end(), chunk.first_line + first);
+  for (; first < end && !out.survey.fault; first += kRunRows) {
+    lines.resize(std::min(kRunRows, end - first));
+    std::iota(lines.begin(), lines.end(), first_line + first);
     try {
       add_rows({{}, lines, 0, file_, &columns, first}, out);
     } catch (const Error& damage) {

@@ -71,6 +71,8 @@ class RowParser {
   // Of the columns that it reads, ascending.
   const std::vector<std::size_t>& positions() const { return positions_; }
   ParsedChunk parse(formats::Chunk& chunk, TextCounts* counts = nullptr) const;
+  // Some rows of a table that is no file, by a plan with no label and no open column. It surveys no column.
+  ParsedChunk parse_in_memory(const values::TypedColumns& columns, std::size_t first, std::size_t end) const;
 
  private:
   struct Feature {
@@ -81,7 +83,8 @@ class RowParser {
 
   void parse_csv(formats::Chunk& chunk, ParsedChunk& out) const;
   void parse_json_lines(formats::Chunk& chunk, ParsedChunk& out) const;
-  void parse_typed(const formats::Chunk& chunk, ParsedChunk& out) const;
+  void parse_typed(const values::TypedColumns& columns, std::size_t first, std::size_t end,
+                   std::uint64_t first_line, ParsedChunk& out) const;
   void parse_libsvm(const formats::Chunk& chunk, ParsedChunk& out) const;
   std::optional<RowError> add_entries(const formats::LibsvmLine& line, Place place, ParsedChunk& out) const;
   bool is_filler(Cells cells) const;

@@ -223,12 +223,16 @@ bool ColumnReader::read_numbers(const RowRun& run, double* to, std::size_t strid
     }
     return true;
   }
-  std::array<char, 32> room{};
-  for (std::size_t row = 0; row < run.rows(); ++row) {
-    const values::CellValue value = run.value(row, position_);
-    const std::optional<std::string_view> cell = as_short_cell(value, room);
+  // A wide load of bytes that have just been stored would stall, so each cell is copied a row ahead.
+  std::array<std::array<char, 32>, 2> rooms{};
+  std::array<std::optional<std::string_view>, 2> cells;
+  for (std::size_t next = 0; next <= run.rows(); ++next) {
+    if (next < run.rows()) cells[next % 2] = as_short_cell(run.value(next, position_), rooms[next % 2]);
+    if (next == 0) continue;
+    const std::size_t row = next - 1;
+    const std::optional<std::string_view>& cell = cells[row % 2];
     if (!(cell && take_short_cut(row, *cell)) &&
-        !read_any_id(value, run.place(row), to[row * stride], survey))
+        !read_any_id(run.value(row, position_), run.place(row), to[row * stride], survey))
       return false;
   }
   return true;

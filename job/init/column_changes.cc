@@ -79,7 +79,8 @@ class LabelledModel {
     for (const LayerShape& layer : layers()) {
       labels_.push_back(labels_for(layer));
       const auto is_by_column = [&](std::size_t number) { return is_by_column_[number]; };
-      is_by_column_.push_back(!layer.columns.empty() || (std::ranges::any_of(layer.inputs, is_by_column) && !has_own_labels(layer)));
+      is_by_column_.push_back(!layer.columns.empty() ||
+                              (std::ranges::any_of(layer.inputs, is_by_column) && !has_own_labels(layer)));
     }
   }
 
@@ -91,7 +92,9 @@ class LabelledModel {
 
   const Labels& output(const LayerShape& layer) const { return labels_[number_of(layer)]; }
   // Whether its elements stand only for their places in it.
-  bool has_own_labels(const LayerShape& layer) const { return output(layer) == spread({hash64(layer.name)}, output(layer).size()); }
+  bool has_own_labels(const LayerShape& layer) const {
+    return output(layer) == spread({hash64(layer.name)}, output(layer).size());
+  }
   Labels input(const LayerShape& layer) const {
     Labels all;
     for (const std::size_t number : layer.inputs) std::ranges::copy(labels_[number], std::back_inserter(all));
@@ -145,7 +148,8 @@ class LabelledModel {
       // A cross layer has an output for each of its inputs.
       const bool crosses = layer.op == "linear" && is_read_by(layer, " multiply ");
       for (const std::size_t number : layer.inputs) {
-        if ((keeps_places(layer.op) || crosses) && is_by_column_[number] && labels_[number].size() == width) return labels_[number];
+        if ((keeps_places(layer.op) || crosses) && is_by_column_[number] && labels_[number].size() == width)
+          return labels_[number];
       }
     }
     return spread({hash64(layer.name)}, width);
@@ -163,7 +167,7 @@ class LabelledModel {
   const ModelSpec& spec_;
   std::shared_ptr<const ModelGraph> graph_;
   Labels features_;
-  std::vector<Labels> labels_;  // By layer.
+  std::vector<Labels> labels_;      // By layer.
   std::vector<bool> is_by_column_;  // Whether any of those stands for a column.
 };
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import json
 import os
 import unicodedata
@@ -23,14 +24,17 @@ Rows = Mapping[str, Array] | ArrowTable | str | os.PathLike[str]
 # An array, or with several tasks a dict of them. Only the model knows which.
 Predictions: TypeAlias = Any
 
+_NATIVE_TYPES = {np.dtype(each) for each in (np.float64, np.float32, np.int64)}
+
 
 class Task(NamedTuple):
     kind: str
     classes: list[str]
 
 
-def _key(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name)).strip().lower()
+@functools.lru_cache(maxsize=4096)
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().lower()
 
 
 def _is_missing(value: object) -> bool:
@@ -63,6 +67,11 @@ def _objects(values: Iterable[object]) -> list[str] | list[bytes]:
 def _column(name: str, given: Array) -> object:
     """An Arrow stream, an array of numbers, or a list of texts or of bytes. None loses a digit."""
     values: Any = given
+    # These need no change, and for a single row the questions below take longer than the model does.
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in _NATIVE_TYPES:
+        return np.ascontiguousarray(values)
+    if type(values) is list and set(map(type, values)) == {str}:
+        return values
     if hasattr(values, "__arrow_c_stream__") and not isinstance(getattr(values, "dtype", None), np.dtype):
         with contextlib.suppress(ImportError):  # pandas needs PyArrow for it.
             return values.__arrow_c_stream__()
@@ -136,6 +145,8 @@ class Model:
         return [name for name, _ in read], [_column(name, values) for name, values in read]
 
     def _shaped(self, answers: NDArray[np.float64]) -> Predictions:
+        if self.task in ("binary", "regression"):
+            return answers
         tasks = self._native.tasks()
         ends = np.cumsum([outputs for *_, outputs in tasks])
         parts = np.split(answers.reshape(-1, ends[-1]), ends[:-1], axis=1)

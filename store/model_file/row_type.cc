@@ -6,7 +6,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "base/text.h"
 #include "ops/kernels/element.h"
@@ -51,10 +50,8 @@ checkpoint::ElementType element_type_of(RowType type) {
   return std::array{kF32, kF16, kI8}.at(static_cast<std::size_t>(type));
 }
 
-void PackedRows::read(std::size_t number, std::span<float> values) const {
-  if (type == RowType::kF32) {
-    std::memcpy(values.data(), row(number), values.size_bytes());
-  } else if (type == RowType::kF16) {
+void PackedRows::widen(std::size_t number, std::span<float> values) const {
+  if (type == RowType::kF16) {
     const auto* halves = reinterpret_cast<const std::uint16_t*>(row(number));
     std::transform(halves, halves + values.size(), values.begin(), kernel::from_float16);
   } else {

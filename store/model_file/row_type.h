@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <vector>
@@ -33,7 +34,13 @@ struct PackedRows {
   const float* scales = nullptr;  // For int8: each row's, by which its elements are multiplied.
 
   const std::byte* row(std::size_t number) const { return data + number * stride; }
-  void read(std::size_t number, std::span<float> values) const;
+  void read(std::size_t number, std::span<float> values) const {
+    if (type != RowType::kF32) return widen(number, values);
+    // A call takes longer than it does to copy one float.
+    if (values.size() == 1) return void(std::memcpy(values.data(), row(number), sizeof(float)));
+    std::memcpy(values.data(), row(number), values.size_bytes());
+  }
+  void widen(std::size_t number, std::span<float> values) const;
 };
 
 class RowPacker {

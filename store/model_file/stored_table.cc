@@ -14,10 +14,14 @@ namespace lockstep::model_file {
 // Rows in ascending order of id. Most ids are hashes, so their leading bits tell nearly where each one is.
 class StoredTable::Run : public Part {
  public:
+  static constexpr std::size_t kCounted = 8;
+
   // index() must then see every id.
   explicit Run(Part part) : Part(std::move(part)), least_(ids[0]), span_(ids.span().back() - least_) {
     constexpr std::size_t kMostBuckets = std::size_t{1} << 20;
-    const std::size_t buckets = std::clamp<std::size_t>(ids.size() / 2, 2, kMostBuckets);
+    constexpr std::size_t kBucketsInTheCache = 8192;  // Ids that are no hashes lie closer in places.
+    const std::size_t buckets =
+        std::clamp(ids.size() / 2, std::min(16 * ids.size(), kBucketsInTheCache), kMostBuckets);
     shift_ = static_cast<unsigned>(std::bit_width(span_ / buckets));
     starts_.reserve((span_ >> shift_) + 2);
   }
@@ -45,12 +49,20 @@ class StoredTable::Run : public Part {
     return id - least_ > span_ ? nullptr : &starts_[(id - least_) >> shift_];
   }
 
-  std::optional<std::size_t> row_of(std::uint64_t id) const {
+  [[gnu::always_inline]] std::optional<std::size_t> row_of(std::uint64_t id) const {
     const std::size_t* bucket = bucket_of(id);
     if (bucket == nullptr) return std::nullopt;
-    // The last id is no less than this one, so the search ends on a row.
-    const std::uint64_t* found = std::lower_bound(ids.data() + bucket[0], ids.data() + bucket[1], id);
-    return *found == id ? std::optional<std::size_t>(found - ids.data()) : std::nullopt;
+    // Counting has no branch to guess wrong. The last id is no less than this one, so either way ends on a
+    // row.
+    const std::uint64_t* const first = ids.data() + bucket[0];
+    std::size_t before = 0;
+    if (bucket[1] - bucket[0] <= kCounted && bucket[0] + kCounted <= ids.size()) {
+#pragma GCC unroll 8
+      for (std::size_t at = 0; at < kCounted; ++at) before += first[at] < id ? 1 : 0;
+    } else {
+      before = static_cast<std::size_t>(std::lower_bound(first, first + (bucket[1] - bucket[0]), id) - first);
+    }
+    return first[before] == id ? std::optional(bucket[0] + before) : std::nullopt;
   }
 
   bool is_removed(std::size_t row) const { return !removed_.empty() && removed_[row]; }
@@ -146,30 +158,37 @@ StoredTable::Place StoredTable::find(std::uint64_t id) const {
 }
 
 // A lookup misses the cache three times in a row, so a group of them takes each step together.
-void StoredTable::read(std::span<const std::uint64_t> ids, float* rows) const {
+[[gnu::flatten]] void StoredTable::read(std::span<const std::uint64_t> ids, float* rows,
+                                        IdFilter* missing) const {
   constexpr std::size_t kGroup = 32;
-  constexpr std::size_t kCacheLine = 64;
+  std::array<const Run*, kGroup> parts{};
+  std::array<Place, kGroup> places;
   for (; !ids.empty(); ids = ids.subspan(std::min(kGroup, ids.size()))) {
     const std::span group = ids.first(std::min(kGroup, ids.size()));
-    for (const std::uint64_t id : group) {
-      const Run* part = part_for(id);
-      if (const std::size_t* bucket = part == nullptr ? nullptr : part->bucket_of(id))
-        __builtin_prefetch(&part->ids[*bucket]);
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      parts[i] = part_for(group[i]);
+      if (parts[i] != nullptr) __builtin_prefetch(parts[i]->bucket_of(group[i]));
     }
-    std::array<Place, kGroup> places;
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      const std::size_t* bucket = parts[i] == nullptr ? nullptr : parts[i]->bucket_of(group[i]);
+      if (bucket == nullptr) continue;
+      __builtin_prefetch(parts[i]->ids.data() + *bucket);
+      __builtin_prefetch(parts[i]->ids.data() + *bucket + Run::kCounted - 1);
+    }
     for (std::size_t i = 0; i < group.size(); ++i) {
       const auto [run, row] = places[i] = find(group[i]);
-      for (std::size_t at = 0; run != nullptr && at < std::min(run->rows.stride, 4 * kCacheLine);
-           at += kCacheLine)
-        __builtin_prefetch(run->rows.row(row) + at);
+      if (run == nullptr) continue;
+      __builtin_prefetch(run->rows.row(row));
+      __builtin_prefetch(run->rows.row(row + 1) - 1);
     }
-    for (const auto& [run, row] : std::span(places).first(group.size())) {
-      if (run == nullptr) {
-        std::fill_n(rows, width_, 0);
-      } else {
+    for (std::size_t i = 0; i < group.size(); ++i, rows += width_) {
+      const auto [run, row] = places[i];
+      if (run != nullptr) {
         run->rows.read(row, {rows, width_});
+        continue;
       }
-      rows += width_;
+      std::fill_n(rows, width_, 0);
+      if (missing != nullptr) missing->add(group[i]);
     }
   }
 }

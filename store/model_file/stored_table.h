@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -12,6 +13,16 @@
 #include "store/model_file/row_type.h"
 
 namespace lockstep::model_file {
+
+// A set of ids that may seem to hold a few more than it does.
+class IdFilter {
+ public:
+  void add(std::uint64_t id) { bits_[id % bits_.size()] = true; }
+  bool may_hold(std::uint64_t id) const { return bits_[id % bits_.size()]; }
+
+ private:
+  std::bitset<8192> bits_;
+};
 
 // A table that stays in its mapped files, so that one larger than memory can be used. Copies share all of it.
 class StoredTable {
@@ -35,8 +46,8 @@ class StoredTable {
   std::size_t size() const { return size_; }
 
   bool contains(std::uint64_t id) const { return find(id).run != nullptr; }
-  // Writes a row for each id, and zeros for one that has none.
-  void read(std::span<const std::uint64_t> ids, float* rows) const;
+  // Writes a row for each id, and zeros for one that has none, which it adds to `missing`.
+  void read(std::span<const std::uint64_t> ids, float* rows, IdFilter* missing = nullptr) const;
 
   // How many rows are worth reading at a time.
   std::size_t rows_at_once() const;

@@ -8,8 +8,9 @@ import unittest
 
 import pyarrow.csv
 import pyarrow.parquet
-from store import SECRET, WithStore
 from workspace import JOB, setting, table, wait_until
+
+from store import SECRET, WithStore
 
 FROM_BUCKET = "data.train=s3://bucket/data"
 
@@ -29,7 +30,9 @@ class BucketsTest(WithStore):
 
     def test_every_command_takes_an_address(self):
         run = "s3://bucket/run"
-        self.train(run, "data.train=s3://bucket/data/part-*.csv", "train.epochs=1", "output.checkpoint_every=5")
+        self.train(
+            run, "data.train=s3://bucket/data/part-*.csv", "train.epochs=1", "output.checkpoint_every=5"
+        )
         self.refused("already holds a run", "run", "job.toml", "--out", run)
         self.ask("run", f"{run}/job.toml", "--resume", "--workers=2", "--set=train.epochs=2")
         self.expect_local_bytes("run")
@@ -39,13 +42,22 @@ class BucketsTest(WithStore):
         self.ask("export", run, "--since", f"{run}/export", "-o", "s3://bucket/deltas/1")
         self.ask("apply", f"{run}/export", "s3://bucket/deltas/1", "-o", "s3://bucket/applied")
         version = self.ask("export", "local")["version"]
-        self.assertEqual({name.removeprefix("applied/"): self.get(name) for name in self.objects("applied")}, self.files("local/export"))
+        self.assertEqual(
+            {name.removeprefix("applied/"): self.get(name) for name in self.objects("applied")},
+            self.files("local/export"),
+        )
         self.serve(f"{run}/export", "--watch=s3://bucket/deltas")
         self.assertEqual(self.infer()[0], version)
 
-        pyarrow.parquet.write_table(pyarrow.csv.read_csv(self.folder / "train.csv"), "bucket/rows.parquet", filesystem=self.s3)
-        self.succeed("predict", "s3://bucket/applied", "s3://bucket/rows.parquet", "-o", "s3://bucket/scores.csv")
-        self.assertEqual(self.get("scores.csv").decode(), self.succeed("predict", "local", "train.csv").stdout)
+        pyarrow.parquet.write_table(
+            pyarrow.csv.read_csv(self.folder / "train.csv"), "bucket/rows.parquet", filesystem=self.s3
+        )
+        self.succeed(
+            "predict", "s3://bucket/applied", "s3://bucket/rows.parquet", "-o", "s3://bucket/scores.csv"
+        )
+        self.assertEqual(
+            self.get("scores.csv").decode(), self.succeed("predict", "local", "train.csv").stdout
+        )
         self.train("next", f"model.init={run}")
         self.train("local-next", "model.init=local")
         self.assertEqual(self.read("next/model.safetensors"), self.read("local-next/model.safetensors"))
@@ -75,31 +87,55 @@ class BucketsTest(WithStore):
         first = self.train("a", FROM_BUCKET)
         proxy.requests.clear()
         self.train("b", FROM_BUCKET, 'data.ignore=["y"]')
-        self.assertEqual([path for method, path in proxy.requests if method == "GET" and ".csv" in path and "?" not in path], [])
+        self.assertEqual(
+            [
+                path
+                for method, path in proxy.requests
+                if method == "GET" and ".csv" in path and "?" not in path
+            ],
+            [],
+        )
         self.put("data/part-0.csv", table(200, 9))
         self.assertNotEqual(self.train("c", FROM_BUCKET)["fingerprint"], first["fingerprint"])
 
         self.environment |= {"LOCKSTEP_CACHE_DIR": str(self.folder / "small"), "LOCKSTEP_CACHE_LIMIT": "10KB"}
-        self.assertEqual(self.train("d", FROM_BUCKET)["fingerprint"], json.loads(self.read("c/summary.json"))["fingerprint"])
+        self.assertEqual(
+            self.train("d", FROM_BUCKET)["fingerprint"],
+            json.loads(self.read("c/summary.json"))["fingerprint"],
+        )
         self.assertLessEqual(sum(path.stat().st_size for path in self.folder.glob("small/*.object")), 10_000)
 
     def test_what_cannot_pass_is_a_clear_error_with_no_secret(self):
         run = ["run", "job.toml", "--out=out", "--set"]
         self.refused("there is no file", *run, "data.train=s3://bucket/none/*.csv")
-        self.assertNotIn(SECRET, self.refused("may not hold a key", *run, f"data.train=s3://tester:{SECRET}@bucket/data"))
+        self.assertNotIn(
+            SECRET, self.refused("may not hold a key", *run, f"data.train=s3://tester:{SECRET}@bucket/data")
+        )
         self.refused("has not expired", *run, FROM_BUCKET, status=1, AWS_SECRET_ACCESS_KEY="wrong")
         self.refused("create the bucket", "run", "job.toml", "--out=s3://nowhere/run", status=1)
 
         proxy = self.proxy()
-        proxy.fault = lambda method, path: (400, "ExpiredToken") if any("step-10/manifest" in seen for _, seen in proxy.requests[:-1] if _ == "PUT") else None
-        flags = ["run", "job.toml", "--out=s3://bucket/run", *setting(FROM_BUCKET, "output.checkpoint_every=5")]
+        proxy.fault = lambda method, path: (
+            (400, "ExpiredToken")
+            if any("step-10/manifest" in seen for _, seen in proxy.requests[:-1] if _ == "PUT")
+            else None
+        )
+        flags = [
+            "run",
+            "job.toml",
+            "--out=s3://bucket/run",
+            *setting(FROM_BUCKET, "output.checkpoint_every=5"),
+        ]
         self.refused("has not expired", *flags, status=1)
         proxy.fault = lambda method, path: None
         self.assertIn("resuming from step 10", self.succeed(*flags, "--resume").stderr)
         self.expect_local_bytes("run")
 
     def test_a_job_follows_a_bucket(self):
-        self.write("job.toml", JOB.replace('"train.csv"', '"s3://bucket/data", follow = true').replace(", epochs = 2", ""))
+        self.write(
+            "job.toml",
+            JOB.replace('"train.csv"', '"s3://bucket/data", follow = true').replace(", epochs = 2", ""),
+        )
         run = self.start("run", "run", "job.toml", "--out=s3://bucket/run", "--set=output.export_every=300ms")
         wait_until(lambda: any("step-16" in name for name in self.objects("run/exports")))
         self.put("data/a.csv", table(100, 7))
@@ -112,22 +148,44 @@ class BucketsTest(WithStore):
         """It has a folder and a cache of its own, and its root is the bucket alone."""
         home = self.folder / name
         home.mkdir()
-        return self.start(name, *words, "--root=s3://bucket/data", "--root=s3://bucket/runs", folder=home, LOCKSTEP_CACHE_DIR=str(home / "cache"))
+        return self.start(
+            name,
+            *words,
+            "--root=s3://bucket/data",
+            "--root=s3://bucket/runs",
+            folder=home,
+            LOCKSTEP_CACHE_DIR=str(home / "cache"),
+        )
 
     def test_a_cluster_with_no_shared_folder_outlasts_a_worker_and_the_store(self):
         self.start_daemon("head", "coordinator", "--state=state", "--listen=127.0.0.1:0")
-        address = self.await_log("head", r'listening on ([\d.:]+)')
+        address = self.await_log("head", r"listening on ([\d.:]+)")
         access = ["--coordinator", address, "--token-file", str(self.folder / "head/state/token")]
-        workers = [self.start_daemon(name, "worker", *access, "--threads=1", "--device=cpu") for name in "abc"]
+        workers = [
+            self.start_daemon(name, "worker", *access, "--threads=1", "--device=cpu") for name in "abc"
+        ]
         wait_until(lambda: len(self.ask("nodes", *access)) == 3)
         self.put("private/part.csv", table(10, 0))
         for data, out in (("private", "runs/x"), ("data/../private", "runs/x"), ("data", "runs-2/x")):
-            self.refused("root", "submit", "job.toml", *access, f"--set=data.train=s3://bucket/{data}", f"--out=s3://bucket/{out}")
+            self.refused(
+                "root",
+                "submit",
+                "job.toml",
+                *access,
+                f"--set=data.train=s3://bucket/{data}",
+                f"--out=s3://bucket/{out}",
+            )
 
         length = ["train.epochs=40", "output.checkpoint_every=50"]
-        flags = [*setting(FROM_BUCKET, *length, "cluster.min_workers=2"), "--workers=3", "--out=s3://bucket/runs/one"]
+        flags = [
+            *setting(FROM_BUCKET, *length, "cluster.min_workers=2"),
+            "--workers=3",
+            "--out=s3://bucket/runs/one",
+        ]
         job = str(self.ask("submit", "job.toml", *access, *flags)["id"])
-        wait_until(lambda: any(name.endswith("manifest.json") for name in self.objects("runs/one/checkpoints")))
+        wait_until(
+            lambda: any(name.endswith("manifest.json") for name in self.objects("runs/one/checkpoints"))
+        )
         self.store.kill()
         self.store.wait()
         workers[0].kill()
@@ -138,7 +196,11 @@ class BucketsTest(WithStore):
         self.expect_local_bytes("runs/one", *length)
         self.assertTrue(list(self.folder.glob("b/cache/*.object")))
         self.assertEqual([name for name in self.objects("runs") if "/.lockstep" in name], [])
-        stored = [*self.files("head/state").values(), *(self.read(f"{name}.log") for name in ("head", *"abc")), *map(self.get, self.objects("runs"))]
+        stored = [
+            *self.files("head/state").values(),
+            *(self.read(f"{name}.log") for name in ("head", *"abc")),
+            *map(self.get, self.objects("runs")),
+        ]
         self.assertFalse(any(SECRET.encode() in content for content in stored))
 
 

@@ -25,7 +25,9 @@ class ColumnsTest(Workspace):
         dice = random.Random(1)
         lines = [",".join(["label", *columns])]
         for _ in range(600):
-            cells = {name: f"v{dice.randrange(8)}" for name in "abc"} | {name: dice.choice(["", *[f"{dice.random():.3f}"] * 9]) for name in "mno"}
+            cells = {name: f"v{dice.randrange(8)}" for name in "abc"} | {
+                name: dice.choice(["", *[f"{dice.random():.3f}"] * 9]) for name in "mno"
+            }
             cells |= {"tags": f"t{dice.randrange(5)}|t{dice.randrange(5)}", "b_": cells["b"]}
             cells |= {f"w{at}": f"{dice.gauss(0, 1):.2f}" for at in range(120)}
             label = int(int(cells["b"][1]) % 2 + float(cells["n"] or 0) > 1)
@@ -33,17 +35,26 @@ class ColumnsTest(Workspace):
         self.write(name, "\n".join(lines) + "\n")
 
     def choose(self, kind):
-        sizes = ", ".join(filter(None, [f'kind = "{kind}"', "dim = 4" if kind != "linear" else "", KINDS[kind]]))
-        self.write("job.toml", f'data.label = "label"\ndata.train = "old.csv"\nmodel = {{ {sizes} }}\n'
-                   'train = { batch = 50, epochs = 3 }\ncluster = { device = "cpu", threads = 1 }\n')
+        sizes = ", ".join(
+            filter(None, [f'kind = "{kind}"', "dim = 4" if kind != "linear" else "", KINDS[kind]])
+        )
+        self.write(
+            "job.toml",
+            f'data.label = "label"\ndata.train = "old.csv"\nmodel = {{ {sizes} }}\n'
+            'train = { batch = 50, epochs = 3 }\ncluster = { device = "cpu", threads = 1 }\n',
+        )
 
     def expect_same_start(self, old, new, *more):
         self.write_columns("old.csv", old)
         self.write_columns("new.csv", new)
         self.ask("run", "job.toml", "--out=old", "--force")
         flags = setting("data.train=new.csv", "model.init=old", "train.epochs=1", *STILL, *more)
-        self.assertIn("which model.init did not", self.succeed("run", "job.toml", "--out=new", "--force", *flags).stderr)
-        np.testing.assert_allclose(self.predictions("new", "new.csv"), self.predictions("old", "old.csv"), atol=2e-6)
+        self.assertIn(
+            "which model.init did not", self.succeed("run", "job.toml", "--out=new", "--force", *flags).stderr
+        )
+        np.testing.assert_allclose(
+            self.predictions("new", "new.csv"), self.predictions("old", "old.csv"), atol=2e-6
+        )
 
     def test_every_kind_starts_from_the_old_predictions(self):
         for kind in KINDS:
@@ -76,7 +87,9 @@ class ColumnsTest(Workspace):
         for other in ("spread", "again"):
             self.assertEqual(self.read(f"{other}/model.safetensors"), self.read("new/model.safetensors"))
         self.train("later", "data.train=new.csv", "model.init=new", *STILL)
-        np.testing.assert_allclose(self.predictions("later", "new.csv"), self.predictions("new", "new.csv"), atol=1e-6)
+        np.testing.assert_allclose(
+            self.predictions("later", "new.csv"), self.predictions("new", "new.csv"), atol=1e-6
+        )
 
     def test_a_dropped_column_leaves_what_the_others_have_learnt(self):
         self.write_columns("old.csv", "abcmno")

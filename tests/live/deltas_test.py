@@ -14,7 +14,14 @@ class DeltasTest(Workspace):
         # Items come and go, so that rows expire.
         parts = [table(150, part, first_item=100 * part).partition("\n") for part in range(4)]
         self.write("train.csv", parts[0][0] + "\n" + "".join(part[2] for part in parts))
-        self.train("run", "train.epochs=1", "data.shuffle=false", "tables.expire_after=3", "output.checkpoint_every=4", "output.keep=9")
+        self.train(
+            "run",
+            "train.epochs=1",
+            "data.shuffle=false",
+            "tables.expire_after=3",
+            "output.checkpoint_every=4",
+            "output.keep=9",
+        )
 
     def described(self, folder):
         return json.loads(self.read(f"{folder}/model.json"))
@@ -35,7 +42,9 @@ class DeltasTest(Workspace):
     def test_a_delta_holds_only_what_has_changed(self):
         self.ask("export", "run")
         delta = self.described(self.ask("export", "run", "--since", "run/export")["folder"])
-        self.assertEqual([delta[key] for key in ("changed_rows", "removed_rows", "changed_parameters")], [0, 0, 0])
+        self.assertEqual(
+            [delta[key] for key in ("changed_rows", "removed_rows", "changed_parameters")], [0, 0, 0]
+        )
 
     def test_a_delta_may_follow_any_model(self):
         self.ask("export", "run", "-o", "whole")
@@ -72,16 +81,26 @@ class DeltasTest(Workspace):
             self.assertEqual(self.described(rows)["tables"]["embedding"]["type"], rows)
             self.assertNotEqual(self.predictions(rows), exact)
             np.testing.assert_allclose(self.predictions(rows), exact, atol=tolerance)
-            self.train(f"from-{rows}", f"model.init={rows}", "optimizer.rate=1e-30", "optimizer.tables.rate=1e-30", "train.epochs=1")
+            self.train(
+                f"from-{rows}",
+                f"model.init={rows}",
+                "optimizer.rate=1e-30",
+                "optimizer.tables.rate=1e-30",
+                "train.epochs=1",
+            )
             known = slice(-100, None)  # Ids that had expired get new rows.
-            np.testing.assert_allclose(self.predictions(f"from-{rows}")[known], self.predictions(rows)[known], atol=1e-6)
+            np.testing.assert_allclose(
+                self.predictions(f"from-{rows}")[known], self.predictions(rows)[known], atol=1e-6
+            )
 
     def test_a_series_goes_on_through_a_resume_and_is_cleared_with_its_run(self):
         flags = ["run", "job.toml", "--out=series", "--set=output.export_every=1"]
         self.ask(*flags, "--set=train.epochs=1")
         self.ask(*flags, "--set=train.epochs=7", "--resume")
         names = sorted(path.name for path in (self.folder / "series/exports").iterdir())
-        self.assertEqual([name for name in names if "whole" in name], ["00000033-step-34-whole", "00000066-step-67-whole"])
+        self.assertEqual(
+            [name for name in names if "whole" in name], ["00000033-step-34-whole", "00000066-step-67-whole"]
+        )
         self.assertEqual(len(names), 84 - 33)
         self.ask("apply", *(f"series/exports/{name}" for name in names[33:]), "-o", "applied")
         self.ask("export", "series")

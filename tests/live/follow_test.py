@@ -12,7 +12,11 @@ from workspace import JOB, Workspace, children_of, table, wait_until
 class FollowTest(Workspace):
     def setUp(self):
         super().setUp()
-        self.write("job.toml", JOB.replace('train = "train.csv"', 'train = "log", follow = true').replace(", epochs = 2", "") + 'output.export_every = "300ms"\n')
+        self.write(
+            "job.toml",
+            JOB.replace('train = "train.csv"', 'train = "log", follow = true').replace(", epochs = 2", "")
+            + 'output.export_every = "300ms"\n',
+        )
         self.write("log/m.csv", table(120, 0))
 
     def logged(self):
@@ -60,14 +64,18 @@ class FollowTest(Workspace):
 
     def test_a_batch_is_scored_before_it_is_learnt(self):
         self.write("log/m.csv", table(50, 0))
-        run = self.follow("--set=output.keep=9", "--set=output.checkpoint_every=1", "--set=optimizer.rate=0.05")
+        run = self.follow(
+            "--set=output.keep=9", "--set=output.checkpoint_every=1", "--set=optimizer.rate=0.05"
+        )
         self.await_files(1)
         # New ids would read as zeros in an export, and as random rows in training.
         self.write("log/n.csv", table(50, 0))
         self.await_files(2)
         self.stop("run", run)
         self.ask("export", "out", "--step=1", "-o", "before")
-        self.assertAlmostEqual(self.logged()[1]["progressive_loss"], self.ask("eval", "before", "log/n.csv")["loss"], places=5)
+        self.assertAlmostEqual(
+            self.logged()[1]["progressive_loss"], self.ask("eval", "before", "log/n.csv")["loss"], places=5
+        )
 
     def test_a_half_written_file_waits_and_a_bad_one_is_set_aside(self):
         run = self.follow()
@@ -86,14 +94,18 @@ class FollowTest(Workspace):
         self.write("log/cut.csv", text)
         self.await_files(3)
         self.stop("run", run)
-        self.assertEqual([self.summary()[key] for key in ("files", "files_set_aside", "samples")], [3, 1, 520])
+        self.assertEqual(
+            [self.summary()[key] for key in ("files", "files_set_aside", "samples")], [3, 1, 520]
+        )
 
         self.write("log/bad.csv", text)
         (self.folder / "log/open.csv").rename(self.folder / "log/rotated.csv")
         run = self.follow("--resume")
         self.await_files(4)
         self.stop("run", run)
-        self.assertEqual([self.summary()[key] for key in ("files", "files_set_aside", "samples")], [4, 0, 720])
+        self.assertEqual(
+            [self.summary()[key] for key in ("files", "files_set_aside", "samples")], [4, 0, 720]
+        )
 
     def test_a_new_row_reaches_the_server(self):
         run = self.follow("--workers=2")

@@ -74,14 +74,40 @@ class WithStore(Workspace):
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         self.store_address = f"127.0.0.1:{holder.getsockname()[1]}"
-        self.environment |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_REGION": "us-east-1", "AWS_ENDPOINT_URL": f"http://{self.store_address}"}
+        self.environment |= {
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_REGION": "us-east-1",
+            "AWS_ENDPOINT_URL": f"http://{self.store_address}",
+        }
         self.start_store()
-        self.s3 = pyarrow.fs.S3FileSystem(access_key=KEY, secret_key=SECRET, region="us-east-1", scheme="http", endpoint_override=self.store_address, allow_bucket_creation=True)
+        self.s3 = pyarrow.fs.S3FileSystem(
+            access_key=KEY,
+            secret_key=SECRET,
+            region="us-east-1",
+            scheme="http",
+            endpoint_override=self.store_address,
+            allow_bucket_creation=True,
+        )
         self.s3.create_dir("bucket")
 
     def start_store(self):
-        settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
-        self.store = self.start("store", "server", "objects", "--quiet", "--address", self.store_address, program=MINIO, **settings)
+        settings = {
+            "MINIO_ROOT_USER": KEY,
+            "MINIO_ROOT_PASSWORD": SECRET,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        self.store = self.start(
+            "store",
+            "server",
+            "objects",
+            "--quiet",
+            "--address",
+            self.store_address,
+            program=MINIO,
+            **settings,
+        )
 
         def is_up():
             try:
@@ -108,5 +134,7 @@ class WithStore(Workspace):
             return stream.read()
 
     def objects(self, folder):
-        found = self.s3.get_file_info(pyarrow.fs.FileSelector(f"bucket/{folder}", recursive=True, allow_not_found=True))
+        found = self.s3.get_file_info(
+            pyarrow.fs.FileSelector(f"bucket/{folder}", recursive=True, allow_not_found=True)
+        )
         return sorted(each.path.removeprefix("bucket/") for each in found if each.is_file)

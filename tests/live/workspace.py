@@ -57,7 +57,11 @@ class Workspace(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         # Nothing of the caller's, such as the key to a real bucket, may reach the program.
         kept = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-        self.environment = kept | {"LOCKSTEP_CACHE_DIR": str(self.folder / "cache"), "HOME": str(self.folder), "AWS_EC2_METADATA_DISABLED": "true"}
+        self.environment = kept | {
+            "LOCKSTEP_CACHE_DIR": str(self.folder / "cache"),
+            "HOME": str(self.folder),
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
         self.write("job.toml", JOB)
         self.write("train.csv", table(500, 1))
 
@@ -75,7 +79,14 @@ class Workspace(unittest.TestCase):
 
     def call(self, *words, **environment):
         environment = self.environment | environment
-        return subprocess.run([PROGRAM, *words], cwd=self.folder, env=environment, capture_output=True, text=True, timeout=int(os.environ.get("T", 100)))
+        return subprocess.run(
+            [PROGRAM, *words],
+            cwd=self.folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=int(os.environ.get("T", 100)),
+        )
 
     def succeed(self, *words, **environment):
         done = self.call(*words, **environment)
@@ -100,7 +111,13 @@ class Workspace(unittest.TestCase):
 
     def start(self, name, *words, folder=None, program=PROGRAM, **environment):
         with (self.folder / f"{name}.log").open("w") as log:
-            process = subprocess.Popen([program, *words], cwd=folder or self.folder, env=self.environment | environment, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                [program, *words],
+                cwd=folder or self.folder,
+                env=self.environment | environment,
+                stdout=log,
+                stderr=log,
+            )
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)
         return process
@@ -142,4 +159,9 @@ class Workspace(unittest.TestCase):
 
 def inference(**columns):
     columns = {"x": ["0.5"], "y": ["2"], "user": ["u1"], "item": ["i1"]} | columns
-    return {"inputs": [{"name": name, "shape": [len(cells)], "datatype": "BYTES", "data": cells} for name, cells in columns.items()]}
+    return {
+        "inputs": [
+            {"name": name, "shape": [len(cells)], "datatype": "BYTES", "data": cells}
+            for name, cells in columns.items()
+        ]
+    }

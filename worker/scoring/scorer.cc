@@ -11,9 +11,9 @@
 
 namespace lockstep::evaluation {
 
-ReadRows rows_of(const StoredModel& model) {
-  return [&model](std::size_t table, std::span<const std::uint64_t> ids, float* rows) {
-    model.tables[table].read(ids, rows);
+ReadRows rows_of(const StoredModel& model, model_file::IdFilter* missing) {
+  return [&model, missing](std::size_t table, std::span<const std::uint64_t> ids, float* rows) {
+    model.tables[table].read(ids, rows, missing);
   };
 }
 
@@ -93,10 +93,14 @@ Scorer::Scoring::Scoring(const Scorer& scorer, const Batch& batch, const ReadRow
       pass_(*scorer.program_, feed_, 0, 1, scorer.loaded_) {
   const WeightLayout& layout = scorer.graph_->weights;
   Device& device = scorer.kernels_->device();
+  static const tables::Placement kOneOwner(1, 0);
   std::vector<tables::IdGroups> groups;
+  groups.reserve(layout.sources.size());
+  held_.reserve(layout.sources.size() + layout.tables.size());
+  feed_.tables.reserve(layout.tables.size());
   for (const IdSource& source : layout.sources) {
     tables::IdGroups& ids =
-        groups.emplace_back(tables::distinct_ids(ids_of(lane_, source).span(), tables::Placement(1, 0)));
+        groups.emplace_back(tables::distinct_ids(ids_of(lane_, source).span(), kOneOwner));
     ids.index = device.upload(ids.index);
     held_.push_back(ids.index.bytes());
   }

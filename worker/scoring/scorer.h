@@ -16,7 +16,8 @@ namespace lockstep::evaluation {
 // Writes a row for each id, and zeros for one that has none. Safe from any thread.
 using ReadRows = std::function<void(std::size_t table, std::span<const std::uint64_t> ids, float* rows)>;
 
-ReadRows rows_of(const StoredModel& model);
+// With `missing`, it is for one thread.
+ReadRows rows_of(const StoredModel& model, model_file::IdFilter* missing = nullptr);
 
 // All rows of the model's item table, or none if it has no such table.
 RowSet items_of(const StoredModel& model);

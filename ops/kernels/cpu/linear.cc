@@ -1,5 +1,9 @@
 #include "ops/kernels/cpu/linear.h"
 
+#include <algorithm>
+#include <cmath>
+#include <span>
+
 #include "devices/thread_pool.h"
 #include "ops/kernels/cpu/bf16_linear.h"
 #include "ops/kernels/cpu/column_sums.h"
@@ -32,6 +36,14 @@ float* backward_weights(const kernel::LinearWeights& weights) {
              : nullptr;
 }
 
+// Of weights that serve many steps, a float after the packed ones says whether all are finite. Null for
+// others.
+float* finite_flag(const kernel::LinearWeights& weights) {
+  const kernel::LinearShape& shape = weights.shape;
+  return shape.constant_weights && !shape.input_gradient && shape.rectified_input ? backward_weights(weights)
+                                                                                  : nullptr;
+}
+
 }  // namespace
 
 std::size_t packed_bytes(const kernel::LinearShape& shape) {
@@ -40,7 +52,7 @@ std::size_t packed_bytes(const kernel::LinearShape& shape) {
   if (!packs_ahead(shape)) return 0;
   const auto floats = product_loops().packed_floats;
   return sizeof(float) * (floats(shape.inputs, shape.outputs) +
-                          (shape.input_gradient ? floats(shape.outputs, shape.inputs) : 0));
+                          (shape.input_gradient ? floats(shape.outputs, shape.inputs) : 1));
 }
 
 void pack_weights(const kernel::LinearWeights& weights) {
@@ -48,6 +60,10 @@ void pack_weights(const kernel::LinearWeights& weights) {
   if (weights.shape.precision == Precision::kBf16) return bf16::pack_weights(weights);
   if (!packs_ahead(weights.shape)) return;
   product_loops().pack(weight_side(weights, true), forward_weights(weights));
+  if (float* flag = finite_flag(weights)) {
+    const std::span all(weights.weight, weights.shape.inputs * weights.shape.outputs);
+    *flag = std::ranges::all_of(all, [](float weight) { return std::isfinite(weight); }) ? 1 : 0;
+  }
   if (weights.shape.input_gradient)
     product_loops().pack(weight_side(weights, false), backward_weights(weights));
 }
@@ -61,7 +77,8 @@ void linear(const kernel::Linear& args) {
                   .packed_b = forward_weights(weights),
                   .bias = weights.bias,
                   .relu = args.activation == Function::kRelu,
-                  .sparse = weights.shape.rectified_input};
+                  .sparse = weights.shape.rectified_input,
+                  .is_b_finite = finite_flag(weights) != nullptr && *finite_flag(weights) == 1};
   if (is_gelu(args.activation) || args.noise.threshold > 0)
     product.finish = [&args](Range rows, Range columns) { layer_loops().activate(args, rows, columns); };
   multiply(product);

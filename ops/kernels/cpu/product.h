@@ -28,8 +28,9 @@ struct Product {
   const float* packed_b = nullptr;  // If null, b is packed a piece at a time, as the product reaches it.
   const float* bias = nullptr;
   bool relu = false;
-  bool sparse = false;  // A hint that a has many zeros.
-  bool adds = false;    // The blocks' chains add to what y holds.
+  bool sparse = false;       // A hint that a has many zeros.
+  bool adds = false;         // The blocks' chains add to what y holds.
+  bool is_b_finite = false;  // Whether that is known, so that zeros can be skipped without a look at b.
   // Hears of each part of y once it is final, while it is in the cache. Columns begin at a multiple of 8.
   std::function<void(Range rows, Range columns)> finish;
 };

@@ -81,8 +81,11 @@ class Task {
     // With less, finding the zeros and checking the right side cost more than skipping saves.
     constexpr std::size_t kFewestRows = 16;
     constexpr std::size_t kFewestColumns = 64;
-    if (!product_.sparse || left.rows < kFewestRows || columns_.size() < kFewestColumns)
-      return Skipping::kNone;
+    if (!product_.sparse || columns_.size() < kFewestColumns) return Skipping::kNone;
+    // A few rows take as long as it does to read the right side, so each term that is left out counts.
+    constexpr std::size_t kMostRowsAlone = 3;
+    if (left.rows <= kMostRowsAlone && product_.is_b_finite) return Skipping::kEachRowAlone;
+    if (left.rows < kFewestRows) return Skipping::kNone;
     foresight_.left.finish();
     return nonzeros_.find(left);
   }
@@ -121,8 +124,13 @@ class Task {
       if (is_last && product_.finish)
         product_.finish({rows_.begin + rows.begin, rows_.begin + rows.end}, strip);
     };
-    if (skipping != Skipping::kNone && !is_finite(block.right, block.depth, strip.size()))
+    if (skipping != Skipping::kNone && !product_.is_b_finite &&
+        !is_finite(block.right, block.depth, strip.size()))
       skipping = Skipping::kNone;
+    if (skipping == Skipping::kEachRowAlone) {
+      multiply_each_row_alone(block);
+      return finish({0, left.rows});
+    }
     if (skipping == Skipping::kByRow) {
       multiply_row_by_row(block, nonzeros_, foresight_.next_strip);
       return finish({0, left.rows});

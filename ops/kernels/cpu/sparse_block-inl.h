@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "base/bytes.h"
@@ -25,8 +26,9 @@ constexpr std::size_t kSlices = kernel::kBlockDepth / kSliceDepth;
 
 enum class Skipping : std::uint8_t {
   kNone,
-  kByGroup,  // A tile leaves out the terms that are zero in all of its rows. Rows often mostly agree.
-  kByRow,    // That leaves out all, but needs a load for each multiply-add.
+  kByGroup,       // A tile leaves out the terms that are zero in all of its rows. Rows often mostly agree.
+  kByRow,         // That leaves out all, but needs a load for each multiply-add.
+  kEachRowAlone,  // The same, for too few rows to share a slice of the right side.
 };
 
 // Which elements of a block's left side are not zero. A NaN is not.
@@ -193,7 +195,20 @@ HWY_NOINLINE void multiply_slice(const Block& shared_span, const Nonzeros& nonze
   }
 }
 
-// The right side is packed, and the left is plain.
+// For both of these, the right side is packed, and the left is plain.
+inline void multiply_each_row_alone(const Block& block) {
+  std::array<std::uint8_t, kernel::kBlockDepth> depths{};
+  for (std::size_t row = 0; row < block.y.rows; ++row) {
+    const Group<1> group(block, [&](std::size_t /*only*/) { return row; });
+    std::size_t count = 0;
+    for (std::size_t k = 0; k < block.depth; ++k) {
+      depths[count] = static_cast<std::uint8_t>(k);
+      count += std::bit_cast<std::uint32_t>(group.left[0][k]) << 1U == 0 ? 0 : 1;  // Quicker than as a float.
+    }
+    multiply_group(block, group, ChosenTerms(depths.data(), count), nullptr);
+  }
+}
+
 inline void multiply_row_by_row(const Block& block, const Nonzeros& nonzeros, Packer& next) {
   constexpr std::size_t kRowsAtOnce = 256;
   const auto waiting = Array<float>::allocate(kRowsAtOnce * kSpanWidth);

@@ -193,7 +193,8 @@ TEST_F(Tables, AnEarlierSchemaKeepsItsColumnsScalingAndClasses) {
   EXPECT_THAT(refused(today, {.numbers = {"c"}}), HasSubstr("column \"C\" in data.categories"));
   EXPECT_THAT(refused(today + "maybe,1,5,4,\n", {}), HasSubstr("train.csv:4: error: the label \"maybe\""));
 
-  const Schema changed = data::loading::load_dataset_like(earlier, with_file("label,x,a,new\nyes,9,p,1.5\nno,8,q,2.5\n")).schema;
+  const Schema changed =
+      data::loading::load_dataset_like(earlier, with_file("label,x,a,new\nyes,9,p,1.5\nno,8,q,2.5\n")).schema;
   EXPECT_THAT(changed.categories, ElementsAre("a"));
   EXPECT_TRUE(changed.bags.empty());
   ASSERT_EQ(changed.numbers.size(), 2);

@@ -126,8 +126,8 @@ void Cluster::open_job(Node& node) {
       *node.process, *node.network, *node.engine,
       std::make_shared<JournalOnDisk>(node.process->files(), journal_),
       [this, &node](const JobEvent& event) { node.process->post([this, event] { hear(event); }); });
-  node.coordinator->tell(
-      Coordinator::Open{journal_->jobs().empty() || order_.valid || order_.feed ? std::optional(order_) : std::nullopt});
+  node.coordinator->tell(Coordinator::Open{
+      journal_->jobs().empty() || order_.valid || order_.feed ? std::optional(order_) : std::nullopt});
   running_ = true;
   for (Node& other : nodes_) {
     if (other.counted) expect_to_join(other);

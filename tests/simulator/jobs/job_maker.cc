@@ -154,7 +154,8 @@ JobOrder JobMaker::pick(Dice& dice) const {
 std::vector<Segment> arrivals_of(const JobOrder& order) {
   const BatchSchedule batches(order.job.train, kSamples);
   std::vector<Segment> segments;
-  for (std::uint64_t step = 0; order.job.data.follow && step < batches.total_steps(); step += batches.steps_per_epoch())
+  for (std::uint64_t step = 0; order.job.data.follow && step < batches.total_steps();
+       step += batches.steps_per_epoch())
     segments.push_back({order.samples, kSamples, step, segments.size() * kSamples});
   return segments;
 }

@@ -16,19 +16,26 @@ using How = event::Ended::How;
 class TimedFeed final : public SampleFeed {
  public:
   TimedFeed(const Scheduler& scheduler, const JobOrder& order, Duration apart)
-      : scheduler_(scheduler), began_(scheduler.now()), apart_(apart), train_(order.job.train), all_(arrivals_of(order)) {}
+      : scheduler_(scheduler),
+        began_(scheduler.now()),
+        apart_(apart),
+        train_(order.job.train),
+        all_(arrivals_of(order)) {}
 
   std::uint64_t steps() const override { return BatchSchedule(train_, 0, arrived()).ready_steps(); }
   std::vector<Segment> segments_from(std::uint64_t step) override {
     std::vector<Segment> segments = arrived();
-    segments.erase(segments.begin(), segments.begin() + static_cast<std::ptrdiff_t>(BatchSchedule(train_, 0, segments).segment_of(step)));
+    segments.erase(
+        segments.begin(),
+        segments.begin() + static_cast<std::ptrdiff_t>(BatchSchedule(train_, 0, segments).segment_of(step)));
     if (step == steps()) segments[0].samples.clear();
     return segments;
   }
 
  private:
   std::vector<Segment> arrived() const {
-    return {all_.begin(), all_.begin() + std::min<std::ptrdiff_t>(std::ssize(all_), 1 + (scheduler_.now() - began_) / apart_)};
+    return {all_.begin(), all_.begin() + std::min<std::ptrdiff_t>(std::ssize(all_),
+                                                                  1 + (scheduler_.now() - began_) / apart_)};
   }
 
   const Scheduler& scheduler_;
@@ -41,7 +48,9 @@ class TimedFeed final : public SampleFeed {
 // Takes a job to its end, resuming it as its user would whenever it stops or fails.
 void train(World& world, JobOrder order, Cluster::Settings settings, Audit& audit, bool with_faults) {
   Scheduler& scheduler = world.scheduler;
-  if (order.job.data.follow) order.feed = std::make_shared<TimedFeed>(scheduler, order, with_faults ? scheduler.dice().spread(1ms, 3s) : 1ns);
+  if (order.job.data.follow)
+    order.feed =
+        std::make_shared<TimedFeed>(scheduler, order, with_faults ? scheduler.dice().spread(1ms, 3s) : 1ns);
   std::optional<Nemesis> nemesis;
   Cluster::Observer observer = audit.observer();
   std::optional<Cluster> cluster;

@@ -28,10 +28,14 @@ StoredTable stored_table_of(const PlainTable& rows) {
     void rename(const std::string& /*from*/, const std::string& /*to*/) override {}
     void remove(const std::string& /*path*/) override {}
   } no_files;
-  return {no_files, 1, {{block.slice(0, rows.size()), {RowType::kF32, reinterpret_cast<std::byte*>(values), sizeof(float)}}}};
+  return {
+      no_files,
+      1,
+      {{block.slice(0, rows.size()), {RowType::kF32, reinterpret_cast<std::byte*>(values), sizeof(float)}}}};
 }
 
-void expect_same_rows(const StoredTable& table, const PlainTable& plain, std::span<const std::uint64_t> asked) {
+void expect_same_rows(const StoredTable& table, const PlainTable& plain,
+                      std::span<const std::uint64_t> asked) {
   std::vector<std::pair<const std::uint64_t, float>> listed;
   table.each_piece([&](std::span<const std::uint64_t> ids, std::span<float> rows) {
     for (std::size_t at = 0; at < ids.size(); ++at) listed.emplace_back(ids[at], rows[at]);
@@ -53,7 +57,8 @@ TEST(StoredTable, AnyChainOfChangesReadsAsAPlainMapDoes) {
     while (ids.size() < 300) ids.push_back(random() >> (seed % 3 * 28));
     const auto some_rows = [&](std::size_t most) {
       PlainTable rows;
-      for (std::size_t left = random() % most; left > 0; --left) rows[ids[random() % ids.size()]] = static_cast<float>(random() % 1000 + 1);
+      for (std::size_t left = random() % most; left > 0; --left)
+        rows[ids[random() % ids.size()]] = static_cast<float>(random() % 1000 + 1);
       return rows;
     };
     const PlainTable first = some_rows(300);
@@ -77,11 +82,13 @@ TEST(RowPacker, RoundsWithinHalfAStepAndOnlyOnce) {
   std::mt19937 random(1);
   for (int exponent = -140; exponent <= 15; ++exponent) {
     std::vector<float> exact(20 * kWidth);
-    for (float& value : exact) value = std::ldexp(std::uniform_real_distribution<float>(-1, 1)(random), exponent);
-    for (const auto [type, step] : {std::pair(RowType::kF16, 0x1p-11F), {RowType::kInt8, 1.001F / 127}}) {
+    for (float& value : exact)
+      value = std::ldexp(std::uniform_real_distribution<float>(-1, 1)(random), exponent);
+    for (const auto& [type, step] : {std::pair(RowType::kF16, 0x1p-11F), {RowType::kInt8, 1.001F / 127}}) {
       std::vector<float> once = exact;
       RowPacker(type, kWidth).round(once);
-      for (std::size_t at = 0; at < exact.size(); ++at) ASSERT_NEAR(once[at], exact[at], std::max(std::ldexp(step / 2, exponent), 0x1p-25F));
+      for (std::size_t at = 0; at < exact.size(); ++at)
+        ASSERT_NEAR(once[at], exact[at], std::max(std::ldexp(step / 2, exponent), 0x1p-25F));
       std::vector<float> twice = once;
       RowPacker(type, kWidth).round(twice);
       ASSERT_EQ(twice, once);
