@@ -1,14 +1,18 @@
 """Times predictions of an exported deepfm and dlrm against ONNX Runtime, and prints JSON lines.
 
-Each is timed on 1 row and on 100, in the process and over HTTP. Then it measures what smaller rows cost in AUC,
-and the server's latency under wrk while deltas land.
+Each is timed on 1 row and on 100, in the process and over HTTP. Then it measures what smaller rows cost
+in AUC, the server's latency under wrk while deltas land, and how soon a new row reaches its answers.
 """
 
 import argparse
 import contextlib
+import filecmp
 import json
+import os
 import re
+import signal
 import socket
+import statistics
 import struct
 import subprocess
 import sys
@@ -19,7 +23,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from click_files import write_clicks
+from click_files import NAMES, write_clicks
 from contenders import Contender, comparison, take_rounds, waiting_peer
 from runs import CORES, PROGRAM, ROOT, build, finish, report
 
@@ -35,6 +39,14 @@ train = {{ batch = 1024, epochs = 1 }}
 cluster = {{ device = "cpu" }}
 output = {{ export_every = 12 }}
 """
+FOLLOWING_JOB = """
+data = { train = "log", follow = true, label = "click", categories = ["c?", "c??"] }
+model = { kind = "deepfm" }
+train = { batch = 1024 }
+cluster = { device = "cpu", workers = 3 }
+output = { export_every = "1s" }
+"""
+FILES = 40
 TURN_S = 0.5
 
 
@@ -148,7 +160,7 @@ def measure_row_types(run: Path, clicks: Path) -> None:
 
 
 def measure_under_load(run: Path, clicks: Path) -> None:
-    """Ten connections that each pause for 9 ms make about 1,000 requests a second. A delta lands each second."""
+    """Ten connections that pause for 9 ms make about 1,000 requests a second. A delta lands each second."""
     header, first = (line.split("\t")[1:] for line in clicks.read_text().splitlines()[:2])
     inputs = [
         {"name": name, "shape": [1], "datatype": "BYTES", "data": [cell]}
@@ -171,6 +183,64 @@ def measure_under_load(run: Path, clicks: Path) -> None:
     report("serve", model=run.name, deltas=int(taken[0]), **result)
 
 
+def measure_freshness(folder: Path) -> None:
+    """A file arrives each second, with an item of its own, and every tenth second a worker is killed."""
+
+    def is_known(item: str) -> bool:
+        cells = {name: [cell] * 2 for name, cell in zip(NAMES, lines[-1].split("\t"), strict=True)}
+        cells["c1"] = [item, "never"]
+        inputs = [
+            {"name": name, "shape": [2], "datatype": "BYTES", "data": data} for name, data in cells.items()
+        ]
+        with urllib.request.urlopen(
+            f"http://127.0.0.1:{port}/v2/models/model/infer", json.dumps({"inputs": inputs}).encode()
+        ) as answer:
+            return len(set(json.load(answer)["outputs"][0]["data"])) == 2
+
+    log, out = folder / "log", folder / "live"
+    log.mkdir()
+    write_clicks(log / "first.tsv", 100_000, 4)
+    header, *lines = (folder / "test.tsv").read_text().splitlines(keepends=True)
+    (folder / "job.toml").write_text(FOLLOWING_JOB)
+    with subprocess.Popen(
+        [PROGRAM, "run", folder / "job.toml", "--out", out],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as run:
+        while not list(out.glob("exports/*/model.json")):
+            time.sleep(0.1)
+        with server([PROGRAM, "serve", out, "--watch", out, "--listen=127.0.0.1:0"]) as port:
+            waiting: dict[str, float] = {}
+            delays: list[float] = []
+            began = time.monotonic()
+            while len(delays) < FILES and time.monotonic() - began < 3 * FILES:
+                if (count := len(waiting) + len(delays)) < min(time.monotonic() - began, FILES):
+                    rows = [line.split("\t") for line in lines[1000 * count : 1000 * (count + 1)]]
+                    rows[0][NAMES.index("c1")] = f"item{count}"
+                    (log / f"{count}.tsv").write_text(header + "".join(map("\t".join, rows)))
+                    waiting[f"item{count}"] = time.monotonic()
+                    if count % 10 == 5:
+                        workers = "".join(
+                            path.read_text() for path in Path(f"/proc/{run.pid}/task").glob("*/children")
+                        )
+                        os.kill(int(workers.split()[0]), signal.SIGKILL)
+                delays += [time.monotonic() - waiting.pop(item) for item in list(waiting) if is_known(item)]
+                time.sleep(0.05)
+        run.terminate()
+    finish([PROGRAM, "run", out / "job.toml", "--json", "--workers=1", "--out", folder / "replay"])
+    if not filecmp.cmp(out / "model.safetensors", folder / "replay/model.safetensors", shallow=False):
+        sys.exit("the replay gives another model")
+    recoveries = json.loads((out / "summary.json").read_text())["recoveries"]
+    report(
+        "serve",
+        files=FILES,
+        files_served=len(delays),
+        recoveries=recoveries,
+        median_delay_s=round(statistics.median(delays), 2),
+        longest_delay_s=round(max(delays), 2),
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
@@ -186,6 +256,7 @@ def main() -> None:
                 compare(run, folder / "requests.tsv", rows, rounds)
             measure_row_types(run, folder / "test.tsv")
             measure_under_load(run, folder / "requests.tsv")
+        measure_freshness(folder)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ _lockstep() {
         case $(_lockstep_section POSITIONALS "$help" | awk '{printf "%s ", $1}') in
           *DATA*) _lockstep_paths -f ;;
           JOB*) _lockstep_paths -f -X '!*.toml' -o plusdirs ;;
-          RUN_DIR*) _lockstep_paths -d ;;
+          RUN_DIR* | EXPORT*) _lockstep_paths -d ;;
         esac
       fi
       ;;

@@ -17,7 +17,8 @@ import('pkgconfig').generate(name: 'lockstep', description: 'Parameter server cl
 
 install_data('completion.bash', rename: 'lockstep', install_dir: get_option('datadir') / 'bash-completion/completions')
 
-install_data('systemd/lockstep-coordinator.service', 'systemd/lockstep-worker@.service',
+install_data('systemd/lockstep-coordinator.service', 'systemd/lockstep-serve@.service',
+             'systemd/lockstep-worker@.service',
              install_dir: 'lib/systemd/system')
 install_data('systemd/sysusers.conf', rename: 'lockstep.conf', install_dir: 'lib/sysusers.d')
 install_data('systemd/tmpfiles.conf', rename: 'lockstep.conf', install_dir: 'lib/tmpfiles.d')

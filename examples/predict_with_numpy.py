@@ -67,7 +67,7 @@ class Model:
         self.spec = json.loads((folder / "model.json").read_text())
         self.input = self.spec["input"]
         if self.spec["version"] > 2 or self.input["kind"] != "table":
-            raise ValueError("this script reads up to version 2, and models of tables")
+            raise ValueError("this script reads up to version 2, so f32 rows, and models of tables")
         if "tasks" in self.spec or self.input.keys() & {"longest", "vectors", "time"}:
             raise ValueError("this script reads models of one task, with no sequences, vectors or times")
         self.rule = self.input.get("rule", 1)

@@ -124,6 +124,7 @@ Json describe_writer(const std::string& weights) {
 Json describe_for_export(const StoredModel& model, const std::string& weights) {
   const Schema& schema = model.spec.schema;
   Json description = describe_writer(weights);
+  if (model.row_type != model_file::RowType::kF32) description["version"] = output::kPackedExportVersion;
   for (const LearningTask& task : schema.tasks) {
     Json& own = schema.tasks.size() == 1 ? description
                                          : description["tasks"].emplace_back(Json{{"name", task.label}});

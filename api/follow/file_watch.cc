@@ -88,6 +88,12 @@ std::vector<PartFile> files_in_view(const Job& job) {
   return files;
 }
 
+void expect_a_file(const Job& job) {
+  if (job.data.follow && !job.data.replay && files_in_view(job).empty())
+    throw bad_input(job.origin_of("data.train"), "data.train matches no file yet",
+                    "put one there; only run and submit wait for the first");
+}
+
 std::vector<PartFile> FileWatch::look() {
   const Clock::time_point now = Clock::now();
   const std::map<std::string, Waiting> before = std::exchange(waiting_, {});

@@ -16,6 +16,9 @@ namespace lockstep::follow {
 // held out, and the job's own output.
 std::vector<PartFile> files_in_view(const Job& job);
 
+// For a command that must not wait: throws if the job follows its data, and there is none yet.
+void expect_a_file(const Job& job);
+
 // Finds the files of a job that are new, and that nobody is still writing.
 class FileWatch {
  public:

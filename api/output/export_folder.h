@@ -12,6 +12,7 @@ namespace lockstep::output {
 
 inline constexpr const char* kExportFormat = "lockstep-export";
 inline constexpr unsigned kExportVersion = 2;
+inline constexpr unsigned kPackedExportVersion = 3;  // Of one whose rows are not f32.
 inline constexpr const char* kDescriptionFile = "model.json";
 inline constexpr const char* kSamplesFile = "samples.json";
 inline constexpr const char* kTablesFolder = "tables";

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "api/evaluation/reports.h"
+#include "api/follow/file_watch.h"
 #include "api/run/prepared_job.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -55,7 +56,9 @@ std::string describe(const ColumnReport& column) {
 
 // The text is a job file too: what the data holds is in its comments.
 void check_job(const JobSource& source, const Output& output) {
-  const run::PreparedJob prepared = run::prepare_job(read_job_file(source.path, source.overrides));
+  Job job = read_job_file(source.path, source.overrides);
+  follow::expect_a_file(job);
+  const run::PreparedJob prepared = run::prepare_job(std::move(job));
   std::string text = job_as_toml(prepared.job) + "\n";
   for (const std::string& line : prepared.description()) text += "# " + line + "\n";
   if (!prepared.dataset.columns.empty()) text += "#\n";

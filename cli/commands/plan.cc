@@ -5,6 +5,7 @@
 #include <set>
 
 #include "api/evaluation/reports.h"
+#include "api/follow/file_watch.h"
 #include "api/run/local_cluster.h"
 #include "api/run/prepared_job.h"
 #include "base/log.h"
@@ -177,6 +178,7 @@ void plan_job(const JobSource& source, const PlanOptions& options, const Output&
   } else {
     devices = devices::choose_devices(job);
   }
+  follow::expect_a_file(job);
   const run::PreparedJob prepared = run::prepare_job(std::move(job));
   if (!options.profile) machine = plan::measure_machine(prepared.job);
   if (options.link_gigabytes_per_second)

@@ -11,8 +11,9 @@ with scratch() as folder:
     names = re.findall(r"- (\S+\.yaml)", (folder / "kustomization.yaml").read_text())
     assert {*names, "kustomization.yaml"} == {file.name for file in folder.glob("*.yaml")}
     text = "---\n".join((folder / name).read_text() for name in names)
-    commands = re.findall(r"args: \[([^]]*)\]", text)
-    assert len(commands) == 2
+    server = "---\n" + (folder / "serve/serve.yaml").read_text()
+    commands = re.findall(r"args: \[([^]]*)\]", text + server)
+    assert len(commands) == 3
     for command in commands:
         check_flags(re.split(r",\s+", command))
 
@@ -20,6 +21,7 @@ with scratch() as folder:
         (folder / "token").write_text("only-for-this-check")
         text = run("kubectl", "kustomize", folder)
         assert text.count("secretName: lockstep-token-") == 2, "both pods mount the generated secret"
+    text += server
     (folder / "all.yaml").write_text(text)
     report = run("kubernetes-validate", "--strict", folder / "all.yaml")
     print(report)

@@ -16,7 +16,7 @@ with scratch() as folder:
         # The program has to exist, and is not installed.
         (folder / unit.name).write_text(text.replace("ExecStart=lockstep", f'ExecStart="{PROGRAM}"'))
         units.append(folder / unit.name.replace("@", "@cpu"))
-    assert len(units) == 2
+    assert len(units) == 3
     result = attempt("systemd-analyze", "verify", "--man=no", *units)
     assert result.returncode == 0 and "lockstep" not in result.stderr, result.stderr
     for unit in units:

@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "api/server/inference_request.h"
 #include "base/json.h"
 #include "base/storage/files.h"
 #include "job/job.h"
@@ -109,10 +110,37 @@ std::vector<std::string> job_seeds() {
   return texts;
 }
 
+// What follows its first line is binary data.
+bool read_request(std::string_view input) {
+  const std::string body(input);
+  try {
+    const data::loading::TypedTable table =
+        server::read_inference_request(body, std::to_string(std::min(body.find('\n'), body.size() - 1) + 1))
+            .table;
+    for (const auto& column : table.columns) {
+      if (table.rows > 0) column->at(table.rows - 1);
+    }
+    return true;
+  } catch (const Error& error) {
+    demand(error.kind() == Error::Kind::kBadInput,
+           std::string("a refusal blames the request, unlike ") + error.what());
+    return false;
+  }
+}
+
+std::vector<std::string> request_seeds() {
+  using namespace std::string_literals;
+  return {
+      R"({"id":"7","inputs":[{"name":"a","shape":[2,2],"datatype":"FP32","data":[[1,2],[3.5,null]]}],"outputs":[{"name":"b"}]})",
+      R"({"inputs":[{"name":"a","shape":[2],"datatype":"BYTES","parameters":{"binary_data_size":11}}]})"
+      "\n\2\0\0\0ab\1\0\0\0c"s};
+}
+
 }  // namespace
 
 Target message_target() { return {"message", read_message, message_seeds}; }
 Target control_target() { return {"control", read_control, control_seeds}; }
 Target job_target() { return {"job", read_job, job_seeds}; }
+Target request_target() { return {"request", read_request, request_seeds}; }
 
 }  // namespace lockstep::fuzz

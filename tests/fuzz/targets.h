@@ -20,10 +20,11 @@ struct Target {
 Target message_target();
 Target control_target();
 Target job_target();
+Target request_target();
 Target cluster_target();
 
 inline std::vector<Target> all_targets() {
-  return {message_target(), control_target(), job_target(), cluster_target()};
+  return {message_target(), control_target(), job_target(), request_target(), cluster_target()};
 }
 
 // The last of each kind that a simulated job sends.

@@ -168,6 +168,11 @@ std::vector<Values> jobs_with_every_key(const std::string& file, const std::stri
     for (const auto& [key, value] : optimizers[i]) jobs[i]["optimizer." + key] = value;
     for (const auto& [key, value] : optimizers[(i + 1) % 3]) jobs[i]["optimizer.tables." + key] = value;
   }
+  jobs.push_back({{"data.train", R"(["/log/*.csv"])"},
+                  {"data.follow", "true"},
+                  {"data.replay", R"("/run/arrivals")"},
+                  {"model.kind", R"("fm")"},
+                  {"output.export_every", "5"}});
   jobs.push_back({{"data.synthetic", R"("bytes")"},
                   {"model.kind", R"("gpt")"},
                   {"model.blocks", "2"},

@@ -127,6 +127,7 @@ class FollowTest(Workspace):
     def test_settings_that_need_an_end_are_refused(self):
         for assignment in ("train.epochs=2", "optimizer.schedule=cosine", "train.early_stop.patience=2"):
             self.refused("with data.follow", "check", "job.toml", "--set", assignment)
+        self.refused("matches no file yet", "check", "job.toml", "--set=data.train=elsewhere")
 
     def test_a_job_with_a_length_ends_by_itself(self):
         self.assertEqual(self.train("out", "train.steps=2")["state"], "done")

@@ -147,9 +147,8 @@ class ProtocolTest(Served):
 
         body = json.dumps(inference()).encode()
         with socket.create_connection(self.address.split(":")) as slow:
-            slow.sendall(
-                f"POST {INFER} HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
-            )
+            slow.sendall(f"POST {INFER} HTTP/1.1\r\nExpect: 100-continue\r\n".encode())
+            slow.sendall(b"Transfer-Encoding: chunked\r\n\r\n")
             self.assertIn(b"100 Continue", slow.recv(100))
             slow.sendall(b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body))
             self.assertIn(b"200 OK", slow.recv(100))

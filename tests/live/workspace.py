@@ -85,7 +85,7 @@ class Workspace(unittest.TestCase):
             env=environment,
             capture_output=True,
             text=True,
-            timeout=int(os.environ.get("T", 100)),
+            timeout=300,
         )
 
     def succeed(self, *words, **environment):

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <mutex>
 
@@ -23,6 +24,15 @@ using Tell = void (*)(const std::string& cause);
 std::string setting(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
+}
+
+// The library would look where it was built.
+std::string trusted_certificates() {
+  for (const char* name : {"AWS_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (!setting(name).empty()) return setting(name);
+  }
+  constexpr const char* kOfRedHat = "/etc/pki/tls/certs/ca-bundle.crt";
+  return std::filesystem::exists(kOfRedHat) ? kOfRedHat : "/etc/ssl/certs/ca-certificates.crt";
 }
 
 // About a minute in all, so that a store may restart under a job.
@@ -85,6 +95,7 @@ class S3Store final : public storage::ObjectStore {
   explicit S3Store(Tell tell) : patience_(std::make_shared<Patience>(tell)) {
     arrow::fs::S3GlobalOptions options = arrow::fs::S3GlobalOptions::Defaults();
     options.install_sigpipe_handler = true;
+    check(arrow::fs::Initialize({trusted_certificates(), "/etc/ssl/certs"}));
     check(arrow::fs::InitializeS3(options));
     // Finalizing needs statics that come with Arrow's first client, so it must be registered after those.
     arrow::fs::S3Options unused = arrow::fs::S3Options::Anonymous();
