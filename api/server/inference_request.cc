@@ -47,16 +47,19 @@ struct DataType {
   std::string_view name;
   Family family;
   std::size_t size;  // In binary. For bytes, that of the length before them.
-  CellValue (*read)(const char* bytes);
+  void (*add)(const char* bytes, std::vector<CellValue>& values);
 };
+
+template <class Stored>
+Stored unaligned(const char* bytes) {
+  Stored stored{};
+  std::memcpy(&stored, bytes, sizeof stored);
+  return stored;
+}
 
 template <class Stored, class Value, auto kConvert = std::identity{}>
 constexpr DataType data_type(std::string_view name, Family family) {
-  return {name, family, sizeof(Stored), [](const char* bytes) {
-            Stored stored{};
-            std::memcpy(&stored, bytes, sizeof stored);
-            return CellValue(static_cast<Value>(kConvert(stored)));
-          }};
+  return {name, family, sizeof(Stored), [](const char* bytes, std::vector<CellValue>& values) { values.emplace_back(static_cast<Value>(kConvert(unaligned<Stored>(bytes)))); }};
 }
 
 constexpr std::array kDataTypes{
@@ -182,10 +185,14 @@ class InputReader {
     std::string_view own = take(binary_, bytes);
     while (!own.empty()) {
       if (values.size() == count_) throw wrong_count();
-      CellValue& value = values.emplace_back(type_->read(take(own, type_->size).data()));
-      if (type_->family != Family::kBytes) continue;
-      const std::string_view text = take(own, std::get<std::uint64_t>(value));
-      value = data::files::is_utf8(text) ? CellValue(text) : data::values::Binary{text};
+      const char* const element = take(own, type_->size).data();
+      if (type_->family != Family::kBytes) {
+        type_->add(element, values);
+      } else if (const std::string_view text = take(own, unaligned<std::uint32_t>(element)); data::files::is_utf8(text)) {
+        values.emplace_back(text);
+      } else {
+        values.emplace_back(data::values::Binary{text});
+      }
     }
   }
 

@@ -107,7 +107,7 @@ class ModelServer::Site {
     // Probes carry no token.
     if (!request.is_post && request.path == "/v2/health/live") return json_response({{"live", true}});
     if (!request.is_post && request.path == "/v2/health/ready")
-      return is_draining_ ? error_response(503, "The server is stopping.") : json_response({{"ready", true}});
+      return is_draining_ ? error_response(400, "The server is stopping.") : json_response({{"ready", true}});
     if (token_ && !crypto::equal(web::bearer_token(request.header("Authorization")), token_->text()))
       return refusal(401, "Send the server's token: Authorization: Bearer TOKEN");
     // Any web page can have a browser on this machine send a request.

@@ -3,13 +3,21 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <cstdint>
+#include <cstring>
 
 namespace lockstep::data::files {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 inline bool is_ascii(std::string_view text) {
-  return std::ranges::none_of(text, [](char letter) { return static_cast<signed char>(letter) < 0; });
+  std::uint64_t all = 0;
+  for (std::uint64_t word = 0; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+    std::memcpy(&word, text.data(), sizeof word);
+    all |= word;
+  }
+  for (const unsigned char letter : text) all |= letter;
+  return (all & 0x8080808080808080U) == 0;
 }
 bool is_utf8(std::string_view bytes);
 

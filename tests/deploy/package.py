@@ -29,7 +29,7 @@ from harness import (
 HOUR_S = 3600
 CGROUPS = Path("/sys/fs/cgroup")
 EPOCHS = 80
-DEBIAN = "debian-12", "g++,pkgconf,systemd"
+DEBIAN = "debian-12", "ca-certificates,g++,pkgconf,systemd"
 
 need("debootstrap", "debootstrap")
 need("systemd-container", "systemd-nspawn")
