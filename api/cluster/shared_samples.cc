@@ -54,11 +54,12 @@ std::string shared_folder_of(const Job& job) {
 void share_samples(JobOrder& order) {
   const std::string folder = shared_folder_of(order.job);
   if (folder.empty()) return;
-  share(folder, order.samples);
+  const std::string arrivals = folder + "/arrivals";
+  share(order.feed ? arrivals : folder, order.samples);
   for (std::optional<HeldOut>* held : {&order.valid, &order.test}) {
     if (*held) share(folder, (*held)->samples);
   }
-  if (order.feed) order.feed = std::make_shared<SharedFeed>(order.feed, folder + "/arrivals");
+  if (order.feed) order.feed = std::make_shared<SharedFeed>(order.feed, arrivals);
 }
 
 }  // namespace lockstep::cluster

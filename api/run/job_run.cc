@@ -102,6 +102,8 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder, exports:
     folder.send_logs(kLargestLogKeptLevel);
   };
   order.export_checkpoint = [&](const checkpoint::Checkpoint& saved) { series.add_soon(saved); };
+  // A crash may have come between the checkpoint and its export.
+  if (checkpoint && job.output.export_every) series.add_soon(*checkpoint);
   if (prepared.follower && !prepared.is_replay) prepared.follower->watch();
   TrainingLog log(order, folder);
   TrainingOutcome outcome{train(order, log), log.tally()};

@@ -59,7 +59,9 @@ Stored unaligned(const char* bytes) {
 
 template <class Stored, class Value, auto kConvert = std::identity{}>
 constexpr DataType data_type(std::string_view name, Family family) {
-  return {name, family, sizeof(Stored), [](const char* bytes, std::vector<CellValue>& values) { values.emplace_back(static_cast<Value>(kConvert(unaligned<Stored>(bytes)))); }};
+  return {name, family, sizeof(Stored), [](const char* bytes, std::vector<CellValue>& values) {
+            values.emplace_back(static_cast<Value>(kConvert(unaligned<Stored>(bytes))));
+          }};
 }
 
 constexpr std::array kDataTypes{
@@ -188,7 +190,8 @@ class InputReader {
       const char* const element = take(own, type_->size).data();
       if (type_->family != Family::kBytes) {
         type_->add(element, values);
-      } else if (const std::string_view text = take(own, unaligned<std::uint32_t>(element)); data::files::is_utf8(text)) {
+      } else if (const std::string_view text = take(own, unaligned<std::uint32_t>(element));
+                 data::files::is_utf8(text)) {
         values.emplace_back(text);
       } else {
         values.emplace_back(data::values::Binary{text});

@@ -6,6 +6,14 @@
 
 namespace lockstep::storage {
 
+bool is_in_bucket(std::string_view path) {
+  if (path.starts_with(kBucketScheme)) return true;
+  const std::size_t colon = path.find_first_of(":/");
+  if (colon == std::string_view::npos || !path.substr(colon).starts_with("://")) return false;
+  throw bad_input({std::string(path)}, "the only kind of address that Lockstep knows is s3://",
+                  "for another store that speaks S3, write s3://BUCKET/PATH and set AWS_ENDPOINT_URL");
+}
+
 std::string full_path(const std::string& path) {
   std::error_code ignored;
   if (!is_in_bucket(path)) return std::filesystem::absolute(path, ignored).lexically_normal();

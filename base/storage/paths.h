@@ -8,7 +8,8 @@ namespace lockstep::storage {
 
 inline constexpr std::string_view kBucketScheme = "s3://";
 
-inline bool is_in_bucket(std::string_view path) { return path.starts_with(kBucketScheme); }
+// Throws for an address of another kind, such as gs://, which would be taken for a folder named "gs:".
+bool is_in_bucket(std::string_view path);
 
 // From the root on, and without "." or "..". It follows no link. Throws for an address that has a key in it.
 std::string full_path(const std::string& path);

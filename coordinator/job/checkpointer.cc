@@ -30,7 +30,6 @@ Checkpointer::Checkpointer(Runtime& runtime, const JobOrder& order, const Valida
       job_digest_(job_digest_of(order)),
       folder_(runtime.files(), order.job.output.dir, job_digest_),
       latest_(order.checkpoint),
-      exported_step_(latest_step()),
       ended_at_(runtime.now()),
       last_saved_at_(ended_at_) {}
 
@@ -47,26 +46,22 @@ void Checkpointer::on_began(bool for_the_first_time) {
 
 void Checkpointer::on_commit(std::uint64_t step) {
   failures_.count = 0;
-  const OutputSettings& output = order_.job.output;
-  const auto is_up = [&](const Period& period, Moment since) {
-    return period.steps > 0 ? step % period.steps == 0 : has_passed(period, since);
+  const auto is_up = [&](const Period& period) {
+    return period.steps > 0 ? step % period.steps == 0 : has_passed(period);
   };
-  const bool exports = output.export_every && is_up(*output.export_every, exported_at_);
-  owes_an_export_ = owes_an_export_ || exports;
-  is_due_ = exports || is_up(output.checkpoint_every, ended_at_);
+  const OutputSettings& output = order_.job.output;
+  is_due_ = is_up(output.checkpoint_every) || (output.export_every && is_up(*output.export_every));
 }
 
 void Checkpointer::on_idle(std::uint64_t step) {
+  if (has_saved(step) || (failures_.count > 0 && runtime_.now() < ended_at_ + kSaveRetry)) return;
   const OutputSettings& output = order_.job.output;
-  if (runtime_.now() < ended_at_ + kSaveRetry && failures_.count > 0) return;
-  const bool exports =
-      step > exported_step_ && has_passed(output.export_every.value_or(Period{1}), exported_at_);
-  owes_an_export_ = owes_an_export_ || exports;
-  is_due_ = is_due_ || exports || (!has_saved(step) && has_passed(output.checkpoint_every, ended_at_));
+  is_due_ = is_due_ || has_passed(output.checkpoint_every) ||
+            (output.export_every && has_passed(*output.export_every));
 }
 
-bool Checkpointer::has_passed(const Period& period, Moment since) const {
-  return period.steps == 0 && state_ == State::kIdle && runtime_.now() - since >= period.time;
+bool Checkpointer::has_passed(const Period& period) const {
+  return period.steps == 0 && state_ == State::kIdle && runtime_.now() - ended_at_ >= period.time;
 }
 
 void Checkpointer::go_back_to(std::optional<checkpoint::Checkpoint> checkpoint) {
@@ -127,8 +122,10 @@ std::function<Checkpointer::Outcome()> Checkpointer::publication(const std::stri
     for (const message::ShardFile& file : saved.files) draft.shards.push_back({file.size, file.checksum});
     draft.fingerprint += saved.fingerprint;
   }
-  outcome.is_exported = std::exchange(owes_an_export_, false);
-  return [folder = folder_, export_it = outcome.is_exported ? order_.export_checkpoint : nullptr,
+  // By time, every checkpoint is exported, since each sets the clock back.
+  const std::optional<Period>& every = order_.job.output.export_every;
+  const bool exports = every && (every->steps == 0 || outcome.step % every->steps == 0);
+  return [folder = folder_, export_it = exports ? order_.export_checkpoint : nullptr,
           keep = order_.job.output.keep, check_folder = order_.check_folder, draft, outcome]() mutable {
     try {
       if (check_folder) check_folder();
@@ -155,7 +152,6 @@ void Checkpointer::finish(Outcome outcome, std::uint64_t present_step, Need need
     latest_ = std::move(outcome.checkpoint);
     failures_ = {};
     last_saved_at_ = began_at_;
-    if (outcome.is_exported) std::tie(exported_step_, exported_at_) = std::pair(outcome.step, ended_at_);
     return observer_(event::Checkpointed{outcome.step, seconds(ended_at_ - began_at_)});
   }
   failures_ = {failures_.count, failures_.count == 0 ? ended_at_ : failures_.since, outcome.failure,

@@ -30,7 +30,6 @@ class Checkpointer {
     std::optional<checkpoint::Checkpoint> checkpoint;
     std::string failure;
     bool disk_is_full = false;
-    bool is_exported = false;
   };
 
   Checkpointer(Runtime& runtime, const JobOrder& order, const Validations& validations,
@@ -82,7 +81,7 @@ class Checkpointer {
   };
 
   bool gives_up(Need need) const;
-  bool has_passed(const Period& period, Moment since) const;
+  bool has_passed(const Period& period) const;
 
   Runtime& runtime_;
   const JobOrder& order_;
@@ -94,9 +93,6 @@ class Checkpointer {
   State state_ = State::kIdle;
   std::optional<checkpoint::Checkpoint> latest_;
   bool is_due_ = false;
-  bool owes_an_export_ = false;
-  std::uint64_t exported_step_;
-  Moment exported_at_;
   checkpoint::Checkpoint draft_;
   std::map<std::uint32_t, message::Saved> files_;  // By rank.
   Moment began_at_;

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
-#include <string_view>
 #include <cstdint>
 #include <cstring>
+#include <string>
+#include <string_view>
 
 namespace lockstep::data::files {
 

@@ -13,6 +13,7 @@ from workspace import JOB, setting, table, wait_until
 from store import SECRET, WithStore
 
 FROM_BUCKET = "data.train=s3://bucket/data"
+FOLLOWING = JOB.replace('"train.csv"', '"s3://bucket/data", follow = true').replace(", epochs = 2", "")
 
 
 class BucketsTest(WithStore):
@@ -111,6 +112,7 @@ class BucketsTest(WithStore):
         self.assertNotIn(
             SECRET, self.refused("may not hold a key", *run, f"data.train=s3://tester:{SECRET}@bucket/data")
         )
+        self.refused("the only kind of address", "run", "job.toml", "--out=gs://bucket/run")
         self.refused("has not expired", *run, FROM_BUCKET, status=1, AWS_SECRET_ACCESS_KEY="wrong")
         self.refused("create the bucket", "run", "job.toml", "--out=s3://nowhere/run", status=1)
 
@@ -131,23 +133,10 @@ class BucketsTest(WithStore):
         self.assertIn("resuming from step 10", self.succeed(*flags, "--resume").stderr)
         self.expect_local_bytes("run")
 
-    def test_a_job_follows_a_bucket(self):
-        self.write(
-            "job.toml",
-            JOB.replace('"train.csv"', '"s3://bucket/data", follow = true').replace(", epochs = 2", ""),
-        )
-        run = self.start("run", "run", "job.toml", "--out=s3://bucket/run", "--set=output.export_every=300ms")
-        wait_until(lambda: any("step-16" in name for name in self.objects("run/exports")))
-        self.put("data/a.csv", table(100, 7))
-        wait_until(lambda: any("step-18" in name for name in self.objects("run/exports")))
-        self.stop("run", run)
-        self.ask("run", "s3://bucket/run/job.toml", "--out=replay")
-        self.assertEqual(self.read("replay/model.safetensors"), self.get("run/model.safetensors"))
-
     def start_daemon(self, name, *words):
         """It has a folder and a cache of its own, and its root is the bucket alone."""
         home = self.folder / name
-        home.mkdir()
+        home.mkdir(exist_ok=True)
         return self.start(
             name,
             *words,
@@ -157,14 +146,41 @@ class BucketsTest(WithStore):
             LOCKSTEP_CACHE_DIR=str(home / "cache"),
         )
 
-    def test_a_cluster_with_no_shared_folder_outlasts_a_worker_and_the_store(self):
-        self.start_daemon("head", "coordinator", "--state=state", "--listen=127.0.0.1:0")
+    def start_cluster(self):
+        self.head = self.start_daemon("head", "coordinator", "--state=state", "--listen=127.0.0.1:0")
         address = self.await_log("head", r"listening on ([\d.:]+)")
         access = ["--coordinator", address, "--token-file", str(self.folder / "head/state/token")]
         workers = [
             self.start_daemon(name, "worker", *access, "--threads=1", "--device=cpu") for name in "abc"
         ]
         wait_until(lambda: len(self.ask("nodes", *access)) == 3)
+        return access, workers
+
+    def test_a_cluster_follows_a_bucket_through_a_killed_coordinator(self):
+        def await_step(step):
+            wait_until(
+                lambda: any(f"step-{step}/model.json" in name for name in self.objects("runs/one/exports"))
+            )
+
+        access, _ = self.start_cluster()
+        self.write("job.toml", FOLLOWING)
+        flags = ["--workers=2", "--out=s3://bucket/runs/one", "--set=output.export_every=2"]
+        job = str(self.ask("submit", "job.toml", *access, *flags)["id"])
+        await_step(16)
+        self.put("data/z.csv", table(100, 7))
+        await_step(18)
+        self.head.kill()
+        self.head.wait()
+        self.put("data/a.csv", table(100, 8))
+        self.start_daemon("head", "coordinator", "--state=state", "--listen", access[1])
+        await_step(20)
+        self.succeed("cancel", job, *access)
+        wait_until(lambda: self.ask("status", job, *access)["state"] == "cancelled")
+        self.ask("run", "s3://bucket/runs/one/job.toml", "--out=replay")
+        self.assertEqual(self.read("replay/model.safetensors"), self.get("runs/one/model.safetensors"))
+
+    def test_a_cluster_with_no_shared_folder_outlasts_a_worker_and_the_store(self):
+        access, workers = self.start_cluster()
         self.put("private/part.csv", table(10, 0))
         for data, out in (("private", "runs/x"), ("data/../private", "runs/x"), ("data", "runs-2/x")):
             self.refused(
