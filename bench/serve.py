@@ -127,7 +127,7 @@ def compare(run: Path, clicks: Path, rows: int, rounds: int) -> None:
     onnx, threads = run / "onnx", sorted({1, CORES})
     with contextlib.ExitStack() as stack:
         enter = stack.enter_context
-        calls = [build("api/serve_calls"), run / "export", clicks, str(rows)]
+        calls: list[str | Path] = [build("api/serve_calls"), run / "export", clicks, str(rows)]
         in_process = [enter(waiting_peer("lockstep", calls, TURN_S))] + [
             enter(waiting_peer(f"onnxruntime-{n}", [*PEER, "time", onnx, str(rows), str(n)], TURN_S))
             for n in threads

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+
 #include "base/storage/paths.h"
 
 namespace lockstep::cluster {

@@ -28,6 +28,7 @@ class SharedFeed final : public SampleFeed {
     std::vector<Segment> segments = feed_->segments_from(step);
     std::set<std::string> now;
     for (Segment& segment : segments) {
+      if (segment.samples.empty()) continue;  // The job has caught up, and reads nothing for now.
       share(folder_, segment.samples);
       now.insert(segment.samples);
     }

@@ -72,7 +72,10 @@ bool is_whole(const PartFile& file, std::chrono::nanoseconds unchanged_for) {
 std::vector<PartFile> files_in_view(const Job& job) {
   std::vector<PartFile> files;
   for (const std::string& pattern : job.data.train) {
-    for (PartFile& found : data::files::matches_of(pattern)) {
+    // A key may be held to the folder, and unable to list the one above it.
+    for (PartFile& found : storage::real_files().is_folder(pattern)
+                               ? std::vector<PartFile>{{pattern, {.is_folder = true}}}
+                               : data::files::matches_of(pattern)) {
       std::ranges::move(
           found.entry.is_folder ? data::files::part_files_in(found.path) : std::vector{std::move(found)},
           std::back_inserter(files));

@@ -95,8 +95,7 @@ TrainingOutcome trained(const PreparedJob& prepared, RunFolder& folder, exports:
   }
   JobOrder order = prepared.order(checkpoint);
   order.check_folder = [&folder] {
-    // A checkpoint must not be ahead of the log, but sending a long one for each would cost more than it
-    // does.
+    // The log should keep level with the checkpoints, but an object is sent whole, so a long one may lag.
     constexpr std::uint64_t kLargestLogKeptLevel = std::uint64_t{16} << 20;
     folder.check();
     folder.send_logs(kLargestLogKeptLevel);

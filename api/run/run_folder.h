@@ -37,9 +37,9 @@ class RunFolder {
   // Clears away what this run supersedes, but for the model, and writes the job. Later calls do nothing.
   void begin();
   bool has_begun() const { return begun_; }
-  // Where to append to the logs, once it has begun. For a bucket, that is a folder of this machine,
+  // Where to append to the logs, once it has begun. For a bucket, that is a folder of this machine.
   std::string folder_of_logs() const;
-  // from which this sends those of up to so many bytes now. Safe from any thread.
+  // Sends to the bucket each log that has no more than `largest` bytes. Safe from any thread.
   void send_logs(std::uint64_t largest = UINT64_MAX) const;
   // Writes the model of this checkpoint, and only then removes what it replaces. Returns the path to read.
   std::string publish_model(const checkpoint::Checkpoint& source) const;

@@ -153,7 +153,7 @@ void keep_cache_within_limit(const std::string& folder, std::uint64_t added) {
   // The folder may hold a great many entries, so it is looked over only now and then.
   static std::atomic<std::uint64_t> unchecked = UINT64_MAX / 2;
   const std::uint64_t limit = cache_limit();
-  if ((unchecked += added) < limit / 16) return;
+  if (unchecked.fetch_add(added) + added < limit / 16) return;
   unchecked = 0;
   if (bytes_in(folder) <= limit) return;
 

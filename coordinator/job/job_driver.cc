@@ -524,7 +524,8 @@ bool JobDriver::go_on_training() {
   }
   loop_->begin_training();
   // A commit would make each owner copy the dense weights and states that it has yet to write.
-  return loop_->can_commit() && !(streams_ && checkpointer_.state() == Checkpointer::State::kCollecting);
+  const bool would_copy = streams_ && checkpointer_.state() == Checkpointer::State::kCollecting;
+  return loop_->can_commit() && !would_copy;
 }
 
 void JobDriver::wait_for_workers() {

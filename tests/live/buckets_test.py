@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import json
+import threading
 import time
 import unittest
 
@@ -155,6 +156,37 @@ class BucketsTest(WithStore):
         ]
         wait_until(lambda: len(self.ask("nodes", *access)) == 3)
         return access, workers
+
+    def test_workers_build_the_cache_between_them(self):
+        for part in range(4, 12):
+            self.write(f"data/part-{part}.csv", table(50, part))
+            self.put(f"data/part-{part}.csv", table(50, part))
+        proxy, submitted = self.proxy(), threading.Event()
+
+        def hold_the_coordinator(method, path):
+            if method == "GET" and path.endswith(".csv"):
+                submitted.wait(60)  # Otherwise the check at submission would read so little data by itself.
+            if "/0.claim" in path:
+                wait_until(lambda: any(name.endswith("/11.rows") for name in self.objects("runs")))
+
+        proxy.fault = hold_the_coordinator
+        access, _ = self.start_cluster()
+        flags = [f"--set={FROM_BUCKET}", "--out=s3://bucket/runs/one"]
+        job = str(self.ask("submit", "job.toml", *access, *flags)["id"])
+        submitted.set()
+        self.ask("wait", job, *access)
+        self.assertRegex(self.succeed("logs", job, *access).stdout, r"workers parsed \d+ of 12 files")
+        self.expect_local_bytes("runs/one")
+
+    def test_a_key_that_is_held_to_one_folder_can_follow_it(self):
+        proxy = self.proxy()
+        proxy.fault = lambda method, path: (
+            (403, "AccessDenied") if "list-type" in path and "prefix=data" not in path else None
+        )
+        self.write("job.toml", FOLLOWING)
+        run = self.start("run", "run", "job.toml", "--out=out", "--set=output.export_every=2")
+        wait_until(lambda: list(self.folder.glob("out/exports/*-step-16")) or run.poll() is not None)
+        self.stop("run", run)
 
     def test_a_cluster_follows_a_bucket_through_a_killed_coordinator(self):
         def await_step(step):

@@ -79,7 +79,7 @@ TEST(StoredTable, AnyChainOfChangesReadsAsAPlainMapDoes) {
 
 TEST(RowPacker, RoundsWithinHalfAStepAndOnlyOnce) {
   constexpr std::size_t kWidth = 5;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   for (int exponent = -140; exponent <= 15; ++exponent) {
     std::vector<float> exact(20 * kWidth);
     for (float& value : exact)
