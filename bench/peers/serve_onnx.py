@@ -161,7 +161,7 @@ def listen(folder: Path, threads: int) -> None:
             connection = server.accept()[0]
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with connection, connection.makefile("rb") as stream:
-                while head := b"".join(itertools.takewhile(lambda line: line.strip(), stream)):
+                while head := b"".join(itertools.takewhile(lambda line: line != b"\r\n", stream)):
                     body = stream.read(int(head.split(b"Content-Length: ")[1].split()[0]))
                     rows, offset, inputs = len(body) // sum(value.nbytes for value in first.values()), 0, {}
                     for name, one in first.items():
