@@ -28,6 +28,11 @@ Error::Error(Kind kind, Origin where, std::string cause, std::string remedy)
       cause_(without_secrets(std::move(cause))),
       remedy_(without_secrets(std::move(remedy))) {}
 
+std::string in_words(const Error& error) {
+  const std::string where = error.where().text();
+  return where.empty() ? error.cause() : where + ": " + error.cause();
+}
+
 std::string without_secrets(std::string text) {
   constexpr std::string_view kMark = "://";
   for (std::size_t at = text.find(kMark); at != std::string::npos; at = text.find(kMark, at)) {

@@ -57,6 +57,9 @@ Error os_failure(std::string_view action, std::string path);
 // The exception being handled, as an Error. Call it inside a catch block.
 Error current_error();
 
+// Its place and its cause, to go within a line of the log.
+std::string in_words(const Error& error);
+
 // Hides the key in any address such as s3://KEY:SECRET@BUCKET, and the query of a signed one. Every Error's
 // text has been through it.
 std::string without_secrets(std::string text);

@@ -104,13 +104,13 @@ struct ProgramColumn {
 
 // The [data] table of a job, as the user wrote it. What is empty is inferred.
 struct DataSpec {
-  std::vector<std::string>
-      train;  // Paths, with globs resolved; but with `follow`, the folders and globs to watch.
+  // Paths, with globs resolved; but with `follow`, the folders and globs to watch.
+  std::vector<std::string> train;
   bool follow = false;
   std::optional<std::string> replay;  // The folder of a run's record of arrivals.
   bool follows_on = false;            // After those arrivals, since they are this run's own so far.
-  std::function<void(const std::string& path)>
-      admit;  // If it is set, it throws for a followed file that is out of bounds.
+  // If it is set, it throws for a followed file that is out of bounds.
+  std::function<void(const std::string& path)> admit;
   std::vector<std::string> test;
   double holdout = 0;
   Validation valid;

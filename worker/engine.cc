@@ -1,6 +1,7 @@
 #include "worker/engine.h"
 
 #include <utility>
+
 #include "base/storage/buckets.h"
 
 namespace lockstep {

@@ -106,8 +106,7 @@ void check_submission(const child::Check& check) {
       child::Parsed{job.name, resolved(job.output.dir), requirements_of(job), submission, job.warnings});
 
   // It waits for its first file, which its submitter should not have to.
-  if (job.data.follow && !job.data.replay && follow::files_in_view(job).empty())
-    return child::report(child::Checked{job.warnings});
+  if (follow::awaits_first_file(job)) return child::report(child::Checked{job.warnings});
   const run::PreparedJob prepared = run::prepare_job(job);
   refuse_too_large_for(check.memories, prepared);
   std::vector<std::string> damage;

@@ -16,9 +16,12 @@ void check_spelling(const StoredModel& model, const Samples& samples, const Rows
 
 }  // namespace
 
+void expect_columns(const Schema& schema) {
+  if (columns_read(schema).empty()) throw bad_input({}, "this model reads no columns", "use predict_file");
+}
+
 std::shared_ptr<const Samples> samples_for(const StoredModel& model, const data::loading::TypedTable& table) {
-  if (columns_read(model.spec.schema).empty())
-    throw bad_input({}, "this model reads no columns", "use predict_file");
+  expect_columns(model.spec.schema);
   std::shared_ptr<const Samples> samples = data::loading::TableReader(model.spec.schema, table).read(table);
   check_spelling(model, *samples, table);
   return samples;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <exception>
 
+#include "api/evaluation/row_source.h"
+
 namespace lockstep::evaluation {
 
 TablePredictor::Answers TablePredictor::predict(const data::loading::TypedTable& table) const {
@@ -11,7 +13,7 @@ TablePredictor::Answers TablePredictor::predict(const data::loading::TypedTable&
   const Schema& schema = predictor_.schema();
   std::shared_ptr<const data::loading::TableReader> reader = reader_;
   if (!reader || !reader->fits(table)) {
-    if (columns_read(schema).empty()) throw bad_input({}, "this model reads no columns", "use predict_file");
+    expect_columns(schema);
     reader_ = reader = std::make_shared<const data::loading::TableReader>(schema, table);
   }
 

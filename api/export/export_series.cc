@@ -46,9 +46,7 @@ void warn_if_it_fails(const std::function<void()>& work) {
   try {
     work();
   } catch (...) {
-    const Error error = current_error();
-    log_line(printable(
-        fmt::format("warning: no export was written: {}: {}", error.where().text(), error.cause())));
+    log_line(printable("warning: no export was written: " + in_words(current_error())));
   }
 }
 

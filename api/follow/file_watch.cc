@@ -13,7 +13,6 @@
 #include "base/log.h"
 #include "base/printable.h"
 #include "base/storage/descriptor.h"
-#include "base/storage/files.h"
 #include "base/storage/paths.h"
 #include "base/text.h"
 
@@ -67,15 +66,12 @@ bool is_whole(const PartFile& file, std::chrono::nanoseconds unchanged_for) {
                                    !stops_within_a_line(opened, file.entry.size));
 }
 
-}  // namespace
-
+// All that data.train matches now, but for files whose names say that they are unfinished, those that are
+// held out, and the job's own output.
 std::vector<PartFile> files_in_view(const Job& job) {
   std::vector<PartFile> files;
   for (const std::string& pattern : job.data.train) {
-    // A key may be held to the folder, and unable to list the one above it.
-    for (PartFile& found : storage::real_files().is_folder(pattern)
-                               ? std::vector<PartFile>{{pattern, {.is_folder = true}}}
-                               : data::files::matches_of(pattern)) {
+    for (PartFile& found : data::files::matches_of(pattern)) {
       std::ranges::move(
           found.entry.is_folder ? data::files::part_files_in(found.path) : std::vector{std::move(found)},
           std::back_inserter(files));
@@ -91,8 +87,14 @@ std::vector<PartFile> files_in_view(const Job& job) {
   return files;
 }
 
+}  // namespace
+
+bool awaits_first_file(const Job& job) {
+  return job.data.follow && !job.data.replay && files_in_view(job).empty();
+}
+
 void expect_a_file(const Job& job) {
-  if (job.data.follow && !job.data.replay && files_in_view(job).empty())
+  if (awaits_first_file(job))
     throw bad_input(job.origin_of("data.train"), "data.train matches no file yet",
                     "put one there; only run and submit wait for the first");
 }

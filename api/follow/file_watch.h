@@ -12,11 +12,9 @@
 
 namespace lockstep::follow {
 
-// All that data.train matches now, but for files whose names say that they are unfinished, those that are
-// held out, and the job's own output.
-std::vector<PartFile> files_in_view(const Job& job);
-
-// For a command that must not wait: throws if the job follows its data, and there is none yet.
+// Whether the job follows its data, and there is none yet.
+bool awaits_first_file(const Job& job);
+// Throws if so, for a command that must not wait.
 void expect_a_file(const Job& job);
 
 // Finds the files of a job that are new, and that nobody is still writing.

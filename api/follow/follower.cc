@@ -5,7 +5,6 @@
 #include "api/follow/first_files.h"
 #include "base/log.h"
 #include "base/printable.h"
-#include "coordinator/job/checkpointer.h"
 #include "data/files/unicode.h"
 #include "data/loading/load.h"
 

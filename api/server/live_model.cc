@@ -76,7 +76,7 @@ void LiveModel::look() {
 }
 
 void LiveModel::refuse(const Error& error) {
-  log_line(printable(fmt::format("warning: {}: {}; it is not served", error.where().text(), error.cause())));
+  log_line(printable(fmt::format("warning: {}; it is not served", in_words(error))));
   const std::scoped_lock lock(mutex_);
   ++status_.refusals;
 }

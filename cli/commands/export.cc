@@ -104,8 +104,9 @@ void export_model(const std::string& run, const ExportOptions& options, const Ou
 void apply_deltas(const std::string& base, const std::vector<std::string>& deltas,
                   const ExportOptions& options, const Output& output) {
   const std::string folder = options.folder.value_or("");
-  refuse_to_overwrite(folder, {folder_of_model(base)});
-  refuse_to_overwrite(folder, deltas);
+  std::vector<std::string> sources = deltas;
+  sources.push_back(folder_of_model(base));
+  refuse_to_overwrite(folder, sources);
   exports::Version version = exports::open_version(base);
   for (const std::string& delta : deltas) version = exports::with_delta(version, delta);
   if (exports::Version::of(version.model, "").checksum != version.checksum)

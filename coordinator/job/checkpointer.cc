@@ -16,11 +16,6 @@ constexpr Duration kLeastWaitForRoom = std::chrono::seconds(60);
 
 }  // namespace
 
-std::string in_words(const Error& error) {
-  const std::string where = error.where().text();
-  return where.empty() ? error.cause() : where + ": " + error.cause();
-}
-
 Checkpointer::Checkpointer(Runtime& runtime, const JobOrder& order, const Validations& validations,
                            Address<JobEvent> observer)
     : runtime_(runtime),

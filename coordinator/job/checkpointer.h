@@ -101,7 +101,4 @@ class Checkpointer {
   Failures failures_;
 };
 
-// Such as "job.toml:3: the cause".
-std::string in_words(const Error& error);
-
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <array>
 #include <string_view>
 #include <vector>
+
 #include "coordinator/web/exposition.h"
 
 namespace lockstep::web {

@@ -23,15 +23,16 @@ namespace fs = std::filesystem;
 constexpr std::uint64_t kCacheVersion = 6;
 constexpr std::uint64_t kHashedAtOnce = std::uint64_t{16} << 20U;
 
-Hash128 key_of(std::string_view settings, std::span<const std::string> paths) {
+Hash128 key_of(std::string_view settings, std::span<const std::string> paths,
+               std::span<const std::string> versions) {
   std::vector<Hash128> hashes{hash128(settings.data(), settings.size())};
-  for (const std::string& path : paths) {
+  for (std::size_t at = 0; at < paths.size(); ++at) {
     // An object need not be fetched to be known.
-    if (storage::is_in_bucket(path)) {
-      hashes.push_back(storage::identity_of_object(path));
+    if (storage::is_in_bucket(paths[at])) {
+      hashes.push_back(hash128(versions[at].data(), versions[at].size()));
       continue;
     }
-    const files::File file = files::File::open(path);
+    const files::File file = files::File::open(paths[at]);
     const std::uint64_t size = file.size();
     hashes.push_back({size, 0});
     const std::size_t first = hashes.size();
@@ -112,7 +113,7 @@ void match_sources(const std::string& folder, const std::string& path, const Cac
 CacheManifest cached(const std::string& folder, std::string_view settings, std::span<const std::string> paths,
                      const std::function<CacheManifest()>& build) {
   const std::vector<std::string> versions = versions_of(paths);
-  const std::string path = folder + "/" + key_of(settings, paths).hex() + ".manifest";
+  const std::string path = folder + "/" + key_of(settings, paths, versions).hex() + ".manifest";
   if (auto manifest = load(folder, path)) {
     match_sources(folder, path, *manifest, paths);
     return std::move(*manifest);

@@ -138,7 +138,8 @@ std::vector<PartFile> matches_of(const std::string& pattern) {
   const bool in_bucket = storage::is_in_bucket(pattern);
   const std::string root = in_bucket ? std::string(storage::kBucketScheme) + parts.at(1) : parts[0];
   const std::span rest = std::span(parts).subspan(in_bucket ? 2 : 1);
-  if (rest.empty()) return {{root, {.is_folder = true}}};
+  // A key may be held to this folder, and unable to list the one above it.
+  if (rest.empty() || storage::real_files().is_folder(whole)) return {{whole, {.is_folder = true}}};
   std::vector<PartFile> found;
   add_matches(root, rest, found);
   std::ranges::sort(found, {}, &PartFile::path);

@@ -134,9 +134,8 @@ std::vector<std::uint64_t> CheckpointDir::steps() const {
   std::vector<std::uint64_t> steps = named_steps();
   std::erase_if(steps, [&](std::uint64_t step) {
     // In a bucket, a crash may leave the shards of one that was being published or discarded.
-    return storage::is_in_bucket(root_)
-               ? !files_->exists(manifest_path(folder(step))) || !holds_a_checkpoint(*files_, folder(step))
-               : !holds_a_checkpoint(*files_, folder(step));
+    if (storage::is_in_bucket(root_) && !files_->exists(manifest_path(folder(step)))) return true;
+    return !holds_a_checkpoint(*files_, folder(step));
   });
   return steps;
 }
@@ -184,8 +183,7 @@ std::optional<Checkpoint> CheckpointDir::if_sound(std::uint64_t step,
   } catch (const storage::StoreError&) {
     throw;
   } catch (const Error& error) {
-    warnings.push_back(fmt::format("the checkpoint of step {} is damaged: {}: {}", step, error.where().text(),
-                                   error.cause()));
+    warnings.push_back(fmt::format("the checkpoint of step {} is damaged: {}", step, in_words(error)));
     return std::nullopt;
   }
 }

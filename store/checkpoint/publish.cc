@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+
 #include "base/storage/paths.h"
 
 namespace lockstep::checkpoint {

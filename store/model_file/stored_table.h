@@ -72,8 +72,8 @@ class StoredTable {
   std::size_t size_ = 0;
   std::vector<std::shared_ptr<const Run>> parts_;  // None is empty.
   std::vector<std::uint16_t> part_of_slot_;        // Empty if they are cut by id.
-  std::vector<std::shared_ptr<const Run>>
-      changes_;  // The newest first. Each hides the rows of those after it.
+  // The newest first. Each hides the rows of those after it.
+  std::vector<std::shared_ptr<const Run>> changes_;
 };
 
 // One pass over a table, in ascending order of id and in flat memory.
