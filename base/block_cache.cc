@@ -19,6 +19,16 @@ std::size_t size_class(std::size_t bytes) {
 
 }  // namespace
 
+BlockCache::Idle& BlockCache::choose(std::vector<Idle>& blocks) const {
+  if (source_.repeats_addresses) return *std::ranges::min_element(blocks, {}, &Idle::block);
+  // One that this thread has just used is still in its core's cache.
+  constexpr std::size_t kLookedAt = 8;
+  const auto latest = std::span(blocks).last(std::min(blocks.size(), kLookedAt));
+  const auto own =
+      std::ranges::find(latest.rbegin(), latest.rend(), std::this_thread::get_id(), &Idle::freed_by);
+  return own == latest.rend() ? blocks.back() : *own;
+}
+
 std::shared_ptr<void> BlockCache::take(std::size_t bytes) {
   if (bytes > SIZE_MAX / 4) throw std::bad_alloc();
   const std::size_t size = size_class(bytes);
@@ -26,12 +36,7 @@ std::shared_ptr<void> BlockCache::take(std::size_t bytes) {
   {
     const std::scoped_lock lock(mutex_);
     if (std::vector<Idle>& blocks = idle_[size]; !blocks.empty()) {
-      // One that this thread has just used is still in its core's cache.
-      constexpr std::size_t kLookedAt = 8;
-      const auto latest = std::span(blocks).last(std::min(blocks.size(), kLookedAt));
-      const auto own =
-          std::ranges::find(latest.rbegin(), latest.rend(), std::this_thread::get_id(), &Idle::freed_by);
-      block = std::exchange(own == latest.rend() ? blocks.back() : *own, blocks.back()).block;
+      block = std::exchange(choose(blocks), blocks.back()).block;
       blocks.pop_back();
       idle_bytes_ -= size;
     }
@@ -49,7 +54,7 @@ void BlockCache::give_back(void* block, std::size_t bytes) {
   {
     const std::scoped_lock lock(mutex_);
     if (idle_bytes_ + bytes <= source_.max_idle_bytes) {
-      idle_[bytes].push_back({block, std::this_thread::get_id()});
+      idle_[bytes].push_back({block, std::this_thread::get_id(), period_});
       idle_bytes_ += bytes;
       return;
     }
@@ -57,12 +62,24 @@ void BlockCache::give_back(void* block, std::size_t bytes) {
   source_.release(block, bytes);
 }
 
-void BlockCache::release_idle() {
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [size, blocks] : std::exchange(idle_, {})) {
-    for (const Idle& idle : blocks) source_.release(idle.block, size);
+void BlockCache::release_idle() { release_stale(0, 0); }
+
+// A source may wait for a device as it releases, so the lock is not held meanwhile.
+void BlockCache::release_stale(std::size_t keep_bytes, std::size_t periods) {
+  std::vector<std::pair<void*, std::size_t>> stale;
+  {
+    const std::scoped_lock lock(mutex_);
+    ++period_;
+    for (auto sized = idle_.begin(); sized != idle_.end() && idle_bytes_ > keep_bytes; ++sized) {
+      std::erase_if(sized->second, [&](const Idle& idle) {
+        if (period_ - idle.period < periods) return false;
+        stale.emplace_back(idle.block, sized->first);
+        idle_bytes_ -= sized->first;
+        return true;
+      });
+    }
   }
-  idle_bytes_ = 0;
+  for (const auto& [block, size] : stale) source_.release(block, size);
 }
 
 }  // namespace lockstep

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/hash.h"
@@ -76,8 +78,9 @@ void check_cuda(cudaError_t status, const char* action) {
 class CudaDevice::Stream {
  public:
   explicit Stream(int ordinal) : ordinal_(ordinal) {
-    enter();
+    select();
     check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
+    dropped_unused_ = record_event(stream_);
   }
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
@@ -86,29 +89,77 @@ class CudaDevice::Stream {
     cudaStreamDestroy(stream_);
   }
 
-  cudaStream_t enter() const {
+  void follow(const std::weak_ptr<Backlog>& backlog) {
+    const std::scoped_lock lock(mutex_);
+    require(backlog_.expired(), "a GPU has one set of kernels");
+    backlog_ = backlog;
+  }
+
+  cudaStream_t select() const {
     check_cuda(cudaSetDevice(ordinal_), "use the GPU");
     return stream_;
   }
 
-  // For clean-up, which cannot throw. A kernel's fault lasts, so the next checked call reports it.
+  cudaStream_t enter() {
+    const std::vector<std::shared_ptr<void>> dropped = take_dropped();
+    if (const std::shared_ptr<Backlog> held = backlog()) held->issue();
+    if (!dropped.empty()) mark_unused();
+    return select();
+  }
+
+  // Another stream will write to this block next, so it is kept until its last use has been issued.
+  void drop(std::shared_ptr<void> block, std::size_t size) {
+    if (const std::shared_ptr<Backlog> held = backlog(); !held || held->is_empty()) return mark_unused();
+    const std::scoped_lock lock(mutex_);
+    dropped_.push_back(std::move(block));
+    dropped_bytes_ += size;
+  }
+  std::vector<std::shared_ptr<void>> take_dropped() {
+    const std::scoped_lock lock(mutex_);
+    dropped_bytes_ = 0;
+    return std::exchange(dropped_, {});
+  }
+  std::size_t dropped_bytes() const { return dropped_bytes_; }
+  // It comes after the last use of every block that drop() has let go.
+  cudaEvent_t dropped_unused() const { return dropped_unused_.get(); }
+
+  // For clean-up, which cannot throw. A fault lasts, so the next checked call reports it.
   void drain() const {
     cudaSetDevice(ordinal_);
     cudaStreamSynchronize(stream_);
   }
-  bool has_failed() const {
+  void issue_and_drain() {
+    try {
+      if (const std::shared_ptr<Backlog> held = backlog()) held->issue();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the backlog keeps its fault.
+    }
+    drain();
+  }
+  bool has_failed() {
+    if (const std::shared_ptr<Backlog> held = backlog(); held && held->has_failed()) return true;
     cudaSetDevice(ordinal_);
     const cudaError_t status = cudaStreamQuery(stream_);
     return status != cudaSuccess && status != cudaErrorNotReady;
   }
-  void mark(cudaEvent_t event) const {
-    cudaSetDevice(ordinal_);
-    if (cudaEventRecord(event, stream_) != cudaSuccess) drain();
-  }
 
  private:
+  std::shared_ptr<Backlog> backlog() {
+    const std::scoped_lock lock(mutex_);
+    return backlog_.lock();
+  }
+  void mark_unused() const {
+    cudaSetDevice(ordinal_);
+    if (cudaEventRecord(dropped_unused(), stream_) != cudaSuccess) drain();
+  }
+
   int ordinal_;
   cudaStream_t stream_ = nullptr;
+  std::shared_ptr<CUevent_st> dropped_unused_;
+
+  std::mutex mutex_;
+  std::weak_ptr<Backlog> backlog_;
+  std::vector<std::shared_ptr<void>> dropped_;
+  std::atomic<std::size_t> dropped_bytes_ = 0;
 };
 
 CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties)
@@ -118,31 +169,42 @@ CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties)
       architecture_(10 * properties.major + properties.minor),
       multiprocessors_(properties.multiProcessorCount),
       stream_(std::make_shared<Stream>(ordinal)),
-      upload_stream_(std::make_shared<Stream>(ordinal)),
-      upload_memory_unused_(record_event(enter())) {
-  const auto cache = [this](cudaError_t (*allocate)(void**, std::size_t), cudaError_t (*release)(void*),
-                            std::size_t max_idle_bytes) {
-    const auto take = [stream = stream_, allocate](std::size_t size) {
-      stream->enter();
+      upload_stream_(std::make_shared<Stream>(ordinal)) {
+  const auto taking = [this](cudaError_t (*allocate)(void**, std::size_t)) {
+    return [stream = stream_, allocate](std::size_t size) {
+      stream->select();
       return allocate_with(allocate, size);
     };
-    const auto give_back = [stream = stream_, release](void* block, std::size_t /*size*/) {
-      stream->drain();
-      release(block);
-    };
-    return std::make_shared<BlockCache>(BlockCache::Source{take, give_back, max_idle_bytes});
   };
-  memory_ = cache(cudaMalloc, cudaFree, properties.totalGlobalMem / 8);  // Other workers may share the GPU.
-  staging_ = cache(cudaMallocHost, cudaFreeHost, 2 * kMaxStagedBytes);
-  upload_memory_ = cache(cudaMalloc, cudaFree, 4 * kMaxStagedBytes);
+  const auto free_block = [stream = stream_](void* block, std::size_t /*size*/) {
+    stream->issue_and_drain();
+    cudaFree(block);
+  };
+  const auto free_pinned = [stream = stream_](void* block, std::size_t /*size*/) {
+    stream->drain();
+    cudaFreeHost(block);
+  };
+  const BlockCache::Source on_gpu{taking(cudaMalloc), free_block, SIZE_MAX, true};
+  memory_ = std::make_shared<BlockCache>(on_gpu);
+  upload_memory_ = std::make_shared<BlockCache>(on_gpu);
+  staging_ = std::make_shared<BlockCache>(
+      BlockCache::Source{taking(cudaMallocHost), free_pinned, 2 * kMaxStagedBytes});
 }
 
+// The blocks that the stream still keeps hold the stream in turn, through their cache.
 CudaDevice::~CudaDevice() {
   upload_stream_->drain();
   stream_->drain();
+  stream_->take_dropped();
 }
 
 cudaStream_t CudaDevice::enter() const { return stream_->enter(); }
+cudaStream_t CudaDevice::stream() const { return stream_->select(); }
+
+bool CudaDevice::follow(const std::weak_ptr<Backlog>& backlog) {
+  stream_->follow(backlog);
+  return true;
+}
 
 Bytes CudaDevice::allocate_bytes(std::size_t size) {
   if (size == 0) return {};
@@ -154,6 +216,7 @@ std::shared_ptr<void> CudaDevice::take(BlockCache& cache, std::size_t size) {
   try {
     return cache.take(size);
   } catch (const std::bad_alloc&) {
+    enter();
     (&cache == memory_.get() ? upload_memory_ : memory_)->release_idle();
   }
   try {
@@ -161,7 +224,6 @@ std::shared_ptr<void> CudaDevice::take(BlockCache& cache, std::size_t size) {
   } catch (const std::bad_alloc&) {
     std::size_t free = 0;
     std::size_t total = 0;
-    enter();
     cudaMemGetInfo(&free, &total);
     throw failure(
         fmt::format("the GPU ({}) is out of memory: {} MiB more are needed, and {} of {} MiB are free", name_,
@@ -181,37 +243,33 @@ void CudaDevice::copy(const Bytes& source, const Bytes& target) {
              "copy on the GPU");
 }
 
+// The copy waits only for the work that was issued before one of these blocks was last dropped.
 Bytes CudaDevice::upload_bytes(const Bytes& host) {
-  if (host.size() < kLargeUploadBytes) {
-    Bytes device = allocate_bytes(host.size());
-    upload_through(enter(), host, device.data());
-    return device;
-  }
-  // The copy waits only for the work that was issued before one of these blocks was last dropped.
-  const std::shared_ptr<void> taken = take(*upload_memory_, host.size());
-  const std::shared_ptr<void> block(taken.get(), [taken, stream = stream_, unused = upload_memory_unused_](
-                                                     void* /*block*/) { stream->mark(unused.get()); });
-  cudaStream_t beside = upload_stream_->enter();
-  check_cuda(cudaStreamWaitEvent(beside, upload_memory_unused_.get(), 0), "order two streams");
-  upload_through(beside, host, static_cast<std::byte*>(block.get()));
-  check_cuda(cudaStreamWaitEvent(enter(), record_event(beside).get(), 0), "order two streams");
-  return {block, block.get(), host.size()};
-}
-
-void CudaDevice::upload_through(cudaStream_t stream, const Bytes& host, std::byte* target) {
+  if (host.empty()) return {};
+  if (stream_->dropped_bytes() > own_bytes_ / 64) enter();
+  std::shared_ptr<void> taken = take(*upload_memory_, host.size());
+  auto* const target = static_cast<std::byte*>(taken.get());
+  const std::shared_ptr<void> block(
+      target, [taken = std::move(taken), stream = stream_, size = host.size()](void* /*block*/) mutable {
+        stream->drop(std::move(taken), size);
+      });
+  cudaStream_t beside = upload_stream_->select();
+  check_cuda(cudaStreamWaitEvent(beside, stream_->dropped_unused(), 0), "order two streams");
   for (std::size_t offset = 0; offset < host.size(); offset += kStagingBytes)
-    upload_piece(stream, host.slice(offset, std::min(kStagingBytes, host.size() - offset)), target + offset);
+    upload_piece(beside, host.slice(offset, std::min(kStagingBytes, host.size() - offset)), target + offset);
+  check_cuda(cudaStreamWaitEvent(stream(), record_event(beside).get(), 0), "order two streams");
+  return {block, target, host.size()};
 }
 
 void CudaDevice::upload_piece(cudaStream_t stream, const Bytes& host, std::byte* target) {
+  const std::scoped_lock lock(uploads_mutex_);
+  retire_uploads();
   const std::shared_ptr<void> staging = staging_->take(host.size());
   std::memcpy(staging.get(), host.data(), host.size());
-  const std::scoped_lock lock(uploads_mutex_);
   check_cuda(cudaMemcpyAsync(target, staging.get(), host.size(), cudaMemcpyHostToDevice, stream),
              "copy to the GPU");
   uploads_.push_back({staging, host.size(), record_event(stream)});
   staged_bytes_ += host.size();
-  retire_uploads();
 }
 
 void CudaDevice::retire_uploads() {
@@ -240,7 +298,26 @@ Bytes CudaDevice::download_bytes(const Bytes& device) {
   return host;
 }
 
-void CudaDevice::finish() { check_cuda(cudaStreamSynchronize(enter()), "finish its work"); }
+std::vector<Bytes> CudaDevice::download_all(std::span<const Bytes> buffers) {
+  std::vector<Bytes> copies;
+  for (const Bytes& each : buffers) {
+    const std::shared_ptr<void> staging = staging_->take(each.size());
+    copies.emplace_back(staging, staging.get(), each.size());
+    if (each.empty()) continue;
+    check_cuda(cudaMemcpyAsync(staging.get(), each.data(), each.size(), cudaMemcpyDeviceToHost, enter()),
+               "copy from the GPU");
+  }
+  finish();
+  return copies;
+}
+
+// Other workers may share the GPU, so what no recent step has used goes back.
+void CudaDevice::finish() {
+  constexpr std::size_t kRecentWaits = 64;
+  check_cuda(cudaStreamSynchronize(enter()), "finish its work");
+  memory_->release_stale(own_bytes_ / 8, kRecentWaits);
+  upload_memory_->release_stale(4 * kMaxStagedBytes, kRecentWaits);
+}
 
 bool CudaDevice::is_broken() { return stream_->has_failed(); }
 

@@ -16,21 +16,21 @@ namespace lockstep {
 void check_cuda(cudaError_t status, const char* action);
 
 // One GPU, with one stream that all threads share. Because work runs in the order issued, a freed block can
-// be handed out again at once. Only large uploads, such as the next batch, pass the work before them.
+// be handed out again at once. Only uploads, such as the next batch, pass the work before them.
 class CudaDevice final : public Device {
  public:
   // Copies to and from the host go through pinned blocks of at most this size.
   static constexpr std::size_t kStagingBytes = std::size_t{4} << 20U;
   // An upload waits while earlier ones hold this much pinned memory.
   static constexpr std::size_t kMaxStagedBytes = 16 * kStagingBytes;
-  // From this size on, an upload has a stream and blocks of its own.
-  static constexpr std::size_t kLargeUploadBytes = std::size_t{256} << 10U;
 
   CudaDevice(int ordinal, const cudaDeviceProp& properties);
   ~CudaDevice() override;
 
-  // Makes this the calling thread's GPU.
+  // Makes this the calling thread's GPU, and issues the backlog.
   cudaStream_t enter() const;
+  // The same for whoever issues the backlog.
+  cudaStream_t stream() const;
   int architecture() const { return architecture_; }  // As in sm_90.
   unsigned multiprocessors() const { return multiprocessors_; }
 
@@ -43,6 +43,8 @@ class CudaDevice final : public Device {
   void copy(const Bytes& source, const Bytes& target) override;
   Bytes upload_bytes(const Bytes& host) override;
   Bytes download_bytes(const Bytes& device) override;
+  std::vector<Bytes> download_all(std::span<const Bytes> buffers) override;
+  bool follow(const std::weak_ptr<Backlog>& backlog) override;
   void finish() override;
   bool is_broken() override;
   void set_profiling(bool on) override;
@@ -56,7 +58,6 @@ class CudaDevice final : public Device {
   };
 
   std::shared_ptr<void> take(BlockCache& cache, std::size_t size);
-  void upload_through(cudaStream_t stream, const Bytes& host, std::byte* target);
   void upload_piece(cudaStream_t stream, const Bytes& host, std::byte* target);
   void retire_uploads();
 
@@ -70,7 +71,6 @@ class CudaDevice final : public Device {
   std::shared_ptr<BlockCache> staging_;
   std::shared_ptr<Stream> upload_stream_;
   std::shared_ptr<BlockCache> upload_memory_;
-  std::shared_ptr<CUevent_st> upload_memory_unused_;  // After the last use of its idle blocks.
 
   std::mutex uploads_mutex_;
   std::deque<Upload> uploads_;  // Those whose staging the GPU may still be reading, oldest first.

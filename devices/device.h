@@ -3,11 +3,24 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "base/bytes.h"
 
 namespace lockstep {
+
+// Launches that have been asked for and are held back, so that they can be issued as one.
+class Backlog {
+ public:
+  virtual ~Backlog() = default;
+
+  virtual bool is_empty() const = 0;
+  // Once it has thrown, some of the work is lost, and it always throws.
+  virtual void issue() = 0;
+  virtual bool has_failed() const = 0;
+};
 
 // A processor and its memory. Safe from any thread. Copies and kernels take effect in the order issued,
 // so a buffer may be dropped as soon as its last use has been issued.
@@ -31,6 +44,15 @@ class Device {
   // On a CPU these two return their argument. download_bytes() waits for the work before it.
   virtual Bytes upload_bytes(const Bytes& host) = 0;
   virtual Bytes download_bytes(const Bytes& device) = 0;
+  // Several small buffers, with one wait.
+  virtual std::vector<Bytes> download_all(std::span<const Bytes> buffers) {
+    std::vector<Bytes> copies;
+    for (const Bytes& each : buffers) copies.push_back(download_bytes(each));
+    return copies;
+  }
+  // From now on, the backlog counts as issued: the device issues it before whatever must come after it. False
+  // if the device cannot, as a CPU cannot, whose memory is read and reused without a word to it.
+  virtual bool follow(const std::weak_ptr<Backlog>& /*backlog*/) { return false; }
   // Waits for all work issued, and throws its first fault.
   virtual void finish() = 0;
   // After a kernel's fault, a GPU does nothing more for this process. It does not wait.

@@ -2,81 +2,83 @@
 
 #include <algorithm>
 
-#include "devices/thread_pool.h"
-
 namespace lockstep {
-namespace {
 
-// On a CPU, what stays in the cache from the norms to the hash.
-constexpr std::size_t kFloatsPerTask = std::size_t{1} << 16;
-
-// Rows of one table, or dense blocks.
-struct RowSpan {
-  Array<float> values;
-  std::size_t width = 0;
-  std::uint64_t name = 0;
-  const std::uint64_t* ids = nullptr;  // Null for blocks,
-  std::uint64_t first_block = 0;       // which are numbered.
-  std::size_t group = kNoGroup;
-};
+GradientMeasures& GradientMeasures::operator+=(const GradientMeasures& other) {
+  dense_squares += other.dense_squares;
+  table_squares += other.table_squares;
+  fingerprint += other.fingerprint;
+  add_squares(group_squares, other.group_squares);
+  loss += other.loss;
+  return *this;
+}
 
 // Each row's norm has a fixed order, and their sum is exact, so the total does not depend on who owns what.
-GradientMeasures measure_span(Kernels& kernels, const RowSpan& span, bool with_fingerprint) {
-  GradientMeasures measures;
+Measurement::Measurement(Kernels& kernels, const WeightLayout& layout, const ParameterSlice& gradient,
+                         std::span<const tables::ResidentIds> ids, const Array<float>& losses) {
+  // On a CPU, what stays in the cache from the norms to the hash.
+  constexpr std::size_t kFloatsPerTask = std::size_t{1} << 16;
   Device& device = kernels.device();
-  const Array<float> norms = device.allocate<float>(span.values.size() / span.width);
-  kernels.run(
-      kernel::SquaredNorms{packed_matrix(span.values.data(), norms.size(), span.width), norms.data()});
-  if (span.group != kNoGroup) measures.group_squares.resize(span.group + 1);
-  numeric::ExactSum& squares = span.group != kNoGroup ? measures.group_squares.back()
-                               : span.ids != nullptr  ? measures.table_squares
-                                                      : measures.dense_squares;
-  squares.add(device.download(norms).span());
-  if (!with_fingerprint) return measures;
-  const Array<float> values = device.download(span.values);
-  for (std::size_t row = 0; row < norms.size(); ++row) {
-    const std::uint64_t key = span.ids != nullptr ? span.ids[row] : span.first_block + row;
-    measures.fingerprint +=
-        hash128(&values[row * span.width], span.width * sizeof(float), scatter(span.name ^ key));
+  const auto cut = [&](const Array<float>& values, std::size_t width, const Part& whole) {
+    const std::size_t rows = values.size() / width;
+    const std::size_t most = kernels.has_one_stream() ? rows : ceil_div(kFloatsPerTask, width);
+    for (std::size_t row = 0; row < rows; row += most) {
+      kernel::Measure& args = parts_.emplace_back(whole).args;
+      args.x = packed_matrix(&values[row * width], std::min(most, rows - row), width);
+      args.first_number += row;
+      if (args.ids != nullptr) args.ids += row;
+    }
+  };
+  for (const DensePiece& whole : gradient.dense) {
+    const std::vector<GroupPiece> pieces = by_group(layout, whole);
+    for (auto piece = pieces.begin(); piece != pieces.end();) {
+      const std::size_t first = piece->piece.first;
+      const std::size_t group = piece->group;
+      std::size_t size = 0;
+      for (; piece != pieces.end() && piece->group == group; ++piece) size += piece->piece.values.size();
+      cut(whole.values.slice(first - whole.first, size), kDenseBlock,
+          {{.name = hash64("dense"), .first_number = first / kDenseBlock},
+           &GradientMeasures::dense_squares,
+           group});
+    }
+  }
+  std::vector<Array<std::uint64_t>> uploaded_ids;
+  for (std::size_t t = 0; t < gradient.tables.size(); ++t) {
+    const TableSpec& table = layout.tables[t];
+    const kernel::DistinctIds own =
+        ids.empty()
+            ? kernel::DistinctIds{uploaded_ids.emplace_back(device.upload(gradient.tables[t].ids)).data()}
+            : ids[t].view();
+    cut(gradient.tables[t].values, table.width,
+        {{.name = hash64("table/" + table.name), .ids = own.ids, .live_rows = own.live},
+         &GradientMeasures::table_squares,
+         table.group});
+  }
+  cut(losses, 1, {{.of_losses = true}, &GradientMeasures::loss});
+
+  results_ = device.allocate<kernel::Measures>(parts_.size());
+  kernels.for_each(parts_.size(), [&](std::size_t i) {
+    parts_[i].args.result = &results_[i];
+    kernels.run(parts_[i].args);
+  });
+}
+
+GradientMeasures Measurement::read(const Bytes& on_host) const {
+  const Array<kernel::Measures> results(on_host);
+  GradientMeasures measures;
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    const std::size_t group = parts_[i].group;
+    if (group != kNoGroup) measures.group_squares.resize(std::max(measures.group_squares.size(), group + 1));
+    (group != kNoGroup ? measures.group_squares[group] : measures.*parts_[i].sum) += results[i].sum;
+    measures.fingerprint += results[i].fingerprint;
   }
   return measures;
 }
 
-}  // namespace
-
 GradientMeasures measure_gradient(Kernels& kernels, const WeightLayout& layout,
-                                  const ParameterSlice& gradient, bool with_fingerprint) {
-  const bool on_host = kernels.device().kind() == "cpu";
-  std::vector<RowSpan> spans;
-  const auto cut = [&](const RowSpan& whole) {
-    const std::size_t rows = whole.values.size() / whole.width;
-    const std::size_t most = on_host ? ceil_div(kFloatsPerTask, whole.width) : rows;
-    for (std::size_t row = 0; row < rows; row += most) {
-      spans.push_back({whole.values.slice(row * whole.width, std::min(most, rows - row) * whole.width),
-                       whole.width, whole.name, whole.ids != nullptr ? whole.ids + row : nullptr,
-                       whole.first_block + row, whole.group});
-    }
-  };
-  for (const DensePiece& whole : gradient.dense) {
-    for (const auto& [piece, group, decays] : by_group(layout, whole))
-      cut({piece.values, kDenseBlock, hash64("dense"), nullptr, piece.first / kDenseBlock, group});
-  }
-  for (std::size_t t = 0; t < gradient.tables.size(); ++t) {
-    cut({gradient.tables[t].values, layout.tables[t].width, hash64("table/" + layout.tables[t].name),
-         gradient.tables[t].ids.data(), 0, layout.tables[t].group});
-  }
-
-  std::vector<GradientMeasures> parts(spans.size());
-  parallel_for(parts.size(),
-               [&](std::size_t i) { parts[i] = measure_span(kernels, spans[i], with_fingerprint); });
-  GradientMeasures sum;
-  for (const GradientMeasures& part : parts) {
-    sum.dense_squares += part.dense_squares;
-    sum.table_squares += part.table_squares;
-    sum.fingerprint += part.fingerprint;
-    add_squares(sum.group_squares, part.group_squares);
-  }
-  return sum;
+                                  const ParameterSlice& gradient) {
+  const Measurement measurement(kernels, layout, gradient);
+  return measurement.read(kernels.device().download_bytes(measurement.on_device()));
 }
 
 std::vector<GroupPiece> by_group(const WeightLayout& layout, const DensePiece& piece) {

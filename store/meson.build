@@ -1,6 +1,7 @@
 store_lib = static_library('store',
   'tables/id_groups.cc', 'tables/placement.cc', 'tables/lru_order.cc', 'tables/row_index.cc', 'tables/table.cc',
-  'tables/admission_counter.cc',
+  'tables/admission_counter.cc', 'tables/device_id_map.cc', 'tables/device_index.cc', 'tables/host_index.cc',
+  'tables/row_chunks.cc',
   'optimizers/kinds.cc', 'optimizers/optimizer.cc',
   'dense_blocks.cc', 'gradient.cc', 'shard.cc', 'snapshot.cc',
   'checkpoint/checkpoint.cc', 'checkpoint/manifest.cc', 'checkpoint/publish.cc',

@@ -5,8 +5,8 @@
 
 #include "base/numeric/philox.h"
 #include "devices/thread_pool.h"
-#include "store/gradient.h"
 #include "store/snapshot.h"
+#include "store/tables/device_id_map.h"
 
 namespace lockstep {
 namespace {
@@ -90,10 +90,15 @@ Shard::Shard(Setup setup)
                {DenseBlocks(device(), 1), std::vector<std::vector<TableRows>>(tables_.size())});
 }
 
-tables::EmbeddingTable Shard::new_table(std::size_t table, const tables::TableOptions& bounds) const {
+tables::EmbeddingTable Shard::new_table(std::size_t table, const tables::TableOptions& bounds,
+                                        bool index_on_host) const {
   const TableSpec& spec = setup_.layout.tables[table];
-  return {table_kernels_, spec.width, setup_.optimizer_of(spec).state_floats(spec.width),
-          kernel::RowInit{numeric::stream_key(setup_.seed, "table/" + spec.name), spec.init_scale}, bounds};
+  return {table_kernels_,
+          spec.width,
+          setup_.optimizer_of(spec).state_floats(spec.width),
+          kernel::RowInit{numeric::stream_key(setup_.seed, "table/" + spec.name), spec.init_scale},
+          bounds,
+          index_on_host};
 }
 
 void Shard::end_snapshot() {
@@ -179,7 +184,7 @@ Shard::Contents Shard::pack(const tables::SlotSet& slots) const {
     const auto ids = Array<std::uint64_t>::copy_of(ids_in(contents.state.tables.size(), slots));
     contents.state.tables.push_back(
         {ids, table_device().download(table.read_with_state(ids)), {}, table.ages(ids, table.mark())});
-    if (table.waiting() != nullptr) contents.waiting.push_back(table.waiting()->list(slots));
+    if (table.counts_ids()) contents.waiting.push_back(table.index().list_waiting(slots));
   }
   for (const Past& past : past_) contents.past.push_back(pack_past(past, slots));
   return contents;
@@ -189,7 +194,7 @@ std::size_t Shard::bytes_of(std::size_t slot) const {
   std::size_t floats = setup_.layout.dense_size / tables::kSlots * (dense_planes() + past_.size());
   for (const tables::EmbeddingTable& table : tables_) {
     floats += table.index().size_of(slot) * (table.stride() + 2 + (table.keeps_ages() ? 1 : 0));
-    if (table.waiting() != nullptr) floats += table.waiting()->size_of(slot) * 4;
+    floats += table.index().waiting_in(slot) * 4;
   }
   return floats * sizeof(float);
 }
@@ -244,9 +249,11 @@ TableRows Shard::present_rows(std::size_t table, std::span<const std::uint64_t> 
 }
 
 std::vector<std::uint64_t> Shard::ids_in(std::size_t table, const tables::SlotSet& slots) const {
-  const tables::RowIndex& index = tables_[table].index();
+  const tables::TableIndex& index = tables_[table].index();
   std::vector<std::uint64_t> ids;
-  for (const std::uint16_t slot : tables::slot_list(slots)) index.list(slot, index.numbers(), ids);
+  for (std::size_t part = 0; part < index.parts(); ++part) {
+    for (const tables::TableIndex::Entry& entry : index.list(part, slots)) ids.push_back(entry.id);
+  }
   return ids;
 }
 
@@ -279,21 +286,52 @@ void Shard::remember(std::span<const ParameterSlice> gradient) {
 }
 
 void Shard::commit_table(std::size_t table, std::span<const ParameterSlice> gradient,
-                         const kernel::UpdateStep& step, Snapshot* snapshot) {
+                         std::span<const tables::ResidentIds> resident, const kernel::UpdateStep& step,
+                         Snapshot* snapshot) {
+  tables::EmbeddingTable::Dropping dropping;
+  if (snapshot != nullptr || !past_.empty()) {
+    dropping = [&](const Array<std::uint64_t>& dropped) {
+      if (snapshot != nullptr) snapshot->set_aside(table, dropped);
+      if (!past_.empty()) past_.front().tables[table].push_back({dropped, tables_[table].read(dropped)});
+    };
+  }
+  if (!resident.empty()) {
+    if (snapshot != nullptr) snapshot->set_aside(table, resident[table].download(device()));
+    return tables_[table].commit(resident[table], gradient[0].tables[table].values, step, dropping);
+  }
   std::vector<TableRows> parts;
   parts.reserve(gradient.size());
   for (const ParameterSlice& slice : gradient) {
     TableRows& part = parts.emplace_back(slice.tables[table]);
     if (tables_lie_apart()) part.values = device().download(part.values);
   }
-  tables_[table].commit(parts, step, [&](const Array<std::uint64_t>& dropped) {
-    if (snapshot != nullptr) snapshot->set_aside(table, dropped);
-    if (!past_.empty()) past_.front().tables[table].push_back({dropped, tables_[table].read(dropped)});
-  });
+  tables_[table].commit(parts, step, dropping);
+}
+
+// The tables hear their sizes in the same wait, so that they never need one to know how far to grow.
+GradientMeasures Shard::measure(const ResidentGradient& gradient, const Array<float>& losses) const {
+  const Measurement measurement(*setup_.kernels, setup_.layout, gradient.floats, gradient.ids, losses);
+  std::vector<const tables::DeviceIdMap*> maps;
+  for (const tables::EmbeddingTable& table : tables_)
+    std::ranges::copy(table.maps(), std::back_inserter(maps));
+  std::vector<Bytes> wanted{measurement.on_device()};
+  for (const tables::DeviceIdMap* map : maps) wanted.push_back(map->counter().bytes());
+  const std::vector<Bytes> found = device().download_all(wanted);
+  for (std::size_t i = 0; i < maps.size(); ++i) maps[i]->hear_count(Array<std::uint32_t>(found[1 + i])[0]);
+  return measurement.read(found[0]);
 }
 
 void Shard::apply(std::span<const ParameterSlice> gradient, const Verdict& verdict) {
   if (!past_.empty()) remember(verdict.skip ? gradient.first(0) : gradient);
+  update(gradient, {}, verdict);
+}
+
+void Shard::apply(const ResidentGradient& gradient, const Verdict& verdict) {
+  update({&gradient.floats, 1}, gradient.ids, verdict);
+}
+
+void Shard::update(std::span<const ParameterSlice> gradient, std::span<const tables::ResidentIds> resident,
+                   const Verdict& verdict) {
   if (verdict.skip) return;
   published_.reset();
   const std::shared_ptr<Snapshot> snapshot = snapshot_.lock();
@@ -306,10 +344,10 @@ void Shard::apply(std::span<const ParameterSlice> gradient, const Verdict& verdi
     return optimizer.at_rate(verdict.rate.value_or(optimizer.rate_at(verdict.step, verdict.plateaus)),
                              verdict.update, is_usual ? usual_clip : verdict.group_clips.at(group));
   };
-  parallel_for(tables_.size() + 1, [&](std::size_t part) {
+  table_kernels_->for_each(tables_.size() + 1, [&](std::size_t part) {
     if (part < tables_.size()) {
       return commit_table(
-          part, gradient,
+          part, gradient, resident,
           step_of(setup_.layout.tables[part].group, setup_.table_optimizer, verdict.table_clip),
           snapshot.get());
     }

@@ -9,6 +9,7 @@
 
 #include "ops/graph/weights.h"
 #include "store/dense_blocks.h"
+#include "store/gradient.h"
 #include "store/optimizers/optimizer.h"
 #include "store/staleness.h"
 #include "store/tables/table.h"
@@ -94,6 +95,13 @@ class Shard {
   // The slices together are the gradient of all its slots.
   void apply(std::span<const ParameterSlice> gradient, const Verdict& verdict);
 
+  // For a shard with no staleness, whose tables are on a GPU. Only measure() waits for it.
+  Array<float> rows(std::size_t table, const tables::ResidentIds& ids) const {
+    return tables_[table].read(ids);
+  }
+  GradientMeasures measure(const ResidentGradient& gradient, const Array<float>& losses) const;
+  void apply(const ResidentGradient& gradient, const Verdict& verdict);
+
  private:
   friend class Snapshot;
 
@@ -106,11 +114,15 @@ class Shard {
   Device& device() const { return setup_.kernels->device(); }
   Device& table_device() const { return table_kernels_->device(); }
   bool tables_lie_apart() const { return table_kernels_ != setup_.kernels; }
-  tables::EmbeddingTable new_table(std::size_t table, const tables::TableOptions& bounds) const;
+  tables::EmbeddingTable new_table(std::size_t table, const tables::TableOptions& bounds,
+                                   bool index_on_host = false) const;
   // In the tables' memory.
   Array<float> stored_rows(std::size_t table, const Array<std::uint64_t>& ids, std::size_t age) const;
+  void update(std::span<const ParameterSlice> gradient, std::span<const tables::ResidentIds> resident,
+              const Verdict& verdict);
   void commit_table(std::size_t table, std::span<const ParameterSlice> gradient,
-                    const kernel::UpdateStep& step, Snapshot* snapshot);
+                    std::span<const tables::ResidentIds> resident, const kernel::UpdateStep& step,
+                    Snapshot* snapshot);
   ParameterSlice pack_past(const Past& past, const tables::SlotSet& slots) const;
   void remember(std::span<const ParameterSlice> gradient);
   const DenseBlocks& published();

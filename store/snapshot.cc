@@ -28,8 +28,8 @@ Snapshot::Snapshot(std::shared_ptr<Shard> shard, const tables::SlotSet& slots)
       past_(shard_->past_),
       dense_(shard_->dense_) {
   for (const tables::EmbeddingTable& table : live_) {
-    tables_.push_back({table.mark(), shard_->new_table(tables_.size(), {})});
-    if (table.waiting() != nullptr) tables_.back().waiting = table.waiting()->list(slots);
+    tables_.push_back({table.mark(), shard_->new_table(tables_.size(), {}, true)});
+    if (table.counts_ids()) tables_.back().waiting = table.index().list_waiting(slots);
   }
 }
 
@@ -77,17 +77,15 @@ void Snapshot::set_aside(std::size_t table, const Array<std::uint64_t>& ids) {
   std::ranges::copy_if(ids, std::back_inserter(unread), [&](std::uint64_t id) {
     return slots_[tables::slot_of(id)] && (!frozen.read_up_to || id > *frozen.read_up_to);
   });
-  std::vector<std::uint32_t> rows(unread.size());
-  const auto keep_those = [&](const tables::RowIndex& index, const auto& wanted) {
-    index.find(unread, rows.data());
-    std::size_t kept = 0;
-    for (std::size_t i = 0; i < unread.size(); ++i) {
-      if (wanted(rows[i])) unread[kept++] = unread[i];
+  using Entry = tables::TableIndex::Entry;
+  const auto keep_those = [&](const tables::TableIndex& index, const auto& wanted) {
+    for (const Entry& entry : index.find(std::exchange(unread, {}))) {
+      if (wanted(entry)) unread.push_back(entry.id);
     }
-    unread.resize(kept);
   };
-  keep_those(frozen.overwritten.index(), [](std::uint32_t row) { return row == tables::RowIndex::kAbsent; });
-  keep_those(live.index(), [&](std::uint32_t row) { return live.dates_from(row, frozen.mark); });
+  keep_those(frozen.overwritten.index(),
+             [](const Entry& entry) { return entry.row == tables::RowIndex::kAbsent; });
+  keep_those(live.index(), [&](const Entry& entry) { return live.dates_from(entry, frozen.mark); });
   const auto first_touched = Array<std::uint64_t>::copy_of(unread);
   frozen.overwritten.insert_with_state(first_touched, live.read_with_state(first_touched));
   std::ranges::copy(live.ages(first_touched, frozen.mark), std::back_inserter(frozen.ages));
@@ -98,14 +96,20 @@ Array<std::uint64_t> Snapshot::ids(std::size_t table) {
   const FrozenTable& frozen = tables_[table];
   const tables::EmbeddingTable& live = live_[table];
   ids->reserve(frozen.mark.size);
-  for (const std::uint16_t slot : tables::slot_list(slots_)) {
-    const auto lock = reading();
-    live.index().visit(slot, [&](std::uint64_t id, std::uint32_t row) {
-      if (live.dates_from(row, frozen.mark)) ids->push_back(id);
-    });
-    if (live.keeps_ages()) frozen.overwritten.index().list(slot, frozen.overwritten.size(), *ids);
-  }
+  const auto take_from = [&](const tables::TableIndex& index, const auto& wanted) {
+    for (std::size_t part = 0;; ++part) {
+      const auto lock = reading();
+      if (part >= index.parts()) return;
+      for (const tables::TableIndex::Entry& entry : index.list(part, slots_)) {
+        if (wanted(entry)) ids->push_back(entry.id);
+      }
+    }
+  };
+  take_from(live.index(), [&](const auto& entry) { return live.dates_from(entry, frozen.mark); });
+  // A row that was set aside after its part was listed is in both.
+  if (live.keeps_ages()) take_from(frozen.overwritten.index(), [](const auto& /*entry*/) { return true; });
   sort_ids(*ids);
+  ids->erase(std::ranges::unique(*ids).begin(), ids->end());
   return Array<std::uint64_t>(Bytes(ids, ids->data(), ids->size() * sizeof(std::uint64_t)));
 }
 
@@ -113,10 +117,9 @@ Array<std::uint32_t> Snapshot::ages(std::size_t table, const Array<std::uint64_t
   const auto lock = reading();
   const FrozenTable& frozen = tables_[table];
   Array<std::uint32_t> found = live_[table].ages(ids, frozen.mark);
-  std::vector<std::uint32_t> older(ids.size());
-  frozen.overwritten.index().find(ids.span(), older.data());
+  const std::vector<tables::TableIndex::Entry> older = frozen.overwritten.index().find(ids.span());
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (older[i] != tables::RowIndex::kAbsent) found[i] = frozen.ages[older[i]];
+    if (older[i].row != tables::RowIndex::kAbsent) found[i] = frozen.ages[older[i].row];
   }
   return found;
 }

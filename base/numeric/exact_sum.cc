@@ -10,8 +10,6 @@ namespace {
 
 constexpr unsigned kDigitBits = 32;
 constexpr std::uint64_t kDigitMask = 0xffffffff;
-constexpr unsigned kFractionBits = 23;
-constexpr std::uint32_t kNotFiniteExponent = 0xff;
 constexpr int kUnitExponent = -149;
 constexpr std::size_t kAddsBetweenCarries = std::size_t{1} << 30;
 
@@ -23,17 +21,10 @@ void carry(ExactSum& sum) {
 }
 
 void add_one(ExactSum& sum, float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  const std::uint32_t exponent = (bits >> kFractionBits) & kNotFiniteExponent;
-  if (exponent == kNotFiniteExponent) {
-    sum.finite = false;
-    return;
-  }
-  const std::uint64_t implied_one = exponent == 0 ? 0 : 1U << kFractionBits;
-  const std::uint32_t shift = std::max(exponent, 1U) - 1;
-  const std::uint64_t shifted = ((bits & ((1U << kFractionBits) - 1)) | implied_one) << (shift % kDigitBits);
-  sum.digits[shift / kDigitBits] += shifted & kDigitMask;
-  sum.digits[shift / kDigitBits + 1] += shifted >> kDigitBits;
+  const ExactSum::Term term(std::bit_cast<std::uint32_t>(value));
+  if (!term.finite) sum.finite = false;
+  sum.digits[term.digit] += term.low();
+  sum.digits[term.digit + 1] += term.high();
 }
 
 }  // namespace

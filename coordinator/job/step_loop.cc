@@ -218,14 +218,13 @@ message::Verdict StepLoop::commit(std::uint32_t plateaus) {
   has_committed_ = true;
 
   // A skipped step updates nothing, and the bits of its NaNs depend on the processor that summed them.
-  const bool hashed = has_fingerprint(order_.job, step) && !judged.skip;
+  const std::optional<Hash128> hash = judged.skip ? std::nullopt : std::optional(fingerprint);
   std::optional<double> progressive_loss;
   if (order_.feed && batches_.ends_an_epoch(step) && progress_.epoch_samples > 0)
     progressive_loss = progress_.epoch_loss / static_cast<double>(progress_.epoch_samples);
   observer_(event::Stepped{progress_, batches_.samples_before(step + 1),
                            batch_loss / static_cast<double>(batches_.batch_size(step)), judged.gradient_norm,
-                           judged.skip, hashed ? std::optional(fingerprint) : std::nullopt,
-                           progressive_loss});
+                           judged.skip, hash, progressive_loss});
   const message::Verdict verdict{tally_of(progress_), judged.dense_clip,  judged.table_clip,
                                  judged.skip,         judged.group_clips, plateaus};
   for (std::size_t rank = 0; rank < owners_; ++rank)

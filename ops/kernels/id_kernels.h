@@ -20,11 +20,11 @@ struct LaneRun {
 struct SortIds {
   const std::uint64_t* ids = nullptr;
   std::size_t count = 0;                      // From 1 to 2^31.
-  const std::uint16_t* slot_ranks = nullptr;  // No two are equal, and each is a slot's number.
+  const std::uint16_t* slot_ranks = nullptr;  // The slots' numbers in any order, or null for their own.
   const LaneRun* runs = nullptr;              // They cover the list.
   std::size_t run_count = 0;
 
-  // These three have room for `count` segments. What the segments found do not fill is left alone.
+  // These have room for `count` segments. Those after the last are empty, and their ids are left alone.
   std::uint64_t* segment_count = nullptr;
   std::uint64_t* segment_ids = nullptr;
   std::uint32_t* offsets = nullptr;

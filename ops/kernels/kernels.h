@@ -7,6 +7,7 @@
 #include <string>
 
 #include "devices/device.h"
+#include "devices/thread_pool.h"
 #include "ops/kernels/id_kernels.h"
 #include "ops/kernels/layer_kernels.h"
 #include "ops/kernels/owner_kernels.h"
@@ -14,6 +15,10 @@
 #include "ops/kernels/sequence_kernels.h"
 
 namespace lockstep {
+
+namespace kernel {
+struct IndexTask;
+}
 
 // Every kernel, on one device. Safe from any thread. A launch over no rows does nothing.
 class Kernels {
@@ -30,6 +35,12 @@ class Kernels {
   virtual std::size_t lanes_per_launch() const = 0;
   // A device that batches lanes runs one launch at a time, so issuing several at once only takes more memory.
   bool has_one_stream() const { return lanes_per_launch() > 1; }
+  // Calls work(i) for each i below `count`: side by side, or with one stream in order, so that runs repeat.
+  template <class Work>
+  void for_each(std::size_t count, const Work& work) const {
+    if (!has_one_stream()) return parallel_for(count, work);
+    for (std::size_t i = 0; i < count; ++i) work(i);
+  }
   // What products use when a job asks for `wanted`: that, or fp32 where the processor has nothing faster.
   virtual Precision precision_for(Precision wanted) const = 0;
   // Whether what only bf16 products read should lie in memory as bf16; see kernel::Narrow.
@@ -72,18 +83,22 @@ class Kernels {
 
   virtual void run(const kernel::SegmentReduce& args) = 0;
   virtual void run(const kernel::SegmentReduceBackward& args) = 0;
-  virtual void run(const kernel::SquaredNorms& args) = 0;
+  virtual void run(const kernel::Measure& args) = 0;
   virtual void run(const kernel::ReadRows& args) = 0;
   virtual void run(const kernel::WriteRows& args) = 0;
   virtual void run(const kernel::Update& args) = 0;
 
-  // Calls `work` with kernels that may hold its launches back, to issue them as one. So it must not look at
-  // their results, and the memory that it gives them must outlive the call.
-  virtual void together(const std::function<void(Kernels&)>& work) { work(*this); }
+  // Calls `work`, and may hold its launches back to issue them as one. They come from the calling thread.
+  virtual void together(const std::function<void()>& work) { work(); }
+  // While the result lives, launches may be held back until the device copies or is waited for.
+  [[nodiscard]] virtual std::shared_ptr<void> hold_launches() { return nullptr; }
 
   // The length from which a list of ids is better grouped by sort_ids() than by the host's hash table.
   virtual std::size_t sorts_ids_from() const { return SIZE_MAX; }
   virtual void sort_ids(const kernel::SortIds& /*args*/) { require(false, "only a GPU sorts ids"); }
+  // Whether a table's index should lie in the device's memory; see index_kernels.h.
+  bool indexes_ids() const { return sorts_ids_from() != SIZE_MAX; }
+  virtual void index_ids(const kernel::IndexTask& /*task*/) { require(false, "only a GPU indexes ids"); }
 
   // A level of the tree at a time, unless the device has a better way.
   virtual void sum_lanes(const kernel::SumLanes& args) {

@@ -3,16 +3,34 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/hash.h"
+#include "base/numeric/exact_sum.h"
 #include "ops/kernels/matrix.h"
 
 // The arguments of the kernels that reduce gradients and keep state. Each gives the reference's bits on every
 // device. Pointers are the device's.
 namespace lockstep::kernel {
 
-// norms[r] is the row sum of the squares in row r; see order.h.
-struct SquaredNorms {
+struct Measures {
+  numeric::ExactSum sum;  // Its digits may not have been carried.
+  Hash128 fingerprint;
+};
+
+// Sums the rows' squared norms exactly. Each norm is a row sum; see order.h. The fingerprint is the sum of
+// hash128() of each row, with the seed scatter(name ^ key). A row's key is its id, or else its number.
+struct Measure {
   ConstMatrix x;
-  float* norms = nullptr;
+  Measures* result = nullptr;
+  std::uint64_t name = 0;
+  const std::uint64_t* ids = nullptr;
+  std::uint64_t first_number = 0;
+  const std::uint64_t* live_rows = nullptr;  // If set, only so many rows count.
+  bool of_losses = false;                    // Then it sums the one column itself, and takes no fingerprint.
+
+  LOCKSTEP_HOST_DEVICE std::size_t rows() const { return live_rows != nullptr ? *live_rows : x.rows; }
+  LOCKSTEP_HOST_DEVICE std::uint64_t seed(std::size_t row) const {
+    return scatter(name ^ (ids != nullptr ? ids[row] : first_number + row));
+  }
 };
 
 // Element e of a new row is scale * signed_unit(philox(key, e / 4, 0, id).word[e % 4]), or +0 with no scale.
@@ -27,6 +45,7 @@ struct ReadRows {
   const std::uint64_t* ids = nullptr;
   RowInit init;
   Matrix y;
+  const std::uint64_t* live_rows = nullptr;  // If set, the rows from so many on may be left alone.
 };
 
 // Copies row r of x to rows[r].
@@ -54,8 +73,9 @@ struct UpdateStep {
   float l2 = 0;
 };
 
-// Updates the weights at rows[r], which are distinct, from row r of `gradients`. The rule's k-th state for a
-// weight lies k * state_stride floats after it; a row-wise rule has one, after the row's first weight.
+// Updates the weights at rows[r], which are distinct or null, from row r of `gradients`. The rule's k-th
+// state for a weight lies k * state_stride floats after it; a row-wise rule has one, after the row's first
+// weight.
 struct Update {
   UpdateStep step;
   ConstMatrix gradients;

@@ -1,6 +1,5 @@
 #include "ops/model/pass.h"
 
-#include "devices/thread_pool.h"
 #include "ops/compiler/executor.h"
 #include "ops/primitives/matrices.h"
 
@@ -26,11 +25,7 @@ Pass::Pass(const Program& program, const Feed& feed, std::size_t first, std::siz
 
 std::vector<DensePiece> Pass::run(const Leg& leg, std::span<const Array<float>> weights) {
   require(weights.size() == leg.reads.size(), "a leg has its weights");
-  if (program_.kernels_->has_one_stream()) {
-    for (Launch& launch : launches_) run(launch, leg, weights);
-  } else {
-    parallel_for(launches_.size(), [&](std::size_t i) { run(launches_[i], leg, weights); });
-  }
+  program_.kernels_->for_each(launches_.size(), [&](std::size_t i) { run(launches_[i], leg, weights); });
   std::vector<DensePiece> sums;
   sums.reserve(leg.finishes.size());
   for (const std::size_t number : leg.finishes)

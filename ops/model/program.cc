@@ -134,7 +134,8 @@ Array<float> Program::gradient_in_turns(const Weights& weights, const Feed& feed
   const std::size_t turns = lanes / each;
   const Array<float> stack = kernels_->device().allocate<float>((std::countr_zero(turns) + each) * size);
   const Array<float> workspace = workspace_for(each);
-  const auto take_turn = [&](Kernels& kernels, std::size_t turn, const Finished& listener) {
+  Kernels& kernels = *kernels_;
+  const auto take_turn = [&](std::size_t turn, const Finished& listener) {
     const std::size_t top = std::popcount(turn);
     const Matrix gradients = packed_matrix(stack.data() + top * size, each, size);
     for (const Parameter& parameter : model_->weights.parameters) {
@@ -161,14 +162,14 @@ Array<float> Program::gradient_in_turns(const Weights& weights, const Feed& feed
     }
     finish(0);
   };
-  const auto take_turns = [&](Kernels& kernels) {
-    for (std::size_t turn = 0; turn + 1 < turns; ++turn) take_turn(kernels, turn, {});
-    take_turn(kernels, turns - 1, finished);
+  const auto take_turns = [&] {
+    for (std::size_t turn = 0; turn + 1 < turns; ++turn) take_turn(turn, {});
+    take_turn(turns - 1, finished);
   };
   if (finished) {
-    take_turns(*kernels_);  // The listener reads the gradient on the way.
+    take_turns();  // The listener reads the gradient on the way.
   } else {
-    kernels_->together(take_turns);
+    kernels.together(take_turns);
   }
   return stack.slice(0, size);
 }

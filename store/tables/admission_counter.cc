@@ -5,8 +5,7 @@
 namespace lockstep::tables {
 
 AdmissionCounter::AdmissionCounter(const TableOptions& settings)
-    : min_count_(settings.min_count),
-      lru_(settings.expire_after, settings.max_counted > 0 ? settings.max_counted : kUsualLength) {}
+    : min_count_(settings.min_count), lru_(settings.expire_after, settings.most_counted()) {}
 
 void AdmissionCounter::begin_step(std::span<SeenId> seen_ids) const {
   std::vector<std::uint64_t> ids;

@@ -14,8 +14,6 @@ namespace lockstep::tables {
 // table is: it forgets the ids that were seen longest ago.
 class AdmissionCounter {
  public:
-  static constexpr std::uint64_t kUsualLength = std::uint64_t{1} << 22;
-
   explicit AdmissionCounter(const TableOptions& settings);
 
   std::size_t size_of(std::size_t slot) const { return index_.size_of(slot); }

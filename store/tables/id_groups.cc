@@ -79,8 +79,8 @@ void list_positions(IdGroups& groups, std::span<const LaneRun> runs) {
   groups.lanes = lanes;
 }
 
-void expect_countable(std::span<const std::uint64_t> ids) {
-  if (ids.size() > std::numeric_limits<std::int32_t>::max()) {
+void expect_countable(std::size_t ids) {
+  if (ids > std::numeric_limits<std::int32_t>::max()) {
     throw failure("one worker's part of a batch has more than 2^31 ids",
                   "use a smaller batch, or more workers");
   }
@@ -96,25 +96,14 @@ Array<std::uint16_t> slot_ranks(const Placement& placement) {
   return ranks;
 }
 
-// The distinct ids come out in the order of a RowIndex's entries, which also spares its owner cache misses.
 IdGroups sorted_on_device(std::span<const std::uint64_t> ids, std::span<const LaneRun> runs,
                           const Placement& placement, Kernels& kernels) {
-  expect_countable(ids);
   Device& device = kernels.device();
-  IdGroups groups{.index = device.allocate<std::uint32_t>(ids.size()),
-                  .offsets = device.allocate<std::uint32_t>(ids.size() + 1),
-                  .order = device.allocate<std::uint32_t>(ids.size()),
-                  .lanes = device.allocate<std::uint16_t>(ids.size())};
-  // The count and the ids lie together, so that the host waits once.
-  const auto counted_ids = device.allocate<std::uint64_t>(1 + ids.size());
-  kernels.sort_ids({device.upload(Array<std::uint64_t>::copy_of(ids)).data(), ids.size(),
-                    device.upload(slot_ranks(placement)).data(),
-                    device.upload(Array<LaneRun>::copy_of(runs)).data(), runs.size(), counted_ids.data(),
-                    counted_ids.data() + 1, groups.offsets.data(), groups.index.data(), groups.order.data(),
-                    groups.lanes.data()});
-  const Array<std::uint64_t> found = device.download(counted_ids);
-  groups.distinct = found.slice(1, found[0]);
-  groups.offsets = groups.offsets.slice(0, found[0] + 1);
+  const ResidentIds sorted = sort_ids(device.upload(Array<std::uint64_t>::copy_of(ids)),
+                                      device.upload(Array<LaneRun>::copy_of(runs)), kernels,
+                                      device.upload(slot_ranks(placement)).data());
+  IdGroups groups{static_cast<const IdPositions&>(sorted), sorted.download(device)};
+  groups.offsets = groups.offsets.slice(0, groups.distinct.size() + 1);
   for (std::size_t owner = 0; owner <= placement.owners(); ++owner) {
     const std::uint64_t* const first = std::ranges::partition_point(
         groups.distinct, [&](std::uint64_t id) { return placement.owner_of(id) < owner; });
@@ -125,8 +114,29 @@ IdGroups sorted_on_device(std::span<const std::uint64_t> ids, std::span<const La
 
 }  // namespace
 
+ResidentIds sort_ids(const Array<std::uint64_t>& ids, const Array<LaneRun>& runs, Kernels& kernels,
+                     const std::uint16_t* slot_ranks) {
+  expect_countable(ids.size());
+  Device& device = kernels.device();
+  if (ids.empty()) return {{.offsets = device.zeros<std::uint32_t>(1)}, device.zeros<std::uint64_t>(1)};
+  ResidentIds sorted{
+      {device.allocate<std::uint32_t>(ids.size()), device.allocate<std::uint32_t>(ids.size() + 1),
+       device.allocate<std::uint32_t>(ids.size()), device.allocate<std::uint16_t>(ids.size())},
+      device.allocate<std::uint64_t>(1 + ids.size())};
+  kernels.sort_ids({ids.data(), ids.size(), slot_ranks, runs.data(), runs.size(), sorted.counted.data(),
+                    sorted.counted.data() + 1, sorted.offsets.data(), sorted.index.data(),
+                    sorted.order.data(), sorted.lanes.data()});
+  return sorted;
+}
+
+// The count and the ids lie together, so that the host waits once.
+Array<std::uint64_t> ResidentIds::download(Device& device) const {
+  const Array<std::uint64_t> found = device.download(counted);
+  return found.slice(1, found[0]);
+}
+
 IdGroups distinct_ids(std::span<const std::uint64_t> ids, const Placement& placement) {
-  expect_countable(ids);
+  expect_countable(ids.size());
   IdGroups groups;
   groups.index = Array<std::uint32_t>::allocate(ids.size());
   groups.distinct = number_ids(ids, groups.index.data());
@@ -158,13 +168,14 @@ Array<std::uint32_t> IdGroups::sum_counts(Device& device, std::span<const std::u
   return sums;
 }
 
-Array<float> IdGroups::sum_rows(Kernels& kernels, const float* rows, std::size_t width) const {
-  Array<float> sums = kernels.device().allocate<float>(distinct.size() * width);
-  kernels.run(kernel::SegmentReduce{
-      kernel::Reduction::kSum,
-      {offsets.data(), distinct.size(), order.size(), order.data(), nullptr, lanes.data()},
-      {rows, order.size(), width, width},
-      {sums.data(), distinct.size(), width, width}});
+Array<float> IdPositions::sum_rows(Kernels& kernels, const float* rows, std::size_t width) const {
+  const std::size_t count = offsets.size() - 1;
+  Array<float> sums = kernels.device().allocate<float>(count * width);
+  kernels.run(
+      kernel::SegmentReduce{kernel::Reduction::kSum,
+                            {offsets.data(), count, order.size(), order.data(), nullptr, lanes.data()},
+                            {rows, order.size(), width, width},
+                            {sums.data(), count, width, width}});
   return sums;
 }
 

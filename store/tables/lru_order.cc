@@ -1,6 +1,7 @@
 #include "store/tables/lru_order.h"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 
 #include "devices/thread_pool.h"
@@ -26,6 +27,34 @@ void refuse_all_but(std::size_t room, std::span<SeenId> seen_ids, std::vector<st
 
 }  // namespace
 
+std::vector<SeenId> ids_seen_in(std::span<const TableRows> gradient, const RowIndex* index) {
+  std::vector<std::size_t> starts(kSlots + 1);
+  for (const TableRows& part : gradient) {
+    for (const std::uint64_t id : part.ids) ++starts[slot_of(id) + 1];
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<SeenId> seen_ids(starts.back());
+  std::uint32_t place = 0;
+  for (const TableRows& part : gradient) {
+    const auto rows = Array<std::uint32_t>::filled(part.ids.size(), RowIndex::kAbsent);
+    if (index != nullptr) index->find(part.ids.span(), rows.data());
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const std::uint64_t key = scatter(part.ids[i]);
+      seen_ids[starts[slot_of_scattered(key)]++] = {
+          key, part.ids[i], part.counts.empty() ? 1 : part.counts[i], place++, rows[i]};
+    }
+  }
+  // Each start has become its slot's end.
+  std::size_t begin = 0;
+  for (const std::size_t end : starts) {
+    std::ranges::sort(std::span(seen_ids).subspan(begin, end - begin), {}, &SeenId::key);
+    begin = end;
+  }
+  if (std::ranges::adjacent_find(seen_ids, {}, &SeenId::key) != seen_ids.end())
+    throw failure("a table was given one id twice");
+  return seen_ids;
+}
+
 NewRows number_new_rows(RowIndex& index, std::span<SeenId> seen_ids) {
   const auto is_new = [](const SeenId& each) { return each.row == RowIndex::kAbsent && !each.refused; };
   std::vector<std::uint64_t> ids;
@@ -41,9 +70,7 @@ NewRows number_new_rows(RowIndex& index, std::span<SeenId> seen_ids) {
 }
 
 LruOrder::LruOrder(std::uint64_t expire_after, std::uint64_t most)
-    : life_(expire_after == 0 || expire_after > kLongestLife ? kLongestLife
-                                                             : static_cast<std::uint32_t>(expire_after)),
-      most_(most == 0 ? UINT64_MAX : most) {}
+    : life_(life_of(expire_after)), most_(limit_of(most)) {}
 
 void LruOrder::append(std::uint32_t row, std::uint64_t id, std::uint32_t seen) {
   if (row >= nodes_.size()) nodes_.resize(std::size_t{row} + 1);

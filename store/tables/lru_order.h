@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/parameter_slice.h"
 #include "store/tables/row_index.h"
 
 namespace lockstep::tables {
@@ -20,6 +21,9 @@ struct SeenId {
   bool refused = false;                       // It gets no row in this step.
 };
 
+// The ids of all the parts, in order. With an index, they have their rows.
+std::vector<SeenId> ids_seen_in(std::span<const TableRows> gradient, const RowIndex* index);
+
 struct NewRows {
   Array<std::uint64_t> ids;
   std::vector<std::uint32_t> rows;
@@ -34,6 +38,12 @@ class LruOrder {
  public:
   // Steps are counted modulo 2^32, so no id may stay unseen for longer.
   static constexpr std::uint32_t kLongestLife = std::uint32_t{1} << 31;
+
+  static std::uint32_t life_of(std::uint64_t expire_after) {
+    return expire_after == 0 || expire_after > kLongestLife ? kLongestLife
+                                                            : static_cast<std::uint32_t>(expire_after);
+  }
+  static std::uint64_t limit_of(std::uint64_t most) { return most == 0 ? UINT64_MAX : most; }
 
   // 0 for no such limit. The slots share `most` evenly.
   LruOrder(std::uint64_t expire_after, std::uint64_t most);

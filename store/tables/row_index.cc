@@ -181,12 +181,6 @@ void RowIndex::erase(std::span<const std::uint64_t> ids) {
   }
 }
 
-void RowIndex::list(std::size_t slot, std::size_t end, std::vector<std::uint64_t>& ids) const {
-  visit(slot, [&](std::uint64_t id, std::uint32_t row) {
-    if (row < end) ids.push_back(id);
-  });
-}
-
 std::vector<RowIndex::Move> RowIndex::keep_only(const SlotSet& kept) {
   const std::size_t before = size();
   const Array<std::uint16_t> gone = slot_list(~kept);

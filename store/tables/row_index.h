@@ -38,8 +38,6 @@ class RowIndex {
       if (entry.row != kAbsent) visitor(std::uint64_t{entry.id}, std::uint32_t{entry.row});
     }
   }
-  // Appends the ids of a slot whose row numbers are below `end`, in no order.
-  void list(std::size_t slot, std::size_t end, std::vector<std::uint64_t>& ids) const;
 
   struct Move {
     std::uint32_t from = 0;

@@ -128,7 +128,7 @@ class FencedKernels final : public Kernels {
     pass(a, {a.x.data, a.segments.offsets, a.segments.order, a.segments.weights, a.segments.lanes, a.y.data});
   }
   void run(const kernel::SegmentReduceBackward& a) override { pass(a, {a.dx.data}); }
-  void run(const kernel::SquaredNorms& a) override { pass(a, {a.x.data, a.norms}); }
+  void run(const kernel::Measure& a) override { pass(a, {a.x.data, a.result, a.ids, a.live_rows}); }
   void run(const kernel::ReadRows& a) override {
     pass(a, {static_cast<const void*>(a.rows), a.ids, a.y.data});
   }
@@ -141,6 +141,9 @@ class FencedKernels final : public Kernels {
   void sort_ids(const kernel::SortIds& a) override {
     device_->unfenced({a.ids, a.slot_ranks, a.runs, a.segment_count, a.offsets, a.index, a.order, a.lanes},
                       [&] { inner_->sort_ids(a); });
+  }
+  void index_ids(const kernel::IndexTask& task) override {
+    device_->unfenced({}, [&] { inner_->index_ids(task); });
   }
   void sum_lanes(const kernel::SumLanes& a) override {
     device_->unfenced({a.lanes.data}, [&] { inner_->sum_lanes(a); });

@@ -110,7 +110,9 @@ using GpuTables = GpuCluster;
 TEST_P(GpuTables, GiveTheSameBitsInTheHostsMemory) {
   const std::vector<Override> bounded{
       {"tables.min_count=3"}, {"tables.expire_after=2"}, {"tables.max_rows=900"}, {"train.staleness=1"}};
-  for (std::vector<Override> changes : {std::vector<Override>(), bounded}) {
+  const std::vector<Override> resident{{"tables.max_rows=900"}, {"output.checkpoint_every=2"}};
+  const std::vector<Override> counted{bounded.begin(), bounded.end() - 1};
+  for (std::vector<Override> changes : {std::vector<Override>(), bounded, resident, counted}) {
     const Hash128 on_device = train(order(10, 1, "sharded", changes), kernels_).fingerprint;
     const checkpoint::Checkpoint halfway = train(order(5, 2, "sharded", changes), kernels_);
     changes.insert(changes.end(), {{"tables.memory=host"}, {"cluster.replicas=2"}});

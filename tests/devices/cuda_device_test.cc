@@ -68,22 +68,64 @@ TEST_F(CudaDeviceTest, BoundsThePinnedMemoryOfUploads) {
   EXPECT_LE(fake_cuda.pinned_bytes, CudaDevice::kMaxStagedBytes);
 }
 
-TEST_F(CudaDeviceTest, ALargeUploadPassesEarlierWorkButNotItsBlocksLastUse) {
+TEST_F(CudaDeviceTest, AnUploadPassesEarlierWorkButNotItsBlocksLastUse) {
   const std::shared_ptr<Device> gpu = open_cuda(0);
-  const auto batch = [](char value) { return Array<char>::filled(CudaDevice::kLargeUploadBytes, value); };
-  const Array<char> kept = gpu->allocate<char>(CudaDevice::kLargeUploadBytes);
+  const auto batch = [](char value) { return Array<char>::filled(kMebibyte, value); };
+  const Array<char> kept = gpu->allocate<char>(kMebibyte);
   gpu->copy(gpu->upload(batch(1)).bytes(), kept.bytes());
   bool step_ran = false;
   testing::issue_on_fake_stream(dynamic_cast<CudaDevice&>(*gpu).enter(), [&] { return step_ran = true; });
   const Array<char> next = gpu->upload(batch(2));
 
   // So many that the device must wait for the first, and with it for the upload above.
-  std::vector<Array<char>> later(CudaDevice::kMaxStagedBytes / CudaDevice::kStagingBytes);
+  std::vector<Array<char>> later(CudaDevice::kMaxStagedBytes / CudaDevice::kStagingBytes + 1);
   for (Array<char>& each : later) each = gpu->upload(Array<char>::filled(CudaDevice::kStagingBytes, 3));
   EXPECT_EQ(next[0], 2);
   EXPECT_FALSE(step_ran);
   EXPECT_EQ(gpu->download(kept)[0], 1);
   EXPECT_TRUE(step_ran);
+}
+
+// One launch, which copies a byte.
+struct HeldCopy final : Backlog {
+  explicit HeldCopy(Device& device) : gpu(dynamic_cast<CudaDevice&>(device)) {}
+
+  bool is_empty() const override { return from == nullptr; }
+  bool has_failed() const override { return false; }
+  void issue() override {
+    if (from != nullptr)
+      cudaMemcpyAsync(to, std::exchange(from, nullptr), 1, cudaMemcpyDefault, gpu.stream());
+  }
+
+  CudaDevice& gpu;
+  const char* from = nullptr;
+  char* to = nullptr;
+};
+
+TEST_F(CudaDeviceTest, AnUploadLeavesHeldLaunchesHeldAndSparesTheBlocksThatTheyRead) {
+  const std::shared_ptr<Device> gpu = open_cuda(0);
+  const auto held = std::make_shared<HeldCopy>(*gpu);
+  ASSERT_TRUE(gpu->follow(held));
+  const Array<char> kept = gpu->allocate<char>(1);
+  held->to = kept.data();
+  {
+    const Array<char> batch = gpu->upload(Array<char>::filled(1, 1));
+    held->from = batch.data();
+  }
+  const Array<char> next = gpu->upload(Array<char>::filled(1, 2));
+  EXPECT_FALSE(held->is_empty());
+  EXPECT_EQ(gpu->download(kept)[0], 1);
+}
+
+TEST_F(CudaDeviceTest, KeepsALargeBlockWhileStepsUseItAndThenGivesItBack) {
+  const std::shared_ptr<Device> gpu = open_cuda(0);
+  for (int step = 0; step < 100; ++step) {
+    gpu->allocate_bytes(128 * kMebibyte);
+    gpu->finish();
+  }
+  EXPECT_EQ(fake_cuda.allocations, 1);
+  for (int step = 0; step < 100; ++step) gpu->finish();
+  EXPECT_EQ(fake_cuda.used_bytes, 0);
 }
 
 TEST_F(CudaDeviceTest, GivesUpTheIdleBlocksOfUploadsToo) {

@@ -1,7 +1,9 @@
 #include "tests/devices/fake_cuda_runtime.h"
 
+#include <unistd.h>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -24,6 +26,7 @@ struct CUevent_st {
 namespace {
 
 using lockstep::testing::fake_cuda;
+using lockstep::testing::note_call;
 
 std::mutex mutex;
 std::map<void*, size_t> block_sizes;
@@ -50,6 +53,7 @@ cudaError_t query(cudaStream_t stream, size_t position) {
 }
 
 cudaError_t wait(cudaStream_t stream, size_t position) {
+  note_call("wait");
   cudaError_t status = query(stream, position);
   while (status == cudaErrorNotReady) status = query(stream, position);
   return status;
@@ -61,6 +65,7 @@ cudaError_t allocate(void** block, size_t size, size_t& used, size_t limit) {
   *block = std::aligned_alloc(256, lockstep::round_up(size, 256));
   used += block_sizes[*block] = size;
   ++fake_cuda.allocations;
+  note_call("allocate", size);
   return cudaSuccess;
 }
 
@@ -72,6 +77,12 @@ cudaError_t release(void* block, size_t& used) {
 }
 
 }  // namespace
+
+void lockstep::testing::note_call(std::string_view what, size_t bytes) {
+  static const char* const kFile = std::getenv("FAKE_CALLS");
+  if (kFile != nullptr)
+    std::ofstream(kFile, std::ios::app) << getpid() << ' ' << what << ' ' << bytes << '\n';
+}
 
 cudaError_t lockstep::testing::issue_on_fake_stream(cudaStream_t stream, const std::function<bool()>& work) {
   const std::scoped_lock lock(mutex);
@@ -159,11 +170,16 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaMemsetAsync(void* target, int value, size_t size, cudaStream_t stream) {
+  note_call("clear", size);
   return issue(stream, [=] { std::memset(target, value, size); });
 }
 
-cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size, cudaMemcpyKind /*kind*/,
+cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size, cudaMemcpyKind kind,
                             cudaStream_t stream) {
+  note_call(kind == cudaMemcpyHostToDevice   ? "upload"
+            : kind == cudaMemcpyDeviceToHost ? "download"
+                                             : "copy",
+            size);
   return issue(stream, [=] { std::memcpy(target, source, size); });
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <string_view>
 #include <vector>
 
 namespace lockstep::testing {
@@ -26,6 +27,10 @@ struct FakeCuda {
 };
 
 inline FakeCuda fake_cuda;
+
+// Lists a call in the file FAKE_CALLS, if that is set: the process, what was done, and how many bytes it
+// moved.
+void note_call(std::string_view what, std::size_t bytes = 0);
 
 // Adds work that holds up the stream until it returns true. No two pieces of work run at once.
 cudaError_t issue_on_fake_stream(cudaStream_t stream, const std::function<bool()>& work);

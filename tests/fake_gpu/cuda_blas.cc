@@ -157,6 +157,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*, void*, size_t,
                               cudaStream_t stream) {
   const auto layout = [](cublasLtMatrixLayout_t handle) { return *reinterpret_cast<Layout*>(handle); };
+  lockstep::testing::note_call("library");
   const Multiplication work{*reinterpret_cast<Operation*>(operation),
                             a,
                             b,

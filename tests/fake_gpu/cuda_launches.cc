@@ -37,6 +37,7 @@ using lockstep::gpu::Launch;
 using lockstep::testing::has_argument;
 using lockstep::testing::has_fault;
 using lockstep::testing::issue_on_fake_stream;
+using lockstep::testing::note_call;
 
 // As CUDA does, it copies the arguments at once.
 std::function<bool()> kernel_work(void** arguments) {
@@ -71,6 +72,7 @@ cudaError_t append(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode
 }
 
 cudaError_t update(cudaGraphExec_t graph, cudaGraphNode_t node, Work work) {
+  note_call("update");
   Work& old = graph->nodes.at(node->place);
   if (old.size() != work.size() || has_fault("no-graph-updates")) return cudaErrorInvalidValue;
   old = std::move(work);
@@ -86,6 +88,19 @@ cudaError_t lockstep::gpu::describe_launch(const Launch& launch, unsigned /*most
   return cudaSuccess;
 }
 
+// It takes the place of key_sort.cu.
+cudaError_t lockstep::gpu::sort_keys(KeySort& sort, cudaStream_t stream) {
+  if (sort.scratch == nullptr) {
+    sort.scratch_bytes = sort.count;
+    return cudaSuccess;
+  }
+  note_call("library");
+  return issue_on_fake_stream(stream, [sort] {
+    testing::sort_on_host(sort);
+    return true;
+  });
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the declarations are NVIDIA's.
 
 // While the profiler is on, it lists each launch in the file FAKE_PROFILE.
@@ -95,6 +110,7 @@ cudaError_t cudaLaunchKernel(const void* /*function*/, dim3 /*grid*/, dim3 /*blo
       file != nullptr && lockstep::testing::fake_cuda.profiling)
     std::ofstream(file, std::ios::app)
         << "kernel" << static_cast<const Launch*>(arguments[0])->index() << '\n';
+  note_call("launch");
   return issue_on_fake_stream(stream, kernel_work(arguments));
 }
 
@@ -129,6 +145,7 @@ cudaError_t cudaGraphAddChildGraphNode(cudaGraphNode_t* node, cudaGraph_t graph,
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t graph,
                                           unsigned long long /*flags*/) {
+  note_call("instantiate");
   *ready = new CUgraphExec_st;
   for (const CUgraphNode_st& node : graph->nodes) (*ready)->nodes.push_back(node.work);
   return cudaSuccess;
@@ -150,6 +167,7 @@ cudaError_t cudaGraphExecChildGraphNodeSetParams(cudaGraphExec_t graph, cudaGrap
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  note_call("graph");
   return issue_on_fake_stream(stream, [nodes = graph->nodes] {
     for (const Work& node : nodes) {
       for (const auto& work : node) work();

@@ -14,4 +14,5 @@ on_fake_gpu = executable('lockstep', 'cuda_launches.cc', 'cuda_machine.cc', '../
 
 python = find_program('python3', dirs: program_dirs)
 test('fake_gpu', python, args: [files('commands_test.py'), on_fake_gpu], timeout: 600)
+test('gpu_counts', python, args: [files('counts_test.py'), on_fake_gpu], timeout: 600)
 test('gpu_check', python, args: [files('check_test.py'), on_fake_gpu], depends: kernels_test, timeout: 600)

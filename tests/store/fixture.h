@@ -66,10 +66,7 @@ inline GradientMeasures train(const Shards& shards, std::uint64_t step, bool ski
   GradientMeasures sum;
   for (const auto& shard : shards) {
     const ParameterSlice gradient = gradient_for(*shard, step);
-    const GradientMeasures part = measure_gradient(*cpu_kernels(), shard->setup().layout, gradient, true);
-    sum.dense_squares += part.dense_squares;
-    sum.table_squares += part.table_squares;
-    sum.fingerprint += part.fingerprint;
+    sum += measure_gradient(*cpu_kernels(), shard->setup().layout, gradient);
     shard->apply({&gradient, 1}, {.step = step, .update = step, .skip = skip});
   }
   return sum;

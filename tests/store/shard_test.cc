@@ -38,7 +38,7 @@ std::map<std::pair<size_t, std::uint64_t>, std::vector<float>> all_weights(const
 TEST_F(StoreTest, AStepsFingerprintShowsOneBitOrOneId) {
   const ParameterSlice gradient = gradient_for(*new_shards(1)[0], 0);
   const auto fingerprint = [&] {
-    return measure_gradient(*cpu_kernels(), layout_, gradient, true).fingerprint.hex();
+    return measure_gradient(*cpu_kernels(), layout_, gradient).fingerprint.hex();
   };
   std::set<std::string> seen{fingerprint()};
   gradient.dense[0].values[300] = std::nextafter(gradient.dense[0].values[300], 2.0F);

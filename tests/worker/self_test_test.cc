@@ -36,6 +36,7 @@ class TamperedQueue final : public gpu::Queue {
   void launch(const gpu::Launch& kernel) override {
     if (gpu::Launch changed = kernel; tampering_.launch(changed)) testing::run_on_host(changed, 0);
   }
+  void sort(const gpu::KeySort& sort) override { testing::sort_on_host(sort); }
   bool takes(const gpu::Product& /*product*/) override { return true; }
   void multiply(const gpu::Product& product) override {
     const gpu::Operand<float>& d = product.d;
@@ -116,18 +117,28 @@ TEST(SelfTest, IsFailedByAnUpdateThatIsOffByOneBit) {
 TEST(SelfTest, IsFailedByAWrongSort) {
   const std::vector<std::uint64_t> zeros(1 << 16);
   const auto sort_zeros = [&](gpu::Launch& launch) {
-    if (auto* sort = std::get_if<gpu::SortTiles>(&launch)) sort->args.ids = zeros.data();
+    if (auto* keys = std::get_if<gpu::Cells<gpu::KeyCell>>(&launch)) keys->cell.args.ids = zeros.data();
     return true;
   };
   EXPECT_THAT(verdict_on({sort_zeros}), HasSubstr("the grouping of 8192 ids differs"));
 }
 
+TEST(SelfTest, IsFailedByAnIndexThatEvictsTooLittle) {
+  const auto keep_more = [](gpu::Launch& launch) {
+    if (auto* evict = std::get_if<gpu::Cells<gpu::EvictCell>>(&launch)) evict->cell.args.index.most *= 2;
+    return true;
+  };
+  EXPECT_THAT(verdict_on({keep_more}), HasSubstr("a table that admits and evicts differs"));
+}
+
 TEST(SelfTest, IsFailedIfAnyKindOfKernelInItsStepsDoesNothing) {
   std::set<std::size_t> kinds;
-  bool sorting = false;  // Without these kernels, later ones would follow wild indices.
+  bool sorting =
+      false;  // Without the kernels for ids, which are listed last, later ones would follow wild indices.
   const auto note = [&](gpu::Launch& launch) {
-    sorting = sorting || std::holds_alternative<gpu::SortTiles>(launch);
-    if (!sorting) kinds.insert(launch.index());
+    sorting = sorting || std::holds_alternative<gpu::Cells<gpu::KeyCell>>(launch);
+    if (!sorting && launch.index() < gpu::Launch(gpu::Cells<gpu::KeyCell>()).index())
+      kinds.insert(launch.index());
     return true;
   };
   ASSERT_EQ(verdict_on({note}), "no error");

@@ -17,7 +17,7 @@ void Checker::on(const message::Recompute& request) {
              is_double_checked(workload_->job, request.step),
          "lanes to check that the job lacks");
   offload(engine_.loading(), [workload = workload_, step = request.step, lanes] {
-    return Loaded{std::make_shared<LaneWork>(*workload, step, lanes, false)};
+    return Loaded{std::make_shared<LaneWork>(*workload, step, lanes, LaneWork::Route::kMessages)};
   });
 }
 

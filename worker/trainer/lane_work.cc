@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "devices/thread_pool.h"
+#include "ops/primitives/matrices.h"
 
 namespace lockstep {
 namespace {
@@ -14,6 +15,16 @@ Array<float> gathered_rows(const Workload& workload, PullAnswers& answers, std::
   for (auto& [owner, answer] : answers)
     pieces.push_back(workload.received_from(owner, std::exchange(answer.rows[table], {})));
   return joined(workload.device(), pieces);
+}
+
+// A frozen table's are zeros, so that its ids still get their rows.
+Array<float> row_gradients(const Workload& workload, const MeshStep& results, LaneSpan lanes,
+                           std::size_t table, const tables::IdPositions& ids) {
+  const TableSpec& spec = workload.layout().tables[table];
+  Array<float> sums = ids.sum_rows(*workload.kernels, results.id_gradients(table, lanes).data(), spec.width);
+  if (spec.is_frozen)
+    ir::clear(*workload.kernels, packed_matrix(sums.data(), sums.size() / spec.width, spec.width));
+  return sums;
 }
 
 LaneWork::Outcome outcome_of(std::span<SubtreeSender> senders, std::vector<Array<float>> sums) {
@@ -57,8 +68,8 @@ message::Wait wait_for_weights(const Workload& workload, std::uint64_t step, con
   return wait;
 }
 
-LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, bool tables_only)
-    : step_(step), lanes_(lanes), tables_only_(tables_only || workload.graph->streams) {
+LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes, Route route)
+    : step_(step), lanes_(lanes), tables_only_(route == Route::kTablesOnly || workload.graph->streams) {
   const LaneBatch batch =
       read_lanes(workload.job, workload.batches, *workload.samples.at(workload.batches.segment_of(step)),
                  workload.model.mean_weight, step, lanes);
@@ -71,19 +82,33 @@ LaneWork::LaneWork(const Workload& workload, std::uint64_t step, LaneSpan lanes,
     std::vector<std::size_t>& starts = lane_starts_.emplace_back(lanes.count + 1);
     for (std::size_t lane = 0; lane < starts.size(); ++lane) starts[lane] = ids_before(batch, source, lane);
   }
+  if (route == Route::kResident) {
+    for (std::size_t source = 0; source < ids.size(); ++source) {
+      uploaded_.push_back(
+          {workload.device().upload(ids[source]),
+           workload.device().upload(Array<tables::LaneRun>::copy_of(runs_of(source, lanes)))});
+    }
+    groups_.assign(ids.size(), {{}, {}, {0, 0}});
+    return;
+  }
   for (const LaneSpan subtree : subtrees_of(lanes)) subtrees_.push_back(group(workload, ids, subtree));
   groups_ = subtrees_.size() == 1 ? subtrees_[0].groups : group(workload, ids, lanes).groups;
+}
+
+std::vector<tables::LaneRun> LaneWork::runs_of(std::size_t source, LaneSpan lanes) const {
+  const std::span starts = std::span(lane_starts_[source]).subspan(lanes.first - lanes_.first);
+  std::vector<tables::LaneRun> runs(lanes.count);
+  for (std::uint32_t i = 0; i < lanes.count; ++i)
+    runs[i] = {starts[i + 1] - starts[0], static_cast<std::uint16_t>(lanes.first + i)};
+  return runs;
 }
 
 LaneWork::Subtree LaneWork::group(const Workload& workload, std::span<const Array<std::uint64_t>> ids,
                                   LaneSpan lanes) const {
   Subtree subtree{lanes};
   for (const Array<std::uint64_t>& of_source : ids) {
-    const std::vector<std::size_t>& starts = lane_starts_[subtree.groups.size()];
-    const std::size_t first = starts[lanes.first - lanes_.first];
-    std::vector<tables::LaneRun> runs;
-    for (std::uint32_t lane = lanes.first; lane < lanes.end(); ++lane)
-      runs.push_back({starts[lane + 1 - lanes_.first] - first, static_cast<std::uint16_t>(lane)});
+    const std::size_t first = lane_starts_[subtree.groups.size()][lanes.first - lanes_.first];
+    const std::vector<tables::LaneRun> runs = runs_of(subtree.groups.size(), lanes);
     subtree.groups.push_back(tables::group_ids(of_source.slice(first, runs.back().end).span(), runs,
                                                workload.placement, *workload.kernels));
   }
@@ -138,12 +163,33 @@ LaneWork::Outcome LaneWork::compute(const Workload& workload, PullAnswers answer
     tables_only_ ? sender.note({{{0, sums[i] = sum}}}) : sender.keep_rest(sum);
     add_tables_and_loss(workload, subtrees_[i], mesh, sender);
   };
-  if (workload.kernels->has_one_stream()) {
-    for (std::size_t i = 0; i < subtrees_.size(); ++i) run_subtree(i);
-  } else {
-    parallel_for(subtrees_.size(), run_subtree);
-  }
+  workload.kernels->for_each(subtrees_.size(), run_subtree);
   return outcome_of(all, std::move(sums));
+}
+
+LaneWork::Outcome LaneWork::compute_resident(const Workload& workload, PullAnswers answers,
+                                             ShardState& state) const {
+  const Shard& shard = *state.shard();
+  Kernels& kernels = *workload.kernels;
+  const std::vector<TableSpec>& specs = workload.layout().tables;
+  std::vector<tables::ResidentIds> by_source;
+  by_source.reserve(uploaded_.size());
+  for (const auto& [ids, runs] : uploaded_) by_source.push_back(tables::sort_ids(ids, runs, kernels));
+  ResidentGradient gradient;
+  std::vector<MeshStep::Table> tables;
+  for (const TableSpec& table : specs) {
+    const tables::ResidentIds& ids = gradient.ids.emplace_back(by_source[table.source]);
+    tables.push_back({shard.rows(tables.size(), ids), ids.index, table.width, lane_starts_[table.source]});
+  }
+  const MeshStep mesh(workload, step_, lanes_, batches_, std::move(tables),
+                      gathered_dense(workload, answers));
+  gradient.floats.dense = {{0, mesh.gradient(lanes_, {})}};
+  for (std::size_t t = 0; t < specs.size(); ++t)
+    gradient.floats.tables.push_back({{}, row_gradients(workload, mesh, lanes_, t, gradient.ids[t])});
+
+  const GradientMeasures measures = shard.measure(gradient, mesh.losses(lanes_));
+  state.hold(step_, std::move(gradient));
+  return {.digest = digest_of(measures, lanes_.first), .report = report_of(workload, step_, measures)};
 }
 
 StreamedWork LaneWork::streamed(const std::shared_ptr<const Workload>& workload, PullAnswers answers,
@@ -190,13 +236,11 @@ void LaneWork::add_tables_and_loss(const Workload& workload, const Subtree& subt
   std::vector<Array<float>> sums;
   std::vector<Array<std::uint32_t>> counts;  // By source.
   for (const tables::IdGroups& groups : subtree.groups) {
-    if (workload.job.tables.min_count > 1) counts.push_back(groups.sum_counts(workload.device()));
+    if (workload.job.tables.counts_ids()) counts.push_back(groups.sum_counts(workload.device()));
   }
   for (const TableSpec& table : tables) {
-    const float* gradients = results.id_gradients(sums.size(), subtree.lanes).data();
-    sums.push_back(subtree.groups[table.source].sum_rows(*workload.kernels, gradients, table.width));
-    // Its ids still get their rows.
-    if (table.is_frozen) workload.device().zero(sums.back().bytes());
+    sums.push_back(
+        row_gradients(workload, results, subtree.lanes, sums.size(), subtree.groups[table.source]));
   }
   numeric::ExactSum loss;
   loss.add(workload.device().download(results.losses(subtree.lanes)).span());

@@ -162,12 +162,10 @@ void Owner::on(Reducer::Summed summed) {
       send({holder, message::Copy{push.generation, push.step, push.owner,
                                   part_for_copy(*workload, push.gradient, holder, slots)}});
     }
-    const GradientMeasures measures = measure_gradient(*workload->kernels, workload->layout(), push.gradient,
-                                                       has_fingerprint(workload->job, push.step));
+    GradientMeasures measures = measure_gradient(*workload->kernels, workload->layout(), push.gradient);
+    measures.loss = push.loss;
     state->hold(push.step, std::move(push.gradient), parts);
-    return Held{push.step, push.owner,
-                message::Reduced{push.generation, push.step, push.loss, measures.dense_squares,
-                                 measures.table_squares, measures.fingerprint, measures.group_squares}};
+    return Held{push.step, push.owner, report_of(*workload, push.step, measures)};
   });
 }
 

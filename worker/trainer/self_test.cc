@@ -124,15 +124,25 @@ auto below(std::size_t limit) {
 }
 
 // The ids fill the lanes evenly.
-tables::IdGroups grouped_by_lane(const Array<std::uint64_t>& ids, std::size_t lanes, Kernels& kernels) {
-  std::vector<tables::LaneRun> runs(lanes);
+Array<tables::LaneRun> even_runs(const Array<std::uint64_t>& ids, std::size_t lanes) {
+  auto runs = Array<tables::LaneRun>::allocate(lanes);
   for (std::size_t lane = 0; lane < lanes; ++lane)
     runs[lane] = {(lane + 1) * ids.size() / lanes, static_cast<std::uint16_t>(lane)};
-  return tables::group_ids(ids.span(), runs, tables::Placement(1, 0), kernels);
+  return runs;
+}
+
+tables::IdGroups grouped_by_lane(const Array<std::uint64_t>& ids, std::size_t lanes, Kernels& kernels) {
+  return tables::group_ids(ids.span(), even_runs(ids, lanes).span(), tables::Placement(1, 0), kernels);
 }
 
 // Named arrays in the host's memory, in one order on every device.
 using Answers = std::vector<std::pair<std::string, Array<float>>>;
+
+Array<float> bits_of(const Hash128& hash) { return Array<float>(Bytes::copy_of(&hash, sizeof hash)); }
+
+optimizers::Optimizer optimizer(const char* kind, optimizers::WeightKind weights) {
+  return {{.kind = kind, .rate = 0.01, .epsilon = 1e-6}, weights, kTestSteps};
+}
 
 void expect_same_bits(const Answers& found, const Answers& expected, const char* whose) {
   for (std::size_t i = 0; i < found.size(); ++i) {
@@ -218,11 +228,12 @@ class Learner {
   // Returns the gradient's norm, and the weights after the step.
   Answers apply(const ParameterSlice& on_host, std::uint64_t step) {
     const ParameterSlice gradient = uploaded(device_, on_host);
-    const GradientMeasures measures = measure_gradient(kernels_, layout_, gradient, false);
+    const GradientMeasures measures = measure_gradient(kernels_, layout_, gradient);
     numeric::ExactSum squares = measures.dense_squares;
     squares += measures.table_squares;
     shard_.apply({&gradient, 1}, {step, step});
     Answers answers{{"the gradient's norm", Array<float>::filled(1, static_cast<float>(squares.value()))},
+                    {"the gradient's fingerprint", bits_of(measures.fingerprint)},
                     {"the update of the dense weights", device_.download(dense_weights())}};
     for (const TableRows& rows : gradient.tables)
       answers.emplace_back("the update of the table", shard_.rows_on_host(0, rows.ids));
@@ -242,10 +253,6 @@ class Learner {
  private:
   // Few, so that most repeat within a batch, and some are new in each step.
   static constexpr std::size_t kIds = 50;
-
-  static optimizers::Optimizer optimizer(const char* kind, optimizers::WeightKind weights) {
-    return {{.kind = kind, .rate = 0.01, .epsilon = 1e-6}, weights, kTestSteps};
-  }
 
   Array<float> dense_weights() { return shard_.dense_weights({0, layout_.dense_size}); }
 
@@ -307,24 +314,46 @@ void measure_long_sums(const TestModel& model, const std::shared_ptr<Kernels>& k
     hasher.add(values.bytes().text());
 }
 
-// The models' lists of ids are too short for the device to sort them itself.
-void test_sorting(Kernels& kernels) {
-  const std::size_t count = kernels.sorts_ids_from();
-  // Log-uniform, since an id that comes very often is summed by a kernel of its own.
-  const auto ids =
-      drawn<std::uint64_t>(count, "ids", 0, [](std::uint32_t bits) { return bits % (1U << (bits >> 28U)); });
-  const auto values = drawn<float>(count, "numbers", 0, numeric::signed_unit);
-  const auto sums_on = [&](Kernels& some) -> Answers {
-    Device& device = some.device();
-    const tables::IdGroups groups = grouped_by_lane(ids, kTestLanes, some);
-    const Array<float> sums = device.download(groups.sum_rows(some, device.upload(values).data(), 1));
-    const Array<std::uint32_t> index = device.download(groups.index);
-    const auto by_position = Array<float>::allocate(count);
-    for (std::size_t i = 0; i < count; ++i)
-      by_position[i] = index[i] < sums.size() && groups.distinct[index[i]] == ids[i] ? sums[index[i]] : NAN;
-    return {{fmt::format("the grouping of {} ids", count), by_position}};
-  };
-  expect_same_bits(sums_on(kernels), sums_on(*reference_kernels()), "the reference's");
+// As a sole worker on a GPU takes them: it sorts the ids itself, and its table admits and evicts them.
+void test_resident_steps(const std::shared_ptr<Kernels>& kernels) {
+  constexpr std::size_t kCount = 8192;
+  constexpr std::uint64_t kSteps = 6;
+  const optimizers::Optimizer rule = optimizer("adagrad", optimizers::WeightKind::kTable);
+  Shard::Setup setup{kernels,
+                     {.tables = {{"rows", 1, 0.5F}}},
+                     kTestSeed,
+                     rule,
+                     rule,
+                     {},
+                     {.min_count = 2, .expire_after = 2, .max_rows = 1024, .max_counted = 2048}};
+  Shard shard(setup);
+  setup.kernels = reference_kernels();
+  Shard reference(setup);
+  Device& device = kernels->device();
+  const std::shared_ptr<void> held = kernels->hold_launches();
+  for (std::uint64_t step = 0; step < kSteps; ++step) {
+    // Log-uniform, since an id that comes very often is summed by a kernel of its own.
+    const auto ids = drawn<std::uint64_t>(kCount, "ids", step,
+                                          [](std::uint32_t bits) { return bits % (1U << (bits >> 28U)); });
+    const auto values = drawn<float>(kCount, "numbers", step, numeric::signed_unit);
+    const tables::IdGroups groups = grouped_by_lane(ids, kTestLanes, *setup.kernels);
+    const ParameterSlice expected{{},
+                                  {{groups.distinct, groups.sum_rows(*setup.kernels, values.data(), 1),
+                                    groups.sum_counts(setup.kernels->device())}}};
+    const tables::ResidentIds sorted =
+        tables::sort_ids(device.upload(ids), device.upload(even_runs(ids, kTestLanes)), *kernels);
+    const ResidentGradient gradient{{{}, {{{}, sorted.sum_rows(*kernels, device.upload(values).data(), 1)}}},
+                                    {sorted}};
+    expect_same_bits(
+        {{fmt::format("the grouping of {} ids", kCount), bits_of(shard.measure(gradient, {}).fingerprint)}},
+        {{"", bits_of(measure_gradient(*setup.kernels, setup.layout, expected).fingerprint)}},
+        "the reference's");
+    shard.apply(gradient, {step, step});
+    reference.apply({&expected, 1}, {step, step});
+    if (step + 1 < kSteps) continue;
+    expect_same_bits({{"a table that admits and evicts", shard.rows_on_host(0, groups.distinct)}},
+                     {{"", reference.rows_on_host(0, groups.distinct)}}, "the reference's");
+  }
 }
 
 }  // namespace
@@ -363,7 +392,7 @@ ArithmeticClasses self_test(const std::shared_ptr<Kernels>& kernels) {
         throw bad_input({}, fmt::format("its answers in fp32 have the hash {}, and should have {}",
                                         classes[precision], kFp32Class));
     }
-    if (kernels->sorts_ids_from() != SIZE_MAX) test_sorting(*kernels);
+    if (kernels->indexes_ids()) test_resident_steps(kernels);
   });
   return classes;
 }

@@ -56,13 +56,19 @@ void ShardState::hold(std::uint64_t step, ParameterSlice part, std::size_t parts
   });
 }
 
+void ShardState::hold(std::uint64_t step, ResidentGradient whole) {
+  change([&](Shard& /*unchanged*/) { gradients_[step] = {{}, true, std::move(whole)}; });
+}
+
 void ShardState::commit(const message::Verdict& verdict) {
   change([&](Shard& shard) {
     const auto gradient = gradients_.extract(tally_.step);
     if (verdict.after.step != tally_.step + 1 || gradient.empty() || !gradient.mapped().whole)
       throw failure("the coordinator committed a step that was not reduced");
-    shard.apply(gradient.mapped().parts, {tally_.step, tally_.updates, verdict.dense_clip, verdict.table_clip,
-                                          verdict.skip, verdict.group_clips, verdict.plateaus});
+    const Shard::Verdict numbers{tally_.step,  tally_.updates,      verdict.dense_clip, verdict.table_clip,
+                                 verdict.skip, verdict.group_clips, verdict.plateaus};
+    const std::optional<ResidentGradient>& resident = gradient.mapped().resident;
+    resident ? shard.apply(*resident, numbers) : shard.apply(gradient.mapped().parts, numbers);
     tally_ = verdict.after;
     // No other member can be further behind than this.
     verdicts_.push_back(verdict);

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "replication/replicated_shard.h"
@@ -29,12 +30,14 @@ class ShardState final : public replication::ReplicatedShard {
   void activate(const tables::SlotSet& owned, const tables::SlotSet& held);
   // A step's gradient comes in so many parts: its own, and one from each owner whose copies it has.
   void hold(std::uint64_t step, ParameterSlice part, std::size_t parts);
+  void hold(std::uint64_t step, ResidentGradient whole);
   void commit(const message::Verdict& verdict);
 
  private:
   struct Gradient {
     std::vector<ParameterSlice> parts;
     bool whole = false;
+    std::optional<ResidentGradient> resident;  // In place of the parts.
   };
 
   template <class Change>

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "store/gradient.h"
-
 namespace lockstep {
 
 using tables::Placement;
@@ -81,13 +79,9 @@ void SubtreeSender::send_parameters(LaneSpan round, std::span<const DensePiece> 
 
 void SubtreeSender::note(const ParameterSlice& gradient) {
   if (!is_checked_) return;
-  const GradientMeasures measures = measure_gradient(*workload_.kernels, workload_.layout(), gradient, true);
-  digest_ += measures.fingerprint;
-  is_finite_ = is_finite_ && measures.dense_squares.finite && measures.table_squares.finite &&
-               std::ranges::all_of(measures.group_squares, &numeric::ExactSum::finite);
+  measures_ += measure_gradient(*workload_.kernels, workload_.layout(), gradient);
 }
 
-// The bits of a NaN depend on the processor, so all that is not finite has one digest.
 Hash128 SubtreeSender::digest() {
   if (!is_checked_) return {};
   for (const message::Push& push : last_) {
@@ -96,9 +90,18 @@ Hash128 SubtreeSender::digest() {
         push.owner == workload_.rank && workload_.job.cluster.reduce == Reduce::kSharded;
     note(is_on_device ? tables : uploaded(workload_.device(), tables));
   }
-  const double loss = last_[0].loss.value();
-  digest_ += hash128(&loss, sizeof loss, last_[0].first_lane);
-  return is_finite_ && last_[0].loss.finite ? digest_ : Hash128{};
+  measures_.loss = last_[0].loss;
+  return digest_of(measures_, last_[0].first_lane);
+}
+
+// The bits of a NaN depend on the processor, so all that is not finite has one digest.
+Hash128 digest_of(const GradientMeasures& measures, std::uint32_t first_lane) {
+  if (!measures.loss.finite || !measures.dense_squares.finite || !measures.table_squares.finite ||
+      !std::ranges::all_of(measures.group_squares, &numeric::ExactSum::finite))
+    return {};
+  const double loss = measures.loss.value();
+  Hash128 digest = measures.fingerprint;
+  return digest += hash128(&loss, sizeof loss, first_lane);
 }
 
 }  // namespace lockstep

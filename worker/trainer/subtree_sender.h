@@ -43,8 +43,10 @@ class SubtreeSender {
   bool is_checked_;
   std::vector<message::Push> last_;
   std::vector<std::size_t> unsent_;  // By owner: how many of its first strips.
-  Hash128 digest_;
-  bool is_finite_ = true;
+  GradientMeasures measures_;
 };
+
+// What the double check compares, for a subtree of lanes.
+Hash128 digest_of(const GradientMeasures& measures, std::uint32_t first_lane);
 
 }  // namespace lockstep

@@ -3,10 +3,12 @@
 namespace lockstep {
 
 Trainer::Trainer(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-                 std::shared_ptr<const Workload> workload, std::uint64_t step, Outbox outbox)
+                 std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> state,
+                 std::uint64_t step, Outbox outbox)
     : Actor(runtime, supervisor),
       engine_(engine),
       workload_(std::move(workload)),
+      state_(std::move(state)),
       outbox_(std::move(outbox)),
       stream_(std::make_shared<WeightStream>(runtime, std::move(supervisor), engine, workload_, outbox_)),
       committed_(step),
@@ -56,6 +58,11 @@ void Trainer::on(const message::Commit& commit) {
   load_ahead();
 }
 
+LaneWork::Route Trainer::route() const {
+  if (workload_->is_resident) return LaneWork::Route::kResident;
+  return exchange_ ? LaneWork::Route::kTablesOnly : LaneWork::Route::kMessages;
+}
+
 void Trainer::load_ahead() {
   const std::uint64_t end =
       std::min(committed_ + workload_->lookahead.loading, workload_->batches.ready_steps());
@@ -65,10 +72,9 @@ void Trainer::load_ahead() {
     const LaneSpan lanes = assigned_.begin()->second;
     if (lanes.count == 0) continue;
     steps_.try_emplace(next_to_load_);
-    offload(engine_.loading(),
-            [workload = workload_, step = next_to_load_, lanes, tables_only = bool(exchange_)] {
-              return Loaded{std::make_shared<LaneWork>(*workload, step, lanes, tables_only)};
-            });
+    offload(engine_.loading(), [workload = workload_, step = next_to_load_, lanes, route = route()] {
+      return Loaded{std::make_shared<LaneWork>(*workload, step, lanes, route)};
+    });
   }
 }
 
@@ -123,6 +129,12 @@ void Trainer::compute_if_ready(Step& step) {
     return stream_->tell(
         step.work->streamed(workload_, std::exchange(step.answers, {}), address<message::Push>(), done));
   }
+  if (workload_->is_resident) {
+    return offload(engine_.owning(), [workload = workload_, work = step.work, state = state_,
+                                      answers = std::exchange(step.answers, {})]() mutable {
+      return Computed{work->step(), work->compute_resident(*workload, std::move(answers), *state)};
+    });
+  }
   offload(engine_.computing(), [workload = workload_, work = step.work, early = address<message::Push>(),
                                 answers = std::exchange(step.answers, {}),
                                 dense = std::move(step.dense)]() mutable {
@@ -145,6 +157,11 @@ void Trainer::on(Computed computed) {
   steps_.erase(computed.step);
   if (is_double_checked(workload_->job, computed.step))
     outbox_.to_coordinator(message::Digest{workload_->generation, computed.step, computed.outcome.digest});
+  if (computed.outcome.report) {
+    ++gathered_;
+    outbox_.to_coordinator(std::move(*computed.outcome.report));
+    return pull_ahead();
+  }
   if (exchange_) exchange_({{computed.step, std::move(computed.outcome.sums)}});
   std::vector<message::Push>& pushes = computed.outcome.pushes;
   const bool to_owners = workload_->job.cluster.reduce == Reduce::kSharded;

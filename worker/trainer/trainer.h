@@ -31,7 +31,8 @@ class Trainer : public Actor<Trainer> {
   struct Applied {};
 
   Trainer(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
-          std::shared_ptr<const Workload> workload, std::uint64_t step, Outbox outbox);
+          std::shared_ptr<const Workload> workload, std::shared_ptr<ShardState> state, std::uint64_t step,
+          Outbox outbox);
 
   // Its lanes stop too, so that neither the next generation nor the worker's exit waits for them.
   ~Trainer();
@@ -64,6 +65,7 @@ class Trainer : public Actor<Trainer> {
 
   // Call it before whatever may change what the worker is doing.
   void account();
+  LaneWork::Route route() const;
   void load_ahead();
   void compute_if_ready(Step& step);
   // The pulls that are due ride on these pushes where they can.
@@ -71,6 +73,7 @@ class Trainer : public Actor<Trainer> {
 
   Engine& engine_;
   std::shared_ptr<const Workload> workload_;
+  std::shared_ptr<ShardState> state_;  // Only for resident steps.
   Outbox outbox_;
   std::shared_ptr<WeightStream> stream_;
   Address<Exchange::Computed> exchange_;

@@ -74,10 +74,11 @@ message::Heartbeat Worker::heartbeat() {
   message::Heartbeat beat = activity_.sample();
   beat.active = std::exchange(heard_, false) || beat.active;
   if (!actors_.owner) return beat;
-  beat.wait =
-      std::min({replica_.wait(), actors_.trainer->wait(), actors_.checker->wait(), actors_.evaluator->wait(),
-                actors_.reducer->wait(actors_.workload->rank), actors_.owner->wait()},
-               message::is_earlier);
+  beat.wait = std::min(
+      {replica_.wait(), actors_.trainer->wait(), actors_.checker->wait(), actors_.evaluator->wait(),
+       actors_.workload->is_resident ? message::Wait() : actors_.reducer->wait(actors_.workload->rank),
+       actors_.owner->wait()},
+      message::is_earlier);
   beat.pace = actors_.trainer->pace();
   beat.spent = actors_.trainer->spent();
   return beat;
@@ -195,7 +196,7 @@ void Worker::start_step_actors(std::shared_ptr<const Workload> workload, std::ui
   };
   const Outbox outbox{to_member,
                       [this](Message message) { replica_.send_to_coordinator(std::move(message)); }};
-  actors_.trainer = std::make_shared<Trainer>(runtime(), supervisor, engine_, workload, step, outbox);
+  actors_.trainer = std::make_shared<Trainer>(runtime(), supervisor, engine_, workload, state_, step, outbox);
   actors_.checker = std::make_shared<Checker>(runtime(), supervisor, engine_, workload, outbox);
   actors_.evaluator = std::make_shared<Evaluator>(runtime(), supervisor, engine_, workload, outbox);
   actors_.owner = std::make_shared<Owner>(runtime(), supervisor, engine_, workload, state_, step, outbox,

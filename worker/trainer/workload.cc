@@ -62,6 +62,13 @@ Workload::Workload(const message::Start& start, const DeviceGroup& own_devices)
         lanes_in_a_round(job, *graph, placement.owners(), job.cluster.device == DeviceChoice::kCuda) *
         std::max<std::uint64_t>(job.cluster.devices, 1));
   }
+  const Staleness staleness = job.train.staleness;
+  if (kernels->indexes_ids() && placement.owners() == 1 && job.cluster.reduce == Reduce::kSharded &&
+      devices.size() == 1 && !graph->streams && staleness.steps == 0 && !staleness.async &&
+      job.tables.memory != tables::TableMemory::kHost) {
+    is_resident = true;
+    held_launches = kernels->hold_launches();
+  }
   std::string key = std::to_string(job.seed()) + " " + start.job.model;
   for (const Parameter& parameter : layout().parameters) key += parameter.is_frozen ? '*' : '.';
   for (std::size_t each = 0; each < own_devices.size(); ++each) {

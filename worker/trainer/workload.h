@@ -44,14 +44,12 @@ struct Workload {
   // If the model streams: how many lanes go through its legs together, on all devices.
   std::uint32_t round_lanes = 0;
   std::vector<std::shared_ptr<const Program>> programs;  // For each device with memory of its own.
-  mutable std::stop_source abandoned;                    // Once nobody wants the generation's lanes.
+  // Whether it is the job's only worker, and its GPU has all the weights. Ids and gradients then stay there,
+  // and the launches from one step's wait to the next are issued as one.
+  bool is_resident = false;
+  std::shared_ptr<void> held_launches;
+  mutable std::stop_source abandoned;  // Once nobody wants the generation's lanes.
 };
-
-// A hash is taken on the host, which from a GPU is too slow for every step.
-inline bool has_fingerprint(const Job& job, std::uint64_t step) {
-  constexpr std::uint64_t kStepsApartOnGpu = 32;
-  return job.cluster.device != DeviceChoice::kCuda || (step + 1) % kStepsApartOnGpu == 0;
-}
 
 // How many of the first `steps` have their lanes computed twice. None do in a job whose bits may vary.
 inline std::uint64_t double_checks_in(const Job& job, std::uint64_t steps) {
@@ -61,6 +59,14 @@ inline std::uint64_t double_checks_in(const Job& job, std::uint64_t steps) {
 }
 inline bool is_double_checked(const Job& job, std::uint64_t step) {
   return double_checks_in(job, step + 1) > double_checks_in(job, step);
+}
+
+inline message::Reduced report_of(const Workload& workload, std::uint64_t step,
+                                  const GradientMeasures& measures) {
+  return {workload.generation,    step,
+          measures.loss,          measures.dense_squares,
+          measures.table_squares, measures.fingerprint,
+          measures.group_squares};
 }
 
 // The pieces end to end, on their device. A single piece is not copied.

@@ -88,7 +88,7 @@ class CpuKernels final : public Kernels {
 
   void run(const kernel::SegmentReduce& args) override { cpu::segment_reduce(args); }
   void run(const kernel::SegmentReduceBackward& args) override { cpu::segment_reduce_backward(args); }
-  void run(const kernel::SquaredNorms& args) override { by_rows(owners_.squared_norms, args, args.x); }
+  void run(const kernel::Measure& args) override { owners_.measure(args); }
   void run(const kernel::ReadRows& args) override { by_rows(owners_.read_rows, args, args.y); }
   void run(const kernel::WriteRows& args) override { by_rows(owners_.write_rows, args, args.x); }
   void run(const kernel::Update& args) override { by_rows(owners_.update, args, args.gradients); }

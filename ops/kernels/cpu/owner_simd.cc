@@ -13,15 +13,23 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-void squared_norms(const kernel::SquaredNorms& args, Range rows) {
-  if (args.x.width == 1) {
-    for (std::size_t r = rows.begin; r < rows.end; ++r) args.norms[r] = args.x(r, 0) * args.x(r, 0);
-    return;
+void measure(const kernel::Measure& args) {
+  constexpr std::size_t kRowsAtOnce = 256;
+  float terms[kRowsAtOnce];
+  kernel::Measures measures;
+  for (std::size_t first = 0; first < args.rows(); first += kRowsAtOnce) {
+    const std::size_t count = HWY_MIN(kRowsAtOnce, args.rows() - first);
+    for (std::size_t r = 0; r < count; ++r) {
+      const float* row = args.x.row(first + r);
+      terms[r] = args.x.width > 1
+                     ? row_sum(args.x.width, [row](auto at) { return hn::Mul(at.load(row), at.load(row)); })
+                     : *row * (args.of_losses ? 1 : *row);
+    }
+    measures.sum.add({terms, count});
+    for (std::size_t r = first; r < first + count && !args.of_losses; ++r)
+      measures.fingerprint += hash128(args.x.row(r), args.x.width * sizeof(float), args.seed(r));
   }
-  for (std::size_t r = rows.begin; r < rows.end; ++r) {
-    args.norms[r] =
-        row_sum(args.x.width, [row = args.x.row(r)](auto at) { return hn::Mul(at.load(row), at.load(row)); });
-  }
+  *args.result = measures;
 }
 
 void new_row(kernel::RowInit init, std::uint64_t id, float* row, std::size_t width) {
@@ -93,6 +101,7 @@ void update_by(const kernel::Update& shared_args, Range rows) {
   const bool state_adjoins = (ScalarRule::kStates > 0 || ScalarRule::kRowwise) && args.state_stride == width;
   in_bursts(args.rows, rows, width + (state_adjoins ? 1 : 0), [&](std::size_t r) {
     float* row = args.rows[r];
+    if (row == nullptr) return;
     const float* gradients = args.gradients.row(r);
     if (ScalarRule::kRowwise) kernel::accumulate_row(args.step, gradients, row, width, args.state_stride);
     if (width == 1) {
@@ -117,7 +126,7 @@ void update(const kernel::Update& args, Range rows) {
 }
 
 const OwnerLoops* owner_table() {
-  static constexpr OwnerLoops kLoops{squared_norms, read_rows, write_rows, update};
+  static constexpr OwnerLoops kLoops{measure, read_rows, write_rows, update};
   return &kLoops;
 }
 

@@ -65,7 +65,7 @@ struct SequenceLoops {
 };
 
 struct OwnerLoops {
-  void (*squared_norms)(const kernel::SquaredNorms&, Range);
+  void (*measure)(const kernel::Measure&);
   void (*read_rows)(const kernel::ReadRows&, Range);
   void (*write_rows)(const kernel::WriteRows&, Range);
   void (*update)(const kernel::Update&, Range);

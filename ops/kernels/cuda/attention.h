@@ -239,22 +239,13 @@ struct HeadDotCell {
 
   LOCKSTEP_DEVICE void operator()(size_t row, size_t head) const {
     const size_t end = (head + 1) * args.shape.head_dim;
-    const auto add_to = [&](Octet& strands, size_t column) {
-      if (column >= end) return;
+    dots(row, head) = octet_row_sum(head * args.shape.head_dim, end, [&](size_t column) {
       const Spot spot = spot_at(row, column, end);
-      const Octet dy = load(stored(args.dy, args.narrow.dy), spot);
+      Octet dy = load(stored(args.dy, args.narrow.dy), spot);
       const Octet y = load(stored(args.y, args.narrow.y), spot);
-      for_octet([&](unsigned i) { strands[i] += dy[i] * y[i]; });
-    };
-    static_assert(kernel::kStrands == 2 * kOctet);
-    Octet low;
-    Octet high;
-    for (size_t column = head * args.shape.head_dim; column < end; column += kernel::kStrands) {
-      add_to(low, column);
-      add_to(high, column + kOctet);
-    }
-    const Octet s = plus(low, high);
-    dots(row, head) = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+      for_octet([&](unsigned i) { dy[i] *= y[i]; });
+      return dy;
+    });
   }
 };
 

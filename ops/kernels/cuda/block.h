@@ -2,6 +2,9 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "ops/kernels/order.h"
@@ -32,6 +35,25 @@ inline constexpr unsigned kBlockThreads = 256;
 // Unlike fmaxf, it keeps a NaN.
 LOCKSTEP_DEVICE inline float larger(float left, float right) {
   return right > left || std::isnan(right) ? right : left;
+}
+
+// Only for whole numbers, whose sum does not depend on the order. Both return the old value.
+template <class Whole>
+LOCKSTEP_DEVICE Whole atomic_add(Whole* to, std::type_identity_t<Whole> value) {
+#ifdef __CUDA_ARCH__
+  using Word = std::conditional_t<sizeof(Whole) == 8, unsigned long long, unsigned>;
+  return atomicAdd(reinterpret_cast<Word*>(to), Word{value});
+#else
+  return (*to += value) - value;
+#endif
+}
+
+LOCKSTEP_DEVICE inline std::uint32_t atomic_exchange(std::uint32_t* at, std::uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicExch(at, value);
+#else
+  return std::exchange(*at, value);
+#endif
 }
 
 // A T for each thread, which lasts from phase to phase. Only own[thread] is a thread's to touch.

@@ -174,7 +174,6 @@ std::string Cublas::version() const {
 }
 
 bool Cublas::takes(const Product& product) {
-  const std::scoped_lock lock(mutex_);
   const Product::Shape shape = product.lane_shape();
   if (!pinned_.contains(shape)) pinned_.emplace(shape, Pinned{choose(product), {{1, true}}});
   auto& [algorithm, batches] = pinned_.at(shape);
@@ -191,7 +190,6 @@ bool Cublas::takes(const Product& product) {
 }
 
 void Cublas::multiply(const Product& product, cudaStream_t stream) {
-  const std::scoped_lock lock(mutex_);
   const auto& [algorithm, batches] = pinned_.at(product.lane_shape());
   if (!algorithm) throw failure("cuBLASLt was given a product that it had declined");
   if (batches.at(product.lanes)) return call(*algorithm, product, stream);

@@ -3,7 +3,6 @@
 #include <cublasLt.h>
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 
@@ -35,8 +34,8 @@ struct CublasLibrary {
 };
 
 // Products in tf32 and bf16, with one algorithm pinned for each shape of a lane. A lane always gets the bits
-// of a call with that lane alone: lanes share a call only once that has been seen to change nothing. Safe
-// from any thread on which its GPU is the current one.
+// of a call with that lane alone: lanes share a call only once that has been seen to change nothing. One
+// thread uses it at a time, on which its GPU is the current one.
 class Cublas {
  public:
   // What NVIDIA advises for Hopper, and more than enough before it.
@@ -55,9 +54,6 @@ class Cublas {
   bool takes(const Product& product);
   // For a product that it takes. `stream` is its own, or one that is being captured.
   void multiply(const Product& product, cudaStream_t stream);
-  // Hold it to launch a graph of products. One product may be several kernels that share the workspace, and
-  // no other product may come between them.
-  [[nodiscard]] std::scoped_lock<std::mutex> reserve_workspace() { return std::scoped_lock(mutex_); }
 
  private:
   using Algorithm = cublasLtMatmulAlgo_t;
@@ -76,7 +72,6 @@ class Cublas {
   cudaStream_t stream_;
   Bytes workspace_;
   cublasLtHandle_t handle_ = nullptr;
-  std::mutex mutex_;
   std::map<Product::Shape, Pinned> pinned_;  // A job has three shapes for each layer.
 };
 

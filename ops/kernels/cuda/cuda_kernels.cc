@@ -25,12 +25,14 @@ gpu::KernelCall call_of(const CudaDevice& device, const gpu::Launch& kernel) {
   return call;
 }
 
-// A chain with a node for each task. A product is a child graph of whatever cuBLASLt launches for it.
+void sort_on(cudaStream_t stream, gpu::KeySort sort) { check_cuda(gpu::sort_keys(sort, stream), "sort ids"); }
+
+// A chain with a node for each task. A product or a sort is a child graph of whatever its library launches.
 class CudaGraph final : public gpu::Replay {
  public:
   CudaGraph(const CudaDevice& device, gpu::Cublas& cublas, std::span<const gpu::Task> tasks)
       : device_(device), cublas_(cublas) {
-    device_.enter();
+    device_.stream();
     cudaStream_t stream = nullptr;
     check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
     capturing_.reset(stream);
@@ -45,23 +47,19 @@ class CudaGraph final : public gpu::Replay {
   }
 
   void change(std::size_t place, const gpu::Task& task) override {
-    device_.enter();
+    device_.stream();
     if (const auto* kernel = std::get_if<gpu::Launch>(&task)) {
       gpu::KernelCall call = call_of(device_, *kernel);
       const cudaKernelNodeParams parameters = parameters_of(call);
       check_cuda(cudaGraphExecKernelNodeSetParams(ready_.get(), nodes_[place], &parameters),
                  "update a graph's kernel");
     } else {
-      check_cuda(cudaGraphExecChildGraphNodeSetParams(ready_.get(), nodes_[place],
-                                                      capture(std::get<gpu::Product>(task)).get()),
-                 "update a graph's product");
+      check_cuda(cudaGraphExecChildGraphNodeSetParams(ready_.get(), nodes_[place], capture(task).get()),
+                 "update a library's call in a graph");
     }
   }
 
-  void launch() override {
-    const auto reserved = cublas_.reserve_workspace();
-    check_cuda(cudaGraphLaunch(ready_.get(), device_.enter()), "launch a graph");
-  }
+  void launch() override { check_cuda(cudaGraphLaunch(ready_.get(), device_.stream()), "launch a graph"); }
 
  private:
   static cudaKernelNodeParams parameters_of(gpu::KernelCall& call) {
@@ -77,19 +75,20 @@ class CudaGraph final : public gpu::Replay {
       const cudaKernelNodeParams parameters = parameters_of(call);
       check_cuda(cudaGraphAddKernelNode(&node, graph_.get(), last, before, &parameters), "add a kernel");
     } else {
-      check_cuda(cudaGraphAddChildGraphNode(&node, graph_.get(), last, before,
-                                            capture(std::get<gpu::Product>(task)).get()),
-                 "add a product");
+      check_cuda(cudaGraphAddChildGraphNode(&node, graph_.get(), last, before, capture(task).get()),
+                 "add a library's call");
     }
     return node;
   }
 
   // Relaxed, since the library may load its kernels meanwhile, and other threads go on allocating.
-  CudaOwned<cudaGraph_t> capture(const gpu::Product& product) {
+  CudaOwned<cudaGraph_t> capture(const gpu::Task& task) {
     check_cuda(cudaStreamBeginCapture(capturing_.get(), cudaStreamCaptureModeRelaxed), "begin a capture");
     std::exception_ptr fault;
     try {
-      cublas_.multiply(product, capturing_.get());
+      const auto* product = std::get_if<gpu::Product>(&task);
+      product != nullptr ? cublas_.multiply(*product, capturing_.get())
+                         : sort_on(capturing_.get(), std::get<gpu::KeySort>(task));
     } catch (...) {
       fault = std::current_exception();
     }
@@ -97,7 +96,7 @@ class CudaGraph final : public gpu::Replay {
     const cudaError_t status = cudaStreamEndCapture(capturing_.get(), &graph);
     CudaOwned<cudaGraph_t> owned(graph, cudaGraphDestroy);
     if (fault) std::rethrow_exception(fault);
-    check_cuda(status, "capture a product");
+    check_cuda(status, "capture a library's call");
     return owned;
   }
 
@@ -113,7 +112,7 @@ class StreamQueue final : public gpu::Queue {
  public:
   // cuBLASLt belongs to the GPU that is current when it starts.
   explicit StreamQueue(CudaDevice& device)
-      : device_(device), cublas_(gpu::CublasLibrary::load(), device, device.enter()) {}
+      : device_(device), cublas_(gpu::CublasLibrary::load(), device, device.stream()) {}
 
   // NVIDIA repeats a product's bits only on one version, architecture and count of multiprocessors.
   std::string library() const override {
@@ -122,7 +121,7 @@ class StreamQueue final : public gpu::Queue {
   }
 
   void launch(const gpu::Launch& kernel) override {
-    cudaStream_t stream = device_.enter();
+    cudaStream_t stream = device_.stream();
     gpu::KernelCall call = call_of(device_, kernel);
     check_cuda(cudaLaunchKernel(call.function, call.blocks, gpu::kBlockThreads, &call.argument,
                                 call.shared_bytes, stream),
@@ -130,10 +129,17 @@ class StreamQueue final : public gpu::Queue {
   }
 
   bool takes(const gpu::Product& product) override {
-    device_.enter();
+    device_.stream();
     return cublas_.takes(product);
   }
-  void multiply(const gpu::Product& product) override { cublas_.multiply(product, device_.enter()); }
+  void multiply(const gpu::Product& product) override { cublas_.multiply(product, device_.stream()); }
+
+  std::size_t scratch_bytes(const gpu::KeySort& sort) override {
+    gpu::KeySort asked = sort;
+    check_cuda(gpu::sort_keys(asked, device_.stream()), "plan a sort");
+    return asked.scratch_bytes;
+  }
+  void sort(const gpu::KeySort& sort) override { sort_on(device_.stream(), sort); }
 
   std::unique_ptr<gpu::Replay> prepare(std::span<const gpu::Task> tasks) override {
     const char* choice = std::getenv("LOCKSTEP_CUDA_GRAPHS");

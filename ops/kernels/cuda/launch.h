@@ -17,4 +17,7 @@ struct KernelCall {
 // For the calling thread's GPU.
 cudaError_t describe_launch(const Launch& launch, unsigned most_blocks, KernelCall& call);
 
+// With null scratch, it only sets the bytes that the sort needs.
+cudaError_t sort_keys(KeySort& sort, cudaStream_t stream);
+
 }  // namespace lockstep::gpu

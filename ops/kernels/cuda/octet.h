@@ -196,6 +196,21 @@ LOCKSTEP_DEVICE inline Octet plus(Octet left, const Octet& right) {
   return left;
 }
 
+// The row sum of columns [begin, end) on one thread. terms(column) gives an octet of them, with zeros past
+// the end.
+template <class Terms>
+LOCKSTEP_DEVICE float octet_row_sum(size_t begin, size_t end, const Terms& terms) {
+  static_assert(kernel::kStrands == 2 * kOctet);
+  Octet low;
+  Octet high;
+  for (size_t column = begin; column < end; column += kernel::kStrands) {
+    low = plus(low, terms(column));
+    if (column + kOctet < end) high = plus(high, terms(column + kOctet));
+  }
+  const Octet s = plus(low, high);
+  return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
 // Returns whether a sum is wanted.
 LOCKSTEP_DEVICE inline bool store_sum(const kernel::Residual& residual, const Spot& spot,
                                       const Octet& result) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "ops/kernels/cuda/linear.h"
@@ -10,9 +11,10 @@ namespace lockstep::gpu {
 namespace {
 
 // Turns each kernel's arguments into launches and products.
-class QueueKernels : public Kernels {
+class QueueKernels final : public Kernels {
  public:
-  explicit QueueKernels(Launcher gpu) : gpu_(gpu) {}
+  QueueKernels(const std::shared_ptr<Device>& device, std::unique_ptr<Queue> queue)
+      : recorder_(Recorder::over(device, std::move(queue))), gpu_{*device, *recorder_} {}
 
   Device& device() const override { return gpu_.device; }
   std::string library() const override { return gpu_.queue.library(); }
@@ -22,6 +24,9 @@ class QueueKernels : public Kernels {
   bool keeps_narrow() const override { return true; }
   bool adds_residuals() const override { return true; }
   size_t packed_bytes(const kernel::LinearShape& shape) override { return gpu::packed_bytes(shape); }
+
+  void together(const std::function<void()>& work) override { recorder_->together(work); }
+  std::shared_ptr<void> hold_launches() override { return recorder_->hold_launches(); }
 
   void run(const kernel::PackWeights& args) override { pack_weights(gpu_, args.weights); }
   void run(const kernel::Linear& args) override { linear(gpu_, args); }
@@ -146,8 +151,9 @@ class QueueKernels : public Kernels {
                SpreadCell{args, ties.data()});
   }
 
-  void run(const kernel::SquaredNorms& args) override {
-    gpu_.sums(args.x.rows, 1, args.x.width, SquareSeries{args});
+  void run(const kernel::Measure& args) override {
+    gpu_.cells(1, 1, ClearMeasuresCell{args.result});
+    gpu_.launch(MeasureRows{args});
   }
   void run(const kernel::ReadRows& args) override { gpu_.cover(args.y, ReadCell{args}); }
   void run(const kernel::WriteRows& args) override { gpu_.cover(args.x, WriteCell{args}); }
@@ -160,19 +166,22 @@ class QueueKernels : public Kernels {
   // An estimate of how many the host groups in the time of the launches and the wait for their result.
   size_t sorts_ids_from() const override { return 8192; }
 
+  // Lists of much the same length are padded to one, since a graph's sort cannot change its length.
   void sort_ids(const kernel::SortIds& args) override {
-    const auto keys = gpu_.device.allocate<std::uint64_t>(2 * args.count);
-    const auto positions = gpu_.device.allocate<std::uint32_t>(2 * args.count);
-    KeyedPositions sorted{keys.data(), positions.data(), args.count};
-    KeyedPositions spare{keys.data() + args.count, positions.data() + args.count, args.count};
-    gpu_.launch(SortTiles{args, sorted});
-    for (size_t length = kIdsPerTile; length < args.count; length *= kMergeWays) {
-      gpu_.cells(args.count, 1, MergeCell{sorted, spare, length});
-      std::swap(sorted, spare);
-    }
-    const auto begun = gpu_.device.allocate<std::uint32_t>(sorted.tiles());
-    gpu_.launch(CountSegments{sorted, begun.data()});
-    gpu_.launch(NumberSegments{args, sorted, begun.data()});
+    const size_t count = round_up(args.count, std::max<size_t>(std::bit_floor(args.count) / 4, 1024));
+    const auto keys = gpu_.device.allocate<std::uint64_t>(2 * count);
+    const auto numbers = gpu_.device.allocate<std::uint32_t>(3 * count);
+    KeySort sort{count, keys.data(), numbers.data(), &keys[count], &numbers[count], &numbers[2 * count]};
+    sort.scratch_bytes = gpu_.queue.scratch_bytes(sort);
+    const Bytes scratch = gpu_.device.allocate_bytes(sort.scratch_bytes);
+    sort.scratch = scratch.data();
+    gpu_.cells(count, 1, KeyCell{args, keys.data(), numbers.data()});
+    gpu_.queue.sort(sort);
+    gpu_.cells(args.count, 1, SegmentCell{args, sort.sorted_positions, sort.distinct_so_far});
+  }
+
+  void index_ids(const kernel::IndexTask& task) override {
+    std::visit([this](const auto& args) { index_by(args); }, task.args);
   }
 
   void sum_lanes(const kernel::SumLanes& args) override {
@@ -185,6 +194,16 @@ class QueueKernels : public Kernels {
   }
 
  private:
+  void index_by(const kernel::FindRows& args) { gpu_.cells(args.ids.room, 1, FindCell{args}); }
+  void index_by(const kernel::ChainEntries& args) { gpu_.cells(args.count, 1, ChainCell{args}); }
+  void index_by(const kernel::SightIds& args) { gpu_.cells(args.ids.room, 1, SightCell{args}); }
+  void index_by(const kernel::EvictIds& args) { gpu_.cells(kIndexSlots, 1, EvictCell{args}); }
+  void index_by(const kernel::UnchainEvicted& args) { gpu_.cells(kIndexSlots, 1, UnchainCell{args}); }
+  void index_by(const kernel::AdmitIds& args) {
+    gpu_.cells(args.index.recency != nullptr ? kIndexSlots : args.ids.room, 1, AdmitCell{args});
+  }
+  void index_by(const kernel::PlaceRows& args) { gpu_.cells(args.ids.room, kTeamSize, PlaceCell{args}); }
+
   template <kernel::Element kElement>
   void reduce_runs(const kernel::SegmentReduce& args, const RunSlots& slots) {
     using Cell = SumRunCell<kElement>;
@@ -201,31 +220,14 @@ class QueueKernels : public Kernels {
     if (args.shape.precision == Precision::kBf16) gpu_.launch(Kernel<Precision::kBf16>{args, scale, more...});
   }
 
+  std::shared_ptr<Recorder> recorder_;
   Launcher gpu_;
-};
-
-class RecordingKernels final : public QueueKernels {
- public:
-  RecordingKernels(std::shared_ptr<Device> device, std::unique_ptr<Queue> queue)
-      : QueueKernels({*device, *queue}), device_(std::move(device)), queue_(std::move(queue)) {}
-
-  void together(const std::function<void(Kernels&)>& work) override {
-    recorder_.record([&](const Launcher& gpu) {
-      QueueKernels held_back(gpu);
-      work(held_back);
-    });
-  }
-
- private:
-  std::shared_ptr<Device> device_;
-  std::unique_ptr<Queue> queue_;
-  Recorder recorder_{{*device_, *queue_}};
 };
 
 }  // namespace
 
-std::shared_ptr<Kernels> queue_kernels(std::shared_ptr<Device> device, std::unique_ptr<Queue> queue) {
-  return std::make_shared<RecordingKernels>(std::move(device), std::move(queue));
+std::shared_ptr<Kernels> queue_kernels(const std::shared_ptr<Device>& device, std::unique_ptr<Queue> queue) {
+  return std::make_shared<QueueKernels>(device, std::move(queue));
 }
 
 }  // namespace lockstep::gpu

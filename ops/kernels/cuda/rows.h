@@ -6,35 +6,25 @@
 #include "ops/kernels/cuda/octet.h"
 #include "ops/kernels/update_rule.h"
 
-// The GPU's kernels that measure, move and update rows.
+// The GPU's kernels that move and update rows.
 namespace lockstep::gpu {
 
-struct SquareSeries {
-  static constexpr bool kTermsAdjoin = true;
-  kernel::SquaredNorms args;
-
-  LOCKSTEP_DEVICE float term(size_t row, size_t /*only*/, size_t column) const {
-    return args.x(row, column) * args.x(row, column);
-  }
-  LOCKSTEP_DEVICE float& total(size_t row, size_t /*only*/) const { return args.norms[row]; }
-};
+LOCKSTEP_DEVICE inline float first_value(const kernel::RowInit& init, std::uint64_t id, size_t column) {
+  if (init.scale == 0) return 0;
+  const numeric::RandomWords words = numeric::philox(init.key, static_cast<std::uint32_t>(column / 4), 0, id);
+  // Indexing the words at run time would move them out of registers.
+  const std::uint64_t pair = column % 4 < 2 ? std::uint64_t{words.word[1]} << 32U | words.word[0]
+                                            : std::uint64_t{words.word[3]} << 32U | words.word[2];
+  return init.scale * numeric::signed_unit(static_cast<std::uint32_t>(pair >> (column % 2 * 32)));
+}
 
 struct ReadCell {
   kernel::ReadRows args;
 
-  LOCKSTEP_DEVICE float initial(std::uint64_t id, size_t column) const {
-    if (args.init.scale == 0) return 0;
-    const numeric::RandomWords words =
-        numeric::philox(args.init.key, static_cast<std::uint32_t>(column / 4), 0, id);
-    // Indexing the words at run time would move them out of registers.
-    const std::uint64_t pair = column % 4 < 2 ? std::uint64_t{words.word[1]} << 32U | words.word[0]
-                                              : std::uint64_t{words.word[3]} << 32U | words.word[2];
-    return args.init.scale * numeric::signed_unit(static_cast<std::uint32_t>(pair >> (column % 2 * 32)));
-  }
-
   LOCKSTEP_DEVICE void operator()(size_t row, size_t column) const {
+    if (args.live_rows != nullptr && row >= *args.live_rows) return;
     const float* stored = args.rows[row];
-    args.y(row, column) = stored != nullptr ? stored[column] : initial(args.ids[row], column);
+    args.y(row, column) = stored != nullptr ? stored[column] : first_value(args.init, args.ids[row], column);
   }
 };
 
@@ -51,6 +41,7 @@ struct AccumulateRowCell {
   kernel::Update args;
 
   LOCKSTEP_DEVICE void operator()(size_t row, size_t /*column*/) const {
+    if (args.rows[row] == nullptr) return;
     accumulate_row(args.step, args.gradients.row(row), args.rows[row], args.gradients.width,
                    args.state_stride);
   }
@@ -82,6 +73,7 @@ struct UpdateCell {
   }
 
   LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    if (args.rows[spot.row] == nullptr) return;
     kernel::with_rule(args.step.rule, [&](auto rule) { update<decltype(rule)>(spot); });
   }
 };

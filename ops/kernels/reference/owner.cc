@@ -8,9 +8,13 @@ namespace lockstep::reference {
 
 using std::size_t;
 
-void run(const kernel::SquaredNorms& args) {
-  for (size_t row = 0; row < args.x.rows; ++row) {
-    args.norms[row] = row_sum(args.x.width, [&](size_t i) { return args.x(row, i) * args.x(row, i); });
+void run(const kernel::Measure& args) {
+  *args.result = {};
+  for (size_t row = 0; row < args.rows(); ++row) {
+    const float* x = args.x.row(row);
+    const float term = args.of_losses ? *x : row_sum(args.x.width, [&](size_t i) { return x[i] * x[i]; });
+    args.result->sum.add({&term, 1});
+    if (!args.of_losses) args.result->fingerprint += hash128(x, args.x.width * sizeof(float), args.seed(row));
   }
 }
 
@@ -32,6 +36,7 @@ void run(const kernel::Update& args) {
   const ConstMatrix& gradients = args.gradients;
   kernel::with_rule(args.step.rule, [&]<class AnyRule>(AnyRule /*rule*/) {
     for (size_t row = 0; row < gradients.rows; ++row) {
+      if (args.rows[row] == nullptr) continue;
       if (AnyRule::kRowwise)
         accumulate_row(args.step, gradients.row(row), args.rows[row], gradients.width, args.state_stride);
       for (size_t column = 0; column < gradients.width; ++column)

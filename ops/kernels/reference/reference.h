@@ -44,7 +44,7 @@ void run(const kernel::GateBackward& args);
 
 void run(const kernel::SegmentReduce& args);
 void run(const kernel::SegmentReduceBackward& args);
-void run(const kernel::SquaredNorms& args);
+void run(const kernel::Measure& args);
 void run(const kernel::ReadRows& args);
 void run(const kernel::WriteRows& args);
 void run(const kernel::Update& args);

@@ -42,7 +42,7 @@ class ReferenceKernels final : public Kernels {
   void run(const kernel::GateBackward& args) override { reference::run(args); }
   void run(const kernel::SegmentReduce& args) override { reference::run(args); }
   void run(const kernel::SegmentReduceBackward& args) override { reference::run(args); }
-  void run(const kernel::SquaredNorms& args) override { reference::run(args); }
+  void run(const kernel::Measure& args) override { reference::run(args); }
   void run(const kernel::ReadRows& args) override { reference::run(args); }
   void run(const kernel::WriteRows& args) override { reference::run(args); }
   void run(const kernel::Update& args) override { reference::run(args); }

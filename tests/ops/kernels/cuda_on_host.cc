@@ -1,10 +1,13 @@
 #include "tests/ops/kernels/cuda_on_host.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <numeric>
 #include <vector>
+#include "base/block_cache.h"
 
 namespace lockstep::testing {
 namespace {
@@ -161,6 +164,8 @@ class HostQueue final : public gpu::Queue {
     for (size_t lane = 0; lane < product.lanes; ++lane) multiply_lane(product, lane);
   }
 
+  void sort(const gpu::KeySort& sort) override { sort_on_host(sort); }
+
   std::unique_ptr<gpu::Replay> prepare(std::span<const gpu::Task> tasks) override {
     if (!replays_->can_be_made) throw failure("a graph cannot be made");
     return std::make_unique<HostReplay>(*this, *replays_, tasks);
@@ -191,15 +196,76 @@ class HostQueue final : public gpu::Queue {
   std::atomic<unsigned> launches_ = 0;
 };
 
+class FollowingDevice final : public Device {
+ public:
+  std::string kind() const override { return "cuda"; }
+  std::string processor() const override { return "cuda/host"; }
+  bool follow(const std::weak_ptr<Backlog>& backlog) override {
+    backlog_ = backlog;
+    return true;
+  }
+
+  Bytes allocate_bytes(size_t size) override { return taken(*blocks_, size); }
+  void zero(const Bytes& target) override {
+    finish();
+    open_cpu()->zero(target);
+  }
+  void copy(const Bytes& source, const Bytes& target) override {
+    finish();
+    open_cpu()->copy(source, target);
+  }
+  Bytes upload_bytes(const Bytes& host) override {
+    Bytes block = taken(*uploads_, host.size());
+    copy(host, block);
+    return block;
+  }
+  Bytes download_bytes(const Bytes& device) override {
+    finish();
+    return Bytes::copy_of(device.data(), device.size());
+  }
+  void finish() override {
+    if (const std::shared_ptr<Backlog> held = backlog_.lock()) held->issue();
+  }
+
+ private:
+  static Bytes taken(BlockCache& cache, size_t size) {
+    const std::shared_ptr<void> block = size > 0 ? cache.take(size) : nullptr;
+    return {block, block.get(), size};
+  }
+  static std::shared_ptr<BlockCache> new_cache() {
+    return std::make_shared<BlockCache>(
+        BlockCache::Source{[](size_t size) { return std::aligned_alloc(256, round_up(size, 256)); },
+                           [](void* block, size_t /*size*/) { std::free(block); }, SIZE_MAX, true});
+  }
+
+  std::weak_ptr<Backlog> backlog_;
+  std::shared_ptr<BlockCache> blocks_ = new_cache();
+  std::shared_ptr<BlockCache> uploads_ = new_cache();
+};
+
 }  // namespace
+
+std::shared_ptr<Device> following_device() { return std::make_shared<FollowingDevice>(); }
+
+void sort_on_host(const gpu::KeySort& sort) {
+  std::vector<size_t> order(sort.count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return sort.keys[i]; });
+  for (std::uint32_t place = 0, distinct = 0; place < sort.count; ++place) {
+    sort.sorted_keys[place] = sort.keys[order[place]];
+    sort.sorted_positions[place] = sort.positions[order[place]];
+    distinct += place == 0 || sort.sorted_keys[place] != sort.sorted_keys[place - 1] ? 1 : 0;
+    sort.distinct_so_far[place] = distinct;
+  }
+}
 
 void run_on_host(const gpu::Launch& launch, unsigned turn) {
   std::visit([turn](const auto& kernel) { run_grid(kernel, turn); }, launch);
 }
 
-std::shared_ptr<Kernels> cuda_kernels_on_host(std::shared_ptr<Device> device,
+std::shared_ptr<Kernels> cuda_kernels_on_host(const std::shared_ptr<Device>& device,
                                               std::shared_ptr<HostReplays> replays) {
-  return gpu::queue_kernels(std::move(device), std::make_unique<HostQueue>(std::move(replays)));
+  return gpu::queue_kernels(device, std::make_unique<HostQueue>(std::move(replays)));
 }
 
 }  // namespace lockstep::testing

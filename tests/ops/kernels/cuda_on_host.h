@@ -19,10 +19,15 @@ struct HostReplays {
 
 // Runs a kernel's grid as loops. The order of its threads and the number of its blocks change with `turn`.
 void run_on_host(const gpu::Launch& launch, unsigned turn);
+// What CUB does on a GPU.
+void sort_on_host(const gpu::KeySort& sort);
+
+// The host's memory, used as a GPU's is, so that launches can be held back. No block is freed until it ends.
+std::shared_ptr<Device> following_device();
 
 // The CUDA back end with loops in place of the GPU: the same kernel bodies, grids and product layouts.
 std::shared_ptr<Kernels> cuda_kernels_on_host(
-    std::shared_ptr<Device> device = open_cpu(),
+    const std::shared_ptr<Device>& device = open_cpu(),
     std::shared_ptr<HostReplays> replays = std::make_shared<HostReplays>());
 
 }  // namespace lockstep::testing

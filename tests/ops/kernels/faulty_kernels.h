@@ -29,7 +29,7 @@ class FaultyKernels final
           kernel::Loss, kernel::EmbedTokens, kernel::EmbedTokensBackward, kernel::LayerNorm,
           kernel::LayerNormBackward, kernel::Attention, kernel::AttentionBackward, kernel::Rotate,
           kernel::Gate, kernel::GateBackward, kernel::SegmentReduce, kernel::SegmentReduceBackward,
-          kernel::SquaredNorms, kernel::ReadRows, kernel::WriteRows, kernel::Update> {
+          kernel::Measure, kernel::ReadRows, kernel::WriteRows, kernel::Update> {
  public:
   // In each of the next `lanes` that it computes.
   void flip(unsigned bit, unsigned lanes) {

@@ -74,6 +74,8 @@ SortedIds sorted_by(Kernels& kernels, const IdList& list) {
     return std::vector<T>(host.begin(), host.end());
   };
   const std::size_t found = first(1, segment_count)[0];
+  EXPECT_EQ(first(count + 1 - found, offsets.slice(found, count + 1 - found)),
+            std::vector<std::uint32_t>(count + 1 - found, count));
   return {first(found, segment_ids), first(found + 1, offsets), first(count, index), first(count, order),
           first(count, lanes)};
 }
@@ -92,11 +94,10 @@ void expect_plain_sort(Kernels& kernels, std::size_t count, std::uint64_t kinds)
 
 TEST_P(KernelTest, SortIds) {
   if (kernels()->sorts_ids_from() == SIZE_MAX) GTEST_SKIP() << "a CPU groups ids with a hash table";
-  // Around a thread's share, a tile, and one merge of tiles.
+  // Around the lengths that lists are padded to.
   for (const std::size_t count : {1, 2, 5, 1023, 1024, 1025, 4096, 4097, 18000}) {
     for (const std::uint64_t kinds : {1, 3, 700, 1 << 30}) expect_plain_sort(*kernels(), count, kinds);
   }
-  // More tiles than a block has threads.
   expect_plain_sort(*kernels(), 270000, 100000);
 }
 

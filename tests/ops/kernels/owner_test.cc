@@ -17,15 +17,35 @@ using std::size_t;
 constexpr std::array<std::pair<size_t, size_t>, 7> kShapes{
     {{0, 5}, {1, 1}, {300, 1}, {9, 7}, {70, 16}, {33, 35}, {3, 4099}}};
 
-TEST_P(KernelTest, SquaredNorms) {
+// The last row is not live.
+kernel::Measures measured(Kernels& kernels, size_t rows, size_t width, const Values& values, bool of_losses) {
+  Trial trial(kernels, kOnce, Layout::kStrided);
+  const auto result = kernels.device().allocate<kernel::Measures>(1);
+  std::vector<std::uint64_t> ids(rows + 1);
+  for (size_t row = 0; row <= rows; ++row) ids[row] = random_bits(width, row);
+  kernels.run(kernel::Measure{trial.table(rows + 1, width, values), result.data(), 77,
+                              width % 3 == 0 ? nullptr : trial.upload(ids), 5,
+                              trial.upload(std::vector<std::uint64_t>{rows}), of_losses});
+  kernel::Measures measures = kernels.device().download(result)[0];
+  measures.sum += {};
+  return measures;
+}
+
+void expect_measures(Kernels& kernels, size_t rows, size_t width, const Values& values,
+                     bool of_losses = false) {
+  const kernel::Measures found = measured(kernels, rows, width, values, of_losses);
+  const kernel::Measures expected = measured(*reference_kernels(), rows, width, values, of_losses);
+  EXPECT_EQ(found.sum, expected.sum) << rows << " by " << width;
+  EXPECT_EQ(found.fingerprint.hex(), expected.fingerprint.hex()) << rows << " by " << width;
+}
+
+TEST_P(KernelTest, Measure) {
   for (const Values& values : awkward_values()) {
-    for (const auto& shape : kShapes) {
-      check(kOnce, [&](Trial& trial) {
-        trial.kernels().run(kernel::SquaredNorms{trial.table(shape.first, shape.second, values),
-                                                 trial.table(1, shape.first, nullptr).data});
-      });
-    }
+    for (const auto& [rows, width] : kShapes) expect_measures(*kernels(), rows, width, values);
+    expect_measures(*kernels(), 700, 1, values, true);
   }
+  // The hash takes another way for each range of lengths.
+  for (size_t width = 1; width < 530; ++width) expect_measures(*kernels(), 2, width, ordinary);
 }
 
 // Every other row of a store, from last to first.

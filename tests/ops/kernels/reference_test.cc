@@ -165,9 +165,13 @@ TEST(Reference, NormsFoldInHalves) {
   x[0] = x[24] = 0x1p12F;
   x[1] = x[9] = 1;
   x[24 + 8] = x[24 + 16] = 1;
-  Floats norms(2);
-  run(kernel::SquaredNorms{rows_of(x, 24), norms.data()});
-  EXPECT_EQ(norms, (Floats{0x1p24F + 2, 0x1p24F}));
+  const auto norm_of = [&](std::size_t row) {
+    kernel::Measures measures;
+    run(kernel::Measure{rows_of(x, 24).row_range(row, row + 1), &measures});
+    return measures.sum.value();
+  };
+  EXPECT_EQ(norm_of(0), 0x1p24 + 2);
+  EXPECT_EQ(norm_of(1), 0x1p24);
 }
 
 TEST(Reference, RowwiseAdagradSharesOneState) {

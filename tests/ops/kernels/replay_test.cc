@@ -91,34 +91,28 @@ TEST_P(KernelTest, MoreLanesThanOneLaunchTakesAddInTheSameTree) {
 TEST(Replay, TakesAllTheLanesThoughTheyNeedSeveralLaunches) {
   constexpr std::size_t kLanes = 4 * kGpuLanesPerLaunch;
   const auto replays = std::make_shared<HostReplays>();
-  Steps steps(cuda_kernels_on_host(open_cpu(), replays), kLanes);
-  steps.gradient(0, false, kGpuLanesPerLaunch);
+  Steps steps(cuda_kernels_on_host(following_device(), replays), kLanes);
+  for (int run = 0; run < 2; ++run) steps.gradient(0, false, kGpuLanesPerLaunch);
   const std::size_t tasks_of_a_launch = replays->tasks;
-  steps.gradient(0, false, kLanes);
+  for (int run = 0; run < 2; ++run) steps.gradient(0, false, kLanes);
   EXPECT_EQ(replays->launches, 2);
   EXPECT_EQ(replays->tasks, 4 * tasks_of_a_launch + 3);
 }
 
-TEST(Replay, IsMadeOnceAndToldOnlyWhatHasChanged) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "under ASan no buffer is used again, so every address changes";
-#endif
+TEST(Replay, IsMadeOnTheSecondRunAndThenToldOnlyWhatHasChanged) {
   constexpr std::size_t kSteps = 10;
   const auto replays = std::make_shared<HostReplays>();
-  Steps steps(cuda_kernels_on_host(open_cpu(), replays));
+  Steps steps(cuda_kernels_on_host(following_device(), replays));
   for (std::uint64_t step = 0; step < kSteps; ++step) steps.gradient(step, false);
   EXPECT_EQ(replays->made, 1);
-  EXPECT_EQ(replays->launches, kSteps);
+  EXPECT_EQ(replays->launches, kSteps - 1);
   EXPECT_GT(replays->changes, 0);
   EXPECT_LT(replays->changes, kSteps * replays->tasks / 5);
 }
 
 TEST(Replay, IsKeptForEachOfAWorkersSubtrees) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "under ASan no buffer is used again, so every address changes";
-#endif
   const auto replays = std::make_shared<HostReplays>();
-  Steps steps(cuda_kernels_on_host(open_cpu(), replays), 16);
+  Steps steps(cuda_kernels_on_host(following_device(), replays), 16);
   for (std::uint64_t step = 0; step < 6; ++step) {
     for (const std::size_t lanes : {16, 8, 4, 2, 1}) steps.gradient(step, false, lanes);
   }
@@ -128,7 +122,7 @@ TEST(Replay, IsKeptForEachOfAWorkersSubtrees) {
 TEST(Replay, ThatCannotBeMadeOrChangedIsGivenUpWithOneWarningAndCostsNoBit) {
   for (const HostReplays& limits : {HostReplays{.can_be_made = false}, HostReplays{.can_change = false}}) {
     const auto replays = std::make_shared<HostReplays>(limits);
-    Steps steps(cuda_kernels_on_host(open_cpu(), replays));
+    Steps steps(cuda_kernels_on_host(following_device(), replays));
     ::testing::internal::CaptureStderr();
     for (std::uint64_t step = 0; step < 8; ++step)
       EXPECT_EQ(steps.gradient(step, false), steps.gradient(step, true));

@@ -57,7 +57,7 @@ void KernelTest::SetUp() {
   } else if (GetParam() == "reference") {
     kernels_ = reference_kernels();
   } else if (GetParam() == "cuda_on_host") {
-    kernels_ = cuda_kernels_on_host();
+    kernels_ = cuda_kernels_on_host(following_device());
   } else if (cuda_device_count() > 0) {
     kernels_ = cuda_kernels(open_cuda(0));
   } else {

@@ -25,7 +25,7 @@ class FakeStreamQueue final : public gpu::Queue {
   explicit FakeStreamQueue(const Device& device) : device_(dynamic_cast<const CudaDevice&>(device)) {}
 
   void launch(const gpu::Launch& kernel) override {
-    issue_on_fake_stream(device_.enter(), [octets = std::get<gpu::Octets<gpu::CombineCell>>(kernel)] {
+    issue_on_fake_stream(device_.stream(), [octets = std::get<gpu::Octets<gpu::CombineCell>>(kernel)] {
       for (size_t row = 0; row < octets.rows; ++row) {
         for (size_t column = 0; column < octets.width; column += gpu::kOctet)
           octets.cell(gpu::spot_at(row, column, octets.width));
@@ -35,6 +35,7 @@ class FakeStreamQueue final : public gpu::Queue {
   }
   bool takes(const gpu::Product& /*product*/) override { return false; }
   void multiply(const gpu::Product& /*product*/) override { ADD_FAILURE() << "a product was declined"; }
+  void sort(const gpu::KeySort& /*sort*/) override { ADD_FAILURE() << "a collective sorts nothing"; }
 
  private:
   const CudaDevice& device_;

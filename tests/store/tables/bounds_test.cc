@@ -8,6 +8,7 @@
 
 #include "store/checkpoint/shard_file.h"
 #include "store/gradient.h"
+#include "tests/ops/kernels/cuda_on_host.h"
 #include "tests/store/tables/crowded_ids.h"
 #include "tests/support/scratch.h"
 
@@ -84,13 +85,20 @@ tables::SlotSet share_of(std::size_t holder, std::size_t holders) {
   return slots;
 }
 
-class Bounds : public ::testing::Test {
+// With the index on the host, and with a GPU's.
+class Bounds : public ::testing::TestWithParam<std::string> {
  protected:
+  void SetUp() override {
+    if (GetParam() == "cuda" && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    if (GetParam() != "cpu")
+      kernels_ = GetParam() == "cuda" ? cuda_kernels(open_cuda(0)) : testing::cuda_kernels_on_host();
+  }
+
   // SGD with a momentum of 1 counts a row's updates in its state.
   std::shared_ptr<Shard> empty_holder() const {
     const optimizers::OptimizerSettings settings{.kind = "sgd", .rate = 1, .momentum = 1};
     return std::make_shared<Shard>(
-        Shard::Setup{cpu_kernels(),
+        Shard::Setup{kernels_,
                      {.tables = {{"rows", kBoundedWidth, 0.5F}}},
                      5,
                      optimizers::Optimizer(settings, optimizers::WeightKind::kDense, 9),
@@ -114,9 +122,11 @@ class Bounds : public ::testing::Test {
                         Array<std::uint32_t>::allocate(seen.size())};
     for (std::size_t i = 0; i < shuffled.size(); ++i) std::tie(all.ids[i], all.counts[i]) = shuffled[i];
     for (const auto& holder : holders) {
-      const std::array parts{
-          ParameterSlice{{}, {rows_in(*cpu_kernels(), all, holder->held() & share_of(1, 2))}},
-          ParameterSlice{{}, {rows_in(*cpu_kernels(), all, holder->held() & share_of(0, 2))}}};
+      const auto half = [&](std::size_t which) {
+        return uploaded(kernels_->device(),
+                        {{}, {rows_in(*cpu_kernels(), all, holder->held() & share_of(which, 2))}});
+      };
+      const std::array parts{half(1), half(0)};
       holder->apply(parts, {});
     }
   }
@@ -148,7 +158,7 @@ class Bounds : public ::testing::Test {
   std::map<std::uint64_t, float> first_weights(const Holders& holders, std::size_t age) const {
     std::map<std::uint64_t, float> weights;
     for (const auto& holder : holders) {
-      const Array<float> rows = holder->rows(0, Array<std::uint64_t>::copy_of(ids_), age);
+      const Array<float> rows = holder->rows_on_host(0, Array<std::uint64_t>::copy_of(ids_), age);
       for (std::size_t i = 0; i < ids_.size(); ++i) {
         if (holder->held()[tables::slot_of(ids_[i])]) weights[ids_[i]] = rows[i * kBoundedWidth];
       }
@@ -191,6 +201,7 @@ class Bounds : public ::testing::Test {
     holders[0]->keep_only(holders[0]->held() & ~moving);
   }
 
+  std::shared_ptr<Kernels> kernels_ = cpu_kernels();
   testing::Scratch scratch_;
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   std::vector<std::uint64_t> ids_ = crowded_ids();
@@ -199,7 +210,10 @@ class Bounds : public ::testing::Test {
   Staleness staleness_;
 };
 
-TEST_F(Bounds, FollowThePlainRulesThroughMovesCheckpointsAndStaleness) {
+INSTANTIATE_TEST_SUITE_P(, Bounds, ::testing::Values("cpu", "cuda_on_host", "cuda"),
+                         [](const auto& each) { return each.param; });
+
+TEST_P(Bounds, FollowThePlainRulesThroughMovesCheckpointsAndStaleness) {
   staleness_.steps = 2;
   for (unsigned kind = 1; kind < 16; ++kind) {
     SCOPED_TRACE(kind);
@@ -229,7 +243,7 @@ TEST_F(Bounds, FollowThePlainRulesThroughMovesCheckpointsAndStaleness) {
   }
 }
 
-TEST_F(Bounds, AnIdReadsAsZerosUntilItIsAdmittedAndStartsAfreshWhenItReturns) {
+TEST_P(Bounds, AnIdReadsAsZerosUntilItIsAdmittedAndStartsAfreshWhenItReturns) {
   const float start = first_weights(new_holders(1), 0).at(UINT64_MAX);
   bounds_ = {.min_count = 3, .expire_after = 2};
   const Holders holders = new_holders(1);
@@ -242,7 +256,7 @@ TEST_F(Bounds, AnIdReadsAsZerosUntilItIsAdmittedAndStartsAfreshWhenItReturns) {
   EXPECT_THAT(weights, ::testing::ElementsAre(0, 0, once, once, once - 2, once - 2, 0, 0, 0, 0, 0, once));
 }
 
-TEST_F(Bounds, EndlessNewIdsTakeBoundedMemory) {
+TEST_P(Bounds, EndlessNewIdsTakeBoundedMemory) {
   bounds_ = {.min_count = 2, .max_rows = 3000, .max_counted = 2000};
   const Holders holders = new_holders(1);
   for (std::uint64_t step = 0; step < 40; ++step) {
@@ -255,7 +269,7 @@ TEST_F(Bounds, EndlessNewIdsTakeBoundedMemory) {
   EXPECT_EQ(rolls_of(holders).second.size(), 2000);
 }
 
-TEST_F(Bounds, RowsThatComeFromALargerTableAreCutAtTheFirstStep) {
+TEST_P(Bounds, RowsThatComeFromALargerTableAreCutAtTheFirstStep) {
   const Holders large = new_holders(1);
   Counts all;
   for (const std::uint64_t id : ids_) all[id] = 1;
@@ -267,7 +281,7 @@ TEST_F(Bounds, RowsThatComeFromALargerTableAreCutAtTheFirstStep) {
   for (const std::uint64_t id : ids_) EXPECT_EQ(small[0]->table(0).index().size_of(tables::slot_of(id)), 2);
 }
 
-TEST_F(Bounds, ASnapshotKeepsWhatLaterCommitsDrop) {
+TEST_P(Bounds, ASnapshotKeepsWhatLaterCommitsDrop) {
   bounds_ = {.min_count = 2, .expire_after = 3, .max_rows = 5 * tables::kSlots};
   const Holders holders = new_holders(1);
   for (int round = 0; round < 20; ++round) {
@@ -285,7 +299,7 @@ TEST_F(Bounds, ASnapshotKeepsWhatLaterCommitsDrop) {
   }
 }
 
-TEST_F(Bounds, TheFingerprintShowsAnAgeOrACount) {
+TEST_P(Bounds, TheFingerprintShowsAnAgeOrACount) {
   bounds_ = {.min_count = 5, .expire_after = 9};
   std::set<std::string> fingerprints;
   for (const std::vector<Counts>& steps : std::vector<std::vector<Counts>>{
@@ -296,7 +310,7 @@ TEST_F(Bounds, TheFingerprintShowsAnAgeOrACount) {
   }
 }
 
-TEST_F(Bounds, ALoaderChecksEveryByteOfTheFilesThatItNeedsAndNoOthers) {
+TEST_P(Bounds, ALoaderChecksEveryByteOfTheFilesThatItNeedsAndNoOthers) {
   bounds_ = {.min_count = 2, .expire_after = 9};
   staleness_.steps = 1;
   const Holders holders = new_holders(2);

@@ -103,7 +103,8 @@ TEST(RowIndex, NumbersAnyIdsInOrderAsItGrows) {
     for (size_t i = 0; i < ids.size(); ++i) ASSERT_EQ(rows[i], i < size ? i : tables::RowIndex::kAbsent);
   }
   Ids listed;
-  for (size_t slot = 0; slot < tables::kSlots; ++slot) index.list(slot, index.size(), listed);
+  for (size_t slot = 0; slot < tables::kSlots; ++slot)
+    index.visit(slot, [&](std::uint64_t id, std::uint32_t /*row*/) { listed.push_back(id); });
   std::ranges::sort(listed);
   std::ranges::sort(ids);
   EXPECT_EQ(listed, ids);
