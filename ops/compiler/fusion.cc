@@ -113,14 +113,20 @@ template <class Kind>
 Values accumulating(Fusion& fusion, Rewrite& each, Kind op) {
   const std::vector<const Node*> readers = fusion.readers(each.node);
   const Sum sum = sum_among(each, readers);
-  if (sum.node == nullptr || readers.size() > 1) return each.keep();
-  op.accumulates = true;
+  op.accumulates = sum.node != nullptr && readers.size() == 1;
   Node fused = each.node;
   fused.op = std::make_shared<Kind>(op);
-  each.inputs[Kind::kOther] = sum.other;
+  if (op.accumulates) each.inputs[Kind::kOther] = sum.other;
   Values outputs = each.to.add_copy(each.from, fused, each.inputs);
-  fusion.replace(sum.node, outputs[0]);
+  if (op.accumulates) fusion.replace(sum.node, outputs[0]);
   return outputs;
+}
+
+// A residual's gradient has other readers, for whom it would else be copied.
+template <class Kind>
+Kind sparing_dy(Kind op) {
+  op.spares_dy = true;
+  return op;
 }
 
 }  // namespace
@@ -158,7 +164,11 @@ Graph fuse_sums(const Graph& graph, bool residuals) {
     const Node& node = each.node;
     if (const auto* tokens = node.as<TokensBackward>()) return accumulating(fusion, each, *tokens);
     if (!residuals) return each.keep();
-    if (const auto* norm = node.as<LayerNormBackward>()) return accumulating(fusion, each, *norm);
+    if (const auto* norm = node.as<LayerNormBackward>()) return accumulating(fusion, each, sparing_dy(*norm));
+    // In fp32 a product's blocks must be summed before anything else is added, and it makes no copy of dy.
+    if (const auto* linear = node.as<LinearBackward>();
+        linear != nullptr && linear->forward.shape.precision != Precision::kFp32)
+      return accumulating(fusion, each, sparing_dy(*linear));
     if (const auto* norm = node.as<LayerNorm>()) return with_residual(fusion, each, *norm, false);
     if (const auto* linear = node.as<Linear>())
       return with_residual(fusion, each, *linear, linear->activation == Function::kRelu);

@@ -39,7 +39,7 @@ Graph pack_weights(const Graph& graph, const PackingTarget& target) {
           packed_weight(each.inputs[Linear::kWeight], shape, ceil_div(bytes, sizeof(float)));
     const ValueType& y = graph.type(each.node.outputs[Linear::kY]);
     const bool saves_slopes = target.training && is_gelu(linear->activation);
-    return each.to.add(linear, each.inputs, {y, saves_slopes ? std::optional(y) : std::nullopt, {}});
+    return each.to.add(linear, each.inputs, {y, saves_slopes ? std::optional(y) : std::nullopt, {}, {}});
   });
 }
 

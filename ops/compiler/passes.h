@@ -20,7 +20,7 @@ Graph decompose_all(const Graph& graph);
 // Lets a kernel go on to the activation and the dropout that follow it. It comes before differentiate().
 Graph fuse_epilogues(const Graph& graph);
 // Lets a backward kernel add to the gradient that other readers have left. With `residuals`, which is for
-// Kernels that add_residuals(), a layer's kernel also does the sum that follows it.
+// Kernels that add_residuals(), a layer's kernel also does the sum that follows it, and spares its gradient.
 Graph fuse_sums(const Graph& graph, bool residuals);
 // Lets a cross-entropy over many classes work out its scores itself, a tile at a time. It comes between
 // pack_weights() and differentiate(), and leaves their linear layer for pruned() to drop.
@@ -53,7 +53,7 @@ Graph pack_weights(const Graph& graph, const PackingTarget& target);
 
 // bf16_storage.cc
 
-// Keeps in bf16 what only kernels that would round it anyway read.
-Graph store_in_bf16(Graph graph);
+// Keeps in bf16 what passes between products, attention and norms. Residual sums stay in floats.
+Graph store_in_bf16(const Graph& wide);
 
 }  // namespace lockstep::ir

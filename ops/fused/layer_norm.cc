@@ -7,7 +7,7 @@ Value layer_norm(Value x, Value weight, Value bias, kernel::NormRule rule) {
   norm->vectors = x.vectors();
   norm->rule = rule;
   x = per_sample(x);
-  return x.graph().add(norm, {x, weight, bias, {}}, {x.type(), {}})[0];
+  return x.graph().add(norm, {x, weight, bias, {}}, {x.type(), {}, {}})[0];
 }
 
 Value LayerNorm::decompose(const Values& inputs) const {
@@ -20,19 +20,21 @@ Value LayerNorm::decompose(const Values& inputs) const {
 
 void LayerNorm::run(const Launch& launch) const {
   const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, vectors); };
-  launch.kernels.run(kernel::LayerNorm{launch.x[kWeight].data,
-                                       launch.x[kBias].data,
-                                       rows(launch.x[kX]),
-                                       rows(launch.y[kY]),
-                                       noise_at(noise, launch.range),
-                                       {.y = launch.narrow.has_output(kY)},
-                                       {rows(launch.x[kOther]), rows(launch.y[kSum])},
-                                       rule});
+  launch.kernels.run(
+      kernel::LayerNorm{launch.x[kWeight].data,
+                        launch.x[kBias].data,
+                        rows(launch.x[kX]),
+                        rows(launch.y[kY]),
+                        noise_at(noise, launch.range),
+                        {launch.narrow.has_input(kX), launch.narrow.has_output(kY)},
+                        {rows(launch.x[kOther]), rows(launch.y[kSum]), rows(launch.y[kRoundedSum])},
+                        rule});
 }
 
 Traits LayerNorm::traits() const {
-  return {.packed = packed_if_many(vectors, {bits(kX, kOther), bits(kY, kSum)}),
-          .narrow = {0, adds_residual ? 0 : bits(kY)},
+  return {.packed = packed_if_many(vectors, {bits(kX, kOther), bits(kY, kSum, kRoundedSum)}),
+          .narrow = {bits(kX), adds_residual ? 0 : bits(kY)},
+          .can_round_sum = adds_residual,
           .parts = vectors};
 }
 
@@ -56,15 +58,18 @@ void LayerNormBackward::run(const Launch& launch) const {
                                                by_lane(launch.y[1]),
                                                by_lane(launch.y[2]),
                                                noise_at(noise, launch.range),
-                                               {.dx = launch.narrow.has_output(0)},
+                                               {.x = launch.narrow.has_input(kX),
+                                                .dy = launch.narrow.has_input(kDy),
+                                                .dx = launch.narrow.has_output(0)},
                                                accumulates,
-                                               rule});
+                                               rule,
+                                               spares_dy});
 }
 
 Traits LayerNormBackward::traits() const {
   return {.packed = packed_if_many(vectors, {bits(kDy, kX, kOther), 1}),
-          .narrow = {0, accumulates ? 0U : 1U},
-          .overwrites = drops() ? bits(kDy) : 0,
+          .narrow = {bits(kDy, kX), accumulates ? 0U : 1U},
+          .overwrites = drops() && !spares_dy ? bits(kDy) : 0,
           .in_place = accumulates ? std::optional<size_t>(kOther) : std::nullopt};
 }
 

@@ -26,50 +26,6 @@ class PackWeight final : public Op {
   kernel::LinearShape shape_;
 };
 
-class LinearBackward final : public Op {
- public:
-  // kKept is a ReLU's result, or a GELU's slopes.
-  enum In : std::uint8_t { kDy, kX, kWeight, kPacked, kKept };
-
-  explicit LinearBackward(Linear forward) : forward_(std::move(forward)) {}
-
-  void run(const Launch& launch) const override {
-    const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, forward_.vectors); };
-    const Operands& narrow = launch.narrow;
-    kernel::LinearShape shape = forward_.shape;
-    shape.lane_rows = launch.range.lane_rows * forward_.vectors;
-    launch.kernels.run(kernel::LinearBackward{
-        weights_of(shape, launch.x[kWeight], nullptr, launch.x[kPacked]),
-        rows(launch.x[kX]),
-        rows(launch.x[kKept]),
-        rows(launch.x[kDy]),
-        rows(launch.y[0]),
-        by_lane(launch.y[1]),
-        by_lane(launch.y[2]),
-        forward_.activation,
-        noise_at(forward_.noise, launch.range),
-        rows(launch.x[kKept]),
-        {narrow.has_input(kX), narrow.has_input(kKept), narrow.has_input(kDy), narrow.has_output(0)}});
-  }
-
-  Traits traits() const override {
-    const Operands of_samples{bits(kDy, kX, kKept), 1};
-    const bool changes_dy = forward_.activation != Function::kIdentity || forward_.drops();
-    return {.packed = packed_if_many(forward_.vectors, of_samples),
-            .narrow = of_samples,
-            .overwrites = changes_dy ? bits(kDy) : 0};
-  }
-
-  // One for the weight, and one for an input that has a gradient.
-  std::vector<Multiplication> multiplications() const override {
-    return std::vector(forward_.shape.input_gradient ? 2 : 1,
-                       multiplication_of(forward_, forward_.shape.rectified_output));
-  }
-
- private:
-  Linear forward_;
-};
-
 }  // namespace
 
 Value linear(Value x, size_t vectors, Value weight, Value bias, const Shape& result) {
@@ -78,7 +34,7 @@ Value linear(Value x, size_t vectors, Value weight, Value bias, const Shape& res
   linear.shape = {.inputs = weight.shape()[1], .outputs = weight.shape()[0]};
   x = per_sample(x);
   return x.graph().add(std::make_shared<Linear>(linear), {x, weight, bias, {}, {}},
-                       {result_type({x}, result), {}, {}})[0];
+                       {result_type({x}, result), {}, {}, {}})[0];
 }
 
 Value packed_weight(Value weight, const kernel::LinearShape& shape, size_t floats) {
@@ -102,12 +58,14 @@ void Linear::run(const Launch& launch) const {
                      noise_at(noise, launch.range),
                      rows(launch.y[kSlopes]),
                      {launch.narrow.has_input(kX), launch.narrow.has_output(kY)},
-                     {rows(launch.x[kOther]), rows(launch.y[kSum])}});
+                     {rows(launch.x[kOther]), rows(launch.y[kSum]), rows(launch.y[kRoundedSum])}});
 }
 
 Traits Linear::traits() const {
-  return {.packed = packed_if_many(vectors, {bits(kX, kOther), bits(kY, kSlopes, kSum)}),
-          .narrow = {bits(kX), adds_residual ? 0 : bits(kY, kSlopes)},
+  return {.packed = packed_if_many(vectors, {bits(kX, kOther), bits(kY, kSlopes, kSum, kRoundedSum)}),
+          .narrow = {bits(kX), bits(kY, kSlopes)},
+          .factors = bits(kX),
+          .can_round_sum = adds_residual,
           .parts = vectors};
 }
 
@@ -118,9 +76,46 @@ std::vector<Multiplication> Linear::multiplications() const {
 Values Linear::gradients(const Derivation& node) const {
   const Value kept = activation == Function::kRelu ? node.y[kY] : node.y[kSlopes];
   return node.y[kY].graph().add(std::make_shared<LinearBackward>(*this),
-                                {node.dy[kY], node.x[kX], node.x[kWeight], node.x[kPacked], kept},
+                                {node.dy[kY], node.x[kX], node.x[kWeight], node.x[kPacked], kept, {}},
                                 {type_if(shape.input_gradient, node.x[kX]), gradient_type(node.x[kWeight]),
                                  gradient_type(node.x[kBias])});
+}
+
+void LinearBackward::run(const Launch& launch) const {
+  const auto rows = [&](const Matrix& matrix) { return by_vector(matrix, forward.vectors); };
+  const Operands& narrow = launch.narrow;
+  kernel::LinearShape shape = forward.shape;
+  shape.lane_rows = launch.range.lane_rows * forward.vectors;
+  launch.kernels.run(kernel::LinearBackward{
+      weights_of(shape, launch.x[kWeight], nullptr, launch.x[kPacked]),
+      rows(launch.x[kX]),
+      rows(launch.x[kKept]),
+      rows(launch.x[kDy]),
+      rows(launch.y[0]),
+      by_lane(launch.y[1]),
+      by_lane(launch.y[2]),
+      forward.activation,
+      noise_at(forward.noise, launch.range),
+      rows(launch.x[kKept]),
+      {narrow.has_input(kX), narrow.has_input(kKept), narrow.has_input(kDy), narrow.has_output(0)},
+      false,
+      accumulates,
+      spares_dy});
+}
+
+Traits LinearBackward::traits() const {
+  const bool changes_dy = (forward.activation != Function::kIdentity || forward.drops()) && !spares_dy;
+  return {.packed = packed_if_many(forward.vectors, {bits(kDy, kX, kKept, kOther), 1}),
+          .narrow = {bits(kDy, kX, kKept), accumulates ? 0U : 1U},
+          .factors = bits(kX),
+          .overwrites = changes_dy ? bits(kDy) : 0,
+          .in_place = accumulates ? std::optional<size_t>(kOther) : std::nullopt};
+}
+
+// One for the weight, and one for an input that has a gradient.
+std::vector<Multiplication> LinearBackward::multiplications() const {
+  return std::vector(forward.shape.input_gradient ? 2 : 1,
+                     multiplication_of(forward, forward.shape.rectified_output));
 }
 
 }  // namespace lockstep::ir

@@ -47,9 +47,10 @@ struct DroppingOp : Op {
 };
 
 // With the input kOther, the output kSum is that input plus y, and y itself is left only after a ReLU.
+// kRoundedSum is the same in bf16.
 struct Linear final : DroppingOp {
   enum In : std::uint8_t { kX, kWeight, kBias, kPacked, kOther, kInputs };
-  enum Out : std::uint8_t { kY, kSlopes, kSum };
+  enum Out : std::uint8_t { kY, kSlopes, kSum, kRoundedSum };
 
   kernel::LinearShape shape;
   Function activation = Function::kIdentity;
@@ -62,12 +63,28 @@ struct Linear final : DroppingOp {
   std::vector<Multiplication> multiplications() const override;
 };
 
+// With the input kOther, it adds its first gradient to that one. kKept is a ReLU's result, or a GELU's
+// slopes.
+struct LinearBackward final : Op {
+  enum In : std::uint8_t { kDy, kX, kWeight, kPacked, kKept, kOther };
+
+  explicit LinearBackward(Linear of) : forward(std::move(of)) {}
+
+  Linear forward;
+  bool accumulates = false;
+  bool spares_dy = false;
+
+  void run(const Launch& launch) const override;
+  Traits traits() const override;
+  std::vector<Multiplication> multiplications() const override;
+};
+
 // A weight, laid out as a device's kernels want it in `floats` of memory.
 Value packed_weight(Value weight, const kernel::LinearShape& shape, size_t floats);
 
 struct LayerNorm final : DroppingOp {
   enum In : std::uint8_t { kX, kWeight, kBias, kOther };
-  enum Out : std::uint8_t { kY, kSum };
+  enum Out : std::uint8_t { kY, kSum, kRoundedSum };
 
   kernel::NormRule rule;
   bool adds_residual = false;
@@ -84,6 +101,7 @@ struct LayerNormBackward final : DroppingOp {
 
   kernel::NormRule rule;
   bool accumulates = false;
+  bool spares_dy = false;
 
   void run(const Launch& launch) const override;
   Traits traits() const override;

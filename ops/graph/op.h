@@ -32,8 +32,12 @@ struct Traits {
 
   // Its kernel needs the rows of these matrices to lie end to end.
   Operands packed;
-  // Its kernel can read or write these in bf16, because its products round them anyway.
+  // Its kernel can read or write these in bf16.
   Operands narrow;
+  // Only its products read these inputs, which so lose nothing by being rounded first.
+  std::uint32_t factors = 0;
+  // Its kernel can also write its last output but one in bf16, as its last.
+  bool can_round_sum = false;
   // Its kernel writes over these inputs.
   std::uint32_t overwrites = 0;
   // Its first output takes the place of this input, which it overwrites.

@@ -69,6 +69,7 @@ class Kernels {
   virtual void run(const kernel::ScaleVectors& args) = 0;
   virtual void run(const kernel::ScaleVectorsBackward& args) = 0;
   virtual void run(const kernel::Softmax& args) = 0;
+  virtual void run(const kernel::CountAtLeast& args) = 0;
   virtual void run(const kernel::Loss& args) = 0;
 
   virtual void run(const kernel::EmbedTokens& args) = 0;

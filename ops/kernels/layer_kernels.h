@@ -82,16 +82,17 @@ struct SumLanes {
 // elements. Only in bf16, and only for Kernels that keep_narrow(). Their rows are aligned to 16 bytes.
 struct Narrow {
   bool x = false;
-  bool y = false;  // And a GELU's slopes.
+  bool y = false;  // And a GELU's slopes, which then hold its input in place of its derivative.
   bool dy = false;
   bool dx = false;
 };
 
-// Unless its data is null, `sum` receives `other` plus a layer's result. Then y, which is not narrow, holds
+// Unless its data is null, `sum` receives `other` plus a layer's result. Then y holds
 // that result only after a ReLU. Only for Kernels that add_residuals().
 struct Residual {
   ConstMatrix other;
   Matrix sum;
+  Matrix rounded;  // Unless its data is null, it receives the sum again, narrow.
 };
 
 struct LinearShape {
@@ -149,6 +150,9 @@ struct LinearBackward {
   Narrow narrow;
   // It adds to what an earlier launch left in dweight. In fp32, lanes then have at most kBlockDepth rows.
   bool adds_to_dweight = false;
+  // These two are only for Kernels that add_residuals(), in bf16 and tf32.
+  bool adds_to_dx = false;
+  bool spares_dy = false;  // It leaves dy as it was, unless that is narrow.
 };
 
 // y = function(x). A NaN stays a NaN.
@@ -335,6 +339,14 @@ struct Softmax {
   Matrix x;
   const float* bias = nullptr;  // [x.width], or null.
   Matrix log_sums;
+};
+
+// counts[r] is how many elements of row r of x are at least limits[r % period]. x has at most 2^24 columns.
+struct CountAtLeast {
+  ConstMatrix x;
+  const float* limits = nullptr;
+  std::size_t period = 1;
+  float* counts = nullptr;
 };
 
 enum class Objective : std::uint8_t {

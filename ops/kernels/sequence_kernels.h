@@ -47,7 +47,7 @@ struct LayerNorm {
   ConstMatrix x;
   Matrix y;
   Noise noise;
-  Narrow narrow;  // Only y may be.
+  Narrow narrow;
   Residual residual;
   NormRule rule;
 };
@@ -62,9 +62,10 @@ struct LayerNormBackward {
   LaneGradients dweight;
   LaneGradients dbias;
   Noise noise;
-  Narrow narrow;            // Only dx may be.
+  Narrow narrow;
   bool adds_to_dx = false;  // Only for Kernels that add_residuals().
   NormRule rule;
+  bool spares_dy = false;  // Likewise. It leaves dy as it was.
 };
 
 inline constexpr std::size_t kMaxHeadDim = 256;

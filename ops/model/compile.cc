@@ -107,7 +107,7 @@ ir::Plan compile(const ModelGraph& model, const Target& target) {
     graph = ir::with_streamed_weights(
         graph, [&](std::size_t offset) { return weight_buffer(model.weights.parameter_at(offset)); });
   }
-  if (target.stores_bf16) graph = ir::store_in_bf16(std::move(graph));
+  if (target.stores_bf16) graph = ir::store_in_bf16(graph);
   return ir::make_plan(graph, options);
 }
 

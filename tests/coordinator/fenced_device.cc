@@ -114,6 +114,7 @@ class FencedKernels final : public Kernels {
     pass(a, {a.weight.data, a.x.data, a.dweight.first});
   }
   void run(const kernel::Softmax& a) override { pass(a, {a.x.data, a.bias, a.log_sums.data}); }
+  void run(const kernel::CountAtLeast& a) override { pass(a, {a.x.data, a.limits, a.counts}); }
   void run(const kernel::Loss& a) override { pass(a, {a.labels, a.losses, a.weights}); }
   void run(const kernel::EmbedTokens& a) override { pass(a, {a.tokens.ids.data, a.table, a.positions}); }
   void run(const kernel::EmbedTokensBackward& a) override { pass(a, {a.tokens.ids.data, a.dtable.first}); }

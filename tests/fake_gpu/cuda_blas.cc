@@ -31,6 +31,8 @@ struct Layout {
 struct Operation {
   bool transposes_a = false;
   bool transposes_b = false;
+  bool adds_bias = false;
+  const void* bias = nullptr;
 };
 
 // The library's handles point at room that only it may read.
@@ -50,6 +52,7 @@ struct Multiplication {
   Operation operation;
   const void* a;
   const void* b;
+  const void* addend;  // Null if its share is 0.
   void* d;
   Layout a_layout, b_layout, d_layout;
   bool backwards = d_layout.batches > 1 && has_fault("batches-add-backwards");
@@ -62,7 +65,8 @@ struct Multiplication {
       total += a_layout.get(a, a_layout.index(batch, row, i, operation.transposes_a)) *
                b_layout.get(b, b_layout.index(batch, i, column, operation.transposes_b));
     }
-    return total;
+    if (addend != nullptr) total += d_layout.get(addend, d_layout.index(batch, row, column));
+    return operation.adds_bias ? total + d_layout.get(operation.bias, row) : total;
   }
 
   bool operator()() const {
@@ -101,8 +105,12 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
                                               cublasLtMatmulDescAttributes_t attribute, const void* value,
                                               size_t /*size*/) {
   auto& operation = *reinterpret_cast<Operation*>(handle);
-  (attribute == CUBLASLT_MATMUL_DESC_TRANSA ? operation.transposes_a : operation.transposes_b) =
-      *static_cast<const std::int32_t*>(value) == CUBLAS_OP_T;
+  const std::int32_t number = *static_cast<const std::int32_t*>(value);
+  if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) operation.transposes_a = number == CUBLAS_OP_T;
+  if (attribute == CUBLASLT_MATMUL_DESC_TRANSB) operation.transposes_b = number == CUBLAS_OP_T;
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) operation.adds_bias = number == CUBLASLT_EPILOGUE_BIAS;
+  if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+    operation.bias = *static_cast<const void* const*>(value);
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -153,7 +161,7 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t, cublasLtMatmulDesc_t, c
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const void*, const void* a,
                               cublasLtMatrixLayout_t a_layout, const void* b, cublasLtMatrixLayout_t b_layout,
-                              const void*, const void*, cublasLtMatrixLayout_t, void* d,
+                              const void* beta, const void* c, cublasLtMatrixLayout_t, void* d,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*, void*, size_t,
                               cudaStream_t stream) {
   const auto layout = [](cublasLtMatrixLayout_t handle) { return *reinterpret_cast<Layout*>(handle); };
@@ -161,6 +169,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   const Multiplication work{*reinterpret_cast<Operation*>(operation),
                             a,
                             b,
+                            *static_cast<const float*>(beta) == 0 ? nullptr : c,
                             d,
                             layout(a_layout),
                             layout(b_layout),

@@ -49,7 +49,8 @@ std::function<bool()> kernel_work(void** arguments) {
   static const bool kFlipsABit = has_fault("worker-2-flips-a-bit") && has_argument("worker-2");
   float* flipped = nullptr;
   if (auto* tiled = std::get_if<lockstep::gpu::TiledProduct>(&launch)) {
-    auto& [a, b, d, lanes, precision, narrow] = tiled->product;
+    auto& a = tiled->product.a;
+    const auto& d = tiled->product.d;
     (a.transposed ? a.rows : a.columns) -= kDropsATerm ? 1 : 0;
     // The self-test has no layer of this width.
     if (kFlipsABit && d.columns == 7) flipped = d.data;

@@ -46,7 +46,9 @@ class TamperedQueue final : public gpu::Queue {
       float sum = 0;
       for (std::size_t i = 0; i < product.depth(); ++i)
         sum += product.left(lane, at % d.rows, i) * product.right(lane, i, column);
-      product.put(d.index(lane, at % d.rows, column), tampering_.product(sum, product.lanes));
+      const std::size_t index = d.index(lane, at % d.rows, column);
+      product.put(
+          index, testing::with_epilogue(product, index, at % d.rows, tampering_.product(sum, product.lanes)));
     }
   }
 

@@ -74,6 +74,29 @@ TestModel language_model() {
         {{"width", 16}, {"each", true}, {"tie", std::string("tokens")}, {"bias", false}}}}};
 }
 
+// Its sums are those that a GPU leaves to its products and its norms.
+TestModel residual_model() {
+  constexpr std::size_t kWidth = 16;
+  const std::map<std::string, LayerSetting> each{{"width", std::int64_t{kWidth}}, {"each", true}};
+  return {"residual model",
+          2,
+          {.numbers = 4 * kWidth, .positions = 4},
+          {kernel::Objective::kSquared, {0}},
+          {{"in", "linear", {}, each},
+           {"plain", "linear", {}, each},
+           {"first", "add", {"in", "plain"}},
+           {"pre-norm", "layer_norm"},
+           {"mixed", "linear", {}, each},
+           {"post-norm", "layer_norm"},
+           {"dropout", "dropout", {}, {{"rate", 0.25}}},
+           {"second", "add", {"first", "dropout"}},
+           {"up", "linear", {}, each},
+           {"gelu", "gelu"},
+           {"down", "linear", {}, each},
+           {"third", "add", {"second", "down"}},
+           {"score", "linear", {}, {{"width", 1}}}}};
+}
+
 // The models above have no sum that is long enough to show how a device cuts it up. These have one along
 // every dimension.
 std::vector<TestModel> models_with_long_sums() {
@@ -381,6 +404,7 @@ ArithmeticClasses self_test(const std::shared_ptr<Kernels>& kernels) {
         test_training(model, kernels, precision, hasher);
         kernels->empty_caches();
       }
+      if (!is_exact && kernels->adds_residuals()) test_training(residual_model(), kernels, precision, hasher);
       // In tf32 and bf16, a GPU's long sums are settled by what library() names.
       for (const TestModel& model :
            !is_exact && kernels->has_one_stream() ? std::vector<TestModel>() : models_with_long_sums()) {

@@ -28,6 +28,21 @@ void by_heads(void (*loop)(const Args&, std::size_t, std::size_t), const Args& a
                [&](std::size_t task) { loop(args, task / heads, task % heads); });
 }
 
+void count_at_least(const kernel::CountAtLeast& args, cpu::Range rows) {
+  constexpr std::size_t kRun = 32;  // A fixed length lets the compiler use vectors.
+  for (std::size_t row = rows.begin; row < rows.end; ++row) {
+    const float limit = args.limits[row % args.period];
+    const float* x = args.x.row(row);
+    std::uint32_t found = 0;
+    std::size_t left = args.x.width;
+    for (; left >= kRun; left -= kRun, x += kRun) {
+      for (std::size_t i = 0; i < kRun; ++i) found += x[i] >= limit ? 1 : 0;
+    }
+    for (std::size_t i = 0; i < left; ++i) found += x[i] >= limit ? 1 : 0;
+    args.counts[row] = static_cast<float>(found);
+  }
+}
+
 class CpuKernels final : public Kernels {
  public:
   Device& device() const override { return *device_; }
@@ -63,6 +78,7 @@ class CpuKernels final : public Kernels {
   }
   void run(const kernel::ScaleVectors& args) override { by_rows(layers_.scale_vectors, args, args.y); }
   void run(const kernel::Softmax& args) override { by_rows(layers_.softmax, args, args.x); }
+  void run(const kernel::CountAtLeast& args) override { by_rows(count_at_least, args, args.x); }
   void run(const kernel::Loss& args) override { by_rows(layers_.loss, args, args.scores); }
 
   void run(const kernel::ScaleVectorsBackward& args) override {

@@ -67,6 +67,11 @@ Owned<cublasLtMatmulDescOpaque_t> describe_operation(const CublasLibrary& librar
   const auto form = [](bool transposed) -> std::int32_t { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   set(library, library.set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, form(product.a.transposed));
   set(library, library.set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB, form(product.b.transposed));
+  if (product.bias != nullptr) {
+    set(library, library.set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+        std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+    set(library, library.set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+  }
   return owned;
 }
 
@@ -113,6 +118,7 @@ Product lane_of(Product product, size_t lane) {
         static_cast<const std::byte*>(factor->data) + lane * factor->lane_stride * factor_bytes(product);
   product.d.data = reinterpret_cast<float*>(reinterpret_cast<std::byte*>(product.d.data) +
                                             lane * product.d.lane_stride * result_bytes(product));
+  if (product.addend != nullptr) product.addend += lane * product.d.lane_stride;
   product.lanes = 1;
   return product;
 }
@@ -210,8 +216,10 @@ std::optional<Cublas::Algorithm> Cublas::choose(Product product) const {
   for (const auto& each : std::span(best_first).first(status == CUBLAS_STATUS_SUCCESS ? found : 0)) {
     if (each.state == CUBLAS_STATUS_SUCCESS && can_run(each.algo, lane_of(product, 0))) return each.algo;
   }
-  log_line("warning: " +
-           falling_back("cuBLASLt has no repeatable " + size_text(product) + " product", "a slower kernel"));
+  const bool adds = product.addend != nullptr || product.bias != nullptr;
+  log_line("warning: " + falling_back("cuBLASLt has no repeatable " + size_text(product) + " product" +
+                                          (adds ? " that adds" : ""),
+                                      adds ? "a kernel for the sum" : "a slower kernel"));
   return std::nullopt;
 }
 
@@ -228,11 +236,13 @@ bool Cublas::batching_keeps_the_bits(const Algorithm& algorithm, Product product
   const std::array factors{randomise(device_, product, product.a, 0),
                            randomise(device_, product, product.b, 1)};
   product.d.lane_stride = product.d.leading * product.d.columns;
+  if (product.bias != nullptr) product.bias = product.a.data;  // Random numbers, and enough of them.
   const size_t lane_bytes = product.d.lane_stride * result_bytes(product);
   const auto result_of = [&](Product tried) {
     Bytes result = device_.allocate_bytes(tried.lanes * lane_bytes);
     device_.zero(result);  // Columns may have gaps between them.
     tried.d.data = reinterpret_cast<float*>(result.data());
+    if (tried.addend != nullptr) tried.addend = tried.d.data;
     call(algorithm, tried, stream_);
     return result;
   };
@@ -247,10 +257,11 @@ bool Cublas::batching_keeps_the_bits(const Algorithm& algorithm, Product product
 void Cublas::call(const Algorithm& algorithm, const Product& product, cudaStream_t stream) const {
   const Description described(library_, product);
   const float one = 1;
-  const float zero = 0;
+  const float share_of_addend = product.addend != nullptr ? 1 : 0;
+  const float* addend = product.addend != nullptr ? product.addend : product.d.data;
   check(library_,
         library_.multiply(handle_, described.operation.get(), &one, product.a.data, described.a.get(),
-                          product.b.data, described.b.get(), &zero, product.d.data, described.d.get(),
+                          product.b.data, described.b.get(), &share_of_addend, addend, described.d.get(),
                           product.d.data, described.d.get(), &algorithm, workspace_.data(), workspace_.size(),
                           stream),
         "multiply");

@@ -10,7 +10,7 @@
 // The GPU's kernels for activations, dropout and losses.
 namespace lockstep::gpu {
 
-// What follows a layer's product, in place.
+// What follows a layer's product.
 struct ActivateCell {
   kernel::Elements y;
   const float* bias = nullptr;
@@ -19,14 +19,20 @@ struct ActivateCell {
   kernel::Noise noise;
   kernel::Residual residual;
 
-  LOCKSTEP_HOST_DEVICE bool has_work() const {
-    return activation != kernel::Function::kIdentity || bias != nullptr || noise.threshold > 0 ||
-           residual.sum.data != nullptr;
+  LOCKSTEP_HOST_DEVICE bool only_adds() const {
+    return activation == kernel::Function::kIdentity && noise.threshold == 0 &&
+           residual.rounded.data == nullptr;
   }
+  // Narrow slopes are the product itself, which so need not be written twice.
+  LOCKSTEP_HOST_DEVICE bool keeps_product() const {
+    return slopes.data != nullptr && slopes.element != kernel::Element::kFloat32;
+  }
+  LOCKSTEP_HOST_DEVICE const kernel::Elements& product() const { return keeps_product() ? slopes : y; }
 
   LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
-    Octet values = load(y, spot);
+    Octet values = load(product(), spot);
     if (bias != nullptr) values = plus(values, load(bias + spot.column, spot.count));
+    if (bias != nullptr && keeps_product()) store(slopes, spot, values);
     if (activation == kernel::Function::kRelu)
       for_octet([&](unsigned i) { values[i] = kernel::relu(values[i]); });
     if (is_gelu(activation)) {
@@ -37,7 +43,7 @@ struct ActivateCell {
         derivatives[i] = gelu.slope;
         values[i] = gelu.value;
       });
-      if (slopes.data != nullptr) store(slopes, spot, derivatives);
+      if (slopes.data != nullptr && !keeps_product()) store(slopes, spot, derivatives);
     }
     drop(noise, spot, y.width, values);
     if (!store_sum(residual, spot, values) || activation == kernel::Function::kRelu) store(y, spot, values);
@@ -47,19 +53,18 @@ struct ActivateCell {
 // All that comes before a layer's backward products, in one pass: dy goes back through the dropout and the
 // activation, is rounded for the products, and is summed for the bias.
 struct ActivateBackwardCell {
-  static constexpr unsigned kSums = 1;
-
   kernel::Elements dy;
   kernel::Function activation = kernel::Function::kIdentity;
   kernel::ConstElements kept;  // A ReLU's y, or a GELU's slopes.
   kernel::Noise noise;
   kernel::Elements rounded;  // Null data if the products read dy itself.
+  bool spares_dy = false;    // Only with `rounded`.
 
   LOCKSTEP_HOST_DEVICE bool changes_dy() const {
     return activation != kernel::Function::kIdentity || noise.threshold > 0;
   }
 
-  LOCKSTEP_DEVICE void operator()(const Spot& spot, Octet* sums) const {
+  LOCKSTEP_DEVICE Octet operator()(const Spot& spot) const {
     Octet values = load(dy, spot);
     const Octet other = activation == kernel::Function::kIdentity ? Octet{} : load(kept, spot);
     if (activation == kernel::Function::kRelu) {
@@ -67,10 +72,16 @@ struct ActivateBackwardCell {
     } else {
       drop(noise, spot, dy.width, values);
     }
-    if (is_gelu(activation)) for_octet([&](unsigned i) { values[i] *= other[i]; });
-    if (changes_dy()) store(dy, spot, values);
+    if (is_gelu(activation)) {
+      const bool is_exact = activation == kernel::Function::kExactGelu;
+      const bool has_slopes = kept.element == kernel::Element::kFloat32;
+      for_octet([&](unsigned i) {
+        values[i] *= has_slopes ? other[i] : kernel::either_gelu(is_exact, other[i]).slope;
+      });
+    }
+    if (changes_dy() && !spares_dy) store(dy, spot, values);
     if (rounded.data != nullptr) store_factors(rounded, spot, values);
-    for_octet([&](unsigned i) { sums[0][i] += values[i]; });
+    return values;
   }
 };
 
@@ -322,6 +333,16 @@ struct SoftmaxLoss {
                for (size_t column = member; column < width; column += kTeamSize) dscores[column] = 0;
              });
   }
+};
+
+struct CountSeries {
+  static constexpr bool kTermsAdjoin = true;
+  kernel::CountAtLeast args;
+
+  LOCKSTEP_DEVICE float term(size_t row, size_t /*only*/, size_t column) const {
+    return args.x(row, column) >= args.limits[row % args.period] ? 1.0F : 0.0F;
+  }
+  LOCKSTEP_DEVICE float& total(size_t row, size_t /*only*/) const { return args.counts[row]; }
 };
 
 struct MeanLossSeries {

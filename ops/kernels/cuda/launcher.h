@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "devices/device.h"
 #include "ops/kernels/cuda/queue.h"
 
@@ -33,22 +31,22 @@ struct Launcher {
   void sums(size_t rows, size_t width, size_t length, const Series& series) const {
     launch(Sums<Series>{rows, width, length, series});
   }
-  // Runs the cell of a BandCell over the matrix, and leaves each lane's column sums in `totals`, up to the
-  // first that is null.
+  // Leaves each lane's sums of its rows of `bands` in `totals`, unless that is null.
+  void sum_bands(const ConstMatrix& bands, size_t lane_rows, const kernel::LaneGradients& totals) const {
+    const size_t lane_bands = ceil_div(lane_rows, kernel::kBandRows);
+    if (totals.first != nullptr)
+      sums(bands.rows / lane_bands, bands.width, lane_bands, LaneSumSeries{bands, lane_bands, totals});
+  }
+  // Runs the cell of a BandCell over the matrix, and leaves each lane's column sums in `totals`, unless that
+  // is null.
   template <class Cell>
   void lane_sums(const ConstMatrix& matrix, size_t lane_rows, const Cell& cell,
-                 const std::array<kernel::LaneGradients, Cell::kSums>& totals) const {
-    const size_t lanes = matrix.rows / lane_rows;
-    const size_t lane_bands = ceil_div(lane_rows, kernel::kBandRows);
-    const bool wanted = totals[0].first != nullptr;
-    Matrix bands = packed_matrix(nullptr, lanes * lane_bands, Cell::kSums * matrix.width);
-    const auto memory = device.allocate<float>(wanted ? bands.rows * bands.width : 0);
-    if (wanted) bands.data = memory.data();
-    octets(bands.columns(0, matrix.width), BandCell<Cell>{lane_rows, matrix.width, bands, cell});
-    for (size_t sum = 0; sum < Cell::kSums && totals[sum].first != nullptr; ++sum) {
-      sums(lanes, matrix.width, lane_bands,
-           LaneSumSeries{bands.columns(sum * matrix.width, matrix.width), lane_bands, totals[sum]});
-    }
+                 const kernel::LaneGradients& totals) const {
+    const size_t count = matrix.rows / lane_rows * ceil_div(lane_rows, kernel::kBandRows);
+    const auto memory = device.allocate<float>(totals.first != nullptr ? count * matrix.width : 0);
+    const Matrix bands = packed_matrix(memory.data(), count, matrix.width);
+    octets(bands, BandCell<Cell>{lane_rows, bands, cell});
+    sum_bands(bands, lane_rows, totals);
   }
 };
 

@@ -168,7 +168,15 @@ LOCKSTEP_DEVICE inline void store(const Matrix& matrix, const Spot& spot, const 
   store(&matrix(spot.row, spot.column), spot.count, octet);
 }
 
-// These two take floats or bf16.
+// These three take floats or bf16.
+template <class Void>
+LOCKSTEP_DEVICE float element_at(const kernel::ElementView<Void>& view, size_t row, size_t column) {
+  const size_t at = row * view.stride + column;
+  return view.element == kernel::Element::kFloat32
+             ? static_cast<const float*>(view.data)[at]
+             : kernel::from_bfloat16(static_cast<const std::uint16_t*>(view.data)[at]);
+}
+
 template <class Void>
 LOCKSTEP_DEVICE Octet load(const kernel::ElementView<Void>& view, const Spot& spot) {
   const size_t at = spot.row * view.stride + spot.column;
@@ -215,7 +223,9 @@ LOCKSTEP_DEVICE float octet_row_sum(size_t begin, size_t end, const Terms& terms
 LOCKSTEP_DEVICE inline bool store_sum(const kernel::Residual& residual, const Spot& spot,
                                       const Octet& result) {
   if (residual.sum.data == nullptr) return false;
-  store(residual.sum, spot, plus(load(residual.other, spot), result));
+  const Octet sum = plus(load(residual.other, spot), result);
+  store(residual.sum, spot, sum);
+  if (residual.rounded.data != nullptr) store(stored(residual.rounded, true), spot, sum);
   return true;
 }
 
@@ -241,28 +251,33 @@ struct Octets {
   }
 };
 
-// The first half of some column sums. It calls cell(spot, sums) for each octet, which adds to Cell::kSums
-// octets of sums, and a thread goes down each band of a lane's rows. A row of `bands` has each of the sums
-// for every column in turn.
+// Rows [top, end) of a matrix: one of the bands that its lanes' column sums are cut into.
+struct RowBand {
+  size_t top = 0;
+  size_t end = 0;
+};
+
+LOCKSTEP_DEVICE inline RowBand band_at(size_t number, size_t lane_rows) {
+  const size_t lane_bands = ceil_div(lane_rows, kernel::kBandRows);
+  const size_t lane_top = number / lane_bands * lane_rows;
+  const size_t top = number % lane_bands * kernel::kBandRows;
+  return {lane_top + top,
+          lane_top + (top + kernel::kBandRows < lane_rows ? top + kernel::kBandRows : lane_rows)};
+}
+
+// The first half of some column sums. A thread goes down each band, and sums what cell(spot) gives.
 template <class Cell>
 struct BandCell {
   size_t lane_rows = 0;
-  size_t width = 0;
   Matrix bands;  // Null data if the sums are not wanted.
   Cell cell;
 
-  LOCKSTEP_DEVICE void operator()(const Spot& band) const {
-    using kernel::kBandRows;
-    const size_t lane_bands = ceil_div(lane_rows, kBandRows);
-    const size_t lane_top = band.row / lane_bands * lane_rows;
-    const size_t top = band.row % lane_bands * kBandRows;
-    const size_t end = top + kBandRows < lane_rows ? top + kBandRows : lane_rows;
-    Octet sums[Cell::kSums];
-    for (size_t row = top; row < end; ++row) cell(Spot{lane_top + row, band.column, band.count}, sums);
-    if (bands.data == nullptr) return;
-    LOCKSTEP_UNROLL
-    for (unsigned sum = 0; sum < Cell::kSums; ++sum)
-      store(bands, {band.row, sum * width + band.column, band.count}, sums[sum]);
+  LOCKSTEP_DEVICE void operator()(const Spot& spot) const {
+    const RowBand band = band_at(spot.row, lane_rows);
+    Octet sums;
+    for (size_t row = band.top; row < band.end; ++row)
+      sums = plus(sums, cell(Spot{row, spot.column, spot.count}));
+    if (bands.data != nullptr) store(bands, spot, sums);
   }
 };
 

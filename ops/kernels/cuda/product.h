@@ -28,23 +28,25 @@ struct Operand {
   }
 };
 
-// d = a b, for each lane.
+// d = a b, for each lane. Only the library takes the addend and the bias.
 struct Product {
   Operand<const void> a;  // Both are already rounded to the precision, and are floats unless it is bf16.
   Operand<const void> b;
   Operand<float> d;
   size_t lanes = 0;
   Precision precision = Precision::kFp32;
-  bool narrow = false;  // d holds bf16.
+  bool narrow = false;            // d holds bf16.
+  const float* addend = nullptr;  // If set, it lies as d does, and is added. It may be d. Neither is narrow.
+  const void* bias = nullptr;     // If set, it has d's type, and is added to each column.
 
   LOCKSTEP_HOST_DEVICE size_t depth() const { return a.transposed ? a.rows : a.columns; }
   // All that the library may choose a lane's algorithm by.
-  using Shape = std::array<size_t, 10>;
+  using Shape = std::array<size_t, 12>;
   Shape lane_shape() const {
-    return {d.rows,       d.columns,    depth(),
-            a.leading,    b.leading,    d.leading,
-            a.transposed, b.transposed, static_cast<size_t>(precision),
-            narrow};
+    return {d.rows,       d.columns,         depth(),
+            a.leading,    b.leading,         d.leading,
+            a.transposed, b.transposed,      static_cast<size_t>(precision),
+            narrow,       addend != nullptr, bias != nullptr};
   }
   LOCKSTEP_HOST_DEVICE float factor(const Operand<const void>& operand, size_t index) const {
     return precision == Precision::kBf16

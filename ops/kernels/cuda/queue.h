@@ -11,6 +11,7 @@
 #include "ops/kernels/cuda/index.h"
 #include "ops/kernels/cuda/key_sort.h"
 #include "ops/kernels/cuda/measure.h"
+#include "ops/kernels/cuda/norms.h"
 #include "ops/kernels/cuda/product.h"
 #include "ops/kernels/cuda/rows.h"
 #include "ops/kernels/cuda/segments.h"
@@ -34,11 +35,11 @@ using Launch = std::variant<
     JoinRuns, ReduceRuns<kernel::Element::kFloat32>, ReduceRuns<kernel::Element::kFloat16>,
     ReduceRuns<kernel::Element::kBFloat16>, Octets<ActivateCell>, Octets<DropoutCell>, Octets<EmbedCell>,
     Octets<RoundCell>, Octets<MapCell>, Octets<MapBackwardCell>, Octets<CombineCell>, Octets<SumLanesCell>,
-    Octets<UpdateCell>, Octets<BandCell<ActivateBackwardCell>>, Octets<BandCell<NormWeightCell>>,
-    Octets<BandCell<ScaleWeightCell>>, Sums<LaneSumSeries>, Sums<MeanLossSeries>, Sums<ProductSeries>,
-    Sums<ScaleInputSeries>, MeasureRows, Cells<ClearMeasuresCell>, Cells<HeadDotCell>,
-    Cells<PositionGradientCell>, Cells<CopyResultCell>, Cells<ProductCell>, Cells<ScalarLossCell>,
-    Cells<GatherCell>, Cells<FindRunsCell>, Cells<SpreadCell>, Cells<SumRunCell<kernel::Element::kFloat32>>,
+    Octets<UpdateCell>, Octets<BandCell<ActivateBackwardCell>>, Octets<BandCell<ScaleWeightCell>>,
+    Sums<LaneSumSeries>, Sums<MeanLossSeries>, Sums<CountSeries>, Sums<ProductSeries>, Sums<ScaleInputSeries>,
+    MeasureRows, Cells<ClearMeasuresCell>, Cells<HeadDotCell>, Cells<PositionGradientCell>,
+    Cells<CopyResultCell>, Cells<ProductCell>, Cells<ScalarLossCell>, Cells<GatherCell>, Cells<FindRunsCell>,
+    Cells<SpreadCell>, Cells<SumRunCell<kernel::Element::kFloat32>>,
     Cells<SumRunCell<kernel::Element::kFloat16>>, Cells<SumRunCell<kernel::Element::kBFloat16>>,
     Cells<PoolCell>, Cells<PoolBackwardCell>, Cells<PairDotCell>, Cells<PairDotBackwardCell>,
     Cells<ScaleCell>, Cells<ShortSegmentCell>, Cells<ReadCell>, Cells<WriteCell>, Cells<AccumulateRowCell>,

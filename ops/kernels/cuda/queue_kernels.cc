@@ -72,10 +72,14 @@ class QueueKernels final : public Kernels {
     if (args.dy.rows == 0) return;
     if (args.dx.data != nullptr)
       gpu_.sums(args.dx.rows, args.dx.width, args.weight.width, ScaleInputSeries{args});
-    gpu_.lane_sums(args.dy, args.lane_rows, ScaleWeightCell{args}, {args.dweight});
+    gpu_.lane_sums(args.dy, args.lane_rows, ScaleWeightCell{args}, args.dweight);
   }
 
   void run(const kernel::Softmax& args) override { gpu_.launch(SoftmaxRows{args}); }
+
+  void run(const kernel::CountAtLeast& args) override {
+    gpu_.sums(args.x.rows, 1, args.x.width, CountSeries{args});
+  }
 
   void run(const kernel::Loss& args) override {
     if (args.objective != kernel::Objective::kSoftmax) return gpu_.cover(args.scores, ScalarLossCell{args});
@@ -105,10 +109,15 @@ class QueueKernels final : public Kernels {
 
   void run(const kernel::LayerNormBackward& args) override {
     if (args.dy.rows == 0) return;
-    const auto scales = gpu_.device.allocate<RowScale>(args.x.rows);
-    gpu_.launch(NormaliseBackward{args, scales.data()});
-    gpu_.lane_sums(args.dy, args.lane_rows, NormWeightCell{args.x, args.dy, scales.data()},
-                   {args.dweight, args.dbias});
+    const size_t width = args.x.width;
+    const size_t count = args.x.rows / args.lane_rows * ceil_div(args.lane_rows, kernel::kBandRows);
+    const auto sums = gpu_.device.allocate<float>(count * 2 * width);
+    const auto dropped = gpu_.device.allocate<std::uint8_t>(
+        args.noise.threshold > 0 ? args.x.rows * ceil_div(width, kOctet) : 0);
+    const Matrix bands = packed_matrix(sums.data(), count, 2 * width);
+    gpu_.launch(NormaliseBackward{args, bands, dropped.data()});
+    gpu_.sum_bands(bands.columns(0, width), args.lane_rows, args.dweight);
+    gpu_.sum_bands(bands.columns(width, width), args.lane_rows, args.dbias);
   }
 
   void run(const kernel::Attention& args) override { attend<Attend>(args); }

@@ -171,17 +171,15 @@ struct ScaleInputSeries {
 };
 
 struct ScaleWeightCell {
-  static constexpr unsigned kSums = 1;
-
   kernel::ScaleVectorsBackward args;
 
-  LOCKSTEP_DEVICE void operator()(const Spot& spot, Octet* sums) const {
-    const Octet dy = load(args.dy, spot);
+  LOCKSTEP_DEVICE Octet operator()(const Spot& spot) const {
+    Octet dy = load(args.dy, spot);
     const auto dim = static_cast<unsigned>(args.weight.width);
     for_octet([&](unsigned i) {
-      if (i < spot.count)
-        sums[0][i] += dy[i] * args.x(spot.row, (static_cast<unsigned>(spot.column) + i) / dim);
+      if (i < spot.count) dy[i] *= args.x(spot.row, (static_cast<unsigned>(spot.column) + i) / dim);
     });
+    return dy;
   }
 };
 

@@ -201,6 +201,13 @@ void run(const kernel::Softmax& args) {
   }
 }
 
+void run(const kernel::CountAtLeast& args) {
+  for (size_t row = 0; row < args.x.rows; ++row) {
+    const float limit = args.limits[row % args.period];
+    args.counts[row] = row_sum(args.x.width, [&](size_t i) { return args.x(row, i) >= limit ? 1.0F : 0.0F; });
+  }
+}
+
 void run(const kernel::Loss& args) {
   for (size_t row = 0; row < args.scores.rows; ++row) {
     if (row >= args.samples) {

@@ -22,6 +22,7 @@ void run(const kernel::BatchedProduct& args);
 void run(const kernel::Rearrange& args);
 void run(const kernel::Dropout& args);
 void run(const kernel::Softmax& args);
+void run(const kernel::CountAtLeast& args);
 void run(const kernel::Loss& args);
 
 void run(const kernel::Gather& args);

@@ -30,6 +30,7 @@ class ReferenceKernels final : public Kernels {
   void run(const kernel::ScaleVectors& args) override { reference::run(args); }
   void run(const kernel::ScaleVectorsBackward& args) override { reference::run(args); }
   void run(const kernel::Softmax& args) override { reference::run(args); }
+  void run(const kernel::CountAtLeast& args) override { reference::run(args); }
   void run(const kernel::Loss& args) override { reference::run(args); }
   void run(const kernel::EmbedTokens& args) override { reference::run(args); }
   void run(const kernel::EmbedTokensBackward& args) override { reference::run(args); }

@@ -153,6 +153,8 @@ class HostQueue final : public gpu::Queue {
   void launch(const gpu::Launch& launch) override { run_on_host(launch, launches_++); }
 
   bool takes(const gpu::Product& product) override {
+    if ((product.addend != nullptr || product.bias != nullptr) && product.d.rows == kDeclinedAddingRows)
+      return false;
     return product.d.rows != (product.narrow ? kDeclinedNarrowRows : kDeclinedRows);
   }
 
@@ -174,6 +176,7 @@ class HostQueue final : public gpu::Queue {
  private:
   // So that the suite reaches the fallbacks too.
   static constexpr size_t kDeclinedRows = 5;
+  static constexpr size_t kDeclinedAddingRows = 32;
   static constexpr size_t kDeclinedNarrowRows = 24;
 
   static void multiply_lane(const gpu::Product& product, size_t lane) {
@@ -187,7 +190,7 @@ class HostQueue final : public gpu::Queue {
         float total = 0;
         for (size_t i = 0; i < a.columns; ++i)
           total += product.factor(product.a, a(row, i)) * product.factor(product.b, b(i, column));
-        product.put(d(row, column), total);
+        product.put(d(row, column), with_epilogue(product, d(row, column), row, total));
       }
     }
   }
@@ -246,6 +249,12 @@ class FollowingDevice final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> following_device() { return std::make_shared<FollowingDevice>(); }
+
+float with_epilogue(const gpu::Product& product, size_t index, size_t row, float sum) {
+  if (product.addend != nullptr) sum += product.addend[index];
+  const ConstMatrix bias{static_cast<const float*>(product.bias)};
+  return bias.data == nullptr ? sum : sum + gpu::stored(bias, product.narrow).get(0, row);
+}
 
 void sort_on_host(const gpu::KeySort& sort) {
   std::vector<size_t> order(sort.count);

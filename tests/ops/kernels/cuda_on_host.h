@@ -19,6 +19,8 @@ struct HostReplays {
 
 // Runs a kernel's grid as loops. The order of its threads and the number of its blocks change with `turn`.
 void run_on_host(const gpu::Launch& launch, unsigned turn);
+// An element of a product with its addend and its bias, as cuBLASLt's manual gives it.
+float with_epilogue(const gpu::Product& product, std::size_t index, std::size_t row, float sum);
 // What CUB does on a GPU.
 void sort_on_host(const gpu::KeySort& sort);
 

@@ -73,12 +73,13 @@ cublasStatus_t check(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayou
 }
 
 cublasStatus_t multiply(cublasLtHandle_t, cublasLtMatmulDesc_t, const void*, const void* a,
-                        cublasLtMatrixLayout_t, const void* b, cublasLtMatrixLayout_t, const void*,
-                        const void*, cublasLtMatrixLayout_t, void* d, cublasLtMatrixLayout_t,
+                        cublasLtMatrixLayout_t, const void* b, cublasLtMatrixLayout_t, const void* beta,
+                        const void* c, cublasLtMatrixLayout_t, void* d, cublasLtMatrixLayout_t,
                         const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
                         cudaStream_t) {
   calls.algorithms_used.push_back(static_cast<std::int64_t>(algorithm->data[0]));
   calls.pointers.insert(calls.pointers.end(), {a, b, d});
+  if (*static_cast<const float*>(beta) == 1) calls.pointers.push_back(c);
   calls.workspace_bytes = workspace == nullptr ? 0 : workspace_bytes;
   if (const std::int64_t lanes = calls.layouts.end()[-2]; lanes > calls.most_lanes_alike)
     static_cast<float*>(d)[(lanes - 1) * calls.layouts.back()] = 1;
@@ -186,6 +187,23 @@ TEST_F(CublasTest, EachPrecisionHasItsOwnTypesAndAlgorithm) {
   EXPECT_EQ(types_for(Precision::kBf16, true),
             (Numbers{CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF}));
   EXPECT_EQ(calls.algorithms_used, (Numbers{1, 1, 2, 2, 3, 3}));
+}
+
+TEST_F(CublasTest, AnAddendAndABiasHaveAnAlgorithmOfTheirOwnAndFollowTheLanes) {
+  calls.most_lanes_alike = 1;
+  forward(1, 3);
+  Product product =
+      forward_product({.lane_rows = 4, .inputs = 5, .outputs = 3, .precision = Precision::kTf32},
+                      {memory_.data(), 3, 5, 5}, {&memory_[1], 8, 5, 7}, {&memory_[2], 8, 3, 9});
+  product.addend = &memory_[100];
+  product.bias = &memory_[200];
+  ASSERT_TRUE(cublas_->takes(product));
+  calls.pointers.clear();
+  cublas_->multiply(product, nullptr);
+  EXPECT_EQ(calls.algorithms_used.back(), 2);
+  EXPECT_EQ(calls.pointers,
+            (std::vector<const void*>{memory_.data(), &memory_[1], &memory_[2], &memory_[100], memory_.data(),
+                                      &memory_[29], &memory_[38], &memory_[136]}));
 }
 
 TEST_F(CublasTest, DeclinesAShapeThatHasNoAlgorithm) {

@@ -21,15 +21,16 @@ struct CpuKernelsFor<First, Rest...> : CpuKernelsFor<Rest...> {
 
 // A CPU that can be made to flip one bit of a lane's gradient.
 class FaultyKernels final
-    : public CpuKernelsFor<
-          kernel::PackWeights, kernel::Linear, kernel::LinearBackward, kernel::Map, kernel::MapBackward,
-          kernel::Combine, kernel::Select, kernel::BatchedProduct, kernel::Take, kernel::TakeBackward,
-          kernel::Rearrange, kernel::Dropout, kernel::Gather, kernel::PoolVectors,
-          kernel::PoolVectorsBackward, kernel::ScaleVectors, kernel::ScaleVectorsBackward, kernel::Softmax,
-          kernel::Loss, kernel::EmbedTokens, kernel::EmbedTokensBackward, kernel::LayerNorm,
-          kernel::LayerNormBackward, kernel::Attention, kernel::AttentionBackward, kernel::Rotate,
-          kernel::Gate, kernel::GateBackward, kernel::SegmentReduce, kernel::SegmentReduceBackward,
-          kernel::Measure, kernel::ReadRows, kernel::WriteRows, kernel::Update> {
+    : public CpuKernelsFor<kernel::PackWeights, kernel::Linear, kernel::LinearBackward, kernel::Map,
+                           kernel::MapBackward, kernel::Combine, kernel::Select, kernel::BatchedProduct,
+                           kernel::Take, kernel::TakeBackward, kernel::Rearrange, kernel::Dropout,
+                           kernel::Gather, kernel::PoolVectors, kernel::PoolVectorsBackward,
+                           kernel::ScaleVectors, kernel::ScaleVectorsBackward, kernel::Softmax,
+                           kernel::CountAtLeast, kernel::Loss, kernel::EmbedTokens,
+                           kernel::EmbedTokensBackward, kernel::LayerNorm, kernel::LayerNormBackward,
+                           kernel::Attention, kernel::AttentionBackward, kernel::Rotate, kernel::Gate,
+                           kernel::GateBackward, kernel::SegmentReduce, kernel::SegmentReduceBackward,
+                           kernel::Measure, kernel::ReadRows, kernel::WriteRows, kernel::Update> {
  public:
   // In each of the next `lanes` that it computes.
   void flip(unsigned bit, unsigned lanes) {

@@ -48,6 +48,17 @@ TEST_P(KernelTest, Measure) {
   for (size_t width = 1; width < 530; ++width) expect_measures(*kernels(), 2, width, ordinary);
 }
 
+TEST_P(KernelTest, CountAtLeast) {
+  for (const auto& shape : kShapes) {
+    check(kOnce, [&](Trial& trial) {
+      const Values values = sprinkled({kNan, 0.5F}, 4);
+      trial.kernels().run(kernel::CountAtLeast{trial.table(shape.first, shape.second, values),
+                                               trial.parameter(5, values), 5,
+                                               trial.table(1, shape.first, nullptr).data});
+    });
+  }
+}
+
 // Every other row of a store, from last to first.
 std::vector<float*> some_rows(const Matrix& store) {
   std::vector<float*> rows;

@@ -90,10 +90,9 @@ void narrow_linear(Trial& trial, unsigned choice, size_t inputs, size_t outputs,
                                matrices.given()};
   trial.kernels().run(forward);
   matrices.show(forward.y, narrow.y);
-  if (gelu) matrices.show(forward.slopes, narrow.y);
 
   // Rounding may take a result across a ReLU's kink, so the backward pass has a y of its own.
-  const Matrix kept = matrices.input(outputs, narrow.y);
+  const Matrix kept = gelu ? forward.slopes : matrices.input(outputs, narrow.y);
   const kernel::LinearBackward backward{weights,
                                         forward.x,
                                         kept,
@@ -128,13 +127,19 @@ TEST_P(KernelTest, NarrowLayerNorm) {
   if (!kernels()->keeps_narrow()) GTEST_SKIP() << "this back end keeps floats";
   constexpr size_t kWidth = 136;
   check({2, 19, 38}, kTwoRoundings, [](Trial& trial) {
-    Narrowing matrices(trial, 2 | 8);
-    const kernel::LayerNorm forward{trial.parameter(kWidth), trial.parameter(kWidth), trial.input(kWidth),
-                                    matrices.room(kWidth),   some_dropout(trial),     matrices.given()};
-    const kernel::LayerNormBackward backward{
-        forward.weight,          trial.lane_rows(),     forward.x,
-        trial.input(kWidth),     matrices.room(kWidth), trial.gradients(kWidth),
-        trial.gradients(kWidth), forward.noise,         matrices.given()};
+    Narrowing matrices(trial, 15);
+    const kernel::LayerNorm forward{trial.parameter(kWidth),      trial.parameter(kWidth),
+                                    matrices.input(kWidth, true), matrices.room(kWidth),
+                                    some_dropout(trial),          matrices.given()};
+    const kernel::LayerNormBackward backward{forward.weight,
+                                             trial.lane_rows(),
+                                             forward.x,
+                                             matrices.input(kWidth, true),
+                                             matrices.room(kWidth),
+                                             trial.gradients(kWidth),
+                                             trial.gradients(kWidth),
+                                             forward.noise,
+                                             matrices.given()};
     trial.kernels().run(forward);
     trial.kernels().run(backward);
     matrices.show(forward.y, true);
@@ -211,7 +216,7 @@ std::string layers_with(const ModelGraph& model, const ir::Graph& graph, bool ba
   return names;
 }
 
-TEST(NarrowPlan, NarrowsOnlyWhatProductsAloneRead) {
+TEST(NarrowPlan, NarrowsOnlyWhatPassesBetweenProductsAttentionAndNorms) {
   const std::shared_ptr<const ModelGraph> model = block_and_tower();
   const ir::Plan plan = compile(*model, {.stores_bf16 = true});
   const auto writes_bf16 = [&](const ir::Node& node) {
@@ -219,7 +224,7 @@ TEST(NarrowPlan, NarrowsOnlyWhatProductsAloneRead) {
            plan.graph.type(node.outputs[0]).element == ir::ElementType::kBFloat16;
   };
   EXPECT_EQ(layers_with(*model, plan.graph, false, writes_bf16), "norm qkv attention up flat ");
-  EXPECT_EQ(layers_with(*model, plan.graph, true, writes_bf16), "odd flat out attention ");
+  EXPECT_EQ(layers_with(*model, plan.graph, true, writes_bf16), "odd flat out attention qkv ");
   EXPECT_LT(plan.lanes.floats, compile(*model, {}).lanes.floats);
 }
 
@@ -312,6 +317,13 @@ TEST_P(KernelTest, AProgramThatAddsResidualsFollowsTheReference) {
   const Array<float> fused = block_gradient(graph, kernels(), Precision::kFp32, 4);
   EXPECT_TRUE(std::ranges::equal(fused, block_gradient(graph, kernels(), Precision::kFp32, 2)));
   expect_gradients_near(*graph, fused, block_gradient(graph, reference_kernels(), Precision::kFp32, 4), 1e-4);
+
+  // Here the products add too, and no gradient is copied before it is dropped out.
+  for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
+    const Array<float> rounded = block_gradient(graph, kernels(), precision, 4);
+    EXPECT_TRUE(std::ranges::equal(rounded, block_gradient(graph, kernels(), precision, 2)));
+    expect_gradients_near(*graph, rounded, fused, precision == Precision::kTf32 ? 0.004 : 0.03);
+  }
 }
 
 }  // namespace
