@@ -6,10 +6,14 @@
 #include <array>
 #include <atomic>
 #include <limits>
+#include <map>
+#include <mutex>
 #include <numeric>
 #include <stdexcept>
 
+#include "api/devices/device_probe.h"
 #include "base/bytes.h"
+#include "devices/cuda_guest.h"
 #include "devices/thread_pool.h"
 #include "ops/kernels/cpu/segments.h"
 
@@ -18,6 +22,8 @@ namespace lockstep {
 struct Segments::Grouping {
   Array<std::uint32_t> offsets;
   Array<std::uint32_t> order;  // Empty if the ids are sorted.
+  std::size_t rows = 0;
+  std::shared_ptr<Kernels> gpu;  // If set, the arrays are in its memory.
 };
 
 namespace {
@@ -84,7 +90,7 @@ template <class Id>
 std::shared_ptr<const Segments::Grouping> group(std::span<const Id> ids, size_t count) {
   expect_within_limits(ids.size(), count);
   const auto cursors = Array<std::uint32_t>::allocate(count + 2);
-  Segments::Grouping grouping{cursors.slice(0, count + 1)};
+  Segments::Grouping grouping{cursors.slice(0, count + 1), {}, ids.size()};
   if (!group_sorted(ids, grouping.offsets)) {
     // A counting sort, which keeps the rows' order. Counted two places up and filled one place up, the
     // cursors end as the offsets.
@@ -126,11 +132,35 @@ void expect_apart(const kernel::ConstElements& input, const kernel::Elements& ou
          "the output overlaps an input");
 }
 
+// A GPU is opened and tested once. It is never closed, since CUDA may have shut down before a static's end.
+std::shared_ptr<Kernels> tested_gpu(int ordinal) {
+  static std::mutex mutex;
+  static auto& opened = *new std::map<int, std::shared_ptr<Kernels>>;
+  const std::scoped_lock lock(mutex);
+  if (!opened.contains(ordinal))
+    opened[ordinal] = devices::open_devices(fmt::format("cuda:{}", ordinal)).group.kernels(0);
+  return opened.at(ordinal);
+}
+
+template <class Args>
+void run_on(Kernels& gpu, const Args& args, std::initializer_list<kernel::ConstElements> matrices) {
+  const KeptCudaDevice callers;
+  for (const kernel::ConstElements& matrix : matrices) {
+    expect(matrix.rows * matrix.width == 0 || is_in_memory_of(gpu.device(), matrix.data),
+           "the segments are on a GPU, and a matrix is not in its memory");
+  }
+  wait_for_all_streams(gpu.device());
+  gpu.run(args);
+  gpu.device().finish();
+}
+
 void reduce(Reduction reduction, InputRows values, const Segments& segments, OutputRows result) {
   const kernel::SegmentReduce args{reduction, arguments_of(segments),
                                    checked("values", values, segments.rows(), values.width),
                                    checked("result", result, segments.count(), values.width)};
   expect_apart(args.x, args.y);
+  if (const std::shared_ptr<Kernels>& gpu = segments.grouping().gpu)
+    return run_on(*gpu, args, {args.x, reading(args.y)});
   cpu::segment_reduce(args);
 }
 
@@ -145,6 +175,8 @@ void spread(kernel::SegmentReduceBackward args, InputRows result_gradient, const
            "the matrices of a gradient must have one type");
     expect_apart(input, args.dx);
   }
+  if (const std::shared_ptr<Kernels>& gpu = segments.grouping().gpu)
+    return run_on(*gpu, args, {args.x, args.y, args.dy, reading(args.dx)});
   cpu::segment_reduce_backward(args);
 }
 
@@ -164,13 +196,26 @@ Segments Segments::from_offsets(std::span<const std::int64_t> offsets) {
   const auto falls = std::ranges::is_sorted_until(offsets);
   expect(falls == offsets.end(), "offset {} is less than the one before it", falls - offsets.begin());
   expect_within_limits(static_cast<size_t>(offsets.back()), offsets.size() - 1);
-  Grouping grouping{Array<std::uint32_t>::allocate(offsets.size())};
+  Grouping grouping{Array<std::uint32_t>::allocate(offsets.size()), {}, static_cast<size_t>(offsets.back())};
   std::ranges::copy(offsets, grouping.offsets.begin());
   return Segments(std::make_shared<Grouping>(std::move(grouping)));
 }
 
+Segments Segments::on_gpu(int ordinal) const {
+  expect(ordinal >= 0, "there is no GPU {}", ordinal);
+  expect(!grouping_->gpu, "the segments are on a GPU already");
+  const KeptCudaDevice callers;
+  Grouping grouping{.rows = rows(), .gpu = tested_gpu(ordinal)};
+  grouping.offsets = grouping.gpu->device().upload(grouping_->offsets);
+  grouping.order = grouping.gpu->device().upload(grouping_->order);
+  return Segments({new Grouping(std::move(grouping)), [](const Grouping* unused) {
+                     const KeptCudaDevice while_it_is_freed;
+                     delete unused;
+                   }});
+}
+
 size_t Segments::count() const { return grouping_->offsets.size() - 1; }
-size_t Segments::rows() const { return grouping_->offsets[count()]; }
+size_t Segments::rows() const { return grouping_->rows; }
 
 void segment_sum(InputRows values, const Segments& segments, OutputRows result) {
   reduce(Reduction::kSum, values, segments, result);

@@ -152,10 +152,10 @@ class CommandLine : CommandTable {
 
   void add_model_commands() {
     CLI::App& eval = command("eval", "Measure a trained model on labelled data",
-                             [this] { evaluate_model(run_, data_, assigned(), output); });
+                             [this] { evaluate_model(run_, data_, assigned(), device_, output); });
     CLI::App& predict = command("predict", "Write a prediction for each row, as CSV", [this] {
       predict_.reading = assigned();
-      predict_with_model(run_, data_, predict_, output);
+      predict_with_model(run_, data_, predict_, device_, output);
     });
     CLI::App& inspect = command("inspect", "List a run's tensors, tables and checkpoints, or one row",
                                 [this] { inspect_run(run_, query_, output); });
@@ -177,6 +177,10 @@ class CommandLine : CommandTable {
           ->type_name("KEY=VALUE")
           ->allow_extra_args(false);
     }
+    for (CLI::App* each : {&eval, &predict})
+      each->add_option("--device", device_, "auto, cpu, cuda or cuda:N")
+          ->type_name("D")
+          ->capture_default_str();
     for (CLI::App* each : {&predict, &recommend, &embed})
       each->add_option("-o,--output", predict_.file, "Write to this file")
           ->type_name("FILE")

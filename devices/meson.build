@@ -23,6 +23,6 @@ endif
 
 devices_deps = [base_dep, libs['hwy'], libs['tbb']]
 devices_lib = static_library('devices',
-  'cpu_device.cc', with_cuda ? 'cuda_device.cc' : 'no_cuda.cc', 'thread_pool.cc', 'cgroup.cc',
+  'cpu_device.cc', with_cuda ? ['cuda_device.cc', 'cuda_guest.cc'] : 'no_cuda.cc', 'thread_pool.cc', 'cgroup.cc',
   dependencies: [devices_deps, cuda_runtime_dep])
 devices_dep = declare_dependency(link_with: devices_lib, dependencies: devices_deps)

@@ -37,6 +37,8 @@ Engine::Engine(Runtime& runtime, DeviceGroup devices, std::size_t threads, Fabri
     : devices_(std::move(devices)),
       fabric_(std::move(fabric)),
       pool_(threads),
+      // A GPU's step leaves the threads idle, and may be over before one could read the next batch.
+      loader_(kernels()->has_one_stream() ? threads : 1),
       loading_(std::make_unique<Queue>(runtime.make_queue("load"), loader_)),
       computing_(std::make_unique<Queue>(runtime.make_queue("compute"), pool_)),
       owning_(std::make_unique<Queue>(runtime.make_queue("shard"), pool_)),

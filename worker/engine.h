@@ -55,7 +55,7 @@ class Engine {
   Fabric fabric_;
   std::atomic<std::uint64_t> noted_ = 0;
   ThreadPool pool_;
-  ThreadPool loader_{1};
+  ThreadPool loader_;
   ThreadPool writer_{1};
   std::unique_ptr<Queue> loading_;
   std::unique_ptr<Queue> computing_;

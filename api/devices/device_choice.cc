@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "base/log.h"
 #include "base/text.h"
 
 namespace lockstep::devices {
@@ -67,6 +68,15 @@ LocalDevices choose_devices(Job& job) {
   cluster.device = DeviceChoice::kCuda;
   devices.log_line = device_line(fmt::format("{}", fmt::join(processors, "; ")), {});
   return devices;
+}
+
+std::shared_ptr<Kernels> open_gpu_for_scoring(const std::string& name) {
+  if (name == "cpu" || (name == "auto" && why_there_is_no_gpu())) return nullptr;
+  if (name.find(',') != std::string::npos)
+    throw bad_input({"--device"}, "a model is scored on one device", "name one, such as cuda:0");
+  const ChosenDevice chosen = choose_device(name);
+  log_line(chosen.log_line);
+  return chosen.report.kind == "cpu" ? nullptr : open_devices(chosen.report.name).group.kernels(0);
 }
 
 ChosenDevice choose_device(const std::string& name) {

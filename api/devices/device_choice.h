@@ -29,6 +29,10 @@ struct ChosenDevice {
 // Takes what --device does. Throws if what it comes to cannot be used.
 ChosenDevice choose_device(const std::string& name);
 
+// The kernels of one GPU for this process itself, or null for the CPU. It takes what --device does, and logs
+// the choice unless that is plainly the CPU.
+std::shared_ptr<Kernels> open_gpu_for_scoring(const std::string& name);
+
 // Why this process can see no GPU at all, if it cannot. It is quick, and opens none.
 std::optional<Error> why_there_is_no_gpu();
 

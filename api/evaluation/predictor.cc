@@ -20,17 +20,19 @@ const std::shared_ptr<Kernels>& predicting_kernels() {
   return kernels;
 }
 
-Scorer scorer_of(const StoredModel& model) {
+Scorer scorer_of(const StoredModel& model, const std::shared_ptr<Kernels>& kernels) {
   const auto graph = std::make_shared<ModelGraph>(*model.graph);
-  graph->streams = is_large(graph->weights);
-  return {model.spec, graph, predicting_kernels(),
-          dense_weights_of(model, graph->streams, predicting_kernels()->device()),
+  graph->streams = is_large(graph->weights, kernels->has_one_stream());
+  return {model.spec, graph, kernels, dense_weights_of(model, graph->streams, kernels->device()),
           scoring_rows(*graph, model.spec.schema)};
 }
 
 }  // namespace
 
-Predictor::Predictor(StoredModel model) : model_(std::move(model)), scorer_(scorer_of(model_)) {}
+Predictor::Predictor(StoredModel model, std::shared_ptr<Kernels> kernels)
+    : kernels_(kernels ? std::move(kernels) : predicting_kernels()),
+      model_(std::move(model)),
+      scorer_(scorer_of(model_, kernels_)) {}
 
 Array<float> Predictor::score_batch(const Batch& batch, Columns columns,
                                     model_file::IdFilter* missing) const {
@@ -58,7 +60,7 @@ std::vector<double> Predictor::answers(const Samples& samples) const {
 
 Metrics Predictor::evaluate(const Samples& samples, Source source) const {
   MetricsTally tally = tally_for(model_.spec, source == Source::kTrainingData);
-  const RowSet items = items_of(model_);
+  const RankedItems items(items_of(model_), kernels_->device());
   each_batch(
       samples, [&](const Batch& batch) { return scorer_.measure(batch, rows_of(model_), items, tally); },
       [&](const BatchSums& sums) { tally.add(sums); });

@@ -13,15 +13,16 @@
 
 namespace lockstep::evaluation {
 
-// A trained model, ready to score samples on the CPU. An id that training never saw has a row of zeros, and
-// the scores are corrected for the negatives that the training data left out.
+// A trained model, ready to score samples, with the same bits on any device. An id that training never saw
+// has a row of zeros, and the scores are corrected for the negatives that the training data left out.
 class Predictor {
  public:
   // Samples that were set aside from the training data lack the same share of negatives.
   enum class Source : std::uint8_t { kOwnFiles, kTrainingData };
   using Columns = Scorer::Columns;
 
-  explicit Predictor(StoredModel model);
+  // Null kernels mean the CPU's.
+  explicit Predictor(StoredModel model, std::shared_ptr<Kernels> kernels = nullptr);
   explicit Predictor(const std::string& model_file)
       : Predictor(read_model_file(storage::real_files(), model_file)) {}
 
@@ -56,6 +57,7 @@ class Predictor {
   std::size_t batch_rows() const { return scorer_.batch_rows(); }
 
  private:
+  std::shared_ptr<Kernels> kernels_;
   StoredModel model_;
   Scorer scorer_;
 };

@@ -45,7 +45,7 @@ int examine_machine(const std::string& device, const Output& output);
 
 // `run` is a run's folder, an export's or a model file. `reading` is as for override_reading().
 void evaluate_model(const std::string& run, const std::vector<std::string>& data,
-                    const std::vector<Override>& reading, const Output& output);
+                    const std::vector<Override>& reading, const std::string& device, const Output& output);
 
 struct PredictOptions {
   std::string file;                 // If it is empty, the predictions go to the output.
@@ -53,7 +53,7 @@ struct PredictOptions {
   std::vector<Override> reading;
 };
 void predict_with_model(const std::string& run, const std::vector<std::string>& data,
-                        const PredictOptions& options, const Output& output);
+                        const PredictOptions& options, const std::string& device, const Output& output);
 
 struct RecommendOptions {
   std::size_t top = 10;

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "api/devices/device_choice.h"
 #include "api/evaluation/predictor.h"
 #include "api/evaluation/reports.h"
 #include "api/evaluation/unseen_ids.h"
@@ -178,8 +179,9 @@ class PredictionText {
 }  // namespace
 
 void evaluate_model(const std::string& run, const std::vector<std::string>& data,
-                    const std::vector<Override>& reading, const Output& output) {
-  const evaluation::Predictor predictor(evaluation::open_model(run, reading));
+                    const std::vector<Override>& reading, const std::string& device, const Output& output) {
+  const evaluation::Predictor predictor{evaluation::open_model(run, reading),
+                                        devices::open_gpu_for_scoring(device)};
   std::shared_ptr<const Samples> samples;
   {
     output::ReadingDisplay display;
@@ -204,9 +206,10 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
 }
 
 void predict_with_model(const std::string& run, const std::vector<std::string>& data,
-                        const PredictOptions& options, const Output& output) {
+                        const PredictOptions& options, const std::string& device, const Output& output) {
   const std::string& file = options.file;
-  const evaluation::Predictor predictor(evaluation::open_model(run, options.reading));
+  const evaluation::Predictor predictor{evaluation::open_model(run, options.reading),
+                                        devices::open_gpu_for_scoring(device)};
   evaluation::refuse_model_of_text(predictor.schema(), run);
   evaluation::refuse_model_of_events(predictor.schema(), run);
   const PredictionText predictions(predictor, options.copied, output.json && file.empty());

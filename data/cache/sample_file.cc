@@ -23,6 +23,7 @@ namespace {
 constexpr std::array<char, 8> kSamplesMagic{'L', 'K', 'S', 'M', 'P', 'L', '0', '1'};
 constexpr std::size_t kEntryBytes = sizeof(std::uint64_t) + sizeof(float);
 constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kRowsPerTask = 1024;
 constexpr std::size_t kPrefetchRows = 16;
 
 // After the header come the records, all of one size: an Extent for each list, ids, features, label, weight,
@@ -280,16 +281,17 @@ class MappedSamples final : public Samples {
                 .labels = Array<float>::allocate(numbers.size() * header_.labels)};
     if (header_.weights != 0) batch.weights = Array<float>::allocate(numbers.size());
     if (header_.groups != 0) batch.groups = Array<std::uint64_t>::allocate(numbers.size());
-    for (std::size_t row = 0; row < numbers.size(); ++row) {
-      if (row + kPrefetchRows < numbers.size())
-        prefetch(record(numbers[row + kPrefetchRows]), offsets_.record_size);
-      const std::byte* from = record(numbers[row]);
-      copy(from + offsets_.ids, batch.ids, row * header_.categories, header_.categories);
-      copy(from + offsets_.features, batch.numbers, row * header_.features, header_.features);
-      copy(from + offsets_.label, batch.labels, row * header_.labels, header_.labels);
-      if (header_.weights != 0) copy(from + offsets_.weight, batch.weights, row, 1);
-      if (header_.groups != 0) copy(from + offsets_.group, batch.groups, row, 1);
-    }
+    parallel_blocks(numbers.size(), kRowsPerTask, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t row = begin; row < end; ++row) {
+        if (row + kPrefetchRows < end) prefetch(record(numbers[row + kPrefetchRows]), offsets_.record_size);
+        const std::byte* from = record(numbers[row]);
+        copy(from + offsets_.ids, batch.ids, row * header_.categories, header_.categories);
+        copy(from + offsets_.features, batch.numbers, row * header_.features, header_.features);
+        copy(from + offsets_.label, batch.labels, row * header_.labels, header_.labels);
+        if (header_.weights != 0) copy(from + offsets_.weight, batch.weights, row, 1);
+        if (header_.groups != 0) copy(from + offsets_.group, batch.groups, row, 1);
+      }
+    });
     for (std::size_t bag = 0; bag < header_.bags; ++bag) batch.bags.push_back(read_lists(numbers, bag));
     if (header_.sparse != 0) {
       const Bags lists = read_lists(numbers, 0);

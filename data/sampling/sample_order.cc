@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "data/sampling/permutation.h"
+#include "devices/thread_pool.h"
 
 namespace lockstep::data::sampling {
 
@@ -23,18 +24,22 @@ std::vector<std::uint64_t> SampleOrder::at(std::uint64_t epoch, std::uint64_t fi
   const std::uint64_t moved_blocks = samples > window_samples ? samples / kBlockSamples : 0;
   const Permutation block_order(std::max<std::uint64_t>(moved_blocks, 1),
                                 numeric::stream_key(seed, "shuffle/blocks"), epoch);
-  for (std::uint64_t done = 0; done < count;) {
-    const std::uint64_t window = order[done] / window_samples;
-    const std::uint64_t start = window * window_samples;
-    const std::uint64_t size = std::min(window_samples, samples - start);
-    const Permutation within(size, numeric::stream_key(seed, "shuffle/samples"), epoch,
-                             static_cast<std::uint32_t>(window));
-    for (; done < count && order[done] < start + size; ++done) {
-      const std::uint64_t place = start + within(order[done] - start);
-      const std::uint64_t block = place / kBlockSamples;
-      order[done] = block < moved_blocks ? block_order(block) * kBlockSamples + place % kBlockSamples : place;
+  constexpr std::size_t kPositionsPerTask = 1024;
+  parallel_blocks(count, kPositionsPerTask, [&](std::size_t done, std::size_t end) {
+    while (done < end) {
+      const std::uint64_t window = order[done] / window_samples;
+      const std::uint64_t start = window * window_samples;
+      const std::uint64_t size = std::min(window_samples, samples - start);
+      const Permutation within(size, numeric::stream_key(seed, "shuffle/samples"), epoch,
+                               static_cast<std::uint32_t>(window));
+      for (; done < end && order[done] < start + size; ++done) {
+        const std::uint64_t place = start + within(order[done] - start);
+        const std::uint64_t block = place / kBlockSamples;
+        order[done] =
+            block < moved_blocks ? block_order(block) * kBlockSamples + place % kBlockSamples : place;
+      }
     }
-  }
+  });
   return order;
 }
 

@@ -7,6 +7,8 @@
 // segment's rows in their order: not on the run, the threads or the instruction set. Calls use all of the
 // process's cores, and may come from several threads. A mistake throws std::invalid_argument before anything
 // is written.
+//
+// With Segments::on_gpu(), the matrices are in that GPU's memory, and the results have the same bits.
 
 #include <cstddef>
 #include <cstdint>
@@ -23,7 +25,7 @@ enum class BFloat16 : std::uint16_t {};
 
 enum class DataType : std::uint8_t { kFloat32, kFloat16, kBFloat16 };
 
-// A row-major matrix in host memory, with no gaps. It owns nothing.
+// A row-major matrix with no gaps. It owns nothing.
 template <class Void>
 struct RowsOf {
   template <class T>
@@ -57,6 +59,11 @@ class Segments {
   // Segment s has rows offsets[s] to offsets[s + 1] - 1. The first offset is 0, and the last is the number of
   // rows.
   static Segments from_offsets(std::span<const std::int64_t> offsets);
+
+  // The same segments for matrices on this CUDA device. The first call for a GPU runs its self-test, and
+  // throws std::runtime_error if it cannot be used. A call then waits for all the GPU's earlier work, and for
+  // its own.
+  Segments on_gpu(int ordinal = 0) const;
 
   std::size_t count() const;
   std::size_t rows() const;

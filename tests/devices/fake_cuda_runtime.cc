@@ -7,7 +7,9 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -30,6 +32,7 @@ using lockstep::testing::note_call;
 
 std::mutex mutex;
 std::map<void*, size_t> block_sizes;
+std::set<cudaStream_t> streams;
 thread_local int current_gpu = 0;
 
 cudaError_t issue(cudaStream_t stream, const std::function<void()>& work) {
@@ -53,6 +56,7 @@ cudaError_t query(cudaStream_t stream, size_t position) {
 }
 
 cudaError_t wait(cudaStream_t stream, size_t position) {
+  std::this_thread::sleep_for(fake_cuda.least_wait);
   note_call("wait");
   cudaError_t status = query(stream, position);
   while (status == cudaErrorNotReady) status = query(stream, position);
@@ -151,16 +155,38 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = new CUstream_st{current_gpu};
+  const std::scoped_lock lock(mutex);
+  streams.insert(*stream = new CUstream_st{current_gpu});
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  streams.erase(stream);
   delete stream;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait(stream, SIZE_MAX); }
+
+cudaError_t cudaDeviceSynchronize() {
+  std::unique_lock lock(mutex);
+  const std::set<cudaStream_t> all = streams;
+  lock.unlock();
+  for (cudaStream_t stream : all) {
+    if (stream->gpu == current_gpu) wait(stream, SIZE_MAX);
+  }
+  return fake_cuda.fault;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  const std::scoped_lock lock(mutex);
+  const auto after = block_sizes.upper_bound(const_cast<void*>(address));
+  const bool is_known = after != block_sizes.begin() &&
+                        address < static_cast<std::byte*>(std::prev(after)->first) + std::prev(after)->second;
+  *attributes = {.type = is_known ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered, .device = current_gpu};
+  return cudaSuccess;
+}
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return query(stream, SIZE_MAX); }
 

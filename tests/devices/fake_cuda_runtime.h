@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <string_view>
@@ -18,6 +19,7 @@ struct FakeCuda {
   int gpus = 2;
   int multiprocessors = 2;
   cudaError_t fault = cudaSuccess;  // What waiting for work returns.
+  std::chrono::milliseconds least_wait{};
 
   std::size_t memory_bytes = std::size_t{256} << 20U;
   std::size_t used_bytes = 0;

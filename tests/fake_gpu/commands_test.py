@@ -127,6 +127,29 @@ class CommandsTest(unittest.TestCase):
         self.assertEqual(fingerprint, expected)
         self.assertIn("same: 6 logged steps", self.lockstep("verify", "out", "--from", "0").stdout)
 
+    def test_eval_and_predict_give_the_cpus_output(self) -> None:
+        rows = [f"u{row % 23},i{row * row % 601 + row % 5},{row % 3 // 2}" for row in range(1500)]
+        (self.folder / "log.csv").write_text("\n".join(["user,item,label", *rows, ""]))
+        jobs = {
+            'data.train = "log.csv"\nmodel = { kind = "deepfm", dim = 2, hidden = [8] }': ("eval", "predict"),
+            'data = { train = "log.csv", events = { user = "user", item = "item" }, split = "last" }\n'
+            'model = { kind = "sasrec", blocks = 1, width = 8, heads = 1 }': ("eval",),
+        }
+        for job, commands in jobs.items():
+            (self.folder / "job.toml").write_text(job)
+            self.train("train.steps=2", "cluster.device=cpu")
+            for command in commands:
+                words = (command, "out", "log.csv", "--json")
+                on_cpu = self.lockstep(*words, "--device", "cpu")
+                on_gpu = self.lockstep(*words)
+                self.assertEqual((on_gpu.returncode, on_gpu.stdout), (0, on_cpu.stdout), on_gpu.stderr)
+                self.assertIn("device: cuda/Fake", on_gpu.stderr)
+        in_place_of_it = self.lockstep(*words, fault="wrong-product")
+        self.assertEqual(in_place_of_it.stdout, on_cpu.stdout)
+        self.assertRegex(in_place_of_it.stderr, r"device: cpu/\w+, because GPU 0 fails its self-test")
+        refused = self.lockstep(*words, "--device", "cuda", fault="wrong-product")
+        self.assertEqual((refused.returncode, refused.stdout), (2, ""))
+
     def test_doctor_examines_every_device(self) -> None:
         run = self.lockstep("doctor", "--json", fault="second-gpu")
         report = json.loads(run.stdout)

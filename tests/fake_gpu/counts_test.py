@@ -38,7 +38,7 @@ JOBS = {
 
 
 class CountsTest(unittest.TestCase):
-    def train(self, job, *sets):
+    def train(self, job, *sets, fault=""):
         """Returns the worker's calls, as (what, bytes), and the logged steps."""
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         (folder / "job.toml").write_text(job)
@@ -54,7 +54,11 @@ class CountsTest(unittest.TestCase):
             ],
             cwd=folder,
             env=os.environ
-            | {"LOCKSTEP_CACHE_DIR": str(folder / "cache"), "FAKE_CALLS": str(folder / "calls")},
+            | {
+                "LOCKSTEP_CACHE_DIR": str(folder / "cache"),
+                "FAKE_CALLS": str(folder / "calls"),
+                "FAKE_GPU": fault,
+            },
             capture_output=True,
             text=True,
         )
@@ -87,6 +91,15 @@ class CountsTest(unittest.TestCase):
 
         for sets in ([], JOBS["tables that admit and evict"][1]):
             self.assertEqual(logged(*sets, "cluster.device=cuda"), logged(*sets, "cluster.device=cpu"))
+
+    def test_a_batch_is_on_the_gpu_before_the_step_before_it_is_over(self):
+        calls, _ = self.train(CLICKS, f"train.steps={STEPS}", fault="slow")
+        batches = [place for place, call in enumerate(calls) if call == ("upload", 128 * 26 * 8)]
+        graphs = [place for place, (what, _) in enumerate(calls) if what == "graph"]
+        self.assertEqual(len(batches), STEPS)
+        ends = [calls.index(("wait", 0), place) for place in graphs[-STEADY - 1 : -1]]
+        early = sum(batch < end for batch, end in zip(batches[-STEADY:], ends, strict=True))
+        self.assertGreater(early, STEADY / 2)  # The system may hold the loader's thread up now and then.
 
 
 unittest.main()

@@ -24,6 +24,7 @@ namespace {
   cublasLtGetVersion();  // The linker would drop a library that nothing calls.
   fake_cuda.gpus = has_fault("second-gpu") ? 2 : 1;
   fake_cuda.memory_bytes = std::size_t{1} << 30U;
+  if (has_fault("slow")) fake_cuda.least_wait = std::chrono::milliseconds(20);
   if (has_fault("old-gpu")) fake_cuda.architecture = 7;
   if (has_fault("more-multiprocessors")) fake_cuda.multiprocessors = 3;
   if (has_fault("old-driver")) {

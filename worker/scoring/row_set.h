@@ -19,6 +19,7 @@ class RowSet {
 
   std::size_t size() const { return ids_.size(); }
   std::uint64_t id(std::size_t place) const { return ids_[place]; }
+  const Array<float>& floats() const { return rows_; }
   ConstMatrix rows() const { return packed_matrix(rows_.data(), size(), width_); }
 
   std::optional<std::size_t> place_of(std::uint64_t id) const;

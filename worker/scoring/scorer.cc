@@ -7,7 +7,6 @@
 #include "job/batch_ids.h"
 #include "ops/model/cached_program.h"
 #include "ops/model/compile.h"
-#include "worker/scoring/item_ranking.h"
 
 namespace lockstep::evaluation {
 
@@ -78,7 +77,7 @@ Array<float> Scorer::score(const Batch& batch, const ReadRows& read_rows, Column
   return scoring.scores(columns);
 }
 
-BatchSums Scorer::measure(const Batch& batch, const ReadRows& read_rows, const RowSet& items,
+BatchSums Scorer::measure(const Batch& batch, const ReadRows& read_rows, const RankedItems& items,
                           const MetricsTally& tally) const {
   Scoring scoring(*this, batch, read_rows);
   run_legs(scoring);
@@ -128,13 +127,14 @@ Array<float> Scorer::Scoring::scores(Columns columns) const {
   return scores;
 }
 
-BatchSums Scorer::Scoring::sums(const RowSet& items, const MetricsTally& tally) const {
+BatchSums Scorer::Scoring::sums(const RankedItems& items, const MetricsTally& tally) const {
   const ModelGraph& graph = *scorer_.graph_;
   const Batch& batch = lane_.batch;
   const Array<float> floats = scores(Columns::kScores);
   if (graph.token_loss) return tally.measure_tokens(floats.span(), batch.labels.span());
   const ConstMatrix rows = packed_matrix(floats.data(), batch.size, graph.outputs());
-  if (graph.item_table) return MetricsTally::measure(rank_next_items(items, rows, batch), items.size());
+  if (graph.item_table)
+    return MetricsTally::measure(rank_next_items(*scorer_.kernels_, items, rows, batch), items.set.size());
   return tally.measure(rows, batch.labels.span(), batch.weights.span(), batch.groups.span());
 }
 

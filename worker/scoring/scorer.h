@@ -9,7 +9,7 @@
 #include "ops/model/pass.h"
 #include "store/tables/id_groups.h"
 #include "worker/scoring/batch_feed.h"
-#include "worker/scoring/row_set.h"
+#include "worker/scoring/item_ranking.h"
 
 namespace lockstep::evaluation {
 
@@ -59,7 +59,7 @@ class Scorer {
     Pass& pass() { return pass_; }
     // These two are for after the last leg.
     Array<float> scores(Columns columns) const;
-    BatchSums sums(const RowSet& items, const MetricsTally& tally) const;
+    BatchSums sums(const RankedItems& items, const MetricsTally& tally) const;
 
    private:
     const Scorer& scorer_;
@@ -80,7 +80,7 @@ class Scorer {
   // In the host's memory, for at most batch_rows() samples.
   Array<float> score(const Batch& batch, const ReadRows& read_rows, Columns columns = Columns::kScores) const;
   // `items` count only for a model of the next item.
-  BatchSums measure(const Batch& batch, const ReadRows& read_rows, const RowSet& items,
+  BatchSums measure(const Batch& batch, const ReadRows& read_rows, const RankedItems& items,
                     const MetricsTally& tally) const;
 
  private:

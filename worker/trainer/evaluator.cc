@@ -51,7 +51,7 @@ Evaluator::StepWeights weights_of_checkpoint(const Workload& workload, const Eva
       step,
       {workload.model, workload.graph, workload.kernels,
        evaluation::dense_weights_of(*stored, workload.graph->streams, workload.device()), loaded.batch_rows},
-      evaluation::items_of(*stored),
+      {evaluation::items_of(*stored), workload.device()},
       stored};
 }
 
@@ -111,13 +111,13 @@ class Measuring {
              workload.kernels,
              {workload.graph->streams ? Array<float>() : gathered_dense(workload, answers)},
              loaded_.batch_rows},
-            item_table ? rows_[*item_table] : RowSet()};
+            {item_table ? rows_[*item_table] : RowSet(), workload.device()}};
   }
 
   evaluation::ReadRows row_reader() const {
     if (weights_->stored) return evaluation::rows_of(*weights_->stored);
     return [this](std::size_t table, std::span<const std::uint64_t> ids, float* rows) {
-      const RowSet& known = table == workload_->graph->item_table ? weights_->items : rows_[table];
+      const RowSet& known = table == workload_->graph->item_table ? weights_->items.set : rows_[table];
       const std::size_t width = workload_->graph->weights.tables[table].width;
       std::fill_n(rows, ids.size() * width, 0);
       for (std::size_t at = 0; at < ids.size(); ++at) {

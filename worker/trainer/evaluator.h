@@ -21,7 +21,7 @@ class Evaluator : public Actor<Evaluator> {
   struct StepWeights {
     std::uint64_t step = 0;
     evaluation::Scorer scorer;
-    RowSet items;
+    evaluation::RankedItems items;
     std::shared_ptr<const StoredModel> stored;  // Set if they are a checkpoint's.
   };
 

@@ -9,6 +9,7 @@
 
 #include "base/numeric/philox.h"
 #include "job/lane_batch.h"
+#include "tests/ops/kernels/cuda_on_host.h"
 #include "worker/scoring/item_ranking.h"
 
 namespace lockstep::testing {
@@ -47,7 +48,12 @@ TEST(ItemRanking, IsThatOfSortingAllScores) {
     const Batch batch{.size = kQueries,
                       .next_items = lists(3, kQueries, 1, count + count / 10 + 1),
                       .seen = lists(4, kQueries, 90, count + 5)};
-    const std::vector<evaluation::ItemRank> ranks = evaluation::rank_next_items(items, queries, batch);
+    const std::vector<evaluation::ItemRank> ranks =
+        evaluation::rank_next_items(*cpu_kernels(), {items, *open_cpu()}, queries, batch);
+    const std::shared_ptr<Kernels> gpu = testing::cuda_kernels_on_host(testing::following_device());
+    EXPECT_TRUE(std::ranges::equal(
+        evaluation::rank_next_items(*gpu, {items, gpu->device()}, queries, batch), ranks,
+        [](const auto& one, const auto& other) { return one.rank == other.rank && one.loss == other.loss; }));
     const auto best = evaluation::best_items(items, queries, batch.seen, 7);
 
     for (std::size_t row = 0; row < kQueries; ++row) {
