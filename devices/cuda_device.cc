@@ -262,10 +262,10 @@ Bytes CudaDevice::upload_bytes(const Bytes& host) {
 }
 
 void CudaDevice::upload_piece(cudaStream_t stream, const Bytes& host, std::byte* target) {
-  const std::scoped_lock lock(uploads_mutex_);
   retire_uploads();
   const std::shared_ptr<void> staging = staging_->take(host.size());
   std::memcpy(staging.get(), host.data(), host.size());
+  const std::scoped_lock lock(uploads_mutex_);
   check_cuda(cudaMemcpyAsync(target, staging.get(), host.size(), cudaMemcpyHostToDevice, stream),
              "copy to the GPU");
   uploads_.push_back({staging, host.size(), record_event(stream)});
@@ -273,6 +273,7 @@ void CudaDevice::upload_piece(cudaStream_t stream, const Bytes& host, std::byte*
 }
 
 void CudaDevice::retire_uploads() {
+  const std::scoped_lock lock(uploads_mutex_);
   while (!uploads_.empty()) {
     cudaEvent_t done = uploads_.front().done.get();
     const cudaError_t status =

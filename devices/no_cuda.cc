@@ -11,7 +11,7 @@ std::shared_ptr<Device> open_cuda(int /*ordinal*/) {
 }
 
 KeptCudaDevice::KeptCudaDevice() = default;
-KeptCudaDevice::~KeptCudaDevice() = default;
+KeptCudaDevice::~KeptCudaDevice() {}  // NOLINT(modernize-use-equals-default): with CUDA it is not trivial.
 bool is_in_memory_of(Device& /*gpu*/, const void* /*address*/) { return false; }
 void wait_for_all_streams(Device& /*gpu*/) {}
 

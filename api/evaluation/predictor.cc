@@ -29,8 +29,8 @@ Scorer scorer_of(const StoredModel& model, const std::shared_ptr<Kernels>& kerne
 
 }  // namespace
 
-Predictor::Predictor(StoredModel model, std::shared_ptr<Kernels> kernels)
-    : kernels_(kernels ? std::move(kernels) : predicting_kernels()),
+Predictor::Predictor(StoredModel model, const std::shared_ptr<Kernels>& kernels)
+    : kernels_(kernels ? kernels : predicting_kernels()),
       model_(std::move(model)),
       scorer_(scorer_of(model_, kernels_)) {}
 

@@ -22,7 +22,7 @@ class Predictor {
   using Columns = Scorer::Columns;
 
   // Null kernels mean the CPU's.
-  explicit Predictor(StoredModel model, std::shared_ptr<Kernels> kernels = nullptr);
+  explicit Predictor(StoredModel model, const std::shared_ptr<Kernels>& kernels = nullptr);
   explicit Predictor(const std::string& model_file)
       : Predictor(read_model_file(storage::real_files(), model_file)) {}
 

@@ -47,6 +47,7 @@ PARTS = {
     **{name: Part(partial(speed.transformer, workload=name), 375, essential=True) for name in TRANSFORMERS},
     "profile": Part(profiles.profiles, 120),
     "tests": Part(suites.tests, 60),
+    "million-ids": Part(speed.million_ids, 30),
     "checkpoints": Part(correctness.checkpoints, 90),
     "nccl": Part(suites.nccl, 60),
     "memcheck": Part(partial(suites.sanitized, tool="memcheck"), 300),

@@ -65,6 +65,14 @@ def dlrm(sitting: Sitting) -> Iterator[Figure]:
         yield judged(f"dlrm against {peer}", text, f">= {least}x", met=line["speedup"] >= least)
 
 
+def million_ids(sitting: Sitting) -> Iterator[Figure]:
+    """A whole step, which also reads and uploads the ids. The target is DynamicEmb's figure for an H100."""
+    tiny = {"train.batch": 8, "data.samples": 8, "train.steps": 3} if sitting.rehearsal else {}
+    training = sitting.training(ROOT / "bench/jobs/million-ids.toml", sitting.scratch / "run", tiny)
+    taken = sitting.train(training).json()["step_ms"]
+    yield judged("a million ids of width 128", f"{taken:.2f} ms", "< 1.59 ms", met=taken < 1.59)
+
+
 def graphs(sitting: Sitting) -> Iterator[Figure]:
     for name in WORKLOADS:
         settings = {"train.steps": 3 if sitting.rehearsal else 340, "train.precision": "bf16"}

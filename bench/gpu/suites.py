@@ -69,6 +69,7 @@ def kernel_tests(sitting: Sitting) -> Iterator[Figure]:
 def tests(sitting: Sitting) -> Iterator[Figure]:
     for name, program, on_gpu, rehearsed in [
         ("device tests", "tests/devices/devices_test", "*/cuda", "*DeviceTest*/cpu"),
+        ("table tests", "tests/store/store_test", "*/cuda", "*Bounds*/cuda_on_host"),
         ("training tests", "tests/coordinator/coordinator_test", "*cuda", "*GpuCluster*gpt*_fenced"),
     ]:
         yield passes(name, gtest(sitting, [BUILD / program], rehearsed if sitting.rehearsal else on_gpu)[0])

@@ -24,11 +24,11 @@ struct Overflow {
   const char* where = "";
 };
 
-// A job that keeps its tables on the host has only their rows there.
+// With GPUs, the host has only the tables that the job keeps there.
 std::optional<Overflow> overflow_of(const Job& job, const Footprint& need, bool gpu, Room room,
                                     std::uint64_t sharers) {
-  const double host_tables = job.tables.memory == tables::TableMemory::kHost ? need.tables : 0;
-  const double on_host = gpu ? need.index + host_tables : need.total();
+  const double host_tables = job.tables.memory == tables::TableMemory::kHost ? need.tables + need.index : 0;
+  const double on_host = gpu ? host_tables : need.total();
   const auto all = static_cast<double>(sharers);
   if (gpu && need.total() - on_host > static_cast<double>(room.gpu))
     return Overflow{need.total() - on_host, room.gpu, "on a GPU"};

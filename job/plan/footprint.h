@@ -24,7 +24,7 @@ struct WorkerShape {
 struct Footprint {
   double shard = 0;    // Its dense blocks and their copies, with the optimizer's state.
   double tables = 0;   // The same of rows,
-  double index = 0;    // and what finds them, which is always in the host's memory.
+  double index = 0;    // and what finds them, which lies where they do.
   double weights = 0;  // Those that a step has fetched.
   double gradients = 0;
   double activations = 0;

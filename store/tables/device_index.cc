@@ -108,9 +108,10 @@ Array<float*> DeviceIndex::admit(std::span<const TableRows> gradient, RowChunks&
 
 Array<float*> DeviceIndex::step(const kernel::DistinctIds& ids, const std::uint32_t* offsets,
                                 const std::uint32_t* order, RowChunks& chunks, const Dropping& dropping) {
+  // The bound may be far above the true count, and rows are too large to reserve for it.
+  if (!chunks.has_room_for(rows_.bound() + ids.room)) chunks.reserve(rows_.numbers() + ids.room);
   rows_.begin_step(ids.room);
   if (waiting_) waiting_->begin_step(ids.room);
-  chunks.reserve(rows_.bound());
   const auto sightings = device().allocate<kernel::Sighting>(ids.room);
   const auto waiting_sightings = device().allocate<kernel::Sighting>(waiting_ ? ids.room : 0);
   Array<float*> addresses = device().allocate<float*>(ids.room);

@@ -41,7 +41,7 @@ void RowChunks::note_chunks() {
 
 // Taking memory holds up a GPU's step, so there the table grows by a sixteenth at a time.
 void RowChunks::reserve(std::size_t count) {
-  if (count == 0 || places_.chunk_of(count - 1) < chunks_.size()) return;
+  if (has_room_for(count)) return;
   const std::size_t spare = kernels_->has_one_stream() ? chunks_.size() / 16 : 0;
   while (chunks_.size() <= places_.chunk_of(count - 1) + spare) {
     const std::size_t rows =

@@ -26,6 +26,9 @@ class RowChunks {
   // For kernels, until the next reserve().
   kernel::RowPlaces on_device() const;
 
+  bool has_room_for(std::size_t count) const {
+    return count == 0 || places_.chunk_of(count - 1) < chunks_.size();
+  }
   // Makes room for the numbers below `count`. It starts as zeros.
   void reserve(std::size_t count);
   // Frees or clears the room from this number on.

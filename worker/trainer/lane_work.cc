@@ -234,6 +234,7 @@ void LaneWork::add_tables_and_loss(const Workload& workload, const Subtree& subt
                                    SubtreeSender& sender) {
   const std::vector<TableSpec>& tables = workload.layout().tables;
   std::vector<Array<float>> sums;
+  sums.reserve(tables.size());
   std::vector<Array<std::uint32_t>> counts;  // By source.
   for (const tables::IdGroups& groups : subtree.groups) {
     if (workload.job.tables.counts_ids()) counts.push_back(groups.sum_counts(workload.device()));

@@ -31,7 +31,8 @@ void check(const CublasLibrary& library, cublasStatus_t status, const char* acti
 // The library checks the size of `value` against the attribute's.
 template <class Setter, class Object, class Attribute, class Value>
 void set(const CublasLibrary& library, Setter setter, Object* object, Attribute attribute, Value value) {
-  check(library, setter(object, attribute, &value, sizeof(value)), "set an attribute");
+  check(library, setter(object, attribute, static_cast<const void*>(&value), sizeof(value)),
+        "set an attribute");
 }
 
 template <class T>
