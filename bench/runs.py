@@ -13,7 +13,7 @@ JOBS = ROOT / "bench/jobs"
 PROGRAM = ROOT / "build/lockstep"
 CORES = len(os.sched_getaffinity(0))
 
-# A GPU's step is short, and only every 32nd pays for a fingerprint.
+# A GPU's step is short, so it takes many to time one.
 GPU_STEPS = 340
 
 Settings = Mapping[str, object]

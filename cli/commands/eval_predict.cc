@@ -176,12 +176,24 @@ class PredictionText {
   const std::vector<LearningTask>& tasks_;
 };
 
+// With `auto`, a GPU that has no room for the weights gives way to the CPU.
+evaluation::Predictor predictor_on(const std::string& device, StoredModel model) {
+  if (const std::shared_ptr<Kernels> gpu = devices::open_gpu_for_scoring(device)) {
+    try {
+      return evaluation::Predictor(model, gpu);
+    } catch (const Error& error) {
+      if (device != "auto") throw;
+      log_line("warning: " + falling_back(error.cause(), "the CPU"));
+    }
+  }
+  return evaluation::Predictor(std::move(model));
+}
+
 }  // namespace
 
 void evaluate_model(const std::string& run, const std::vector<std::string>& data,
                     const std::vector<Override>& reading, const std::string& device, const Output& output) {
-  const evaluation::Predictor predictor{evaluation::open_model(run, reading),
-                                        devices::open_gpu_for_scoring(device)};
+  const evaluation::Predictor predictor = predictor_on(device, evaluation::open_model(run, reading));
   std::shared_ptr<const Samples> samples;
   {
     output::ReadingDisplay display;
@@ -208,8 +220,7 @@ void evaluate_model(const std::string& run, const std::vector<std::string>& data
 void predict_with_model(const std::string& run, const std::vector<std::string>& data,
                         const PredictOptions& options, const std::string& device, const Output& output) {
   const std::string& file = options.file;
-  const evaluation::Predictor predictor{evaluation::open_model(run, options.reading),
-                                        devices::open_gpu_for_scoring(device)};
+  const evaluation::Predictor predictor = predictor_on(device, evaluation::open_model(run, options.reading));
   evaluation::refuse_model_of_text(predictor.schema(), run);
   evaluation::refuse_model_of_events(predictor.schema(), run);
   const PredictionText predictions(predictor, options.copied, output.json && file.empty());

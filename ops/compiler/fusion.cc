@@ -1,6 +1,7 @@
 #include <map>
 
 #include "ops/compiler/passes.h"
+#include "ops/compiler/twin_choices.h"
 #include "ops/fused/ops.h"
 #include "ops/graph/rewrite.h"
 #include "ops/primitives/ops.h"
@@ -37,6 +38,8 @@ class Fusion {
   }
 
   void replace(const Node* node, Value value) { absorbed_[node] = value; }
+
+  TwinChoices twins;
 
  private:
   const Graph& graph_;
@@ -98,7 +101,8 @@ template <class Kind>
 Values with_residual(Fusion& fusion, Rewrite& each, Kind op, bool keeps_result) {
   const std::vector<const Node*> readers = fusion.readers(each.node);
   const Sum sum = sum_among(each, readers);
-  if (sum.node == nullptr || (readers.size() > 1 && !keeps_result)) return each.keep();
+  const bool can = sum.node != nullptr && (readers.size() == 1 || keeps_result);
+  if (!fusion.twins.choose(each.node, can) || !can) return each.keep();
   op.adds_residual = true;
   Node fused = each.node;
   fused.op = std::make_shared<Kind>(op);

@@ -64,7 +64,7 @@ class BackwardPass {
     for (size_t place = begin; place < end; ++place) {
       const Node& node = graph_.nodes()[place];
       if (level_of(graph_, node) == Level::kShared) continue;
-      graph_.label = {node.label.layer, true};
+      graph_.label = {node.label.layer, true, node.label.twin};
       const Values outputs = graph_.add_copy(graph_, node, picked(saved_, node.inputs));
       for (size_t i = 0; i < outputs.size(); ++i) {
         if (outputs[i]) saved_[node.outputs[i]] = outputs[i];

@@ -2,6 +2,7 @@
 
 #include "ops/compiler/gradients.h"
 #include "ops/compiler/passes.h"
+#include "ops/graph/rewrite.h"
 #include "ops/primitives/ops.h"
 
 namespace lockstep::ir {
@@ -28,7 +29,10 @@ Graph with_recomputation(Graph graph, ValueId scores) {
     graph.blocks.push_back({std::exchange(begin, place + 1), place + 1});
     floats = 0;
   }
-  return graph;
+  return rewritten(graph, [](Rewrite& each) {
+    each.to.label.twin = each.place + 1;
+    return each.keep();
+  });
 }
 
 }  // namespace lockstep::ir

@@ -104,11 +104,12 @@ void LinearBackward::run(const Launch& launch) const {
 }
 
 Traits LinearBackward::traits() const {
-  const bool changes_dy = (forward.activation != Function::kIdentity || forward.drops()) && !spares_dy;
+  const bool changes_dy = forward.activation != Function::kIdentity || forward.drops();
   return {.packed = packed_if_many(forward.vectors, {bits(kDy, kX, kKept, kOther), 1}),
           .narrow = {bits(kDy, kX, kKept), accumulates ? 0U : 1U},
           .factors = bits(kX),
-          .overwrites = changes_dy ? bits(kDy) : 0,
+          .overwrites = changes_dy && !spares_dy ? bits(kDy) : 0,
+          .overwrites_narrow = changes_dy ? bits(kDy) : 0,
           .in_place = accumulates ? std::optional<size_t>(kOther) : std::nullopt};
 }
 

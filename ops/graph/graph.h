@@ -85,6 +85,7 @@ struct Label {
 
   size_t layer = kNoLayer;
   bool backward = false;
+  size_t twin = 0;  // Unless it is 0, a node of the forward pass shares it with its recomputation.
 };
 
 struct Node {

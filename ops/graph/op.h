@@ -40,6 +40,8 @@ struct Traits {
   bool can_round_sum = false;
   // Its kernel writes over these inputs.
   std::uint32_t overwrites = 0;
+  // And over these, if they are in bf16.
+  std::uint32_t overwrites_narrow = 0;
   // Its first output takes the place of this input, which it overwrites.
   std::optional<size_t> in_place;
   // Its output is its input's columns from this one on, so it need not run if the two can share memory.

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -149,6 +151,46 @@ class CommandsTest(unittest.TestCase):
         self.assertRegex(in_place_of_it.stderr, r"device: cpu/\w+, because GPU 0 fails its self-test")
         refused = self.lockstep(*words, "--device", "cuda", fault="wrong-product")
         self.assertEqual((refused.returncode, refused.stdout), (2, ""))
+
+    def test_a_model_that_the_gpu_has_no_room_for_is_scored_on_the_cpu(self) -> None:
+        (self.folder / "rows.csv").write_text("x,label\n" + "1,0\n2,1\n" * 4)
+        (self.folder / "job.toml").write_text(
+            'data.train = "rows.csv"\nmodel = { kind = "mlp", hidden = [3000, 3000] }'
+        )
+        self.train("train.steps=1", "cluster.device=cpu", "optimizer.kind=sgd", "optimizer.rate=0.001")
+        run = self.lockstep("predict", "out", "rows.csv", fault="little-memory")
+        self.assertRegex(run.stderr, "is out of memory.*falling back to the CPU")
+        self.assertEqual(run.stdout, self.lockstep("predict", "out", "rows.csv", "--device", "cpu").stdout)
+
+    def test_a_worker_that_is_left_alone_with_its_tables_keeps_the_bits(self) -> None:
+        job = (
+            FP32,
+            "train.steps=90",
+            "tables.min_count=2",
+            "tables.max_rows=1500",
+            "output.checkpoint_every=7",
+        )
+        expected, _ = self.train(*job, "cluster.device=cpu")
+        sets = [
+            word for each in (*job, "cluster.workers=2", "cluster.replicas=2") for word in ("--set", each)
+        ]
+        with subprocess.Popen(
+            [PROGRAM, "run", "job.toml", "--json", "--out", "killed", *sets],
+            cwd=self.folder,
+            env=os.environ | {"FAKE_GPU": "slow"},
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as run:
+            while run.poll() is None and not any(self.folder.glob("killed/checkpoints/step-*[0-9]")):
+                time.sleep(0.01)
+            workers = [
+                pid
+                for each in Path(f"/proc/{run.pid}/task").glob("*/children")
+                for pid in each.read_text().split()
+            ]
+            os.kill(int(workers[-1]), signal.SIGKILL)
+            summary = json.loads(run.communicate()[0])
+        self.assertEqual((summary["recoveries"], summary["fingerprint"]), (1, expected))
 
     def test_doctor_examines_every_device(self) -> None:
         run = self.lockstep("doctor", "--json", fault="second-gpu")

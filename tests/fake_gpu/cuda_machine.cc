@@ -23,7 +23,7 @@ namespace {
 [[gnu::constructor]] void set_up_machine() {
   cublasLtGetVersion();  // The linker would drop a library that nothing calls.
   fake_cuda.gpus = has_fault("second-gpu") ? 2 : 1;
-  fake_cuda.memory_bytes = std::size_t{1} << 30U;
+  fake_cuda.memory_bytes = std::size_t{has_fault("little-memory") ? 64U : 1024U} << 20U;
   if (has_fault("slow")) fake_cuda.least_wait = std::chrono::milliseconds(20);
   if (has_fault("old-gpu")) fake_cuda.architecture = 7;
   if (has_fault("more-multiprocessors")) fake_cuda.multiprocessors = 3;

@@ -326,5 +326,44 @@ TEST_P(KernelTest, AProgramThatAddsResidualsFollowsTheReference) {
   }
 }
 
+// Each layer reads the one before it, and some read an earlier one too.
+std::vector<lockstep::Layer> random_chain(std::uint64_t seed) {
+  std::vector<lockstep::Layer> layers{each("0", kSequenceDim)};
+  for (size_t i = 1; i < 24; ++i) {
+    const std::string name = std::to_string(i);
+    const std::uint64_t random = random_bits(seed, i);
+    const std::string earlier = std::to_string(i - 1 - random / 16 % std::min<size_t>(i, 5));
+    const std::vector<lockstep::Layer> choices{each(name.c_str(), kSequenceDim),
+                                               {name, "gelu"},
+                                               {name, seed % 2 == 0 ? "gelu" : "relu"},
+                                               {name, "tanh"},
+                                               {name, "layer_norm"},
+                                               {name, "dropout", {}, {{"rate", 0.2}}},
+                                               {name, "add", {std::to_string(i - 1), earlier}}};
+    constexpr std::array kOdds{0, 0, 0, 0, 0, 0, 1, 1, 2, 3, 4, 4, 5, 6, 6, 6};
+    layers.push_back(choices[kOdds[random % kOdds.size()]]);
+  }
+  layers.push_back({"score", "linear", {}, {{"width", 1}}});
+  return layers;
+}
+
+TEST_P(KernelTest, RandomChainsKeepTheirBitsInBf16WhenRecomputedOrLaunchedApart) {
+  if (!kernels()->keeps_narrow()) GTEST_SKIP() << "this back end keeps floats";
+  for (std::uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const auto graph = std::make_shared<ModelGraph>(*sequence_model(random_chain(seed)));
+    const Array<float> plain = block_gradient(graph, kernels(), Precision::kBf16, 4);
+    EXPECT_TRUE(std::ranges::equal(plain, block_gradient(graph, kernels(), Precision::kBf16, 2)));
+    const Array<float> exact = block_gradient(graph, reference_kernels(), Precision::kFp32, 4);
+    double errors = 0;
+    for (size_t i = 0; i < exact.size(); ++i) errors += std::pow(plain[i] - exact[i], 2);
+    // Only the odd seeds have ReLUs, across whose kinks rounding takes a few values.
+    EXPECT_LT(std::sqrt(errors / std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0)),
+              seed % 2 == 0 ? 0.1 : 1.0);
+    graph->recomputes = true;
+    EXPECT_TRUE(std::ranges::equal(plain, block_gradient(graph, kernels(), Precision::kBf16, 4)));
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::testing
