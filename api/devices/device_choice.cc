@@ -74,7 +74,14 @@ std::shared_ptr<Kernels> open_gpu_for_scoring(const std::string& name) {
   if (name == "cpu" || (name == "auto" && why_there_is_no_gpu())) return nullptr;
   if (name.find(',') != std::string::npos)
     throw bad_input({"--device"}, "a model is scored on one device", "name one, such as cuda:0");
-  const ChosenDevice chosen = choose_device(name);
+  if (name != "auto") check_device_name(name);
+  const ChosenDevice chosen = [&] {
+    try {
+      return choose_device(name);
+    } catch (const Error& error) {
+      throw Error(error.kind(), {"--device " + name}, error.cause(), "use --device cpu");
+    }
+  }();
   log_line(chosen.log_line);
   return chosen.report.kind == "cpu" ? nullptr : open_devices(chosen.report.name).group.kernels(0);
 }
