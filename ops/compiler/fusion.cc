@@ -169,7 +169,7 @@ Graph fuse_sums(const Graph& graph, bool residuals) {
     if (const auto* tokens = node.as<TokensBackward>()) return accumulating(fusion, each, *tokens);
     if (!residuals) return each.keep();
     if (const auto* norm = node.as<LayerNormBackward>()) return accumulating(fusion, each, sparing_dy(*norm));
-    // In fp32 a product's blocks must be summed before anything else is added, and it makes no copy of dy.
+    // Only cuBLASLt adds to a result, and only its products read a copy of dy. It does not multiply in fp32.
     if (const auto* linear = node.as<LinearBackward>();
         linear != nullptr && linear->forward.shape.precision != Precision::kFp32)
       return accumulating(fusion, each, sparing_dy(*linear));

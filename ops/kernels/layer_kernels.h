@@ -87,8 +87,8 @@ struct Narrow {
   bool dx = false;
 };
 
-// Unless its data is null, `sum` receives `other` plus a layer's result. Then y holds
-// that result only after a ReLU. Only for Kernels that add_residuals().
+// Unless its data is null, `sum` receives `other` plus a layer's result. Then y holds that result only
+// after a ReLU. Only for Kernels that add_residuals().
 struct Residual {
   ConstMatrix other;
   Matrix sum;

@@ -144,6 +144,8 @@ TEST(SelfTest, IsFailedIfAnyKindOfKernelInItsStepsDoesNothing) {
     return true;
   };
   ASSERT_EQ(verdict_on({note}), "no error");
+  // Without this one, the host would read memory that nothing has written.
+  kinds.erase(gpu::Launch(gpu::Cells<gpu::ClearMeasuresCell>()).index());
   EXPECT_GE(kinds.size(), 30);
   for (const std::size_t kind : kinds)
     EXPECT_NE(verdict_on({[kind](gpu::Launch& launch) { return launch.index() != kind; }}), "no error")

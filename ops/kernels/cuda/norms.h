@@ -127,9 +127,8 @@ struct NormaliseBackward {
   };
 
   kernel::LayerNormBackward args;
-  Matrix bands;  // A row for each tile: the sums for the weight, and then for the bias.
-  std::uint8_t* dropped =
-      nullptr;  // With dropout: room for a bit for each element, and a byte for each octet.
+  Matrix bands;                     // A row for each tile: the sums for the weight, and then for the bias.
+  std::uint8_t* dropped = nullptr;  // With dropout: room for a byte for each octet.
 
   LOCKSTEP_HOST_DEVICE size_t tiles() const { return bands.rows; }
 
