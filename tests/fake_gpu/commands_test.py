@@ -165,10 +165,10 @@ class CommandsTest(unittest.TestCase):
     def test_a_worker_that_is_left_alone_with_its_tables_keeps_the_bits(self) -> None:
         job = (
             FP32,
-            "train.steps=90",
+            "train.steps=600",
             "tables.min_count=2",
             "tables.max_rows=1500",
-            "output.checkpoint_every=7",
+            "output.checkpoint_every=25",
         )
         expected, _ = self.train(*job, "cluster.device=cpu")
         sets = [
@@ -177,7 +177,6 @@ class CommandsTest(unittest.TestCase):
         with subprocess.Popen(
             [PROGRAM, "run", "job.toml", "--json", "--out", "killed", *sets],
             cwd=self.folder,
-            env=os.environ | {"FAKE_GPU": "slow"},
             stdout=subprocess.PIPE,
             text=True,
         ) as run:
