@@ -8,7 +8,8 @@ GradientMeasures& GradientMeasures::operator+=(const GradientMeasures& other) {
   dense_squares += other.dense_squares;
   table_squares += other.table_squares;
   fingerprint += other.fingerprint;
-  add_squares(group_squares, other.group_squares);
+  group_squares.resize(std::max(group_squares.size(), other.group_squares.size()));
+  for (std::size_t i = 0; i < other.group_squares.size(); ++i) group_squares[i] += other.group_squares[i];
   loss += other.loss;
   return *this;
 }
@@ -99,11 +100,6 @@ std::vector<GroupPiece> by_group(const WeightLayout& layout, const DensePiece& p
   }
   cut_at(SIZE_MAX);
   return parts;
-}
-
-void add_squares(std::vector<numeric::ExactSum>& sums, std::span<const numeric::ExactSum> more) {
-  sums.resize(std::max(sums.size(), more.size()));
-  for (std::size_t i = 0; i < more.size(); ++i) sums[i] += more[i];
 }
 
 TableRows rows_in(Kernels& kernels, const TableRows& rows, const tables::SlotSet& slots) {

@@ -60,9 +60,6 @@ struct GroupPiece {
 
 std::vector<GroupPiece> by_group(const WeightLayout& layout, const DensePiece& piece);
 
-// Element by element. `sums` grows as needed.
-void add_squares(std::vector<numeric::ExactSum>& sums, std::span<const numeric::ExactSum> more);
-
 // The rows whose ids fall in `slots`. If all do, nothing is copied.
 TableRows rows_in(Kernels& kernels, const TableRows& rows, const tables::SlotSet& slots);
 

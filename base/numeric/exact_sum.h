@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+
 #include "base/arithmetic.h"
 
 namespace lockstep::numeric {

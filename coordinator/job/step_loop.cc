@@ -192,17 +192,11 @@ message::Verdict StepLoop::commit(std::uint32_t plateaus) {
   digests_.erase(step);
   check_.reset();
   const numeric::ExactSum loss = reports.mapped().begin()->second.loss;
-  numeric::ExactSum dense_squares;
-  numeric::ExactSum table_squares;
-  std::vector<numeric::ExactSum> group_squares;
-  Hash128 fingerprint;
-  for (const auto& [rank, reduced] : reports.mapped()) {
-    dense_squares += reduced.dense_squares;
-    table_squares += reduced.table_squares;
-    add_squares(group_squares, reduced.group_squares);
-    fingerprint += reduced.fingerprint;
-  }
-  const StepVerdict judged = judge_step(order_.job, loss, dense_squares, table_squares, group_squares);
+  GradientMeasures sum;
+  for (const auto& [rank, reduced] : reports.mapped())
+    sum += {reduced.dense_squares, reduced.table_squares, reduced.fingerprint, reduced.group_squares};
+  const StepVerdict judged =
+      judge_step(order_.job, loss, sum.dense_squares, sum.table_squares, sum.group_squares);
 
   const double batch_loss = loss.value() * loss_unit(order_.model.schema);
   if (batches_.first_position(step) == 0) {
@@ -218,7 +212,7 @@ message::Verdict StepLoop::commit(std::uint32_t plateaus) {
   has_committed_ = true;
 
   // A skipped step updates nothing, and the bits of its NaNs depend on the processor that summed them.
-  const std::optional<Hash128> hash = judged.skip ? std::nullopt : std::optional(fingerprint);
+  const std::optional<Hash128> hash = judged.skip ? std::nullopt : std::optional(sum.fingerprint);
   std::optional<double> progressive_loss;
   if (order_.feed && batches_.ends_an_epoch(step) && progress_.epoch_samples > 0)
     progressive_loss = progress_.epoch_loss / static_cast<double>(progress_.epoch_samples);

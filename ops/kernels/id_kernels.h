@@ -3,11 +3,21 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/scatter.h"
+
 // The arguments of the kernel that groups a batch's ids. Pointers are the device's.
 namespace lockstep::kernel {
 
 // An id's slot is this many of the highest bits of scatter(id).
 inline constexpr unsigned kSlotBits = 10;
+inline constexpr std::size_t kSlots = std::size_t{1} << kSlotBits;
+
+LOCKSTEP_HOST_DEVICE constexpr std::size_t slot_of_scattered(std::uint64_t scattered) {
+  return scattered >> (64 - kSlotBits);
+}
+LOCKSTEP_HOST_DEVICE constexpr std::size_t slot_of(std::uint64_t id) {
+  return slot_of_scattered(scatter(id));
+}
 
 // Positions of a list of ids up to `end` that no earlier run has, and the lane that they came from.
 struct LaneRun {

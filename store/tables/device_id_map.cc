@@ -65,10 +65,19 @@ void DeviceIdMap::write(const Array<T>& target, std::size_t first, std::span<con
                 target.slice(first, values.size()).bytes());
 }
 
-std::size_t DeviceIdMap::size_of(std::size_t slot) const {
+std::span<IdIndex::Slot> DeviceIdMap::known_slots() const {
   if (known_slots_.empty()) known_slots_ = device().download(slots_);
-  return known_slots_[slot].size;
+  return known_slots_.span();
 }
+
+void DeviceIdMap::write_sizes(std::size_t numbers) {
+  const auto count = static_cast<std::uint32_t>(numbers);
+  write<IdIndex::Slot>(slots_, 0, known_slots());
+  write<std::uint32_t>(numbers_, 0, {&count, 1});
+  hear_count(count);
+}
+
+std::size_t DeviceIdMap::size_of(std::size_t slot) const { return known_slots()[slot].size; }
 
 std::size_t DeviceIdMap::numbers() const {
   if (!is_exact_) hear_count(device().download(numbers_)[0]);
@@ -122,10 +131,7 @@ void DeviceIdMap::assign(std::span<const Item> items) {
   is_linked_ = true;
   entries_ = device().upload(entries);
   recency_ = device().upload(recency);
-  const auto count = static_cast<std::uint32_t>(items.size());
-  write<IdIndex::Slot>(slots_, 0, known_slots_.span());
-  write<std::uint32_t>(numbers_, 0, {&count, 1});
-  hear_count(count);
+  write_sizes(items.size());
   rehash();
 }
 
@@ -142,20 +148,17 @@ std::size_t DeviceIdMap::add(std::span<const std::uint64_t> ids, std::span<const
                              std::span<const std::uint32_t> ages) {
   const std::size_t first = numbers();
   reserve(ids.size());
-  if (known_slots_.empty()) known_slots_ = device().download(slots_);
+  const std::span<IdIndex::Slot> slots = known_slots();
   std::vector<IdIndex::Entry> entries;
   std::vector<IdIndex::Recency> recency;
   for (std::size_t i = 0; i < ids.size(); ++i) {
     entries.push_back({ids[i], kNoRow, counts.empty() ? 1 : std::max(counts[i], 1U)});
     recency.push_back({view_.clock - (ages.empty() ? 0 : std::min(ages[i], LruOrder::kLongestLife))});
-    ++known_slots_[slot_of(ids[i])].size;
+    ++slots[slot_of(ids[i])].size;
   }
-  const auto count = static_cast<std::uint32_t>(first + ids.size());
   write<IdIndex::Entry>(entries_, first, entries);
   if (has_recency_) write<IdIndex::Recency>(recency_, first, recency);
-  write<IdIndex::Slot>(slots_, 0, known_slots_.span());
-  write<std::uint32_t>(numbers_, 0, {&count, 1});
-  hear_count(count);
+  write_sizes(first + ids.size());
   is_linked_ = !has_recency_;
   kernels_.index_ids({kernel::ChainEntries{view_, first, ids.size()}});
   return first;

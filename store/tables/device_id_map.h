@@ -50,6 +50,9 @@ class DeviceIdMap {
   Device& device() const { return kernels_.device(); }
   template <class T>
   void write(const Array<T>& target, std::size_t first, std::span<const T> values);
+  std::span<kernel::IdIndex::Slot> known_slots() const;
+  // Gives the device the known slots, and the count of numbers.
+  void write_sizes(std::size_t numbers);
   void reserve(std::size_t added);
   // Rebuilds it from the items, by number.
   void assign(std::span<const Item> items);

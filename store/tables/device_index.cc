@@ -46,8 +46,9 @@ Array<float*> DeviceIndex::locate(std::span<const std::uint64_t> ids, const RowC
   return addresses;
 }
 
-Array<float*> DeviceIndex::locate_for_step(const Array<std::uint64_t>& ids, const RowChunks& chunks) const {
-  return addresses_of({device().upload(ids).data(), ids.size()}, chunks);
+Array<float*> DeviceIndex::locate_for_step(const Array<std::uint64_t>& ids, const std::uint64_t* uploaded,
+                                           const RowChunks& chunks) const {
+  return addresses_of({uploaded, ids.size()}, chunks);
 }
 
 Array<float*> DeviceIndex::addresses_of(const kernel::DistinctIds& ids, const RowChunks& chunks) const {

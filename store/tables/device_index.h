@@ -20,7 +20,8 @@ class DeviceIndex final : public TableIndex {
 
   std::vector<Entry> find(std::span<const std::uint64_t> ids) const override;
   Array<float*> locate(std::span<const std::uint64_t> ids, const RowChunks& chunks) const override;
-  Array<float*> locate_for_step(const Array<std::uint64_t>& ids, const RowChunks& chunks) const override;
+  Array<float*> locate_for_step(const Array<std::uint64_t>& ids, const std::uint64_t* uploaded,
+                                const RowChunks& chunks) const override;
   std::size_t parts() const override { return ceil_div(rows_.capacity(), kNumbersInAPart); }
   std::vector<Entry> list(std::size_t part, const SlotSet& slots) const override;
   TableRows list_waiting(const SlotSet& slots) const override;

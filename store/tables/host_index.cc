@@ -42,7 +42,8 @@ class HostIndex final : public TableIndex {
     return addresses;
   }
 
-  Array<float*> locate_for_step(const Array<std::uint64_t>& ids, const RowChunks& chunks) const override {
+  Array<float*> locate_for_step(const Array<std::uint64_t>& ids, const std::uint64_t* /*uploaded*/,
+                                const RowChunks& chunks) const override {
     last_read_ = {ids, locate(ids.span(), chunks)};
     return chunks.kernels().device().upload(last_read_.addresses);
   }

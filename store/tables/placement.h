@@ -17,12 +17,11 @@ namespace lockstep::tables {
 // All state is cut into this many fixed slots: ids hash into them, and each has an even run of the dense
 // blocks. Only the slots' holders change with the cluster.
 using kernel::kSlotBits;
-inline constexpr std::size_t kSlots = std::size_t{1} << kSlotBits;
+using kernel::kSlots;
+using kernel::slot_of;
+using kernel::slot_of_scattered;
 
 using SlotSet = std::bitset<kSlots>;
-
-constexpr std::size_t slot_of_scattered(std::uint64_t scattered) { return scattered >> (64 - kSlotBits); }
-constexpr std::size_t slot_of(std::uint64_t id) { return slot_of_scattered(scatter(id)); }
 
 // As messages carry a set. slot_set() throws on a number that is no slot's.
 Array<std::uint16_t> slot_list(const SlotSet& slots);

@@ -30,7 +30,8 @@ Array<float> EmbeddingTable::gather(const Array<float*>& addresses, const kernel
 }
 
 Array<float> EmbeddingTable::read(const Array<std::uint64_t>& ids) const {
-  return gather(index_->locate_for_step(ids, chunks_), {device().upload(ids).data()}, width());
+  const Array<std::uint64_t> uploaded = device().upload(ids);
+  return gather(index_->locate_for_step(ids, uploaded.data(), chunks_), {uploaded.data()}, width());
 }
 
 Array<float> EmbeddingTable::read(const ResidentIds& ids) const {

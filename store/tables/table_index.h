@@ -38,8 +38,9 @@ class TableIndex {
   virtual std::vector<Entry> find(std::span<const std::uint64_t> ids) const = 0;
   // Where each id's row is, or null. The array is on the host.
   virtual Array<float*> locate(std::span<const std::uint64_t> ids, const RowChunks& chunks) const = 0;
-  // The same on the device, for a step's ids.
-  virtual Array<float*> locate_for_step(const Array<std::uint64_t>& ids, const RowChunks& chunks) const = 0;
+  // The same on the device, for a step's ids. `uploaded` is their copy there.
+  virtual Array<float*> locate_for_step(const Array<std::uint64_t>& ids, const std::uint64_t* uploaded,
+                                        const RowChunks& chunks) const = 0;
   // Entries are listed a part at a time, so that steps may go on between. None moves to another part.
   virtual std::size_t parts() const = 0;
   virtual std::vector<Entry> list(std::size_t part, const SlotSet& slots) const = 0;

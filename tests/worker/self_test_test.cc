@@ -135,8 +135,8 @@ TEST(SelfTest, IsFailedByAnIndexThatEvictsTooLittle) {
 
 TEST(SelfTest, IsFailedIfAnyKindOfKernelInItsStepsDoesNothing) {
   std::set<std::size_t> kinds;
-  bool sorting =
-      false;  // Without the kernels for ids, which are listed last, later ones would follow wild indices.
+  // Without the kernels for ids, which are listed last, later ones would follow wild indices.
+  bool sorting = false;
   const auto note = [&](gpu::Launch& launch) {
     sorting = sorting || std::holds_alternative<gpu::Cells<gpu::KeyCell>>(launch);
     if (!sorting && launch.index() < gpu::Launch(gpu::Cells<gpu::KeyCell>()).index())

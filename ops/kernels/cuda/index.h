@@ -11,10 +11,6 @@ namespace lockstep::gpu {
 
 using kernel::kNoRow;
 
-inline constexpr size_t kIndexSlots = size_t{1} << kernel::kSlotBits;
-
-LOCKSTEP_DEVICE inline size_t slot_of_id(std::uint64_t id) { return scatter(id) >> (64 - kernel::kSlotBits); }
-
 // Nothing looks an id up while entries are being chained.
 LOCKSTEP_DEVICE inline void chain(const kernel::IdIndex& index, std::uint32_t row) {
   index.entries[row].next = atomic_exchange(&index.bucket(index.entries[row].id), row);
@@ -69,7 +65,7 @@ struct SlotView {
         end(ids_before(ids, number + 1)) {}
 
   LOCKSTEP_DEVICE static size_t ids_before(const kernel::DistinctIds& ids, size_t number) {
-    return bisect(0, ids.size(), [&](size_t i) { return slot_of_id(ids.ids[i]) < number; });
+    return bisect(0, ids.size(), [&](size_t i) { return kernel::slot_of(ids.ids[i]) < number; });
   }
 
   LOCKSTEP_DEVICE void unlink(std::uint32_t row) const {
@@ -127,7 +123,7 @@ struct EvictCell {
   LOCKSTEP_DEVICE void operator()(size_t number, size_t /*only*/) const {
     const kernel::IdIndex& index = args.index;
     const SlotView view(index, args.ids, number);
-    const size_t quota = index.most / kIndexSlots + (number < index.most % kIndexSlots ? 1 : 0);
+    const size_t quota = index.most / kernel::kSlots + (number < index.most % kernel::kSlots ? 1 : 0);
     size_t idle = view.slot.size;
     size_t wanted = 0;
     for (size_t i = view.begin; i < view.end; ++i) wanted += args.sightings[i].refused ? 0 : 1;
@@ -177,7 +173,7 @@ struct AdmitCell {
     const kernel::IdIndex& index = args.index;
     kernel::Sighting& sighting = args.sightings[i];
     if (sighting.refused || sighting.row != kNoRow) return;
-    kernel::IdIndex::Slot& slot = index.slots[slot_of_id(args.ids.ids[i])];
+    kernel::IdIndex::Slot& slot = index.slots[kernel::slot_of(args.ids.ids[i])];
     sighting.is_new = true;
     sighting.row = slot.free;
     if (sighting.row == kNoRow) {

@@ -42,7 +42,7 @@ struct Launcher {
   template <class Cell>
   void lane_sums(const ConstMatrix& matrix, size_t lane_rows, const Cell& cell,
                  const kernel::LaneGradients& totals) const {
-    const size_t count = matrix.rows / lane_rows * ceil_div(lane_rows, kernel::kBandRows);
+    const size_t count = count_bands(matrix.rows, lane_rows);
     const auto memory = device.allocate<float>(totals.first != nullptr ? count * matrix.width : 0);
     const Matrix bands = packed_matrix(memory.data(), count, matrix.width);
     octets(bands, BandCell<Cell>{lane_rows, bands, cell});

@@ -20,11 +20,16 @@ LOCKSTEP_DEVICE inline std::uint8_t dropped_bits(const kernel::Noise& noise, con
   return static_cast<std::uint8_t>(bits);
 }
 
+// Element i of an octet, or its gradient, after the dropout that `bits` decided.
+LOCKSTEP_DEVICE inline float after_dropout(const kernel::Noise& noise, unsigned bits, size_t i, float value) {
+  return (bits >> i & 1U) != 0 ? 0.0F : value * noise.keep_scale;
+}
+
 // Dropout inside a kernel.
 LOCKSTEP_DEVICE inline void drop(const kernel::Noise& noise, const Spot& spot, size_t width, Octet& octet) {
   if (noise.threshold == 0) return;
   const unsigned bits = dropped_bits(noise, spot, width);
-  for_octet([&](unsigned i) { octet[i] = (bits >> i & 1U) != 0 ? 0.0F : octet[i] * noise.keep_scale; });
+  for_octet([&](unsigned i) { octet[i] = after_dropout(noise, bits, i, octet[i]); });
 }
 
 }  // namespace lockstep::gpu

@@ -135,13 +135,10 @@ struct NormaliseBackward {
   LOCKSTEP_DEVICE std::uint8_t& dropped_at(size_t row, size_t column) const {
     return dropped[row * ceil_div(args.x.width, kOctet) + column / kOctet];
   }
-  LOCKSTEP_DEVICE float undropped(float dy, unsigned bits, size_t column) const {
-    return (bits >> column % kOctet & 1U) != 0 ? 0.0F : dy * args.noise.keep_scale;
-  }
   // Of the layer's result before the dropout.
   LOCKSTEP_DEVICE float gradient(size_t row, size_t column) const {
     const float dy = element_at(stored(args.dy, args.narrow.dy), row, column);
-    return dropped == nullptr ? dy : undropped(dy, dropped_at(row, column), column);
+    return dropped == nullptr ? dy : after_dropout(args.noise, dropped_at(row, column), column % kOctet, dy);
   }
 
   template <class Block>
@@ -161,7 +158,7 @@ struct NormaliseBackward {
         Octet dy = load(stored(args.dy, args.narrow.dy), spot);
         if (dropped != nullptr) {
           const unsigned bits = dropped_at(spot.row, spot.column);
-          for_octet([&](unsigned i) { dy[i] = undropped(dy[i], bits, i); });
+          for_octet([&](unsigned i) { dy[i] = after_dropout(args.noise, bits, i, dy[i]); });
         }
         const Octet weight = load(args.weight + spot.column, spot.count);
         for_octet([&](unsigned i) {

@@ -257,6 +257,10 @@ struct RowBand {
   size_t end = 0;
 };
 
+inline size_t count_bands(size_t rows, size_t lane_rows) {
+  return rows / lane_rows * ceil_div(lane_rows, kernel::kBandRows);
+}
+
 LOCKSTEP_DEVICE inline RowBand band_at(size_t number, size_t lane_rows) {
   const size_t lane_bands = ceil_div(lane_rows, kernel::kBandRows);
   const size_t lane_top = number / lane_bands * lane_rows;

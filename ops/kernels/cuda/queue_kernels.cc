@@ -110,7 +110,7 @@ class QueueKernels final : public Kernels {
   void run(const kernel::LayerNormBackward& args) override {
     if (args.dy.rows == 0) return;
     const size_t width = args.x.width;
-    const size_t count = args.x.rows / args.lane_rows * ceil_div(args.lane_rows, kernel::kBandRows);
+    const size_t count = count_bands(args.x.rows, args.lane_rows);
     const auto sums = gpu_.device.allocate<float>(count * 2 * width);
     const auto dropped = gpu_.device.allocate<std::uint8_t>(
         args.noise.threshold > 0 ? args.x.rows * ceil_div(width, kOctet) : 0);
@@ -206,10 +206,10 @@ class QueueKernels final : public Kernels {
   void index_by(const kernel::FindRows& args) { gpu_.cells(args.ids.room, 1, FindCell{args}); }
   void index_by(const kernel::ChainEntries& args) { gpu_.cells(args.count, 1, ChainCell{args}); }
   void index_by(const kernel::SightIds& args) { gpu_.cells(args.ids.room, 1, SightCell{args}); }
-  void index_by(const kernel::EvictIds& args) { gpu_.cells(kIndexSlots, 1, EvictCell{args}); }
-  void index_by(const kernel::UnchainEvicted& args) { gpu_.cells(kIndexSlots, 1, UnchainCell{args}); }
+  void index_by(const kernel::EvictIds& args) { gpu_.cells(kernel::kSlots, 1, EvictCell{args}); }
+  void index_by(const kernel::UnchainEvicted& args) { gpu_.cells(kernel::kSlots, 1, UnchainCell{args}); }
   void index_by(const kernel::AdmitIds& args) {
-    gpu_.cells(args.index.recency != nullptr ? kIndexSlots : args.ids.room, 1, AdmitCell{args});
+    gpu_.cells(args.index.recency != nullptr ? kernel::kSlots : args.ids.room, 1, AdmitCell{args});
   }
   void index_by(const kernel::PlaceRows& args) { gpu_.cells(args.ids.room, kTeamSize, PlaceCell{args}); }
 

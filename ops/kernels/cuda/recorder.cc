@@ -157,8 +157,9 @@ Replay* Recorder::replay_of_tasks() {
     }
   }
   // Making a replay costs more than one run saves, and some runs never come again.
-  if (const std::uint64_t form = of_its_form == 0 ? hash_of_form(tasks_) : 0;
-      of_its_form == 0 && std::ranges::count(seen_forms_, form) == 0) {
+  if (of_its_form == 0) {
+    const std::uint64_t form = hash_of_form(tasks_);
+    if (std::ranges::count(seen_forms_, form) > 0) return new_replay();
     seen_forms_.push_front(form);
     seen_forms_.resize(std::min(seen_forms_.size(), kMostSeenForms));
     return nullptr;
