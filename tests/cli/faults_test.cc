@@ -137,8 +137,12 @@ class Signals : public Project, public ::testing::WithParamInterface<Ordeal> {
     const auto [name, pid] = *std::next(workers.begin(), static_cast<int>(random() % workers.size()));
     const std::size_t changes = occurrences(run.err(), "going on from");
     kill(pid, signal);
+    // A worker that is dismissed may be gone before the log says so.
+    const auto tells_its_end = ContainsRegex(name + " has left|lost " + name + " ");
     wait_until("the job to go on without " + name, [&, pid = pid] {
-      return run.has_ended() || (!is_running(pid) && occurrences(run.err(), "going on from") > changes);
+      const std::string log = run.err();
+      return run.has_ended() || (!is_running(pid) && ::testing::Value(log, tells_its_end) &&
+                                 occurrences(log, "going on from") > changes);
     });
     const std::string named = signal == SIGTERM ? name + " has left" : "lost " + name + " at step [0-9]+";
     EXPECT_THAT(run.err(), ContainsRegex(named + (signal == SIGSTOP ? ".*no heartbeat for 2 s" : "")));
