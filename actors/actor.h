@@ -45,7 +45,7 @@ class Actor : public std::enable_shared_from_this<Self> {
   }
 
   // Runs `work` on `queue`; what it returns, if anything, comes back as a message.
-  // It must own what it touches, since the actor may be gone by then.
+  // It must own what it touches, since the actor may be gone by then. It lets go of that before the message.
   template <class Work>
   void offload(WorkQueue& queue, Work work) {
     queue.push([runtime = runtime_, weak = this->weak_from_this(), work = std::move(work)]() mutable {
@@ -54,7 +54,8 @@ class Actor : public std::enable_shared_from_this<Self> {
         if constexpr (std::is_void_v<std::invoke_result_t<Work&>>) {
           work();
         } else {
-          runtime->post(delivery(weak, work()));
+          auto result = Work(std::move(work))();
+          runtime->post(delivery(weak, std::move(result)));
         }
       } catch (...) {
         runtime->post([weak, error = current_error()] {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <new>
 #include <utility>
@@ -262,7 +261,7 @@ Bytes CudaDevice::upload_bytes(const Bytes& host) {
 }
 
 void CudaDevice::upload_piece(cudaStream_t stream, const Bytes& host, std::byte* target) {
-  retire_uploads();
+  if (staged_bytes_ >= kMaxStagedBytes) retire_uploads();
   const std::shared_ptr<void> staging = staging_->take(host.size());
   std::memcpy(staging.get(), host.data(), host.size());
   const std::scoped_lock lock(uploads_mutex_);
@@ -272,6 +271,7 @@ void CudaDevice::upload_piece(cudaStream_t stream, const Bytes& host, std::byte*
   staged_bytes_ += host.size();
 }
 
+// Below the limit, only a wait calls this. So how much a step pins does not depend on the GPU's speed.
 void CudaDevice::retire_uploads() {
   const std::scoped_lock lock(uploads_mutex_);
   while (!uploads_.empty()) {
@@ -316,6 +316,7 @@ std::vector<Bytes> CudaDevice::download_all(std::span<const Bytes> buffers) {
 void CudaDevice::finish() {
   constexpr std::size_t kRecentWaits = 64;
   check_cuda(cudaStreamSynchronize(enter()), "finish its work");
+  retire_uploads();
   memory_->release_stale(own_bytes_ / 8, kRecentWaits);
   upload_memory_->release_stale(4 * kMaxStagedBytes, kRecentWaits);
 }

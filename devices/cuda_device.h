@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -74,7 +75,7 @@ class CudaDevice final : public Device {
 
   std::mutex uploads_mutex_;
   std::deque<Upload> uploads_;  // Those whose staging the GPU may still be reading, oldest first.
-  std::size_t staged_bytes_ = 0;
+  std::atomic<std::size_t> staged_bytes_ = 0;
 };
 
 }  // namespace lockstep

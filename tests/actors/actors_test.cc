@@ -98,6 +98,14 @@ TEST_F(ActorsTest, OffloadedWorkRunsElsewhereAndReportsBack) {
   EXPECT_THAT(crashes, ElementsAre("out of memory"));
 }
 
+TEST_F(ActorsTest, OffloadedWorkLetsGoOfWhatItHoldsBeforeItReports) {
+  const auto queue = loop.make_queue("work");
+  std::shared_ptr<void> held(nullptr, [this](void* /*nothing*/) { actor->tell(1); });
+  actor->offload(*queue, [held = std::move(held)] { return 2; });
+  run_through(*queue);
+  EXPECT_THAT(seen, ElementsAre(1, 2));
+}
+
 TEST_F(ActorsTest, AWatchFiresForAsLongAsItsDescriptorIsReadable) {
   const storage::Descriptor event(eventfd(0, 0));
   auto watch = loop.watch(event.get());

@@ -61,6 +61,20 @@ TEST_F(CudaDeviceTest, AllocatesNothingInASteadyStep) {
   EXPECT_EQ(fake_cuda.allocations, warm);
 }
 
+TEST_F(CudaDeviceTest, PinsNoMoreWhenTheGpuFallsBehind) {
+  const std::shared_ptr<Device> gpu = open_cuda(0);
+  const auto pinned_after_step = [&](bool keeps_up) {
+    for (int piece = 0; piece < 3; ++piece) {
+      gpu->upload(Array<float>::filled(1000, 1));
+      if (keeps_up) cudaDeviceSynchronize();
+    }
+    gpu->finish();
+    return fake_cuda.pinned_bytes;
+  };
+  const std::size_t warm = pinned_after_step(true);
+  EXPECT_EQ(pinned_after_step(false), warm);
+}
+
 TEST_F(CudaDeviceTest, BoundsThePinnedMemoryOfUploads) {
   const std::shared_ptr<Device> gpu = open_cuda(0);
   const auto piece = Array<char>::filled(CudaDevice::kStagingBytes, 1);

@@ -11,7 +11,7 @@ from pathlib import Path
 
 PROGRAM = Path(sys.argv.pop(1)).resolve()
 STEPS = 30
-STEADY = 12
+STEADY = 20
 CLICKS = """
 data = { synthetic = "clicks", samples = 512 }
 model = { kind = "dlrm", dim = 4, bottom = [8], top = [8] }

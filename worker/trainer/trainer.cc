@@ -1,5 +1,7 @@
 #include "worker/trainer/trainer.h"
 
+#include <algorithm>
+
 namespace lockstep {
 
 Trainer::Trainer(Runtime& runtime, Address<Crashed> supervisor, Engine& engine,
@@ -82,6 +84,9 @@ void Trainer::on(Loaded loaded) {
   account();
   Step& step = steps_.at(loaded.work->step());
   step.work = std::move(loaded.work);
+  // The first step waits for the batches after it, so that a GPU's memory peaks then and at no later step.
+  const auto is_loading = [](const auto& each) { return !each.second.work; };
+  if (workload_->is_resident && pace_.steps == 0 && std::ranges::any_of(steps_, is_loading)) return;
   pull_ahead();
 }
 
