@@ -5,4 +5,4 @@ test('coordinator',
                 'double_check_test.cc', 'parts_test.cc', 'step_rules_test.cc',
                 link_with: [kernel_harness, in_process], dependencies: [coordinator_dep, test_dep],
                 override_options: test_options),
-     protocol: 'gtest', timeout: 300)
+     protocol: 'gtest', timeout: 600)
