@@ -289,12 +289,8 @@ Bytes CudaDevice::download_bytes(const Bytes& device) {
   if (device.empty()) finish();
   Bytes host = Bytes::allocate(device.size());
   for (std::size_t offset = 0; offset < device.size(); offset += kStagingBytes) {
-    const std::size_t size = std::min(kStagingBytes, device.size() - offset);
-    const std::shared_ptr<void> staging = staging_->take(size);
-    check_cuda(cudaMemcpyAsync(staging.get(), device.data() + offset, size, cudaMemcpyDeviceToHost, enter()),
-               "copy from the GPU");
-    finish();
-    std::memcpy(host.data() + offset, staging.get(), size);
+    const Bytes piece = device.slice(offset, std::min(kStagingBytes, device.size() - offset));
+    std::memcpy(host.data() + offset, download_all({&piece, 1})[0].data(), piece.size());
   }
   return host;
 }

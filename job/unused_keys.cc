@@ -92,11 +92,11 @@ class UnusedKeys {
       warn(key, !has_tables_, "has no effect, since the model has no tables");
     warn("tables.memory", has_tables_ && job_.cluster.device == DeviceChoice::kCpu, "has no effect on a CPU");
     warn("tables.pooling", schema_.bags.empty(), "has no effect without bags");
-    warn("tables.max_counted", tables.min_count <= 1, "has no effect without a tables.min_count above 1");
+    warn("tables.max_counted", !tables.counts_ids(), "has no effect without a tables.min_count above 1");
     constexpr const char* kUneven =
         "is shared evenly by 1,024 slots, so with so few, some fill up long before the rest";
     warn("tables.max_rows", tables.max_rows < kEvenCap, kUneven);
-    warn("tables.max_counted", tables.min_count > 1 && tables.max_counted < kEvenCap, kUneven);
+    warn("tables.max_counted", tables.counts_ids() && tables.max_counted < kEvenCap, kUneven);
   }
 
   // A run's job.toml, which names its edition, has all these keys whatever its model.

@@ -94,7 +94,7 @@ std::vector<TableSize> table_sizes(const Job& job, const Dataset& dataset, const
   // Part of an epoch meets at least its share of the ids.
   const double seen = std::min(1.0, static_cast<double>(batches.samples_before(batches.total_steps())) /
                                         static_cast<double>(dataset.train->size()));
-  const bool sheds_rows = job.tables.min_count > 1 || job.tables.expire_after > 0;
+  const bool sheds_rows = job.tables.counts_ids() || job.tables.expire_after > 0;
   const std::uint64_t cap = job.tables.max_rows > 0 ? job.tables.max_rows : UINT64_MAX;
   const std::vector<IdCount> columns = id_counts(dataset);
   std::vector<TableSize> sizes;

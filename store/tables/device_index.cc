@@ -24,18 +24,20 @@ std::vector<const DeviceIdMap*> DeviceIndex::maps() const {
   return waiting_ ? std::vector{&rows_, &*waiting_} : std::vector{&rows_};
 }
 
-std::vector<TableIndex::Entry> DeviceIndex::find(std::span<const std::uint64_t> ids) const {
+std::vector<TableIndex::Entry> DeviceIndex::find_in(const DeviceIdMap& map,
+                                                    std::span<const std::uint64_t> ids) const {
   if (ids.empty()) return {};
-  const auto found = device().allocate<std::uint32_t>((bounds_.drops_rows() ? 2 : 1) * ids.size());
+  const bool has_recency = map.view().recency != nullptr;
+  const auto found = device().allocate<std::uint32_t>((has_recency ? 2 : 1) * ids.size());
   kernels_.index_ids(
-      {kernel::FindRows{rows_.view(),
+      {kernel::FindRows{map.view(),
                         {device().upload(Array<std::uint64_t>::copy_of(ids)).data(), ids.size()},
                         found.data(),
-                        bounds_.drops_rows() ? &found[ids.size()] : nullptr}});
+                        has_recency ? &found[ids.size()] : nullptr}});
   const Array<std::uint32_t> on_host = device().download(found);
   std::vector<Entry> entries(ids.size());
   for (std::size_t i = 0; i < ids.size(); ++i)
-    entries[i] = {ids[i], on_host[i], bounds_.drops_rows() ? on_host[ids.size() + i] : 0};
+    entries[i] = {ids[i], on_host[i], has_recency ? on_host[ids.size() + i] : 0};
   return entries;
 }
 
@@ -142,12 +144,9 @@ void DeviceIndex::evict_and_admit(const DeviceIdMap& map, const kernel::Distinct
 void DeviceIndex::expect_absent(const DeviceIdMap& map, std::span<const std::uint64_t> ids) const {
   const auto sorted = Array<std::uint64_t>::copy_of(ids);
   std::ranges::sort(sorted);
-  const auto rows = device().allocate<std::uint32_t>(ids.size());
-  kernels_.index_ids(
-      {kernel::FindRows{map.view(), {device().upload(sorted).data(), ids.size()}, rows.data()}});
-  const auto is_present = [](std::uint32_t row) { return row != kernel::kNoRow; };
+  const auto is_present = [](const Entry& entry) { return entry.row != kernel::kNoRow; };
   if (std::ranges::adjacent_find(sorted) != sorted.end() ||
-      std::ranges::any_of(device().download(rows), is_present))
+      std::ranges::any_of(find_in(map, ids), is_present))
     throw failure("a table was given one id twice");
 }
 

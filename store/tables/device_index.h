@@ -18,7 +18,7 @@ class DeviceIndex final : public TableIndex {
   std::size_t numbers() const override { return rows_.numbers(); }
   std::uint32_t clock() const override { return rows_.view().clock; }
 
-  std::vector<Entry> find(std::span<const std::uint64_t> ids) const override;
+  std::vector<Entry> find(std::span<const std::uint64_t> ids) const override { return find_in(rows_, ids); }
   Array<float*> locate(std::span<const std::uint64_t> ids, const RowChunks& chunks) const override;
   Array<float*> locate_for_step(const Array<std::uint64_t>& ids, const std::uint64_t* uploaded,
                                 const RowChunks& chunks) const override;
@@ -45,6 +45,7 @@ class DeviceIndex final : public TableIndex {
   static constexpr std::size_t kNumbersInAPart = std::size_t{1} << 20U;
 
   Device& device() const { return kernels_.device(); }
+  std::vector<Entry> find_in(const DeviceIdMap& map, std::span<const std::uint64_t> ids) const;
   void expect_absent(const DeviceIdMap& map, std::span<const std::uint64_t> ids) const;
   void evict_and_admit(const DeviceIdMap& map, const kernel::DistinctIds& ids, kernel::Sighting* sightings,
                        const Dropping& dropping) const;

@@ -71,12 +71,12 @@ struct NormTeams {
   template <class Block>
   LOCKSTEP_DEVICE void measure(const Block& block, Shared& shared) const {
     phase(block, [&](const Member& member) {
-      post(member, shared.totals, [&](size_t i) { return element_at(x, member.row, i); });
+      post(member, shared.totals, [&](size_t i) { return x.get(member.row, i); });
     });
     phase(block, [&](const Member& member) {
       const float middle = centre(member, shared.totals);
       post(member, shared.squares, [&](size_t i) {
-        const float centred = element_at(x, member.row, i) - middle;
+        const float centred = x.get(member.row, i) - middle;
         return centred * centred;
       });
     });
@@ -137,7 +137,7 @@ struct NormaliseBackward {
   }
   // Of the layer's result before the dropout.
   LOCKSTEP_DEVICE float gradient(size_t row, size_t column) const {
-    const float dy = element_at(stored(args.dy, args.narrow.dy), row, column);
+    const float dy = stored(args.dy, args.narrow.dy).get(row, column);
     return dropped == nullptr ? dy : after_dropout(args.noise, dropped_at(row, column), column % kOctet, dy);
   }
 
@@ -148,7 +148,7 @@ struct NormaliseBackward {
       const auto scaled = [&](size_t i) { return gradient(member.row, i) * args.weight[i]; };
       teams.post(member, shared.totals, scaled);
       teams.post(member, shared.along,
-                 [&](size_t i) { return scaled(i) * scale(element_at(teams.x, member.row, i)); });
+                 [&](size_t i) { return scaled(i) * scale(teams.x.get(member.row, i)); });
     });
     teams.phase(block, [&](const NormTeams::Member& member) {
       const RowScale scale = shared.scale(member.team);
@@ -192,7 +192,7 @@ struct NormaliseBackward {
         float for_bias = 0;
         for (size_t row = band.top; row < band.end; ++row) {
           const float dy = gradient(row, column);
-          for_weight += dy * shared.scale(row - band.top)(element_at(teams.x, row, column));
+          for_weight += dy * shared.scale(row - band.top)(teams.x.get(row, column));
           for_bias += dy;
           if (dropped != nullptr && !args.spares_dy) stored(args.dy, args.narrow.dy).set(row, column, dy);
         }

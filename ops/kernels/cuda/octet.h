@@ -168,15 +168,7 @@ LOCKSTEP_DEVICE inline void store(const Matrix& matrix, const Spot& spot, const 
   store(&matrix(spot.row, spot.column), spot.count, octet);
 }
 
-// These three take floats or bf16.
-template <class Void>
-LOCKSTEP_DEVICE float element_at(const kernel::ElementView<Void>& view, size_t row, size_t column) {
-  const size_t at = row * view.stride + column;
-  return view.element == kernel::Element::kFloat32
-             ? static_cast<const float*>(view.data)[at]
-             : kernel::from_bfloat16(static_cast<const std::uint16_t*>(view.data)[at]);
-}
-
+// These two take floats or bf16.
 template <class Void>
 LOCKSTEP_DEVICE Octet load(const kernel::ElementView<Void>& view, const Spot& spot) {
   const size_t at = spot.row * view.stride + spot.column;
